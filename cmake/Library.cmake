@@ -1,0 +1,28 @@
+# stokefs_library(NAME SOURCES ... [SCHEMAS ...] [PUBLIC ...] [PRIVATE ...])
+#
+# Makes the static library stokefs_NAME from the current folder. The schema FOLDER/x.fbs becomes the
+# header "FOLDER/x_generated.h".
+set(STOKEFS_GENERATED ${PROJECT_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${STOKEFS_GENERATED})
+
+function(stokefs_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;SCHEMAS;PUBLIC;PRIVATE" ${ARGN})
+  set(headers)
+  foreach(schema ${ARG_SCHEMAS})
+    get_filename_component(stem ${schema} NAME_WE)
+    set(header ${STOKEFS_GENERATED}/${name}/${stem}_generated.h)
+    add_custom_command(
+      OUTPUT ${header}
+      COMMAND ${FLATC} --cpp --cpp-std c++17 --gen-object-api --object-suffix Data --scoped-enums
+              --keep-prefix -I ${PROJECT_SOURCE_DIR} -o ${STOKEFS_GENERATED}/${name}
+              ${name}/${schema}
+      WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
+      DEPENDS ${schema})
+    list(APPEND headers ${header})
+  endforeach()
+
+  add_library(stokefs_${name} STATIC ${ARG_SOURCES} ${headers})
+  target_include_directories(stokefs_${name} PUBLIC ${PROJECT_SOURCE_DIR})
+  target_include_directories(stokefs_${name} SYSTEM PUBLIC ${STOKEFS_GENERATED})
+  target_link_libraries(stokefs_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+endfunction()

@@ -1,0 +1,179 @@
+#include "core/file.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <array>
+#include <memory>
+
+#include "core/text.h"
+
+namespace stokefs {
+namespace {
+
+constexpr size_t kMaxSmallFileBytes = 16 * kMiB;
+
+Result<void> make_directory(const Path& path, mode_t mode) {
+  std::error_code unknown;
+  if (std::filesystem::is_directory(path, unknown)) {
+    return {};
+  }
+  if (!std::filesystem::exists(path.parent_path(), unknown) && path.has_relative_path()) {
+    TRY(make_directory(path.parent_path(), 0777));
+  }
+  if (mkdir(path.c_str(), mode) != 0) {
+    const int cause = errno;
+    if (!std::filesystem::is_directory(path, unknown)) {
+      return os_error(cause, "cannot make the directory " + quote(path.native()));
+    }
+  }
+  return sync_directory(path.parent_path());
+}
+
+}  // namespace
+
+Fd::~Fd() {
+  if (number_ >= 0) {
+    close(number_);
+  }
+}
+
+Result<Fd> open_file(const Path& path, int flags, mode_t mode) {
+  Fd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
+  if (!fd) {
+    const int cause = errno;
+    return os_error(cause, "cannot open " + quote(path.native()));
+  }
+  return fd;
+}
+
+Result<size_t> read_at(int fd, MutableBytes into, uint64_t offset) {
+  size_t done = 0;
+  while (done < into.size()) {
+    const ssize_t count =
+        pread(fd, into.data() + done, into.size() - done, static_cast<off_t>(offset + done));
+    if (count == 0) {
+      break;
+    }
+    if (count > 0) {
+      done += count;
+    } else if (errno != EINTR) {
+      return os_error(errno, "read failed");
+    }
+  }
+  return done;
+}
+
+Result<void> write_at(int fd, Bytes bytes, uint64_t offset) {
+  while (!bytes.empty()) {
+    const ssize_t count = pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count >= 0) {
+      bytes = bytes.subspan(count);
+      offset += count;
+    } else if (errno != EINTR) {
+      return os_error(errno, "write failed");
+    }
+  }
+  return {};
+}
+
+Result<std::string> read_small_file(const Path& path) {
+  const Fd fd = TRY(open_file(path, O_RDONLY));
+  std::string content;
+  std::array<char, 4096> piece{};
+  while (content.size() <= kMaxSmallFileBytes) {
+    const ssize_t count = read(fd.get(), piece.data(), piece.size());
+    if (count == 0) {
+      return content;
+    }
+    if (count > 0) {
+      content.append(piece.data(), count);
+    } else if (const int cause = errno; cause != EINTR) {
+      return os_error(cause, "cannot read " + quote(path.native()));
+    }
+  }
+  return fail(Errc::invalid, "cannot read {}: it is too large", quote(path.native()));
+}
+
+Result<void> write_file_durably(const Path& path, std::string_view content) {
+  const Path written = path.native() + ".new";
+  unlink(written.c_str());  // A leftover could have a wider mode.
+  const Fd fd = TRY(open_file(written, O_WRONLY | O_CREAT | O_EXCL));
+  if (auto wrote = write_at(fd.get(), bytes_of(content), 0); !wrote) {
+    return wrote.error().within(quote(written.native()));
+  }
+  return commit_file(fd.get(), written, path);
+}
+
+Result<void> commit_file(int fd, const Path& written, const Path& final_name) {
+  if (fdatasync(fd) != 0 || rename(written.c_str(), final_name.c_str()) != 0) {
+    const int cause = errno;
+    return os_error(cause, "cannot save " + quote(final_name.native()));
+  }
+  return sync_directory(absolute_path(final_name).parent_path());
+}
+
+Result<void> make_private_directory(const Path& path) {
+  return make_directory(absolute_path(path), 0700);
+}
+
+Result<void> sync_directory(const Path& path) {
+  const Fd fd = TRY(open_file(path, O_RDONLY | O_DIRECTORY));
+  if (fsync(fd.get()) != 0) {
+    const int cause = errno;
+    return os_error(cause, "cannot sync " + quote(path.native()));
+  }
+  return {};
+}
+
+Result<std::vector<std::string>> list_directory(int fd) {
+  const int own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+  const std::unique_ptr<DIR, int (*)(DIR*)> stream(own < 0 ? nullptr : fdopendir(own), closedir);
+  if (!stream) {
+    const Fd closer(own);
+    return os_error(errno, "listing failed");
+  }
+  std::vector<std::string> names;
+  while (true) {
+    errno = 0;
+    const dirent* entry = readdir(stream.get());
+    if (entry == nullptr) {
+      break;
+    }
+    if (const std::string_view name = entry->d_name; name != "." && name != "..") {
+      names.emplace_back(name);
+    }
+  }
+  if (errno != 0) {
+    return os_error(errno, "listing failed");
+  }
+  return names;
+}
+
+Result<std::vector<std::string>> list_directory(const Path& path) {
+  const Fd fd = TRY(open_file(path, O_RDONLY | O_DIRECTORY));
+  auto names = list_directory(fd.get());
+  if (!names) {
+    return names.error().within(quote(path.native()));
+  }
+  return names;
+}
+
+Path absolute_path(const Path& path) {
+  std::error_code unknown;
+  const Path full = path.is_absolute() ? path : std::filesystem::current_path(unknown) / path;
+  const Path normal = full.lexically_normal();
+  return normal.has_filename() ? normal : normal.parent_path();
+}
+
+uint64_t raise_descriptor_limit() {
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  const rlimit raised{limit.rlim_max, limit.rlim_max};
+  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? limit.rlim_max : limit.rlim_cur;
+}
+
+}  // namespace stokefs

@@ -1,0 +1,28 @@
+// Turns the signals that ask a process to stop (TERM, INT, HUP) into a flag.
+#pragma once
+
+#include "core/event_loop.h"
+
+namespace stokefs {
+
+// Blocks the stop signals in this thread and the threads and children that it goes on to start.
+// Those that the process was told to ignore (as by nohup) stay ignored.
+void block_stop_signals();
+
+// Takes a blocked stop signal, if one is pending.
+bool take_stop_signal();
+
+// Blocks the stop signals for good, and wakes the loop when one comes.
+// Make it before any thread is started. Belongs to its loop.
+class StopSignal {
+ public:
+  explicit StopSignal(EventLoop& loop);
+
+  [[nodiscard]] bool received() const { return received_; }
+
+ private:
+  bool received_ = false;
+  Lifetime lifetime_;
+};
+
+}  // namespace stokefs
