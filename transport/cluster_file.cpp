@@ -1,0 +1,63 @@
+#include "transport/cluster_file.h"
+
+#define TOML_EXCEPTIONS 0
+#define TOML_ENABLE_FORMATTERS 0
+// The parser's own assumptions fail on some malformed input that it goes on to report properly.
+#define TOML_ASSERT(condition) static_assert(true)
+#undef NDEBUG
+#include <toml++/toml.h>
+
+#include "core/text.h"
+
+namespace stokefs {
+namespace {
+
+constexpr size_t kMaxClusterFileBytes = 16 * kKiB;
+
+Result<std::string> setting(const toml::table& table, std::string_view name) {
+  if (auto value = table[name].value_exact<std::string>()) {
+    return *value;
+  }
+  return fail(Errc::invalid, "it needs a line {} = \"...\"", name);
+}
+
+}  // namespace
+
+Result<ClusterFile> ClusterFile::parse(std::string_view text) {
+  if (text.size() > kMaxClusterFileBytes) {
+    return fail(Errc::invalid, "it is larger than {}", format_size(kMaxClusterFileBytes));
+  }
+  const toml::parse_result parsed = toml::parse(text);
+  if (!parsed) {
+    // The parser's description is left out, since it can quote the key.
+    return fail(Errc::invalid, "line {} is not valid TOML", parsed.error().source().begin.line);
+  }
+  const std::string meta = TRY(setting(parsed.table(), "meta"));
+  const Address address = TRY(Address::parse(meta));
+  if (address.port == 0) {
+    return fail(Errc::invalid, "the address {} has no port to connect to", quote(meta));
+  }
+  const auto key = Key::from_hex(TRY(setting(parsed.table(), "key")));
+  if (!key) {
+    return fail(Errc::invalid, "its key is not 64 hexadecimal digits");
+  }
+  return ClusterFile{.meta = address, .key = *key};
+}
+
+Result<ClusterFile> ClusterFile::read(const Path& path) {
+  auto file = parse(TRY(read_small_file(path)));
+  if (!file) {
+    return file.error()
+        .within("cannot use the cluster file " + quote(path.native()))
+        .with_remedy("Copy it again from the metadata service's --dir.");
+  }
+  file->path = absolute_path(path);
+  return file;
+}
+
+Result<void> ClusterFile::write() const {
+  return write_file_durably(path,
+                            fmt::format("meta = \"{}\"\nkey = \"{}\"\n", meta.text(), key.hex()));
+}
+
+}  // namespace stokefs

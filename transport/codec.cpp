@@ -1,0 +1,29 @@
+#include "transport/codec.h"
+
+stokefs::wire::Uid flatbuffers::Pack(const stokefs::Id& id) {
+  return {id.high, id.low};
+}
+
+stokefs::Id flatbuffers::UnPack(const stokefs::wire::Uid& id) {
+  // Copied as bytes, since a peer decides how a vector's elements are aligned.
+  return stokefs::load<stokefs::Id>({reinterpret_cast<const uint8_t*>(&id), sizeof(stokefs::Id)});
+}
+
+namespace stokefs {
+
+std::string encode_error(const Error& error) {
+  return encode(
+      wire::FailureData{.code = static_cast<uint16_t>(error.code), .message = error.message});
+}
+
+Error decode_error(const std::string& encoded) {
+  auto failure = decode<wire::FailureData>(encoded);
+  if (!failure) {
+    return failure.error();
+  }
+  const auto code = static_cast<Errc>(failure->code);
+  const bool known = code >= Errc::io && code <= Errc::stale;
+  return {known ? code : Errc::io, std::move(failure->message)};
+}
+
+}  // namespace stokefs

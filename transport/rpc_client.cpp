@@ -1,0 +1,176 @@
+#include "transport/rpc_client.h"
+
+#include <algorithm>
+
+namespace stokefs {
+namespace {
+
+constexpr Duration kTick = 100ms;
+constexpr Duration kFirstBackoff = 10ms;
+constexpr Duration kMaxBackoff = 500ms;
+
+// A connection that stays silent with calls waiting may lead to a host that is gone. The limit
+// doubles each time it is hit, so that a server that is merely slow gets to finish.
+constexpr Duration kFirstSilenceLimit = 15s;
+constexpr Duration kMaxSilenceLimit = 240s;
+
+}  // namespace
+
+RpcClient::RpcClient(Transport& transport, const Key& key, std::string server, Locate locate)
+    : transport_(transport),
+      key_(key),
+      server_(std::move(server)),
+      locate_(std::move(locate)),
+      silence_limit_(kFirstSilenceLimit),
+      backoff_(kFirstBackoff),
+      retry_(transport.loop()),
+      tick_(transport.loop()) {}
+
+void RpcClient::start(Message request, Deadline deadline, Callback<Message> done) {
+  if (calls_.empty()) {
+    waiting_since_ = Clock::now();
+  }
+  request.call = ++last_call_;
+  Call& call = calls_[last_call_] = {std::move(request), deadline, std::move(done)};
+  if (!tick_.running()) {
+    tick_.start(kTick, [this] { tick(); });
+  }
+  if (channel_ && !handshake_) {
+    call.sent = true;
+    channel_->send(call.request);
+  } else if (!channel_ && !retry_.running()) {
+    retry_.start(0s, [this] { connect(); });
+  }
+}
+
+void RpcClient::reconnect() {
+  backoff_ = kFirstBackoff;
+  on_broken(fail(Errc::unavailable, "it has moved"));
+}
+
+void RpcClient::connect() {
+  auto address = locate_();
+  if (!address) {
+    on_broken(address.error());
+    return;
+  }
+  address_ = *address;
+  waiting_since_ = Clock::now();
+  channel_ = transport_.connect(*address);
+  channel_->start({.message = [this](Message message) { on_message(std::move(message)); },
+                   .closed = [this](const Error& error) { on_broken(error); }});
+  channel_->send(handshake_.emplace(key_).hello());
+}
+
+void RpcClient::on_handshake(const Message& message) {
+  auto answer = handshake_->accept(message);
+  if (!answer) {
+    on_broken(answer.error());
+  } else if (auto& next = *answer) {
+    channel_->send(std::move(*next));
+  } else {
+    handshake_.reset();
+    trouble_.clear();
+    channel_->set_limits(kMessageLimits);
+    send_unsent();
+  }
+}
+
+void RpcClient::on_message(Message message) {
+  if (handshake_) {
+    on_handshake(message);
+    return;
+  }
+  backoff_ = kFirstBackoff;
+  silence_limit_ = kFirstSilenceLimit;
+  const auto call = calls_.find(message.call);
+  if (call == calls_.end()) {
+    return;  // Its deadline has passed.
+  }
+  if (message.kind == kind::kReply) {
+    trouble_.clear();
+    calls_.extract(call).mapped().done(std::move(message));
+    return;
+  }
+  const Error error = decode_error(message.body);
+  if (error.code == Errc::unavailable) {
+    trouble_ = error.message;
+    call->second.sent = false;  // The next tick repeats it.
+  } else {
+    calls_.extract(call).mapped().done(error);
+  }
+}
+
+void RpcClient::on_broken(const Error& error) {
+  channel_.reset();
+  handshake_.reset();
+  trouble_ = error.message;
+  for (auto& [number, call] : calls_) {
+    call.sent = false;
+  }
+  if (!calls_.empty()) {
+    retry_.start(backoff_, [this] { connect(); });
+    backoff_ = std::min(2 * backoff_, kMaxBackoff);
+  }
+  if (error.code == Errc::denied || error.code == Errc::unsupported) {
+    retry_.cancel();
+    const Error refusal = error.within("cannot use " + where());
+    fail_calls(Deadline::max(),
+               error.code == Errc::denied
+                   ? refusal.with_remedy("Use the cluster.toml that its metadata service wrote.")
+                   : refusal.with_remedy("Run the same release of StokeFS on both ends."));
+  }
+}
+
+void RpcClient::send_unsent() {
+  for (auto& [number, call] : calls_) {
+    if (!std::exchange(call.sent, true)) {
+      channel_->send(call.request);
+    }
+  }
+}
+
+void RpcClient::tick() {
+  const Deadline now = Clock::now();
+  if (channel_ && !calls_.empty() &&
+      now - std::max(waiting_since_, channel_->last_received()) > silence_limit_) {
+    silence_limit_ = std::min(2 * silence_limit_, kMaxSilenceLimit);
+    on_broken(fail(Errc::unavailable, "it is silent"));
+  }
+  if (std::ranges::any_of(calls_, [&](const auto& each) { return each.second.deadline <= now; })) {
+    fail_calls(now, fail(Errc::timed_out, "timed out waiting for {}: {}", where(),
+                         trouble_.empty() ? "it is silent" : trouble_));
+  }
+  if (channel_ && !handshake_) {
+    send_unsent();
+  }
+  if (!calls_.empty()) {
+    tick_.start(kTick, [this] { tick(); });
+  }
+}
+
+void RpcClient::fail_calls(Deadline up_to, const Error& error) {
+  std::vector<Callback<Message>> failed;
+  for (auto call = calls_.begin(); call != calls_.end();) {
+    if (call->second.deadline <= up_to) {
+      failed.push_back(std::move(call->second.done));
+      call = calls_.erase(call);
+    } else {
+      ++call;
+    }
+  }
+  // Requests that nobody waits for must not pile up in front of a silent server.
+  if (calls_.empty()) {
+    channel_.reset();
+    handshake_.reset();
+  }
+  for (const auto& done : failed) {
+    done(error);
+  }
+}
+
+std::string RpcClient::where() const {
+  return address_ ? fmt::format("{} at {}", server_, address_->text()) : server_;
+}
+
+}  // namespace stokefs

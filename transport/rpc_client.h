@@ -1,0 +1,90 @@
+// Calls one server: connects when needed, pipelines calls, and repeats them across broken
+// connections and Errc::unavailable until their deadlines.
+// Belongs to one event loop. Destroying it drops waiting callbacks; no callback may destroy it.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "transport/codec.h"
+#include "transport/handshake.h"
+#include "transport/method.h"
+
+namespace stokefs {
+
+class RpcClient {
+ public:
+  // Asked before each attempt to connect, since a server may move.
+  using Locate = std::function<Result<Address>()>;
+
+  // `server` names it in errors: "the metadata service".
+  RpcClient(Transport& transport, const Key& key, std::string server, Locate locate);
+
+  // The caller bounds how many calls it has waiting.
+  template <class Request, class Response>
+  void call(Method<Request, Response> method, const Request& request, Deadline deadline,
+            std::type_identity_t<Callback<Reply<Response>>> done,
+            std::vector<Buffer> payload = {}) {
+    start({.kind = method.kind, .body = encode(request), .payload = std::move(payload)}, deadline,
+          [done = std::move(done)](Result<Message> reply) {
+            done([&]() -> Result<Reply<Response>> {
+              const Message message = TRY(std::move(reply));
+              return Reply<Response>{TRY(decode<Response>(message.body)),
+                                     message.received_payload()};
+            }());
+          });
+  }
+
+  // Runs the loop until the reply comes. Not for use inside the loop's callbacks.
+  template <class Request, class Response>
+  Result<Response> ask(Method<Request, Response> method, const Request& request, Duration patience,
+                       const std::vector<Buffer>& payload = {}) {
+    return TRY(transport_.loop().await<Reply<Response>>([&](auto done) {
+             call(method, request, Clock::now() + patience, done, payload);
+           }))
+        .body;
+  }
+
+  // Leaves the connection and locates the server again.
+  void reconnect();
+
+ private:
+  struct Call {
+    Message request;
+    Deadline deadline;
+    Callback<Message> done;
+    bool sent = false;
+  };
+
+  void start(Message request, Deadline deadline, Callback<Message> done);
+  void connect();
+  void on_message(Message message);
+  void on_handshake(const Message& message);
+  void on_broken(const Error& error);
+  void send_unsent();
+  void tick();
+  void fail_calls(Deadline up_to, const Error& error);
+  [[nodiscard]] std::string where() const;
+
+  Transport& transport_;
+  Key key_;
+  std::string server_;
+  Locate locate_;
+
+  std::optional<Address> address_;
+  std::unique_ptr<Channel> channel_;
+  std::optional<ClientHandshake> handshake_;  // Set until the server has proved itself.
+  std::map<uint64_t, Call> calls_;
+  uint64_t last_call_ = 0;
+
+  std::string trouble_;  // Why calls are waiting, if that is known.
+  Deadline waiting_since_;
+  Duration silence_limit_;
+  Duration backoff_;
+  Timer retry_;
+  Timer tick_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,177 @@
+#include "transport/rpc_server.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+
+namespace stokefs {
+namespace {
+
+// Keeps a flood of bad connections from flooding the log.
+constexpr Duration kComplaintInterval = 1s;
+
+}  // namespace
+
+struct RpcServer::Connection {
+  std::unique_ptr<Channel> channel;
+  ServerHandshake handshake;
+  RpcServerLimits limits;
+  bool refused = false;
+  size_t open_calls = 0;
+  size_t open_bytes = 0;
+
+  void apply_window() const {
+    channel->pause(open_calls >= limits.window_calls || open_bytes >= limits.window_bytes);
+  }
+};
+
+class RpcServer::OpenExchange final : public Exchange {
+ public:
+  OpenExchange(const std::shared_ptr<Connection>& connection, uint64_t call)
+      : connection_(connection), call_(call) {
+    ++connection->open_calls;
+  }
+
+  ~OpenExchange() override {
+    if (const auto connection = connection_.lock()) {
+      --connection->open_calls;
+      connection->open_bytes -= bytes_;
+      connection->apply_window();
+    }
+  }
+
+  void reserve(size_t bytes) override {
+    if (const auto connection = connection_.lock()) {
+      bytes_ += bytes;
+      connection->open_bytes += bytes;
+      connection->apply_window();
+    }
+  }
+
+ private:
+  void send(Message message) override {
+    if (const auto connection = connection_.lock()) {
+      reserve(minus_or_zero(message.body.size() + message.payload_bytes(), bytes_));
+      message.call = call_;
+      message.until_sent = shared_from_this();
+      connection->channel->send(std::move(message));
+    }
+  }
+
+  std::weak_ptr<Connection> connection_;
+  uint64_t call_;
+  size_t bytes_ = 0;
+};
+
+RpcServer::RpcServer(Transport& transport, const Key& key, RpcServerLimits limits)
+    : transport_(transport), key_(key), limits_(limits), sweep_(transport.loop()) {
+  // Strangers must not be able to use up the descriptors that real work needs.
+  const uint64_t descriptors = raise_descriptor_limit();
+  limits_.handshakes = std::min<size_t>(limits_.handshakes, descriptors / 8);
+  limits_.connections = std::min<size_t>(limits_.connections, descriptors / 2);
+}
+
+RpcServer::~RpcServer() = default;
+
+Result<Address> RpcServer::listen(const Address& address, uint16_t last_port) {
+  const auto accepted = [this](std::unique_ptr<Channel> channel) {
+    on_accepted(std::move(channel));
+  };
+  auto listener = transport_.listen(
+      {.host = address.host, .port = address.port == 0 ? last_port : address.port}, accepted);
+  if (!listener && address.port == 0) {
+    listener = transport_.listen(address, accepted);
+  }
+  listener_ = TRY(std::move(listener));
+  sweep();
+  return listener_->address();
+}
+
+void RpcServer::on_accepted(std::unique_ptr<Channel> channel) {
+  if (unproven_.size() >= limits_.handshakes || connections_.size() >= limits_.connections) {
+    if (unproven_.empty()) {
+      return;
+    }
+    drop(unproven_.begin()->first, fail(Errc::denied, "too many connections are waiting"));
+  }
+  const uint64_t number = ++last_connection_;
+  channel->start({.message = [this, number](const Message& got) { on_message(number, got); },
+                  .closed = [this, number](const Error& error) { drop(number, error); }});
+  connections_[number] =
+      std::make_shared<Connection>(Connection{std::move(channel), ServerHandshake(key_), limits_});
+  unproven_[number] = Clock::now() + limits_.handshake_time;
+}
+
+void RpcServer::on_handshake(uint64_t number, Connection& connection, const Message& message) {
+  if (connection.refused) {
+    drop(number, fail(Errc::denied, "the peer went on after a refusal"));
+    return;
+  }
+  auto answer = connection.handshake.accept(message);
+  if (!answer) {
+    // The connection stays until its deadline, so that the peer learns why.
+    connection.refused = true;
+    connection.channel->send({.kind = kind::kFailure, .body = encode_error(answer.error())});
+    complain(connection, answer.error());
+    return;
+  }
+  if (connection.handshake.complete()) {
+    unproven_.erase(number);
+    connection.channel->set_limits(kMessageLimits);
+  }
+  connection.channel->send(std::move(*answer));
+}
+
+void RpcServer::on_message(uint64_t number, const Message& message) {
+  const auto connection = connections_.at(number);
+  if (!connection->handshake.complete()) {
+    on_handshake(number, *connection, message);
+    return;
+  }
+  const auto exchange = std::make_shared<OpenExchange>(connection, message.call);
+  exchange->reserve(message.body.size() + message.payload_bytes());
+  if (const auto handler = handlers_.find(message.kind); handler != handlers_.end()) {
+    handler->second(message, exchange);
+  } else {
+    exchange->refuse(fail(Errc::unsupported,
+                          "the server does not know request {}: it is another kind of server, or "
+                          "an older release",
+                          message.kind));
+  }
+}
+
+void RpcServer::complain(const Connection& connection, const Error& reason) {
+  if (const Deadline now = Clock::now(); now >= next_complaint_) {
+    next_complaint_ = now + kComplaintInterval;
+    log::warning("dropping the connection from {}: {}", connection.channel->remote(),
+                 reason.message);
+  }
+}
+
+void RpcServer::drop(uint64_t number, const Error& reason) {
+  unproven_.erase(number);
+  const auto dropped = connections_.extract(number);
+  if (reason.code != Errc::unavailable && !dropped.mapped()->refused) {
+    complain(*dropped.mapped(), reason);
+  }
+}
+
+void RpcServer::sweep() {
+  const Deadline now = Clock::now();
+  while (!unproven_.empty() && unproven_.begin()->second <= now) {
+    drop(unproven_.begin()->first, fail(Errc::timed_out, "the peer did not prove the key in time"));
+  }
+  std::vector<uint64_t> idle;
+  for (const auto& [number, connection] : connections_) {
+    const Channel& channel = *connection->channel;
+    if (now - std::max(channel.last_received(), channel.last_sent()) > limits_.idle_time) {
+      idle.push_back(number);
+    }
+  }
+  for (const uint64_t number : idle) {
+    drop(number, fail(Errc::unavailable, "the connection is idle"));
+  }
+  sweep_.start(limits_.handshake_time / 5, [this] { sweep(); });
+}
+
+}  // namespace stokefs

@@ -1,0 +1,101 @@
+// Serves methods to peers that have proved the key, and drops every other connection.
+// Belongs to one event loop.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <unordered_map>
+
+#include "transport/codec.h"
+#include "transport/handshake.h"
+#include "transport/method.h"
+
+namespace stokefs {
+
+// One request, from its arrival until its reply has left. It counts against its connection's
+// window for that long. Answering after the connection has gone does nothing.
+class Exchange : public std::enable_shared_from_this<Exchange> {
+ public:
+  virtual ~Exchange() = default;
+
+  // Counts memory that the reply will need against the window too.
+  virtual void reserve(size_t bytes) = 0;
+
+  template <class Response>
+  void reply(const Result<Response>& response, std::vector<Buffer> payload = {}) {
+    if (response) {
+      send({.kind = kind::kReply, .body = encode(*response), .payload = std::move(payload)});
+    } else {
+      refuse(response.error());
+    }
+  }
+
+  void refuse(const Error& error) { send({.kind = kind::kFailure, .body = encode_error(error)}); }
+
+ private:
+  virtual void send(Message message) = 0;
+};
+
+struct RpcServerLimits {
+  Duration handshake_time = 5s;
+  Duration idle_time = 300s;  // Clients reconnect when they next need to.
+  size_t handshakes = 512;    // Beyond this, the oldest unproven connection is dropped.
+  size_t connections = 8192;
+  size_t window_calls = 256;  // A connection is not read while its window is full.
+  size_t window_bytes = 32 * kMiB;
+};
+
+class RpcServer {
+ public:
+  RpcServer(Transport& transport, const Key& key, RpcServerLimits limits = {});
+  ~RpcServer();
+
+  // Gives the address that was bound. For port 0, `last_port` is tried before a free one, so that
+  // a restarted daemon is where its clients last saw it.
+  Result<Address> listen(const Address& address, uint16_t last_port = 0);
+
+  // handler(Request, Buffer payload, std::shared_ptr<Exchange>) replies now or later.
+  template <class Request, class Response, class Handler>
+  void handle(Method<Request, Response> method, Handler handler) {
+    handlers_[method.kind] = [handler](const Message& message, std::shared_ptr<Exchange> exchange) {
+      if (auto request = decode<Request>(message.body)) {
+        handler(std::move(*request), message.received_payload(), std::move(exchange));
+      } else {
+        exchange->refuse(request.error());
+      }
+    };
+  }
+
+  // handler(const Request&) returns a Result<Response>.
+  template <class Request, class Response, class Handler>
+  void answer(Method<Request, Response> method, Handler handler) {
+    handle(method, [handler](const Request& request, const Buffer&, const auto& exchange) {
+      exchange->template reply<Response>(handler(request));
+    });
+  }
+
+ private:
+  struct Connection;
+  class OpenExchange;
+
+  void on_accepted(std::unique_ptr<Channel> channel);
+  void on_message(uint64_t number, const Message& message);
+  void on_handshake(uint64_t number, Connection& connection, const Message& message);
+  void complain(const Connection& connection, const Error& reason);
+  void drop(uint64_t number, const Error& reason);
+  void sweep();
+
+  Transport& transport_;
+  Key key_;
+  RpcServerLimits limits_;
+  std::unordered_map<uint16_t, std::function<void(const Message&, std::shared_ptr<Exchange>)>>
+      handlers_;
+  std::map<uint64_t, std::shared_ptr<Connection>> connections_;
+  std::map<uint64_t, Deadline> unproven_;  // In order of arrival, with their deadlines.
+  uint64_t last_connection_ = 0;
+  Deadline next_complaint_;
+  std::unique_ptr<Listener> listener_;
+  Timer sweep_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,187 @@
+#include "transport/tcp/tcp_channel.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <deque>
+#include <system_error>
+
+#include "transport/frame.h"
+
+namespace stokefs {
+namespace {
+
+constexpr size_t kMaxPartsPerSend = 512;
+
+Error lost(int outcome) {
+  return {Errc::unavailable,
+          outcome == 0 ? "the connection was closed" : std::generic_category().message(-outcome)};
+}
+
+}  // namespace
+
+struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
+  struct Outgoing {
+    std::string prefix;
+    Message message;
+    size_t size = 0;
+  };
+
+  explicit Stream(EventLoop& event_loop) : loop(event_loop) {}
+
+  void close() {
+    closed = true;
+    if (socket) {
+      shutdown(socket->get(), SHUT_RDWR);
+    }
+  }
+
+  void fail(const Error& error) {
+    if (!closed) {
+      close();
+      handlers.closed(error);
+    }
+  }
+
+  // Delivers whole messages, then waits for more bytes.
+  void pump() {
+    while (!closed && !paused) {
+      auto next = reader.next();
+      if (!next) {
+        fail(next.error());
+      } else if (auto& message = *next) {
+        handlers.message(std::move(*message));
+      } else {
+        receive();
+        return;
+      }
+    }
+    pumping = false;
+  }
+
+  void receive() {
+    loop.receive(socket->get(), reader.space(), [self = shared_from_this()](int count) {
+      if (count <= 0) {
+        self->fail(lost(count));
+        return;
+      }
+      self->last_received = Clock::now();
+      self->reader.filled(count);
+      self->pump();
+    });
+  }
+
+  void resume() {
+    if (socket && handlers.message && !paused && !closed && !std::exchange(pumping, true)) {
+      loop.post([self = shared_from_this()] { self->pump(); });
+    }
+  }
+
+  // Sends everything that is queued with one call.
+  void flush() {
+    if (!socket || closed || sending || outbox.empty()) {
+      return;
+    }
+    parts.clear();
+    size_t skip = front_sent;
+    const auto add = [&](Bytes bytes) {
+      if (skip < bytes.size() && parts.size() < kMaxPartsPerSend) {
+        parts.push_back({const_cast<uint8_t*>(bytes.data()) + skip, bytes.size() - skip});
+      }
+      skip = minus_or_zero(skip, bytes.size());
+    };
+    for (auto next = outbox.begin(); next != outbox.end() && parts.size() < kMaxPartsPerSend;
+         ++next) {
+      add(bytes_of(next->prefix));
+      for (const Buffer& part : next->message.payload) {
+        add(part.bytes());
+      }
+    }
+    header = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
+    sending = true;
+    loop.send(socket->get(), header, [self = shared_from_this()](int count) { self->sent(count); });
+  }
+
+  void sent(int count) {
+    if (count <= 0) {
+      fail(lost(count));
+      return;
+    }
+    last_sent = Clock::now();
+    front_sent += count;
+    while (!outbox.empty() && front_sent >= outbox.front().size) {
+      front_sent -= outbox.front().size;
+      outbox.pop_front();
+    }
+    sending = false;
+    flush();
+  }
+
+  EventLoop& loop;
+  std::shared_ptr<Fd> socket;
+  Handlers handlers;
+  bool closed = false;
+  Deadline last_received = Clock::now();
+  Deadline last_sent = last_received;
+
+  FrameReader reader;
+  bool paused = false;
+  bool pumping = false;
+
+  std::deque<Outgoing> outbox;
+  size_t front_sent = 0;
+  std::vector<iovec> parts;
+  msghdr header{};
+  bool sending = false;
+};
+
+TcpChannel::TcpChannel(EventLoop& loop, std::string remote)
+    : stream_(std::make_shared<Stream>(loop)), remote_(std::move(remote)) {}
+
+TcpChannel::~TcpChannel() {
+  stream_->close();
+}
+
+void TcpChannel::attach(Result<std::shared_ptr<Fd>> socket) {
+  const auto stream = stream_;  // The handler may destroy this channel.
+  if (!socket) {
+    stream->fail({Errc::unavailable, socket.error().message});
+    return;
+  }
+  stream->socket = *socket;
+  const int on = 1;
+  setsockopt(stream->socket->get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  stream->resume();
+  stream->flush();
+}
+
+void TcpChannel::start(Handlers handlers) {
+  stream_->handlers = std::move(handlers);
+  stream_->resume();
+}
+
+void TcpChannel::set_limits(MessageLimits limits) {
+  stream_->reader.set_limits(limits);
+}
+
+void TcpChannel::send(Message message) {
+  std::string prefix = frame_prefix(message);
+  const size_t size = prefix.size() + message.payload_bytes();
+  stream_->outbox.push_back({std::move(prefix), std::move(message), size});
+  stream_->flush();
+}
+
+void TcpChannel::pause(bool paused) {
+  stream_->paused = paused;
+  stream_->resume();
+}
+
+Deadline TcpChannel::last_received() const {
+  return stream_->last_received;
+}
+
+Deadline TcpChannel::last_sent() const {
+  return stream_->last_sent;
+}
+
+}  // namespace stokefs
