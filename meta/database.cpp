@@ -1,0 +1,135 @@
+#include "meta/database.h"
+
+#include <rocksdb/db.h>
+#include <rocksdb/table.h>
+#include <rocksdb/version.h>
+#include <rocksdb/write_batch.h>
+
+#include "core/text.h"
+
+namespace stokefs {
+namespace {
+
+Result<void> checked(const rocksdb::Status& status) {
+  if (status.ok()) {
+    return {};
+  }
+  return fail(status.IsNoSpace() ? Errc::no_space : Errc::io, "the metadata database failed: {}",
+              status.ToString());
+}
+
+rocksdb::Options pinned_options() {
+  // Newer releases of RocksDB default to tables that 7.8 cannot read, and not every build has
+  // every compression library.
+  rocksdb::BlockBasedTableOptions tables;
+  tables.format_version = 5;
+  tables.checksum = rocksdb::kCRC32c;
+  rocksdb::Options options;
+  options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
+  options.compression = rocksdb::kNoCompression;
+  options.create_if_missing = true;
+  // By default a damaged log record silently drops every later write, published versions included.
+  options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
+  options.allow_fallocate = false;
+  options.keep_log_file_num = 4;
+  options.max_open_files = 256;
+  return options;
+}
+
+Result<void> check_format(Database& database, const Path& directory) {
+  const std::string key = key_of(Table::format);
+  const auto stored = TRY(database.get(key));
+  if (!stored) {
+    Batch batch;
+    batch.put(key, std::to_string(kDatabaseFormat));
+    return database.write(batch, Durability::synced);
+  }
+  if (parse_number<uint32_t>(*stored) != kDatabaseFormat) {
+    return fail(Errc::unsupported,
+                "the metadata in {} has format {} and this release reads format {}.\n"
+                "Upgrade StokeFS.",
+                quote(directory.native()), *stored, kDatabaseFormat);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string key_of(Table table, std::string_view name) {
+  return std::string(1, static_cast<char>(table)).append(name);
+}
+
+std::string key_of(Table table, const Id& id) {
+  return key_of(table, text_of(memory_of(id)));
+}
+
+std::string key_of(Table table, const Id& first, const Id& second) {
+  return key_of(table, first).append(text_of(memory_of(second)));
+}
+
+std::string key_of(Table table, const Id& id, uint32_t number) {
+  const uint32_t big_endian = __builtin_bswap32(number);
+  return key_of(table, id).append(text_of(memory_of(big_endian)));
+}
+
+Id last_id_of(std::string_view key) {
+  return key.size() < sizeof(Id) ? Id() : load<Id>(bytes_of(key).last(sizeof(Id)));
+}
+
+Database::Database(std::unique_ptr<rocksdb::DB> db) : db_(std::move(db)) {}
+
+Database::~Database() = default;
+
+Result<std::unique_ptr<Database>> Database::open(const Path& directory) {
+  TRY(make_private_directory(directory));  // It holds the cluster's key.
+#if ROCKSDB_MAJOR >= 10
+  std::unique_ptr<rocksdb::DB> db;
+  const rocksdb::Status status = rocksdb::DB::Open(pinned_options(), directory.native(), &db);
+#else
+  rocksdb::DB* opened = nullptr;
+  const rocksdb::Status status = rocksdb::DB::Open(pinned_options(), directory.native(), &opened);
+  std::unique_ptr<rocksdb::DB> db(opened);
+#endif
+  if (const auto outcome = checked(status); !outcome) {
+    return outcome.error().within("cannot open " + quote(directory.native()));
+  }
+  auto database = std::make_unique<Database>(std::move(db));
+  TRY(check_format(*database, directory));
+  return database;
+}
+
+Result<std::optional<std::string>> Database::get(const std::string& key) const {
+  std::string value;
+  const rocksdb::Status status = db_->Get({}, key, &value);
+  if (status.IsNotFound()) {
+    return {std::nullopt};
+  }
+  TRY(checked(status));
+  return {std::move(value)};
+}
+
+Result<void> Database::scan(const std::string& prefix, const Visit& visit, size_t limit) const {
+  // Without a bound, the iterator would wade through the deleted keys that follow the prefix.
+  std::string beyond = prefix.substr(0, prefix.find_last_not_of('\xFF') + 1);
+  ++beyond.back();
+  const rocksdb::Slice bound(beyond);
+  rocksdb::ReadOptions options;
+  options.iterate_upper_bound = &bound;
+  const std::unique_ptr<rocksdb::Iterator> cursor(db_->NewIterator(options));
+  for (cursor->Seek(prefix); cursor->Valid() && limit > 0; cursor->Next(), --limit) {
+    TRY(visit(cursor->key().ToStringView(), cursor->value().ToString()));
+  }
+  return checked(cursor->status());
+}
+
+Result<void> Database::write(const Batch& batch, Durability durability) {
+  rocksdb::WriteBatch changes;
+  for (const auto& [key, value] : batch.changes_) {
+    TRY(checked(value ? changes.Put(key, *value) : changes.Delete(key)));
+  }
+  rocksdb::WriteOptions options;
+  options.sync = durability == Durability::synced;
+  return checked(db_->Write(options, &changes));
+}
+
+}  // namespace stokefs

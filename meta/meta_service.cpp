@@ -1,0 +1,261 @@
+#include "meta/meta_service.h"
+
+#include <algorithm>
+
+#include "core/dir_lock.h"
+#include "core/log.h"
+#include "core/text.h"
+#include "meta/dataset_name.h"
+#include "meta/segment.h"
+
+namespace stokefs {
+namespace {
+
+constexpr Duration kTick = 250ms;
+constexpr size_t kMaxBlobsPerAllocation = 1024;
+constexpr size_t kMaxUsers = 65536;
+
+Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
+  TRY(Result<void>(outcome));
+  return wire::EmptyData();
+}
+
+}  // namespace
+
+Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
+                                                        const MetaOptions& options) {
+  Fd lock = TRY(lock_directory(options.directory));
+  auto database = TRY(Database::open(options.directory / "db"));
+  auto cluster =
+      TRY(database->find<wire::ClusterRecordData>(key_of(Table::cluster)))
+          .value_or(wire::ClusterRecordData{.id = Id::random(), .key = Key::random().hex()});
+  const auto key = Key::from_hex(cluster.key);
+  if (!key) {
+    return fail(Errc::damaged, "the cluster's key in {} is damaged",
+                quote(options.directory.native()));
+  }
+  std::unique_ptr<MetaService> service(
+      new MetaService(transport, options, std::move(lock), std::move(database), cluster.id, *key));
+  TRY(service->stores_.load());
+  TRY(service->versions_.load());
+
+  const Address bound = TRY(service->server_.listen(options.network.listen, cluster.last_port));
+  cluster.last_port = bound.port;
+  Batch batch;
+  batch.put(key_of(Table::cluster), encode(cluster));
+  TRY(service->database_->write(batch, Durability::synced));
+
+  service->cluster_file_.meta = TRY(advertised_address(options.network, bound));
+  TRY(service->cluster_file_.write());
+  service->tick();
+  return service;
+}
+
+MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lock,
+                         std::unique_ptr<Database> database, const Id& cluster, const Key& key)
+    : lock_(std::move(lock)),
+      database_(std::move(database)),
+      cluster_(cluster),
+      cluster_file_{.key = key, .path = absolute_path(options.directory) / kClusterFileName},
+      blobs_(*database_),
+      stores_(*database_, blobs_),
+      versions_(*database_, blobs_, options.lease),
+      server_(transport, key),
+      tick_(transport.loop()) {
+  serve_readers();
+  serve_stages();
+  server_.answer(meta_rpc::kRemove, [this](const auto& request) { return remove(request); });
+  server_.answer(meta_rpc::kHeartbeat, [this](const auto& request) { return hear(request); });
+}
+
+void MetaService::serve_readers() {
+  server_.handle(meta_rpc::kWatch, [this](const auto& request, const Buffer&, auto exchange) {
+    if (request.known == revision_) {
+      watchers_.push_back({std::move(exchange), Clock::now() + meta_rpc::kLongestWatch});
+    } else {
+      exchange->reply(catalog());
+    }
+  });
+  server_.answer(meta_rpc::kGetManifest,
+                 [this](const auto& request) { return versions_.manifest(request.version); });
+  server_.handle(meta_rpc::kGetSegment, [this](const auto& request, const Buffer&, auto exchange) {
+    if (const auto bytes = versions_.segment(request.version, request.number)) {
+      exchange->reply(placements(request, *bytes), {*bytes});
+    } else {
+      exchange->refuse(bytes.error());
+    }
+  });
+  server_.answer(meta_rpc::kUse, [this](const wire::UseRequestData& report) {
+    users_.erase(report.client);
+    if (!report.versions.empty() && users_.size() < kMaxUsers) {
+      users_[report.client] = {report, Clock::now() + 3 * meta_rpc::kUseInterval};
+    }
+    return wire::EmptyData();
+  });
+}
+
+void MetaService::serve_stages() {
+  server_.answer(meta_rpc::kCheckUpload,
+                 [this](const auto& upload) { return empty_reply(versions_.check(upload)); });
+  server_.answer(meta_rpc::kBeginUpload,
+                 [this](const auto& upload) { return begin_upload(upload); });
+  server_.answer(meta_rpc::kRenewUpload, [this](const auto& request) -> Result<wire::EmptyData> {
+    TRY(versions_.renew(request.version));
+    return wire::EmptyData();
+  });
+  server_.answer(meta_rpc::kAllocate, [this](const auto& request) { return allocate(request); });
+  server_.handle(meta_rpc::kPutSegment, [this](const auto& request, const Buffer& bytes,
+                                               const auto& exchange) {
+    exchange->reply(empty_reply(versions_.put_segment(request.version, request.number, bytes)));
+  });
+  server_.answer(meta_rpc::kPublish, [this](const auto& request) { return publish(request); });
+  server_.answer(meta_rpc::kAbortUpload, [this](const auto& request) {
+    // An upload that was published while its reply was lost stays published.
+    const bool open = versions_.is_uploading(request.version);
+    return empty_reply(open ? versions_.drop({request.version}) : Result<void>());
+  });
+}
+
+Result<wire::CatalogData> MetaService::catalog() const {
+  wire::CatalogData catalog{
+      .revision = revision_, .versions = versions_.published(), .stores = TRY(stores_.list())};
+  for (const auto& [client, user] : users_) {
+    std::ranges::copy(user.report.versions, std::back_inserter(catalog.in_use));
+  }
+  std::ranges::sort(catalog.in_use);
+  catalog.in_use.erase(std::ranges::unique(catalog.in_use).begin(), catalog.in_use.end());
+  return catalog;
+}
+
+Result<wire::PlacementsData> MetaService::placements(const wire::SegmentRequestData& request,
+                                                     const Buffer& bytes) const {
+  const Segment segment = TRY(Segment::open(bytes, request.version, request.number));
+  wire::PlacementsData placements;
+  for (size_t i = 0; i < segment.blob_count(); ++i) {
+    placements.blobs.push_back({.stores = TRY(blobs_.stores_of(segment.blob(i)))});
+  }
+  return placements;
+}
+
+Result<wire::LeaseData> MetaService::begin_upload(const wire::UploadData& upload) {
+  if (!versions_.is_uploading(upload.id) && upload.stored_bytes > 0) {
+    const auto room = stores_.check_room(upload.stored_bytes);
+    if (!room && room.error().code == Errc::no_space && versions_.upload_count() > 0) {
+      return room.error().with_remedy(
+          "Other stages hold space too; one that was killed gives it back within minutes.");
+    }
+    TRY(Result<void>(room));
+  }
+  return versions_.begin(upload);
+}
+
+Result<wire::PlacementsData> MetaService::allocate(const wire::AllocateRequestData& request) {
+  const Id owner = TRY(versions_.renew(request.upload)).dataset;
+  if (request.blobs.size() > kMaxBlobsPerAllocation) {
+    return fail(Errc::invalid, "a request may allocate at most {} blobs", kMaxBlobsPerAllocation);
+  }
+  std::vector<wire::BlobWishData> unplaced;
+  for (const wire::BlobWishData& wish : request.blobs) {
+    if (TRY(blobs_.stores_of(wish.id)).empty()) {
+      unplaced.push_back(wish);
+    }
+  }
+  if (!unplaced.empty()) {
+    TRY(blobs_.add(request.upload, owner, TRY(stores_.place(unplaced))));
+  }
+  wire::PlacementsData placements;
+  for (const wire::BlobWishData& wish : request.blobs) {
+    placements.blobs.push_back({.stores = TRY(blobs_.stores_of(wish.id))});
+  }
+  return placements;
+}
+
+Result<wire::PublishedData> MetaService::publish(const wire::PublishRequestData& request) {
+  const wire::VersionInfoData version = TRY(versions_.publish(request));
+  announce_change();
+  wire::PublishedData published{.number = version.number};
+  for (const wire::VersionInfoData& older : versions_.published()) {
+    if (older.name == version.name && older.number < version.number) {
+      published.replaced_in_use = user_of(older.id) != nullptr ? older.number : 0;
+    }
+  }
+  return published;
+}
+
+Result<wire::EmptyData> MetaService::remove(const wire::RemoveRequestData& request) {
+  std::vector<Id> present;
+  for (const Id& id : request.versions) {
+    const wire::VersionInfoData* version = versions_.find(id);
+    if (version == nullptr) {
+      continue;
+    }
+    if (const User* user = user_of(id); user != nullptr && !request.force) {
+      return fail(Errc::conflict,
+                  "{} is in use on {}.\nUnmount it there, wait until it has been left alone for "
+                  "{}, or add --force.",
+                  label_of(*version), user->report.host, format_duration(meta_rpc::kUseTime));
+    }
+    present.push_back(id);
+  }
+  TRY(versions_.drop(present));
+  announce_change();
+  return wire::EmptyData();
+}
+
+Result<wire::OrdersData> MetaService::hear(const wire::HeartbeatData& heartbeat) {
+  if (!heartbeat.cluster.empty() && heartbeat.cluster != cluster_) {
+    return fail(Errc::conflict,
+                "it belongs to another cluster.\n"
+                "Give it that cluster's file, or give this cluster a store with an empty --dir.");
+  }
+  if (heartbeat.cluster.empty()) {
+    // A store gets no blobs until it has recorded which cluster they belong to.
+    return wire::OrdersData{.cluster = cluster_};
+  }
+  TRY(Address::parse(heartbeat.address));
+  const bool changed = TRY(stores_.hear(heartbeat));
+  TRY(blobs_.forget(heartbeat.store, heartbeat.deleted));
+  if (changed) {
+    announce_change();
+  }
+  return wire::OrdersData{.cluster = cluster_, .doomed = TRY(blobs_.doomed(heartbeat.store))};
+}
+
+const MetaService::User* MetaService::user_of(const Id& version) const {
+  for (const auto& [client, user] : users_) {
+    if (std::ranges::count(user.report.versions, version) > 0) {
+      return &user;
+    }
+  }
+  return nullptr;
+}
+
+void MetaService::answer_watchers(Deadline due_by) {
+  if (watchers_.empty() || watchers_.front().answer_by > due_by) {
+    return;
+  }
+  const auto current = catalog();
+  for (; !watchers_.empty() && watchers_.front().answer_by <= due_by; watchers_.pop_front()) {
+    watchers_.front().exchange->reply(current);
+  }
+}
+
+void MetaService::announce_change() {
+  revision_ = Id::random();
+  answer_watchers(Deadline::max());
+}
+
+void MetaService::tick() {
+  const Deadline now = Clock::now();
+  std::erase_if(users_, [&](const auto& each) { return each.second.believed_until <= now; });
+  if (stores_.mark_silent_down()) {
+    announce_change();
+  }
+  if (const auto dropped = versions_.drop_lapsed_uploads(); !dropped) {
+    log::error("{}", dropped.error().message);
+  }
+  answer_watchers(now);
+  tick_.start(kTick, [this] { tick(); });
+}
+
+}  // namespace stokefs

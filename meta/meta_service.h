@@ -1,0 +1,75 @@
+// The metadata service: answers the methods of protocol.h from one RocksDB directory.
+// Belongs to one event loop, and does all of its work on that thread.
+#pragma once
+
+#include <list>
+#include <memory>
+
+#include "meta/store_table.h"
+#include "meta/version_table.h"
+#include "transport/cluster_file.h"
+#include "transport/rpc_server.h"
+
+namespace stokefs {
+
+struct MetaOptions {
+  Path directory;
+  ListenOptions network;
+  Duration lease = 120s;  // How long a silent stage keeps its blobs.
+};
+
+class MetaService {
+ public:
+  // Once this returns, it is listening and has written the cluster file.
+  static Result<std::unique_ptr<MetaService>> start(Transport& transport,
+                                                    const MetaOptions& options);
+
+  [[nodiscard]] const ClusterFile& cluster_file() const { return cluster_file_; }
+
+ private:
+  struct Watcher {
+    std::shared_ptr<Exchange> exchange;
+    Deadline answer_by;
+  };
+
+  struct User {
+    wire::UseRequestData report;
+    Deadline believed_until;
+  };
+
+  MetaService(Transport& transport, const MetaOptions& options, Fd lock,
+              std::unique_ptr<Database> database, const Id& cluster, const Key& key);
+
+  void serve_readers();
+  void serve_stages();
+
+  Result<wire::CatalogData> catalog() const;
+  Result<wire::PlacementsData> placements(const wire::SegmentRequestData& request,
+                                          const Buffer& bytes) const;
+  Result<wire::LeaseData> begin_upload(const wire::UploadData& upload);
+  Result<wire::PlacementsData> allocate(const wire::AllocateRequestData& request);
+  Result<wire::PublishedData> publish(const wire::PublishRequestData& request);
+  Result<wire::EmptyData> remove(const wire::RemoveRequestData& request);
+  Result<wire::OrdersData> hear(const wire::HeartbeatData& heartbeat);
+
+  [[nodiscard]] const User* user_of(const Id& version) const;
+  void answer_watchers(Deadline due_by);
+  void announce_change();
+  void tick();
+
+  Fd lock_;
+  std::unique_ptr<Database> database_;
+  Id cluster_;
+  ClusterFile cluster_file_;
+  BlobTable blobs_;
+  StoreTable stores_;
+  VersionTable versions_;
+  std::map<Id, User> users_;
+
+  Id revision_ = Id::random();
+  RpcServer server_;
+  std::list<Watcher> watchers_;  // In order of arrival.
+  Timer tick_;
+};
+
+}  // namespace stokefs

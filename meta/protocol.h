@@ -1,0 +1,36 @@
+// The methods of the metadata service. protocol.fbs describes their messages.
+#pragma once
+
+#include "core/event_loop.h"
+#include "meta/protocol_generated.h"
+#include "transport/method.h"
+
+namespace stokefs::meta_rpc {
+
+constexpr Method<wire::WatchRequestData, wire::CatalogData> kWatch{16};
+constexpr Method<wire::VersionRequestData, wire::ManifestData> kGetManifest{17};
+constexpr Method<wire::SegmentRequestData, wire::PlacementsData> kGetSegment{18};
+constexpr Method<wire::UseRequestData, wire::EmptyData> kUse{19};
+constexpr Method<wire::RemoveRequestData, wire::EmptyData> kRemove{20};
+
+// Staging, in order. kCheckUpload refuses what kBeginUpload would, and changes nothing.
+constexpr Method<wire::UploadData, wire::EmptyData> kCheckUpload{21};
+constexpr Method<wire::UploadData, wire::LeaseData> kBeginUpload{22};
+constexpr Method<wire::VersionRequestData, wire::EmptyData> kRenewUpload{23};
+constexpr Method<wire::AllocateRequestData, wire::PlacementsData> kAllocate{24};
+constexpr Method<wire::SegmentRequestData, wire::EmptyData> kPutSegment{25};
+constexpr Method<wire::PublishRequestData, wire::PublishedData> kPublish{26};
+constexpr Method<wire::VersionRequestData, wire::EmptyData> kAbortUpload{27};
+
+constexpr Method<wire::HeartbeatData, wire::OrdersData> kHeartbeat{28};
+
+constexpr Duration kLongestWatch = 5s;
+constexpr Duration kHeartbeatInterval = 500ms;
+constexpr Duration kStoreDownAfter = 3s;
+
+// A client counts a version as in use for kUseTime after its last request for it. It reports every
+// kUseInterval, and a report is believed for three of those.
+constexpr Duration kUseTime = 60s;
+constexpr Duration kUseInterval = 5s;
+
+}  // namespace stokefs::meta_rpc

@@ -1,0 +1,229 @@
+#include "meta/version_table.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "meta/dataset_name.h"
+#include "meta/segment.h"
+
+namespace stokefs {
+namespace {
+
+constexpr size_t kMaxUploads = 4096;
+
+std::string describe(const std::vector<std::string>& sources) {
+  if (sources.empty()) {
+    return "nowhere";
+  }
+  return sources.size() == 1
+             ? quote(sources.front())
+             : fmt::format("{} and {} more", quote(sources.front()), sources.size() - 1);
+}
+
+Error removed() {
+  return fail(Errc::stale, "the version has been removed");
+}
+
+}  // namespace
+
+Result<void> VersionTable::load() {
+  TRY(database_.scan(key_of(Table::version),
+                     [this](std::string_view, const std::string& value) -> Result<void> {
+                       insert(TRY(decode<wire::VersionInfoData>(value)));
+                       return {};
+                     }));
+  return database_.scan(key_of(Table::upload),
+                        [this](std::string_view, const std::string& value) -> Result<void> {
+                          const auto upload = TRY(decode<wire::UploadData>(value));
+                          uploads_[upload.id] = {upload, Clock::now() + lease_};
+                          return {};
+                        });
+}
+
+void VersionTable::insert(const wire::VersionInfoData& version) {
+  const auto order = [](const wire::VersionInfoData& each) {
+    return std::tie(each.name, each.number);
+  };
+  published_.insert(std::ranges::upper_bound(published_, order(version), {}, order), version);
+}
+
+const wire::VersionInfoData* VersionTable::find(const Id& version) const {
+  const auto found = std::ranges::find(published_, version, &wire::VersionInfoData::id);
+  return found == published_.end() ? nullptr : &*found;
+}
+
+Result<wire::ManifestData> VersionTable::manifest(const Id& version) const {
+  auto manifest = TRY(database_.find<wire::ManifestData>(key_of(Table::manifest, version)));
+  if (!manifest) {
+    return removed();
+  }
+  return std::move(*manifest);
+}
+
+Result<Buffer> VersionTable::segment(const Id& version, uint32_t number) const {
+  if (find(version) == nullptr) {
+    return removed();
+  }
+  const auto bytes = TRY(database_.get(key_of(Table::segment, version, number)));
+  if (!bytes) {
+    return fail(Errc::damaged, "segment {} of the index is missing", number);
+  }
+  return Buffer::copy_of(bytes_of(*bytes));
+}
+
+Result<wire::NameRecordData> VersionTable::name_record(const std::string& name) const {
+  return TRY(database_.find<wire::NameRecordData>(key_of(Table::name, name)))
+      .value_or(wire::NameRecordData{.dataset = Id::random()});
+}
+
+Result<void> VersionTable::check(const wire::UploadData& upload) const {
+  TRY(check_dataset_name(upload.name));
+  const auto newest = VersionName{.name = upload.name}.find(published_);
+  if (newest && !upload.replace && newest->sources != upload.sources) {
+    return fail(Errc::conflict,
+                "{} was staged from another source, {}.\n"
+                "Choose another name, or add --replace to make this its next version.",
+                label_of(*newest), describe(newest->sources));
+  }
+  return {};
+}
+
+Result<wire::LeaseData> VersionTable::begin(const wire::UploadData& upload) {
+  if (!is_uploading(upload.id)) {
+    TRY(check(upload));
+    if (upload.id.empty() || find(upload.id) != nullptr) {
+      return fail(Errc::invalid, "the upload's id is taken");
+    }
+    if (uploads_.size() >= kMaxUploads) {
+      return fail(Errc::unavailable, "{} stages are already under way", kMaxUploads);
+    }
+    Batch batch;
+    batch.put(key_of(Table::name, upload.name), encode(TRY(name_record(upload.name))));
+    batch.put(key_of(Table::upload, upload.id), encode(upload));
+    TRY(database_.write(batch, Durability::synced));
+    uploads_[upload.id].upload = upload;
+  }
+  return renew(upload.id);
+}
+
+Result<wire::LeaseData> VersionTable::renew(const Id& upload) {
+  const auto open = uploads_.find(upload);
+  if (open == uploads_.end()) {
+    return fail(Errc::stale,
+                "the metadata service gave it up after hearing nothing of it for {}.\n"
+                "Run the command again.",
+                format_duration(lease_));
+  }
+  open->second.lapses = Clock::now() + lease_;
+  return wire::LeaseData{.dataset = TRY(name_record(open->second.upload.name)).dataset,
+                         .lease_ms = static_cast<uint64_t>(lease_ / 1ms)};
+}
+
+Result<bool> VersionTable::has_segment(const Id& version, uint32_t number) const {
+  return TRY(database_.get(key_of(Table::segment, version, number))).has_value();
+}
+
+Result<void> VersionTable::put_segment(const Id& upload, uint32_t number, const Buffer& bytes) {
+  TRY(renew(upload));
+  TRY(Segment::open(bytes, upload, number));
+  // Lazy writes are lost last first, so this keeps a version's segments free of gaps.
+  if (number > 0 && !TRY(has_segment(upload, number - 1))) {
+    return fail(Errc::io, "the metadata service lost part of the index.\nRun the command again.");
+  }
+  Batch batch;
+  batch.put(key_of(Table::segment, upload, number), std::string(text_of(bytes.bytes())));
+  return database_.write(batch, Durability::lazy);
+}
+
+Result<void> VersionTable::check_complete(const wire::PublishRequestData& request) const {
+  const Error incomplete = fail(Errc::io, "the index is incomplete.\nRun the command again.");
+  if (request.starts.empty()) {
+    return incomplete;
+  }
+  const auto number = static_cast<uint32_t>(request.starts.size() - 1);
+  const auto bytes = TRY(database_.get(key_of(Table::segment, request.upload, number)));
+  if (!bytes) {
+    return incomplete;
+  }
+  const auto last = TRY(Segment::open(Buffer::copy_of(bytes_of(*bytes)), request.upload, number));
+  if (last.first() != request.starts.back() || last.end() != request.entries) {
+    return incomplete;
+  }
+  return {};
+}
+
+Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestData& request) {
+  if (const auto* done = find(request.upload)) {
+    return *done;
+  }
+  TRY(renew(request.upload));
+  const wire::UploadData& upload = uploads_.at(request.upload).upload;
+  TRY(check(upload));
+  TRY(check_complete(request));
+
+  wire::NameRecordData name = TRY(name_record(upload.name));
+  const wire::VersionInfoData version{.id = upload.id,
+                                      .dataset = name.dataset,
+                                      .name = upload.name,
+                                      .number = ++name.last_number,
+                                      .files = request.files,
+                                      .bytes = request.bytes,
+                                      .entries = request.entries,
+                                      .staged_unix_s = std::time(nullptr),
+                                      .sources = upload.sources};
+  Batch batch;
+  batch.put(key_of(Table::name, version.name), encode(name));
+  batch.put(key_of(Table::version, version.id), encode(version));
+  batch.put(key_of(Table::manifest, version.id),
+            encode(wire::ManifestData{.entries = request.entries, .starts = request.starts}));
+  batch.erase(key_of(Table::upload, version.id));
+  TRY(database_.write(batch, Durability::synced));
+
+  uploads_.erase(version.id);
+  insert(version);
+  log::info("published {}: {}, {}", label_of(version), count_of(version.files, "file"),
+            format_size(version.bytes));
+  return version;
+}
+
+Result<void> VersionTable::drop(std::vector<Id> ids) {
+  std::ranges::sort(ids);
+  ids.erase(std::ranges::unique(ids).begin(), ids.end());
+  Batch batch;
+  TRY(blobs_.doom(ids, batch));
+  for (const Id& id : ids) {
+    for (const Table table : {Table::upload, Table::version, Table::manifest}) {
+      batch.erase(key_of(table, id));
+    }
+    TRY(database_.scan(key_of(Table::segment, id),
+                       [&](std::string_view key, const std::string&) -> Result<void> {
+                         batch.erase(std::string(key));
+                         return {};
+                       }));
+  }
+  TRY(database_.write(batch, Durability::synced));
+
+  for (const Id& id : ids) {
+    if (const auto* version = find(id)) {
+      log::info("removed {}", label_of(*version));
+    }
+    uploads_.erase(id);
+    std::erase_if(published_, [&](const auto& version) { return version.id == id; });
+  }
+  return {};
+}
+
+Result<void> VersionTable::drop_lapsed_uploads() {
+  std::vector<Id> lapsed;
+  for (const auto& [id, open] : uploads_) {
+    if (open.lapses <= Clock::now()) {
+      log::warning("giving up a stage of {}, which has gone silent", quote(open.upload.name));
+      lapsed.push_back(id);
+    }
+  }
+  return lapsed.empty() ? Result<void>() : drop(lapsed);
+}
+
+}  // namespace stokefs

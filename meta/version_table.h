@@ -1,0 +1,63 @@
+// Datasets: the uploads under way, the published versions, and their indexes.
+// Memory changes only after the database has. Every change is safe to repeat.
+#pragma once
+
+#include <map>
+
+#include "core/buffer.h"
+#include "meta/blob_table.h"
+#include "meta/protocol.h"
+
+namespace stokefs {
+
+class VersionTable {
+ public:
+  VersionTable(Database& database, const BlobTable& blobs, Duration lease)
+      : database_(database), blobs_(blobs), lease_(lease) {}
+
+  // Every upload gets a whole lease again.
+  Result<void> load();
+
+  // By name, then number.
+  [[nodiscard]] const std::vector<wire::VersionInfoData>& published() const { return published_; }
+  [[nodiscard]] const wire::VersionInfoData* find(const Id& version) const;
+
+  // Errc::stale for a version that is not published.
+  [[nodiscard]] Result<wire::ManifestData> manifest(const Id& version) const;
+  [[nodiscard]] Result<Buffer> segment(const Id& version, uint32_t number) const;
+
+  [[nodiscard]] Result<void> check(const wire::UploadData& upload) const;
+  [[nodiscard]] bool is_uploading(const Id& upload) const { return uploads_.contains(upload); }
+  [[nodiscard]] size_t upload_count() const { return uploads_.size(); }
+  Result<wire::LeaseData> begin(const wire::UploadData& upload);
+
+  // Fails once the upload has been dropped.
+  Result<wire::LeaseData> renew(const Id& upload);
+
+  // Segments come in order.
+  Result<void> put_segment(const Id& upload, uint32_t number, const Buffer& bytes);
+  Result<wire::VersionInfoData> publish(const wire::PublishRequestData& request);
+
+  // Drops uploads and versions, and dooms their blobs. Unknown ids are passed over.
+  Result<void> drop(std::vector<Id> ids);
+  Result<void> drop_lapsed_uploads();
+
+ private:
+  struct OpenUpload {
+    wire::UploadData upload;
+    Deadline lapses;
+  };
+
+  [[nodiscard]] Result<wire::NameRecordData> name_record(const std::string& name) const;
+  [[nodiscard]] Result<bool> has_segment(const Id& version, uint32_t number) const;
+  [[nodiscard]] Result<void> check_complete(const wire::PublishRequestData& request) const;
+  void insert(const wire::VersionInfoData& version);
+
+  Database& database_;
+  const BlobTable& blobs_;
+  Duration lease_;
+  std::map<Id, OpenUpload> uploads_;
+  std::vector<wire::VersionInfoData> published_;
+};
+
+}  // namespace stokefs
