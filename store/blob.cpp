@@ -1,0 +1,91 @@
+#include "store/blob.h"
+
+#include <algorithm>
+
+#include "core/checksum.h"
+
+namespace stokefs {
+namespace {
+
+constexpr uint32_t kBlobMagic = 0x424B5453;  // "STKB"
+
+// The magic, the format and a CRC of the rest of the page stay where they are in every format.
+struct StoredHeader {
+  uint32_t magic = kBlobMagic;
+  uint32_t crc = 0;
+  uint32_t format = kBlobFormat;
+  uint32_t length = 0;
+  Id blob;
+  Id owner;
+};
+
+uint32_t crc_of_header(Bytes page) {
+  return crc32c(page.subspan(offsetof(StoredHeader, format)));
+}
+
+}  // namespace
+
+Result<BlobHeader> BlobHeader::parse(Bytes page) {
+  const Error damaged = fail(Errc::damaged, "its header is damaged");
+  if (page.size() != kBlobHeaderBytes) {
+    return damaged;
+  }
+  const auto stored = load<StoredHeader>(page);
+  if (stored.magic != kBlobMagic || stored.crc != crc_of_header(page)) {
+    return damaged;
+  }
+  if (stored.format != kBlobFormat) {
+    return fail(Errc::unsupported, "it has format {} and this release reads format {}",
+                stored.format, kBlobFormat);
+  }
+  return BlobHeader{.blob = stored.blob, .owner = stored.owner, .length = stored.length};
+}
+
+Buffer BlobHeader::page() const {
+  Buffer page(kBlobHeaderBytes);
+  std::ranges::fill(page.bytes(), 0);
+  StoredHeader stored{.length = length, .blob = blob, .owner = owner};
+  copy_bytes(memory_of(stored), page.bytes());
+  stored.crc = crc_of_header(page.bytes());
+  copy_bytes(memory_of(stored), page.bytes());
+  return page;
+}
+
+void seal_blocks(const Id& blob, MutableBytes memory, size_t length) {
+  STOKEFS_CHECK(memory.size() == sealed_size(length));
+  const size_t blocks = divide_up(length, kBlockBytes);
+  std::ranges::fill(memory.subspan(length, (blocks * kBlockBytes) - length), 0);
+  for (size_t i = blocks; i-- > 0;) {
+    const MutableBytes sealed = memory.subspan(i * kSealedBlockBytes, kSealedBlockBytes);
+    copy_bytes(memory.subspan(i * kBlockBytes, kBlockBytes), sealed);
+    const uint32_t crc = placed_crc32c(blob, i * kBlockBytes, sealed.first(kBlockBytes));
+    copy_bytes(memory_of(crc), sealed.subspan(kBlockBytes));
+  }
+}
+
+Result<void> check_blocks(const Id& blob, uint64_t first, Bytes sealed) {
+  STOKEFS_CHECK(sealed.size() % kSealedBlockBytes == 0);
+  for (uint64_t block = first; !sealed.empty(); ++block) {
+    if (load<uint32_t>(sealed.subspan(kBlockBytes)) !=
+        placed_crc32c(blob, block * kBlockBytes, sealed.first(kBlockBytes))) {
+      return fail(Errc::damaged, "block {} of blob {} fails its checksum", block, blob.hex());
+    }
+    sealed = sealed.subspan(kSealedBlockBytes);
+  }
+  return {};
+}
+
+Result<void> unseal_blocks(const Id& blob, uint64_t offset, Bytes sealed, MutableBytes into) {
+  size_t skip = offset % kBlockBytes;
+  STOKEFS_CHECK(sealed.size() >= sealed_size(skip + into.size()));
+  for (uint64_t block = offset / kBlockBytes; !into.empty(); ++block) {
+    TRY(check_blocks(blob, block, sealed.first(kSealedBlockBytes)));
+    const size_t count = std::min(into.size(), kBlockBytes - skip);
+    copy_bytes(sealed.subspan(std::exchange(skip, 0), count), into);
+    into = into.subspan(count);
+    sealed = sealed.subspan(kSealedBlockBytes);
+  }
+  return {};
+}
+
+}  // namespace stokefs

@@ -1,0 +1,56 @@
+// The blob files of one store, as blocking operations. Safe to use from many threads.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "core/file.h"
+#include "store/blob.h"
+
+namespace stokefs {
+
+class BlobDirectory {
+ public:
+  // Clears away what interrupted writes left. The caller holds the directory's lock.
+  static Result<std::unique_ptr<BlobDirectory>> open(const Path& directory,
+                                                     std::optional<uint64_t> capacity);
+
+  // Durable when it returns. Writing a blob again is harmless.
+  Result<void> write(const BlobHeader& header, const Buffer& sealed);
+
+  // Checks the header. Reads from the descriptor must be page-aligned.
+  [[nodiscard]] Result<Fd> open_blob(const Id& blob) const;
+
+  // Durable when it returns. A blob that is not there is no error.
+  Result<void> remove(std::span<const Id> blobs);
+
+  // Empty if there is none.
+  [[nodiscard]] Result<Id> any_blob() const;
+
+  [[nodiscard]] uint64_t used_bytes() const { return used_bytes_; }
+
+  // The capacity that was asked for, as far as the disk has it. With none asked for, all that
+  // leaves a tenth of the disk free.
+  [[nodiscard]] uint64_t capacity_bytes() const;
+
+ private:
+  BlobDirectory(Path directory, std::optional<uint64_t> capacity)
+      : directory_(std::move(directory)), capacity_(capacity) {}
+
+  Result<void> prepare();
+  Result<void> count_blobs(const Path& folder);
+  Result<void> write_file(const Path& path, const BlobHeader& header, const Buffer& sealed) const;
+  [[nodiscard]] Path folder(unsigned number) const;
+  [[nodiscard]] Path path_of(const Id& blob) const;
+
+  Path directory_;
+  std::optional<uint64_t> capacity_;
+  int direct_flag_ = 0;  // O_DIRECT, where the file system takes it.
+  std::atomic<uint64_t> used_bytes_ = 0;
+  std::mutex names_mutex_;  // Keeps used_bytes_ in step with the names that exist.
+};
+
+}  // namespace stokefs

@@ -1,0 +1,111 @@
+#include "store/blob_files.h"
+
+#include <algorithm>
+
+namespace stokefs {
+namespace {
+
+constexpr size_t kOpenThreads = 8;
+constexpr size_t kWriteThreads = 8;
+constexpr size_t kMaxOpenBlobs = 65536;
+constexpr size_t kRememberedRemovals = 65536;
+
+}  // namespace
+
+BlobFiles::BlobFiles(EventLoop& loop, std::unique_ptr<BlobDirectory> directory)
+    : loop_(loop),
+      directory_(std::move(directory)),
+      max_open_(std::min<size_t>(kMaxOpenBlobs, raise_descriptor_limit() / 4)),
+      openers_(loop, kOpenThreads),
+      writers_(loop, kWriteThreads) {}
+
+void BlobFiles::write(const BlobHeader& header, const Buffer& sealed, Callback<void> done) {
+  writers_.submit<void>(
+      [this, header, sealed]() -> Result<void> {
+        if (header.length == 0 || header.length > kMaxBlobBytes ||
+            sealed.size() != sealed_size(header.length)) {
+          return fail(Errc::invalid, "the blob's size is wrong");
+        }
+        TRY(check_blocks(header.blob, 0, sealed.bytes()));
+        return directory_->write(header, sealed);
+      },
+      [this, blob = header.blob, done = std::move(done)](const Result<void>& written) {
+        if (removed_.contains(blob)) {
+          remove({blob}, [done](const Result<void>&) {
+            done(fail(Errc::stale, "the blob's upload has been given up"));
+          });
+        } else {
+          done(written);
+        }
+      });
+}
+
+void BlobFiles::open(const Id& blob, Callback<OpenBlob> done) {
+  if (const OpenBlob* file = open_.use(blob)) {
+    done(*file);
+    return;
+  }
+  auto& waiting = opening_[blob];
+  waiting.push_back(std::move(done));
+  if (waiting.size() > 1) {
+    return;
+  }
+  openers_.submit<OpenBlob>(
+      [this, blob]() -> Result<OpenBlob> {
+        return std::make_shared<Fd>(TRY(directory_->open_blob(blob)));
+      },
+      [this, blob](const Result<OpenBlob>& file) {
+        if (file && !removed_.contains(blob)) {
+          if (open_.size() >= max_open_) {
+            open_.erase_oldest();
+          }
+          open_.put(blob, *file);
+        }
+        const auto opened = opening_.extract(blob);
+        for (const auto& each : opened.mapped()) {
+          each(file);
+        }
+      });
+}
+
+void BlobFiles::read(const Id& blob, uint32_t first, uint32_t count, Callback<Buffer> done) {
+  open(blob, [this, first, count, done = std::move(done)](const Result<OpenBlob>& file) {
+    if (!file) {
+      done(file.error());
+      return;
+    }
+    const uint64_t begin = kBlobHeaderBytes + (uint64_t{first} * kSealedBlockBytes);
+    const size_t skip = begin % kPageBytes;
+    const size_t length = size_t{count} * kSealedBlockBytes;
+    const Buffer pages(round_up(skip + length, kPageBytes));
+    // The guard keeps what it wraps, and so the descriptor and the memory, until the read ends.
+    loop_.read_file((*file)->get(), pages.bytes(), begin - skip,
+                    lifetime_.guard([held = *file, pages, skip, length, done](int outcome) {
+                      if (outcome < 0) {
+                        done(os_error(-outcome, "the disk failed"));
+                        return;
+                      }
+                      std::ranges::fill(pages.bytes().subspan(outcome), 0);
+                      done(pages.slice(skip, length));
+                    }));
+  });
+}
+
+void BlobFiles::remove(const std::vector<Id>& blobs, Callback<void> done) {
+  for (const Id& blob : blobs) {
+    open_.erase(blob);
+    if (removed_.insert(blob).second) {
+      removed_order_.push_back(blob);
+    }
+  }
+  for (; removed_order_.size() > kRememberedRemovals; removed_order_.pop_front()) {
+    removed_.erase(removed_order_.front());
+  }
+  writers_.submit<void>([this, blobs] { return directory_->remove(blobs); }, std::move(done));
+}
+
+void BlobFiles::any_blob(Callback<Id> done) {
+  openers_.submit<Id>([this] { return directory_->any_blob(); }, std::move(done));
+}
+
+}  // namespace stokefs
