@@ -1,0 +1,142 @@
+#include "cli/command.h"
+
+#include <charconv>
+#include <cstdlib>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "fs/host/embedded.h"
+#include "fs/host/process.h"
+
+namespace stokefs::cli {
+namespace {
+
+constexpr double kMaxSeconds = 1e9;
+constexpr Duration kQuietWait = 1s;
+
+template <class Assign>
+auto non_empty(Assign assign) {
+  return [assign](const std::string& given) -> Result<void> {
+    if (given.empty()) {
+      return fail(Errc::invalid, "it must not be empty");
+    }
+    assign(given);
+    return {};
+  };
+}
+
+}  // namespace
+
+Option flag(std::string name, bool& given, std::string help) {
+  return {.name = std::move(name), .help = std::move(help), .take = [&given](const std::string&) {
+            given = true;
+            return Result<void>();
+          }};
+}
+
+Option text(std::string name, std::string value_name, std::string& value, std::string help) {
+  return {std::move(name), std::move(value_name), std::move(help),
+          non_empty([&value](const std::string& given) { value = given; })};
+}
+
+Option texts(std::string name, std::string value_name, std::vector<std::string>& values,
+             std::string help) {
+  return {.name = std::move(name),
+          .value_name = std::move(value_name),
+          .help = std::move(help),
+          .take =
+              [&values](const std::string& given) {
+                values.push_back(given);
+                return Result<void>();
+              },
+          .most = kAnyNumber};
+}
+
+Option size(std::string name, std::optional<uint64_t>& bytes, uint64_t least_bytes,
+            std::string help) {
+  return {std::move(name), "SIZE", std::move(help),
+          [&bytes, least_bytes](const std::string& given) -> Result<void> {
+            const uint64_t parsed = TRY(parse_size(given));
+            if (parsed < least_bytes) {
+              return fail(Errc::invalid, "{} is less than the least allowed, {}",
+                          format_size(parsed), format_size(least_bytes));
+            }
+            bytes = parsed;
+            return {};
+          }};
+}
+
+Option seconds(std::string name, Duration& time, std::string_view help) {
+  return {std::move(name), "SECONDS", fmt::format("{} (default {})", help, time / 1s),
+          [&time](const std::string& given) -> Result<void> {
+            double count = 0;
+            const char* end = given.data() + given.size();
+            if (std::from_chars(given.data(), end, count).ptr != end ||
+                !(count > 0 && count <= kMaxSeconds)) {
+              return fail(Errc::invalid, "{} is not a number of seconds above 0", quote(given));
+            }
+            time = std::chrono::ceil<Duration>(std::chrono::duration<double>(count));
+            return {};
+          }};
+}
+
+Option json_flag(bool& given) {
+  return flag("--json", given, "Print JSON");
+}
+
+Option listen_option(ListenOptions& network) {
+  return {"--listen", "HOST:PORT",
+          "Where to listen; HOST may be an interface, and port 0 picks a free one (default "
+          "127.0.0.1:0)",
+          [&network](const std::string& given) -> Result<void> {
+            network.listen = TRY(Address::parse(given));
+            return {};
+          }};
+}
+
+Option advertise_option(ListenOptions& network) {
+  return {"--advertise", "HOST[:PORT]", "The address to tell others, if not the one listened on",
+          [&network](const std::string& given) -> Result<void> {
+            network.advertise = given;
+            TRY(advertised_address(network, network.listen));
+            return {};
+          }};
+}
+
+Result<Path> ClusterChoice::path() const {
+  if (!flag.empty()) {
+    return Path(flag);
+  }
+  if (const char* chosen = std::getenv("STOKEFS_CLUSTER"); chosen != nullptr && *chosen != '\0') {
+    return Path(chosen);
+  }
+  return TRY(default_embedded_directory()) / kClusterFileName;
+}
+
+Result<ClusterFile> ClusterChoice::read() const {
+  const Path file = TRY(path());
+  auto cluster = ClusterFile::read(file);
+  if (!cluster && cluster.error().code == Errc::not_found) {
+    return fail(Errc::not_found,
+                "there is no cluster file {}.\n"
+                "Start a cluster (stokefs up), or name one with --cluster or STOKEFS_CLUSTER.",
+                quote(file.native()));
+  }
+  return cluster;
+}
+
+Result<ClusterFile> ClusterChoice::await(Duration patience) const {
+  const Path file = TRY(path());
+  // A file that is being copied here is empty at first.
+  const auto is_settled = [&] {
+    const auto content = read_small_file(file);
+    return content ? !content->empty() : content.error().code != Errc::not_found;
+  };
+  if (!poll_until(is_settled, std::min(patience, kQuietWait))) {
+    log::info("waiting for the cluster file {}", quote(file.native()));
+    poll_until(is_settled, patience - kQuietWait);
+  }
+  return read();
+}
+
+}  // namespace stokefs::cli

@@ -1,0 +1,87 @@
+// What a command is, and how it declares its options. Only main.cpp sees the parser.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "core/event_loop.h"
+#include "transport/cluster_file.h"
+
+namespace stokefs::cli {
+
+// An option ("--name") or a positional argument ("NAME").
+struct Option {
+  std::string name;
+  std::string value_name;  // Empty for a flag, and for a positional argument.
+  std::string help;
+
+  // Takes each value given. An error is wrong usage.
+  std::function<Result<void>(const std::string&)> take;
+  size_t least = 0;
+  size_t most = 1;
+
+  Option required() && {
+    least = 1;
+    return std::move(*this);
+  }
+};
+
+constexpr size_t kAnyNumber = SIZE_MAX;
+
+Option flag(std::string name, bool& given, std::string help);
+Option text(std::string name, std::string value_name, std::string& value, std::string help);
+Option texts(std::string name, std::string value_name, std::vector<std::string>& values,
+             std::string help);
+Option size(std::string name, std::optional<uint64_t>& bytes, uint64_t least_bytes,
+            std::string help);
+
+// The help gets the value's present setting as its default.
+Option seconds(std::string name, Duration& time, std::string_view help);
+Option json_flag(bool& given);
+Option listen_option(ListenOptions& network);
+Option advertise_option(ListenOptions& network);
+
+// Chooses a cluster: --cluster, else $STOKEFS_CLUSTER, else the embedded one.
+struct ClusterChoice {
+  std::string flag;
+
+  [[nodiscard]] Result<Path> path() const;
+  [[nodiscard]] Result<ClusterFile> read() const;
+
+  // For daemons that start in any order: waits for the file to be written.
+  [[nodiscard]] Result<ClusterFile> await(Duration patience) const;
+};
+
+class Command {
+ public:
+  virtual ~Command() = default;
+
+  // The options write to the command.
+  virtual std::vector<Option> options() = 0;
+  virtual Result<void> run(const ClusterChoice& choice) = 0;
+};
+
+struct CommandEntry {
+  std::string_view name;
+  std::string_view summary;
+  std::shared_ptr<Command> command;
+};
+
+CommandEntry up_command();
+CommandEntry down_command();
+CommandEntry stage_command();
+CommandEntry mount_command();
+CommandEntry umount_command();
+CommandEntry ls_command();
+CommandEntry get_command();
+CommandEntry verify_command();
+CommandEntry rm_command();
+CommandEntry status_command();
+CommandEntry stats_command();
+CommandEntry doctor_command();
+CommandEntry meta_command();
+CommandEntry store_command();
+
+}  // namespace stokefs::cli

@@ -1,0 +1,46 @@
+#include "cli/command.h"
+#include "core/log.h"
+#include "core/signals.h"
+#include "core/text.h"
+#include "meta/meta_service.h"
+#include "transport/tcp/tcp_transport.h"
+
+namespace stokefs::cli {
+namespace {
+
+class Meta final : public Command {
+ public:
+  std::vector<Option> options() override {
+    return {
+        text("--dir", "DIR", directory_, "Where it keeps its database and cluster.toml").required(),
+        listen_option(options_.network), advertise_option(options_.network),
+        seconds("--lease", options_.lease,
+                "How long a stage that has gone silent keeps its space")};
+  }
+
+  Result<void> run(const ClusterChoice& /*choice*/) override {
+    options_.directory = directory_;
+    const auto loop = TRY(EventLoop::create());
+    const StopSignal stop(*loop);
+    TcpTransport transport(*loop);
+    const auto service = TRY(MetaService::start(transport, options_));
+    const ClusterFile& file = service->cluster_file();
+    log::info("serving metadata at {} on {}; the cluster file is {}", file.meta.text(),
+              loop->name(), quote(file.path.native()));
+    loop->run_until([&] { return stop.received(); });
+    log::info("stopping");
+    return {};
+  }
+
+ private:
+  std::string directory_;
+  MetaOptions options_;
+};
+
+}  // namespace
+
+CommandEntry meta_command() {
+  return {"meta", "Run the metadata service in the foreground", std::make_shared<Meta>()};
+}
+
+}  // namespace stokefs::cli

@@ -1,0 +1,62 @@
+#include "fs/fuse/mount.h"
+#include <csignal>
+#include "cli/command.h"
+#include "core/text.h"
+#include "fs/host/embedded.h"
+#include "fs/host/process.h"
+
+namespace stokefs::cli {
+namespace {
+
+class Mount final : public Command {
+ public:
+  std::vector<Option> options() override {
+    return {text("MOUNTPOINT", "", point_, "Made if it does not exist").required(),
+            texts("--dataset", "NAME[@N]", options_.datasets,
+                  "Show only this dataset, held at one version; may be repeated"),
+            flag("--foreground", foreground_, "Stay in the foreground, and log to standard error"),
+            size("--memory", options_.memory_bytes, kMinMountMemoryBytes,
+                 "For the index and fetched data (default: an eighth of the cgroup's or the "
+                 "machine's memory, up to 1 GiB)"),
+            seconds("--timeout", options_.timeout, "How long a read waits for a silent server"),
+            flag("--allow-other", options_.allow_other, "Let other users in, as file modes allow"),
+            text("--log", "FILE", log_,
+                 "Where to log in the background (default mount.log in the embedded cluster's "
+                 "directory)")};
+  }
+
+  Result<void> run(const ClusterChoice& choice) override {
+    options_.point = point_;
+    const ClusterFile cluster = TRY(choice.read());
+    std::ignore = std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads must not end the mount.
+    const auto mounted = foreground_ ? run_mount(cluster, options_, [] {}) : in_background(cluster);
+    if (!mounted) {
+      return mounted.error().within("cannot mount " + quote(point_));
+    }
+    return {};
+  }
+
+ private:
+  Result<void> in_background(const ClusterFile& cluster) {
+    options_.log = log_.empty() ? TRY(default_mount_log()) : absolute_path(log_);
+    TRY(run_in_background(
+        options_.log, [&](const Action& ready) { return run_mount(cluster, options_, ready); }));
+    fmt::print("Mounted at {}; the log is {}\n", absolute_path(point_).native(),
+               options_.log.native());
+    return {};
+  }
+
+  std::string point_;
+  std::string log_;
+  bool foreground_ = false;
+  MountOptions options_;
+};
+
+}  // namespace
+
+CommandEntry mount_command() {
+  return {"mount", "Show the datasets as directories under a mount point",
+          std::make_shared<Mount>()};
+}
+
+}  // namespace stokefs::cli

@@ -1,0 +1,87 @@
+#include <algorithm>
+#include "cli/command.h"
+#include "cli/output.h"
+#include "core/text.h"
+#include "fs/client/cluster.h"
+
+namespace stokefs::cli {
+namespace {
+
+size_t stores_up(const wire::CatalogData& catalog) {
+  return std::ranges::count(catalog.stores, true, &wire::StoreInfoData::up);
+}
+
+class Status final : public Command {
+ public:
+  std::vector<Option> options() override {
+    return {{"--wait-stores", "N", "First wait until the cluster answers and N stores are up",
+             [this](const std::string& given) -> Result<void> {
+               wanted_ = parse_number<size_t>(given);
+               return wanted_ ? Result<void>()
+                              : fail(Errc::invalid, "{} is not a count", quote(given));
+             }},
+            seconds("--timeout", timeout_, "How long --wait-stores waits"),
+            json_flag(json_)};
+  }
+
+  Result<void> run(const ClusterChoice& choice) override {
+    const Deadline deadline = Clock::now() + timeout_;
+    const ClusterFile file = TRY(wanted_ ? choice.await(timeout_) : choice.read());
+    const auto cluster = TRY(Cluster::connect(
+        file, wanted_ ? deadline - Clock::now() : std::min(timeout_, kCommandPatience)));
+    const size_t wanted = wanted_.value_or(0);
+    Timer limit(cluster->loop());
+    limit.start(deadline - Clock::now(), [] {});
+    cluster->watch();
+    cluster->loop().run_until(
+        [&] { return stores_up(cluster->catalog()) >= wanted || !limit.running(); });
+
+    print(file, cluster->catalog());
+    if (const size_t up = stores_up(cluster->catalog()); up < wanted) {
+      return fail(Errc::timed_out,
+                  "after {}, {} of {} stores are up.\nLook at the logs of the others.",
+                  format_duration(timeout_), up, wanted);
+    }
+    return {};
+  }
+
+ private:
+  void print(const ClusterFile& file, const wire::CatalogData& catalog) const {
+    Json stores = Json::array();
+    std::vector<std::vector<std::string>> rows{
+        {"STORE", "HOST", "STATE", "TRANSPORT", "USED", "CAPACITY"}};
+    for (const wire::StoreInfoData& store : catalog.stores) {
+      const char* state = store.up ? "up" : "down";
+      stores.push_back({{"address", store.address},
+                        {"state", state},
+                        {"transport", store.transport},
+                        {"used_bytes", store.used_bytes},
+                        {"capacity_bytes", store.capacity_bytes},
+                        {"host", store.host},
+                        {"id", store.id.hex()}});
+      rows.push_back({store.address, store.host, state, store.transport,
+                      format_size(store.used_bytes), format_size(store.capacity_bytes)});
+    }
+    if (json_) {
+      print_json({{"meta", file.meta.text()}, {"stores", stores}});
+      return;
+    }
+    fmt::print("The metadata service at {} has {} and {}.\n", file.meta.text(),
+               count_of(catalog.versions.size(), "version"), count_of(stores.size(), "store"));
+    if (!stores.empty()) {
+      print_table(rows);
+    }
+  }
+
+  std::optional<size_t> wanted_;
+  Duration timeout_ = 60s;
+  bool json_ = false;
+};
+
+}  // namespace
+
+CommandEntry status_command() {
+  return {"status", "Show the stores, and how full they are", std::make_shared<Status>()};
+}
+
+}  // namespace stokefs::cli

@@ -1,0 +1,70 @@
+#include "fs/client/verify.h"
+#include "cli/command.h"
+#include "cli/output.h"
+#include "cli/progress_meter.h"
+#include "core/text.h"
+#include "meta/dataset_name.h"
+
+namespace stokefs::cli {
+namespace {
+
+class Verify final : public Command {
+ public:
+  std::vector<Option> options() override {
+    return {text("NAME[@N]", "", name_, "The newest version, or version N").required(),
+            seconds("--timeout", timeout_, "How long to wait for a silent server"),
+            json_flag(json_)};
+  }
+
+  Result<void> run(const ClusterChoice& choice) override {
+    const VersionName name = TRY(VersionName::parse(name_));
+    const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
+    const wire::VersionInfoData version = TRY(name.find(cluster->catalog().versions));
+    ProgressMeter meter("verifying");
+    const auto damaged = verify(*cluster, version, timeout_, meter);
+    if (!damaged) {
+      return damaged.error().within("cannot verify " + label_of(version));
+    }
+    print(version, *damaged, meter.finish(version.files, version.bytes));
+    if (!damaged->empty()) {
+      return fail(Errc::damaged, "{} has {}.\nStage it again from its source.", label_of(version),
+                  count_of(damaged->size(), "damaged file"));
+    }
+    return {};
+  }
+
+ private:
+  void print(const wire::VersionInfoData& version, const std::vector<DamagedFile>& damaged,
+             std::string_view summary) const {
+    if (json_) {
+      Json files = Json::array();
+      for (const DamagedFile& file : damaged) {
+        files.push_back({{"path", file.path}, {"reason", file.reason}});
+      }
+      print_json({{"name", version.name},
+                  {"version", version.number},
+                  {"files", version.files},
+                  {"bytes", version.bytes},
+                  {"damaged", files}});
+      return;
+    }
+    for (const DamagedFile& file : damaged) {
+      fmt::print("damaged: {}: {}\n", quote(file.path), file.reason);
+    }
+    if (damaged.empty()) {
+      fmt::print("{} is whole: checked {}\n", label_of(version), summary);
+    }
+  }
+
+  std::string name_;
+  Duration timeout_ = 60s;
+  bool json_ = false;
+};
+
+}  // namespace
+
+CommandEntry verify_command() {
+  return {"verify", "Check every stored byte of a version", std::make_shared<Verify>()};
+}
+
+}  // namespace stokefs::cli

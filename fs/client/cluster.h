@@ -1,0 +1,50 @@
+// A process's connection to a cluster: its event loop, its clients, and the catalog.
+// For one thread. Whatever uses it is destroyed first.
+#pragma once
+
+#include "meta/meta_client.h"
+#include "store/store_client.h"
+#include "transport/tcp/tcp_transport.h"
+
+namespace stokefs {
+
+// How long a command waits for a metadata service that may be restarting.
+constexpr Duration kCommandPatience = 5s;
+
+class Cluster {
+ public:
+  // Contacts nobody yet.
+  static Result<std::unique_ptr<Cluster>> open(const ClusterFile& file);
+
+  // Also fetches the catalog.
+  static Result<std::unique_ptr<Cluster>> connect(const ClusterFile& file,
+                                                  Duration patience = kCommandPatience);
+
+  [[nodiscard]] EventLoop& loop() const { return *loop_; }
+  [[nodiscard]] MetaClient& meta() { return meta_; }
+  [[nodiscard]] StoreClient& stores() { return stores_; }
+
+  // The last one heard; its revision is empty before the first.
+  [[nodiscard]] const wire::CatalogData& catalog() const { return catalog_; }
+  Result<void> fetch_catalog(Duration patience);
+
+  // Keeps the catalog, and with it the stores' addresses, fresh from now on.
+  void watch(Action on_catalog = [] {});
+
+ private:
+  Cluster(std::unique_ptr<EventLoop> loop, const ClusterFile& file);
+
+  void adopt(wire::CatalogData catalog);
+  void poll();
+
+  std::unique_ptr<EventLoop> loop_;
+  TcpTransport transport_;
+  MetaClient meta_;
+  StoreClient stores_;
+  wire::CatalogData catalog_;
+  Action on_catalog_;
+  bool troubled_ = false;
+  Timer retry_;
+};
+
+}  // namespace stokefs

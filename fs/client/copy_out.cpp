@@ -1,0 +1,159 @@
+#include "fs/client/copy_out.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <ranges>
+
+#include "core/text.h"
+
+namespace stokefs {
+namespace {
+
+struct Attributes {
+  uid_t uid = 0;
+  gid_t gid = 0;
+  mode_t mode = 0;
+  timespec mtime{};
+};
+
+Attributes attributes_of(const Node& node) {
+  return {.uid = node.owner().uid(),
+          .gid = node.owner().gid(),
+          .mode = node.entry().mode(),
+          .mtime = {.tv_sec = node.entry().mtime_s(), .tv_nsec = node.entry().mtime_ns()}};
+}
+
+class Copier {
+ public:
+  explicit Copier(const Path& destination) : destination_(absolute_path(destination)) {}
+
+  Copier(const Copier&) = delete;
+  Copier& operator=(const Copier&) = delete;
+
+  ~Copier() {
+    if (file_) {
+      unlinkat(base_.get(), file_name_.c_str(), 0);
+    }
+  }
+
+  Result<void> take(const TreePiece& piece) {
+    if (!base_) {
+      TRY(open_base(piece.node));
+    }
+    const std::string name = piece.path.empty() ? top_name_ : piece.path;
+    if (!piece.data) {
+      return piece.data.error().within(quote(name) + " is damaged");
+    }
+    const wire::Entry& entry = piece.node.entry();
+    if (is_file(entry) && piece.is_last()) {
+      ++copied_.files;
+      copied_.bytes += entry.size();
+    }
+    if (!piece.same_as.empty()) {
+      return made(linkat(base_.get(), piece.same_as.c_str(), base_.get(), name.c_str(), 0), name);
+    }
+    if (is_file(entry)) {
+      return write(name, piece);
+    }
+    if (is_link(entry)) {
+      const std::string target(piece.node.link_target());
+      TRY(made(symlinkat(target.c_str(), base_.get(), name.c_str()), name));
+      return apply(name, attributes_of(piece.node));
+    }
+    if (!piece.path.empty()) {
+      TRY(made(mkdirat(base_.get(), name.c_str(), 0700), name));
+      directories_.emplace_back(name, attributes_of(piece.node));
+    }
+    return {};
+  }
+
+  // Directories get their modes and times once nothing more is put in them.
+  Result<Copied> finish() {
+    for (const auto& [name, attributes] : std::views::reverse(directories_)) {
+      TRY(apply(name, attributes));
+    }
+    TRY(made(syncfs(base_.get()), "."));
+    return copied_;
+  }
+
+ private:
+  Result<void> open_base(const Node& top) {
+    std::error_code problem;
+    const bool is_folder = std::filesystem::is_directory(destination_, problem);
+    base_path_ = destination_;
+    top_name_ = top.name();
+    if (!is_folder && is_directory(top.entry())) {
+      TRY(make_private_directory(destination_));
+      directories_.emplace_back(".", attributes_of(top));
+    } else if (!is_folder) {
+      base_path_ = destination_.parent_path();
+      top_name_ = destination_.filename();
+    }
+    base_ = TRY(open_file(base_path_, O_RDONLY | O_DIRECTORY));
+    return {};
+  }
+
+  Result<void> write(const std::string& name, const TreePiece& piece) {
+    if (piece.offset == 0) {
+      const int fd =
+          openat(base_.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+      TRY(made(fd, name));
+      file_ = Fd(fd);
+      file_name_ = name;
+    }
+    if (auto wrote = write_at(file_.get(), piece.data->bytes(), piece.offset); !wrote) {
+      return wrote.error().within(quote((base_path_ / name).native()));
+    }
+    if (!piece.is_last()) {
+      return {};
+    }
+    file_ = Fd();
+    return apply(name, attributes_of(piece.node));
+  }
+
+  Result<void> apply(const std::string& name, const Attributes& attributes) const {
+    const bool owned = fchownat(base_.get(), name.c_str(), attributes.uid, attributes.gid,
+                                AT_SYMLINK_NOFOLLOW) == 0;
+    const std::array times{attributes.mtime, attributes.mtime};
+    TRY(made(utimensat(base_.get(), name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW), name));
+    // A set-id bit must not pass to another owner.
+    const mode_t mode = attributes.mode & (owned ? 07777U : 01777U);
+    return S_ISLNK(attributes.mode) ? Result<void>()
+                                    : made(fchmodat(base_.get(), name.c_str(), mode, 0), name);
+  }
+
+  // Judges what a system call returned.
+  Result<void> made(int outcome, const std::string& name) const {
+    if (outcome >= 0) {
+      return {};
+    }
+    const int cause = errno;
+    const Error error = os_error(cause, "cannot write " + quote((base_path_ / name).native()));
+    return cause == EEXIST
+               ? error.with_remedy("Nothing is overwritten; choose another destination.")
+               : error;
+  }
+
+  Path destination_;
+  Path base_path_;
+  Fd base_;
+  std::string top_name_;
+  Fd file_;  // Open while a file is incomplete.
+  std::string file_name_;
+  std::vector<std::pair<std::string, Attributes>> directories_;
+  Copied copied_;
+};
+
+}  // namespace
+
+Result<Copied> copy_out(Cluster& cluster, const TreeSource& source, const Path& destination,
+                        Progress& progress) {
+  Copier copier(destination);
+  TRY(read_tree(cluster, source, progress,
+                [&](const TreePiece& piece) { return copier.take(piece); }));
+  return copier.finish();
+}
+
+}  // namespace stokefs

@@ -1,0 +1,83 @@
+// Answers reads of files, fetching ahead where that pays and pushing small files into the kernel's
+// page cache. Belongs to one event loop.
+#pragma once
+
+#include <tuple>
+
+#include "core/work_pool.h"
+#include "fs/client/prefetch.h"
+
+namespace stokefs {
+
+// A version that is being read.
+struct OpenVersion {
+  std::shared_ptr<Index> index;
+  uint64_t first_inode = 0;  // A file's inode number is this plus its position.
+  bool fits_memory = false;
+  GroupPolicy policy;
+};
+
+class FileReader {
+ public:
+  // Stores a whole file in the page cache, or gives false if the kernel does not know the inode.
+  // Called on other threads, since it can wait for a read that this reader has yet to answer.
+  using Push = std::function<bool(uint64_t inode, Bytes content)>;
+
+  struct Request {
+    Node file;  // A first hard link.
+    uint64_t offset = 0;
+    uint64_t length = 0;  // Not zero, and within the file.
+    bool direct = false;  // The reader bypasses the page cache.
+    Deadline deadline;
+  };
+
+  FileReader(EventLoop& loop, StoreClient& stores, uint64_t budget_bytes, Push push);
+
+  // Gives the bytes as parts, in order; at once, if they are here.
+  void read(OpenVersion& version, const Request& request, Callback<std::vector<Buffer>> done);
+
+  [[nodiscard]] bool is_pushing() const { return pushers_.unfinished() > 0; }
+  [[nodiscard]] uint64_t bytes_pushed() const { return bytes_pushed_; }
+
+ private:
+  using Key = std::tuple<Id, uint32_t, uint64_t>;  // Version, segment and stream offset.
+
+  struct Fetch {
+    Key key;
+    Unit unit;
+    bool loading = true;
+    bool pushing = false;
+    Buffer data;  // Empty if the fetch failed: its readers then ask for just their own bytes.
+    std::vector<Action> waiting;
+    uint64_t unread_bytes = 0;
+    Deadline last_used;
+  };
+  using SharedFetch = std::shared_ptr<Fetch>;
+
+  static Key key_of(const OpenVersion& version, const Unit& unit);
+
+  void prefetch_groups(OpenVersion& version, const Request& request, const Unit& group);
+  void prefetch_windows(OpenVersion& version, const Request& request);
+  bool start(OpenVersion& version, const Unit& unit, Deadline deadline);
+  bool make_room(uint64_t bytes);
+  void push(uint64_t first_inode, const SharedFetch& fetch);
+  void consume(Fetch& fetch, uint64_t bytes);
+  void drop(const Fetch& fetch);
+
+  void read_part(const OpenVersion& version, const Unit& unit, uint64_t begin, uint64_t end,
+                 Deadline deadline, Callback<Buffer> done);
+  void serve(const SharedFetch& fetch, uint64_t begin, uint64_t end, Deadline deadline,
+             Callback<Buffer> done);
+
+  StoreClient& stores_;
+  uint64_t budget_bytes_;
+  Push push_;
+  StreamDetector streams_;
+  LruMap<Key, SharedFetch> fetches_;
+  uint64_t held_bytes_ = 0;
+  uint64_t loading_bytes_ = 0;
+  uint64_t bytes_pushed_ = 0;
+  WorkPool pushers_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,146 @@
+#include "fs/client/prefetch.h"
+
+#include <algorithm>
+
+namespace stokefs {
+namespace {
+
+// The n-th miss earns n times this in credit: ten files earn no group, and from a few hundred on
+// every miss earns one. A pause starts the count again.
+constexpr uint64_t kCreditStepBytes = 4 * kKiB;
+constexpr Duration kPause = 10s;
+
+constexpr uint32_t kMaxStepInOrder = 4;
+constexpr uint32_t kMissesInOrder = 3;
+
+constexpr size_t kRememberedGroups = 65536;
+constexpr Duration kHistoryTime = 300s;
+constexpr uint32_t kMaxBackoffShift = 10;
+
+constexpr size_t kRememberedStreams = 1024;
+constexpr uint64_t kStreamBytes = 512 * kKiB;  // A longer run is a stream.
+constexpr uint64_t kStreamBytesFromStart = 128 * kKiB;
+constexpr uint64_t kMaxAheadBytes = 8 * kMiB;
+
+bool is_small(const wire::Entry& entry) {
+  return entry.size() <= kSmallFileBytes;
+}
+
+}  // namespace
+
+Unit unit_of(const Node& file, uint64_t offset) {
+  const Segment& segment = file.home->segment;
+  const wire::Entry& entry = file.entry();
+  Unit unit{.home = file.home, .first = file.position, .last = file.position};
+  if (!is_small(entry)) {
+    unit.begin = entry.data() + round_down(offset, kWindowBytes);
+    unit.end = std::min(unit.begin + kWindowBytes, entry.data() + entry.size());
+    return unit;
+  }
+  // Moves `edge` to the position if its file belongs to the group; false once one does not.
+  const auto extend = [&](uint32_t& edge, uint32_t position) {
+    if (!segment.has_data(position)) {
+      return true;
+    }
+    const wire::Entry& other = segment.at(position);
+    const bool belongs =
+        is_small(other) && other.data() / kGroupBytes == entry.data() / kGroupBytes;
+    edge = belongs ? position : edge;
+    return belongs;
+  };
+  for (uint32_t at = file.position; at > segment.first() && extend(unit.first, at - 1);) {
+    --at;
+  }
+  for (uint32_t at = file.position + 1; at < segment.end() && extend(unit.last, at);) {
+    ++at;
+  }
+  unit.begin = segment.at(unit.first).data();
+  unit.end = segment.at(unit.last).data() + segment.at(unit.last).size();
+  unit.is_group = true;
+  return unit;
+}
+
+std::optional<Unit> next_group(const Unit& group) {
+  const Segment& segment = group.home->segment;
+  for (uint32_t position = group.last + 1; position < segment.end(); ++position) {
+    if (segment.has_data(position)) {
+      return is_small(segment.at(position)) ? std::optional(unit_of({group.home, position}, 0))
+                                            : std::nullopt;
+    }
+  }
+  return std::nullopt;
+}
+
+GroupPolicy::Verdict GroupPolicy::on_miss(const Node& file, const Unit& group,
+                                          bool version_fits_memory, Deadline now) {
+  if (now - std::exchange(last_miss_, now) > kPause) {
+    misses_ = 0;
+    credit_bytes_ = 0;
+  }
+  credit_bytes_ = std::min(credit_bytes_ + (++misses_ * kCreditStepBytes), 2 * kGroupBytes);
+  const bool in_order = is_in_order(file.position);
+  if (!may_fetch_again(group, now) || credit_bytes_ < group.size() ||
+      !(in_order || version_fits_memory)) {
+    return Verdict::file_only;
+  }
+  if (in_order) {
+    return Verdict::group_and_following;  // Costs no credit, since that reader will use it all.
+  }
+  credit_bytes_ -= group.size();
+  return Verdict::group;
+}
+
+bool GroupPolicy::is_in_order(uint32_t position) {
+  for (Run& run : runs_) {
+    if (run.length > 0 && position > run.position && position - run.position <= kMaxStepInOrder) {
+      run = {.position = position, .length = std::min(run.length + 1, kMissesInOrder)};
+      return run.length == kMissesInOrder;
+    }
+  }
+  runs_.at(oldest_run_++ % runs_.size()) = {.position = position, .length = 1};
+  return false;
+}
+
+// A group that misses again was evicted before it was read. Each time, it has to miss four times as
+// often before it is fetched whole, so that a full page cache does not multiply the traffic.
+bool GroupPolicy::may_fetch_again(const Unit& group, Deadline now) {
+  History* history = history_.use(group.first);
+  if (history == nullptr) {
+    return true;
+  }
+  if (now - history->fetched > kHistoryTime) {
+    history_.erase(group.first);
+    return true;
+  }
+  return ++history->misses >= 1U << std::min(2 * history->fetches, kMaxBackoffShift);
+}
+
+void GroupPolicy::on_fetch(const Unit& group, Deadline now) {
+  const History* before = history_.use(group.first);
+  history_.put(group.first,
+               {.fetches = before != nullptr ? before->fetches + 1 : 1, .fetched = now});
+  if (history_.size() > kRememberedGroups) {
+    history_.erase_oldest();
+  }
+  for (Run& run : runs_) {
+    if (run.length == kMissesInOrder && run.position + kMaxStepInOrder >= group.first &&
+        run.position < group.last) {
+      run.position = group.last;
+    }
+  }
+}
+
+uint64_t StreamDetector::on_read(uint64_t inode, uint64_t offset, uint64_t length) {
+  const uint64_t* before = runs_.use({inode, offset});
+  const uint64_t run = (before != nullptr ? *before : 0) + length;
+  runs_.erase({inode, offset});
+  runs_.put({inode, offset + length}, run);
+  if (runs_.size() > kRememberedStreams) {
+    runs_.erase_oldest();
+  }
+  const bool from_start = run == offset + length;
+  const bool is_stream = from_start ? run >= kStreamBytesFromStart : run > kStreamBytes;
+  return is_stream ? std::min(2 * run, kMaxAheadBytes) : 0;
+}
+
+}  // namespace stokefs

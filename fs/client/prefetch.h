@@ -1,0 +1,77 @@
+// What to fetch beyond what a reader asked for, decided from the reads that have been seen.
+// No I/O happens here. docs/performance.md gives the rules in words.
+#pragma once
+
+#include <array>
+
+#include "fs/client/index.h"
+
+namespace stokefs {
+
+constexpr uint64_t kSmallFileBytes = 512 * kKiB;
+constexpr uint64_t kGroupBytes = 2 * kMiB;
+constexpr uint64_t kWindowBytes = 1 * kMiB;
+
+// What is fetched in one piece: a group of neighbouring small files, or a window of a large one.
+// Every byte of a file is in exactly one unit.
+struct Unit {
+  SharedSegment home;
+  uint64_t begin = 0;  // In the segment's stream.
+  uint64_t end = 0;
+  uint32_t first = 0;  // The positions of its first and last file.
+  uint32_t last = 0;
+  bool is_group = false;
+
+  [[nodiscard]] uint64_t size() const { return end - begin; }
+};
+
+// The unit that holds a file's byte at `offset`.
+Unit unit_of(const Node& file, uint64_t offset);
+
+// The group that follows another in the same segment, unless a large file comes first.
+std::optional<Unit> next_group(const Unit& group);
+
+// Decides, for one version, when a read of a small file fetches its whole group.
+class GroupPolicy {
+ public:
+  enum class Verdict : uint8_t { file_only, group, group_and_following };
+
+  // For a read of a file's start that nothing fetched could answer.
+  Verdict on_miss(const Node& file, const Unit& group, bool version_fits_memory, Deadline now);
+
+  void on_fetch(const Unit& group, Deadline now);
+
+ private:
+  struct Run {
+    uint32_t position = 0;
+    uint32_t length = 0;
+  };
+
+  struct History {
+    uint32_t fetches = 0;
+    uint32_t misses = 0;  // Since the last fetch.
+    Deadline fetched;
+  };
+
+  bool is_in_order(uint32_t position);
+  bool may_fetch_again(const Unit& group, Deadline now);
+
+  uint64_t misses_ = 0;
+  uint64_t credit_bytes_ = 0;
+  Deadline last_miss_;
+  std::array<Run, 32> runs_{};  // Readers that may be going through the files in order.
+  size_t oldest_run_ = 0;
+  LruMap<uint32_t, History> history_;  // By a group's first position.
+};
+
+// Finds the readers that go through large files from front to back.
+class StreamDetector {
+ public:
+  // How many bytes to read ahead, beyond this read.
+  uint64_t on_read(uint64_t inode, uint64_t offset, uint64_t length);
+
+ private:
+  LruMap<std::pair<uint64_t, uint64_t>, uint64_t> runs_;  // Bytes so far, by inode and next offset.
+};
+
+}  // namespace stokefs

@@ -1,0 +1,34 @@
+// Tells the metadata service which versions this client is using, so that `rm` and `stage` can
+// warn. Belongs to the cluster's loop.
+#pragma once
+
+#include <map>
+
+#include "fs/client/cluster.h"
+
+namespace stokefs {
+
+class UseReporter {
+ public:
+  UseReporter(Cluster& cluster, const Id& client);
+
+  // In use for meta_rpc::kUseTime from now; and until release().
+  void touch(const Id& version) { use_until(version, Clock::now() + meta_rpc::kUseTime); }
+  void hold(const Id& version) { use_until(version, Deadline::max()); }
+
+  // Says it all again, for a service that may have restarted.
+  void report();
+
+  // Runs the loop, briefly, to say that nothing is in use.
+  void release();
+
+ private:
+  void use_until(const Id& version, Deadline until);
+
+  Cluster& cluster_;
+  Id client_;
+  std::map<Id, Deadline> used_until_;
+  Timer next_report_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,219 @@
+#include "fs/fuse/adapter.h"
+
+#include <fcntl.h>
+#include <fuse_lowlevel.h>
+
+#include "fs/fuse/stats.h"
+#include "fs/host/process.h"
+
+namespace stokefs {
+namespace {
+
+// INTERRUPT comes once, for any signal, so a caller that survives it has to be watched.
+constexpr Duration kWatchInterval = 50ms;
+constexpr unsigned kMaxBackgroundRequests = 256;
+
+double seconds(Duration time) {
+  return std::chrono::duration<double>(time).count();
+}
+
+fuse_entry_param entry_of(const FileSystem::Found& found) {
+  return {.ino = found.attributes.st_ino,
+          .attr = found.attributes,
+          .attr_timeout = seconds(found.attributes_last),
+          .entry_timeout = seconds(found.name_lasts)};
+}
+
+}  // namespace
+
+Adapter::Adapter(EventLoop& loop, FileSystem& file_system, std::function<std::string()> stats)
+    : file_system_(file_system), stats_(std::move(stats)), watch_(loop) {}
+
+template <class T, class Start, class Send>
+void Adapter::handle(fuse_req* request, const Start& start, Send reply) {
+  if (refusing_) {
+    fuse_reply_err(request, ENOTCONN);
+    return;
+  }
+  const auto call = std::make_shared<Call>(Call{request});
+  start([this, call, reply = std::move(reply)](const Result<T>& outcome) {
+    fuse_req* const unanswered = std::exchange(call->request, nullptr);
+    waiting_.erase(call);
+    if (unanswered == nullptr) {
+      return;
+    }
+    if (outcome) {
+      reply(unanswered, outcome);
+    } else {
+      fuse_reply_err(unanswered, to_errno(outcome.error()));
+    }
+  });
+  if (call->request != nullptr) {
+    waiting_.insert(call);
+    if (!watch_.running()) {
+      watch_.start(kWatchInterval, [this] { release_dying_callers(); });
+    }
+  }
+}
+
+void Adapter::fail_calls(const std::function<bool(fuse_req*)>& chosen, int number) {
+  std::erase_if(waiting_, [&](const SharedCall& call) {
+    if (!chosen(call->request)) {
+      return false;
+    }
+    fuse_reply_err(std::exchange(call->request, nullptr), number);
+    return true;
+  });
+}
+
+void Adapter::release_dying_callers() {
+  fail_calls(
+      [](fuse_req* request) {
+        return fuse_req_interrupted(request) != 0 && has_fatal_signal(fuse_req_ctx(request)->pid);
+      },
+      EINTR);
+  if (!waiting_.empty()) {
+    watch_.start(kWatchInterval, [this] { release_dying_callers(); });
+  }
+}
+
+void Adapter::refuse_all() {
+  refusing_ = true;
+  fail_calls([](fuse_req*) { return true; }, ENOTCONN);
+}
+
+struct Adapter::Operations {
+  using Found = FileSystem::Found;
+
+  static Adapter& of(fuse_req_t request) {
+    return **static_cast<Adapter**>(fuse_req_userdata(request));
+  }
+
+  static void init(void* /*data*/, fuse_conn_info* connection) {
+    // Left out: READDIRPLUS_AUTO, since a listing is what makes inodes known for pushing;
+    // AUTO_INVAL_DATA, since nothing changes; ASYNC_DIO, whose callers cannot be killed; and
+    // splicing, which would bypass the checksums.
+    connection->want = connection->capable &
+                       (FUSE_CAP_ASYNC_READ | FUSE_CAP_READDIRPLUS | FUSE_CAP_CACHE_SYMLINKS |
+                        FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR);
+    connection->max_background = kMaxBackgroundRequests;
+    connection->congestion_threshold = kMaxBackgroundRequests / 4 * 3;
+  }
+
+  static void lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
+    Adapter& self = of(request);
+    if (std::string_view(name).size() > kMaxNameBytes) {
+      fuse_reply_err(request, ENAMETOOLONG);
+      return;
+    }
+    self.handle<Found>(
+        request, [&](auto done) { self.file_system_.lookup(parent, name, std::move(done)); },
+        [](fuse_req_t to, const Result<Found>& found) {
+          const fuse_entry_param entry = entry_of(*found);
+          fuse_reply_entry(to, &entry);
+        });
+  }
+
+  static void getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*/) {
+    Adapter& self = of(request);
+    self.handle<Found>(
+        request, [&](auto done) { self.file_system_.attributes(inode, std::move(done)); },
+        [](fuse_req_t to, const Result<Found>& found) {
+          fuse_reply_attr(to, &found->attributes, seconds(found->attributes_last));
+        });
+  }
+
+  static void readlink(fuse_req_t request, fuse_ino_t inode) {
+    Adapter& self = of(request);
+    self.handle<std::string>(
+        request, [&](auto done) { self.file_system_.read_link(inode, std::move(done)); },
+        [](fuse_req_t to, const Result<std::string>& target) {
+          fuse_reply_readlink(to, target->c_str());
+        });
+  }
+
+  // ENOSYS makes the kernel open files and directories by itself from then on, and cache them.
+  static void open(fuse_req_t request, fuse_ino_t /*inode*/, fuse_file_info* /*file*/) {
+    fuse_reply_err(request, ENOSYS);
+  }
+
+  static void read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+                   fuse_file_info* file) {
+    Adapter& self = of(request);
+    const bool direct = (file->flags & O_DIRECT) != 0;
+    self.handle<std::vector<Buffer>>(
+        request,
+        [&](auto done) { self.file_system_.read(inode, offset, size, direct, std::move(done)); },
+        [](fuse_req_t to, const Result<std::vector<Buffer>>& parts) {
+          std::vector<iovec> vectors;
+          for (const Buffer& part : *parts) {
+            vectors.push_back({part.data(), part.size()});
+          }
+          fuse_reply_iov(to, vectors.data(), static_cast<int>(vectors.size()));
+        });
+  }
+
+  template <bool WithAttributes>
+  static void readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
+                      fuse_file_info* /*file*/) {
+    struct Page {
+      Buffer memory;
+      size_t used = 0;
+      std::string name;
+    };
+    const auto page = std::make_shared<Page>(Page{.memory = Buffer(size)});
+    // libfuse ignores the request in these two calls, which is as well: it may have been answered.
+    const auto add = [page](const FileSystem::Listed& listed) {
+      char* const place = reinterpret_cast<char*>(page->memory.data()) + page->used;
+      const size_t room = page->memory.size() - page->used;
+      const char* const name = page->name.assign(listed.name).c_str();
+      const auto next = static_cast<off_t>(listed.next_offset);
+      fuse_entry_param entry = entry_of(listed.found);
+      entry.ino = listed.is_complete ? entry.ino : 0;
+      const size_t needed = WithAttributes
+                                ? fuse_add_direntry_plus(nullptr, place, room, name, &entry, next)
+                                : fuse_add_direntry(nullptr, place, room, name, &entry.attr, next);
+      page->used += needed <= room ? needed : 0;
+      return needed <= room;
+    };
+    Adapter& self = of(request);
+    self.handle<void>(
+        request, [&](auto done) { self.file_system_.list(inode, offset, add, std::move(done)); },
+        [page](fuse_req_t to, const Result<void>&) {
+          fuse_reply_buf(to, reinterpret_cast<char*>(page->memory.data()), page->used);
+        });
+  }
+
+  static void statfs(fuse_req_t request, fuse_ino_t /*inode*/) {
+    const struct statvfs usage = of(request).file_system_.usage();
+    fuse_reply_statfs(request, &usage);
+  }
+
+  static void ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void* /*argument*/,
+                    fuse_file_info* /*file*/, unsigned /*flags*/, const void* /*input*/,
+                    size_t /*input_size*/, size_t output_size) {
+    if (inode != kRootInode || command != kStatsIoctl) {
+      fuse_reply_err(request, ENOTTY);
+      return;
+    }
+    const std::string stats = of(request).stats_();
+    fuse_reply_ioctl(request, 0, stats.c_str(), std::min(stats.size() + 1, output_size));
+  }
+};
+
+const fuse_lowlevel_ops& Adapter::operations() {
+  static const fuse_lowlevel_ops table{.init = Operations::init,
+                                       .lookup = Operations::lookup,
+                                       .getattr = Operations::getattr,
+                                       .readlink = Operations::readlink,
+                                       .open = Operations::open,
+                                       .read = Operations::read,
+                                       .opendir = Operations::open,
+                                       .readdir = Operations::readdir<false>,
+                                       .statfs = Operations::statfs,
+                                       .ioctl = Operations::ioctl,
+                                       .readdirplus = Operations::readdir<true>};
+  return table;
+}
+
+}  // namespace stokefs

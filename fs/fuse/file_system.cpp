@@ -1,0 +1,392 @@
+#include "fs/fuse/file_system.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <set>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "fs/fuse/inode.h"
+#include "fs/host/memory.h"
+#include "meta/dataset_name.h"
+
+namespace stokefs {
+namespace {
+
+constexpr Duration kForever = 24h * 365 * 10;
+constexpr Duration kTopEntryTime = 500ms;
+constexpr Duration kFailedReadTime = 250ms;
+constexpr size_t kRememberedFailures = 4096;
+constexpr uint64_t kDotEntries = 2;
+constexpr uint64_t kKernelBytesPerFile = 4 * kKiB;  // Its inode, its name, and half a page unused.
+
+// `within` is any inode of the same directory tree.
+FileSystem::Found found_of(const Node& node, Inode within) {
+  const wire::Entry& entry = node.entry();
+  const bool directory = is_directory(entry);
+  const uint64_t size = directory ? kPageBytes : entry.size();
+  FileSystem::Found found{.name_lasts = kForever, .attributes_last = kForever};
+  struct stat& status = found.attributes;
+  status.st_ino =
+      Inode{within.slot, directory && within.by_number, directory ? node.position : entry.inode()}
+          .number();
+  status.st_mode = entry.mode();
+  status.st_nlink = entry.links();
+  status.st_uid = node.owner().uid();
+  status.st_gid = node.owner().gid();
+  status.st_size = static_cast<off_t>(size);
+  status.st_blocks = static_cast<blkcnt_t>(divide_up(size, 512));
+  status.st_mtim = {.tv_sec = entry.mtime_s(), .tv_nsec = entry.mtime_ns()};
+  status.st_atim = status.st_ctim = status.st_mtim;
+  return found;
+}
+
+FileSystem::Listed bare_directory(std::string_view name, uint64_t inode, uint64_t next_offset) {
+  FileSystem::Listed listed{.name = name, .is_complete = false, .next_offset = next_offset};
+  listed.found.attributes.st_ino = inode;
+  listed.found.attributes.st_mode = S_IFDIR;
+  return listed;
+}
+
+// False if the sink is full.
+bool list_dots(uint64_t self, uint64_t parent, uint64_t offset, const FileSystem::ListSink& sink) {
+  return (offset > 0 || sink(bare_directory(".", self, 1))) &&
+         (offset > 1 || sink(bare_directory("..", parent, 2)));
+}
+
+// Lists no further than one segment goes, so that it is never run again half done.
+Result<void> list_children(IndexView& view, const Node& directory, Inode inode, uint64_t offset,
+                           const FileSystem::ListSink& sink) {
+  const wire::Entry& entry = directory.entry();
+  if (!is_directory(entry)) {
+    return fail(Errc::invalid, "it is not a directory");
+  }
+  uint64_t next = minus_or_zero(offset, kDotEntries);
+  Node child;
+  if (next < child_count(entry)) {
+    child = TRY(view.at(first_child(entry) + static_cast<uint32_t>(next)));
+  }
+  const uint64_t parent =
+      inode.position == 0 ? kRootInode : Inode{inode.slot, inode.by_number, entry.inode()}.number();
+  if (!list_dots(inode.number(), parent, offset, sink)) {
+    return {};
+  }
+  while (next < child_count(entry) && child.position < child.home->segment.end() &&
+         sink({.name = child.name(),
+               .found = found_of(child, inode),
+               .next_offset = kDotEntries + ++next})) {
+    ++child.position;
+  }
+  return {};
+}
+
+bool fits_memory(const wire::VersionInfoData& version, uint64_t room_bytes) {
+  return version.bytes + (version.files * kKernelBytesPerFile) < room_bytes / 4 * 3;
+}
+
+}  // namespace
+
+FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kernel,
+                       FileSystemOptions options)
+    : cluster_(cluster),
+      shared_(shared),
+      kernel_(kernel),
+      options_(std::move(options)),
+      segments_(options_.memory_bytes / 2),
+      use_(cluster, shared.client),
+      reader_(cluster.loop(), cluster.stores(), options_.memory_bytes / 2,
+              [&kernel](uint64_t inode, Bytes content) { return kernel.store(inode, content); }),
+      notifier_(cluster.loop(), 1) {
+  for (const Id& version : options_.only) {
+    use_.hold(version);
+  }
+  on_catalog();
+  cluster_.watch([this] { on_catalog(); });
+}
+
+void FileSystem::on_catalog() {
+  const wire::CatalogData& catalog = cluster_.catalog();
+  const uint64_t room_bytes = page_cache_room();
+  for (const auto& [slot, dataset] : datasets_) {
+    dataset->version.fits_memory = fits_memory(dataset->version.index->version(), room_bytes);
+  }
+  if (std::exchange(revision_, catalog.revision) == catalog.revision) {
+    return;
+  }
+  use_.report();
+
+  std::vector<wire::VersionInfoData> before = std::exchange(shown_, catalog.versions);
+  std::erase_if(shown_, [this](const auto& version) {
+    return !options_.only.empty() && std::ranges::count(options_.only, version.id) == 0;
+  });
+  std::map<Id, const wire::VersionInfoData*> changed;
+  for (const auto* versions : {&before, &shown_}) {
+    for (const wire::VersionInfoData& version : *versions) {
+      if (!changed.emplace(version.id, &version).second) {
+        changed.erase(version.id);
+      }
+    }
+  }
+  if (changed.empty() && root_changed_.tv_sec != 0) {
+    return;
+  }
+  clock_gettime(CLOCK_REALTIME, &root_changed_);
+  std::erase_if(datasets_, [&](const auto& open) {
+    return changed.contains(open.second->version.index->version().id);
+  });
+  std::set<std::string> names;
+  for (const auto& [id, version] : changed) {
+    names.insert({version->name, label_of(*version)});
+  }
+  notifier_.submit<void>(
+      [&kernel = kernel_, names = before.empty() ? std::set<std::string>() : names] {
+        kernel.forget_root_listing();
+        for (const std::string& name : names) {
+          kernel.forget_top_entry(name);
+        }
+        return Result<void>();
+      },
+      [](const Result<void>&) {});
+}
+
+Result<FileSystem::SharedDataset> FileSystem::dataset_of(uint64_t inode) {
+  const uint32_t slot = Inode::from(inode).slot;
+  auto open = datasets_.find(slot);
+  if (open == datasets_.end()) {
+    const auto version =
+        std::ranges::find(shown_, shared_.version_in(slot), &wire::VersionInfoData::id);
+    if (version == shown_.end()) {
+      return revision_.empty() ? fail(Errc::timed_out, "the metadata service has not answered")
+                               : fail(Errc::stale, "the version has been removed");
+    }
+    const auto dataset = std::make_shared<Dataset>(
+        Dataset{.version = {.index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
+                            .first_inode = Inode{.slot = slot}.number(),
+                            .fits_memory = fits_memory(*version, page_cache_room())}});
+    open = datasets_.emplace(slot, dataset).first;
+  }
+  use_.touch(open->second->version.index->version().id);
+  return open->second;
+}
+
+// Calls done with what ask(view, the inode's node) returns.
+template <class T, class Ask>
+void FileSystem::query(uint64_t inode, Ask ask, Callback<T> done) {
+  const auto dataset = dataset_of(inode);
+  if (!dataset) {
+    done(dataset.error());
+    return;
+  }
+  const auto& index = (*dataset)->version.index;
+  index->query(
+      [position = Inode::from(inode).position, ask = std::move(ask),
+       open = *dataset](IndexView& view) -> Result<T> {
+        if (position != 0) {
+          return ask(view, TRY(view.at(position)));
+        }
+        if (!open->root.home) {
+          open->root = TRY(view.at(0));
+        }
+        return ask(view, open->root);
+      },
+      deadline(),
+      [index, done = std::move(done)](Result<T> outcome) {
+        if (!outcome && outcome.error().code != Errc::stale) {
+          log::error("cannot read the index of {}: {}", label_of(index->version()),
+                     outcome.error().message);
+        }
+        done(std::move(outcome));
+      });
+}
+
+FileSystem::Found FileSystem::root() const {
+  Found found{.attributes_last = kTopEntryTime};
+  struct stat& status = found.attributes;
+  status.st_ino = kRootInode;
+  status.st_mode = S_IFDIR | 0755;
+  status.st_nlink = 1;  // Tells tools not to count its subdirectories by its links.
+  status.st_uid = geteuid();
+  status.st_gid = getegid();
+  status.st_size = kPageBytes;
+  status.st_atim = status.st_mtim = status.st_ctim = root_changed_;
+  return found;
+}
+
+void FileSystem::lookup_top(const std::string& name, Callback<Found> done) {
+  const auto wanted = VersionName::parse(name);
+  const auto version = wanted ? wanted->find(shown_) : wanted.error();
+  if (!version) {
+    done(Found());
+    return;
+  }
+  const auto slot = shared_.slot_of(version->id);
+  if (!slot) {
+    log::error("{}", slot.error().message);
+    done(slot.error());
+    return;
+  }
+  attributes(Inode{.slot = *slot, .by_number = wanted->number.has_value()}.number(),
+             [done = std::move(done)](Result<Found> found) {
+               if (found) {
+                 found->name_lasts = kTopEntryTime;
+               }
+               done(std::move(found));
+             });
+}
+
+void FileSystem::lookup(uint64_t parent, std::string name, Callback<Found> done) {
+  ++shared_.fuse_lookups;
+  if (parent == kRootInode) {
+    lookup_top(name, std::move(done));
+    return;
+  }
+  query<Found>(
+      parent,
+      [parent, name = std::move(name)](IndexView& view, const Node& directory) -> Result<Found> {
+        const auto child = TRY(view.child(directory, name));
+        return child ? found_of(*child, Inode::from(parent)) : Found{.name_lasts = kForever};
+      },
+      std::move(done));
+}
+
+void FileSystem::attributes(uint64_t inode, Callback<Found> done) {
+  if (inode == kRootInode) {
+    done(root());
+    return;
+  }
+  query<Found>(
+      inode, [inode](IndexView&, const Node& node) { return found_of(node, Inode::from(inode)); },
+      std::move(done));
+}
+
+void FileSystem::read_link(uint64_t inode, Callback<std::string> done) {
+  query<std::string>(
+      inode,
+      [](IndexView&, const Node& node) -> Result<std::string> {
+        if (!is_link(node.entry())) {
+          return fail(Errc::invalid, "it is not a symbolic link");
+        }
+        return std::string(node.link_target());
+      },
+      std::move(done));
+}
+
+// With no attributes, so that listing the root neither fetches an index nor uses a version.
+void FileSystem::list_root(uint64_t offset, const ListSink& sink) const {
+  if (!list_dots(kRootInode, kRootInode, offset, sink)) {
+    return;
+  }
+  uint64_t next_offset = kDotEntries;
+  for (size_t i = 0; i < shown_.size(); ++i) {
+    const bool is_newest = i + 1 == shown_.size() || shown_[i + 1].name != shown_[i].name;
+    if (!is_newest || next_offset++ < offset) {
+      continue;
+    }
+    const auto slot = shared_.slot_of(shown_[i].id);
+    const uint64_t inode = slot ? Inode{.slot = *slot}.number() : kRootInode;
+    if (!sink(bare_directory(shown_[i].name, inode, next_offset))) {
+      return;
+    }
+  }
+}
+
+void FileSystem::list(uint64_t inode, uint64_t offset, ListSink sink, Callback<void> done) {
+  if (inode == kRootInode) {
+    list_root(offset, sink);
+    done({});
+    return;
+  }
+  query<void>(
+      inode,
+      [inode, offset, sink = std::move(sink)](IndexView& view, const Node& directory) {
+        return list_children(view, directory, Inode::from(inode), offset, sink);
+      },
+      std::move(done));
+}
+
+void FileSystem::read(uint64_t inode, uint64_t offset, uint64_t length, bool direct,
+                      Callback<std::vector<Buffer>> done) {
+  ++shared_.fuse_reads;
+  if (const FailedRead* failed = failed_reads_.use(inode);
+      failed != nullptr && failed->error.code == Errc::timed_out && Clock::now() < failed->until) {
+    done(failed->error);
+    return;
+  }
+  const auto on_file = [=, this, until = deadline()](const Result<Node>& file) {
+    const auto dataset = file ? dataset_of(inode) : file.error();
+    if (!dataset) {
+      remember_failure(inode, dataset.error());
+      done(dataset.error());
+      return;
+    }
+    const uint64_t wanted = std::min(length, minus_or_zero(file->entry().size(), offset));
+    if (wanted == 0) {
+      done(std::vector<Buffer>());
+      return;
+    }
+    reader_.read((*dataset)->version, {*file, offset, wanted, direct, until},
+                 [=, this, open = *dataset](Result<std::vector<Buffer>> parts) {
+                   if (parts) {
+                     done(std::move(parts));
+                     return;
+                   }
+                   open->version.index->explain(parts.error(), until, [=, this](const Error& why) {
+                     report_failed_read(inode, open, *file, why);
+                     done(why);
+                   });
+                 });
+  };
+  query<Node>(
+      inode, [](IndexView& view, const Node& file) { return view.first_link(file); }, on_file);
+}
+
+void FileSystem::report_failed_read(uint64_t inode, const SharedDataset& dataset, const Node& file,
+                                    const Error& error) {
+  const FailedRead* failed = failed_reads_.use(inode);
+  const bool is_repeat = failed != nullptr && Clock::now() < failed->until;
+  if (is_repeat || error.code == Errc::stale) {
+    return;
+  }
+  remember_failure(inode, error);
+  const auto& index = dataset->version.index;
+  index->query([file](IndexView& view) { return view.path_of(file); },
+               Clock::now() + kCommandPatience,
+               [index, file, error](const Result<std::string>& path) {
+                 log::error("cannot read {}: {}",
+                            quote(fmt::format("{}/{}", label_of(index->version()),
+                                              path ? *path : ".../" + std::string(file.name()))),
+                            error.message);
+               });
+}
+
+void FileSystem::remember_failure(uint64_t inode, const Error& error) {
+  failed_reads_.put(inode, {error, Clock::now() + kFailedReadTime});
+  if (failed_reads_.size() > kRememberedFailures) {
+    failed_reads_.erase_oldest();
+  }
+}
+
+struct statvfs FileSystem::usage() const {
+  struct statvfs usage{};
+  usage.f_bsize = usage.f_frsize = kPageBytes;
+  usage.f_namemax = kMaxNameBytes;
+  for (const wire::StoreInfoData& store : cluster_.catalog().stores) {
+    usage.f_blocks += std::max(store.capacity_bytes, store.used_bytes) / kPageBytes;
+    usage.f_bfree += minus_or_zero(store.capacity_bytes, store.used_bytes) / kPageBytes;
+  }
+  usage.f_bavail = usage.f_bfree;
+  for (const wire::VersionInfoData& version : shown_) {
+    usage.f_files += version.entries;
+  }
+  return usage;
+}
+
+void FileSystem::tally() {
+  const uint64_t fetched = cluster_.stores().bytes_fetched();
+  shared_.bytes_fetched += fetched - std::exchange(tallied_fetched_, fetched);
+  const uint64_t pushed = reader_.bytes_pushed();
+  shared_.bytes_pushed += pushed - std::exchange(tallied_pushed_, pushed);
+}
+
+}  // namespace stokefs

@@ -1,0 +1,125 @@
+// The read-only tree of datasets that a mount shows, by inode number. It knows nothing of FUSE.
+// Belongs to the cluster's loop. A callback may run inside the call, when nothing has to be
+// fetched.
+#pragma once
+
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "fs/client/file_reader.h"
+#include "fs/client/use_reporter.h"
+#include "fs/fuse/shared_state.h"
+
+namespace stokefs {
+
+constexpr uint64_t kRootInode = 1;
+
+// What the kernel has cached. Each call can wait for a request to be answered, so none is made on
+// the loop's thread.
+class KernelCache {
+ public:
+  virtual ~KernelCache() = default;
+
+  // False if the kernel does not know the inode.
+  virtual bool store(uint64_t inode, Bytes content) = 0;
+  virtual void forget_top_entry(const std::string& name) = 0;
+  virtual void forget_root_listing() = 0;
+};
+
+struct FileSystemOptions {
+  std::vector<Id> only;  // The versions to show; if none, all.
+  uint64_t memory_bytes = 0;
+  Duration timeout{};
+};
+
+class FileSystem {
+ public:
+  // An inode number of 0 says that there is no such name.
+  struct Found {
+    struct stat attributes{};
+    Duration name_lasts{};  // How long the kernel may believe each.
+    Duration attributes_last{};
+  };
+
+  struct Listed {
+    std::string_view name;
+    Found found;
+    bool is_complete = true;  // Else only the inode number and the type are set.
+    uint64_t next_offset = 0;
+  };
+
+  // Returns false, without taking the entry, when it is full.
+  using ListSink = std::function<bool(const Listed&)>;
+
+  FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kernel, FileSystemOptions options);
+
+  void lookup(uint64_t parent, std::string name, Callback<Found> done);
+  void attributes(uint64_t inode, Callback<Found> done);
+  void read_link(uint64_t inode, Callback<std::string> done);
+
+  // Gives at least one entry, unless the listing is at its end.
+  void list(uint64_t inode, uint64_t offset, ListSink sink, Callback<void> done);
+
+  // Short only at the end of the file.
+  void read(uint64_t inode, uint64_t offset, uint64_t length, bool direct,
+            Callback<std::vector<Buffer>> done);
+
+  [[nodiscard]] struct statvfs usage() const;
+
+  // Brings the shared counters up to date.
+  void tally();
+
+  // While true, a thread may be waiting in the kernel for a request to be answered.
+  [[nodiscard]] bool is_in_kernel() const {
+    return reader_.is_pushing() || notifier_.unfinished() > 0;
+  }
+
+  // Tells the cluster that nothing is in use. Runs the loop.
+  void leave() { use_.release(); }
+
+ private:
+  struct Dataset {
+    OpenVersion version;
+    Node root;  // Kept, so that top entries do not need the metadata service.
+  };
+  using SharedDataset = std::shared_ptr<Dataset>;
+
+  Result<SharedDataset> dataset_of(uint64_t inode);
+  template <class T, class Ask>
+  void query(uint64_t inode, Ask ask, Callback<T> done);
+
+  void lookup_top(const std::string& name, Callback<Found> done);
+  void list_root(uint64_t offset, const ListSink& sink) const;
+  [[nodiscard]] Found root() const;
+  void report_failed_read(uint64_t inode, const SharedDataset& dataset, const Node& file,
+                          const Error& error);
+  void remember_failure(uint64_t inode, const Error& error);
+  void on_catalog();
+  [[nodiscard]] Deadline deadline() const { return Clock::now() + options_.timeout; }
+
+  Cluster& cluster_;
+  SharedState& shared_;
+  KernelCache& kernel_;
+  FileSystemOptions options_;
+
+  std::vector<wire::VersionInfoData> shown_;  // By name, then number.
+  timespec root_changed_{};
+  Id revision_;
+  std::map<uint32_t, SharedDataset> datasets_;  // By slot.
+
+  // The kernel repeats a failed read at once, which must not wait or be logged again.
+  struct FailedRead {
+    Error error;
+    Deadline until;
+  };
+  LruMap<uint64_t, FailedRead> failed_reads_;
+
+  uint64_t tallied_fetched_ = 0;
+  uint64_t tallied_pushed_ = 0;
+  SegmentCache segments_;
+  UseReporter use_;
+  FileReader reader_;
+  WorkPool notifier_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,92 @@
+#include "fs/fuse/mount.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/signals.h"
+#include "core/text.h"
+#include "fs/fuse/mount_table.h"
+#include "fs/fuse/supervisor.h"
+#include "fs/fuse/worker.h"
+#include "fs/host/memory.h"
+#include "meta/dataset_name.h"
+
+namespace stokefs {
+namespace {
+
+constexpr Duration kMaxFirstContact = 10s;
+
+uint64_t default_memory() {
+  return std::clamp(memory_limit() / 8, 32 * kMiB, 1 * kGiB);
+}
+
+// Also proves that the cluster answers, before there is a mount to hang on.
+Result<std::vector<Id>> choose_versions(const ClusterFile& file, const MountOptions& options) {
+  const auto cluster = TRY(Cluster::connect(file, std::min(options.timeout, kMaxFirstContact)));
+  std::vector<Id> versions;
+  for (const std::string& dataset : options.datasets) {
+    versions.push_back(TRY(TRY(VersionName::parse(dataset)).find(cluster->catalog().versions)).id);
+  }
+  return versions;
+}
+
+Result<void> prepare_point(const Path& point) {
+  while (const auto mounted = find_mount(point)) {
+    if (!is_dead(*mounted)) {
+      return fail(Errc::conflict,
+                  "StokeFS is already mounted there (process {}).\n"
+                  "Use that mount, or end it first with: stokefs umount",
+                  mounted->daemon);
+    }
+    log::info("clearing away the dead mount at {}", quote(point.native()));
+    TRY(unmount(point, false));
+  }
+  std::error_code problem;
+  std::filesystem::create_directories(point, problem);
+  if (problem) {
+    return os_error(problem.value(), "it cannot be made a directory");
+  }
+  if (!std::filesystem::is_empty(point, problem) && !problem) {
+    log::warning("{} is not empty; the mount hides what is in it", quote(point.native()));
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
+                       const Action& on_ready) {
+  const Path point = resolve_mount_point(options.point);
+  TRY(check_fuse());
+  const WorkerOptions worker{
+      .cluster = cluster,
+      .file_system = {.only = TRY(choose_versions(cluster, options)),
+                      .memory_bytes = options.memory_bytes.value_or(default_memory()),
+                      .timeout = options.timeout},
+      .log = options.log};
+  if (const Path file = resolve_mount_point(cluster.path);
+      file.native().starts_with((point / "").native())) {
+    return fail(Errc::invalid, "it would hide the cluster file {}.\nChoose another mount point.",
+                quote(file.native()));
+  }
+  TRY(prepare_point(point));
+  const auto shared = TRY(SharedState::map());
+
+  block_stop_signals();
+  const auto session = TRY(Session::mount(point, options.allow_other));
+  std::ignore = chdir("/");  // So as to keep no other file system busy.
+  auto outcome = supervise({.work = [&] { return run_worker(*session, *shared, worker); },
+                            .on_ready =
+                                [&] {
+                                  on_ready();
+                                  log::info("mounted at {}", quote(point.native()));
+                                },
+                            .on_restart = [&] { ++shared->worker_restarts; },
+                            .resend = [&] { return session->resend(); }});
+  log::info("leaving {}", quote(point.native()));
+  return outcome;
+}
+
+}  // namespace stokefs

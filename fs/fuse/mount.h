@@ -1,0 +1,26 @@
+// Serves a cluster's datasets at a mount point.
+#pragma once
+
+#include "core/event_loop.h"
+#include "transport/cluster_file.h"
+
+namespace stokefs {
+
+constexpr uint64_t kMinMountMemoryBytes = 16 * kMiB;
+
+struct MountOptions {
+  Path point;
+  std::vector<std::string> datasets;  // NAME or NAME@N. If none, every dataset.
+  std::optional<uint64_t> memory_bytes;
+  Duration timeout = 600s;
+  bool allow_other = false;
+  Path log;  // Only reported: where the caller sends standard error.
+};
+
+// Calls on_ready once the mount can be used, and returns once it has been unmounted or a stop
+// signal has come. Repairs a dead mount at the same point. Forks, so the process must have no other
+// thread.
+Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
+                       const Action& on_ready);
+
+}  // namespace stokefs

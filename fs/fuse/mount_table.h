@@ -1,0 +1,40 @@
+// This machine's StokeFS mounts, seen from outside: finding, probing and removing them.
+// Nothing here waits for long on a mount that does not answer.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+
+#include "core/file.h"
+
+namespace stokefs {
+
+constexpr const char* kUnmountProgram = "fusermount3";
+
+struct MountRecord {
+  Path point;
+  pid_t daemon = 0;         // Its supervisor, as that process sees itself.
+  unsigned connection = 0;  // Its name under /sys/fs/fuse/connections.
+};
+
+// What the mount table shows as the source of a supervisor's mount.
+std::string mount_source(pid_t daemon);
+
+// The path as the mount table would show it.
+Path resolve_mount_point(const Path& point);
+
+// Errc::not_found unless the topmost mount at the resolved point is one of ours.
+Result<MountRecord> find_mount(const Path& point);
+Result<MountRecord> find_mount_in(std::string_view mountinfo, const Path& point);
+
+bool is_dead(const MountRecord& mount);
+
+// Takes the mount out of the tree now. Its open files keep it alive.
+Result<void> detach(const Path& point);
+
+// Waits for the daemon to end. A live mount that is in use is refused, unless `force` is set; its
+// readers then get errors.
+Result<void> unmount(const Path& point, bool force);
+
+}  // namespace stokefs

@@ -1,0 +1,146 @@
+#include "fs/fuse/session.h"
+
+#include <fcntl.h>
+#include <fuse_lowlevel.h>
+#include <linux/fuse.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "fs/fuse/mount_table.h"
+#include "fs/host/process.h"
+
+namespace stokefs {
+namespace {
+
+constexpr int kNotifyResend = 7;  // Newer than the oldest headers that we build with.
+
+void log_from_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments) {
+  std::array<char, 512> line{};
+  std::ignore = std::vsnprintf(line.data(), line.size(), format, arguments);
+  const std::string_view text = line.data();
+  log::warning("{}", text.substr(0, text.find_last_not_of('\n') + 1));
+}
+
+Result<void> check_others_allowed() {
+  const auto settings = read_small_file("/etc/fuse.conf");
+  if (geteuid() == 0 || !settings || std::ranges::any_of(split(*settings, '\n'), [](auto line) {
+        const auto words = split(line.substr(0, line.find('#')), ' ');
+        return !words.empty() && words.front().find("user_allow_other") != std::string::npos;
+      })) {
+    return {};
+  }
+  return fail(Errc::denied,
+              "--allow-other is for root alone on this machine.\n"
+              "Have root add the line user_allow_other to /etc/fuse.conf.");
+}
+
+}  // namespace
+
+Result<void> check_fuse() {
+  const Fd device(open("/dev/fuse", O_RDWR | O_CLOEXEC));
+  if (const int cause = errno; !device) {
+    return os_error(cause, "cannot open /dev/fuse")
+        .with_remedy(cause == EACCES
+                         ? "Have root run: chmod 666 /dev/fuse. Or copy data out with: stokefs get"
+                         : "Load the module (modprobe fuse), or start the container with --device "
+                           "/dev/fuse. Or copy data out with: stokefs get");
+  }
+  if (geteuid() != 0 && !is_on_path(kUnmountProgram)) {
+    return fail(Errc::not_found,
+                "mounting without root needs {}, which is not on the PATH.\n"
+                "Install the package fuse3.",
+                kUnmountProgram);
+  }
+  return {};
+}
+
+Session::Session(Path point) : point_(std::move(point)), buffer_(std::make_unique<fuse_buf>()) {}
+
+Result<std::unique_ptr<Session>> Session::mount(const Path& point, bool allow_other) {
+  TRY(allow_other ? check_others_allowed() : Result<void>());
+  fuse_set_log_func(log_from_libfuse);
+  std::string program = "stokefs";
+  std::string options =
+      fmt::format("-oro,nosuid,nodev,default_permissions,subtype=stokefs,fsname={}{}",
+                  mount_source(getpid()), allow_other ? ",allow_other" : "");
+  std::array words{program.data(), options.data()};
+  fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
+
+  std::unique_ptr<Session> session(new Session(point));
+  session->session_ =
+      fuse_session_new(&arguments, &Adapter::operations(), sizeof(fuse_lowlevel_ops),
+                       static_cast<void*>(&session->adapter_));
+  fuse_opt_free_args(&arguments);
+  if (session->session_ == nullptr || fuse_session_mount(session->session_, point.c_str()) != 0) {
+    return fail(Errc::denied,
+                "the system refused the mount, for the reason above.\n"
+                "You must be able to write to the mount point, and a container needs --cap-add "
+                "SYS_ADMIN.");
+  }
+  if (session->receive() != Served::one) {
+    return fail(Errc::io, "the kernel did not begin the FUSE session");
+  }
+  fcntl(session->descriptor(), F_SETFL, O_NONBLOCK);
+  return session;
+}
+
+Session::~Session() {
+  if (session_ != nullptr) {
+    // Closed first, so that nothing that unmounting does can wait for us.
+    fuse_session_destroy(session_);
+    if (const auto mounted = find_mount(point_); mounted && mounted->daemon == getpid()) {
+      if (const auto detached = detach(point_); !detached) {
+        log::error("{}", detached.error().message);
+      }
+    }
+  }
+  std::free(buffer_->mem);  // NOLINT(cppcoreguidelines-no-malloc): libfuse allocated it.
+}
+
+int Session::descriptor() const {
+  return fuse_session_fd(session_);
+}
+
+Session::Served Session::receive() {
+  const int outcome = fuse_session_receive_buf(session_, buffer_.get());
+  if (outcome == -EAGAIN || outcome == -EINTR) {
+    return Served::none;
+  }
+  if (outcome <= 0) {
+    return Served::unmounted;
+  }
+  fuse_session_process_buf(session_, buffer_.get());
+  return Served::one;
+}
+
+Session::Served Session::serve_one(Adapter& adapter) {
+  adapter_ = &adapter;
+  return receive();
+}
+
+bool Session::resend() const {
+  const fuse_out_header notice{.len = sizeof(notice), .error = kNotifyResend, .unique = 0};
+  return write(descriptor(), &notice, sizeof(notice)) >= 0 || errno != EINVAL;
+}
+
+bool Session::store(uint64_t inode, Bytes content) {
+  fuse_bufvec buffers{.count = 1};
+  buffers.buf[0].size = content.size();
+  buffers.buf[0].mem = const_cast<uint8_t*>(content.data());
+  return fuse_lowlevel_notify_store(session_, inode, 0, &buffers, FUSE_BUF_NO_SPLICE) == 0;
+}
+
+void Session::forget_top_entry(const std::string& name) {
+  fuse_lowlevel_notify_inval_entry(session_, kRootInode, name.c_str(), name.size());
+}
+
+void Session::forget_root_listing() {
+  fuse_lowlevel_notify_inval_inode(session_, kRootInode, 0, 0);
+}
+
+}  // namespace stokefs

@@ -1,0 +1,49 @@
+// The connection to the kernel for one mount. The supervisor makes it, and each worker inherits it.
+// The KernelCache calls are for any thread.
+#pragma once
+
+#include "fs/fuse/adapter.h"
+
+struct fuse_session;
+struct fuse_buf;
+
+namespace stokefs {
+
+// Says why FUSE cannot be used here, and what to do.
+Result<void> check_fuse();
+
+class Session final : public KernelCache {
+ public:
+  // Mounts, and answers the kernel's INIT.
+  static Result<std::unique_ptr<Session>> mount(const Path& point, bool allow_other);
+
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  // Unmounts, unless that has been done or another mount has taken the place.
+  ~Session() override;
+
+  // Readable while there is a request.
+  [[nodiscard]] int descriptor() const;
+
+  enum class Served : uint8_t { one, none, unmounted };
+  Served serve_one(Adapter& adapter);
+
+  // Asks the kernel to send every unanswered request again. False before Linux 6.9.
+  [[nodiscard]] bool resend() const;
+
+  bool store(uint64_t inode, Bytes content) override;
+  void forget_top_entry(const std::string& name) override;
+  void forget_root_listing() override;
+
+ private:
+  explicit Session(Path point);
+  Served receive();
+
+  Path point_;
+  Adapter* adapter_ = nullptr;
+  fuse_session* session_ = nullptr;
+  std::unique_ptr<fuse_buf> buffer_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,38 @@
+// What a mount keeps when its worker dies. It lives in memory that the supervisor shares with each
+// worker it forks; only the current worker's main thread writes to it, but for `worker_restarts`.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <memory>
+
+#include "core/id.h"
+
+namespace stokefs {
+
+struct SharedState {
+  static constexpr uint32_t kMaxSlots = 1U << 20U;
+
+  // Zero-filled, and backed by memory only where it is touched.
+  static Result<std::shared_ptr<SharedState>> map();
+
+  // A version's slot is part of its inode numbers, so it is never given to another. Slots count
+  // from 1.
+  Result<uint32_t> slot_of(const Id& version);
+
+  // Empty for a slot that was never given out.
+  [[nodiscard]] Id version_in(uint32_t slot) const;
+
+  Id client;
+  std::atomic<uint64_t> fuse_requests;
+  std::atomic<uint64_t> fuse_lookups;
+  std::atomic<uint64_t> fuse_reads;
+  std::atomic<uint64_t> bytes_fetched;
+  std::atomic<uint64_t> bytes_pushed;
+  std::atomic<uint64_t> worker_restarts;
+
+  std::atomic<uint32_t> slot_count;
+  std::array<std::array<uint64_t, 2>, kMaxSlots> slots;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,42 @@
+#include "fs/fuse/stats.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <nlohmann/json.hpp>
+
+#include "core/text.h"
+#include "fs/fuse/mount_table.h"
+
+namespace stokefs {
+
+std::string describe_stats(const SharedState& shared, uint64_t memory_bytes, const Path& log) {
+  const nlohmann::ordered_json stats{{"fuse_requests", shared.fuse_requests.load()},
+                                     {"fuse_lookups", shared.fuse_lookups.load()},
+                                     {"fuse_reads", shared.fuse_reads.load()},
+                                     {"bytes_fetched", shared.bytes_fetched.load()},
+                                     {"bytes_pushed", shared.bytes_pushed.load()},
+                                     {"memory_budget_bytes", memory_bytes},
+                                     {"worker_pid", getpid()},
+                                     {"supervisor_pid", getppid()},
+                                     {"worker_restarts", shared.worker_restarts.load()},
+                                     {"log", log.native()}};
+  return stats.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+}
+
+Result<std::string> read_stats(const Path& point) {
+  const Path resolved = resolve_mount_point(point);
+  TRY(find_mount(resolved));
+  const Fd root(open(resolved.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  StatsText text{};
+  if (!root || ioctl(root.get(), kStatsIoctl, text.data()) != 0) {
+    const int cause = errno;
+    const Error error = os_error(cause, "cannot ask the mount at " + quote(resolved.native()));
+    return cause == ENOTCONN ? error.with_remedy("Its daemon has died. Mount again to repair it.")
+                             : error;
+  }
+  text.back() = '\0';
+  return std::string(text.data());
+}
+
+}  // namespace stokefs

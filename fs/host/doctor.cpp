@@ -1,0 +1,98 @@
+#include "fs/host/doctor.h"
+
+#include <fmt/ranges.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "fs/client/cluster.h"
+#include "fs/fuse/session.h"
+
+namespace stokefs {
+namespace {
+
+using State = Finding::State;
+
+Finding examine_fuse() {
+  const auto usable = check_fuse();
+  return usable ? Finding{"FUSE", State::ok, "/dev/fuse can be opened"}
+                : Finding{"FUSE", State::failed, usable.error().message};
+}
+
+Finding examine_uring() {
+  const auto loop = EventLoop::create_uring();
+  return loop ? Finding{"io_uring", State::ok, "available"}
+              : Finding{"io_uring", State::note, loop.error().message + "; epoll is used instead"};
+}
+
+Finding examine_rdma() {
+  const auto devices = list_directory("/sys/class/infiniband");
+  if (!devices || devices->empty()) {
+    return {"RDMA", State::note, "no device; data moves over TCP"};
+  }
+  return {"RDMA", State::note,
+          fmt::format("found {}, but this release moves data over TCP only",
+                      fmt::join(*devices, ", "))};
+}
+
+Finding examine_locked_memory() {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  const std::string size =
+      limit.rlim_cur == RLIM_INFINITY ? "unlimited" : format_size(limit.rlim_cur);
+  return {"locked memory", State::ok, size + "; TCP needs none"};
+}
+
+Finding examine_key(const ClusterFile& file) {
+  struct stat status{};
+  if (stat(file.path.c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
+    return {"key", State::note,
+            fmt::format("accepted, but every user can read it.\nRun: chmod 600 {}",
+                        quote(file.path.native()))};
+  }
+  return {"key", State::ok, "accepted by the metadata service at " + file.meta.text()};
+}
+
+void examine_stores(Cluster& cluster, std::vector<Finding>& findings) {
+  const auto& stores = cluster.catalog().stores;
+  if (stores.empty()) {
+    findings.push_back(
+        {"stores", State::failed, "the cluster has none.\nStart one: stokefs store"});
+  }
+  size_t unanswered = stores.size();
+  for (const wire::StoreInfoData& store : stores) {
+    findings.push_back({.check = "store " + store.address});
+    cluster.stores().probe(store.id, Clock::now() + kCommandPatience,
+                           [&, place = findings.size() - 1](const Result<bool>& had_data) {
+                             Finding& finding = findings[place];
+                             if (had_data) {
+                               finding.detail = *had_data ? "read and checked a block"
+                                                          : "answers, and holds no data";
+                             } else {
+                               finding.state = State::failed;
+                               finding.detail = had_data.error().message;
+                             }
+                             --unanswered;
+                           });
+  }
+  cluster.loop().run_until([&] { return unanswered == 0; });
+}
+
+}  // namespace
+
+std::vector<Finding> examine(const Result<ClusterFile>& cluster_file) {
+  std::vector findings{examine_fuse(), examine_uring(), examine_rdma(), examine_locked_memory()};
+  const auto cluster = cluster_file ? Cluster::connect(*cluster_file) : cluster_file.error();
+  if (!cluster) {
+    const bool refused = cluster.error().code == Errc::denied;
+    findings.push_back({refused ? "key" : "cluster", State::failed, cluster.error().message});
+    return findings;
+  }
+  findings.push_back(examine_key(*cluster_file));
+  examine_stores(**cluster, findings);
+  return findings;
+}
+
+}  // namespace stokefs

@@ -1,0 +1,234 @@
+#include "fs/host/embedded.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+
+#include "core/dir_lock.h"
+#include "core/text.h"
+#include "fs/client/cluster.h"
+#include "fs/fuse/mount_table.h"
+#include "fs/host/process.h"
+#include "store/identity.h"
+
+namespace stokefs {
+namespace {
+
+constexpr Duration kStartTime = 120s;  // A store counts its blobs first.
+constexpr Duration kStopTime = 10s;
+constexpr Duration kProbePatience = 500ms;
+constexpr const char* kMountLogName = "mount.log";
+constexpr const char* kMountList = "mounts";  // Paths, each ending with a zero byte.
+
+// Makes `up` and `down` take turns.
+Result<Fd> take_turn(const Path& directory) {
+  Fd fd = TRY(open_file(directory / "up.lock", O_RDWR | O_CREAT));
+  if (flock(fd.get(), LOCK_EX) != 0) {
+    const int cause = errno;
+    return os_error(cause, "cannot lock " + quote(directory.native()));
+  }
+  return fd;
+}
+
+class Daemon {
+ public:
+  Daemon(const Path& cluster_directory, const std::string& command)
+      : command_(command),
+        directory_(command == "meta" ? cluster_directory : cluster_directory / command),
+        log_(cluster_directory / (command + ".log")) {}
+
+  [[nodiscard]] const Path& directory() const { return directory_; }
+
+  Result<void> start_unless_running(const Words& options) {
+    if (directory_holder(directory_)) {
+      return {};
+    }
+    std::error_code absent;
+    const uint64_t size = std::filesystem::file_size(log_, absent);
+    log_start_ = absent ? 0 : size;
+    Words words{TRY(own_program()), command_, "--dir", directory_};
+    std::ranges::copy(options, std::back_inserter(words));
+    child_ = TRY(start_daemon(words, log_));
+    return {};
+  }
+
+  // Fails, with what it printed, if the process that this started has ended.
+  Result<void> check() {
+    if (child_ == 0 || waitpid(child_, nullptr, WNOHANG) == 0) {
+      return {};
+    }
+    child_ = 0;
+    std::vector<uint8_t> said(4 * kKiB);
+    said.resize(TRY(read_at(TRY(open_file(log_, O_RDONLY)).get(), said, log_start_)));
+    const std::string_view text = text_of(said);
+    return fail(Errc::io, "stokefs {} did not start:\n{}", command_,
+                text.substr(0, text.find_last_not_of('\n') + 1));
+  }
+
+  void undo_start() const {
+    if (child_ != 0) {
+      kill(child_, SIGTERM);
+      waitpid(child_, nullptr, 0);
+    }
+  }
+
+  // Gives whether it was running.
+  [[nodiscard]] Result<bool> stop() const {
+    const auto holder = directory_holder(directory_);
+    if (!holder) {
+      return false;
+    }
+    for (const int signal : {SIGTERM, SIGKILL}) {
+      if (*holder > 0 && (kill(*holder, signal) == 0 || errno == ESRCH) &&
+          poll_until([&] { return !directory_holder(directory_); }, kStopTime)) {
+        return true;
+      }
+    }
+    return fail(Errc::denied,
+                "cannot stop stokefs {} (process {}).\nRun this as the user, and in the container, "
+                "that started it.",
+                command_, *holder);
+  }
+
+ private:
+  std::string command_;
+  Path directory_;
+  Path log_;
+  uint64_t log_start_ = 0;
+  pid_t child_ = 0;
+};
+
+// Gives the connection once the metadata service answers.
+Result<std::unique_ptr<Cluster>> reach_meta(const Path& directory) {
+  return Cluster::connect(TRY(ClusterFile::read(directory / kClusterFileName)), kProbePatience);
+}
+
+Result<void> reach_store(Cluster& cluster, const Path& directory) {
+  const Id store = TRY(StoreIdentity::parse(TRY(read_small_file(directory / kIdentityName)))).store;
+  TRY(cluster.fetch_catalog(kProbePatience));
+  if (std::ranges::none_of(cluster.catalog().stores,
+                           [&](const auto& each) { return each.id == store && each.up; })) {
+    return fail(Errc::unavailable, "the store has not joined");
+  }
+  // The catalog may still be speaking of a store that has just been killed.
+  const auto probed = cluster.loop().await<bool>(
+      [&](auto done) { cluster.stores().probe(store, Clock::now() + kProbePatience, done); });
+  return !probed && probed.error().code == Errc::timed_out ? probed.error() : Result<void>();
+}
+
+Result<void> await(Daemon& daemon, const std::function<Result<void>()>& reach) {
+  Result<void> alive;
+  Result<void> reached;
+  poll_until([&] { return !(alive = daemon.check()) || static_cast<bool>(reached = reach()); },
+             kStartTime);
+  return alive ? reached : alive;
+}
+
+Result<void> start_daemons(const EmbeddedOptions& options, Daemon& meta, Daemon& store) {
+  const Path& directory = meta.directory();
+  std::unique_ptr<Cluster> cluster;
+  TRY(meta.start_unless_running({}));
+  TRY(await(meta, [&]() -> Result<void> {
+    cluster = TRY(reach_meta(directory));
+    return {};
+  }));
+  Words words{"--cluster", directory / kClusterFileName};
+  if (options.capacity) {
+    words.insert(words.end(), {"--capacity", std::to_string(*options.capacity)});
+  }
+  TRY(store.start_unless_running(words));
+  return await(store, [&] { return reach_store(*cluster, store.directory()); });
+}
+
+std::vector<std::string> recorded_mounts(const Path& directory) {
+  const auto text = read_small_file(directory / kMountList);
+  const auto points = text ? split(*text, '\0') : std::vector<std::string_view>();
+  return {points.begin(), points.end()};
+}
+
+Result<void> mount_at(const Path& directory, const Path& point) {
+  std::vector<std::string> points = recorded_mounts(directory);
+  const auto mounted = find_mount(point);
+  if (std::erase(points, point.native()) > 0 && mounted && !is_dead(*mounted)) {
+    return {};
+  }
+  const auto ran =
+      run_program({TRY(own_program()), "mount", "--cluster", directory / kClusterFileName, "--log",
+                   directory / kMountLogName, point});
+  if (!ran) {
+    std::string said = ran.error().message;
+    constexpr std::string_view kPrefix = "stokefs: ";
+    return Error{Errc::io, said.erase(0, said.starts_with(kPrefix) ? kPrefix.size() : 0)};
+  }
+  std::string list = point.native() + '\0';
+  for (const std::string& other : points) {
+    list += find_mount(other) ? other + '\0' : "";
+  }
+  return write_file_durably(directory / kMountList, list);
+}
+
+}  // namespace
+
+Result<Path> default_embedded_directory() {
+  if (const char* chosen = std::getenv("STOKEFS_DIR"); chosen != nullptr && *chosen != '\0') {
+    return absolute_path(chosen);
+  }
+  const Path directory = fmt::format("/var/tmp/stokefs-{}", geteuid());
+  struct stat status{};
+  if (lstat(directory.c_str(), &status) == 0 &&
+      (status.st_uid != geteuid() || (!S_ISLNK(status.st_mode) && (status.st_mode & 022U) != 0))) {
+    return fail(Errc::denied,
+                "{} is not private to this user.\nSet STOKEFS_DIR to a directory of your own.",
+                quote(directory.native()));
+  }
+  return directory;
+}
+
+Result<Path> default_mount_log() {
+  const Path directory = TRY(default_embedded_directory());
+  if (const auto made = make_private_directory(directory); !made) {
+    return made.error().with_remedy("Name a place for the log with --log.");
+  }
+  return directory / kMountLogName;
+}
+
+Result<void> start_embedded(const EmbeddedOptions& options) {
+  const Path directory = absolute_path(options.directory);
+  TRY(make_private_directory(directory));
+  const Fd turn = TRY(take_turn(directory));
+  Daemon meta(directory, "meta");
+  Daemon store(directory, "store");
+  auto started = start_daemons(options, meta, store);
+  if (started && options.mount_point) {
+    started = mount_at(directory, resolve_mount_point(*options.mount_point));
+  }
+  if (!started) {
+    store.undo_start();
+    meta.undo_start();
+  }
+  return started;
+}
+
+Result<bool> stop_embedded(const Path& directory) {
+  std::error_code unknown;
+  if (!std::filesystem::exists(directory / kClusterFileName, unknown) && !unknown) {
+    return false;
+  }
+  const Fd turn = TRY(take_turn(directory));
+  for (const std::string& point : recorded_mounts(directory)) {
+    if (find_mount(point)) {
+      TRY(unmount(point, false));
+    }
+  }
+  std::filesystem::remove(directory / kMountList, unknown);
+  const bool store_ran = TRY(Daemon(directory, "store").stop());
+  return TRY(Daemon(directory, "meta").stop()) || store_ran;
+}
+
+}  // namespace stokefs

@@ -1,0 +1,39 @@
+// Starting, watching and waiting for other processes. All of it blocks.
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <vector>
+
+#include "core/event_loop.h"
+
+namespace stokefs {
+
+using Words = std::vector<std::string>;
+
+// Whether the condition came true in time.
+bool poll_until(const std::function<bool()>& condition, Duration patience);
+
+bool is_on_path(std::string_view program);
+Result<Path> own_program();
+
+// Runs a program to its end. If it fails, the error is what it printed.
+Result<void> run_program(const Words& words);
+
+// Starts a program in a session of its own, with its output appended to the log.
+Result<pid_t> start_daemon(const Words& words, const Path& log);
+
+// Runs `body` in a child, in a session of its own, and returns when that has called its argument or
+// failed. From that call on, the child's output is appended to the log.
+Result<void> run_in_background(const Path& log,
+                               const std::function<Result<void>(const Action& ready)>& body);
+
+// Whether the process is alive and is this program, running the given command.
+bool is_running_as(pid_t pid, std::string_view command);
+
+// Whether the thread has a signal pending that will end it. False if it cannot be seen.
+bool has_fatal_signal(pid_t thread);
+bool shows_fatal_signal(std::string_view proc_status);
+
+}  // namespace stokefs
