@@ -15,6 +15,21 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+// A positional argument's name already says whether it repeats.
+class HelpFormatter final : public CLI::Formatter {
+  std::string make_option_usage(const CLI::Option* option) const override {
+    const std::string name = option->get_name(true);
+    return option->get_required() ? name : "[" + name + "]";
+  }
+
+  std::string make_option_opts(const CLI::Option* option) const override {
+    if (option->get_positional() || option->get_expected_min() == 0) {
+      return "";
+    }
+    return " " + option->get_type_name() + (option->get_required() ? " (required)" : "");
+  }
+};
+
 void declare(CLI::App& app, const Option& option) {
   const auto take = [option](const std::string& value) {
     if (const auto taken = option.take(value); !taken) {
@@ -26,18 +41,19 @@ void declare(CLI::App& app, const Option& option) {
     app.add_flag_callback(option.name, [take] { take(""); }, option.help);
     return;
   }
-  CLI::Option* added = option.most == 1
-                           ? app.add_option_function<std::string>(option.name, take, option.help)
-                           : app.add_option(
-                                    option.name,
-                                    [take](const CLI::results_t& values) {
-                                      std::ranges::for_each(values, take);
-                                      return true;
-                                    },
-                                    option.help)
-                                 ->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  const auto take_all = [take, option](const CLI::results_t& values) {
+    if (values.size() < option.least) {
+      throw CLI::ValidationError(option.name, "an argument is missing");
+    }
+    std::ranges::for_each(values, take);
+    return true;
+  };
+  CLI::Option* added = app.add_option(option.name, take_all, option.help);
+  if (option.most > 1) {
+    added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
+  }
   if (option.most > 1 && is_positional) {
-    added->expected(static_cast<int>(option.least), -1)->allow_extra_args();
+    added->expected(1, -1)->allow_extra_args();
   }
   added->type_name(option.value_name)->required(option.least > 0);
 }
@@ -69,6 +85,7 @@ int run(int count, char** words) {
            "The cluster file (default $STOKEFS_CLUSTER, else the embedded cluster's)");
 
   CLI::App app("StokeFS: a burst-buffer file system for machine-learning datasets.", "stokefs");
+  app.formatter(std::make_shared<HelpFormatter>());
   app.set_version_flag("--version", "stokefs " STOKEFS_VERSION);
   app.require_subcommand(0, 1);
   declare(app, cluster_option);

@@ -4,6 +4,7 @@
 # header "FOLDER/x_generated.h".
 set(STOKEFS_GENERATED ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${STOKEFS_GENERATED})
+add_custom_target(schemas)  # Just the generated headers, for linters and editors.
 
 function(stokefs_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;SCHEMAS;PUBLIC;PRIVATE" ${ARGN})
@@ -21,7 +22,11 @@ function(stokefs_library name)
     list(APPEND headers ${header})
   endforeach()
 
-  add_library(stokefs_${name} STATIC ${ARG_SOURCES} ${headers})
+  add_custom_target(${name}_schemas DEPENDS ${headers})
+  add_dependencies(schemas ${name}_schemas)
+
+  add_library(stokefs_${name} STATIC ${ARG_SOURCES})
+  add_dependencies(stokefs_${name} ${name}_schemas)
   target_include_directories(stokefs_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_include_directories(stokefs_${name} SYSTEM PUBLIC ${STOKEFS_GENERATED})
   target_link_libraries(stokefs_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})

@@ -73,10 +73,13 @@ std::string format_duration(std::chrono::duration<double> time) {
   if (seconds < 60) {
     return fmt::format("{} s", seconds);
   }
+  const auto and_rest = [](long long rest, std::string_view unit) {
+    return rest == 0 ? "" : fmt::format(" {} {}", rest, unit);
+  };
   if (seconds < 3600) {
-    return fmt::format("{} min {} s", seconds / 60, seconds % 60);
+    return fmt::format("{} min{}", seconds / 60, and_rest(seconds % 60, "s"));
   }
-  return fmt::format("{} h {} min", seconds / 3600, seconds / 60 % 60);
+  return fmt::format("{} h{}", seconds / 3600, and_rest(seconds / 60 % 60, "min"));
 }
 
 std::string count_of(uint64_t count, std::string_view noun) {

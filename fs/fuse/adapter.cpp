@@ -9,8 +9,10 @@
 namespace stokefs {
 namespace {
 
-// INTERRUPT comes once, for any signal, so a caller that survives it has to be watched.
-constexpr Duration kWatchInterval = 50ms;
+// INTERRUPT comes once, whatever the signal, and never for read-ahead. And a caller that has a
+// harmless signal pending is not woken by a later SIGTERM. So the callers of slow requests are
+// watched.
+constexpr Duration kWatchInterval = 100ms;
 constexpr unsigned kMaxBackgroundRequests = 256;
 
 double seconds(Duration time) {
@@ -56,9 +58,9 @@ void Adapter::handle(fuse_req* request, const Start& start, Send reply) {
   }
 }
 
-void Adapter::fail_calls(const std::function<bool(fuse_req*)>& chosen, int number) {
+void Adapter::fail_calls(const std::function<bool(Call&)>& chosen, int number) {
   std::erase_if(waiting_, [&](const SharedCall& call) {
-    if (!chosen(call->request)) {
+    if (!chosen(*call)) {
       return false;
     }
     fuse_reply_err(std::exchange(call->request, nullptr), number);
@@ -68,8 +70,9 @@ void Adapter::fail_calls(const std::function<bool(fuse_req*)>& chosen, int numbe
 
 void Adapter::release_dying_callers() {
   fail_calls(
-      [](fuse_req* request) {
-        return fuse_req_interrupted(request) != 0 && has_fatal_signal(fuse_req_ctx(request)->pid);
+      [](Call& call) {
+        return std::exchange(call.is_slow, true) &&
+               has_fatal_signal(fuse_req_ctx(call.request)->pid);
       },
       EINTR);
   if (!waiting_.empty()) {
@@ -79,7 +82,7 @@ void Adapter::release_dying_callers() {
 
 void Adapter::refuse_all() {
   refusing_ = true;
-  fail_calls([](fuse_req*) { return true; }, ENOTCONN);
+  fail_calls([](Call&) { return true; }, ENOTCONN);
 }
 
 struct Adapter::Operations {

@@ -27,6 +27,7 @@ class Adapter {
   // Answered once: by the file system, or when its caller is dying.
   struct Call {
     fuse_req* request = nullptr;  // Null once answered.
+    bool is_slow = false;
   };
   using SharedCall = std::shared_ptr<Call>;
 
@@ -34,7 +35,7 @@ class Adapter {
   template <class T, class Start, class Send>
   void handle(fuse_req* request, const Start& start, Send reply);
 
-  void fail_calls(const std::function<bool(fuse_req*)>& chosen, int number);
+  void fail_calls(const std::function<bool(Call&)>& chosen, int number);
   void release_dying_callers();
 
   FileSystem& file_system_;

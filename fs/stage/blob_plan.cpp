@@ -22,16 +22,20 @@ Result<void> read_part(int folder, const BlobPlan::Part& part, MutableBytes into
   // Files of /proc and the like claim to be empty, and are not.
   std::array<uint8_t, 1> beyond{};
   const auto count = read_at(fd.get(), into.empty() ? beyond : into, part.file_offset);
-  if (!count) {
-    return count.error().within("cannot read " + quote(path()));
-  }
   struct stat status{};
   if (fstat(fd.get(), &status) != 0) {
     const int cause = errno;
     return os_error(cause, "cannot read " + quote(path()));
   }
-  if (*count != into.size() || Stamp::of(status) != part.stamp) {
+  if (Stamp::of(status) != part.stamp) {
     return changed_error(path());
+  }
+  if (!count) {
+    return count.error().within("cannot read " + quote(path()));
+  }
+  if (*count != into.size()) {
+    return fail(Errc::io, "{} does not hold the {} that its size says", quote(path()),
+                count_of(part.stamp.size, "byte"));
   }
   return {};
 }

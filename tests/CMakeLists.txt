@@ -1,0 +1,28 @@
+find_package(Catch2 REQUIRED)
+include(Catch)
+stokefs_find(RapidCheck rapidcheck.h rapidcheck)
+
+add_executable(unit_tests
+  core/buffer_test.cpp core/event_loop_test.cpp core/text_test.cpp
+  fs/host_test.cpp fs/index_test.cpp fs/prefetch_test.cpp
+  meta/meta_service_test.cpp meta/segment_test.cpp
+  store/blob_test.cpp store/store_service_test.cpp
+  support/support.cpp
+  transport/frame_test.cpp transport/rpc_test.cpp transport/settings_test.cpp)
+target_link_libraries(unit_tests PRIVATE stokefs_fs Catch2::Catch2WithMain RapidCheck)
+catch_discover_tests(unit_tests)
+
+add_executable(epoch bench/epoch.cpp)
+target_link_libraries(epoch PRIVATE Threads::Threads)
+
+# Under CTest each fuzzer makes a short, seeded run. For a long one, run the program with no limit.
+if(STOKEFS_FUZZ)
+  foreach(name blob frame handshake message segment text)
+    add_executable(fuzz_${name} fuzz/${name}.cpp)
+    target_link_libraries(fuzz_${name} PRIVATE stokefs_fs)
+    target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)
+    add_test(NAME fuzz_${name}
+             COMMAND fuzz_${name} -seed=1 -runs=200000 -max_total_time=10 -len_control=0
+                     -dict=${CMAKE_CURRENT_SOURCE_DIR}/fuzz/words.dict)
+  endforeach()
+endif()

@@ -1,0 +1,37 @@
+#include "meta/protocol.h"
+#include "meta/records_generated.h"
+#include "store/protocol.h"
+#include "tests/fuzz/fuzz.h"
+#include "transport/codec.h"
+
+namespace stokefs {
+namespace {
+
+template <class... Data>
+void decode_as_each(const std::string& encoded) {
+  (void(decode<Data>(encoded)), ...);
+}
+
+void decode_all(const std::string& encoded) {
+  using namespace wire;
+  decode_as_each<AccountData, AllocateRequestData, BlobRecordData, CatalogData, ClusterRecordData,
+                 DoomedRecordData, HeartbeatData, LeaseData, ManifestData, NameRecordData,
+                 OrdersData, PlacementsData, PublishedData, PublishRequestData, PutRequestData,
+                 ReadReplyData, ReadRequestData, RemoveRequestData, SampleData, SampleRequestData,
+                 SegmentRequestData, StoreInfoData, UploadData, UseRequestData, VersionInfoData,
+                 VersionRequestData, WatchRequestData>(encoded);
+  std::ignore = decode_error(encoded);
+}
+
+}  // namespace
+
+void fuzz(Bytes input) {
+  decode_all(std::string(text_of(input)));
+  std::string catalog = encode(wire::CatalogData{.versions = {{.name = "set", .sources = {"/a"}}},
+                                                 .stores = {{.address = "host:1"}},
+                                                 .in_use = {{1, 2}}});
+  mutate({reinterpret_cast<uint8_t*>(catalog.data()), catalog.size()}, few(input));
+  decode_all(catalog);
+}
+
+}  // namespace stokefs

@@ -1,0 +1,108 @@
+#include "meta/segment_builder.h"
+#include "tests/support/local_cluster.h"
+
+namespace stokefs {
+namespace {
+
+Id begin(LocalCluster& cluster, const std::string& name) {
+  const wire::UploadData upload{.id = Id::random(), .name = name, .sources = {"/source"}};
+  must(cluster.ask(meta_rpc::kBeginUpload, upload));
+  return upload.id;
+}
+
+Result<wire::PublishedData> publish(LocalCluster& cluster, const Id& upload) {
+  return cluster.ask(meta_rpc::kPublish, {.upload = upload, .entries = 1, .starts = {0}});
+}
+
+// Gives the version's number.
+uint64_t finish(LocalCluster& cluster, const Id& upload) {
+  SegmentBuilder builder(upload);
+  builder.add({.mode = S_IFDIR, .first_child = 1});
+  must(cluster.ask(meta_rpc::kPutSegment, {.version = upload}, {builder.finish()}));
+  return must(publish(cluster, upload)).number;
+}
+
+wire::AllocateRequestData wish_for(const Id& upload, size_t blobs, uint64_t bytes) {
+  wire::AllocateRequestData request{.upload = upload};
+  while (request.blobs.size() < blobs) {
+    request.blobs.push_back({.id = Id::random(), .stored_bytes = bytes});
+  }
+  return request;
+}
+
+}  // namespace
+
+TEST_CASE("a version's number is never given out twice") {
+  LocalCluster cluster;
+  const Id first = begin(cluster, "set");
+  CHECK(finish(cluster, first) == 1);
+  must(cluster.ask(meta_rpc::kRemove, {.versions = {first}}));
+  cluster.restart_meta();
+  CHECK(cluster.catalog().versions.empty());
+  CHECK(finish(cluster, begin(cluster, "set")) == 2);
+  CHECK(finish(cluster, begin(cluster, "other")) == 1);
+}
+
+TEST_CASE("a request repeated after a lost reply changes nothing more") {
+  LocalCluster cluster;
+  cluster.add_store();
+  const Id upload = begin(cluster, "set");
+  const auto request = wish_for(upload, 3, kMiB);
+  must(cluster.ask(meta_rpc::kAllocate, request));
+  must(cluster.ask(meta_rpc::kAllocate, request));
+  CHECK(finish(cluster, upload) == 1);
+  CHECK(must(publish(cluster, upload)).number == 1);
+  must(cluster.ask(meta_rpc::kAbortUpload, {.version = upload}));
+  CHECK(cluster.catalog().versions.size() == 1);
+  CHECK(cluster.catalog().stores.at(0).used_bytes == 3 * kMiB);
+}
+
+TEST_CASE("an upload is invisible until its whole index is published, and outlives a restart") {
+  LocalCluster cluster;
+  const Id upload = begin(cluster, "set");
+  CHECK(mentions(error_of(publish(cluster, upload)), "incomplete"));
+  CHECK(error_of(cluster.ask(meta_rpc::kGetManifest, {.version = upload})).code == Errc::stale);
+  CHECK(cluster.catalog().versions.empty());
+  cluster.restart_meta();
+  CHECK(finish(cluster, upload) == 1);
+}
+
+TEST_CASE("a silent upload loses its space and can no longer be published") {
+  LocalCluster cluster(1s);
+  cluster.add_store();
+  const Id upload = begin(cluster, "set");
+  must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 2, kMiB)));
+  run_until(*cluster.loop, [&] { return cluster.catalog().stores.at(0).used_bytes == 0; });
+  CHECK(error_of(publish(cluster, upload)).code == Errc::stale);
+}
+
+TEST_CASE("blobs are placed in proportion to free space, and never beyond it") {
+  LocalCluster cluster;
+  const Id small = cluster.add_store(100 * kMiB);
+  cluster.add_store(300 * kMiB);
+  const Id upload = begin(cluster, "set");
+  const auto placed = must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 40, kMiB))).blobs;
+  CHECK(std::ranges::count(placed, std::vector{small}, &wire::PlacementData::stores) == 10);
+  CHECK(error_of(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 361, kMiB))).code ==
+        Errc::no_space);
+  must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 360, kMiB)));
+}
+
+TEST_CASE("of two stages that race for a new name from different sources, one is refused") {
+  LocalCluster cluster;
+  const Id slower = begin(cluster, "set");
+  const wire::UploadData faster{.id = Id::random(), .name = "set", .sources = {"/elsewhere"}};
+  must(cluster.ask(meta_rpc::kBeginUpload, faster));
+  finish(cluster, faster.id);
+  CHECK(mentions(error_of(publish(cluster, slower)), "--replace"));
+}
+
+TEST_CASE("a database of a newer format is refused by name") {
+  const TempDir folder;
+  Batch batch;
+  batch.put(key_of(Table::format), "2");
+  must(must(Database::open(folder.path()))->write(batch, Durability::synced));
+  CHECK(mentions(error_of(Database::open(folder.path())), "format 2"));
+}
+
+}  // namespace stokefs

@@ -1,0 +1,102 @@
+#include "tests/support/local_cluster.h"
+
+namespace stokefs {
+namespace {
+
+Result<void> write(LocalCluster& cluster, const Id& store, const Id& blob, size_t length,
+                   const Buffer& sealed) {
+  return cluster.loop->await<void>([&](auto done) {
+    cluster.blobs.write(store, {.blob = blob, .length = static_cast<uint32_t>(length)}, sealed,
+                        Clock::now() + 10s, done);
+  });
+}
+
+Result<void> write(LocalCluster& cluster, const Id& store, const Id& blob, std::string_view text) {
+  return write(cluster, store, blob, text.size(), sealed_copy(blob, text));
+}
+
+Result<std::string> read(LocalCluster& cluster, const std::vector<BlobRange>& ranges,
+                         Duration patience = 10s) {
+  const Buffer data = TRY(cluster.loop->await<Buffer>(
+      [&](auto done) { cluster.blobs.read(ranges, Lane::demand, Clock::now() + patience, done); }));
+  return std::string(text_of(data.bytes()));
+}
+
+}  // namespace
+
+TEST_CASE("ranges from several stores come back joined, however many there are") {
+  LocalCluster cluster;
+  const std::array stores{cluster.add_store(), cluster.add_store()};
+  const std::array blobs{Id::random(), Id::random()};
+  const std::array contents{pattern(kMaxBlobBytes, 1), pattern(10'000, 2)};
+  std::vector<BlobRange> ranges;
+  std::string expected;
+  for (size_t i = 0; i < 2; ++i) {
+    must(write(cluster, stores.at(i), blobs.at(i), contents.at(i)));
+  }
+  for (uint32_t i = 0; i < 700; ++i) {
+    const size_t which = i % 2;
+    const uint32_t length = i % 100 == 0 ? 4'000'000 : 1 + i;
+    ranges.push_back({stores.at(which), blobs.at(which), 13 * i, length});
+    expected += contents.at(which).substr(size_t{13} * i, length);
+  }
+  CHECK((must(read(cluster, ranges)) == expected));
+  CHECK(cluster.blobs.bytes_fetched() == expected.size());
+}
+
+TEST_CASE("a blob that was damaged on the way is not stored") {
+  LocalCluster cluster;
+  const Id store = cluster.add_store();
+  const Id blob = Id::random();
+  const Buffer sealed = sealed_copy(blob, "content");
+  CHECK(error_of(write(cluster, store, blob, 5000, sealed)).code == Errc::invalid);
+  sealed.bytes()[3] ^= 1U;
+  CHECK(error_of(write(cluster, store, blob, 7, sealed)).code == Errc::damaged);
+  CHECK(error_of(read(cluster, {{store, blob, 0, 7}})).code == Errc::not_found);
+}
+
+TEST_CASE("reading past a blob's end fails, and gives no zeros") {
+  LocalCluster cluster;
+  const Id store = cluster.add_store();
+  const Id blob = Id::random();
+  must(write(cluster, store, blob, "content"));
+  CHECK(error_of(read(cluster, {{store, blob, 100'000, 7}})).code == Errc::damaged);
+}
+
+TEST_CASE("a full store refuses a new blob, and counts a repeated one once") {
+  LocalCluster cluster;
+  const Id store = cluster.add_store(stored_size(7));
+  const Id blob = Id::random();
+  must(write(cluster, store, blob, "content"));
+  must(write(cluster, store, blob, "content"));
+  CHECK(error_of(write(cluster, store, Id::random(), "content")).code == Errc::no_space);
+}
+
+TEST_CASE("a store that has taken another's address does not answer for it") {
+  LocalCluster cluster;
+  cluster.add_store();
+  const Id gone = Id::random();
+  cluster.blobs.set_addresses({{.id = gone, .address = cluster.stores[0]->address().text()}});
+  CHECK(mentions(error_of(read(cluster, {{gone, Id::random(), 0, 1}}, 1s)), "another store"));
+}
+
+TEST_CASE(
+    "a store deletes what it is told to, keeps what is merely unknown, and refuses a late write") {
+  LocalCluster cluster;
+  const Id store = cluster.add_store();
+  const Id unknown = Id::random();
+  const Id doomed = Id::random();
+  const Id upload = Id::random();
+  must(cluster.ask(meta_rpc::kBeginUpload, {.id = upload, .name = "set"}));
+  must(cluster.ask(meta_rpc::kAllocate,
+                   {.upload = upload, .blobs = {{.id = doomed, .stored_bytes = stored_size(6)}}}));
+  must(write(cluster, store, unknown, "unknown"));
+  must(write(cluster, store, doomed, "doomed"));
+  must(cluster.ask(meta_rpc::kAbortUpload, {.version = upload}));
+  run_until(*cluster.loop, [&] { return !read(cluster, {{store, doomed, 0, 6}}); });
+  CHECK(error_of(write(cluster, store, doomed, "doomed")).code == Errc::stale);
+  CHECK(error_of(read(cluster, {{store, doomed, 0, 6}})).code == Errc::not_found);
+  CHECK(must(read(cluster, {{store, unknown, 0, 7}})) == "unknown");
+}
+
+}  // namespace stokefs

@@ -1,0 +1,61 @@
+// A real metadata service and real stores, on loopback, all on the test's own event loop.
+#pragma once
+
+#include "meta/meta_client.h"
+#include "meta/meta_service.h"
+#include "store/store_client.h"
+#include "store/store_service.h"
+#include "tests/support/support.h"
+#include "transport/tcp/tcp_transport.h"
+
+namespace stokefs {
+
+struct LocalCluster {
+  explicit LocalCluster(Duration upload_lease = 60s) : lease(upload_lease) {}
+
+  std::unique_ptr<MetaService> start_meta() {
+    return must(MetaService::start(transport, {.directory = root.path() / "meta", .lease = lease}));
+  }
+
+  void restart_meta() {
+    meta.reset();
+    loop->run_for(10ms);
+    meta = start_meta();
+  }
+
+  // Gives its id, once it has joined.
+  Id add_store(uint64_t capacity = kGiB) {
+    const Path directory = store_directory(stores.size());
+    stores.push_back(
+        must(StoreService::start(transport, file, {.directory = directory, .capacity = capacity})));
+    while (catalog().stores.size() < stores.size()) {
+      loop->run_for(2ms);
+    }
+    blobs.set_addresses(catalog().stores);
+    return must(StoreIdentity::load(directory)).store;
+  }
+
+  [[nodiscard]] Path store_directory(size_t number) const {
+    return root.path() / fmt::format("store{}", number);
+  }
+
+  template <class Request, class Response>
+  Result<Response> ask(Method<Request, Response> method, const Request& request,
+                       const std::vector<Buffer>& payload = {}) {
+    return client.ask(method, request, 10s, payload);
+  }
+
+  wire::CatalogData catalog() { return must(ask(meta_rpc::kWatch, {})); }
+
+  Duration lease;
+  TempDir root;
+  std::unique_ptr<EventLoop> loop = must(EventLoop::create());
+  TcpTransport transport{*loop};
+  std::unique_ptr<MetaService> meta = start_meta();
+  ClusterFile file = meta->cluster_file();
+  std::vector<std::unique_ptr<StoreService>> stores;
+  MetaClient client{transport, file};
+  StoreClient blobs{transport, file.key};
+};
+
+}  // namespace stokefs

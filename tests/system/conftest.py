@@ -1,0 +1,45 @@
+import faulthandler
+import os
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+from harness import PROGRAM, Site, need
+
+TEST_SECONDS = 600
+
+
+@pytest.fixture
+def site():
+    """Nothing running yet. Under /var/tmp, which is a disk and takes O_DIRECT."""
+    assert PROGRAM.exists(), "build first, or use tests/run"
+    need(os.access("/dev/fuse", os.R_OK | os.W_OK), "/dev/fuse cannot be opened")
+    root = Path(tempfile.mkdtemp(prefix="stokefs-test-", dir="/var/tmp")).resolve()
+    root.chmod(0o755)
+    # A test that hangs on a mount cannot be interrupted, so the whole run ends, with a traceback.
+    faulthandler.dump_traceback_later(TEST_SECONDS, exit=True, file=2)
+    made = Site(root)
+    try:
+        yield made
+        for log in [*root.glob("*.log"), *root.glob("embedded/*.log")]:
+            print(f"{log.name}:\n{log.read_text(errors='replace')[-3000:]}")
+    finally:
+        made.close()
+        faulthandler.cancel_dump_traceback_later()
+        subprocess.run(["chmod", "-R", "u+rwx", root], check=False)
+        shutil.rmtree(root)
+
+
+@pytest.fixture
+def cluster(site):
+    """A metadata service and one store."""
+    return site.start_cluster()
+
+
+@pytest.fixture
+def source(site):
+    folder = site.root / "source"
+    folder.mkdir()
+    return folder

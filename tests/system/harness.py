@@ -1,0 +1,184 @@
+"""Runs real StokeFS processes and mounts for a test, and clears them all away after it."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("STOKEFS_BUILD", ROOT / "build/release")).resolve()
+PROGRAM = BUILD / "stokefs"
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+
+def need(condition, reason):
+    """Skips a test that cannot run here. In CI that is a failure."""
+    if not condition:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"cannot run: {reason}")
+
+
+def need_root(why):
+    need(os.geteuid() == 0, f"only root can {why}")
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, "the condition did not come true"
+        time.sleep(0.01)
+    return outcome
+
+
+def process_state(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0]
+    except (FileNotFoundError, ProcessLookupError):
+        return None
+
+
+def is_gone(pid):
+    return process_state(pid) in (None, "Z")
+
+
+def mount_table():
+    """Each StokeFS mount's options, by mount point."""
+    rows = [line.split() for line in Path("/proc/self/mounts").read_text().splitlines()]
+    return {
+        Path(row[1].replace("\\040", " ")): row[3].split(",")
+        for row in rows
+        if row[2] == "fuse.stokefs"
+    }
+
+
+@contextmanager
+def stopped(*daemons):
+    """Makes servers silent for a while."""
+    for daemon in daemons:
+        daemon.process.send_signal(signal.SIGSTOP)
+        wait_until(lambda daemon=daemon: process_state(daemon.process.pid) == "T")
+    try:
+        yield
+    finally:
+        for daemon in daemons:
+            daemon.process.send_signal(signal.SIGCONT)
+
+
+class Daemon:
+    def __init__(self, site, name, *words):
+        self.site, self.words = site, words
+        self.directory = site.root / name
+        self.log = site.root / f"{name}.log"
+        self.start()
+
+    def start(self, *more):
+        with self.log.open("a") as log:
+            words = [*self.words, "--dir", self.directory, *more]
+            self.process = self.site.start(*words, stdout=log, stderr=log)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def blobs(self):
+        return sorted(self.directory.glob("blobs/*/*"))
+
+
+class Site:
+    """One test's directory, environment, processes and mounts."""
+
+    def __init__(self, root):
+        self.root = root
+        self.cluster_file = root / "meta/cluster.toml"
+        self.mount_log = root / "embedded/mount.log"
+        self.env = {
+            **os.environ,
+            "STOKEFS_DIR": str(root / "embedded"),
+            "STOKEFS_CLUSTER": str(self.cluster_file),
+            "ASAN_OPTIONS": f"log_path={root}/sanitizer",
+            "UBSAN_OPTIONS": f"log_path={root}/sanitizer:print_stacktrace=1",
+            "LSAN_OPTIONS": f"suppressions={ROOT}/tests/system/leaks.txt:print_suppressions=0",
+        }
+        self.processes = []
+        self.meta = None
+        self.stores = []
+
+    def spawn(self, *words, **options):
+        """Starts any program, to be killed after the test."""
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": self.env, **options}
+        self.processes.append(
+            subprocess.Popen(list(map(str, words)), errors="surrogateescape", **options)
+        )
+        return self.processes[-1]
+
+    def start(self, *words, **options):
+        return self.spawn(PROGRAM, *words, **options)
+
+    def finish(self, process, status=0):
+        out, err = process.communicate(timeout=240)
+        assert process.returncode == status, f"{process.args} ended so:\n{out}{err}"
+        return subprocess.CompletedProcess(process.args, status, out, err)
+
+    def run(self, *words, status=0, **options):
+        return self.finish(self.start(*words, **options), status)
+
+    def fails(self, *words, **options):
+        """The message of a command that must exit with 1."""
+        return self.run(*words, status=1, **options).stderr
+
+    def json(self, *words, **options):
+        return json.loads(self.run(*words, "--json", **options).stdout)
+
+    def start_cluster(self, stores=1, capacity="8G", lease=120):
+        self.meta = Daemon(self, "meta", "meta", "--lease", lease)
+        for _ in range(stores):
+            self.add_store(capacity)
+        return self
+
+    def add_store(self, capacity="8G"):
+        self.stores.append(
+            Daemon(self, f"store{len(self.stores)}", "store", "--capacity", capacity)
+        )
+        self.wait_for_stores()
+
+    def wait_for_stores(self):
+        self.run("status", "--wait-stores", len(self.stores))
+
+    def stage(self, source, name="set", *options):
+        return self.run("stage", source, name, *options).stdout.strip()
+
+    def mount(self, *options, at="mount"):
+        self.run("mount", self.root / at, *options)
+        return self.root / at
+
+    def labels(self):
+        return [f"{each['name']}@{each['version']}" for each in self.json("ls")["datasets"]]
+
+    def used_bytes(self):
+        return sum(store["used_bytes"] for store in self.json("status")["stores"])
+
+    def wait_until_empty(self):
+        wait_until(lambda: self.used_bytes() == 0 and not any(s.blobs() for s in self.stores))
+
+    def close(self):
+        for process in self.processes:
+            process.send_signal(signal.SIGCONT)
+        try:
+            for point in mount_table():
+                if point.is_relative_to(self.root):
+                    self.run("umount", "--force", point)
+            for lock in self.root.glob("*/up.lock"):
+                self.run("down", "--dir", lock.parent)
+        finally:
+            for process in reversed(self.processes):
+                process.terminate()
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(10)
+                process.kill()
+        reports = [report.read_text() for report in self.root.glob("sanitizer.*")]
+        # A leak check that the test itself killed complains of that, and finds nothing.
+        assert not [text for text in reports if "ERROR" in text or "runtime error" in text]

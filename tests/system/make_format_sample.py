@@ -1,0 +1,58 @@
+"""Stores a small cluster with the program as built, for tests/formats. Run it as root."""
+
+import json
+import shutil
+import sys
+import tarfile
+import tempfile
+from pathlib import Path
+
+from harness import MIB, Site
+from trees import describe, digest_of, make_awkward_tree, make_files
+
+
+def fill(site):
+    expected = {}
+
+    def stage(source):
+        found = describe(source)
+        label = site.stage(source, source.name)
+        expected[label] = {"entries": len(found), "sha256": digest_of(found)}
+
+    awkward, many = site.root / "awkward", site.root / "many"
+    awkward.mkdir()
+    make_awkward_tree(awkward, large=False)
+    stage(awkward)
+    (awkward / "two-blobs").write_bytes(b"It compresses well.\n" * (MIB // 4))
+    stage(awkward)
+    site.run("rm", site.stage(awkward, "awkward"))
+    # A restart turns RocksDB's log into a table file, so that the sample has one of each.
+    site.meta.kill()
+    site.meta.start()
+    make_files(many, 2100, 1)
+    stage(many)
+    return expected
+
+
+def anonymous(member):
+    member.uid = member.gid = 0
+    member.uname = member.gname = ""
+    return None if Path(member.name).name.startswith(("LOG", "cluster.toml")) else member
+
+
+def main(folder):
+    folder.mkdir()
+    site = Site(Path(tempfile.mkdtemp(prefix="stokefs-sample-", dir="/var/tmp")))
+    try:
+        expected = fill(site.start_cluster(stores=2))
+    finally:
+        site.close()
+    with tarfile.open(folder / "cluster.tar.xz", "w:xz") as archive:
+        for name in ["meta", "store0", "store1"]:
+            archive.add(site.root / name, name, filter=anonymous)
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+    shutil.rmtree(site.root)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))

@@ -1,0 +1,165 @@
+"""The command line: usage, output, the embedded cluster, and copying out."""
+
+import os
+import pty
+import re
+import time
+
+import pytest
+from harness import GIB, MIB, ROOT, mount_table, stopped, wait_until
+from trees import noise
+
+
+@pytest.fixture
+def embedded(site):
+    del site.env["STOKEFS_CLUSTER"]
+    return site
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        [],
+        ["frobnicate"],
+        ["ls", "--nonsense"],
+        ["ls", "extra"],
+        ["stage", "only-one"],
+        ["mount"],
+        ["mount", ""],
+        ["mount", "point", "--memory", "lots"],
+        ["mount", "point", "--memory", "1K"],
+        ["mount", "point", "--timeout", "0"],
+        ["mount", "point", "--timeout", "nan"],
+        ["meta"],
+        ["meta", "--dir", "meta", "--listen", "no-port"],
+        ["store", "--dir", "store", "--capacity", "-5G"],
+        ["status", "--wait-stores", "-1"],
+    ],
+    ids=" ".join,
+)
+def test_wrong_usage_exits_with_2_and_does_nothing(site, words):
+    done = site.run(*words, status=2, cwd=site.root)
+    assert "--help" in done.stderr
+    assert (done.stdout, os.listdir(site.root)) == ("", [])
+
+
+def test_the_manual_has_every_command_and_option(site):
+    manual = (ROOT / "docs/commands.md").read_text()
+    commands = re.findall(r"^  ([a-z]+)  ", site.run("--help").stdout, re.MULTILINE)
+    assert len(commands) >= 14
+    for command in commands:
+        [section] = re.findall(
+            rf"^## {command}\n(.*?)(?=^## |\Z)", manual, re.MULTILINE | re.DOTALL
+        )
+        options = set(
+            re.findall(r"^  (--[a-z-]+)", site.run(command, "--help").stdout, re.MULTILINE)
+        )
+        assert options - {"--cluster"} <= set(re.findall(r"--[a-z-]+", section))
+
+
+def test_with_no_cluster_the_message_says_how_to_get_one(embedded):
+    assert "stokefs up" in embedded.fails("ls")
+    assert "Nothing is running" in embedded.run("down").stdout
+
+
+def test_up_and_down_can_be_repeated_and_keep_the_data(embedded, source):
+    mount = embedded.root / "mount"
+    (source / "file").write_text("content")
+    racing = [embedded.start("up", mount, "--capacity", "1G") for _ in range(2)]
+    for each in racing:
+        embedded.finish(each)
+    embedded.stage(source)
+    with (mount / "set/file").open():
+        assert "in use" in embedded.fails("down")
+        assert embedded.labels() == ["set@1"]
+    for _ in range(2):
+        embedded.run("down")
+        assert mount not in mount_table()
+    assert embedded.json("up", mount)["mountpoint"] == str(mount)
+    assert (mount / "set/file").read_text() == "content"
+
+
+def test_up_in_another_directory_says_how_to_use_it(embedded, source):
+    assert "STOKEFS_CLUSTER" in embedded.run("up", "--dir", "here", cwd=embedded.root).stdout
+    file = embedded.root / "here/cluster.toml"
+    assert embedded.stage(source, "set", "--cluster", file) == "set@1"
+    assert "set@1" in embedded.run("--cluster", file, "ls").stdout
+    assert "no cluster file" in embedded.fails("ls")
+
+
+def test_an_up_that_fails_says_why_and_leaves_nothing_running(embedded):
+    (embedded.root / "file").touch()
+    assert "Not a directory" in embedded.fails("up", embedded.root / "file")
+    assert "Nothing is running" in embedded.run("down").stdout
+    (embedded.root / "embedded/store/identity").write_text("format 99\n")
+    assert "format 99" in embedded.fails("up")
+    assert "Nothing is running" in embedded.run("down").stdout
+
+
+def test_json_has_the_promised_keys(cluster, source):
+    (source / "file").write_bytes(noise(1000))
+    staged = cluster.json("stage", source, "set")
+    assert staged == {"name": "set", "version": 1, "files": 1, "bytes": 1000, "bytes_sent": 1000}
+    [listed] = cluster.json("ls")["datasets"]
+    assert abs(listed.pop("staged_unix_s") - time.time()) < 600
+    del staged["bytes_sent"]
+    assert listed == {**staged, "sources": [str(source)], "in_use": False}
+    assert cluster.json("verify", "set") == {**staged, "damaged": []}
+    assert cluster.json("get", "set", cluster.root / "copy") == staged
+    [store] = cluster.json("status")["stores"]
+    assert (store["state"], store["transport"]) == ("up", "tcp")
+    assert store["used_bytes"] == cluster.stores[0].blobs()[0].stat().st_size
+    assert 0 < store["capacity_bytes"] <= 8 * GIB
+    mount = cluster.mount("--memory", "1.5g")
+    (mount / "set/file").read_bytes()
+    stats = cluster.json("stats", mount)
+    assert (stats["bytes_fetched"], stats["memory_budget_bytes"]) == (1000, 1536 * MIB)
+    assert stats["fuse_requests"] > 0
+    os.kill(stats["worker_pid"], 0)
+    names = [check["name"] for check in cluster.json("doctor")["checks"]]
+    assert names == [
+        "FUSE",
+        "io_uring",
+        "RDMA",
+        "locked memory",
+        "key",
+        f"store {store['address']}",
+    ]
+
+
+def test_get_copies_a_file_or_a_folder_and_overwrites_nothing(cluster, source):
+    (source / "folder").mkdir()
+    (source / "folder/file").write_text("content")
+    cluster.stage(source)
+    out = cluster.root / "out"
+    cluster.run("get", "set@1/folder/", out)
+    cluster.run("get", "set/folder/file", out / "renamed")
+    (out / "into").mkdir()
+    cluster.run("get", "set/folder/file", out / "into")
+    assert [(out / n).read_text() for n in ["file", "renamed", "into/file"]] == ["content"] * 3
+    (out / "file").write_text("mine")
+    assert "exists" in cluster.fails("get", "set/folder", out)
+    assert "exists" in cluster.fails("get", "set/folder/file", out / "file")
+    assert (out / "file").read_text() == "mine"
+    assert '"nothing"' in cluster.fails("get", "set/nothing", out / "new")
+    assert 'no dataset "other"' in cluster.fails("get", "other", out / "new")
+    assert not (out / "new").exists()
+
+
+def test_a_terminal_shows_progress_with_the_rate_and_the_time_left(cluster, source):
+    (source / "large").write_bytes(noise(20 * MIB))
+    screen, terminal = pty.openpty()
+    with stopped(cluster.stores[0]):
+        staging = cluster.start("stage", source, "set", stderr=terminal)
+        wait_until(lambda: cluster.used_bytes() > 0)
+        time.sleep(0.3)
+    assert cluster.finish(staging).stdout == "set@1\n"
+    shown = os.read(screen, 10_000).decode()
+    os.close(screen)
+    os.close(terminal)
+    assert re.search(r"\r.*staging: .* of 20.0 MiB, .*B/s, .* left", shown)
+
+
+def test_output_that_cannot_be_written_is_a_failure(cluster):
+    with open("/dev/full", "w") as full:
+        assert "No space" in cluster.fails("ls", "--json", stdout=full)

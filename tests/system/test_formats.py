@@ -1,0 +1,35 @@
+"""What an earlier release stored opens, whole. tests/formats/README.md describes the samples."""
+
+import json
+import tarfile
+
+import pytest
+from harness import ROOT
+from trees import describe, digest_of
+
+SAMPLES = sorted((ROOT / "tests/formats").glob("*/cluster.tar.xz"))
+
+
+def test_there_is_a_sample():
+    assert SAMPLES
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.parent.name)
+def test_a_stored_cluster_opens_whole_and_takes_new_data(site, source, sample):
+    with tarfile.open(sample) as archive:
+        archive.extractall(site.root)
+    expected = json.loads(sample.with_name("expected.json").read_text())
+    site.start_cluster(stores=2)
+    assert site.labels() == list(expected)
+    mount = site.mount()
+    for label, tree in expected.items():
+        site.run("verify", label)
+        found = describe(mount / label)
+        assert len(found) == tree["entries"]
+        assert digest_of(found) == tree["sha256"]
+
+    (source / "file").write_text("new")
+    assert site.stage(source, "awkward", "--replace") == "awkward@4"
+    for name in ["awkward", "many"]:
+        site.run("rm", name, "--all-versions", "--force")
+    site.wait_until_empty()

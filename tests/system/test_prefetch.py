@@ -1,0 +1,75 @@
+"""What a mount fetches, and how many requests it needs. Counts only: speed is the benchmark's."""
+
+import json
+import os
+import random
+
+import pytest
+from harness import BUILD, KIB, MIB
+from trees import make_files, noise
+
+FILES = 6000
+
+
+@pytest.fixture
+def contents(cluster, source):
+    made = make_files(source, FILES, 4 * KIB)
+    cluster.stage(source)
+    return made
+
+
+def epoch(cluster, tree):
+    done = cluster.finish(cluster.spawn(BUILD / "tests/epoch", tree, 4, 1))
+    return json.loads(done.stdout)["sum"]
+
+
+def read(path):
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        return os.read(descriptor, MIB)
+    finally:
+        os.close(descriptor)
+
+
+@pytest.mark.usefixtures("contents")
+def test_a_cold_epoch_is_fetched_in_groups_and_a_warm_one_needs_no_requests(cluster, source):
+    mount = cluster.mount()
+    assert epoch(cluster, mount / "set") == epoch(cluster, source)
+    cold = cluster.json("stats", mount)
+    assert FILES * 4 * KIB <= cold["bytes_fetched"] < FILES * 4 * KIB * 1.1
+    assert cold["bytes_pushed"] > FILES * 4 * KIB * 0.9
+    assert epoch(cluster, mount / "set") == epoch(cluster, source)
+    warm = cluster.json("stats", mount)
+    assert warm["fuse_requests"] - cold["fuse_requests"] < 50
+    assert warm["bytes_fetched"] == cold["bytes_fetched"]
+
+
+def test_listing_and_reading_a_few_files_fetches_just_those(cluster, contents):
+    mount = cluster.mount()
+    assert sum(len(files) for _, _, files in os.walk(mount / "set")) == FILES
+    for name in random.Random(1).sample(sorted(contents), 10):
+        assert read(mount / "set" / name) == contents[name]
+    assert cluster.json("stats", mount)["bytes_fetched"] == 10 * 4 * KIB
+
+
+@pytest.mark.parametrize("memory", ["16M", "256M"])
+def test_files_opened_with_no_listing_are_not_fetched_over_and_over(cluster, contents, memory):
+    mount = cluster.mount("--memory", memory)
+    for name in random.Random(1).sample(sorted(contents), FILES):
+        assert read(mount / "set" / name) == contents[name]
+    assert cluster.json("stats", mount)["bytes_fetched"] < FILES * 4 * KIB * 1.5
+
+
+def test_a_large_file_is_fetched_once_in_order_and_sparingly_at_random(cluster, source):
+    content = noise(40 * MIB)
+    for name in ["in-order", "at-random"]:
+        (source / name).write_bytes(content)
+    cluster.stage(source)
+    mount = cluster.mount()
+    with (mount / "set/at-random").open("rb", buffering=0) as file:
+        for page in random.Random(1).sample(range(10_000), 100):
+            assert os.pread(file.fileno(), 4096, page * 4096) == content[page * 4096 :][:4096]
+    sparing = cluster.json("stats", mount)["bytes_fetched"]
+    assert sparing <= 2 * 100 * 4096
+    assert (mount / "set/in-order").read_bytes() == content
+    assert cluster.json("stats", mount)["bytes_fetched"] - sparing < len(content) * 1.1

@@ -1,0 +1,90 @@
+"""Versions come and go under running mounts."""
+
+import errno
+import os
+
+import pytest
+from harness import wait_until
+from trees import noise
+
+# Far longer than it takes, and shorter than any of the slower ways for a mount to find out.
+SOON = 3
+
+
+def stage_text(cluster, source, text, name="set"):
+    (source / "file").write_text(text)
+    return cluster.run("stage", source, name)
+
+
+def test_a_running_mount_sees_datasets_come_and_go(cluster, source):
+    mount = cluster.mount()
+    assert os.listdir(mount) == []
+    assert not (mount / "set").exists()
+    stage_text(cluster, source, "one")
+    wait_until(lambda: os.listdir(mount) == ["set"], SOON)
+    assert (mount / "set/file").read_text() == "one"
+    cluster.run("rm", "set", "--force")
+    wait_until(lambda: os.listdir(mount) == [] and not (mount / "set").exists(), SOON)
+    assert not (mount / "set@1").exists()
+    cluster.wait_until_empty()
+
+
+def test_staging_again_makes_a_version_and_keeps_the_old_one(cluster, source):
+    assert stage_text(cluster, source, "one").stdout == "set@1\n"
+    mount = cluster.mount()
+    with (mount / "set/file").open() as held:
+        again = stage_text(cluster, source, "second")
+        assert again.stdout == "set@2\n"
+        assert "set@1 is in use" in again.stderr
+        wait_until(lambda: (mount / "set/file").read_text() == "second", SOON)
+        assert held.read() == "one"
+    assert (mount / "set@1/file").read_text() == "one"
+    assert os.listdir(mount) == ["set"]
+    cluster.run("rm", "set@2", "--force")
+    wait_until(lambda: (mount / "set/file").exists() and len((mount / "set/file").read_text()) == 3)
+
+
+def test_a_mount_of_chosen_datasets_holds_their_versions(cluster, source):
+    for name, text in [("a", "a1"), ("a", "a2"), ("b", "b1"), ("c", "c1")]:
+        stage_text(cluster, source, text, name)
+    mount = cluster.mount("--dataset", "a@1", "--dataset", "b")
+    wait_until(lambda: any(each["in_use"] for each in cluster.json("ls")["datasets"]))
+    assert "in use" in cluster.fails("rm", "b")
+    stage_text(cluster, source, "b2", "b")
+    assert os.listdir(mount) == ["a", "b"]
+    assert [(mount / name / "file").read_text() for name in "ab"] == ["a1", "b1"]
+    assert not any((mount / name).exists() for name in ["a@2", "b@2", "c"])
+    assert "no version 9" in cluster.fails("mount", cluster.root / "other", "--dataset", "a@9")
+
+
+def test_another_source_under_a_name_needs_replace(cluster, source):
+    stage_text(cluster, source, "one")
+    (cluster.root / "alias").symlink_to(source)
+    assert cluster.stage(f"{cluster.root}/alias/") == "set@2"
+    assert "--replace" in cluster.fails("stage", source / "file", "set")
+    assert cluster.stage(source / "file", "set", "--replace") == "set@3"
+
+
+def test_rm_guards_several_versions_and_one_in_use(cluster, source):
+    stage_text(cluster, source, "one")
+    stage_text(cluster, source, "two")
+    assert "--all-versions" in cluster.fails("rm", "set")
+    mount = cluster.mount()
+    assert os.listdir(mount) == ["set"]
+    assert not any(each["in_use"] for each in cluster.json("ls")["datasets"])
+    (mount / "set/file").read_text()
+    assert "--force" in cluster.fails("rm", "set", "--all-versions")
+    assert cluster.labels() == ["set@1", "set@2"]
+    cluster.run("umount", mount)
+    assert cluster.json("rm", "set", "--all-versions") == {"removed": ["set@1", "set@2"]}
+    assert stage_text(cluster, source, "three").stdout == "set@3\n"
+
+
+def test_an_open_file_of_a_removed_version_is_stale(cluster, source):
+    (source / "file").write_bytes(noise(100_000))
+    cluster.stage(source)
+    with (cluster.mount() / "set/file").open("rb", buffering=0) as file:
+        cluster.run("rm", "set", "--force")
+        cluster.wait_until_empty()
+        with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
+            file.read(10)

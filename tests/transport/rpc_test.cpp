@@ -1,0 +1,150 @@
+// What every transport must do, on each kind of event loop.
+#include "tests/support/support.h"
+#include "transport/rpc_client.h"
+#include "transport/rpc_server.h"
+#include "transport/tcp/tcp_transport.h"
+
+namespace stokefs {
+namespace {
+
+using Text = wire::FailureData;
+constexpr Method<Text, Text> kEcho{100};
+constexpr Method<Text, Text> kOther{101};
+
+struct Link {
+  explicit Link(RpcServerLimits chosen = {}) : limits(chosen) { start_server(); }
+
+  void start_server() {
+    server.emplace(transport, key, limits)
+        .handle(kEcho, [this](auto text, auto data, auto exchange) {
+          ++echoes;
+          exchange->template reply<Text>(text, {data});
+        });
+    address = must(served().listen({"127.0.0.1", 0}));
+  }
+
+  RpcServer& served() { return server.value(); }
+
+  std::unique_ptr<RpcClient> client_with(const Key& held) {
+    return std::make_unique<RpcClient>(transport, held, "the echo server",
+                                       [this] { return address; });
+  }
+
+  // Opens a bare connection that sends the message, if any, and notes when it is closed.
+  std::unique_ptr<Channel> stranger(bool& closed, std::optional<Message> message = {}) {
+    auto channel = transport.connect(address);
+    channel->start({.message = [](const Message& got) { CHECK(got.kind != kind::kReply); },
+                    .closed = [&closed](const Error&) { closed = true; }});
+    if (message) {
+      channel->send(*message);
+    }
+    return channel;
+  }
+
+  RpcServerLimits limits;
+  std::unique_ptr<EventLoop> loop =
+      must(GENERATE(true, false) ? EventLoop::create() : EventLoop::create_epoll());
+  TcpTransport transport{*loop};
+  Key key = Key::random();
+  std::optional<RpcServer> server;
+  Address address;
+  std::unique_ptr<RpcClient> client = client_with(key);
+  int echoes = 0;
+};
+
+}  // namespace
+
+TEST_CASE("pipelined calls get their own replies, payloads and all") {
+  Link link({.window_calls = 4, .window_bytes = kMiB});
+  int right = 0;
+  for (uint16_t i = 0; i < 60; ++i) {
+    const std::string data = pattern(i % 20 == 1 ? 5 * kMiB : size_t{i} * 100, i);
+    link.client->call(
+        kEcho, {.code = i}, Clock::now() + 20s,
+        [&right, i, data](const Result<Reply<Text>>& reply) {
+          right +=
+              reply && reply->body.code == i && text_of(reply->payload.bytes()) == data ? 1 : 0;
+        },
+        {Buffer::copy_of(bytes_of(data))});
+  }
+  run_until(*link.loop, [&] { return right == 60; });
+  CHECK(link.echoes == 60);
+}
+
+TEST_CASE("a client with the wrong key is told so and gets nothing") {
+  Link link;
+  CHECK(error_of(link.client_with(Key::random())->ask(kEcho, {}, 10s)).code == Errc::denied);
+  CHECK(link.echoes == 0);
+}
+
+TEST_CASE("a request sent without a handshake is not served") {
+  Link link({.handshake_time = 100ms});
+  bool closed = false;
+  const auto channel = link.stranger(closed, Message{.kind = kEcho.kind, .body = encode(Text())});
+  run_until(*link.loop, [&] { return closed; });
+  CHECK(link.echoes == 0);
+}
+
+TEST_CASE("a recorded proof is of no use on another connection") {
+  const Key key = Key::random();
+  ClientHandshake client(key);
+  ServerHandshake first(key);
+  const Message proof = must(client.accept(must(first.accept(client.hello())))).value();
+  must(first.accept(proof));
+  CHECK(first.complete());
+
+  ServerHandshake second(key);
+  must(second.accept(client.hello()));
+  CHECK(error_of(second.accept(proof)).code == Errc::denied);
+  CHECK_FALSE(second.complete());
+
+  // Nor can a server without the key hand the client's own proof back.
+  CHECK(error_of(client.accept(proof)).code == Errc::denied);
+}
+
+TEST_CASE("idle strangers make way for a client") {
+  Link link({.handshake_time = 60s, .handshakes = 2});
+  std::array<bool, 2> closed{};
+  const auto oldest = link.stranger(closed[0]);
+  link.loop->run_for(50ms);
+  const auto newer = link.stranger(closed[1]);
+  link.loop->run_for(50ms);
+  CHECK(must(link.client->ask(kEcho, {.message = "in"}, 10s)).message == "in");
+  run_until(*link.loop, [&] { return closed[0]; });
+  CHECK_FALSE(closed[1]);
+}
+
+TEST_CASE("a call waits for a server that comes back at another address") {
+  Link link;
+  must(link.client->ask(kEcho, {}, 10s));
+  link.server.reset();
+  Timer restart(*link.loop);
+  restart.start(100ms, [&] { link.start_server(); });
+  CHECK(must(link.client->ask(kEcho, {.message = "again"}, 10s)).message == "again");
+}
+
+TEST_CASE("a call to a silent server fails at its deadline and names the server") {
+  Link link;
+  std::vector<std::shared_ptr<Exchange>> ignored;
+  link.served().handle(kOther, [&](auto, auto, auto exchange) { ignored.push_back(exchange); });
+  const Error error = error_of(link.client->ask(kOther, {}, 200ms));
+  CHECK(error.code == Errc::timed_out);
+  CHECK(mentions(error, "the echo server at " + link.address.text()));
+}
+
+TEST_CASE("a call is repeated while the server is unavailable, and not after a refusal") {
+  Link link;
+  int calls = 0;
+  link.served().answer(kOther, [&](const Text&) -> Result<Text> {
+    return fail(++calls < 3 ? Errc::unavailable : Errc::no_space, "call {}", calls);
+  });
+  CHECK(error_of(link.client->ask(kOther, {}, 10s)).message == "call 3");
+}
+
+TEST_CASE("an unknown method is refused, and the connection goes on") {
+  Link link;
+  CHECK(error_of(link.client->ask(kOther, {}, 10s)).code == Errc::unsupported);
+  CHECK(must(link.client->ask(kEcho, {.code = 3}, 10s)).code == 3);
+}
+
+}  // namespace stokefs
