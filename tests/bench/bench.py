@@ -24,6 +24,7 @@ FILES_PER_FOLDER = 1000
 STEP_SECONDS = 1800
 WARM_EPOCHS = 3  # In each run: one is so short that it is mostly noise.
 TARGETS = {"cold epoch": 1.5, "warm epoch": 0.9, "staging": 2.0}
+TARGET_SHAPE = {"files": 100_000, "size": 4096, "readers": 4}  # The targets are for this alone.
 
 
 @dataclass
@@ -32,7 +33,7 @@ class Row:
     local_files_per_s: float
     stokefs_files_per_s: float
     ratio: float
-    target: float
+    target: float | None
     local_seconds: list[float]
     stokefs_seconds: list[float]
 
@@ -149,7 +150,9 @@ class Bench:
 
     def rows(self) -> list[Row]:
         rows = []
-        for workload, target in TARGETS.items():
+        has_targets = TARGET_SHAPE.items() <= vars(self.options).items()
+        for workload in TARGETS:
+            target = TARGETS[workload] if has_targets else None
             local, ours = self.seconds[workload, "local"], self.seconds[workload, "stokefs"]
             rates = [self.options.files / statistics.median(times) for times in (local, ours)]
             rows.append(Row(workload, rates[0], rates[1], rates[1] / rates[0], target, local, ours))
@@ -173,12 +176,13 @@ def report(bench: Bench) -> None:
         print(json.dumps({**setting, **counters, "rows": [asdict(row) for row in bench.rows()]}))
         return
     print(", ".join(f"{key} {value}" for key, value in setting.items()))
-    print(f"{'':12}{file_system + ' files/s':>16}{'StokeFS files/s':>18}{'ratio':>8}{'target':>8}")
+    print(f"{'':12}{file_system + ' files/s':>16}{'StokeFS files/s':>18}{'ratio':>8}")
     for row in bench.rows():
-        print(
-            f"{row.workload:12}{row.local_files_per_s:16,.0f}{row.stokefs_files_per_s:18,.0f}"
-            f"{row.ratio:8.2f}{row.target:8.1f}  {'met' if row.ratio >= row.target else 'missed'}"
-        )
+        line = f"{row.workload:12}{row.local_files_per_s:16,.0f}{row.stokefs_files_per_s:18,.0f}"
+        line += f"{row.ratio:8.2f}"
+        if row.target is not None:
+            line += f"  target {row.target}: {'met' if row.ratio >= row.target else 'missed'}"
+        print(line)
     for name, count in counters.items():
         print(f"{name.replace('_', ' ')}: {count:,}")
 
@@ -193,11 +197,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="tests/bench/run", description=__doc__)
     parser.add_argument("--build", type=Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--dir", type=Path, default="/var/tmp", help="on the disk to measure")
-    parser.add_argument("--files", type=positive, default=100_000)
-    parser.add_argument("--size", type=positive, default=4096, help="bytes in each file")
-    parser.add_argument("--readers", type=positive, default=4)
+    parser.add_argument("--files", type=positive)
+    parser.add_argument("--size", type=positive, help="bytes in each file")
+    parser.add_argument("--readers", type=positive)
     parser.add_argument("--runs", type=positive, default=5, help="to take the median of")
     parser.add_argument("--json", action="store_true", help="print every run's times as JSON")
+    parser.set_defaults(**TARGET_SHAPE)
     options = parser.parse_args()
     if not os.access(DROP_CACHES, os.W_OK):
         sys.exit(f"A cold run needs to write {DROP_CACHES}. Run this as root.")
