@@ -33,7 +33,7 @@ class Ls final : public Command {
                         {"files", version.files},
                         {"bytes", version.bytes},
                         {"staged_unix_s", version.staged_unix_s},
-                        {"sources", version.sources},
+                        {"source", version.source},
                         {"in_use", in_use}});
       rows.push_back({label_of(version), std::to_string(version.files), format_size(version.bytes),
                       local_time(version.staged_unix_s), in_use ? "in use" : ""});

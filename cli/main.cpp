@@ -15,6 +15,18 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
+// CLI11 reads "[a,b]" as a list, and gives meanings to "++", "%%" and "{}", but all are file names.
+// A zero byte, which no argument can hold, hides them from it.
+std::vector<std::string> shielded(std::span<char*> words) {
+  std::vector<std::string> reversed(words.rbegin(), words.rend());
+  for (std::string& word : reversed) {
+    if (word.ends_with(']') || word == "++" || word == "%%" || word == "{}") {
+      word += '\0';
+    }
+  }
+  return reversed;
+}
+
 // A positional argument's name already says whether it repeats.
 class HelpFormatter final : public CLI::Formatter {
   std::string make_option_usage(const CLI::Option* option) const override {
@@ -32,7 +44,7 @@ class HelpFormatter final : public CLI::Formatter {
 
 void declare(CLI::App& app, const Option& option) {
   const auto take = [option](const std::string& value) {
-    if (const auto taken = option.take(value); !taken) {
+    if (const auto taken = option.take(value.substr(0, value.find('\0'))); !taken) {
       throw CLI::ValidationError(option.name, taken.error().message);
     }
   };
@@ -97,7 +109,7 @@ int run(int count, char** words) {
     declare(parser, cluster_option);
   }
   try {
-    app.parse(count, words);
+    app.parse(shielded(std::span(words, count).subspan(1)));
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {

@@ -14,8 +14,9 @@ class Meta final : public Command {
     return {
         text("--dir", "DIR", directory_, "Where it keeps its database and cluster.toml").required(),
         listen_option(options_.network), advertise_option(options_.network),
-        seconds("--lease", options_.lease,
-                "How long a stage that has gone silent keeps its space")};
+        seconds("--lease", options_.lease, "How long a stage that has gone silent keeps its space"),
+        flag("--recover", options_.recover,
+             "Start from a damaged database, with what came before the damage")};
   }
 
   Result<void> run(const ClusterChoice& /*choice*/) override {

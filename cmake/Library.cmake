@@ -18,7 +18,7 @@ function(stokefs_library name)
               --keep-prefix -I ${PROJECT_SOURCE_DIR} -o ${STOKEFS_GENERATED}/${name}
               ${name}/${schema}
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-      DEPENDS ${schema})
+      DEPENDS ${schema} ${PROJECT_SOURCE_DIR}/transport/common.fbs)  # Which every schema includes.
     list(APPEND headers ${header})
   endforeach()
 

@@ -5,6 +5,7 @@
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 
+#include "core/log.h"
 #include "core/text.h"
 
 namespace stokefs {
@@ -34,6 +35,18 @@ rocksdb::Options pinned_options() {
   options.keep_log_file_num = 4;
   options.max_open_files = 256;
   return options;
+}
+
+Result<void> copy_aside(const Path& directory) {
+  const Path copy = fmt::format("{}.before-recovery-{}", directory.native(), std::time(nullptr));
+  TRY(make_private_directory(copy));
+  std::error_code problem;
+  std::filesystem::copy(directory, copy, problem);
+  if (problem) {
+    return os_error(problem.value(), "cannot keep a copy in " + quote(copy.native()));
+  }
+  log::warning("recovering; the database as it was is kept in {}", quote(copy.native()));
+  return {};
 }
 
 Result<void> check_format(Database& database, const Path& directory) {
@@ -80,18 +93,28 @@ Database::Database(std::unique_ptr<rocksdb::DB> db) : db_(std::move(db)) {}
 
 Database::~Database() = default;
 
-Result<std::unique_ptr<Database>> Database::open(const Path& directory) {
+Result<std::unique_ptr<Database>> Database::open(const Path& directory, bool recover) {
   TRY(make_private_directory(directory));  // It holds the cluster's key.
+  rocksdb::Options options = pinned_options();
+  if (recover) {
+    TRY(copy_aside(directory));
+    options.wal_recovery_mode = rocksdb::WALRecoveryMode::kPointInTimeRecovery;
+  }
 #if ROCKSDB_MAJOR >= 10
   std::unique_ptr<rocksdb::DB> db;
-  const rocksdb::Status status = rocksdb::DB::Open(pinned_options(), directory.native(), &db);
+  const rocksdb::Status status = rocksdb::DB::Open(options, directory.native(), &db);
 #else
   rocksdb::DB* opened = nullptr;
-  const rocksdb::Status status = rocksdb::DB::Open(pinned_options(), directory.native(), &opened);
+  const rocksdb::Status status = rocksdb::DB::Open(options, directory.native(), &opened);
   std::unique_ptr<rocksdb::DB> db(opened);
 #endif
   if (const auto outcome = checked(status); !outcome) {
-    return outcome.error().within("cannot open " + quote(directory.native()));
+    const Error error = outcome.error().within("cannot open " + quote(directory.native()));
+    return status.IsCorruption() && !recover
+               ? error.with_remedy(
+                     "A power cut can leave the end of its log damaged. To keep all that "
+                     "comes before the damage, run stokefs meta once with --recover.")
+               : error;
   }
   auto database = std::make_unique<Database>(std::move(db));
   TRY(check_format(*database, directory));

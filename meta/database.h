@@ -61,8 +61,9 @@ enum class Durability : uint8_t { lazy, synced };
 
 class Database {
  public:
-  // Makes the database if the directory has none, and refuses one of a newer format.
-  static Result<std::unique_ptr<Database>> open(const Path& directory);
+  // Makes the database if the directory has none, and refuses one of a newer format. With
+  // `recover`, a damaged write-ahead log is read as far as it is sound, and a copy is kept.
+  static Result<std::unique_ptr<Database>> open(const Path& directory, bool recover = false);
 
   explicit Database(std::unique_ptr<rocksdb::DB> db);
   ~Database();

@@ -1,6 +1,7 @@
 #include "meta/meta_service.h"
 
 #include <algorithm>
+#include <set>
 
 #include "core/dir_lock.h"
 #include "core/log.h"
@@ -12,6 +13,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kTick = 250ms;
+constexpr Duration kReconnectTime = 2s;  // For clients to say again what they use, after a restart.
 constexpr size_t kMaxBlobsPerAllocation = 1024;
 constexpr size_t kMaxUsers = 65536;
 
@@ -25,7 +27,7 @@ Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
 Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
                                                         const MetaOptions& options) {
   Fd lock = TRY(lock_directory(options.directory));
-  auto database = TRY(Database::open(options.directory / "db"));
+  auto database = TRY(Database::open(options.directory / "db", options.recover));
   auto cluster =
       TRY(database->find<wire::ClusterRecordData>(key_of(Table::cluster)))
           .value_or(wire::ClusterRecordData{.id = Id::random(), .key = Key::random().hex()});
@@ -38,6 +40,9 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
       new MetaService(transport, options, std::move(lock), std::move(database), cluster.id, *key));
   TRY(service->stores_.load());
   TRY(service->versions_.load());
+  if (!service->versions_.published().empty()) {
+    service->users_known_from_ = Clock::now() + kReconnectTime;
+  }
 
   const Address bound = TRY(service->server_.listen(options.network.listen, cluster.last_port));
   cluster.last_port = bound.port;
@@ -119,11 +124,15 @@ void MetaService::serve_stages() {
 Result<wire::CatalogData> MetaService::catalog() const {
   wire::CatalogData catalog{
       .revision = revision_, .versions = versions_.published(), .stores = TRY(stores_.list())};
+  std::set<Id> used;
   for (const auto& [client, user] : users_) {
-    std::ranges::copy(user.report.versions, std::back_inserter(catalog.in_use));
+    used.insert(user.report.versions.begin(), user.report.versions.end());
   }
-  std::ranges::sort(catalog.in_use);
-  catalog.in_use.erase(std::ranges::unique(catalog.in_use).begin(), catalog.in_use.end());
+  for (const wire::VersionInfoData& version : catalog.versions) {
+    if (used.contains(version.id)) {
+      catalog.in_use.push_back(version.id);
+    }
+  }
   return catalog;
 }
 
@@ -183,6 +192,9 @@ Result<wire::PublishedData> MetaService::publish(const wire::PublishRequestData&
 }
 
 Result<wire::EmptyData> MetaService::remove(const wire::RemoveRequestData& request) {
+  if (!request.force && Clock::now() < users_known_from_) {
+    return fail(Errc::unavailable, "it has yet to hear which versions are in use");
+  }
   std::vector<Id> present;
   for (const Id& id : request.versions) {
     const wire::VersionInfoData* version = versions_.find(id);

@@ -16,6 +16,7 @@ struct MetaOptions {
   Path directory;
   ListenOptions network;
   Duration lease = 120s;  // How long a silent stage keeps its blobs.
+  bool recover = false;   // As for Database::open.
 };
 
 class MetaService {
@@ -65,6 +66,7 @@ class MetaService {
   StoreTable stores_;
   VersionTable versions_;
   std::map<Id, User> users_;
+  Deadline users_known_from_;
 
   Id revision_ = Id::random();
   RpcServer server_;

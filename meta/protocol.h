@@ -24,6 +24,10 @@ constexpr Method<wire::VersionRequestData, wire::EmptyData> kAbortUpload{27};
 
 constexpr Method<wire::HeartbeatData, wire::OrdersData> kHeartbeat{28};
 
+// These keep the catalog within one message.
+constexpr size_t kMaxVersions = 20000;
+constexpr size_t kMaxSourceBytes = 512;
+
 constexpr Duration kLongestWatch = 5s;
 constexpr Duration kHeartbeatInterval = 500ms;
 constexpr Duration kStoreDownAfter = 3s;

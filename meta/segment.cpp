@@ -56,8 +56,7 @@ Result<Segment> Segment::open(Buffer bytes, const Id& version, uint32_t number) 
                 trailer.format, kIndexFormat);
   }
   const auto* table = verified_root<wire::IndexSegment>(all.first(all.size() - sizeof(trailer)));
-  if (table == nullptr || !is_aligned(table->entries()) || !is_aligned(table->owners()) ||
-      !is_aligned(table->blobs()) || !is_aligned(table->extents())) {
+  if (table == nullptr || !is_aligned(table->entries()) || !is_aligned(table->extents())) {
     return damaged;
   }
   Segment segment;

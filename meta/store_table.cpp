@@ -59,7 +59,7 @@ Result<std::vector<wire::StoreInfoData>> StoreTable::list() const {
     wire::StoreInfoData& info = listed.emplace_back(store.info);
     info.used_bytes = std::max(info.used_bytes, TRY(blobs_.account(id)).allocated_bytes);
   }
-  std::ranges::stable_sort(listed, {}, &wire::StoreInfoData::address);
+  std::ranges::sort(listed, {}, [](const auto& each) { return std::tie(each.address, each.id); });
   return listed;
 }
 

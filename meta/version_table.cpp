@@ -6,20 +6,14 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "meta/dataset_name.h"
-#include "meta/segment.h"
 
 namespace stokefs {
 namespace {
 
 constexpr size_t kMaxUploads = 4096;
 
-std::string describe(const std::vector<std::string>& sources) {
-  if (sources.empty()) {
-    return "nowhere";
-  }
-  return sources.size() == 1
-             ? quote(sources.front())
-             : fmt::format("{} and {} more", quote(sources.front()), sources.size() - 1);
+Error incomplete() {
+  return fail(Errc::io, "the index is incomplete.\nRun the command again.");
 }
 
 Error removed() {
@@ -80,12 +74,20 @@ Result<wire::NameRecordData> VersionTable::name_record(const std::string& name) 
 
 Result<void> VersionTable::check(const wire::UploadData& upload) const {
   TRY(check_dataset_name(upload.name));
+  if (upload.source.size() > meta_rpc::kMaxSourceBytes) {
+    return fail(Errc::invalid, "the description of its source is too long");
+  }
+  if (published_.size() >= meta_rpc::kMaxVersions) {
+    return fail(Errc::no_space,
+                "a cluster can have at most {} versions.\nRemove some with: stokefs rm",
+                meta_rpc::kMaxVersions);
+  }
   const auto newest = VersionName{.name = upload.name}.find(published_);
-  if (newest && !upload.replace && newest->sources != upload.sources) {
+  if (newest && !upload.replace && newest->source_digest != upload.source_digest) {
     return fail(Errc::conflict,
                 "{} was staged from another source, {}.\n"
                 "Choose another name, or add --replace to make this its next version.",
-                label_of(*newest), describe(newest->sources));
+                label_of(*newest), quote(newest->source));
   }
   return {};
 }
@@ -137,21 +139,35 @@ Result<void> VersionTable::put_segment(const Id& upload, uint32_t number, const 
   return database_.write(batch, Durability::lazy);
 }
 
-Result<void> VersionTable::check_complete(const wire::PublishRequestData& request) const {
-  const Error incomplete = fail(Errc::io, "the index is incomplete.\nRun the command again.");
-  if (request.starts.empty()) {
-    return incomplete;
-  }
-  const auto number = static_cast<uint32_t>(request.starts.size() - 1);
-  const auto bytes = TRY(database_.get(key_of(Table::segment, request.upload, number)));
+Result<Segment> VersionTable::uploaded_segment(const Id& upload, uint32_t number) const {
+  const auto bytes = TRY(database_.get(key_of(Table::segment, upload, number)));
   if (!bytes) {
-    return incomplete;
+    return incomplete();
   }
-  const auto last = TRY(Segment::open(Buffer::copy_of(bytes_of(*bytes)), request.upload, number));
+  return Segment::open(Buffer::copy_of(bytes_of(*bytes)), upload, number);
+}
+
+Result<void> VersionTable::check_complete(const wire::PublishRequestData& request) const {
+  if (request.starts.empty()) {
+    return incomplete();
+  }
+  const Segment last =
+      TRY(uploaded_segment(request.upload, static_cast<uint32_t>(request.starts.size() - 1)));
   if (last.first() != request.starts.back() || last.end() != request.entries) {
-    return incomplete;
+    return incomplete();
   }
   return {};
+}
+
+Result<wire::RootAttributes> VersionTable::root_of(const Id& upload) const {
+  const Segment first = TRY(uploaded_segment(upload, 0));
+  if (first.first() != 0) {
+    return incomplete();
+  }
+  const wire::Entry& root = first.at(0);
+  const wire::Owner& owner = first.owner(root);
+  return wire::RootAttributes(root.mtime_s(), root.mtime_ns(), root.mode(), owner.uid(),
+                              owner.gid(), root.links());
 }
 
 Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestData& request) {
@@ -172,7 +188,9 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
                                       .bytes = request.bytes,
                                       .entries = request.entries,
                                       .staged_unix_s = std::time(nullptr),
-                                      .sources = upload.sources};
+                                      .source = upload.source,
+                                      .source_digest = upload.source_digest,
+                                      .root = TRY(root_of(upload.id))};
   Batch batch;
   batch.put(key_of(Table::name, version.name), encode(name));
   batch.put(key_of(Table::version, version.id), encode(version));

@@ -7,6 +7,7 @@
 #include "core/buffer.h"
 #include "meta/blob_table.h"
 #include "meta/protocol.h"
+#include "meta/segment.h"
 
 namespace stokefs {
 
@@ -51,6 +52,8 @@ class VersionTable {
   [[nodiscard]] Result<wire::NameRecordData> name_record(const std::string& name) const;
   [[nodiscard]] Result<bool> has_segment(const Id& version, uint32_t number) const;
   [[nodiscard]] Result<void> check_complete(const wire::PublishRequestData& request) const;
+  [[nodiscard]] Result<Segment> uploaded_segment(const Id& upload, uint32_t number) const;
+  [[nodiscard]] Result<wire::RootAttributes> root_of(const Id& upload) const;
   void insert(const wire::VersionInfoData& version);
 
   Database& database_;

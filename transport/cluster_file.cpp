@@ -7,12 +7,24 @@
 #undef NDEBUG
 #include <toml++/toml.h>
 
+#include <algorithm>
+
 #include "core/text.h"
 
 namespace stokefs {
 namespace {
 
+constexpr int64_t kClusterFileFormat = 1;
 constexpr size_t kMaxClusterFileBytes = 16 * kKiB;
+
+// Classifying some characters is undefined behaviour in toml++ 3.1, and our settings have none of
+// them. Comments and unknown values stay valid.
+std::string without_non_ascii(std::string_view text) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string plain(text.substr(text.starts_with(kByteOrderMark) ? kByteOrderMark.size() : 0));
+  std::ranges::replace_if(plain, [](unsigned char c) { return c > 127; }, '?');
+  return plain;
+}
 
 Result<std::string> setting(const toml::table& table, std::string_view name) {
   if (auto value = table[name].value_exact<std::string>()) {
@@ -27,10 +39,15 @@ Result<ClusterFile> ClusterFile::parse(std::string_view text) {
   if (text.size() > kMaxClusterFileBytes) {
     return fail(Errc::invalid, "it is larger than {}", format_size(kMaxClusterFileBytes));
   }
-  const toml::parse_result parsed = toml::parse(text);
+  const toml::parse_result parsed = toml::parse(without_non_ascii(text));
   if (!parsed) {
     // The parser's description is left out, since it can quote the key.
     return fail(Errc::invalid, "line {} is not valid TOML", parsed.error().source().begin.line);
+  }
+  if (const auto format = parsed.table()["format"].value_or(kClusterFileFormat);
+      format != kClusterFileFormat) {
+    return fail(Errc::unsupported, "it has format {} and this release reads format {}", format,
+                kClusterFileFormat);
   }
   const std::string meta = TRY(setting(parsed.table(), "meta"));
   const Address address = TRY(Address::parse(meta));
@@ -49,7 +66,9 @@ Result<ClusterFile> ClusterFile::read(const Path& path) {
   if (!file) {
     return file.error()
         .within("cannot use the cluster file " + quote(path.native()))
-        .with_remedy("Copy it again from the metadata service's --dir.");
+        .with_remedy(file.error().code == Errc::unsupported
+                         ? "Upgrade StokeFS."
+                         : "Copy it again from the metadata service's --dir.");
   }
   file->path = absolute_path(path);
   return file;

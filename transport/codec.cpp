@@ -1,12 +1,11 @@
 #include "transport/codec.h"
 
 stokefs::wire::Uid flatbuffers::Pack(const stokefs::Id& id) {
-  return {id.high, id.low};
+  return std::bit_cast<stokefs::wire::Uid>(id);
 }
 
 stokefs::Id flatbuffers::UnPack(const stokefs::wire::Uid& id) {
-  // Copied as bytes, since a peer decides how a vector's elements are aligned.
-  return stokefs::load<stokefs::Id>({reinterpret_cast<const uint8_t*>(&id), sizeof(stokefs::Id)});
+  return std::bit_cast<stokefs::Id>(id);
 }
 
 namespace stokefs {

@@ -67,7 +67,8 @@ Result<std::optional<Message>> ClientHandshake::accept(const Message& message) {
     return {std::nullopt};
   }
   if (message.kind != kind::kChallenge || !decode<wire::ChallengeData>(message.body)) {
-    return out_of_turn();
+    // Connecting to a free local port can connect a socket to itself.
+    return fail(Errc::unavailable, "what answers there is not a StokeFS server");
   }
   challenge_ = message.body;
   return {Transcript{secret_, hello_, challenge_}.proof("client")};

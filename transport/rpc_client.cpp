@@ -70,6 +70,7 @@ void RpcClient::on_handshake(const Message& message) {
     channel_->send(std::move(*next));
   } else {
     handshake_.reset();
+    was_accepted_ = true;
     trouble_.clear();
     channel_->set_limits(kMessageLimits);
     send_unsent();
@@ -112,7 +113,8 @@ void RpcClient::on_broken(const Error& error) {
     retry_.start(backoff_, [this] { connect(); });
     backoff_ = std::min(2 * backoff_, kMaxBackoff);
   }
-  if (error.code == Errc::denied || error.code == Errc::unsupported) {
+  // Where the key has worked, a refusal comes from a stranger at the server's old address.
+  if (!was_accepted_ && (error.code == Errc::denied || error.code == Errc::unsupported)) {
     retry_.cancel();
     const Error refusal = error.within("cannot use " + where());
     fail_calls(Deadline::max(),

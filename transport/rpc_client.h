@@ -76,6 +76,7 @@ class RpcClient {
   std::optional<Address> address_;
   std::unique_ptr<Channel> channel_;
   std::optional<ClientHandshake> handshake_;  // Set until the server has proved itself.
+  bool was_accepted_ = false;
   std::map<uint64_t, Call> calls_;
   uint64_t last_call_ = 0;
 

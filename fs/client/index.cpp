@@ -7,6 +7,8 @@
 namespace stokefs {
 namespace {
 
+constexpr Duration kExplanationPatience = 1s;
+
 Error inconsistent() {
   return fail(Errc::damaged, "the index contradicts itself");
 }
@@ -207,7 +209,8 @@ void Index::explain(const Error& error, Deadline deadline, std::function<void(Er
     done(error);
     return;
   }
-  meta_.call(meta_rpc::kGetManifest, {.version = version_.id}, deadline,
+  meta_.call(meta_rpc::kGetManifest, {.version = version_.id},
+             std::min(deadline, Clock::now() + kExplanationPatience),
              [error, done = std::move(done)](const auto& reply) {
                const bool removed = !reply && reply.error().code == Errc::stale;
                done(removed ? reply.error() : Error{Errc::damaged, error.message});

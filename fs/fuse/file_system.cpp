@@ -3,7 +3,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <set>
 
 #include "core/log.h"
 #include "core/text.h"
@@ -21,6 +20,12 @@ constexpr size_t kRememberedFailures = 4096;
 constexpr uint64_t kDotEntries = 2;
 constexpr uint64_t kKernelBytesPerFile = 4 * kKiB;  // Its inode, its name, and half a page unused.
 
+void set_size_and_times(struct stat& status, uint64_t size, const timespec& time) {
+  status.st_size = static_cast<off_t>(size);
+  status.st_blocks = static_cast<blkcnt_t>(divide_up(size, 512));
+  status.st_atim = status.st_mtim = status.st_ctim = time;
+}
+
 // `within` is any inode of the same directory tree.
 FileSystem::Found found_of(const Node& node, Inode within) {
   const wire::Entry& entry = node.entry();
@@ -35,10 +40,7 @@ FileSystem::Found found_of(const Node& node, Inode within) {
   status.st_nlink = entry.links();
   status.st_uid = node.owner().uid();
   status.st_gid = node.owner().gid();
-  status.st_size = static_cast<off_t>(size);
-  status.st_blocks = static_cast<blkcnt_t>(divide_up(size, 512));
-  status.st_mtim = {.tv_sec = entry.mtime_s(), .tv_nsec = entry.mtime_ns()};
-  status.st_atim = status.st_ctim = status.st_mtim;
+  set_size_and_times(status, size, {.tv_sec = entry.mtime_s(), .tv_nsec = entry.mtime_ns()});
   return found;
 }
 
@@ -93,6 +95,7 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       shared_(shared),
       kernel_(kernel),
       options_(std::move(options)),
+      top_(options_.only),
       segments_(options_.memory_bytes / 2),
       use_(cluster, shared.client),
       reader_(cluster.loop(), cluster.stores(), options_.memory_bytes / 2,
@@ -109,40 +112,24 @@ void FileSystem::on_catalog() {
   const wire::CatalogData& catalog = cluster_.catalog();
   const uint64_t room_bytes = page_cache_room();
   for (const auto& [slot, dataset] : datasets_) {
-    dataset->version.fits_memory = fits_memory(dataset->version.index->version(), room_bytes);
+    dataset->fits_memory = fits_memory(dataset->index->version(), room_bytes);
   }
-  if (std::exchange(revision_, catalog.revision) == catalog.revision) {
+  if (catalog.revision == top_.revision()) {
     return;
   }
   use_.report();
-
-  std::vector<wire::VersionInfoData> before = std::exchange(shown_, catalog.versions);
-  std::erase_if(shown_, [this](const auto& version) {
-    return !options_.only.empty() && std::ranges::count(options_.only, version.id) == 0;
-  });
-  std::map<Id, const wire::VersionInfoData*> changed;
-  for (const auto* versions : {&before, &shown_}) {
-    for (const wire::VersionInfoData& version : *versions) {
-      if (!changed.emplace(version.id, &version).second) {
-        changed.erase(version.id);
-      }
-    }
-  }
-  if (changed.empty() && root_changed_.tv_sec != 0) {
+  const timespec before = top_.changed();
+  const std::vector<std::string> moved = top_.adopt(catalog);
+  if (top_.changed().tv_sec == before.tv_sec && top_.changed().tv_nsec == before.tv_nsec) {
     return;
   }
-  clock_gettime(CLOCK_REALTIME, &root_changed_);
-  std::erase_if(datasets_, [&](const auto& open) {
-    return changed.contains(open.second->version.index->version().id);
+  std::erase_if(datasets_, [this](const auto& open) {
+    return top_.find(open.second->index->version().id) == nullptr;
   });
-  std::set<std::string> names;
-  for (const auto& [id, version] : changed) {
-    names.insert({version->name, label_of(*version)});
-  }
   notifier_.submit<void>(
-      [&kernel = kernel_, names = before.empty() ? std::set<std::string>() : names] {
+      [&kernel = kernel_, moved] {
         kernel.forget_root_listing();
-        for (const std::string& name : names) {
+        for (const std::string& name : moved) {
           kernel.forget_top_entry(name);
         }
         return Result<void>();
@@ -154,19 +141,18 @@ Result<FileSystem::SharedDataset> FileSystem::dataset_of(uint64_t inode) {
   const uint32_t slot = Inode::from(inode).slot;
   auto open = datasets_.find(slot);
   if (open == datasets_.end()) {
-    const auto version =
-        std::ranges::find(shown_, shared_.version_in(slot), &wire::VersionInfoData::id);
-    if (version == shown_.end()) {
-      return revision_.empty() ? fail(Errc::timed_out, "the metadata service has not answered")
-                               : fail(Errc::stale, "the version has been removed");
+    TRY(top_.check_known());
+    const wire::VersionInfoData* version = top_.find(shared_.version_in(slot));
+    if (version == nullptr) {
+      return fail(Errc::stale, "the version has been removed");
     }
-    const auto dataset = std::make_shared<Dataset>(
-        Dataset{.version = {.index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
-                            .first_inode = Inode{.slot = slot}.number(),
-                            .fits_memory = fits_memory(*version, page_cache_room())}});
+    const auto dataset = std::make_shared<OpenVersion>(
+        OpenVersion{.index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
+                    .first_inode = Inode{.slot = slot}.number(),
+                    .fits_memory = fits_memory(*version, page_cache_room())});
     open = datasets_.emplace(slot, dataset).first;
   }
-  use_.touch(open->second->version.index->version().id);
+  use_.touch(open->second->index->version().id);
   return open->second;
 }
 
@@ -178,26 +164,17 @@ void FileSystem::query(uint64_t inode, Ask ask, Callback<T> done) {
     done(dataset.error());
     return;
   }
-  const auto& index = (*dataset)->version.index;
-  index->query(
-      [position = Inode::from(inode).position, ask = std::move(ask),
-       open = *dataset](IndexView& view) -> Result<T> {
-        if (position != 0) {
-          return ask(view, TRY(view.at(position)));
-        }
-        if (!open->root.home) {
-          open->root = TRY(view.at(0));
-        }
-        return ask(view, open->root);
-      },
-      deadline(),
-      [index, done = std::move(done)](Result<T> outcome) {
-        if (!outcome && outcome.error().code != Errc::stale) {
-          log::error("cannot read the index of {}: {}", label_of(index->version()),
-                     outcome.error().message);
-        }
-        done(std::move(outcome));
-      });
+  const auto& index = (*dataset)->index;
+  index->query([position = Inode::from(inode).position, ask = std::move(ask)](
+                   IndexView& view) -> Result<T> { return ask(view, TRY(view.at(position))); },
+               deadline(),
+               [index, done = std::move(done)](Result<T> outcome) {
+                 if (!outcome && outcome.error().code != Errc::stale) {
+                   log::error("cannot read the index of {}: {}", label_of(index->version()),
+                              outcome.error().message);
+                 }
+                 done(std::move(outcome));
+               });
 }
 
 FileSystem::Found FileSystem::root() const {
@@ -208,37 +185,39 @@ FileSystem::Found FileSystem::root() const {
   status.st_nlink = 1;  // Tells tools not to count its subdirectories by its links.
   status.st_uid = geteuid();
   status.st_gid = getegid();
-  status.st_size = kPageBytes;
-  status.st_atim = status.st_mtim = status.st_ctim = root_changed_;
+  set_size_and_times(status, kPageBytes, top_.changed());
   return found;
 }
 
-void FileSystem::lookup_top(const std::string& name, Callback<Found> done) {
-  const auto wanted = VersionName::parse(name);
-  const auto version = wanted ? wanted->find(shown_) : wanted.error();
-  if (!version) {
-    done(Found());
-    return;
+// Never waits: the kernel holds the root's lock meanwhile, so every other dataset would wait too.
+Result<FileSystem::Found> FileSystem::lookup_top(const std::string& name) {
+  TRY(top_.check_known());
+  const wire::VersionInfoData* version = top_.find(name);
+  if (version == nullptr) {
+    return Found();
   }
-  const auto slot = shared_.slot_of(version->id);
-  if (!slot) {
-    log::error("{}", slot.error().message);
-    done(slot.error());
-    return;
-  }
-  attributes(Inode{.slot = *slot, .by_number = wanted->number.has_value()}.number(),
-             [done = std::move(done)](Result<Found> found) {
-               if (found) {
-                 found->name_lasts = kTopEntryTime;
-               }
-               done(std::move(found));
-             });
+  const Inode inode{.slot = TRY(shared_.slot_of(version->id)), .by_number = name != version->name};
+  return dataset_root(inode.number());
+}
+
+// Its attributes never change, but asking again shows that a job in that directory still uses it.
+Result<FileSystem::Found> FileSystem::dataset_root(uint64_t inode) {
+  const wire::RootAttributes root = TRY(dataset_of(inode))->index->version().root;
+  Found found{.name_lasts = kTopEntryTime, .attributes_last = kTopEntryTime};
+  struct stat& status = found.attributes;
+  status.st_ino = inode;
+  status.st_mode = S_IFDIR | (root.mode() & 07777U);
+  status.st_nlink = root.links();
+  status.st_uid = root.uid();
+  status.st_gid = root.gid();
+  set_size_and_times(status, kPageBytes, {.tv_sec = root.mtime_s(), .tv_nsec = root.mtime_ns()});
+  return found;
 }
 
 void FileSystem::lookup(uint64_t parent, std::string name, Callback<Found> done) {
   ++shared_.fuse_lookups;
   if (parent == kRootInode) {
-    lookup_top(name, std::move(done));
+    done(lookup_top(name));
     return;
   }
   query<Found>(
@@ -253,6 +232,10 @@ void FileSystem::lookup(uint64_t parent, std::string name, Callback<Found> done)
 void FileSystem::attributes(uint64_t inode, Callback<Found> done) {
   if (inode == kRootInode) {
     done(root());
+    return;
+  }
+  if (Inode::from(inode).position == 0) {
+    done(dataset_root(inode));
     return;
   }
   query<Found>(
@@ -273,28 +256,20 @@ void FileSystem::read_link(uint64_t inode, Callback<std::string> done) {
 }
 
 // With no attributes, so that listing the root neither fetches an index nor uses a version.
-void FileSystem::list_root(uint64_t offset, const ListSink& sink) const {
-  if (!list_dots(kRootInode, kRootInode, offset, sink)) {
-    return;
+Result<void> FileSystem::list_root(uint64_t offset, const ListSink& sink) const {
+  TRY(top_.check_known());
+  bool has_room = list_dots(kRootInode, kRootInode, offset, sink);
+  for (uint64_t i = minus_or_zero(offset, kDotEntries); has_room && i < top_.listed().size(); ++i) {
+    const wire::VersionInfoData& version = *top_.listed()[i];
+    const Inode inode{.slot = TRY(shared_.slot_of(version.id))};
+    has_room = sink(bare_directory(version.name, inode.number(), kDotEntries + i + 1));
   }
-  uint64_t next_offset = kDotEntries;
-  for (size_t i = 0; i < shown_.size(); ++i) {
-    const bool is_newest = i + 1 == shown_.size() || shown_[i + 1].name != shown_[i].name;
-    if (!is_newest || next_offset++ < offset) {
-      continue;
-    }
-    const auto slot = shared_.slot_of(shown_[i].id);
-    const uint64_t inode = slot ? Inode{.slot = *slot}.number() : kRootInode;
-    if (!sink(bare_directory(shown_[i].name, inode, next_offset))) {
-      return;
-    }
-  }
+  return {};
 }
 
 void FileSystem::list(uint64_t inode, uint64_t offset, ListSink sink, Callback<void> done) {
   if (inode == kRootInode) {
-    list_root(offset, sink);
-    done({});
+    done(list_root(offset, sink));
     return;
   }
   query<void>(
@@ -325,13 +300,13 @@ void FileSystem::read(uint64_t inode, uint64_t offset, uint64_t length, bool dir
       done(std::vector<Buffer>());
       return;
     }
-    reader_.read((*dataset)->version, {*file, offset, wanted, direct, until},
+    reader_.read(**dataset, {*file, offset, wanted, direct, until},
                  [=, this, open = *dataset](Result<std::vector<Buffer>> parts) {
                    if (parts) {
                      done(std::move(parts));
                      return;
                    }
-                   open->version.index->explain(parts.error(), until, [=, this](const Error& why) {
+                   open->index->explain(parts.error(), until, [=, this](const Error& why) {
                      report_failed_read(inode, open, *file, why);
                      done(why);
                    });
@@ -349,7 +324,7 @@ void FileSystem::report_failed_read(uint64_t inode, const SharedDataset& dataset
     return;
   }
   remember_failure(inode, error);
-  const auto& index = dataset->version.index;
+  const auto& index = dataset->index;
   index->query([file](IndexView& view) { return view.path_of(file); },
                Clock::now() + kCommandPatience,
                [index, file, error](const Result<std::string>& path) {
@@ -376,9 +351,7 @@ struct statvfs FileSystem::usage() const {
     usage.f_bfree += minus_or_zero(store.capacity_bytes, store.used_bytes) / kPageBytes;
   }
   usage.f_bavail = usage.f_bfree;
-  for (const wire::VersionInfoData& version : shown_) {
-    usage.f_files += version.entries;
-  }
+  usage.f_files = top_.entry_count();
   return usage;
 }
 

@@ -9,6 +9,7 @@
 #include "fs/client/file_reader.h"
 #include "fs/client/use_reporter.h"
 #include "fs/fuse/shared_state.h"
+#include "fs/fuse/top_level.h"
 
 namespace stokefs {
 
@@ -78,18 +79,15 @@ class FileSystem {
   void leave() { use_.release(); }
 
  private:
-  struct Dataset {
-    OpenVersion version;
-    Node root;  // Kept, so that top entries do not need the metadata service.
-  };
-  using SharedDataset = std::shared_ptr<Dataset>;
+  using SharedDataset = std::shared_ptr<OpenVersion>;
 
   Result<SharedDataset> dataset_of(uint64_t inode);
   template <class T, class Ask>
   void query(uint64_t inode, Ask ask, Callback<T> done);
 
-  void lookup_top(const std::string& name, Callback<Found> done);
-  void list_root(uint64_t offset, const ListSink& sink) const;
+  Result<Found> lookup_top(const std::string& name);
+  Result<Found> dataset_root(uint64_t inode);
+  Result<void> list_root(uint64_t offset, const ListSink& sink) const;
   [[nodiscard]] Found root() const;
   void report_failed_read(uint64_t inode, const SharedDataset& dataset, const Node& file,
                           const Error& error);
@@ -102,9 +100,7 @@ class FileSystem {
   KernelCache& kernel_;
   FileSystemOptions options_;
 
-  std::vector<wire::VersionInfoData> shown_;  // By name, then number.
-  timespec root_changed_{};
-  Id revision_;
+  TopLevel top_;
   std::map<uint32_t, SharedDataset> datasets_;  // By slot.
 
   // The kernel repeats a failed read at once, which must not wait or be logged again.

@@ -10,6 +10,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -23,6 +24,8 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kResendInterval = 10ms;
+constexpr Duration kMaxResendInterval =
+    10s;  // Each resend doubles up on the requests that are slow.
 constexpr Duration kSignalInterval = 100ms;
 constexpr Duration kStopTime = 3s;
 
@@ -125,6 +128,7 @@ class Supervisor {
       crashes_ = Clock::now() - started > kHealthyTime ? 0 : crashes_;
       log::warning("the worker (process {}) died; starting another", worker->pid());
       unreaped_.push_back(worker->pid());
+      next_resend_ = last_death_ = Clock::now();
       job_.on_restart();
     }
   }
@@ -151,7 +155,7 @@ class Supervisor {
     if (unreaped_.empty()) {
       return {};
     }
-    std::erase_if(unreaped_, [this](pid_t pid) {
+    const size_t reaped = std::erase_if(unreaped_, [this](pid_t pid) {
       int status = 0;
       if (waitpid(pid, &status, WNOHANG) == 0) {
         return false;
@@ -162,6 +166,11 @@ class Supervisor {
     if (crashes_ >= kMaxCrashesInARow) {
       return fail(Errc::io, "its worker failed {} times in a row", crashes_);
     }
+    const Deadline now = Clock::now();
+    if (reaped == 0 && now < next_resend_) {
+      return {};
+    }
+    next_resend_ = now + std::min(now - last_death_, kMaxResendInterval);
     if (!job_.resend()) {
       return fail(Errc::io,
                   "its worker died, and Linux before 6.9 cannot hand requests to another");
@@ -171,6 +180,8 @@ class Supervisor {
 
   const Supervision& job_;
   std::vector<pid_t> unreaped_;
+  Deadline last_death_;
+  Deadline next_resend_;
   int crashes_ = 0;
   std::optional<Deadline> stop_by_;
 };

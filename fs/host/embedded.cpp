@@ -24,7 +24,7 @@ constexpr Duration kStartTime = 120s;  // A store counts its blobs first.
 constexpr Duration kStopTime = 10s;
 constexpr Duration kProbePatience = 500ms;
 constexpr const char* kMountLogName = "mount.log";
-constexpr const char* kMountList = "mounts";  // Paths, each ending with a zero byte.
+constexpr const char* kMountList = "mounts";  // "PID PATH" for each, ended by a zero byte.
 
 // Makes `up` and `down` take turns.
 Result<Fd> take_turn(const Path& directory) {
@@ -146,16 +146,28 @@ Result<void> start_daemons(const EmbeddedOptions& options, Daemon& meta, Daemon&
   return await(store, [&] { return reach_store(*cluster, store.directory()); });
 }
 
-std::vector<std::string> recorded_mounts(const Path& directory) {
+std::string record_of(const MountRecord& mount) {
+  return fmt::format("{} {}", mount.daemon, mount.point.native());
+}
+
+// Those that `up` made and that are still there.
+std::vector<MountRecord> own_mounts(const Path& directory) {
+  std::vector<MountRecord> mounts;
   const auto text = read_small_file(directory / kMountList);
-  const auto points = text ? split(*text, '\0') : std::vector<std::string_view>();
-  return {points.begin(), points.end()};
+  for (const std::string_view record :
+       text ? split(*text, '\0') : std::vector<std::string_view>()) {
+    const auto mount = find_mount(record.substr(record.find(' ') + 1));
+    if (mount && record_of(*mount) == record) {
+      mounts.push_back(*mount);
+    }
+  }
+  return mounts;
 }
 
 Result<void> mount_at(const Path& directory, const Path& point) {
-  std::vector<std::string> points = recorded_mounts(directory);
-  const auto mounted = find_mount(point);
-  if (std::erase(points, point.native()) > 0 && mounted && !is_dead(*mounted)) {
+  if (std::ranges::any_of(own_mounts(directory), [&](const MountRecord& mount) {
+        return mount.point == point && !is_dead(mount);
+      })) {
     return {};
   }
   const auto ran =
@@ -166,9 +178,9 @@ Result<void> mount_at(const Path& directory, const Path& point) {
     constexpr std::string_view kPrefix = "stokefs: ";
     return Error{Errc::io, said.erase(0, said.starts_with(kPrefix) ? kPrefix.size() : 0)};
   }
-  std::string list = point.native() + '\0';
-  for (const std::string& other : points) {
-    list += find_mount(other) ? other + '\0' : "";
+  std::string list = record_of(TRY(find_mount(point))) + '\0';
+  for (const MountRecord& other : own_mounts(directory)) {
+    list += record_of(other) + '\0';
   }
   return write_file_durably(directory / kMountList, list);
 }
@@ -221,10 +233,8 @@ Result<bool> stop_embedded(const Path& directory) {
     return false;
   }
   const Fd turn = TRY(take_turn(directory));
-  for (const std::string& point : recorded_mounts(directory)) {
-    if (find_mount(point)) {
-      TRY(unmount(point, false));
-    }
+  for (const MountRecord& mount : own_mounts(directory)) {
+    TRY(unmount(mount.point, false));
   }
   std::filesystem::remove(directory / kMountList, unknown);
   const bool store_ran = TRY(Daemon(directory, "store").stop());

@@ -165,7 +165,8 @@ class Scanner {
 
   // Leaves one child of each name, and gives the further sources of each merged directory.
   Result<std::multimap<std::string, ListedEntry>> merge(std::vector<ListedEntry>& children) const {
-    std::ranges::stable_sort(children, {}, &ListedEntry::name);
+    std::ranges::sort(children, {},
+                      [](const auto& each) { return std::tie(each.name, each.facts.folder); });
     std::vector<ListedEntry> kept;
     std::multimap<std::string, ListedEntry> merged;
     for (ListedEntry& child : children) {

@@ -9,18 +9,29 @@
 namespace stokefs {
 namespace {
 
-// The same sources get the same names however they were written.
-Result<std::vector<std::string>> identify(const std::vector<Path>& sources) {
-  std::vector<std::string> names;
-  for (const Path& source : sources) {
+// The same sources get the same digest however they were written.
+Result<wire::UploadData> plan_upload(const StageOptions& options) {
+  std::vector<std::string> paths;
+  for (const Path& source : options.sources) {
     std::error_code problem;
-    names.push_back(std::filesystem::canonical(source, problem));
+    paths.push_back(std::filesystem::canonical(source, problem));
     if (problem) {
       return os_error(problem.value(), "cannot read " + quote(source.native()));
     }
   }
-  std::ranges::sort(names);
-  return names;
+  STOKEFS_CHECK(!paths.empty());
+  std::ranges::sort(paths);
+  Key digest;
+  for (const std::string& path : paths) {
+    digest = digest.derive({bytes_of(path)});
+  }
+  const std::string more = paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "";
+  return wire::UploadData{
+      .id = Id::random(),
+      .name = options.name,
+      .source = paths.front().substr(0, meta_rpc::kMaxSourceBytes - more.size()) + more,
+      .source_digest = load<Id>(digest.bytes),
+      .replace = options.replace};
 }
 
 Result<wire::PublishedData> upload_listing(Uploader& uploader, Listing& listing, const Id& id) {
@@ -36,10 +47,7 @@ Result<wire::PublishedData> upload_listing(Uploader& uploader, Listing& listing,
 
 Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& options,
                      Progress& progress) {
-  wire::UploadData upload{.id = Id::random(),
-                          .name = options.name,
-                          .sources = TRY(identify(options.sources)),
-                          .replace = options.replace};
+  wire::UploadData upload = TRY(plan_upload(options));
   // Listing can take long, so what can be refused at once is.
   const auto cluster = TRY(Cluster::connect(cluster_file));
   TRY(cluster->meta().ask(meta_rpc::kCheckUpload, upload, options.timeout));

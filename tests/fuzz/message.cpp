@@ -27,7 +27,7 @@ void decode_all(const std::string& encoded) {
 
 void fuzz(Bytes input) {
   decode_all(std::string(text_of(input)));
-  std::string catalog = encode(wire::CatalogData{.versions = {{.name = "set", .sources = {"/a"}}},
+  std::string catalog = encode(wire::CatalogData{.versions = {{.name = "set", .source = "/a"}},
                                                  .stores = {{.address = "host:1"}},
                                                  .in_use = {{1, 2}}});
   mutate({reinterpret_cast<uint8_t*>(catalog.data()), catalog.size()}, few(input));

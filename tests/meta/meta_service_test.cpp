@@ -5,7 +5,7 @@ namespace stokefs {
 namespace {
 
 Id begin(LocalCluster& cluster, const std::string& name) {
-  const wire::UploadData upload{.id = Id::random(), .name = name, .sources = {"/source"}};
+  const wire::UploadData upload{.id = Id::random(), .name = name, .source_digest = {1, 1}};
   must(cluster.ask(meta_rpc::kBeginUpload, upload));
   return upload.id;
 }
@@ -91,7 +91,7 @@ TEST_CASE("blobs are placed in proportion to free space, and never beyond it") {
 TEST_CASE("of two stages that race for a new name from different sources, one is refused") {
   LocalCluster cluster;
   const Id slower = begin(cluster, "set");
-  const wire::UploadData faster{.id = Id::random(), .name = "set", .sources = {"/elsewhere"}};
+  const wire::UploadData faster{.id = Id::random(), .name = "set", .source_digest = {2, 2}};
   must(cluster.ask(meta_rpc::kBeginUpload, faster));
   finish(cluster, faster.id);
   CHECK(mentions(error_of(publish(cluster, slower)), "--replace"));

@@ -79,6 +79,14 @@ def test_up_and_down_can_be_repeated_and_keep_the_data(embedded, source):
     assert (mount / "set/file").read_text() == "content"
 
 
+def test_down_leaves_a_mount_that_up_did_not_make(embedded):
+    mount = embedded.root / "mount"
+    for command in ["up", "umount", "mount"]:
+        embedded.run(command, mount)
+    embedded.run("down")
+    assert mount in mount_table()
+
+
 def test_up_in_another_directory_says_how_to_use_it(embedded, source):
     assert "STOKEFS_CLUSTER" in embedded.run("up", "--dir", "here", cwd=embedded.root).stdout
     file = embedded.root / "here/cluster.toml"
@@ -103,7 +111,7 @@ def test_json_has_the_promised_keys(cluster, source):
     [listed] = cluster.json("ls")["datasets"]
     assert abs(listed.pop("staged_unix_s") - time.time()) < 600
     del staged["bytes_sent"]
-    assert listed == {**staged, "sources": [str(source)], "in_use": False}
+    assert listed == {**staged, "source": str(source), "in_use": False}
     assert cluster.json("verify", "set") == {**staged, "damaged": []}
     assert cluster.json("get", "set", cluster.root / "copy") == staged
     [store] = cluster.json("status")["stores"]

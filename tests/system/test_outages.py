@@ -115,6 +115,26 @@ def test_data_keeps_flowing_without_the_metadata_service(staged):
     assert (mount / "set/file").read_bytes() == CONTENT
 
 
+def test_a_dataset_that_waits_for_its_index_holds_up_no_other(staged, source):
+    staged.stage(source, "known")
+    mount = staged.mount("--timeout", 60)
+    (mount / "known/file").stat()
+    with stopped(staged.meta):
+        reader = waiting_reader(staged, "lookup", mount)
+        assert (mount / "known@1/file").read_bytes() == CONTENT
+        assert reader.poll() is None
+
+
+def test_a_new_worker_that_cannot_reach_the_service_does_not_deny_the_datasets(staged):
+    mount = mount_that_serves(staged, "--timeout", 1)
+    staged.meta.kill()
+    os.kill(staged.json("stats", mount)["worker_pid"], signal.SIGKILL)
+    with pytest.raises(OSError, match=os.strerror(errno.EIO)):
+        (mount / "set/file").stat()
+    staged.meta.start()
+    wait_until(lambda: os.path.exists(mount / "set/file"))
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_stop_signal_unmounts_even_under_a_waiting_reader(staged, number):
     mount = staged.root / "mount"

@@ -104,7 +104,6 @@ def test_garbage_oversized_frames_and_idle_connections_harm_nobody(cluster, sour
         b"GET / HTTP/1.1\r\nHost: localhost\r\nAccept: */*\r\n\r\n",
         frame_header(body_bytes=0xFFFFFFFF),
         frame_header(payload_bytes=MIB),
-        frame_header(version=2),
         frame_header(body_bytes=100) + b"cut short",
         b"",
     ]
@@ -156,3 +155,26 @@ def test_daemons_stop_cleanly_and_status_shows_it(cluster):
     cluster.meta.process.terminate()
     assert cluster.meta.process.wait(30) == os.EX_OK
     assert "the metadata service at 127.0.0.1" in cluster.fails("ls")
+
+
+def test_a_peer_of_a_newer_protocol_is_shown_this_version(cluster):
+    with connect(addresses(cluster)[0]) as peer:
+        peer.sendall(frame_header(version=2))
+        assert peer.recv(100)[:6] == b"STKF\x01\x00"
+        assert is_closed_in_silence(peer)
+
+
+def test_a_torn_metadata_log_is_refused_and_can_be_recovered(cluster, source):
+    (source / "file").write_text("content")
+    cluster.stage(source, "kept")
+    [log] = (cluster.meta.directory / "db").glob("*.log")
+    sound = log.stat().st_size
+    cluster.stage(source, "torn")
+    cluster.meta.kill()
+    with log.open("r+b") as file:
+        os.pwrite(file.fileno(), b"\xff" * 8, sound + 20)
+    assert "--recover" in cluster.fails("meta", "--dir", cluster.meta.directory)
+    cluster.meta.start("--recover")
+    assert cluster.labels() == ["kept@1"]
+    cluster.run("verify", "kept")
+    assert len(list(cluster.meta.directory.glob("db.before-recovery-*/*.log"))) == 1

@@ -123,3 +123,22 @@ def test_several_sources_merge_unless_they_clash(cluster, source):
     message = cluster.fails("stage", "one", "clash", "other", cwd=source)
     assert "one/shared/a" in message
     assert "clash/shared/a" in message
+
+
+def test_source_names_are_taken_literally(cluster, source):
+    names = ["[x]", "[a,b]", "[]", "++", "%%", "{}", "ls", "a=b", "'q'"]
+    for name in [*names, "x"]:
+        (source / name).write_text(name)
+    cluster.run("stage", *names, "set", cwd=source)
+    mounted = cluster.mount(at="[mount]") / "set"
+    assert {path.name: path.read_text() for path in mounted.iterdir()} == {n: n for n in names}
+
+
+def test_thousands_of_sources_do_not_swell_the_catalog(cluster, source):
+    names = [f"{number:0200}" for number in range(3000)]
+    for name in names:
+        (source / name).touch()
+    cluster.run("stage", *names, "set", cwd=source)
+    assert cluster.json("ls")["datasets"][0]["source"] == f"{source / names[0]} and 2999 more"
+    assert cluster.run("stage", *reversed(names), "set", cwd=source).stdout == "set@2\n"
+    assert "--replace" in cluster.fails("stage", *names[:-1], "set", cwd=source)

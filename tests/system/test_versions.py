@@ -2,6 +2,7 @@
 
 import errno
 import os
+import time
 
 import pytest
 from harness import wait_until
@@ -88,3 +89,25 @@ def test_an_open_file_of_a_removed_version_is_stale(cluster, source):
         cluster.wait_until_empty()
         with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
             file.read(10)
+
+
+def test_other_versions_coming_and_going_leave_a_cached_one_cached(cluster, source):
+    stage_text(cluster, source, "one")
+    stage_text(cluster, source, "two")
+    mount = cluster.mount()
+    assert (mount / "set/file").read_text() == "two"
+    cluster.run("rm", "set@1")
+    cluster.stage(source, "other")
+    wait_until(lambda: "other" in os.listdir(mount))
+    time.sleep(0.1)
+    assert (mount / "set/file").read_text() == "two"
+    assert cluster.json("stats", mount)["bytes_fetched"] == 3
+
+
+def test_a_held_version_is_still_guarded_just_after_a_restart(cluster, source):
+    stage_text(cluster, source, "one")
+    assert os.listdir(cluster.mount("--dataset", "set")) == ["set"]
+    cluster.meta.kill()
+    time.sleep(1)
+    cluster.meta.start()
+    assert "in use" in cluster.fails("rm", "set")

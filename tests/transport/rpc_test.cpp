@@ -123,6 +123,22 @@ TEST_CASE("a call waits for a server that comes back at another address") {
   CHECK(must(link.client->ask(kEcho, {.message = "again"}, 10s)).message == "again");
 }
 
+TEST_CASE("a call waits out a stranger at the address of a server that it has used") {
+  Link link;
+  must(link.client->ask(kEcho, {}, 10s));
+  const Key own = std::exchange(link.key, Key::random());
+  link.start_server();
+  Timer restart(*link.loop);
+  restart.start(100ms, [&] {
+    link.key = own;
+    link.start_server();
+  });
+  CHECK(must(link.client->ask(kEcho, {.message = "again"}, 10s)).message == "again");
+
+  ClientHandshake alone(own);
+  CHECK(error_of(alone.accept(alone.hello())).code == Errc::unavailable);
+}
+
 TEST_CASE("a call to a silent server fails at its deadline and names the server") {
   Link link;
   std::vector<std::shared_ptr<Exchange>> ignored;

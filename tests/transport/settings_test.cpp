@@ -31,13 +31,15 @@ TEST_CASE("a cluster file is private, and reads back") {
 
 TEST_CASE("a cluster file survives editors, and newer settings") {
   const std::string text = fmt::format(
-      "\xEF\xBB\xBF# ours\r\nkey = '{}'\r\nlater = 1\r\nmeta=\"a:1\"", Key::random().hex());
+      "\xEF\xBB\xBF# café\r\nkey = '{}'\r\nlater = 1\r\nmeta=\"a:1\"", Key::random().hex());
   CHECK(must(ClusterFile::parse(text)).meta.text() == "a:1");
 }
 
 TEST_CASE("a bad cluster file is explained without showing the key") {
   const std::string key = Key::random().hex();
   CHECK(mentions(error_of(ClusterFile::parse("")), "meta"));
+  CHECK(mentions(error_of(ClusterFile::parse("format = 2")), "format 2"));
+  CHECK(mentions(error_of(ClusterFile::parse("1.\xca\x9f")), "line 1"));
   CHECK(mentions(error_of(ClusterFile::parse("meta = \"a:1\"\nkey = \"12\"")), "64 hexadecimal"));
   const Error unquoted = error_of(ClusterFile::parse("meta = \"a:1\"\nkey = g" + key));
   CHECK(mentions(unquoted, "line 2"));

@@ -48,6 +48,11 @@ struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
     while (!closed && !paused) {
       auto next = reader.next();
       if (!next) {
+        if (next.error().code == Errc::unsupported && outbox.empty()) {
+          // Any frame tells a peer of another protocol version which one this is.
+          const std::string frame = frame_prefix({});
+          ::send(socket->get(), frame.data(), frame.size(), MSG_NOSIGNAL);
+        }
         fail(next.error());
       } else if (auto& message = *next) {
         handlers.message(std::move(*message));

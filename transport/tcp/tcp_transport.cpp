@@ -48,13 +48,13 @@ Result<Candidates> resolve(const Address& address, int flags) {
   }
   const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
   Candidates found;
+  ptrdiff_t ipv4_count = 0;
   for (const addrinfo* each = first; each != nullptr; each = each->ai_next) {
-    SocketAddress& added = found.emplace_back();
+    SocketAddress& added =
+        *found.emplace(each->ai_family == AF_INET ? found.begin() + ipv4_count++ : found.end());
     added.length = each->ai_addrlen;
     std::memcpy(added.get(), each->ai_addr, each->ai_addrlen);
   }
-  std::ranges::stable_partition(found,
-                                [](const auto& each) { return each.storage.ss_family == AF_INET; });
   return found;
 }
 
