@@ -28,7 +28,10 @@ class Meta final : public Command {
     const ClusterFile& file = service->cluster_file();
     log::info("serving metadata at {} on {}; the cluster file is {}", file.meta.text(),
               loop->name(), quote(file.path.native()));
-    loop->run_until([&] { return stop.received(); });
+    loop->run_until([&] { return stop.received() || service->failure(); });
+    if (const auto& failure = service->failure()) {
+      return *failure;
+    }
     log::info("stopping");
     return {};
   }

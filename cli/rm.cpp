@@ -20,6 +20,10 @@ class Rm final : public Command {
 
   Result<void> run(const ClusterChoice& choice) override {
     const VersionName name = TRY(VersionName::parse(name_));
+    if (name.number && all_versions_) {
+      return fail(Errc::invalid, "{} is one version.\nWith --all-versions, write just {}.", name_,
+                  name.name);
+    }
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
     TRY(name.find(cluster->catalog().versions));
     wire::RemoveRequestData request{.force = force_};

@@ -26,9 +26,9 @@ class Store final : public Command {
     TcpTransport transport(*loop);
     const auto service = TRY(StoreService::start(transport, cluster, options_));
     log::info("listening at {} on {}", service->address().text(), loop->name());
-    loop->run_until([&] { return stop.received() || service->refusal(); });
-    if (const auto& refusal = service->refusal()) {
-      return *refusal;
+    loop->run_until([&] { return stop.received() || service->failure(); });
+    if (const auto& failure = service->failure()) {
+      return *failure;
     }
     log::info("stopping");
     return {};

@@ -1,6 +1,7 @@
 #include "core/dir_lock.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 
@@ -27,6 +28,15 @@ Result<Fd> lock_directory(const Path& directory) {
               "{} is in use by another stokefs daemon (process {}).\n"
               "Stop that one, or give this one its own --dir.",
               quote(directory.native()), directory_holder(directory).value_or(0));
+}
+
+Result<void> check_still_locked(const Fd& lock, const Path& directory) {
+  struct stat status{};
+  if (fstat(lock.get(), &status) == 0 && status.st_nlink == 0) {
+    return fail(Errc::not_found, "stopping, since {} has been deleted",
+                quote((directory / kLockName).native()));
+  }
+  return {};
 }
 
 std::optional<pid_t> directory_holder(const Path& directory) {

@@ -13,6 +13,9 @@ namespace stokefs {
 // drops the lock when its holder dies.
 Result<Fd> lock_directory(const Path& directory);
 
+// Fails once the lock's file has been deleted: it then keeps nobody out.
+Result<void> check_still_locked(const Fd& lock, const Path& directory);
+
 // The process that holds the directory, if any; 0 if it runs in another PID namespace or on another
 // host. For use by other processes only: asking drops the caller's own lock.
 std::optional<pid_t> directory_holder(const Path& directory);

@@ -18,6 +18,7 @@ class DB;
 namespace stokefs {
 
 constexpr uint32_t kDatabaseFormat = 1;
+constexpr const char* kDatabaseName = "db";  // Within the service's directory.
 
 // A key is one of these letters, then ids, a name or a number.
 enum class Table : char {

@@ -27,7 +27,7 @@ Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
 Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
                                                         const MetaOptions& options) {
   Fd lock = TRY(lock_directory(options.directory));
-  auto database = TRY(Database::open(options.directory / "db", options.recover));
+  auto database = TRY(Database::open(options.directory / kDatabaseName, options.recover));
   auto cluster =
       TRY(database->find<wire::ClusterRecordData>(key_of(Table::cluster)))
           .value_or(wire::ClusterRecordData{.id = Id::random(), .key = Key::random().hex()});
@@ -257,7 +257,21 @@ void MetaService::announce_change() {
   answer_watchers(Deadline::max());
 }
 
+void MetaService::tend_directory() {
+  if (const auto locked = check_still_locked(lock_, cluster_file_.path.parent_path()); !locked) {
+    failure_ = locked.error();
+    return;
+  }
+  // It waits one turn, so as not to write into a directory that is being deleted.
+  std::error_code unknown;
+  const bool missing = !std::filesystem::exists(cluster_file_.path, unknown);
+  if (std::exchange(cluster_file_was_missing_, missing) && missing && cluster_file_.write()) {
+    log::warning("{} was missing, and has been written again", quote(cluster_file_.path.native()));
+  }
+}
+
 void MetaService::tick() {
+  tend_directory();
   const Deadline now = Clock::now();
   std::erase_if(users_, [&](const auto& each) { return each.second.believed_until <= now; });
   if (stores_.mark_silent_down()) {

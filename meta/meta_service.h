@@ -27,6 +27,9 @@ class MetaService {
 
   [[nodiscard]] const ClusterFile& cluster_file() const { return cluster_file_; }
 
+  // Set once it should stop.
+  [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
+
  private:
   struct Watcher {
     std::shared_ptr<Exchange> exchange;
@@ -56,6 +59,7 @@ class MetaService {
   [[nodiscard]] const User* user_of(const Id& version) const;
   void answer_watchers(Deadline due_by);
   void announce_change();
+  void tend_directory();
   void tick();
 
   Fd lock_;
@@ -71,6 +75,8 @@ class MetaService {
   Id revision_ = Id::random();
   RpcServer server_;
   std::list<Watcher> watchers_;  // In order of arrival.
+  std::optional<Error> failure_;
+  bool cluster_file_was_missing_ = false;
   Timer tick_;
 };
 

@@ -57,7 +57,8 @@ Result<std::vector<wire::StoreInfoData>> StoreTable::list() const {
   std::vector<wire::StoreInfoData> listed;
   for (const auto& [id, store] : stores_) {
     wire::StoreInfoData& info = listed.emplace_back(store.info);
-    info.used_bytes = std::max(info.used_bytes, TRY(blobs_.account(id)).allocated_bytes);
+    info.used_bytes =
+        std::max(info.up ? info.used_bytes : 0, TRY(blobs_.account(id)).allocated_bytes);
   }
   std::ranges::sort(listed, {}, [](const auto& each) { return std::tie(each.address, each.id); });
   return listed;

@@ -1,5 +1,7 @@
 #include "store/blob_files.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 namespace stokefs {
@@ -9,6 +11,12 @@ constexpr size_t kOpenThreads = 8;
 constexpr size_t kWriteThreads = 8;
 constexpr size_t kMaxOpenBlobs = 65536;
 constexpr size_t kRememberedRemovals = 65536;
+
+Duration change_time(const Fd& fd) {
+  struct stat status{};
+  fstat(fd.get(), &status);
+  return status.st_ctim.tv_sec * 1s + status.st_ctim.tv_nsec * 1ns;
+}
 
 }  // namespace
 
@@ -41,10 +49,13 @@ void BlobFiles::write(const BlobHeader& header, const Buffer& sealed, Callback<v
 }
 
 void BlobFiles::open(const Id& blob, Callback<OpenBlob> done) {
-  if (const OpenBlob* file = open_.use(blob)) {
+  // An open file outlives its name, and would hide its loss until the store's next start.
+  if (const OpenBlob* file = open_.use(blob);
+      file != nullptr && change_time((*file)->fd) == (*file)->changed) {
     done(*file);
     return;
   }
+  open_.erase(blob);
   auto& waiting = opening_[blob];
   waiting.push_back(std::move(done));
   if (waiting.size() > 1) {
@@ -52,7 +63,9 @@ void BlobFiles::open(const Id& blob, Callback<OpenBlob> done) {
   }
   openers_.submit<OpenBlob>(
       [this, blob]() -> Result<OpenBlob> {
-        return std::make_shared<Fd>(TRY(directory_->open_blob(blob)));
+        Fd fd = TRY(directory_->open_blob(blob));
+        const Duration changed = change_time(fd);
+        return std::make_shared<OpenFile>(OpenFile{std::move(fd), changed});
       },
       [this, blob](const Result<OpenBlob>& file) {
         if (file && !removed_.contains(blob)) {
@@ -79,7 +92,7 @@ void BlobFiles::read(const Id& blob, uint32_t first, uint32_t count, Callback<Bu
     const size_t length = size_t{count} * kSealedBlockBytes;
     const Buffer pages(round_up(skip + length, kPageBytes));
     // The guard keeps what it wraps, and so the descriptor and the memory, until the read ends.
-    loop_.read_file((*file)->get(), pages.bytes(), begin - skip,
+    loop_.read_file((*file)->fd.get(), pages.bytes(), begin - skip,
                     lifetime_.guard([held = *file, pages, skip, length, done](int outcome) {
                       if (outcome < 0) {
                         done(os_error(-outcome, "the disk failed"));

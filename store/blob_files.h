@@ -28,7 +28,11 @@ class BlobFiles {
   [[nodiscard]] const BlobDirectory& directory() const { return *directory_; }
 
  private:
-  using OpenBlob = std::shared_ptr<Fd>;
+  struct OpenFile {
+    Fd fd;
+    Duration changed{};  // Its ctime when it was opened.
+  };
+  using OpenBlob = std::shared_ptr<OpenFile>;
 
   void open(const Id& blob, Callback<OpenBlob> done);
 

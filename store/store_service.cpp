@@ -138,6 +138,10 @@ void StoreService::sample(const std::shared_ptr<Exchange>& exchange) {
 }
 
 void StoreService::beat() {
+  if (const auto locked = check_still_locked(lock_, directory_); !locked) {
+    failure_ = locked.error();
+    return;
+  }
   const wire::HeartbeatData heartbeat{.store = identity_.store,
                                       .cluster = identity_.cluster,
                                       .address = address_.text(),
@@ -190,7 +194,7 @@ Result<void> StoreService::obey(const wire::OrdersData& orders) {
 
 void StoreService::report_trouble(const Error& error) {
   if (!joined_ && error.code != Errc::timed_out) {
-    refusal_ = error.within(fmt::format("the store in {} cannot join", quote(directory_.native())));
+    failure_ = error.within(fmt::format("the store in {} cannot join", quote(directory_.native())));
   } else if (std::exchange(trouble_, error.message) != error.message) {
     log::warning("{}; still trying", error.message);
   }

@@ -25,8 +25,8 @@ class StoreService {
 
   [[nodiscard]] const Address& address() const { return address_; }
 
-  // Set if the cluster refused this store before it had joined: it should stop.
-  [[nodiscard]] const std::optional<Error>& refusal() const { return refusal_; }
+  // Set once it should stop: the cluster refused it at the start, or its directory is gone.
+  [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
 
  private:
   StoreService(Transport& transport, const ClusterFile& cluster, Path directory, Fd lock,
@@ -54,7 +54,7 @@ class StoreService {
 
   bool joined_ = false;
   std::string trouble_;  // The last that was logged.
-  std::optional<Error> refusal_;
+  std::optional<Error> failure_;
   bool deleting_ = false;
   std::vector<Id> deleted_;  // Not yet reported.
   Timer next_beat_;

@@ -98,7 +98,8 @@ void RpcClient::on_message(Message message) {
     trouble_ = error.message;
     call->second.sent = false;  // The next tick repeats it.
   } else {
-    calls_.extract(call).mapped().done(error);
+    calls_.extract(call).mapped().done(
+        error.code == Errc::unsupported ? error.within("cannot use " + where()) : error);
   }
 }
 

@@ -31,7 +31,7 @@ Result<void> Cluster::fetch_catalog(Duration patience) {
   auto catalog = meta_.ask(meta_rpc::kWatch, {}, patience);
   if (!catalog && catalog.error().code == Errc::timed_out) {
     return catalog.error().with_remedy(
-        "Start it (stokefs up, or stokefs meta), or name another cluster with --cluster.");
+        "See that it runs (stokefs up, or stokefs meta), or name another cluster with --cluster.");
   }
   adopt(TRY(std::move(catalog)));
   return {};

@@ -27,13 +27,14 @@ Attributes attributes_of(const Node& node) {
 
 class Copier {
  public:
-  explicit Copier(const Path& destination) : destination_(absolute_path(destination)) {}
+  explicit Copier(const Path& destination)
+      : destination_(absolute_path(destination)), wants_folder_(!destination.has_filename()) {}
 
   Copier(const Copier&) = delete;
   Copier& operator=(const Copier&) = delete;
 
   ~Copier() {
-    if (file_) {
+    if (file_ && !file_name_.empty()) {
       unlinkat(base_.get(), file_name_.c_str(), 0);
     }
   }
@@ -87,6 +88,8 @@ class Copier {
     if (!is_folder && is_directory(top.entry())) {
       TRY(make_private_directory(destination_));
       directories_.emplace_back(".", attributes_of(top));
+    } else if (!is_folder && wants_folder_) {
+      TRY(made(mkdir(destination_.c_str(), 0777), "."));
     } else if (!is_folder) {
       base_path_ = destination_.parent_path();
       top_name_ = destination_.filename();
@@ -95,19 +98,37 @@ class Copier {
     return {};
   }
 
-  Result<void> write(const std::string& name, const TreePiece& piece) {
-    if (piece.offset == 0) {
+  // Where the file system allows, a large file gets its name only once it is whole.
+  Result<void> create(const std::string& name, bool is_large) {
+    file_name_.clear();
+    if (is_large && faccessat(base_.get(), name.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) != 0) {
+      const Path folder = Path(name).parent_path() / ".";
+      file_ = Fd(openat(base_.get(), folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600));
+    }
+    if (!file_) {
       const int fd =
           openat(base_.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
       TRY(made(fd, name));
       file_ = Fd(fd);
       file_name_ = name;
     }
+    return {};
+  }
+
+  Result<void> write(const std::string& name, const TreePiece& piece) {
+    if (piece.offset == 0) {
+      TRY(create(name, !piece.is_last()));
+    }
     if (auto wrote = write_at(file_.get(), piece.data->bytes(), piece.offset); !wrote) {
       return wrote.error().within(quote((base_path_ / name).native()));
     }
     if (!piece.is_last()) {
       return {};
+    }
+    if (file_name_.empty()) {
+      const std::string unnamed = fmt::format("/proc/self/fd/{}", file_.get());
+      TRY(made(linkat(AT_FDCWD, unnamed.c_str(), base_.get(), name.c_str(), AT_SYMLINK_FOLLOW),
+               name));
     }
     file_ = Fd();
     return apply(name, attributes_of(piece.node));
@@ -132,16 +153,18 @@ class Copier {
     const int cause = errno;
     const Error error = os_error(cause, "cannot write " + quote((base_path_ / name).native()));
     return cause == EEXIST
-               ? error.with_remedy("Nothing is overwritten; choose another destination.")
+               ? error.with_remedy(
+                     "Nothing is overwritten: remove it, or choose another destination.")
                : error;
   }
 
   Path destination_;
+  bool wants_folder_;  // It ends with a slash.
   Path base_path_;
   Fd base_;
   std::string top_name_;
-  Fd file_;  // Open while a file is incomplete.
-  std::string file_name_;
+  Fd file_;                // Open while a file is incomplete.
+  std::string file_name_;  // Empty if it has none yet.
   std::vector<std::pair<std::string, Attributes>> directories_;
   Copied copied_;
 };

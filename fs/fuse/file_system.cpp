@@ -347,11 +347,14 @@ struct statvfs FileSystem::usage() const {
   usage.f_bsize = usage.f_frsize = kPageBytes;
   usage.f_namemax = kMaxNameBytes;
   for (const wire::StoreInfoData& store : cluster_.catalog().stores) {
-    usage.f_blocks += std::max(store.capacity_bytes, store.used_bytes) / kPageBytes;
-    usage.f_bfree += minus_or_zero(store.capacity_bytes, store.used_bytes) / kPageBytes;
+    const uint64_t free_bytes =
+        store.up ? minus_or_zero(store.capacity_bytes, store.used_bytes) : 0;
+    usage.f_blocks += (store.used_bytes + free_bytes) / kPageBytes;
+    usage.f_bfree += free_bytes / kPageBytes;
   }
   usage.f_bavail = usage.f_bfree;
-  usage.f_files = top_.entry_count();
+  usage.f_favail = usage.f_ffree = usage.f_bfree;  // Entries are not what runs out.
+  usage.f_files = top_.entry_count() + usage.f_ffree;
   return usage;
 }
 

@@ -50,8 +50,8 @@ Result<void> remove_mount(const Path& point, int flags) {
   const std::string context = "cannot unmount " + quote(point.native());
   const Error busy = fail(Errc::conflict,
                           "{}: it is in use.\nEnd what has files open or its working directory "
-                          "there, or run: stokefs umount --force",
-                          context);
+                          "there, or run: stokefs umount --force {}",
+                          context, quote(point.native()));
   if (umount2(point.c_str(), flags | UMOUNT_NOFOLLOW) == 0) {
     return {};
   }

@@ -55,27 +55,35 @@ Finding examine_key(const ClusterFile& file) {
   return {"key", State::ok, "accepted by the metadata service at " + file.meta.text()};
 }
 
+Finding judge_store(const wire::StoreInfoData& store, const Result<bool>& had_data) {
+  const std::string check = "store " + store.address;
+  if (!had_data) {
+    return {check, State::failed, had_data.error().message};
+  }
+  if (!*had_data && store.used_bytes > 0) {
+    return {check, State::failed,
+            fmt::format("it should hold {} and has no blob.\nSee what is lost with: stokefs verify",
+                        format_size(store.used_bytes))};
+  }
+  return {check, State::ok, *had_data ? "read and checked a block" : "answers, and holds no data"};
+}
+
 void examine_stores(Cluster& cluster, std::vector<Finding>& findings) {
   const auto& stores = cluster.catalog().stores;
-  if (stores.empty()) {
-    findings.push_back(
-        {"stores", State::failed, "the cluster has none.\nStart one: stokefs store"});
+  if (std::ranges::none_of(stores, &wire::StoreInfoData::up)) {
+    findings.push_back({"stores", State::failed, "none is up.\nStart one: stokefs store"});
   }
-  size_t unanswered = stores.size();
+  size_t unanswered = 0;
   for (const wire::StoreInfoData& store : stores) {
-    findings.push_back({.check = "store " + store.address});
-    cluster.stores().probe(store.id, Clock::now() + kCommandPatience,
-                           [&, place = findings.size() - 1](const Result<bool>& had_data) {
-                             Finding& finding = findings[place];
-                             if (had_data) {
-                               finding.detail = *had_data ? "read and checked a block"
-                                                          : "answers, and holds no data";
-                             } else {
-                               finding.state = State::failed;
-                               finding.detail = had_data.error().message;
-                             }
-                             --unanswered;
-                           });
+    findings.push_back({"store " + store.address, State::note, "down, and no dataset needs it"});
+    if (store.up || store.used_bytes > 0) {
+      ++unanswered;
+      cluster.stores().probe(store.id, Clock::now() + kCommandPatience,
+                             [&, place = findings.size() - 1](const Result<bool>& had_data) {
+                               findings[place] = judge_store(store, had_data);
+                               --unanswered;
+                             });
+    }
   }
   cluster.loop().run_until([&] { return unanswered == 0; });
 }

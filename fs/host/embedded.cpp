@@ -11,16 +11,19 @@
 #include <cstdlib>
 
 #include "core/dir_lock.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "fs/client/cluster.h"
 #include "fs/fuse/mount_table.h"
 #include "fs/host/process.h"
+#include "meta/database.h"
 #include "store/identity.h"
 
 namespace stokefs {
 namespace {
 
 constexpr Duration kStartTime = 120s;  // A store counts its blobs first.
+constexpr Duration kQuietTime = 3s;
 constexpr Duration kStopTime = 10s;
 constexpr Duration kProbePatience = 500ms;
 constexpr const char* kMountLogName = "mount.log";
@@ -125,24 +128,61 @@ Result<void> reach_store(Cluster& cluster, const Path& directory) {
 Result<void> await(Daemon& daemon, const std::function<Result<void>()>& reach) {
   Result<void> alive;
   Result<void> reached;
-  poll_until([&] { return !(alive = daemon.check()) || static_cast<bool>(reached = reach()); },
-             kStartTime);
-  return alive ? reached : alive;
+  const auto is_settled = [&] {
+    alive = daemon.check();
+    reached = alive ? reach() : alive;
+    return !alive || static_cast<bool>(reached);
+  };
+  if (!poll_until(is_settled, kQuietTime)) {
+    log::info("still waiting: {}", split(reached.error().message, '\n').front());
+    poll_until(is_settled, kStartTime);
+  }
+  return reached;
+}
+
+Result<void> check_places(const Path& directory, const std::optional<Path>& mount_point) {
+  std::error_code unknown;
+  if (std::filesystem::exists(directory / kIdentityName, unknown)) {
+    return fail(Errc::conflict, "{} is a store's directory.\nChoose another --dir.",
+                quote(directory.native()));
+  }
+  for (const char* own : {"store", kDatabaseName}) {
+    if (mount_point && (resolve_mount_point(*mount_point) / "")
+                           .native()
+                           .starts_with((resolve_mount_point(directory / own) / "").native())) {
+      return fail(Errc::conflict, "a mount at {} would hide the cluster's data.\nChoose another.",
+                  quote(mount_point->native()));
+    }
+  }
+  return {};
+}
+
+// Remembers a capacity that is given, and gives the store's options.
+Result<Words> store_options(const Path& directory, const std::optional<uint64_t>& capacity) {
+  const Path file = directory / "capacity";
+  auto remembered = read_small_file(file);
+  if (capacity && (!remembered || *remembered != std::to_string(*capacity))) {
+    remembered = std::to_string(*capacity);
+    TRY(write_file_durably(file, *remembered));
+    if (directory_holder(directory / "store")) {
+      log::warning("the store is running; its new capacity applies after stokefs down and up");
+    }
+  }
+  Words words{"--cluster", directory / kClusterFileName};
+  if (remembered) {
+    words.insert(words.end(), {"--capacity", *remembered});
+  }
+  return words;
 }
 
 Result<void> start_daemons(const EmbeddedOptions& options, Daemon& meta, Daemon& store) {
-  const Path& directory = meta.directory();
   std::unique_ptr<Cluster> cluster;
   TRY(meta.start_unless_running({}));
   TRY(await(meta, [&]() -> Result<void> {
-    cluster = TRY(reach_meta(directory));
+    cluster = TRY(reach_meta(meta.directory()));
     return {};
   }));
-  Words words{"--cluster", directory / kClusterFileName};
-  if (options.capacity) {
-    words.insert(words.end(), {"--capacity", std::to_string(*options.capacity)});
-  }
-  TRY(store.start_unless_running(words));
+  TRY(store.start_unless_running(TRY(store_options(meta.directory(), options.capacity))));
   return await(store, [&] { return reach_store(*cluster, store.directory()); });
 }
 
@@ -176,7 +216,8 @@ Result<void> mount_at(const Path& directory, const Path& point) {
   if (!ran) {
     std::string said = ran.error().message;
     constexpr std::string_view kPrefix = "stokefs: ";
-    return Error{Errc::io, said.erase(0, said.starts_with(kPrefix) ? kPrefix.size() : 0)};
+    return Error{Errc::io, said.erase(0, said.starts_with(kPrefix) ? kPrefix.size() : 0)}
+        .with_remedy("To start the cluster alone, run stokefs up with no mount point.");
   }
   std::string list = record_of(TRY(find_mount(point))) + '\0';
   for (const MountRecord& other : own_mounts(directory)) {
@@ -212,6 +253,7 @@ Result<Path> default_mount_log() {
 
 Result<void> start_embedded(const EmbeddedOptions& options) {
   const Path directory = absolute_path(options.directory);
+  TRY(check_places(directory, options.mount_point));
   TRY(make_private_directory(directory));
   const Fd turn = TRY(take_turn(directory));
   Daemon meta(directory, "meta");
@@ -229,7 +271,7 @@ Result<void> start_embedded(const EmbeddedOptions& options) {
 
 Result<bool> stop_embedded(const Path& directory) {
   std::error_code unknown;
-  if (!std::filesystem::exists(directory / kClusterFileName, unknown) && !unknown) {
+  if (!std::filesystem::exists(directory / kDatabaseName, unknown) && !unknown) {
     return false;
   }
   const Fd turn = TRY(take_turn(directory));

@@ -87,6 +87,18 @@ def test_down_leaves_a_mount_that_up_did_not_make(embedded):
     assert mount in mount_table()
 
 
+def test_up_remembers_its_capacity_and_survives_losing_its_cluster_file(embedded):
+    embedded.run("up", "--capacity", "30M")
+    assert "after stokefs down" in embedded.run("up", "--capacity", "20M").stderr
+    for command in ["up", "down"]:
+        (embedded.root / "embedded/cluster.toml").unlink()
+        assert f"StokeFS is {command}" in embedded.run(command).stdout
+    embedded.run("up")
+    assert embedded.json("status")["stores"][0]["capacity_bytes"] == 20 * MIB
+    assert "store's directory" in embedded.fails("up", "--dir", embedded.root / "embedded/store")
+    assert "hide" in embedded.fails("up", embedded.root / "embedded/store")
+
+
 def test_up_in_another_directory_says_how_to_use_it(embedded, source):
     assert "STOKEFS_CLUSTER" in embedded.run("up", "--dir", "here", cwd=embedded.root).stdout
     file = embedded.root / "here/cluster.toml"
@@ -145,6 +157,8 @@ def test_get_copies_a_file_or_a_folder_and_overwrites_nothing(cluster, source):
     (out / "into").mkdir()
     cluster.run("get", "set/folder/file", out / "into")
     assert [(out / n).read_text() for n in ["file", "renamed", "into/file"]] == ["content"] * 3
+    cluster.run("get", "set/folder/file", f"{out}/made/")
+    assert (out / "made/file").read_text() == "content"
     (out / "file").write_text("mine")
     assert "exists" in cluster.fails("get", "set/folder", out)
     assert "exists" in cluster.fails("get", "set/folder/file", out / "file")
@@ -152,6 +166,19 @@ def test_get_copies_a_file_or_a_folder_and_overwrites_nothing(cluster, source):
     assert '"nothing"' in cluster.fails("get", "set/nothing", out / "new")
     assert 'no dataset "other"' in cluster.fails("get", "other", out / "new")
     assert not (out / "new").exists()
+
+
+def test_a_get_that_is_killed_leaves_no_short_file(site, source):
+    site.start_cluster(stores=2)
+    (source / "large").write_bytes(noise(5 * MIB))
+    site.stage(source)
+    with_the_end = min(site.stores, key=lambda store: store.blobs()[0].stat().st_size)
+    with stopped(with_the_end):
+        copying = site.start("get", "set", site.root / "copy")
+        wait_until((site.root / "copy").exists)
+        time.sleep(0.3)
+        copying.kill()
+    assert os.listdir(site.root / "copy") == []
 
 
 def test_a_terminal_shows_progress_with_the_rate_and_the_time_left(cluster, source):

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 from harness import KIB, MIB, wait_until
@@ -97,7 +98,16 @@ def swap_with_other(blob, other):
 def test_the_mount_and_verify_agree_on_what_is_lost(cluster, source, harm, lost):
     contents = make_files(source, 2048, 4 * KIB)
     cluster.stage(source)
+    cluster.run("verify", "set")
+    time.sleep(0.02)
     harm(*cluster.stores[0].blobs())
     damaged = named_by_verify(cluster)
     assert len(damaged) == lost
     assert unreadable_files(cluster.mount() / "set", contents) == damaged
+
+
+def test_doctor_fails_a_store_that_has_lost_all_it_held(cluster, source):
+    (source / "file").write_text("content")
+    cluster.stage(source)
+    cluster.stores[0].blobs()[0].unlink()
+    assert "stokefs verify" in cluster.run("doctor", status=1).stdout

@@ -100,7 +100,7 @@ def test_statfs_gives_the_cluster_s_figures(site, source):
     usage = os.statvfs(site.mount())
     assert usage.f_blocks * usage.f_frsize == 2 * GIB
     assert (usage.f_blocks - usage.f_bavail) * usage.f_frsize == site.used_bytes() > 10 * MIB
-    assert (usage.f_files, usage.f_namemax) == (12, 255)
+    assert (usage.f_files - usage.f_ffree, usage.f_namemax) == (12, 255)
 
 
 def test_every_write_fails_with_erofs(mounted):

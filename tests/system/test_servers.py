@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import socket
 import stat
 import struct
@@ -178,3 +179,23 @@ def test_a_torn_metadata_log_is_refused_and_can_be_recovered(cluster, source):
     assert cluster.labels() == ["kept@1"]
     cluster.run("verify", "kept")
     assert len(list(cluster.meta.directory.glob("db.before-recovery-*/*.log"))) == 1
+
+
+def test_a_store_that_is_gone_fails_doctor_only_while_a_dataset_needs_it(cluster, source):
+    (source / "file").write_text("content")
+    cluster.stage(source)
+    cluster.add_store("1G")
+    cluster.stores[0].kill()
+    wait_until(lambda: "down" in cluster.run("status").stdout)
+    assert not cluster.json("doctor", status=1)["ok"]
+    cluster.run("rm", "set")
+    assert "no dataset needs it" in cluster.run("doctor").stdout
+    usage = os.statvfs(cluster.mount())
+    assert usage.f_blocks * usage.f_frsize == 1024 * MIB
+
+
+def test_a_daemon_whose_directory_is_deleted_stops(cluster):
+    for daemon in [cluster.stores[0], cluster.meta]:
+        shutil.rmtree(daemon.directory)
+        assert daemon.process.wait(30) == 1
+        assert "has been deleted" in daemon.log.read_text()

@@ -70,6 +70,7 @@ def test_rm_guards_several_versions_and_one_in_use(cluster, source):
     stage_text(cluster, source, "one")
     stage_text(cluster, source, "two")
     assert "--all-versions" in cluster.fails("rm", "set")
+    assert "one version" in cluster.fails("rm", "set@1", "--all-versions")
     mount = cluster.mount()
     assert os.listdir(mount) == ["set"]
     assert not any(each["in_use"] for each in cluster.json("ls")["datasets"])
