@@ -12,7 +12,9 @@ namespace {
 
 std::string local_time(time_t unix_s) {
   tm parts{};
-  localtime_r(&unix_s, &parts);
+  if (localtime_r(&unix_s, &parts) == nullptr) {
+    return "?";
+  }
   std::array<char, 64> text{};
   return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M", &parts)};
 }

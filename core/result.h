@@ -34,7 +34,7 @@ namespace stokefs {
 [[noreturn]] void invariant_broken(const char* condition, const char* file, int line);
 
 // The numbers travel in replies: add, never renumber.
-enum class Errc : uint16_t {
+enum class Errc : uint8_t {
   io = 1,
   invalid = 2,
   not_found = 3,

@@ -74,22 +74,24 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
 }
 
 void MetaService::serve_readers() {
-  server_.handle(meta_rpc::kWatch, [this](const auto& request, const Buffer&, auto exchange) {
-    if (request.known == revision_) {
-      watchers_.push_back({std::move(exchange), Clock::now() + meta_rpc::kLongestWatch});
-    } else {
-      exchange->reply(catalog());
-    }
-  });
+  server_.handle(meta_rpc::kWatch,
+                 [this](const auto& request, const Buffer&, const auto& exchange) {
+                   if (request.known == revision_) {
+                     watchers_.push_back({exchange, Clock::now() + meta_rpc::kLongestWatch});
+                   } else {
+                     exchange->reply(catalog());
+                   }
+                 });
   server_.answer(meta_rpc::kGetManifest,
                  [this](const auto& request) { return versions_.manifest(request.version); });
-  server_.handle(meta_rpc::kGetSegment, [this](const auto& request, const Buffer&, auto exchange) {
-    if (const auto bytes = versions_.segment(request.version, request.number)) {
-      exchange->reply(placements(request, *bytes), {*bytes});
-    } else {
-      exchange->refuse(bytes.error());
-    }
-  });
+  server_.handle(meta_rpc::kGetSegment,
+                 [this](const auto& request, const Buffer&, const auto& exchange) {
+                   if (const auto bytes = versions_.segment(request.version, request.number)) {
+                     exchange->reply(placements(request, *bytes), {*bytes});
+                   } else {
+                     exchange->refuse(bytes.error());
+                   }
+                 });
   server_.answer(meta_rpc::kUse, [this](const wire::UseRequestData& report) {
     users_.erase(report.client);
     if (!report.versions.empty() && users_.size() < kMaxUsers) {

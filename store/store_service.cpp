@@ -56,21 +56,24 @@ StoreService::StoreService(Transport& transport, const ClusterFile& cluster, Pat
       meta_(transport, cluster),
       files_(transport.loop(), std::move(blobs)),
       next_beat_(transport.loop()) {
-  server_.handle(store_rpc::kPut, [this](const auto& request, const Buffer& sealed, auto exchange) {
-    if (is_mine(request.store, *exchange)) {
-      put(request, sealed, exchange);
-    }
-  });
-  server_.handle(store_rpc::kRead, [this](const auto& request, const Buffer&, auto exchange) {
-    if (is_mine(request.store, *exchange)) {
-      read(request, exchange);
-    }
-  });
-  server_.handle(store_rpc::kSample, [this](const auto& request, const Buffer&, auto exchange) {
-    if (is_mine(request.store, *exchange)) {
-      sample(exchange);
-    }
-  });
+  server_.handle(store_rpc::kPut,
+                 [this](const auto& request, const Buffer& sealed, const auto& exchange) {
+                   if (is_mine(request.store, *exchange)) {
+                     put(request, sealed, exchange);
+                   }
+                 });
+  server_.handle(store_rpc::kRead,
+                 [this](const auto& request, const Buffer&, const auto& exchange) {
+                   if (is_mine(request.store, *exchange)) {
+                     read(request, exchange);
+                   }
+                 });
+  server_.handle(store_rpc::kSample,
+                 [this](const auto& request, const Buffer&, const auto& exchange) {
+                   if (is_mine(request.store, *exchange)) {
+                     sample(exchange);
+                   }
+                 });
 }
 
 bool StoreService::is_mine(const Id& store, Exchange& exchange) const {

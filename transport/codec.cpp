@@ -21,7 +21,8 @@ Error decode_error(const std::string& encoded) {
     return failure.error();
   }
   const auto code = static_cast<Errc>(failure->code);
-  const bool known = code >= Errc::io && code <= Errc::stale;
+  const bool known = failure->code >= static_cast<uint16_t>(Errc::io) &&
+                     failure->code <= static_cast<uint16_t>(Errc::stale);
   return {known ? code : Errc::io, std::move(failure->message)};
 }
 

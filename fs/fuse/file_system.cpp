@@ -74,10 +74,10 @@ Result<void> list_children(IndexView& view, const Node& directory, Inode inode, 
   if (!list_dots(inode.number(), parent, offset, sink)) {
     return {};
   }
-  while (next < child_count(entry) && child.position < child.home->segment.end() &&
-         sink({.name = child.name(),
-               .found = found_of(child, inode),
-               .next_offset = kDotEntries + ++next})) {
+  for (; next < child_count(entry) && child.position < child.home->segment.end(); ++next) {
+    if (!sink({child.name(), found_of(child, inode), true, kDotEntries + next + 1})) {
+      break;
+    }
     ++child.position;
   }
   return {};
@@ -281,7 +281,7 @@ void FileSystem::list(uint64_t inode, uint64_t offset, ListSink sink, Callback<v
 }
 
 void FileSystem::read(uint64_t inode, uint64_t offset, uint64_t length, bool direct,
-                      Callback<std::vector<Buffer>> done) {
+                      const Callback<std::vector<Buffer>>& done) {
   ++shared_.fuse_reads;
   if (const FailedRead* failed = failed_reads_.use(inode);
       failed != nullptr && failed->error.code == Errc::timed_out && Clock::now() < failed->until) {

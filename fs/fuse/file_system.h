@@ -63,7 +63,7 @@ class FileSystem {
 
   // Short only at the end of the file.
   void read(uint64_t inode, uint64_t offset, uint64_t length, bool direct,
-            Callback<std::vector<Buffer>> done);
+            const Callback<std::vector<Buffer>>& done);
 
   [[nodiscard]] struct statvfs usage() const;
 

@@ -26,6 +26,7 @@ uint64_t default_memory() {
 Result<std::vector<Id>> choose_versions(const ClusterFile& file, const MountOptions& options) {
   const auto cluster = TRY(Cluster::connect(file, std::min(options.timeout, kMaxFirstContact)));
   std::vector<Id> versions;
+  versions.reserve(options.datasets.size());
   for (const std::string& dataset : options.datasets) {
     versions.push_back(TRY(TRY(VersionName::parse(dataset)).find(cluster->catalog().versions)).id);
   }
@@ -75,7 +76,7 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
   const auto shared = TRY(SharedState::map());
 
   block_stop_signals();
-  const auto session = TRY(Session::mount(point, options.allow_other));
+  const auto session = TRY(Session::mount(point, cluster.key, options.allow_other));
   std::ignore = chdir("/");  // So as to keep no other file system busy.
   auto outcome = supervise({.work = [&] { return run_worker(*session, *shared, worker); },
                             .on_ready =

@@ -16,7 +16,7 @@ namespace stokefs {
 namespace {
 
 constexpr std::string_view kType = "fuse.stokefs";
-constexpr std::string_view kSourcePrefix = "stokefs:";
+constexpr size_t kTagDigits = 8;
 constexpr Duration kProbeTime = 1s;
 constexpr Duration kExitTime = 5s;
 constexpr int kMaxLinks = 40;
@@ -69,8 +69,12 @@ Result<void> remove_mount(const Path& point, int flags) {
 
 }  // namespace
 
-std::string mount_source(pid_t daemon) {
-  return fmt::format("{}{}", kSourcePrefix, daemon);
+std::string cluster_tag(const Key& key) {
+  return key.derive({bytes_of("mount tag")}).hex().substr(0, kTagDigits);
+}
+
+std::string mount_source(pid_t daemon, const Key& key) {
+  return fmt::format("stokefs:{}:{}", cluster_tag(key), daemon);
 }
 
 Path resolve_mount_point(const Path& point) {
@@ -103,12 +107,12 @@ Result<MountRecord> find_mount_in(std::string_view mountinfo, const Path& point)
       continue;
     }
     found = absent;
-    if (dash[1] == kType && dash[2].starts_with(kSourcePrefix)) {
+    if (const auto source = split(dash[2], ':'); dash[1] == kType && source.size() >= 3) {
       const std::string_view minor = fields[2].substr(fields[2].find(':') + 1);
-      found = MountRecord{
-          .point = point,
-          .daemon = parse_number<pid_t>(dash[2].substr(kSourcePrefix.size())).value_or(0),
-          .connection = parse_number<unsigned>(minor).value_or(0)};
+      found = MountRecord{.point = point,
+                          .daemon = parse_number<pid_t>(source[2]).value_or(0),
+                          .cluster = std::string(source[1]),
+                          .connection = parse_number<unsigned>(minor).value_or(0)};
     }
   }
   return found;

@@ -7,6 +7,7 @@
 #include <string>
 
 #include "core/file.h"
+#include "transport/key.h"
 
 namespace stokefs {
 
@@ -15,11 +16,15 @@ constexpr const char* kUnmountProgram = "fusermount3";
 struct MountRecord {
   Path point;
   pid_t daemon = 0;         // Its supervisor, as that process sees itself.
+  std::string cluster;      // As cluster_tag gives it.
   unsigned connection = 0;  // Its name under /sys/fs/fuse/connections.
 };
 
 // What the mount table shows as the source of a supervisor's mount.
-std::string mount_source(pid_t daemon);
+std::string mount_source(pid_t daemon, const Key& key);
+
+// Tells clusters apart, and gives nothing of the key away.
+std::string cluster_tag(const Key& key);
 
 // The path as the mount table would show it.
 Path resolve_mount_point(const Path& point);

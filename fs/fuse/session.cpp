@@ -61,13 +61,14 @@ Result<void> check_fuse() {
 
 Session::Session(Path point) : point_(std::move(point)), buffer_(std::make_unique<fuse_buf>()) {}
 
-Result<std::unique_ptr<Session>> Session::mount(const Path& point, bool allow_other) {
+Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& key,
+                                                bool allow_other) {
   TRY(allow_other ? check_others_allowed() : Result<void>());
   fuse_set_log_func(log_from_libfuse);
   std::string program = "stokefs";
   std::string options =
       fmt::format("-oro,nosuid,nodev,default_permissions,subtype=stokefs,fsname={}{}",
-                  mount_source(getpid()), allow_other ? ",allow_other" : "");
+                  mount_source(getpid(), key), allow_other ? ",allow_other" : "");
   std::array words{program.data(), options.data()};
   fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
 

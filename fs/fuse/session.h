@@ -15,7 +15,8 @@ Result<void> check_fuse();
 class Session final : public KernelCache {
  public:
   // Mounts, and answers the kernel's INIT.
-  static Result<std::unique_ptr<Session>> mount(const Path& point, bool allow_other);
+  static Result<std::unique_ptr<Session>> mount(const Path& point, const Key& key,
+                                                bool allow_other);
 
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;

@@ -21,7 +21,7 @@ std::vector<std::string> TopLevel::adopt(const wire::CatalogData& catalog) {
     listed_.push_back(&(versions_[version.id] = version));
   }
   if (std::exchange(revision_, catalog.revision).empty() || names_ != before) {
-    clock_gettime(CLOCK_REALTIME, &changed_);
+    std::ignore = clock_gettime(CLOCK_REALTIME, &changed_);
   }
   std::vector<std::string> moved;
   for (const auto& [name, version] : before) {

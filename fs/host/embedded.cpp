@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 #include <cstdlib>
+#include <set>
 
 #include "core/dir_lock.h"
 #include "core/log.h"
@@ -27,7 +28,7 @@ constexpr Duration kQuietTime = 3s;
 constexpr Duration kStopTime = 10s;
 constexpr Duration kProbePatience = 500ms;
 constexpr const char* kMountLogName = "mount.log";
-constexpr const char* kMountList = "mounts";  // "PID PATH" for each, ended by a zero byte.
+constexpr const char* kMountList = "mounts";  // "TAG PATH" for each, ended by a zero byte.
 
 // Makes `up` and `down` take turns.
 Result<Fd> take_turn(const Path& directory) {
@@ -187,29 +188,16 @@ Result<void> start_daemons(const EmbeddedOptions& options, Daemon& meta, Daemon&
 }
 
 std::string record_of(const MountRecord& mount) {
-  return fmt::format("{} {}", mount.daemon, mount.point.native());
+  return fmt::format("{} {}", mount.cluster, mount.point.native());
 }
 
-// Those that `up` made and that are still there.
-std::vector<MountRecord> own_mounts(const Path& directory) {
-  std::vector<MountRecord> mounts;
+std::set<std::string> recorded_mounts(const Path& directory) {
   const auto text = read_small_file(directory / kMountList);
-  for (const std::string_view record :
-       text ? split(*text, '\0') : std::vector<std::string_view>()) {
-    const auto mount = find_mount(record.substr(record.find(' ') + 1));
-    if (mount && record_of(*mount) == record) {
-      mounts.push_back(*mount);
-    }
-  }
-  return mounts;
+  const auto records = text ? split(*text, '\0') : std::vector<std::string_view>();
+  return {records.begin(), records.end()};
 }
 
-Result<void> mount_at(const Path& directory, const Path& point) {
-  if (std::ranges::any_of(own_mounts(directory), [&](const MountRecord& mount) {
-        return mount.point == point && !is_dead(mount);
-      })) {
-    return {};
-  }
+Result<void> run_mount_command(const Path& directory, const Path& point) {
   const auto ran =
       run_program({TRY(own_program()), "mount", "--cluster", directory / kClusterFileName, "--log",
                    directory / kMountLogName, point});
@@ -219,9 +207,19 @@ Result<void> mount_at(const Path& directory, const Path& point) {
     return Error{Errc::io, said.erase(0, said.starts_with(kPrefix) ? kPrefix.size() : 0)}
         .with_remedy("To start the cluster alone, run stokefs up with no mount point.");
   }
-  std::string list = record_of(TRY(find_mount(point))) + '\0';
-  for (const MountRecord& other : own_mounts(directory)) {
-    list += record_of(other) + '\0';
+  return {};
+}
+
+Result<void> mount_at(const Path& directory, const Path& point) {
+  const std::string tag = cluster_tag(TRY(ClusterFile::read(directory / kClusterFileName)).key);
+  if (const auto there = find_mount(point); !there || there->cluster != tag || is_dead(*there)) {
+    TRY(run_mount_command(directory, point));
+  }
+  std::set<std::string> records = recorded_mounts(directory);
+  records.insert(record_of(TRY(find_mount(point))));
+  std::string list;
+  for (const std::string& record : records) {
+    list += record + '\0';
   }
   return write_file_durably(directory / kMountList, list);
 }
@@ -275,8 +273,11 @@ Result<bool> stop_embedded(const Path& directory) {
     return false;
   }
   const Fd turn = TRY(take_turn(directory));
-  for (const MountRecord& mount : own_mounts(directory)) {
-    TRY(unmount(mount.point, false));
+  for (const std::string& record : recorded_mounts(directory)) {
+    const auto mount = find_mount(record.substr(record.find(' ') + 1));
+    if (mount && record_of(*mount) == record) {
+      TRY(unmount(mount->point, false));
+    }
   }
   std::filesystem::remove(directory / kMountList, unknown);
   const bool store_ran = TRY(Daemon(directory, "store").stop());

@@ -118,7 +118,7 @@ Result<void> Uploader::place(const std::vector<SharedBlob>& blobs,
 }
 
 void Uploader::send_if_ready(const SharedBlob& blob) {
-  if (!blob->sealed || !blob->store) {
+  if (blob->sealed.size() == 0 || blob->store.empty()) {
     return;
   }
   const BlobPlan& plan = blob->plan;
@@ -126,8 +126,8 @@ void Uploader::send_if_ready(const SharedBlob& blob) {
   for (const BlobPlan::Part& part : plan.parts) {
     bytes += part.length;
   }
-  cluster_.stores().write(*blob->store, {.blob = plan.blob, .owner = owner_, .length = plan.length},
-                          *blob->sealed, deadline(), [this, bytes](const Result<void>& written) {
+  cluster_.stores().write(blob->store, {.blob = plan.blob, .owner = owner_, .length = plan.length},
+                          blob->sealed, deadline(), [this, bytes](const Result<void>& written) {
                             if (survives(written)) {
                               --open_blobs_;
                               progress_.advanced(bytes_sent_ += bytes, data_bytes_);

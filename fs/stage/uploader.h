@@ -32,8 +32,8 @@ class Uploader final : public PackSink {
   // A blob is sent once it has been both read and placed.
   struct Outgoing {
     BlobPlan plan;
-    std::optional<Buffer> sealed;
-    std::optional<Id> store;
+    Buffer sealed;  // Each is empty until then.
+    Id store;
   };
   using SharedBlob = std::shared_ptr<Outgoing>;
 

@@ -79,12 +79,19 @@ def test_up_and_down_can_be_repeated_and_keep_the_data(embedded, source):
     assert (mount / "set/file").read_text() == "content"
 
 
-def test_down_leaves_a_mount_that_up_did_not_make(embedded):
-    mount = embedded.root / "mount"
-    for command in ["up", "umount", "mount"]:
-        embedded.run(command, mount)
+def test_down_unmounts_its_own_cluster_at_the_points_given_to_up(embedded):
+    again, foreign, by_hand = (embedded.root / name for name in ["again", "foreign", "by-hand"])
+    for point in [again, foreign]:
+        embedded.run("up", point)
+        embedded.run("umount", point)
+    embedded.run("up", foreign, "--dir", embedded.root / "other")
+    assert "already mounted" in embedded.fails("up", foreign)
+    for point in [again, by_hand]:
+        embedded.run("mount", point)
     embedded.run("down")
-    assert mount in mount_table()
+    assert {again, foreign, by_hand} & set(mount_table()) == {foreign, by_hand}
+    embedded.run("up", by_hand)
+    assert os.listdir(by_hand) == []
 
 
 def test_up_remembers_its_capacity_and_survives_losing_its_cluster_file(embedded):

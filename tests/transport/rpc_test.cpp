@@ -15,15 +15,13 @@ struct Link {
   explicit Link(RpcServerLimits chosen = {}) : limits(chosen) { start_server(); }
 
   void start_server() {
-    server.emplace(transport, key, limits)
-        .handle(kEcho, [this](auto text, auto data, auto exchange) {
-          ++echoes;
-          exchange->template reply<Text>(text, {data});
-        });
-    address = must(served().listen({"127.0.0.1", 0}));
+    server = std::make_unique<RpcServer>(transport, key, limits);
+    server->handle(kEcho, [this](const auto& text, const auto& data, const auto& exchange) {
+      ++echoes;
+      exchange->template reply<Text>(text, {data});
+    });
+    address = must(server->listen({"127.0.0.1", 0}));
   }
-
-  RpcServer& served() { return server.value(); }
 
   std::unique_ptr<RpcClient> client_with(const Key& held) {
     return std::make_unique<RpcClient>(transport, held, "the echo server",
@@ -46,7 +44,7 @@ struct Link {
       must(GENERATE(true, false) ? EventLoop::create() : EventLoop::create_epoll());
   TcpTransport transport{*loop};
   Key key = Key::random();
-  std::optional<RpcServer> server;
+  std::unique_ptr<RpcServer> server;
   Address address;
   std::unique_ptr<RpcClient> client = client_with(key);
   int echoes = 0;
@@ -89,7 +87,7 @@ TEST_CASE("a recorded proof is of no use on another connection") {
   const Key key = Key::random();
   ClientHandshake client(key);
   ServerHandshake first(key);
-  const Message proof = must(client.accept(must(first.accept(client.hello())))).value();
+  const Message proof = must(client.accept(must(first.accept(client.hello())))).value_or(Message());
   must(first.accept(proof));
   CHECK(first.complete());
 
@@ -142,7 +140,8 @@ TEST_CASE("a call waits out a stranger at the address of a server that it has us
 TEST_CASE("a call to a silent server fails at its deadline and names the server") {
   Link link;
   std::vector<std::shared_ptr<Exchange>> ignored;
-  link.served().handle(kOther, [&](auto, auto, auto exchange) { ignored.push_back(exchange); });
+  link.server->handle(
+      kOther, [&](const auto&, const auto&, const auto& exchange) { ignored.push_back(exchange); });
   const Error error = error_of(link.client->ask(kOther, {}, 200ms));
   CHECK(error.code == Errc::timed_out);
   CHECK(mentions(error, "the echo server at " + link.address.text()));
@@ -151,7 +150,7 @@ TEST_CASE("a call to a silent server fails at its deadline and names the server"
 TEST_CASE("a call is repeated while the server is unavailable, and not after a refusal") {
   Link link;
   int calls = 0;
-  link.served().answer(kOther, [&](const Text&) -> Result<Text> {
+  link.server->answer(kOther, [&](const Text&) -> Result<Text> {
     return fail(++calls < 3 ? Errc::unavailable : Errc::no_space, "call {}", calls);
   });
   CHECK(error_of(link.client->ask(kOther, {}, 10s)).message == "call 3");
