@@ -27,11 +27,15 @@ std::vector<std::string> shielded(std::span<char*> words) {
   return reversed;
 }
 
-// A positional argument's name already says whether it repeats.
+// Shows a positional argument by its type name, which is free to be like "NAME[@N]".
 class HelpFormatter final : public CLI::Formatter {
   std::string make_option_usage(const CLI::Option* option) const override {
-    const std::string name = option->get_name(true);
+    const std::string name = option->get_type_name();
     return option->get_required() ? name : "[" + name + "]";
+  }
+
+  std::string make_option_name(const CLI::Option* option, bool is_positional) const override {
+    return is_positional ? option->get_type_name() : Formatter::make_option_name(option, false);
   }
 
   std::string make_option_opts(const CLI::Option* option) const override {
@@ -60,14 +64,15 @@ void declare(CLI::App& app, const Option& option) {
     std::ranges::for_each(values, take);
     return true;
   };
-  CLI::Option* added = app.add_option(option.name, take_all, option.help);
+  const std::string plain_name = option.name.substr(0, option.name.find_first_of(".["));
+  CLI::Option* added = app.add_option(plain_name, take_all, option.help);
   if (option.most > 1) {
     added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   }
   if (option.most > 1 && is_positional) {
     added->expected(1, -1)->allow_extra_args();
   }
-  added->type_name(option.value_name)->required(option.least > 0);
+  added->type_name(is_positional ? option.name : option.value_name)->required(option.least > 0);
 }
 
 // A closed standard descriptor would be reused for a file or a socket, and then printed to.
