@@ -124,7 +124,7 @@ void StoreService::read(const wire::ReadRequestData& request,
                                       .message = sealed.error().message};
       }
       if (--pending->unfinished == 0) {
-        pending->exchange->reply<wire::ReadReplyData>(pending->reply, std::move(pending->blocks));
+        pending->exchange->reply<wire::ReadReplyData>(pending->reply, pending->blocks);
       }
     });
   }

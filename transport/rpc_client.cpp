@@ -62,8 +62,8 @@ void RpcClient::connect() {
   channel_->send(handshake_.emplace(key_).hello());
 }
 
-void RpcClient::on_handshake(const Message& message) {
-  auto answer = handshake_->accept(message);
+void RpcClient::on_handshake(ClientHandshake& handshake, const Message& message) {
+  auto answer = handshake.accept(message);
   if (!answer) {
     on_broken(answer.error());
   } else if (auto& next = *answer) {
@@ -79,7 +79,7 @@ void RpcClient::on_handshake(const Message& message) {
 
 void RpcClient::on_message(Message message) {
   if (handshake_) {
-    on_handshake(message);
+    on_handshake(*handshake_, message);
     return;
   }
   backoff_ = kFirstBackoff;

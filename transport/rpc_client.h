@@ -26,8 +26,8 @@ class RpcClient {
   template <class Request, class Response>
   void call(Method<Request, Response> method, const Request& request, Deadline deadline,
             std::type_identity_t<Callback<Reply<Response>>> done,
-            std::vector<Buffer> payload = {}) {
-    start({.kind = method.kind, .body = encode(request), .payload = std::move(payload)}, deadline,
+            const std::vector<Buffer>& payload = {}) {
+    start({.kind = method.kind, .body = encode(request), .payload = payload}, deadline,
           [done = std::move(done)](Result<Message> reply) {
             done([&]() -> Result<Reply<Response>> {
               const Message message = TRY(std::move(reply));
@@ -61,7 +61,7 @@ class RpcClient {
   void start(Message request, Deadline deadline, Callback<Message> done);
   void connect();
   void on_message(Message message);
-  void on_handshake(const Message& message);
+  void on_handshake(ClientHandshake& handshake, const Message& message);
   void on_broken(const Error& error);
   void send_unsent();
   void tick();

@@ -22,9 +22,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   virtual void reserve(size_t bytes) = 0;
 
   template <class Response>
-  void reply(const Result<Response>& response, std::vector<Buffer> payload = {}) {
+  void reply(const Result<Response>& response, const std::vector<Buffer>& payload = {}) {
     if (response) {
-      send({.kind = kind::kReply, .body = encode(*response), .payload = std::move(payload)});
+      send({.kind = kind::kReply, .body = encode(*response), .payload = payload});
     } else {
       refuse(response.error());
     }
@@ -57,9 +57,10 @@ class RpcServer {
   // handler(Request, Buffer payload, std::shared_ptr<Exchange>) replies now or later.
   template <class Request, class Response, class Handler>
   void handle(Method<Request, Response> method, Handler handler) {
-    handlers_[method.kind] = [handler](const Message& message, std::shared_ptr<Exchange> exchange) {
+    handlers_[method.kind] = [handler](const Message& message,
+                                       const std::shared_ptr<Exchange>& exchange) {
       if (auto request = decode<Request>(message.body)) {
-        handler(std::move(*request), message.received_payload(), std::move(exchange));
+        handler(std::move(*request), message.received_payload(), exchange);
       } else {
         exchange->refuse(request.error());
       }
@@ -88,7 +89,8 @@ class RpcServer {
   Transport& transport_;
   Key key_;
   RpcServerLimits limits_;
-  std::unordered_map<uint16_t, std::function<void(const Message&, std::shared_ptr<Exchange>)>>
+  std::unordered_map<uint16_t,
+                     std::function<void(const Message&, const std::shared_ptr<Exchange>&)>>
       handlers_;
   std::map<uint64_t, std::shared_ptr<Connection>> connections_;
   std::map<uint64_t, Deadline> unproven_;  // In order of arrival, with their deadlines.
