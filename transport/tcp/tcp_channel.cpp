@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 
+#include <array>
 #include <deque>
 #include <system_error>
 
@@ -12,10 +13,32 @@ namespace stokefs {
 namespace {
 
 constexpr size_t kMaxPartsPerSend = 512;
+constexpr Duration kShortRoundTrip = 5ms;
 
 Error lost(int outcome) {
   return {Errc::unavailable,
           outcome == 0 ? "the connection was closed" : std::generic_category().message(-outcome)};
+}
+
+// BBR spaces packets out by timers. On a short path that gains nothing, and costs a fifth of the
+// CPU time of a read. Any other choice of the machine's stands. Reno is open to every user.
+void avoid_pacing(int socket) {
+  std::array<char, 16> name{};
+  socklen_t name_bytes = name.size() - 1;
+  tcp_info path{};
+  socklen_t path_bytes = sizeof(path);
+  if (getsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, name.data(), &name_bytes) != 0 ||
+      !std::string_view(name.data()).starts_with("bbr") ||
+      getsockopt(socket, IPPROTO_TCP, TCP_INFO, &path, &path_bytes) != 0 ||
+      path.tcpi_rtt * 1us > kShortRoundTrip) {
+    return;
+  }
+  for (const std::string_view other : {"cubic", "reno"}) {
+    if (setsockopt(socket, IPPROTO_TCP, TCP_CONGESTION, other.data(),
+                   static_cast<socklen_t>(other.size())) == 0) {
+      return;
+    }
+  }
 }
 
 }  // namespace
@@ -156,6 +179,7 @@ void TcpChannel::attach(Result<std::shared_ptr<Fd>> socket) {
   stream->socket = *socket;
   const int on = 1;
   setsockopt(stream->socket->get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  avoid_pacing(stream->socket->get());
   stream->resume();
   stream->flush();
 }
