@@ -125,6 +125,7 @@ class Scanner {
     if (!names) {
       return names.error().within(quote(listing_.folders[folder]));
     }
+    children.reserve(children.size() + names->size());
     for (std::string& name : *names) {
       struct stat status{};
       if (fstatat(fd.get(), name.c_str(), &status, follow_links_ ? 0 : AT_SYMLINK_NOFOLLOW) != 0) {
@@ -167,21 +168,21 @@ class Scanner {
   Result<std::multimap<std::string, ListedEntry>> merge(std::vector<ListedEntry>& children) const {
     std::ranges::sort(children, {},
                       [](const auto& each) { return std::tie(each.name, each.facts.folder); });
-    std::vector<ListedEntry> kept;
     std::multimap<std::string, ListedEntry> merged;
+    size_t kept = 0;  // In place, since a directory can have millions.
     for (ListedEntry& child : children) {
-      if (kept.empty() || kept.back().name != child.name) {
-        kept.push_back(std::move(child));
-      } else if (S_ISDIR(child.facts.mode) && S_ISDIR(kept.back().facts.mode)) {
+      if (kept == 0 || children[kept - 1].name != child.name) {
+        std::swap(children[kept++], child);
+      } else if (S_ISDIR(child.facts.mode) && S_ISDIR(children[kept - 1].facts.mode)) {
         merged.emplace(child.name, child);
       } else {
         return fail(Errc::conflict,
                     "{} and {} would have the same path in the dataset.\n"
                     "Stage a folder that holds both, or stage them as two datasets.",
-                    shown(kept.back()), shown(child));
+                    shown(children[kept - 1]), shown(child));
       }
     }
-    children = std::move(kept);
+    children.resize(kept);
     return merged;
   }
 
