@@ -15,7 +15,8 @@ wire::BlockRangeData blocks_of(const BlobRange& range) {
 struct StoreClient::PendingRead {
   std::vector<BlobRange> ranges;
   std::vector<size_t> starts;  // Of each range in the result.
-  Buffer result;
+  size_t total_bytes = 0;
+  Buffer result;  // Made at the first reply, so that a read that waits holds no memory.
   size_t unanswered = 0;
   Callback<Buffer> done;  // Empty once it has been called.
 };
@@ -59,11 +60,10 @@ void StoreClient::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadli
     size_t blocks = 0;
   };
   std::map<Id, Group> groups;
-  size_t total = 0;
   for (size_t i = 0; i < read->ranges.size(); ++i) {
     const BlobRange& range = read->ranges[i];
-    read->starts.push_back(total);
-    total += range.length;
+    read->starts.push_back(read->total_bytes);
+    read->total_bytes += range.length;
     Group& group = groups[range.store];
     const size_t blocks = blocks_of(range).count;
     if (!group.members.empty() && (group.members.size() == store_rpc::kMaxRangesPerRead ||
@@ -72,9 +72,6 @@ void StoreClient::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadli
     }
     group.members.push_back(i);
     group.blocks += blocks;
-  }
-  if (read->ranges.size() > 1) {
-    read->result = Buffer(total);
   }
   for (auto& [store, group] : groups) {
     request(read, std::move(group.members), lane, deadline);
@@ -111,6 +108,12 @@ Result<void> StoreClient::take(PendingRead& read, const std::vector<size_t>& mem
   if (reply.body.outcomes.size() != members.size()) {
     return malformed();
   }
+  // One reply that brings everything is unsealed where it lies.
+  if (read.result.size() == 0) {
+    read.result = members.size() == read.ranges.size() && reply.payload.size() >= read.total_bytes
+                      ? reply.payload.slice(0, read.total_bytes)
+                      : Buffer(read.total_bytes);
+  }
   Bytes rest = reply.payload.bytes();
   for (size_t i = 0; i < members.size(); ++i) {
     const BlobRange& range = read.ranges[members[i]];
@@ -122,9 +125,6 @@ Result<void> StoreClient::take(PendingRead& read, const std::vector<size_t>& mem
     const size_t sealed_bytes = blocks_of(range).count * kSealedBlockBytes;
     if (rest.size() < sealed_bytes) {
       return malformed();
-    }
-    if (read.ranges.size() == 1) {
-      read.result = reply.payload.slice(0, range.length);  // Unsealed where it lies.
     }
     const MutableBytes into = read.result.bytes().subspan(read.starts[members[i]], range.length);
     if (auto checked = unseal_blocks(range.blob, range.offset, rest.first(sealed_bytes), into);
