@@ -66,6 +66,18 @@ Option size(std::string name, std::optional<uint64_t>& bytes, uint64_t least_byt
           }};
 }
 
+Option count(std::string name, std::optional<uint64_t>& number, uint64_t most, std::string help) {
+  return {std::move(name), "N", std::move(help),
+          [&number, most](const std::string& given) -> Result<void> {
+            number = parse_number<uint64_t>(given);
+            if (!number || *number == 0 || *number > most) {
+              return fail(Errc::invalid, "{} is not a whole number from 1 to {}", quote(given),
+                          most);
+            }
+            return {};
+          }};
+}
+
 Option seconds(std::string name, Duration& time, std::string_view help) {
   return {std::move(name), "SECONDS", fmt::format("{} (default {})", help, time / 1s),
           [&time](const std::string& given) -> Result<void> {

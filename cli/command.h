@@ -21,6 +21,18 @@ struct Option {
   std::function<Result<void>(const std::string&)> take;
   size_t least = 0;
   size_t most = 1;
+  std::string needs;     // Another option, without which this one is wrong usage.
+  std::string excludes;  // And one with which it is.
+
+  Option excluding(std::string other) && {
+    excludes = std::move(other);
+    return std::move(*this);
+  }
+
+  Option needing(std::string other) && {
+    needs = std::move(other);
+    return std::move(*this);
+  }
 
   Option required() && {
     least = 1;
@@ -36,6 +48,7 @@ Option texts(std::string name, std::string value_name, std::vector<std::string>&
              std::string help);
 Option size(std::string name, std::optional<uint64_t>& bytes, uint64_t least_bytes,
             std::string help);
+Option count(std::string name, std::optional<uint64_t>& number, uint64_t most, std::string help);
 
 // The help gets the value's present setting as its default.
 Option seconds(std::string name, Duration& time, std::string_view help);
@@ -80,6 +93,8 @@ CommandEntry verify_command();
 CommandEntry rm_command();
 CommandEntry status_command();
 CommandEntry stats_command();
+CommandEntry warm_command();
+CommandEntry bench_command();
 CommandEntry doctor_command();
 CommandEntry meta_command();
 CommandEntry store_command();

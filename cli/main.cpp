@@ -75,6 +75,20 @@ void declare(CLI::App& app, const Option& option) {
   added->type_name(is_positional ? option.name : option.value_name)->required(option.least > 0);
 }
 
+void declare_all(CLI::App& app, const std::vector<Option>& options) {
+  for (const Option& option : options) {
+    declare(app, option);
+  }
+  for (const Option& option : options) {
+    if (!option.needs.empty()) {
+      app.get_option(option.name)->needs(option.needs);
+    }
+    if (!option.excludes.empty()) {
+      app.get_option(option.name)->excludes(option.excludes);
+    }
+  }
+}
+
 // A closed standard descriptor would be reused for a file or a socket, and then printed to.
 void fill_standard_descriptors() {
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; ++fd) {
@@ -93,9 +107,10 @@ int wrong_usage(const CLI::App& app, std::string_view problem) {
 
 int run(int count, char** words) {
   const std::vector<CommandEntry> commands{
-      up_command(),    down_command(),   stage_command(),  mount_command(), umount_command(),
-      ls_command(),    get_command(),    verify_command(), rm_command(),    status_command(),
-      stats_command(), doctor_command(), meta_command(),   store_command()};
+      up_command(),     down_command(),   stage_command(), mount_command(),
+      umount_command(), ls_command(),     get_command(),   verify_command(),
+      rm_command(),     status_command(), stats_command(), warm_command(),
+      bench_command(),  doctor_command(), meta_command(),  store_command()};
   ClusterChoice choice;
   const Option cluster_option =
       text("--cluster", "FILE", choice.flag,
@@ -108,9 +123,7 @@ int run(int count, char** words) {
   declare(app, cluster_option);
   for (const CommandEntry& entry : commands) {
     CLI::App& parser = *app.add_subcommand(std::string(entry.name), std::string(entry.summary));
-    for (const Option& option : entry.command->options()) {
-      declare(parser, option);
-    }
+    declare_all(parser, entry.command->options());
     declare(parser, cluster_option);
   }
   try {

@@ -16,8 +16,21 @@ class Mount final : public Command {
                   "Show only this dataset, held at one version; may be repeated"),
             flag("--foreground", foreground_, "Stay in the foreground, and log to standard error"),
             size("--memory", options_.memory_bytes, kMinMountMemoryBytes,
-                 "For the index and fetched data (default: an eighth of the cgroup's or the "
+                 "For all that the mount holds (default: an eighth of the cgroup's or the "
                  "machine's memory, up to 1 GiB)"),
+            {"--prefetch", "off|auto", "Whether to fetch ahead of readers (default auto)",
+             [this](const std::string& given) -> Result<void> {
+               if (given != "off" && given != "auto") {
+                 return fail(Errc::invalid, "{} is neither off nor auto", quote(given));
+               }
+               options_.prefetch = given == "auto";
+               return {};
+             }},
+            text("--cache-dir", "DIR", cache_directory_,
+                 "Keep what is read on this node's disk, across mounts")
+                .needing("--cache-size"),
+            size("--cache-size", cache_bytes_, kMinCacheBytes, "The most that the cache may take")
+                .needing("--cache-dir"),
             seconds("--timeout", options_.timeout, "How long a read waits for a silent server"),
             flag("--allow-other", options_.allow_other, "Let other users in, as file modes allow"),
             text("--log", "FILE", log_,
@@ -27,6 +40,9 @@ class Mount final : public Command {
 
   Result<void> run(const ClusterChoice& choice) override {
     options_.point = point_;
+    if (cache_bytes_) {
+      options_.cache = {absolute_path(cache_directory_), *cache_bytes_};
+    }
     const ClusterFile cluster = TRY(choice.read());
     std::ignore = std::signal(SIGPIPE, SIG_IGN);  // A log that nobody reads must not end the mount.
     const auto mounted = foreground_ ? run_mount(cluster, options_, [] {}) : in_background(cluster);
@@ -48,6 +64,8 @@ class Mount final : public Command {
 
   std::string point_;
   std::string log_;
+  std::string cache_directory_;
+  std::optional<uint64_t> cache_bytes_;
   bool foreground_ = false;
   MountOptions options_;
 };

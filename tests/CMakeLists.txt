@@ -12,8 +12,10 @@ add_executable(unit_tests
 target_link_libraries(unit_tests PRIVATE stokefs_fs Catch2::Catch2WithMain RapidCheck)
 catch_discover_tests(unit_tests)
 
-add_executable(epoch bench/epoch.cpp)
-target_link_libraries(epoch PRIVATE Threads::Threads)
+foreach(name delay_line reader)
+  add_executable(${name} bench/${name}.cpp)
+  target_link_libraries(${name} PRIVATE stokefs_fs)
+endforeach()
 
 # Under CTest each fuzzer makes a short, seeded run. For a long one, run the program with no limit.
 if(STOKEFS_FUZZ)

@@ -7,6 +7,10 @@ namespace {
 
 constexpr size_t kPushThreads = 2;
 constexpr uint64_t kMaxLoadingBytes = 16 * kMiB;
+
+// Groups that nobody waits for keep the store, the network and the pushers busy at once. More than
+// this on their way would only take memory.
+constexpr uint64_t kPipelineBytes = 16 * kMiB;
 constexpr int kFollowingGroups = 3;
 
 // Shuffled reads defeat eviction by age alone: they would evict each group before it is used. So
@@ -16,13 +20,14 @@ constexpr Duration kIdleBeforeEviction = 2s;
 struct Parts {
   std::vector<Buffer> buffers;
   size_t missing = 0;
-  Callback<std::vector<Buffer>> done;  // Empty once it has been called.
+  Callback<std::vector<Buffer>> done;          // Empty once it has been called.
+  std::vector<std::shared_ptr<void>> charges;  // Of the fetches that the buffers are slices of.
 };
 
 }  // namespace
 
-FileReader::FileReader(EventLoop& loop, StoreClient& stores, uint64_t budget_bytes, Push push)
-    : stores_(stores),
+FileReader::FileReader(EventLoop& loop, Source source, uint64_t budget_bytes, Push push)
+    : source_(std::move(source)),
       budget_bytes_(budget_bytes),
       push_(std::move(push)),
       pushers_(loop, kPushThreads) {}
@@ -45,9 +50,19 @@ void FileReader::read(OpenVersion& version, const Request& request,
   } else {
     prefetch_windows(version, request);
   }
+  std::vector<std::shared_ptr<void>> charges;
+  for (const Unit& unit : units) {
+    if (const SharedFetch* fetch = fetches_.use(key_of(version, unit))) {
+      charges.push_back((*fetch)->charge);
+    }
+  }
+  if (charges.empty()) {
+    units.resize(1);  // One request for all of it.
+    units.front().end = end;
+  }
 
   const auto parts = std::make_shared<Parts>(
-      Parts{std::vector<Buffer>(units.size()), units.size(), std::move(done)});
+      Parts{std::vector<Buffer>(units.size()), units.size(), std::move(done), std::move(charges)});
   for (size_t i = 0; i < units.size(); ++i) {
     read_part(version, units[i], std::max(begin, units[i].begin), std::min(end, units[i].end),
               request.deadline, [parts, i](const Result<Buffer>& part) {
@@ -75,10 +90,17 @@ void FileReader::prefetch_groups(OpenVersion& version, const Request& request, c
   if (verdict == GroupPolicy::Verdict::file_only) {
     return;
   }
-  int wanted = verdict == GroupPolicy::Verdict::group ? 1 : 1 + kFollowingGroups;
-  for (std::optional<Unit> next = group;
-       next && start(version, *next, request.deadline) && --wanted > 0;) {
-    next = next_group(*next);
+  if (!start(version, group, request.deadline)) {
+    return;
+  }
+  std::optional<Unit> next = next_group(group);
+  for (int i = 0; i < kFollowingGroups && next; ++i, next = next_group(*next)) {
+    const bool is_wanted =
+        verdict == GroupPolicy::Verdict::group_and_following ||
+        (loading_bytes_ + unpushed_bytes_ < kPipelineBytes && version.policy.buy_unseen(*next));
+    if (is_wanted && !start(version, *next, request.deadline)) {
+      return;
+    }
   }
 }
 
@@ -109,31 +131,37 @@ bool FileReader::start(OpenVersion& version, const Unit& unit, Deadline deadline
   if (unit.is_group) {
     version.policy.on_fetch(unit, now);
   }
-  const auto fetch = std::make_shared<Fetch>(
-      Fetch{.key = key, .unit = unit, .unread_bytes = unit.size(), .last_used = now});
+  const auto fetch = std::make_shared<Fetch>(Fetch{.key = key,
+                                                   .unit = unit,
+                                                   .first_inode = version.first_inode,
+                                                   .unread_bytes = unit.size(),
+                                                   .last_used = now});
   fetches_.put(key, fetch);
-  held_bytes_ += unit.size();
+  *held_bytes_ += unit.size();
+  fetch->charge = {nullptr, [held = held_bytes_, bytes = unit.size()](void*) { *held -= bytes; }};
   loading_bytes_ += unit.size();
-  stores_.read(unit.home->ranges(unit.begin, unit.end), Lane::bulk, deadline,
-               [this, fetch, first_inode = version.first_inode](const Result<Buffer>& data) {
-                 loading_bytes_ -= fetch->unit.size();
-                 fetch->loading = false;
-                 fetch->data = data ? *data : Buffer();
-                 fetch->pushing = data && fetch->unit.is_group;
-                 for (const Action& reader : std::exchange(fetch->waiting, {})) {
-                   reader();
-                 }
-                 if (fetch->pushing) {
-                   push(first_inode, fetch);
-                 } else if (!data && data.error().code == Errc::timed_out) {
-                   drop(*fetch);  // Only damage is worth remembering.
-                 }
-               });
+  source_(std::get<Id>(key), unit.home->ranges(unit.begin, unit.end), Lane::bulk, deadline,
+          [this, fetch](const Result<Buffer>& data) { on_loaded(fetch, data); });
   return true;
 }
 
+void FileReader::on_loaded(const SharedFetch& fetch, const Result<Buffer>& data) {
+  loading_bytes_ -= fetch->unit.size();
+  fetch->loading = false;
+  fetch->data = data ? *data : Buffer();
+  fetch->pushing = data && fetch->unit.is_group;
+  for (const Action& reader : std::exchange(fetch->waiting, {})) {
+    reader();
+  }
+  if (fetch->pushing) {
+    push(fetch);
+  } else if (!data && data.error().code == Errc::timed_out) {
+    drop(*fetch);  // Only damage is worth remembering.
+  }
+}
+
 bool FileReader::make_room(uint64_t bytes) {
-  while (held_bytes_ + bytes > budget_bytes_) {
+  while (*held_bytes_ + bytes > budget_bytes_) {
     if (fetches_.empty()) {
       return false;
     }
@@ -147,9 +175,10 @@ bool FileReader::make_room(uint64_t bytes) {
   return true;
 }
 
-void FileReader::push(uint64_t first_inode, const SharedFetch& fetch) {
+void FileReader::push(const SharedFetch& fetch) {
+  unpushed_bytes_ += fetch->unit.size();
   pushers_.submit<uint64_t>(
-      [this, first_inode, unit = fetch->unit, data = fetch->data] {
+      [this, first_inode = fetch->first_inode, unit = fetch->unit, data = fetch->data] {
         const Segment& segment = unit.home->segment;
         uint64_t refused_bytes = 0;
         for (uint32_t position = unit.first; position <= unit.last; ++position) {
@@ -167,6 +196,7 @@ void FileReader::push(uint64_t first_inode, const SharedFetch& fetch) {
         fetch->pushing = false;
         fetch->unread_bytes = std::min(fetch->unread_bytes, *refused_bytes);
         consume(*fetch, 0);
+        unpushed_bytes_ -= fetch->unit.size();
       });
 }
 
@@ -180,7 +210,6 @@ void FileReader::consume(Fetch& fetch, uint64_t bytes) {
 
 void FileReader::drop(const Fetch& fetch) {
   if (const SharedFetch* held = fetches_.use(fetch.key); held != nullptr && held->get() == &fetch) {
-    held_bytes_ -= fetch.unit.size();
     fetches_.erase(fetch.key);
   }
 }
@@ -189,7 +218,8 @@ void FileReader::read_part(const OpenVersion& version, const Unit& unit, uint64_
                            uint64_t end, Deadline deadline, Callback<Buffer> done) {
   const SharedFetch* found = fetches_.use(key_of(version, unit));
   if (found == nullptr) {
-    stores_.read(unit.home->ranges(begin, end), Lane::demand, deadline, std::move(done));
+    source_(version.index->version().id, unit.home->ranges(begin, end), Lane::demand, deadline,
+            std::move(done));
   } else if (const SharedFetch fetch = *found; fetch->loading) {
     fetch->waiting.emplace_back([=, this, joined = std::weak_ptr(fetch)] {
       serve(joined.lock(), begin, end, deadline, done);
@@ -202,7 +232,8 @@ void FileReader::read_part(const OpenVersion& version, const Unit& unit, uint64_
 void FileReader::serve(const SharedFetch& fetch, uint64_t begin, uint64_t end, Deadline deadline,
                        Callback<Buffer> done) {
   if (fetch->data.size() == 0) {
-    stores_.read(fetch->unit.home->ranges(begin, end), Lane::demand, deadline, std::move(done));
+    source_(std::get<Id>(fetch->key), fetch->unit.home->ranges(begin, end), Lane::demand, deadline,
+            std::move(done));
     return;
   }
   done(fetch->data.slice(begin - fetch->unit.begin, end - begin));

@@ -23,6 +23,10 @@ class FileReader {
   // Called on other threads, since it can wait for a read that this reader has yet to answer.
   using Push = std::function<bool(uint64_t inode, Bytes content)>;
 
+  // As StoreClient::read, for ranges of one version.
+  using Source = std::function<void(const Id& version, std::vector<BlobRange>, Lane, Deadline,
+                                    Callback<Buffer>)>;
+
   struct Request {
     Node file;  // A first hard link.
     uint64_t offset = 0;
@@ -31,7 +35,8 @@ class FileReader {
     Deadline deadline;
   };
 
-  FileReader(EventLoop& loop, StoreClient& stores, uint64_t budget_bytes, Push push);
+  // What it fetches ahead stays within the budget. With none it fetches only what is asked for.
+  FileReader(EventLoop& loop, Source source, uint64_t budget_bytes, Push push);
 
   // Gives the bytes as parts, in order; at once, if they are here.
   void read(OpenVersion& version, const Request& request, Callback<std::vector<Buffer>> done);
@@ -45,11 +50,13 @@ class FileReader {
   struct Fetch {
     Key key;
     Unit unit;
+    uint64_t first_inode = 0;
     bool loading = true;
     bool pushing = false;
     Buffer data;  // Empty if the fetch failed: its readers then ask for just their own bytes.
     std::vector<Action> waiting;
     uint64_t unread_bytes = 0;
+    std::shared_ptr<void> charge;  // Counts against the budget for as long as anyone holds it.
     Deadline last_used;
   };
   using SharedFetch = std::shared_ptr<Fetch>;
@@ -59,8 +66,9 @@ class FileReader {
   void prefetch_groups(OpenVersion& version, const Request& request, const Unit& group);
   void prefetch_windows(OpenVersion& version, const Request& request);
   bool start(OpenVersion& version, const Unit& unit, Deadline deadline);
+  void on_loaded(const SharedFetch& fetch, const Result<Buffer>& data);
   bool make_room(uint64_t bytes);
-  void push(uint64_t first_inode, const SharedFetch& fetch);
+  void push(const SharedFetch& fetch);
   void consume(Fetch& fetch, uint64_t bytes);
   void drop(const Fetch& fetch);
 
@@ -69,13 +77,14 @@ class FileReader {
   void serve(const SharedFetch& fetch, uint64_t begin, uint64_t end, Deadline deadline,
              Callback<Buffer> done);
 
-  StoreClient& stores_;
+  Source source_;
   uint64_t budget_bytes_;
   Push push_;
   StreamDetector streams_;
   LruMap<Key, SharedFetch> fetches_;
-  uint64_t held_bytes_ = 0;
+  std::shared_ptr<uint64_t> held_bytes_ = std::make_shared<uint64_t>();
   uint64_t loading_bytes_ = 0;
+  uint64_t unpushed_bytes_ = 0;
   uint64_t bytes_pushed_ = 0;
   WorkPool pushers_;
 };

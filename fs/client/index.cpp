@@ -38,6 +38,7 @@ void SegmentCache::add(const Id& version, const SharedSegment& segment) {
   if (find(version, segment->number)) {
     return;
   }
+  added_bytes_ += segment->segment.size_bytes();
   held_bytes_ += cost(segment);
   while (held_bytes_ > budget_bytes_ && !segments_.empty()) {
     held_bytes_ -= cost(segments_.oldest());
@@ -146,6 +147,10 @@ Result<std::string> IndexView::path_of(const Node& file) {
   return path;
 }
 
+void IndexView::expect_next(const Node& node, Deadline deadline) {
+  index_->load_next(*node.home, deadline);
+}
+
 void Index::load(uint32_t number, Deadline deadline, Callback<SharedSegment> done) {
   auto& waiting = loading_[number];
   waiting.push_back(std::move(done));
@@ -162,6 +167,14 @@ void Index::load(uint32_t number, Deadline deadline, Callback<SharedSegment> don
                [self = shared_from_this(), number](auto reply) {
                  self->finish_load(number, self->take_segment(number, std::move(reply)));
                });
+  }
+}
+
+void Index::load_next(const PlacedSegment& segment, Deadline deadline) {
+  const uint32_t next = segment.number + 1;
+  if (next < manifest_.starts.size() && !loading_.contains(next) &&
+      !cache_.find(version_.id, next)) {
+    load(next, deadline, [](const Result<SharedSegment>&) {});
   }
 }
 

@@ -42,8 +42,12 @@ class SegmentCache {
   SharedSegment find(const Id& version, uint32_t number);
   void add(const Id& version, const SharedSegment& segment);
 
+  // Of all the segments that it has ever been given.
+  [[nodiscard]] uint64_t added_bytes() const { return added_bytes_; }
+
  private:
   uint64_t budget_bytes_;
+  uint64_t added_bytes_ = 0;
   uint64_t held_bytes_ = 0;
   LruMap<std::pair<Id, uint32_t>, SharedSegment> segments_;
 };
@@ -65,6 +69,9 @@ class IndexView {
 
   // A regular file's path from the dataset's root.
   Result<std::string> path_of(const Node& file);
+
+  // Starts to fetch the segment after the node's, for queries that are to come.
+  void expect_next(const Node& node, Deadline deadline);
 
  private:
   friend class Index;
@@ -123,6 +130,7 @@ class Index : public std::enable_shared_from_this<Index> {
   }
 
   void load(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
+  void load_next(const PlacedSegment& segment, Deadline deadline);
   void finish_load(uint32_t number, const Result<SharedSegment>& outcome);
   Result<SharedSegment> take_manifest(Result<Reply<wire::ManifestData>> reply);
   Result<SharedSegment> take_segment(uint32_t number, Result<Reply<wire::PlacementsData>> reply);

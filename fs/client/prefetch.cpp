@@ -5,9 +5,12 @@
 namespace stokefs {
 namespace {
 
-// The n-th miss earns n times this in credit: ten files earn no group, and from a few hundred on
-// every miss earns one. A pause starts the count again.
-constexpr uint64_t kCreditStepBytes = 4 * kKiB;
+// The n-th miss earns n steps of credit: ten files earn no group, and from a few hundred on every
+// miss earns one. A pause starts the count again.
+constexpr uint64_t kLeastStepBytes = 4 * kKiB;
+constexpr uint64_t kStepsPerFile = 4;
+constexpr uint64_t kMissesBeforeGroups = 16;  // For a reader that does not go in order.
+constexpr uint64_t kMaxCreditBytes = 4 * kGroupBytes;
 constexpr Duration kPause = 10s;
 
 constexpr uint32_t kMaxStepInOrder = 4;
@@ -17,9 +20,14 @@ constexpr size_t kRememberedGroups = 65536;
 constexpr Duration kHistoryTime = 300s;
 constexpr uint32_t kMaxBackoffShift = 10;
 
-constexpr size_t kRememberedStreams = 1024;
-constexpr uint64_t kStreamBytes = 512 * kKiB;  // A longer run is a stream.
-constexpr uint64_t kStreamBytesFromStart = 128 * kKiB;
+// The kernel makes one page fault into a run of up to two read-aheads, and scattered faults fall
+// next to each other by chance. A stream is a longer run than those.
+constexpr uint64_t kKernelReadAheadBytes = 128 * kKiB;
+constexpr uint64_t kStreamBytesFromStart = 2 * kKernelReadAheadBytes;
+constexpr uint64_t kStreamBytes = 512 * kKiB;
+constexpr uint32_t kScatteredJumps = 16;
+constexpr uint64_t kScatteredStreamBytes = 2 * kMiB;
+constexpr size_t kRememberedStreams = 4096;
 constexpr uint64_t kMaxAheadBytes = 8 * kMiB;
 
 bool is_small(const wire::Entry& entry) {
@@ -77,10 +85,11 @@ GroupPolicy::Verdict GroupPolicy::on_miss(const Node& file, const Unit& group,
     misses_ = 0;
     credit_bytes_ = 0;
   }
-  credit_bytes_ = std::min(credit_bytes_ + (++misses_ * kCreditStepBytes), 2 * kGroupBytes);
+  const uint64_t step_bytes = std::max(kLeastStepBytes, file.entry().size() / kStepsPerFile);
+  credit_bytes_ = std::min(credit_bytes_ + (++misses_ * step_bytes), kMaxCreditBytes);
   const bool in_order = is_in_order(file.position);
   if (!may_fetch_again(group, now) || credit_bytes_ < group.size() ||
-      !(in_order || version_fits_memory)) {
+      !(in_order || (version_fits_memory && misses_ > kMissesBeforeGroups))) {
     return Verdict::file_only;
   }
   if (in_order) {
@@ -88,6 +97,14 @@ GroupPolicy::Verdict GroupPolicy::on_miss(const Node& file, const Unit& group,
   }
   credit_bytes_ -= group.size();
   return Verdict::group;
+}
+
+bool GroupPolicy::buy_unseen(const Unit& group) {
+  if (credit_bytes_ < group.size() + kGroupBytes || history_.use(group.first) != nullptr) {
+    return false;
+  }
+  credit_bytes_ -= group.size();
+  return true;
 }
 
 bool GroupPolicy::is_in_order(uint32_t position) {
@@ -130,6 +147,12 @@ void GroupPolicy::on_fetch(const Unit& group, Deadline now) {
   }
 }
 
+void GroupPolicy::forget_old(Deadline now) {
+  while (!history_.empty() && now - history_.oldest().fetched > kHistoryTime) {
+    history_.erase_oldest();
+  }
+}
+
 uint64_t StreamDetector::on_read(uint64_t inode, uint64_t offset, uint64_t length) {
   const uint64_t* before = runs_.use({inode, offset});
   const uint64_t run = (before != nullptr ? *before : 0) + length;
@@ -138,8 +161,22 @@ uint64_t StreamDetector::on_read(uint64_t inode, uint64_t offset, uint64_t lengt
   if (runs_.size() > kRememberedStreams) {
     runs_.erase_oldest();
   }
+  const uint32_t* known = jumps_.use(inode);
+  uint32_t jumps = known != nullptr ? *known : 0;
+  if (run == length) {
+    jumps = std::min(jumps + 1, 2 * kScatteredJumps);
+  } else if (run > kStreamBytes) {
+    jumps -= jumps > 0 ? 1 : 0;
+  }
+  jumps_.put(inode, jumps);
+  if (jumps_.size() > kRememberedStreams) {
+    jumps_.erase_oldest();
+  }
   const bool from_start = run == offset + length;
-  const bool is_stream = from_start ? run >= kStreamBytesFromStart : run > kStreamBytes;
+  const bool is_stream = jumps > kScatteredJumps ? run > kScatteredStreamBytes
+                         : from_start
+                             ? length > kKernelReadAheadBytes || run > kStreamBytesFromStart
+                             : run > kStreamBytes;
   return is_stream ? std::min(2 * run, kMaxAheadBytes) : 0;
 }
 

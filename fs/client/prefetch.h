@@ -39,7 +39,13 @@ class GroupPolicy {
   // For a read of a file's start that nothing fetched could answer.
   Verdict on_miss(const Node& file, const Unit& group, bool version_fits_memory, Deadline now);
 
+  // Spends credit on a group that no read has missed, if it has not been fetched lately.
+  bool buy_unseen(const Unit& group);
+
   void on_fetch(const Unit& group, Deadline now);
+
+  // Frees what it no longer needs to know.
+  void forget_old(Deadline now);
 
  private:
   struct Run {
@@ -72,6 +78,7 @@ class StreamDetector {
 
  private:
   LruMap<std::pair<uint64_t, uint64_t>, uint64_t> runs_;  // Bytes so far, by inode and next offset.
+  LruMap<uint64_t, uint32_t> jumps_;  // By inode: recent reads that continued no run.
 };
 
 }  // namespace stokefs

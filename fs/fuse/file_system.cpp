@@ -16,6 +16,7 @@ namespace {
 constexpr Duration kForever = 24h * 365 * 10;
 constexpr Duration kTopEntryTime = 500ms;
 constexpr Duration kFailedReadTime = 250ms;
+constexpr Duration kLastWritesTime = 2s;
 constexpr size_t kRememberedFailures = 4096;
 constexpr uint64_t kDotEntries = 2;
 constexpr uint64_t kKernelBytesPerFile = 4 * kKiB;  // Its inode, its name, and half a page unused.
@@ -59,7 +60,7 @@ bool list_dots(uint64_t self, uint64_t parent, uint64_t offset, const FileSystem
 
 // Lists no further than one segment goes, so that it is never run again half done.
 Result<void> list_children(IndexView& view, const Node& directory, Inode inode, uint64_t offset,
-                           const FileSystem::ListSink& sink) {
+                           std::optional<Deadline> prefetch_by, const FileSystem::ListSink& sink) {
   const wire::Entry& entry = directory.entry();
   if (!is_directory(entry)) {
     return fail(Errc::invalid, "it is not a directory");
@@ -68,6 +69,9 @@ Result<void> list_children(IndexView& view, const Node& directory, Inode inode, 
   Node child;
   if (next < child_count(entry)) {
     child = TRY(view.at(first_child(entry) + static_cast<uint32_t>(next)));
+    if (prefetch_by) {
+      view.expect_next(child, *prefetch_by);
+    }
   }
   const uint64_t parent =
       inode.position == 0 ? kRootInode : Inode{inode.slot, inode.by_number, entry.inode()}.number();
@@ -87,6 +91,13 @@ bool fits_memory(const wire::VersionInfoData& version, uint64_t room_bytes) {
   return version.bytes + (version.files * kKernelBytesPerFile) < room_bytes / 4 * 3;
 }
 
+FileReader::Source source_of(StoreClient& stores, LocalCache* cache) {
+  if (cache != nullptr) {
+    return std::bind_front(&LocalCache::read, cache);
+  }
+  return [&stores](const Id&, auto... request) { stores.read(std::move(request)...); };
+}
+
 }  // namespace
 
 FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kernel,
@@ -96,9 +107,14 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       kernel_(kernel),
       options_(std::move(options)),
       top_(options_.only),
-      segments_(options_.memory_bytes / 2),
+      memory_(MemoryPlan::of(options_.memory_bytes, options_.cache.has_value())),
+      cache_(options_.cache ? std::make_unique<LocalCache>(cluster.loop(), cluster.stores(),
+                                                           *options_.cache, memory_.cache_bytes)
+                            : nullptr),
+      segments_(memory_.index_bytes + (options_.prefetch ? 0 : memory_.fetched_bytes)),
       use_(cluster, shared.client),
-      reader_(cluster.loop(), cluster.stores(), options_.memory_bytes / 2,
+      reader_(cluster.loop(), source_of(cluster.stores(), cache_.get()),
+              options_.prefetch ? memory_.fetched_bytes : 0,
               [&kernel](uint64_t inode, Bytes content) { return kernel.store(inode, content); }),
       notifier_(cluster.loop(), 1) {
   for (const Id& version : options_.only) {
@@ -113,6 +129,7 @@ void FileSystem::on_catalog() {
   const uint64_t room_bytes = page_cache_room();
   for (const auto& [slot, dataset] : datasets_) {
     dataset->fits_memory = fits_memory(dataset->index->version(), room_bytes);
+    dataset->policy.forget_old(Clock::now());
   }
   if (catalog.revision == top_.revision()) {
     return;
@@ -124,7 +141,12 @@ void FileSystem::on_catalog() {
     return;
   }
   std::erase_if(datasets_, [this](const auto& open) {
-    return top_.find(open.second->index->version().id) == nullptr;
+    const Id& version = open.second->index->version().id;
+    const bool is_removed = top_.find(version) == nullptr;
+    if (is_removed && cache_) {
+      cache_->release(version);
+    }
+    return is_removed;
   });
   notifier_.submit<void>(
       [&kernel = kernel_, moved] {
@@ -274,8 +296,9 @@ void FileSystem::list(uint64_t inode, uint64_t offset, ListSink sink, Callback<v
   }
   query<void>(
       inode,
-      [inode, offset, sink = std::move(sink)](IndexView& view, const Node& directory) {
-        return list_children(view, directory, Inode::from(inode), offset, sink);
+      [inode, offset, prefetch_by = options_.prefetch ? std::optional(deadline()) : std::nullopt,
+       sink = std::move(sink)](IndexView& view, const Node& directory) {
+        return list_children(view, directory, Inode::from(inode), offset, prefetch_by, sink);
       },
       std::move(done));
 }
@@ -300,6 +323,7 @@ void FileSystem::read(uint64_t inode, uint64_t offset, uint64_t length, bool dir
       done(std::vector<Buffer>());
       return;
     }
+    shared_.bytes_requested += wanted;
     reader_.read(**dataset, {*file, offset, wanted, direct, until},
                  [=, this, open = *dataset](Result<std::vector<Buffer>> parts) {
                    if (parts) {
@@ -359,10 +383,20 @@ struct statvfs FileSystem::usage() const {
 }
 
 void FileSystem::tally() {
-  const uint64_t fetched = cluster_.stores().bytes_fetched();
-  shared_.bytes_fetched += fetched - std::exchange(tallied_fetched_, fetched);
-  const uint64_t pushed = reader_.bytes_pushed();
-  shared_.bytes_pushed += pushed - std::exchange(tallied_pushed_, pushed);
+  const Counts now{cluster_.stores().bytes_fetched(), reader_.bytes_pushed(),
+                   cache_ ? cache_->hit_bytes() : 0, segments_.added_bytes()};
+  const Counts before = std::exchange(tallied_, now);
+  shared_.bytes_fetched += now.fetched - before.fetched;
+  shared_.bytes_pushed += now.pushed - before.pushed;
+  shared_.cache_hit_bytes += now.cache_hits - before.cache_hits;
+  shared_.index_bytes_fetched += now.index - before.index;
+}
+
+void FileSystem::leave() {
+  use_.release();
+  Timer limit(cluster_.loop());
+  limit.start(kLastWritesTime, [] {});
+  cluster_.loop().run_until([&] { return !cache_ || !cache_->is_writing() || !limit.running(); });
 }
 
 }  // namespace stokefs

@@ -6,8 +6,10 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "fs/cache/local_cache.h"
 #include "fs/client/file_reader.h"
 #include "fs/client/use_reporter.h"
+#include "fs/fuse/memory_plan.h"
 #include "fs/fuse/shared_state.h"
 #include "fs/fuse/top_level.h"
 
@@ -31,6 +33,8 @@ struct FileSystemOptions {
   std::vector<Id> only;  // The versions to show; if none, all.
   uint64_t memory_bytes = 0;
   Duration timeout{};
+  bool prefetch = true;
+  std::optional<CacheOptions> cache;
 };
 
 class FileSystem {
@@ -75,8 +79,8 @@ class FileSystem {
     return reader_.is_pushing() || notifier_.unfinished() > 0;
   }
 
-  // Tells the cluster that nothing is in use. Runs the loop.
-  void leave() { use_.release(); }
+  // Tells the cluster that nothing is in use, and lets the cache finish writing. Runs the loop.
+  void leave();
 
  private:
   using SharedDataset = std::shared_ptr<OpenVersion>;
@@ -110,8 +114,16 @@ class FileSystem {
   };
   LruMap<uint64_t, FailedRead> failed_reads_;
 
-  uint64_t tallied_fetched_ = 0;
-  uint64_t tallied_pushed_ = 0;
+  struct Counts {
+    uint64_t fetched = 0;
+    uint64_t pushed = 0;
+    uint64_t cache_hits = 0;
+    uint64_t index = 0;
+  };
+  Counts tallied_;
+
+  MemoryPlan memory_;
+  std::unique_ptr<LocalCache> cache_;  // Null if there is none.
   SegmentCache segments_;
   UseReporter use_;
   FileReader reader_;

@@ -33,6 +33,22 @@ Result<std::vector<Id>> choose_versions(const ClusterFile& file, const MountOpti
   return versions;
 }
 
+bool is_within(const Path& path, const Path& directory) {
+  return (path / "").native().starts_with((directory / "").native());
+}
+
+Result<void> prepare_cache(const Path& directory, const Path& point) {
+  const auto prepared = is_within(resolve_mount_point(directory), point)
+                            ? fail(Errc::invalid, "the mount would hide it")
+                            : CacheDirectory::prepare(directory);
+  if (!prepared && prepared.error().code != Errc::no_space) {
+    return prepared.error()
+        .within("cannot keep a cache in " + quote(directory.native()))
+        .with_remedy("Give --cache-dir a directory on this node's own disk that you can write to.");
+  }
+  return {};
+}
+
 Result<void> prepare_point(const Path& point) {
   while (const auto mounted = find_mount(point)) {
     if (!is_dead(*mounted)) {
@@ -65,13 +81,15 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
       .cluster = cluster,
       .file_system = {.only = TRY(choose_versions(cluster, options)),
                       .memory_bytes = options.memory_bytes.value_or(default_memory()),
-                      .timeout = options.timeout},
+                      .timeout = options.timeout,
+                      .prefetch = options.prefetch,
+                      .cache = options.cache},
       .log = options.log};
-  if (const Path file = resolve_mount_point(cluster.path);
-      file.native().starts_with((point / "").native())) {
+  if (const Path file = resolve_mount_point(cluster.path); is_within(file, point)) {
     return fail(Errc::invalid, "it would hide the cluster file {}.\nChoose another mount point.",
                 quote(file.native()));
   }
+  TRY(options.cache ? prepare_cache(options.cache->directory, point) : Result<void>());
   TRY(prepare_point(point));
   const auto shared = TRY(SharedState::map());
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include "core/event_loop.h"
+#include "fs/cache/cache_directory.h"
 #include "transport/cluster_file.h"
 
 namespace stokefs {
 
 constexpr uint64_t kMinMountMemoryBytes = 16 * kMiB;
+constexpr uint64_t kMinCacheBytes = 1 * kMiB;
 
 struct MountOptions {
   Path point;
@@ -14,7 +16,9 @@ struct MountOptions {
   std::optional<uint64_t> memory_bytes;
   Duration timeout = 600s;
   bool allow_other = false;
-  Path log;  // Only reported: where the caller sends standard error.
+  bool prefetch = true;
+  std::optional<CacheOptions> cache;  // At an absolute path.
+  Path log;                           // Only reported: where the caller sends standard error.
 };
 
 // Calls on_ready once the mount can be used, and returns once it has been unmounted or a stop

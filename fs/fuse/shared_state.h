@@ -29,6 +29,9 @@ struct SharedState {
   std::atomic<uint64_t> fuse_reads;
   std::atomic<uint64_t> bytes_fetched;
   std::atomic<uint64_t> bytes_pushed;
+  std::atomic<uint64_t> bytes_requested;
+  std::atomic<uint64_t> cache_hit_bytes;
+  std::atomic<uint64_t> index_bytes_fetched;
   std::atomic<uint64_t> worker_restarts;
 
   std::atomic<uint32_t> slot_count;

@@ -3,24 +3,34 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <ctime>
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
+#include "fs/fuse/file_system.h"
 #include "fs/fuse/mount_table.h"
 
 namespace stokefs {
 
-std::string describe_stats(const SharedState& shared, uint64_t memory_bytes, const Path& log) {
-  const nlohmann::ordered_json stats{{"fuse_requests", shared.fuse_requests.load()},
-                                     {"fuse_lookups", shared.fuse_lookups.load()},
-                                     {"fuse_reads", shared.fuse_reads.load()},
-                                     {"bytes_fetched", shared.bytes_fetched.load()},
-                                     {"bytes_pushed", shared.bytes_pushed.load()},
-                                     {"memory_budget_bytes", memory_bytes},
-                                     {"worker_pid", getpid()},
-                                     {"supervisor_pid", getppid()},
-                                     {"worker_restarts", shared.worker_restarts.load()},
-                                     {"log", log.native()}};
+std::string describe_stats(const SharedState& shared, const FileSystemOptions& options,
+                           const Path& log) {
+  const nlohmann::ordered_json stats{
+      {"fuse_requests", shared.fuse_requests.load()},
+      {"fuse_lookups", shared.fuse_lookups.load()},
+      {"fuse_reads", shared.fuse_reads.load()},
+      {"bytes_fetched", shared.bytes_fetched.load()},
+      {"bytes_pushed", shared.bytes_pushed.load()},
+      {"bytes_requested", shared.bytes_requested.load()},
+      {"index_bytes_fetched", shared.index_bytes_fetched.load()},
+      {"cache_hit_bytes", shared.cache_hit_bytes.load()},
+      {"cache_size_bytes", options.cache ? options.cache->size_bytes : 0},
+      {"prefetch", options.prefetch ? "auto" : "off"},
+      {"memory_budget_bytes", options.memory_bytes},
+      {"worker_pid", getpid()},
+      {"worker_cpu_seconds", static_cast<double>(std::clock()) / CLOCKS_PER_SEC},
+      {"supervisor_pid", getppid()},
+      {"worker_restarts", shared.worker_restarts.load()},
+      {"log", log.native()}};
   return stats.dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 

@@ -11,11 +11,14 @@
 
 namespace stokefs {
 
+struct FileSystemOptions;
+
 using StatsText = std::array<char, 16000>;  // Ends with a zero byte.
 constexpr unsigned kStatsIoctl = _IOR('K', 1, StatsText);
 
 // In the worker. `log` is empty for a mount in the foreground.
-std::string describe_stats(const SharedState& shared, uint64_t memory_bytes, const Path& log);
+std::string describe_stats(const SharedState& shared, const FileSystemOptions& options,
+                           const Path& log);
 
 // In any process that may read the mount.
 Result<std::string> read_stats(const Path& point);

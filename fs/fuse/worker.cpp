@@ -29,7 +29,7 @@ Result<void> run_worker(Session& session, SharedState& shared, const WorkerOptio
   FileSystem file_system(*cluster, shared, session, options.file_system);
   Adapter adapter(loop, file_system, [&] {
     file_system.tally();
-    return describe_stats(shared, options.file_system.memory_bytes, options.log);
+    return describe_stats(shared, options.file_system, options.log);
   });
   bool mounted = true;
   const Completion serve = [&](int) {

@@ -1,5 +1,6 @@
 #include "fs/client/prefetch.h"
 
+#include "fs/fuse/memory_plan.h"
 #include "meta/segment_builder.h"
 #include "tests/support/property.h"
 
@@ -104,6 +105,46 @@ TEST_CASE("a group that keeps being evicted is fetched ever more reluctantly") {
   CHECK(needed[3] == 256);
 }
 
+TEST_CASE("a group that nobody missed is bought only from spare credit, and only once") {
+  Misses misses;
+  const Unit group = unit_of({misses.segment, 1500}, 0);
+  misses.until_a_group(1000, kScattered, true);
+  CHECK_FALSE(misses.policy.buy_unseen(group));
+  for (int i = 0; i < 1000; ++i) {
+    misses.until_a_group(1000, kScattered, true);
+  }
+  CHECK(misses.policy.buy_unseen(group));
+  misses.policy.on_fetch(group, misses.now);
+  CHECK_FALSE(misses.policy.buy_unseen(group));
+  misses.policy.forget_old(misses.now + 1h);
+  CHECK(misses.policy.buy_unseen(group));
+}
+
+TEST_CASE("among scattered reads a chance run is no stream, and a long one still is") {
+  StreamDetector streams;
+  constexpr uint64_t kStep = 128 * kKiB;
+  for (uint64_t i = 1; i < 100; ++i) {
+    streams.on_read(1, i * 7 * kStep, kStep);
+  }
+  for (uint64_t i = 0; i < 32; ++i) {
+    CHECK((streams.on_read(1, kGiB + (i * kStep), kStep) > 0) == (i >= 16));
+  }
+}
+
+TEST_CASE("the shares of a mount's memory leave room within its budget") {
+  for (const uint64_t total : {16 * kMiB, 64 * kMiB, 256 * kMiB, kGiB, 64 * kGiB}) {
+    for (const bool has_cache : {false, true}) {
+      const MemoryPlan plan = MemoryPlan::of(total, has_cache);
+      CHECK(total - plan.index_bytes - plan.fetched_bytes - plan.cache_bytes >=
+            std::min(total / 2, 32 * kMiB));
+      CHECK(plan.index_bytes + plan.fetched_bytes + plan.cache_bytes < total);
+      CHECK(plan.fetched_bytes >= kGroupBytes + kSmallFileBytes);
+      CHECK(plan.index_bytes >= plan.fetched_bytes);
+      CHECK((plan.cache_bytes > 0) == has_cache);
+    }
+  }
+}
+
 TEST_CASE("only a reader that keeps going forward is read ahead of") {
   StreamDetector streams;
   constexpr uint64_t kStep = 128 * kKiB;
@@ -111,7 +152,10 @@ TEST_CASE("only a reader that keeps going forward is read ahead of") {
   for (uint64_t i = 1; i < 100; ++i) {
     CHECK(streams.on_read(1, i * 7 * kStep, kStep) == 0);
   }
-  CHECK(streams.on_read(2, 0, kStep) > 0);
+  CHECK(streams.on_read(2, 0, kStep) == 0);  // As a page fault near a file's start.
+  CHECK(streams.on_read(2, kStep, kStep) == 0);
+  CHECK(streams.on_read(2, 2 * kStep, kStep) > 0);
+  CHECK(streams.on_read(4, 0, kMiB) > 0);
   std::array<uint64_t, 2> ahead{};
   for (uint64_t i = 0; i < 100; ++i) {
     ahead = {streams.on_read(3, kGiB + (i * kStep), kStep),

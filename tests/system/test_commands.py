@@ -19,6 +19,13 @@ def embedded(site):
 @pytest.mark.parametrize(
     "words",
     [
+        ["mount", "m", "--prefetch", "on"],
+        ["mount", "m", "--cache-dir", "c"],
+        ["mount", "m", "--cache-size", "1G"],
+        ["mount", "m", "--cache-dir", "c", "--cache-size", "0"],
+        ["warm"],
+        ["bench", "--readers", "0"],
+        ["bench", "set", "--size", "4K"],
         [],
         ["frobnicate"],
         ["ls", "--nonsense"],

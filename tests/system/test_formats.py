@@ -1,6 +1,7 @@
 """What an earlier release stored opens, whole. tests/formats/README.md describes the samples."""
 
 import json
+import os
 import tarfile
 
 import pytest
@@ -8,10 +9,12 @@ from harness import ROOT
 from trees import describe, digest_of
 
 SAMPLES = sorted((ROOT / "tests/formats").glob("*/cluster.tar.xz"))
+CACHES = sorted((ROOT / "tests/formats").glob("*/cache.tar.xz"))
 
 
 def test_there_is_a_sample():
     assert SAMPLES
+    assert CACHES
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.parent.name)
@@ -33,3 +36,19 @@ def test_a_stored_cluster_opens_whole_and_takes_new_data(site, source, sample):
     for name in ["awkward", "many"]:
         site.run("rm", name, "--all-versions", "--force")
     site.wait_until_empty()
+
+
+@pytest.mark.parametrize("sample", CACHES, ids=lambda sample: sample.parent.name)
+def test_a_stored_cache_serves_the_cluster_that_filled_it(site, sample):
+    with tarfile.open(SAMPLES[0]) as archive:
+        archive.extractall(site.root)
+    with tarfile.open(sample) as archive:
+        archive.extractall(site.root / "cache")
+    [root] = (site.root / "cache").iterdir()
+    os.chown(root, os.geteuid(), -1)
+    root.rename(root.with_name(root.name.replace("uid0", f"uid{os.geteuid()}")))
+    site.start_cluster(stores=2)
+    mount = site.mount("--cache-dir", site.root / "cache", "--cache-size", "1G")
+    for label, tree in json.loads(SAMPLES[0].with_name("expected.json").read_text()).items():
+        assert digest_of(describe(mount / label)) == tree["sha256"]
+    assert site.json("stats", mount)["bytes_fetched"] == 0

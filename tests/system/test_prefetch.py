@@ -18,9 +18,12 @@ def contents(cluster, source):
     return made
 
 
+def reader(cluster, *words):
+    return json.loads(cluster.finish(cluster.spawn(BUILD / "tests/reader", *words)).stdout)["sum"]
+
+
 def epoch(cluster, tree):
-    done = cluster.finish(cluster.spawn(BUILD / "tests/epoch", tree, 4, 1))
-    return json.loads(done.stdout)["sum"]
+    return reader(cluster, "epoch", tree)
 
 
 def read(path):
@@ -73,3 +76,63 @@ def test_a_large_file_is_fetched_once_in_order_and_sparingly_at_random(cluster, 
     assert sparing <= 2 * 100 * 4096
     assert (mount / "set/in-order").read_bytes() == content
     assert cluster.json("stats", mount)["bytes_fetched"] - sparing < len(content) * 1.1
+
+
+@pytest.mark.parametrize("size", [110 * KIB, 500 * KIB])
+def test_a_few_larger_files_are_fetched_alone(cluster, source, size):
+    make_files(source, 200, size)
+    cluster.stage(source)
+    mount = cluster.mount()
+    for name in [f"000/{number:06}" for number in range(0, 200, 20)]:
+        assert read(mount / "set" / name) == (source / name).read_bytes()
+    assert cluster.json("stats", mount)["bytes_fetched"] == 10 * size
+
+
+def test_scattered_page_faults_fetch_only_what_the_kernel_asks_for(cluster, source):
+    make_files(source, 8, 16 * MIB)
+    cluster.stage(source)
+    mount = cluster.mount()
+    settings = ["mmap=1", "block=16384", "count=200"]
+    assert reader(cluster, "random", mount / "set", *settings) == reader(
+        cluster, "random", source, *settings
+    )
+    stats = cluster.json("stats", mount)
+    assert stats["bytes_fetched"] == stats["bytes_requested"] > 0
+
+
+@pytest.mark.parametrize(
+    "how",
+    [
+        ["parts", "readers=8", "mmap=1"],
+        ["parts", "block=1000000"],
+        ["interleave", "readers=3", "block=70000"],
+        ["epoch", "direct=1"],
+    ],
+    ids=" ".join,
+)
+@pytest.mark.parametrize("memory", ["16M", "1G"])
+def test_readers_side_by_side_in_large_files_get_right_bytes(cluster, source, how, memory):
+    make_files(source, 6, 17 * MIB + 5)
+    cluster.stage(source)
+    mount = cluster.mount("--memory", memory)
+    pattern, *settings = how
+    assert reader(cluster, pattern, mount / "set", *settings) == reader(
+        cluster, pattern, source, *settings
+    )
+    stats = cluster.json("stats", mount)
+    assert stats["bytes_fetched"] < 2 * stats["bytes_requested"]
+
+
+@pytest.mark.usefixtures("contents")
+def test_with_prefetch_off_only_what_is_asked_for_is_fetched(cluster, source):
+    (source / "large").write_bytes(noise(20 * MIB))
+    cluster.stage(source)
+    mount = cluster.mount("--prefetch", "off")
+    with (mount / "set/large").open("rb") as file:
+        file.read(5 * MIB)
+    stats = cluster.json("stats", mount)
+    assert stats["bytes_fetched"] == stats["bytes_requested"]
+    assert epoch(cluster, mount / "set") == epoch(cluster, source)
+    stats = cluster.json("stats", mount)
+    assert stats["bytes_fetched"] == stats["bytes_requested"] == FILES * 4 * KIB + 20 * MIB
+    assert (stats["bytes_pushed"], stats["prefetch"]) == (0, "off")

@@ -1,10 +1,8 @@
 """The scripts that a user runs first."""
 
-import json
 import re
-import sys
 
-from harness import BUILD, ROOT, mount_table, need_root
+from harness import BUILD, ROOT, mount_table
 from trees import describe, make_awkward_tree
 
 
@@ -26,13 +24,3 @@ def test_quickstart_mounts_a_folder_and_its_way_to_stop_works(site):
     assert (
         "not a folder" in site.finish(site.spawn(ROOT / "deploy/quickstart", "/no/such"), 1).stderr
     )
-
-
-def test_the_benchmark_reports_every_row_and_leaves_nothing(site):
-    need_root("drop caches")
-    words = ["--build", BUILD, "--dir", site.root, "--files", 1500, "--runs", 1, "--json"]
-    done = site.finish(site.spawn(sys.executable, ROOT / "tests/bench/bench.py", *words))
-    report = json.loads(done.stdout)
-    assert [row["workload"] for row in report["rows"]] == ["cold epoch", "warm epoch", "staging"]
-    assert report["cold_bytes_fetched"] >= 1500 * 4096
-    assert list(site.root.iterdir()) == []

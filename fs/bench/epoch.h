@@ -1,0 +1,42 @@
+// One epoch, as a data loader does it: lists a tree, then opens, fstats, reads and closes every
+// file in shuffled order. Plain POSIX calls, with no hint, so it measures any file system alike.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "core/file.h"
+
+namespace stokefs {
+
+struct Tally {
+  uint64_t files = 0;
+  uint64_t bytes = 0;
+  uint64_t sum = 0;  // The same for any way of reading the same bytes from the same places.
+
+  // `place` tells this piece from every other one.
+  void add(Bytes piece, uint64_t place);
+  void add(const Tally& other);
+};
+
+struct EpochOptions {
+  size_t readers = 1;
+  uint64_t seed = 0;
+  uint64_t max_files = UINT64_MAX;
+  size_t read_bytes = 1 * kMiB;
+  int open_flags = 0;
+
+  // Called by a reader before and after each file. Once `before_file` gives false the epoch ends.
+  std::function<bool()> before_file = [] { return true; };
+  std::function<void()> after_file = [] {};
+};
+
+// The paths of the regular files, sorted. Follows no symbolic link.
+Result<std::vector<std::string>> list_files(const Path& tree);
+
+Result<Tally> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options);
+
+// Runs `work(reader's number, its tally)` on that many threads, and adds up.
+Result<Tally> run_readers(size_t readers, const std::function<Result<void>(size_t, Tally&)>& work);
+
+}  // namespace stokefs

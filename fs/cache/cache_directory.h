@@ -1,0 +1,61 @@
+// The room in a node's cache: what is let in, and what makes way. All of it blocks; for one thread
+// at a time. One mount writes to a cache, and others read it until that one has gone.
+//
+// Shuffled epochs would evict every block just before its turn, so a version in use loses nothing,
+// and once such versions fill the cache nothing more is let in.
+#pragma once
+
+#include <map>
+#include <set>
+
+#include "core/event_loop.h"
+#include "core/id.h"
+
+namespace stokefs {
+
+struct CacheOptions {
+  Path directory;
+  uint64_t size_bytes = 0;
+};
+
+class CacheDirectory {
+ public:
+  // Makes the directory if need be, and fails unless a cache can be kept in it.
+  static Result<void> prepare(const Path& directory);
+
+  // Where a version's CachedBlobs are.
+  static Path folder_of(const Path& directory, const Id& version);
+
+  explicit CacheDirectory(CacheOptions options);
+
+  // Takes the cache for writing, unless that has been done, and brings it within its size.
+  Result<void> claim(const std::set<Id>& in_use);
+
+  // Keeps blocks of a blob from `first` on, if there is room or room can be made.
+  Result<void> add(const Id& version, const Id& blob, size_t first, Bytes blocks,
+                   const std::set<Id>& in_use);
+
+  // Marks the version as the last to be evicted.
+  void touch(const Id& version);
+
+ private:
+  struct Folder {
+    uint64_t bytes = 0;
+    std::filesystem::file_time_type used;
+    std::vector<std::string> doomed;  // Listed once its eviction has begun.
+  };
+
+  Result<void> survey();
+  [[nodiscard]] bool has_room(uint64_t bytes) const;
+  Result<bool> evict_one(const std::set<Id>& spared);
+  void recount(Folder& folder, uint64_t before, uint64_t after);
+
+  CacheOptions options_;
+  Fd lock_;
+  dev_t device_ = 0;
+  Deadline surveyed_;
+  std::map<Id, Folder> folders_;
+  uint64_t used_bytes_ = 0;
+};
+
+}  // namespace stokefs
