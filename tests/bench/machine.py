@@ -1,0 +1,152 @@
+"""This machine, as a benchmark uses it: programs, made-up files, caches, CPU time and memory."""
+
+import os
+import random
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+DROP_CACHES = Path("/proc/sys/vm/drop_caches")
+STEP_SECONDS = 1800
+TICKS = os.sysconf("SC_CLK_TCK")
+
+Words = list[object]
+
+
+def run(*words: object) -> str:
+    command = [str(word) for word in words]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=STEP_SECONDS)
+    if done.returncode != 0:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
+    return done.stdout
+
+
+def succeeds(*words: object) -> bool:
+    command = [str(word) for word in words]
+    return subprocess.run(command, capture_output=True, timeout=STEP_SECONDS).returncode == 0
+
+
+@contextmanager
+def running(log: Path, *words: object) -> Iterator[int]:
+    """Gives the id of a process, and ends it afterwards."""
+    with log.open("a") as output:
+        # In a session of its own, so that Ctrl-C leaves it to be ended in its turn.
+        process = subprocess.Popen(
+            [str(word) for word in words],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield process.pid
+    finally:
+        process.terminate()
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(30)
+        process.kill()
+        process.wait()
+
+
+def wait_for(what: str, condition: Callable[[], object], log: Path) -> None:
+    deadline = time.monotonic() + 60
+    while not condition():
+        if time.monotonic() > deadline:
+            sys.exit(f"gave up waiting for {what}:\n{log.read_text(errors='replace')[-2000:]}")
+        time.sleep(0.02)
+
+
+def timed(step: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    step()
+    return time.perf_counter() - start
+
+
+def drop_caches() -> None:
+    os.sync()
+    DROP_CACHES.write_text("3")
+
+
+@dataclass(frozen=True)
+class Dataset:
+    name: str
+    files: int
+    file_bytes: int
+    files_per_folder: int = 1000
+
+    @property
+    def total_bytes(self) -> int:
+        return self.files * self.file_bytes
+
+    def make(self, root: Path) -> None:
+        dice = random.Random(1)
+        noise = memoryview(dice.randbytes(16 * MIB))
+        for number in range(self.files):
+            folder = root / f"class{number // self.files_per_folder:04}"
+            if number % self.files_per_folder == 0:
+                folder.mkdir(parents=True)
+            with (folder / f"sample{number:08}.bin").open("wb") as file:
+                for done in range(0, self.file_bytes, 8 * MIB):
+                    start = dice.randrange(8 * MIB)
+                    file.write(noise[start : start + min(8 * MIB, self.file_bytes - done)])
+
+
+def machine_cpu_seconds() -> float:
+    """All but idle, waiting and stolen time, so interrupts and kernel threads count too."""
+    user, nice, system, _, _, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + hard + soft) / TICKS
+
+
+def cpu_seconds(processes: Iterable[int]) -> float:
+    rows = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in processes]
+    return sum(int(row[11]) + int(row[12]) for row in rows) / TICKS
+
+
+def labelled(file: str, label: str) -> str:
+    lines = Path(file).read_text().splitlines()
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(label)), "")
+
+
+def peak_bytes(processes: Iterable[int]) -> int:
+    return sum(int(labelled(f"/proc/{pid}/status", "VmHWM").split()[0]) for pid in processes) * KIB
+
+
+@contextmanager
+def memory_limit(limit_bytes: int | None) -> Iterator[Words]:
+    """Gives the words that run a program in one new cgroup, which has no swap."""
+    if limit_bytes is None:
+        yield []
+        return
+    top = Path("/sys/fs/cgroup")
+    is_first_version = (top / "memory").is_dir()
+    group = (top / "memory" if is_first_version else top) / f"stokefs-bench-{os.getpid()}"
+    try:
+        group.mkdir()
+    except OSError as error:
+        sys.exit(f"A memory limit needs a cgroup: {error}")
+    try:
+        limit, swap = ("limit_in_bytes", "swappiness") if is_first_version else ("max", "swap.max")
+        (group / f"memory.{limit}").write_text(str(limit_bytes))
+        with suppress(OSError):
+            (group / f"memory.{swap}").write_text("0")
+        yield ["sh", "-c", 'echo $$ >"$0" && exec "$@"', group / "cgroup.procs"]
+    finally:
+        members = group / "cgroup.procs"
+        wait_for("the cgroup to empty", lambda: not members.read_text(), members)
+        group.rmdir()
+
+
+def describe_machine(disk: Path) -> dict[str, Any]:
+    return {
+        "file_system": run("findmnt", "--noheadings", "-o", "FSTYPE", "--target", disk).split()[-1],
+        "cores": len(os.sched_getaffinity(0)),
+        "kernel": os.uname().release,
+        "processor": labelled("/proc/cpuinfo", "model name"),
+        "memory_gib": round(int(labelled("/proc/meminfo", "MemTotal").split()[0]) / MIB),
+    }

@@ -1,0 +1,63 @@
+"""Two private network namespaces: the servers', and one that is a 1 ms round trip away."""
+
+import os
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+from machine import Words, run, running, wait_for
+
+SERVER = "10.77.0.1"  # The peers refuse 127.x.
+CLIENT = "10.77.0.2"
+ONE_WAY_MICROSECONDS = 500
+
+# A connection to a closed port is refused after one round trip.
+PROBE = f"""
+import socket, statistics, time
+def trip():
+    with socket.socket() as probe:
+        start = time.perf_counter()
+        probe.connect_ex(("{SERVER}", 9))
+        return time.perf_counter() - start
+print(statistics.median(trip() for _ in range(200)))
+"""
+
+
+class Network:
+    """Each namespace lasts as long as the process that holds it, which `stack` ends."""
+
+    def __init__(self, stack: ExitStack, build: Path, work: Path) -> None:
+        self.stack, self.build, self.log = stack, build, work / "network.log"
+        self.servers = self.add_namespace()
+        self.far: str | None = None
+        self.round_trip_seconds: float | None = None
+        run(*self.enter(), "ip", "address", "add", f"{SERVER}/32", "dev", "lo")
+
+    def add_namespace(self) -> str:
+        holder = self.stack.enter_context(running(self.log, "unshare", "--net", "sleep", "inf"))
+        path = f"/proc/{holder}/ns/net"
+        own = os.readlink("/proc/self/ns/net")
+        wait_for("a namespace", lambda: os.path.exists(path) and os.readlink(path) != own, self.log)
+        run("nsenter", f"--net={path}", "ip", "link", "set", "lo", "up")
+        # StokeFS leaves BBR on a short path, as it is slower there. The peers get the same help.
+        setting = "/proc/sys/net/ipv4/tcp_congestion_control"
+        swap = f"! grep -q bbr {setting} || echo reno >{setting}"
+        run("nsenter", f"--net={path}", "sh", "-c", swap)
+        return path
+
+    def enter(self, *, far: bool = False) -> Words:
+        """The words that run a program beside the servers, or far from them."""
+        if far and self.far is None:
+            self.add_far_side()
+        return ["nsenter", f"--net={self.far if far else self.servers}"]
+
+    def add_far_side(self) -> None:
+        self.far = self.add_namespace()
+        line = [self.build / "tests/delay_line", self.servers, self.far, ONE_WAY_MICROSECONDS]
+        self.stack.enter_context(running(self.log, *line))
+        wait_for("the link", lambda: "ready" in self.log.read_text(), self.log)
+        for far, here, there in [(False, SERVER, CLIENT), (True, CLIENT, SERVER)]:
+            ip = [*self.enter(far=far), "ip"]
+            run(*ip, "link", "set", "line", "up", "mtu", 65000, "txqueuelen", 4096)
+            run(*ip, "address", "add", here, "peer", there, "dev", "line")
+        self.round_trip_seconds = float(run(*self.enter(far=True), sys.executable, "-c", PROBE))

@@ -1,0 +1,85 @@
+"""What a benchmark reads from: the local disk, and StokeFS."""
+
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+from machine import Words, run, running
+from network import SERVER, Network
+
+
+@dataclass
+class View:
+    """A dataset that can be read now."""
+
+    tree: Path
+    clients: list[int] = field(default_factory=list)
+    servers: list[int] = field(default_factory=list)
+    counters: Callable[[], Any] = dict
+
+
+class Side(Protocol):
+    name: str
+
+    def load(self, source: Path) -> None:
+        """Makes a durable copy, under the source's own name."""
+
+    def view(self, source: Path, launcher: Words) -> AbstractContextManager[View]:
+        """Through a fresh mount, whose daemon is started by the launcher's words."""
+
+
+class Local:
+    name = "local"
+
+    def load(self, source: Path) -> None:
+        os.sync()
+
+    def view(self, source: Path, launcher: Words) -> AbstractContextManager[View]:
+        return nullcontext(View(source))
+
+
+class StokeFS:
+    """A metadata service and one store, which `stack` ends."""
+
+    name = "StokeFS"
+
+    def __init__(self, stack: ExitStack, build: Path, work: Path, network: Network) -> None:
+        self.work = work
+        self.program: Words = [build / "stokefs", "--cluster", work / "meta/cluster.toml"]
+        self.nearby = [*network.enter(), *self.program]
+        self.mount_options: Words = []
+        work.mkdir()
+        self.meta, self.store = (
+            stack.enter_context(
+                running(
+                    work / f"{role}.log",
+                    *self.nearby,
+                    *[role, "--dir", work / role, "--listen", f"{SERVER}:0"],
+                )
+            )
+            for role in ["meta", "store"]
+        )
+        run(*self.nearby, "status", "--wait-stores", 1)
+
+    def load(self, source: Path) -> None:
+        run(*self.nearby, "stage", source, source.name)
+
+    @contextmanager
+    def view(self, source: Path, launcher: Words) -> Iterator[View]:
+        point = self.work / "mount"
+
+        def counters() -> Any:
+            return json.loads(run(*self.program, "stats", point, "--json"))
+
+        log = self.work / "mount.log"
+        run(*launcher, *self.program, "mount", point, "--log", log, *self.mount_options)
+        try:
+            stats = counters()
+            clients = [stats["worker_pid"], stats["supervisor_pid"]]
+            yield View(point / source.name, clients, [self.meta, self.store], counters)
+        finally:
+            run(*self.program, "umount", "--force", point)

@@ -1,0 +1,158 @@
+"""Runs workloads cold on every side, in turns."""
+
+import json
+import shutil
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from machine import (
+    MIB,
+    Dataset,
+    Words,
+    cpu_seconds,
+    drop_caches,
+    machine_cpu_seconds,
+    memory_limit,
+    peak_bytes,
+    run,
+    timed,
+)
+from network import Network
+from sides import Local, Side, StokeFS
+from workloads import Workload
+
+PEER_RUNS = 3  # They are slow.
+LEAST_LIMIT_BYTES = 128 * MIB  # For shrunken datasets: the programs themselves need room.
+
+
+@dataclass
+class Sample:
+    seconds: float
+    files: int
+    bytes: int
+    machine_cpu: float
+    client_cpu: float = 0
+    server_cpu: float = 0
+    utilisation: float = 0
+    client_peak_bytes: int = 0
+    counters: dict[str, Any] = field(default_factory=dict)
+
+
+Samples = dict[str, list[Sample]]  # By side.
+
+
+def shrunk(workload: Workload, factor: int) -> Workload:
+    """Fewer files or, where there are few, smaller ones. The targets do not apply."""
+    if factor == 1:
+        return workload
+    data = workload.dataset
+    if data.files > 100:
+        data = replace(data, files=max(data.files // factor, 64))
+    else:
+        data = replace(data, file_bytes=max(data.file_bytes // factor, MIB))
+    scaled = {
+        name: max(value // factor, 10) if name in ("count", "compute_us") else value
+        for name, value in workload.settings.items()
+    }
+    return replace(workload, dataset=data, settings=scaled, targets={})
+
+
+@dataclass
+class Runner:
+    build: Path
+    work: Path
+    network: Network
+    stokefs: StokeFS
+    peers: list[Side]
+    runs: int
+    loaded: set[tuple[str, str]] = field(default_factory=set)
+    sums: dict[tuple[str, int], int] = field(default_factory=dict)
+
+    def source_of(self, dataset: Dataset, side: Side) -> Path:
+        source = self.work / "source" / dataset.name
+        if not source.exists():
+            dataset.make(source)
+        if (side.name, dataset.name) not in self.loaded:
+            side.load(source)
+            self.loaded.add((side.name, dataset.name))
+        return source
+
+    def measure(self, workload: Workload) -> Samples:
+        peers = self.peers if workload.has_peers else []
+        if workload.is_far:
+            peers = [peer for peer in peers if peer.name != "squashfuse"]
+        sides: list[Side] = [Local(), self.stokefs, *peers]
+        for side in sides:
+            self.source_of(workload.dataset, side)
+        self.prepare_mount(workload)
+        once = self.stage if workload.pattern == "stage" else self.read
+        peer_turns = {turn * self.runs // PEER_RUNS for turn in range(PEER_RUNS)}
+        samples: Samples = {side.name: [] for side in sides}
+        # The disk's speed drifts, so the sides take turns, and turns at going first.
+        for turn in range(self.runs):
+            print(f"{workload.name}: run {turn + 1} of {self.runs}", file=sys.stderr)
+            playing = sides if turn in peer_turns else sides[:2]
+            for side in playing if turn % 2 == 0 else reversed(playing):
+                samples[side.name].append(once(workload, side, turn + 1))
+        for leftover in ["cache", "copies"]:
+            shutil.rmtree(self.work / leftover, ignore_errors=True)
+        return samples
+
+    def prepare_mount(self, workload: Workload) -> None:
+        options: Words = []
+        self.stokefs.mount_options = options
+        if workload.mount_memory is not None:
+            options += ["--memory", workload.mount_memory]
+        if workload.cache_share is not None:
+            size = round(workload.dataset.total_bytes * workload.cache_share)
+            options += ["--cache-dir", self.work / "cache", "--cache-size", size]
+            self.read(workload, self.stokefs, 0)
+
+    def reader(self, launcher: Words, pattern: str, tree: Path, **settings: int) -> Any:
+        words = [f"{name}={value}" for name, value in settings.items()]
+        return json.loads(run(*launcher, self.build / "tests/reader", pattern, tree, *words))
+
+    def read(self, workload: Workload, side: Side, seed: int) -> Sample:
+        source = self.source_of(workload.dataset, side)
+        limit = workload.times_memory and max(
+            workload.dataset.total_bytes // workload.times_memory, LEAST_LIMIT_BYTES
+        )
+        place = self.network.enter(far=workload.is_far)
+        with memory_limit(limit) as limited, side.view(source, [*limited, *place]) as view:
+
+            def clocks() -> list[float]:
+                return [machine_cpu_seconds(), cpu_seconds(view.clients), cpu_seconds(view.servers)]
+
+            drop_caches()
+            before = clocks()
+            got = self.reader(limited, workload.pattern, view.tree, seed=seed, **workload.settings)
+            machine, client, server = (
+                now - then for now, then in zip(clocks(), before, strict=True)
+            )
+            if self.sums.setdefault((workload.name, seed), got["sum"]) != got["sum"]:
+                sys.exit(f"{workload.name}: {side.name} and another side read different bytes")
+            return Sample(
+                *(got["seconds"], got["files"], got["bytes"], machine, client, server),
+                utilisation=got["utilisation"],
+                client_peak_bytes=peak_bytes(view.clients),
+                counters=view.counters(),
+            )
+
+    def stage(self, workload: Workload, side: Side, turn: int) -> Sample:
+        """Nothing is deleted between runs: ext4 is slow to reuse what was freed a moment ago."""
+        data = workload.dataset
+        source = self.source_of(data, side)
+        name = f"{data.name}-{turn}"
+        (self.work / "copies").mkdir(exist_ok=True)
+        steps: dict[str, Callable[[], object]] = {
+            "local": lambda: (run("cp", "-r", source, self.work / "copies" / name), run("sync")),
+            "StokeFS": lambda: run(*self.stokefs.nearby, "stage", source, name),
+        }
+        drop_caches()
+        self.reader([], "epoch", source)
+        before = machine_cpu_seconds()
+        seconds = timed(steps[side.name])
+        return Sample(seconds, data.files, data.total_bytes, machine_cpu_seconds() - before)

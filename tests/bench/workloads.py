@@ -1,0 +1,131 @@
+"""What the suites read, how, and the targets."""
+
+from dataclasses import dataclass, field
+
+from machine import GIB, KIB, MIB, Dataset
+
+SMALL = Dataset("small", 100_000, 4 * KIB)
+FEWER_SMALL = Dataset("fewer-small", 20_000, 4 * KIB)  # Over the slow link the peers need it.
+FLAT = Dataset("flat", 100_000, 4 * KIB, files_per_folder=100_000)
+IMAGES = Dataset("images", 12_000, 110 * KIB)
+MEDIUM = Dataset("medium", 400, 3 * MIB)
+LARGE = Dataset("large", 8, 140 * MIB)
+PER_PROCESS = Dataset("per-process", 4, 512 * MIB)
+SINGLE = Dataset("single", 1, 2 * GIB)
+MANY_OPEN = Dataset("many-open", 1000, 2 * MIB)
+
+# Sizes, batches, compute times and readers are those of MLPerf Storage's configurations for one
+# H100 (RetinaNet: B200). The sizes do not vary, nothing is decoded, and there are far fewer files.
+UNET3D = Dataset("unet3d", 28, 146_600_628)
+COSMOFLOW = Dataset("cosmoflow", 600, 2_828_486)
+RETINANET = Dataset("retinanet", 1440, 322_957)
+
+
+@dataclass(frozen=True)
+class Workload:
+    suite: str
+    name: str
+    dataset: Dataset
+    pattern: str = "epoch"  # With its settings, as reader.cpp has them.
+    settings: dict[str, int] = field(default_factory=dict)
+    targets: dict[str, float] = field(default_factory=dict)  # By figure, as in report.py.
+    has_peers: bool = False
+    is_far: bool = False
+    times_memory: int | None = None  # The dataset's size over what reader and mount may use.
+    mount_memory: int | None = None
+    cache_share: float | None = None  # Of the dataset. One epoch fills it before the runs.
+    against: str | None = None  # A workload whose time on StokeFS this one's is compared with.
+
+
+SMALL_TARGETS = {"speed": 2.0, "lead": 15.0}
+LARGE_TARGETS = {"speed": 0.85, "cpu": 2.0}
+RANDOM_PAGES = {"block": 4 * KIB, "count": 10_000}
+PLAIN_READ = "2 GiB file, 1 reader"
+
+WORKLOADS = [
+    *(
+        Workload(
+            "shapes",
+            f"4 KiB files, {readers} reader{'s' if readers > 1 else ''}",
+            SMALL,
+            settings={"readers": readers},
+            targets=SMALL_TARGETS,
+            has_peers=True,
+        )
+        for readers in [1, 4, 16]
+    ),
+    Workload("shapes", "110 KiB files", IMAGES, targets={"speed": 1, "lead": 4}, has_peers=True),
+    Workload("shapes", "3 MiB files", MEDIUM, targets=LARGE_TARGETS, has_peers=True),
+    Workload("shapes", "140 MiB files", LARGE, targets=LARGE_TARGETS, has_peers=True),
+    Workload("shapes", "140 MiB files, O_DIRECT", LARGE, settings={"direct": 1}),
+    Workload("ior", "IOR-shaped, a file each", PER_PROCESS),
+    Workload("ior", "IOR-shaped, one shared file", SINGLE, "parts", targets=LARGE_TARGETS),
+    Workload("mmap", PLAIN_READ, SINGLE, "parts", {"readers": 1}),
+    Workload(
+        "mmap",
+        "2 GiB file, mmap, 8 threads",
+        SINGLE,
+        "parts",
+        {"readers": 8, "mmap": 1},
+        {"time_against": 1.5},
+        against=PLAIN_READ,
+    ),
+    Workload("random", "Random 4 KiB, pread", LARGE, "random", RANDOM_PAGES, {"fetched": 4}),
+    Workload(
+        "random",
+        "Random 4 KiB, MADV_RANDOM",
+        LARGE,
+        "random",
+        {**RANDOM_PAGES, "mmap": 1, "advise": 1},
+        {"fetched": 4},
+    ),
+    Workload(
+        "pressure",
+        "Random 16 KiB, mmap, 5 x memory",
+        LARGE,
+        "random",
+        {"block": 16 * KIB, "count": 20_000, "mmap": 1},
+        {"speed": 0.7, "unasked_mib": 0},
+        times_memory=5,
+    ),
+    Workload(
+        "pressure",
+        "110 KiB files, 5 x memory",
+        IMAGES,
+        targets={"speed": 0.7, "fetched": 1.3},
+        times_memory=5,
+    ),
+    Workload("mdtest", "List, read 10 files", SMALL, "epoch", {"count": 10}, {"fetched_mib": 1}),
+    Workload("mdtest", "mdtest-shaped stat, tree", SMALL, "stat"),
+    Workload("mdtest", "mdtest-shaped stat, flat", FLAT, "stat"),
+    Workload("mdtest", "mdtest-shaped read, flat", FLAT),
+    Workload("staging", "Staging 110 KiB files", IMAGES, "stage", targets={"speed": 0.8}),
+    Workload("staging", "Staging 140 MiB files", LARGE, "stage", targets={"speed": 0.8}),
+    Workload(
+        "mlperf", "MLPerf-shaped UNet3D", UNET3D, "train", {"batch": 7, "compute_us": 323_000}
+    ),
+    Workload("mlperf", "MLPerf-shaped CosmoFlow", COSMOFLOW, "train", {"compute_us": 3500}),
+    Workload(
+        "mlperf",
+        "MLPerf-shaped RetinaNet",
+        RETINANET,
+        "train",
+        {"batch": 24, "compute_us": 47_550, "readers": 8},
+    ),
+    Workload("far", "4 KiB files, 1 ms away", FEWER_SMALL, has_peers=True, is_far=True),
+    Workload("far", "110 KiB files, 1 ms away", IMAGES, has_peers=True, is_far=True),
+    Workload("far", "140 MiB files, 1 ms away", LARGE, has_peers=True, is_far=True),
+    Workload(
+        "cache", "110 KiB files, 1 ms away, half cached", IMAGES, is_far=True, cache_share=0.5
+    ),
+    Workload("cache", "110 KiB files, 1 ms away, all cached", IMAGES, is_far=True, cache_share=1.1),
+    Workload(
+        "memory",
+        "1,000 open files, 64 readers, --memory 256M",
+        MANY_OPEN,
+        "interleave",
+        {"readers": 64, "block": 256 * KIB},
+        {"resident_mib": 256},
+        mount_memory=256 * MIB,
+    ),
+]
