@@ -20,13 +20,12 @@ constexpr size_t kRememberedGroups = 65536;
 constexpr Duration kHistoryTime = 300s;
 constexpr uint32_t kMaxBackoffShift = 10;
 
-// The kernel makes one page fault into a run of up to two read-aheads, and scattered faults fall
-// next to each other by chance. A stream is a longer run than those.
+// The kernel makes one page fault into a run of up to two read-aheads. Within a file, scattered
+// faults meet by chance, and chunks and columns are read a MiB or two at a time. A stream is a
+// longer run than those.
 constexpr uint64_t kKernelReadAheadBytes = 128 * kKiB;
 constexpr uint64_t kStreamBytesFromStart = 2 * kKernelReadAheadBytes;
-constexpr uint64_t kStreamBytes = 512 * kKiB;
-constexpr uint32_t kScatteredJumps = 16;
-constexpr uint64_t kScatteredStreamBytes = 2 * kMiB;
+constexpr uint64_t kStreamBytes = 3 * kMiB;
 constexpr size_t kRememberedStreams = 4096;
 constexpr uint64_t kMaxAheadBytes = 8 * kMiB;
 
@@ -88,7 +87,8 @@ GroupPolicy::Verdict GroupPolicy::on_miss(const Node& file, const Unit& group,
   const uint64_t step_bytes = std::max(kLeastStepBytes, file.entry().size() / kStepsPerFile);
   credit_bytes_ = std::min(credit_bytes_ + (++misses_ * step_bytes), kMaxCreditBytes);
   const bool in_order = is_in_order(file.position);
-  if (!may_fetch_again(group, now) || credit_bytes_ < group.size() ||
+  const bool is_spent = version_fits_memory && count_miss(file, group, now);
+  if (!may_fetch_again(group, now) || credit_bytes_ < group.size() || (is_spent && !in_order) ||
       !(in_order || (version_fits_memory && misses_ > kMissesBeforeGroups))) {
     return Verdict::file_only;
   }
@@ -99,8 +99,32 @@ GroupPolicy::Verdict GroupPolicy::on_miss(const Node& file, const Unit& group,
   return Verdict::group;
 }
 
+bool GroupPolicy::History::is_spent(const Unit& group) const {
+  return fetches == 0 && missed_bytes > group.size() / 4;
+}
+
+// Gives whether the group was spent before this miss.
+bool GroupPolicy::count_miss(const Node& file, const Unit& group, Deadline now) {
+  History* history = history_.use(group.first);
+  if (history == nullptr) {
+    history = &remember(group, {.fetched = now});
+  }
+  const bool was_spent = history->is_spent(group);
+  history->missed_bytes += file.entry().size();
+  return was_spent;
+}
+
+GroupPolicy::History& GroupPolicy::remember(const Unit& group, const History& history) {
+  if (history_.size() >= kRememberedGroups) {
+    history_.erase_oldest();
+  }
+  return history_.put(group.first, history);
+}
+
 bool GroupPolicy::buy_unseen(const Unit& group) {
-  if (credit_bytes_ < group.size() + kGroupBytes || history_.use(group.first) != nullptr) {
+  const History* history = history_.use(group.first);
+  if (credit_bytes_ < group.size() + kGroupBytes ||
+      (history != nullptr && (history->fetches > 0 || history->is_spent(group)))) {
     return false;
   }
   credit_bytes_ -= group.size();
@@ -134,11 +158,7 @@ bool GroupPolicy::may_fetch_again(const Unit& group, Deadline now) {
 
 void GroupPolicy::on_fetch(const Unit& group, Deadline now) {
   const History* before = history_.use(group.first);
-  history_.put(group.first,
-               {.fetches = before != nullptr ? before->fetches + 1 : 1, .fetched = now});
-  if (history_.size() > kRememberedGroups) {
-    history_.erase_oldest();
-  }
+  remember(group, {.fetches = before != nullptr ? before->fetches + 1 : 1, .fetched = now});
   for (Run& run : runs_) {
     if (run.length == kMissesInOrder && run.position + kMaxStepInOrder >= group.first &&
         run.position < group.last) {
@@ -161,22 +181,10 @@ uint64_t StreamDetector::on_read(uint64_t inode, uint64_t offset, uint64_t lengt
   if (runs_.size() > kRememberedStreams) {
     runs_.erase_oldest();
   }
-  const uint32_t* known = jumps_.use(inode);
-  uint32_t jumps = known != nullptr ? *known : 0;
-  if (run == length) {
-    jumps = std::min(jumps + 1, 2 * kScatteredJumps);
-  } else if (run > kStreamBytes) {
-    jumps -= jumps > 0 ? 1 : 0;
+  if (run != offset + length) {
+    return run > kStreamBytes ? std::min(run / 2, kMaxAheadBytes) : 0;
   }
-  jumps_.put(inode, jumps);
-  if (jumps_.size() > kRememberedStreams) {
-    jumps_.erase_oldest();
-  }
-  const bool from_start = run == offset + length;
-  const bool is_stream = jumps > kScatteredJumps ? run > kScatteredStreamBytes
-                         : from_start
-                             ? length > kKernelReadAheadBytes || run > kStreamBytesFromStart
-                             : run > kStreamBytes;
+  const bool is_stream = length > kKernelReadAheadBytes || run > kStreamBytesFromStart;
   return is_stream ? std::min(2 * run, kMaxAheadBytes) : 0;
 }
 

@@ -1,5 +1,5 @@
 // What to fetch beyond what a reader asked for, decided from the reads that have been seen.
-// No I/O happens here. docs/performance.md gives the rules in words.
+// No I/O happens here. docs/prefetching.md gives the rules in words.
 #pragma once
 
 #include <array>
@@ -56,9 +56,15 @@ class GroupPolicy {
   struct History {
     uint32_t fetches = 0;
     uint32_t misses = 0;  // Since the last fetch.
-    Deadline fetched;
+    uint64_t missed_bytes = 0;
+    Deadline fetched;  // Or first missed.
+
+    // So much of it has been read file by file that fetching it would mostly repeat that.
+    [[nodiscard]] bool is_spent(const Unit& group) const;
   };
 
+  bool count_miss(const Node& file, const Unit& group, Deadline now);
+  History& remember(const Unit& group, const History& history);
   bool is_in_order(uint32_t position);
   bool may_fetch_again(const Unit& group, Deadline now);
 
@@ -78,7 +84,6 @@ class StreamDetector {
 
  private:
   LruMap<std::pair<uint64_t, uint64_t>, uint64_t> runs_;  // Bytes so far, by inode and next offset.
-  LruMap<uint64_t, uint32_t> jumps_;  // By inode: recent reads that continued no run.
 };
 
 }  // namespace stokefs

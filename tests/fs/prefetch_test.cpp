@@ -111,7 +111,7 @@ TEST_CASE("a group that nobody missed is bought only from spare credit, and only
   misses.until_a_group(1000, kScattered, true);
   CHECK_FALSE(misses.policy.buy_unseen(group));
   for (int i = 0; i < 1000; ++i) {
-    misses.until_a_group(1000, kScattered, true);
+    misses.until_a_group(1, 0, false);
   }
   CHECK(misses.policy.buy_unseen(group));
   misses.policy.on_fetch(group, misses.now);
@@ -120,14 +120,21 @@ TEST_CASE("a group that nobody missed is bought only from spare credit, and only
   CHECK(misses.policy.buy_unseen(group));
 }
 
-TEST_CASE("among scattered reads a chance run is no stream, and a long one still is") {
-  StreamDetector streams;
-  constexpr uint64_t kStep = 128 * kKiB;
-  for (uint64_t i = 1; i < 100; ++i) {
-    streams.on_read(1, i * 7 * kStep, kStep);
+TEST_CASE("a group that has largely been read file by file is not fetched") {
+  Misses misses;
+  int groups = 0;
+  for (int i = 0; i < 1000; ++i) {
+    groups += misses.until_a_group(1, kScattered, true);
   }
-  for (uint64_t i = 0; i < 32; ++i) {
-    CHECK((streams.on_read(1, kGiB + (i * kStep), kStep) > 0) == (i >= 16));
+  CHECK(groups > 100);
+  CHECK(misses.until_a_group(1000, kScattered, true) == 0);
+}
+
+TEST_CASE("chunks of a MiB or two from all over a file are no stream") {
+  StreamDetector streams;
+  for (uint64_t i = 1; i < 100; ++i) {
+    CHECK(streams.on_read(1, i * 7 * kMiB, kMiB) == 0);
+    CHECK(streams.on_read(1, ((i * 7) + 1) * kMiB, kMiB) == 0);
   }
 }
 
@@ -157,7 +164,7 @@ TEST_CASE("only a reader that keeps going forward is read ahead of") {
   CHECK(streams.on_read(2, 2 * kStep, kStep) > 0);
   CHECK(streams.on_read(4, 0, kMiB) > 0);
   std::array<uint64_t, 2> ahead{};
-  for (uint64_t i = 0; i < 100; ++i) {
+  for (uint64_t i = 0; i < 200; ++i) {
     ahead = {streams.on_read(3, kGiB + (i * kStep), kStep),
              streams.on_read(3, (2 * kGiB) + (i * kStep), kStep)};
   }
