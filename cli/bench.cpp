@@ -86,6 +86,8 @@ class Bench final : public Command {
       print_json(
           {{"readers", options_.readers}, {"runs", options_.runs}, {"rows", json_of(*rows)}});
     } else {
+      fmt::print("{}, medians of {}\n", count_of(options_.readers, "reader"),
+                 count_of(options_.runs, "run"));
       print_rows(*rows);
     }
     return {};

@@ -1,4 +1,4 @@
-#include "fs/fuse/warm.h"
+#include "fs/warm/warm.h"
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/progress_meter.h"

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <atomic>
 #include <nlohmann/json.hpp>
+#include <thread>
 
 #include "core/signals.h"
 #include "core/text.h"
@@ -23,7 +24,8 @@ namespace stokefs {
 namespace {
 
 constexpr uint64_t kFilesPerFolder = 1000;
-constexpr Duration kStopInterval = 50ms;
+constexpr Duration kStopInterval = 20ms;
+constexpr std::string_view kNamePrefix = "stokefs-bench-";
 
 Error stopped() {
   return fail(Errc::interrupted, "it was interrupted");
@@ -42,7 +44,7 @@ double median(std::vector<double> values) {
 class Workplace {
  public:
   explicit Workplace(const Path& parent)
-      : name_("stokefs-bench-" + Id::random().hex().substr(0, 12)),
+      : name_(std::string(kNamePrefix) + Id::random().hex().substr(0, 12)),
         path_(resolve_mount_point(parent) / name_) {}
   Workplace(const Workplace&) = delete;
   Workplace& operator=(const Workplace&) = delete;
@@ -80,8 +82,11 @@ Result<void> check_room(const Path& directory, const Shape& shape) {
   const uint64_t each = round_up(shape.file_bytes, kPageBytes);
   if (statvfs(directory.c_str(), &disk) == 0 &&
       disk.f_bavail * disk.f_frsize / each < shape.files) {
-    return fail(Errc::no_space, "{} has only {} free.\nAsk for fewer --files, or another --dir.",
-                quote(directory.native()), format_size(disk.f_bavail * disk.f_frsize));
+    return fail(
+        Errc::no_space,
+        "{} has {} free, too little for {} of {}.\nAsk for fewer --files, or another --dir.",
+        quote(directory.native()), format_size(disk.f_bavail * disk.f_frsize),
+        count_of(shape.files, "file"), format_size(shape.file_bytes));
   }
   return {};
 }
@@ -111,10 +116,38 @@ Result<void> drop_from_memory(const Path& tree) {
   return {};
 }
 
-Result<double> mount_cpu_seconds(const Path& point) {
-  const auto stats = nlohmann::json::parse(TRY(read_stats(point)), nullptr, false);
-  return stats.is_object() ? stats.value("worker_cpu_seconds", 0.0) : 0.0;
+struct Cost {
+  double seconds = 0;
+  double mount_cpu_seconds = 0;
+};
+
+// Since `start`, and since the mount began, if there is one.
+Cost cost_so_far(Deadline start, const Path& point) {
+  const double seconds = seconds_since(start);
+  const auto text = read_stats(point);
+  const auto stats = nlohmann::json::parse(text ? *text : "", nullptr, false);
+  return {seconds, stats.is_object() ? stats.value("worker_cpu_seconds", 0.0) : 0.0};
 }
+
+// Takes a stop signal, and ends the mount so that no reader goes on waiting for a silent store.
+class StopWatcher {
+ public:
+  explicit StopWatcher(const Path& point)
+      : thread_([this, point](const std::stop_token& ending) {
+          for (; !ending.stop_requested(); std::this_thread::sleep_for(kStopInterval)) {
+            if (take_stop_signal()) {
+              received_ = true;
+              std::ignore = unmount(point, true);
+            }
+          }
+        }) {}
+
+  [[nodiscard]] bool received() const { return received_; }
+
+ private:
+  std::atomic<bool> received_ = false;
+  std::jthread thread_;
+};
 
 // The runs of one dataset. Every epoch must read the same bytes as the first.
 class Trial {
@@ -127,7 +160,7 @@ class Trial {
     for (size_t run = 0; run < options_.runs; ++run) {
       if (has_source) {
         TRY(drop_from_memory(place_.source()));
-        local_.push_back(TRY(epoch(place_.source())));
+        local_.push_back(TRY(epoch(place_.source())).seconds);
       }
       TRY(run_mounted(label));
     }
@@ -146,33 +179,28 @@ class Trial {
     TRY(run_program({TRY(own_program()), "mount", point, "--cluster", cluster_.path, "--dataset",
                      label, "--log", place_.log(), "--timeout",
                      fmt::format("{}", std::chrono::duration<double>(options_.timeout).count())}));
-    const double idle_cpu = TRY(mount_cpu_seconds(point));
-    cold_.push_back(TRY(epoch(point / label)));
-    cpu_.push_back(TRY(mount_cpu_seconds(point)) - idle_cpu);
-    warm_.push_back(TRY(epoch(point / label)));
+    const Cost cold = TRY(epoch(point / label));
+    cold_.push_back(cold.seconds);
+    cpu_.push_back(cold.mount_cpu_seconds);
+    warm_.push_back(TRY(epoch(point / label)).seconds);
     return unmount(point, true);
   }
 
-  Result<double> epoch(const Path& tree) {
+  // An epoch of some of the files is charged their share of the listing.
+  Result<Cost> epoch(const Path& tree) {
+    const double idle_cpu = cost_so_far({}, place_.point()).mount_cpu_seconds;
     const Deadline start = Clock::now();
-    std::atomic<Deadline> next_check = start;
-    std::atomic<bool> is_stopped = false;
-    const auto goes_on = [&] {
-      if (const Deadline now = Clock::now(); now >= next_check.load()) {
-        next_check = now + kStopInterval;
-        if (take_stop_signal()) {
-          is_stopped = true;
-        }
-      }
-      return !is_stopped;
-    };
-    const Tally tally = TRY(read_shuffled(
-        TRY(list_files(tree)),
-        {.readers = options_.readers, .max_files = max_files_, .before_file = goes_on}));
-    const double seconds = seconds_since(start);
-    if (is_stopped) {
-      return stopped();
-    }
+    const StopWatcher stop(place_.point());
+    const auto goes_on = [&] { return !stop.received(); };
+    const auto files = list_files(tree, goes_on);
+    const Cost listed = cost_so_far(start, place_.point());
+    const Deadline reading = Clock::now();
+    const auto outcome = files ? read_shuffled(*files, {.readers = options_.readers,
+                                                        .max_files = max_files_,
+                                                        .before_file = goes_on})
+                               : files.error();
+    const Cost read = cost_so_far(reading, place_.point());
+    const Tally tally = TRY(stop.received() ? stopped() : outcome);
     if (tally.files == 0) {
       return fail(Errc::invalid, "it has no files");
     }
@@ -180,7 +208,10 @@ class Trial {
     if (tally.sum != first_.sum || tally.bytes != first_.bytes) {
       return fail(Errc::damaged, "two epochs read different bytes");
     }
-    return seconds;
+    const double share = static_cast<double>(tally.files) / static_cast<double>(files->size());
+    return Cost{(share * listed.seconds) + read.seconds,
+                (share * (listed.mount_cpu_seconds - idle_cpu)) + read.mount_cpu_seconds -
+                    listed.mount_cpu_seconds};
   }
 
   const ClusterFile& cluster_;
@@ -190,6 +221,22 @@ class Trial {
   Tally first_;
   std::vector<double> cold_, warm_, cpu_, local_;
 };
+
+Result<void> check_cluster(const ClusterFile& file, Progress& progress) {
+  const auto cluster = TRY(Cluster::connect(file));
+  if (std::ranges::none_of(cluster->catalog().stores, &wire::StoreInfoData::up)) {
+    return fail(Errc::unavailable, "no store is up.\nSee: stokefs status");
+  }
+  for (const wire::VersionInfoData& version : cluster->catalog().versions) {
+    if (version.name.starts_with(kNamePrefix) &&
+        std::ranges::count(cluster->catalog().in_use, version.id) == 0) {
+      progress.warn(fmt::format(
+          "a bench that was killed may have left {0}; if so, remove it, and its folder {1}",
+          version.name, quote(Path(version.source).parent_path().native())));
+    }
+  }
+  return {};
+}
 
 Result<void> remove_dataset(const ClusterFile& file, const std::string& name, Duration timeout) {
   const auto cluster = TRY(Cluster::connect(file));
@@ -202,7 +249,7 @@ Result<void> remove_dataset(const ClusterFile& file, const std::string& name, Du
 
 Result<Measured> bench_shape(const ClusterFile& cluster, const Shape& shape,
                              const BenchOptions& options, Progress& progress) {
-  TRY(Cluster::connect(cluster));  // Before the files are made, which takes a while.
+  TRY(check_cluster(cluster, progress));  // Before the files are made, which takes a while.
   const Workplace place(options.directory);
   TRY(place.make());
   TRY(check_room(options.directory, shape));

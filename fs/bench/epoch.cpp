@@ -60,11 +60,12 @@ void Tally::add(const Tally& other) {
   sum += other.sum;
 }
 
-Result<std::vector<std::string>> list_files(const Path& tree) {
+Result<std::vector<std::string>> list_files(const Path& tree,
+                                            const std::function<bool()>& goes_on) {
   std::vector<std::string> files;
   std::error_code problem;
   std::filesystem::recursive_directory_iterator entry(tree, problem);
-  for (; !problem && entry != decltype(entry)(); entry.increment(problem)) {
+  for (; !problem && entry != decltype(entry)() && goes_on(); entry.increment(problem)) {
     if (!entry->is_symlink(problem) && entry->is_regular_file(problem)) {
       files.push_back(entry->path());
     }

@@ -31,8 +31,10 @@ struct EpochOptions {
   std::function<void()> after_file = [] {};
 };
 
-// The paths of the regular files, sorted. Follows no symbolic link.
-Result<std::vector<std::string>> list_files(const Path& tree);
+// The paths of the regular files, sorted. Follows no symbolic link. Ends early once `goes_on` gives
+// false.
+Result<std::vector<std::string>> list_files(
+    const Path& tree, const std::function<bool()>& goes_on = [] { return true; });
 
 Result<Tally> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options);
 

@@ -1,5 +1,7 @@
 #include "fs/cache/cache_directory.h"
 
+#include <fcntl.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
@@ -17,7 +19,7 @@ constexpr int kCacheFormat = 1;
 constexpr uint64_t kMaxDiskReserveBytes = 4 * kGiB;
 
 // What a write may take beyond its blocks: the checksums, and the file system's own records.
-constexpr uint64_t kOverheadBytes = 4 * kPageBytes;
+constexpr uint64_t kOverheadBytes = 5 * kPageBytes;
 
 // Others delete files, as cleaners of scratch disks do.
 constexpr Duration kSurveyInterval = 10min;
@@ -42,9 +44,24 @@ dev_t device_of(Path path) {
 }
 
 Result<std::vector<std::string>> list_ids(const Path& folder) {
-  auto names = TRY(list_directory(folder));
+  auto listed = list_directory(folder);
+  if (!listed && listed.error().code != Errc::not_found) {
+    return listed;
+  }
+  auto names = listed ? std::move(*listed) : std::vector<std::string>();
   std::erase_if(names, [](const std::string& name) { return !Id::from_hex(name); });
   return names;
+}
+
+// Whether a mount that is still there has read the version lately.
+bool is_marked(const Path& folder) {
+  std::error_code problem;
+  const auto used = std::filesystem::last_write_time(folder, problem);
+  if (problem || decltype(used)::clock::now() - used > CacheDirectory::kInUseTime) {
+    return false;
+  }
+  const auto fd = open_file(folder, O_RDONLY | O_DIRECTORY);
+  return fd && flock(fd->get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK;
 }
 
 }  // namespace
@@ -86,8 +103,8 @@ Result<void> CacheDirectory::claim(const std::set<Id>& in_use) {
   }
   TRY(survey());
   // An earlier mount may have been allowed more.
-  for (const std::set<Id>& spared : {in_use, std::set<Id>()}) {
-    while (used_bytes_ > options_.size_bytes && TRY(evict_one(spared))) {
+  for (const bool spares_none : {false, true}) {
+    while (used_bytes_ > options_.size_bytes && TRY(evict_one(in_use, spares_none))) {
     }
   }
   lock_ = std::move(*lock);
@@ -96,7 +113,7 @@ Result<void> CacheDirectory::claim(const std::set<Id>& in_use) {
 
 Result<void> CacheDirectory::survey() {
   folders_.clear();
-  used_bytes_ = 0;
+  used_bytes_ = disk_bytes(root_of(options_.directory));
   for (const std::string& name : TRY(list_ids(root_of(options_.directory)))) {
     const Id version = Id::from_hex(name).value_or(Id());
     const Path path = folder_of(options_.directory, version);
@@ -123,27 +140,32 @@ void CacheDirectory::recount(Folder& folder, uint64_t before, uint64_t after) {
 }
 
 // A twentieth of the disk, if it tells its size, is left to its other users.
-bool CacheDirectory::has_room(uint64_t bytes) const {
+bool CacheDirectory::disk_has_room(uint64_t bytes) const {
   struct statvfs disk{};
   fstatvfs(lock_.get(), &disk);
   const uint64_t reserve_bytes =
       std::min<uint64_t>(disk.f_blocks * disk.f_frsize / 20, kMaxDiskReserveBytes);
-  return used_bytes_ + bytes <= options_.size_bytes &&
-         (disk.f_blocks == 0 || disk.f_bavail * disk.f_frsize >= bytes + reserve_bytes);
+  return disk.f_blocks == 0 || disk.f_bavail * disk.f_frsize >= bytes + reserve_bytes;
 }
 
 // Removes a blob of the version that was used longest ago. False if there is none to remove.
-Result<bool> CacheDirectory::evict_one(const std::set<Id>& spared) {
-  const auto oldest = std::ranges::min_element(folders_, {}, [&](const auto& each) {
-    return std::pair(spared.contains(each.first), each.second.used);
-  });
-  if (oldest == folders_.end() || spared.contains(oldest->first)) {
+Result<bool> CacheDirectory::evict_one(const std::set<Id>& in_use, bool spares_none) {
+  std::erase_if(marks_, [&](const auto& mark) { return !in_use.contains(mark.first); });
+  auto oldest = folders_.end();
+  for (auto each = folders_.begin(); each != folders_.end(); ++each) {
+    if ((oldest == folders_.end() || each->second.used < oldest->second.used) &&
+        (spares_none || (!in_use.contains(each->first) &&
+                         !is_marked(folder_of(options_.directory, each->first))))) {
+      oldest = each;
+    }
+  }
+  if (oldest == folders_.end()) {
     return false;
   }
   const Path path = folder_of(options_.directory, oldest->first);
   Folder& folder = oldest->second;
-  if (auto names = folder.doomed.empty() ? list_ids(path) : Error()) {
-    folder.doomed = std::move(*names);
+  if (folder.doomed.empty()) {
+    folder.doomed = TRY(list_ids(path));
   }
   if (folder.doomed.empty()) {
     rmdir(path.c_str());
@@ -163,22 +185,29 @@ Result<bool> CacheDirectory::evict_one(const std::set<Id>& spared) {
   return true;
 }
 
-Result<void> CacheDirectory::add(const Id& version, const Id& blob, size_t first, Bytes blocks,
+Result<bool> CacheDirectory::add(const Id& version, const Id& blob, size_t first, Bytes blocks,
                                  const std::set<Id>& in_use) {
   TRY(claim(in_use));
   const Path path = folder_of(options_.directory, version);
   // Writing over damaged blocks takes no room.
   const auto known = CachedBlob::open(path, blob, CachedBlob::Use::read);
   const bool is_repair = known && known->has_room_for(first, blocks.size() / kBlockBytes);
-  while (!is_repair && !has_room(blocks.size() + kOverheadBytes)) {
+  const uint64_t bytes = blocks.size() + kOverheadBytes;
+  while (!is_repair && (used_bytes_ + bytes > options_.size_bytes || !disk_has_room(bytes))) {
     if (!TRY(evict_one(in_use))) {
-      return Clock::now() - surveyed_ > kSurveyInterval ? survey() : Result<void>();
+      if (used_bytes_ + bytes <= options_.size_bytes) {
+        return fail(Errc::no_space, "its disk is nearly full");
+      }
+      if (Clock::now() - surveyed_ > kSurveyInterval) {
+        lock_ = Fd();  // The next claim counts everything again.
+      }
+      return false;
     }
   }
   const uint64_t before = disk_bytes(path) + disk_bytes(path / blob.hex());
   if (mkdir(path.c_str(), 0700) == 0) {
     recount(folders_[version], folders_[version].bytes, 0);
-    touch(version);
+    touch(version, in_use);
   }
   if (std::error_code ignored; !known) {
     std::filesystem::remove_all(path / blob.hex(), ignored);  // Whatever has taken its place.
@@ -186,13 +215,20 @@ Result<void> CacheDirectory::add(const Id& version, const Id& blob, size_t first
   auto file = CachedBlob::open(path, blob, CachedBlob::Use::write);
   auto wrote = file ? file->write(first, blocks) : file.error();
   recount(folders_[version], before, disk_bytes(path) + (file ? file->disk_bytes() : 0));
-  return wrote;
+  TRY(wrote);
+  return true;
 }
 
-void CacheDirectory::touch(const Id& version) {
+void CacheDirectory::touch(const Id& version, const std::set<Id>& in_use) {
+  const Path path = folder_of(options_.directory, version);
   const auto now = std::filesystem::file_time_type::clock::now();
   std::error_code ignored;
-  std::filesystem::last_write_time(folder_of(options_.directory, version), now, ignored);
+  std::filesystem::last_write_time(path, now, ignored);
+  std::erase_if(marks_, [&](const auto& mark) { return !in_use.contains(mark.first); });
+  if (auto mark = open_file(path, O_RDONLY | O_DIRECTORY);
+      mark && flock(mark->get(), LOCK_SH | LOCK_NB) == 0) {
+    marks_[version] = std::move(*mark);
+  }
   if (const auto folder = folders_.find(version); folder != folders_.end()) {
     folder->second.used = now;
   }

@@ -20,6 +20,8 @@ struct CacheOptions {
 
 class CacheDirectory {
  public:
+  static constexpr Duration kInUseTime = 10min;  // Outlasts a pause for validation or a checkpoint.
+
   // Makes the directory if need be, and fails unless a cache can be kept in it.
   static Result<void> prepare(const Path& directory);
 
@@ -31,12 +33,12 @@ class CacheDirectory {
   // Takes the cache for writing, unless that has been done, and brings it within its size.
   Result<void> claim(const std::set<Id>& in_use);
 
-  // Keeps blocks of a blob from `first` on, if there is room or room can be made.
-  Result<void> add(const Id& version, const Id& blob, size_t first, Bytes blocks,
+  // Keeps blocks of a blob from `first` on, if there is room or room can be made; else gives false.
+  Result<bool> add(const Id& version, const Id& blob, size_t first, Bytes blocks,
                    const std::set<Id>& in_use);
 
-  // Marks the version as the last to be evicted.
-  void touch(const Id& version);
+  // Marks the version as read just now, for this mount and for others.
+  void touch(const Id& version, const std::set<Id>& in_use);
 
  private:
   struct Folder {
@@ -46,8 +48,8 @@ class CacheDirectory {
   };
 
   Result<void> survey();
-  [[nodiscard]] bool has_room(uint64_t bytes) const;
-  Result<bool> evict_one(const std::set<Id>& spared);
+  [[nodiscard]] bool disk_has_room(uint64_t bytes) const;
+  Result<bool> evict_one(const std::set<Id>& in_use, bool spares_none = false);
   void recount(Folder& folder, uint64_t before, uint64_t after);
 
   CacheOptions options_;
@@ -56,6 +58,7 @@ class CacheDirectory {
   Deadline surveyed_;
   std::map<Id, Folder> folders_;
   uint64_t used_bytes_ = 0;
+  std::map<Id, Fd> marks_;  // Shared locks on the folders of versions in use.
 };
 
 }  // namespace stokefs

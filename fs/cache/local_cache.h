@@ -2,8 +2,6 @@
 // comes from the stores, so its faults cost only speed. Belongs to one event loop.
 #pragma once
 
-#include <list>
-
 #include "core/work_pool.h"
 #include "fs/cache/cache_directory.h"
 #include "store/store_client.h"
@@ -20,22 +18,28 @@ class LocalCache {
   void read(const Id& version, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
             Callback<Buffer> done);
 
-  // For a version that has been removed: it is the first to make way.
+  // A version counts as in use for a while after it is read or held. A removed one is released.
+  void hold(const Id& version) { last_read_[version] = Clock::now(); }
   void release(const Id& version) { last_read_.erase(version); }
 
-  [[nodiscard]] bool is_writing() const { return writer_.unfinished() > 0; }
   [[nodiscard]] uint64_t hit_bytes() const { return hit_bytes_; }
+  [[nodiscard]] uint64_t writing_bytes() const { return writing_bytes_; }
+
+  // Fetched, and then not written, for whatever reason.
+  [[nodiscard]] uint64_t unkept_bytes() const { return unkept_bytes_; }
 
  private:
   struct Read;
   using SharedRead = std::shared_ptr<Read>;
 
+  void touch(const Id& version);
   void admit();
   void on_looked_up(const SharedRead& read);
   void on_fetched(const SharedRead& read, const Result<Buffer>& fetched);
   void keep(const SharedRead& read, const Buffer& fetched);
-  void retire(const Read& read);
+  Result<uint64_t> write_gaps(const Read& read, Bytes fetched, const std::set<Id>& spared);
   void watch();
+  void release_slow_misses();
   void bypass(Read& read);
   void complain(const Error& error);
   [[nodiscard]] std::set<Id> in_use() const;
@@ -43,17 +47,23 @@ class LocalCache {
   StoreClient& stores_;
   Path directory_;
   uint64_t budget_bytes_;
-  uint64_t held_bytes_ = 0;
   uint64_t hit_bytes_ = 0;
+  uint64_t unkept_bytes_ = 0;
   std::map<Id, Deadline> last_read_;
   std::map<Id, Deadline> next_touch_;
 
-  std::list<SharedRead> waiting_;
+  // A read waits, is looked up and, if it misses, is fetched and written. The last three count
+  // against the budget.
+  std::multimap<Deadline, SharedRead> waiting_;  // In the order of their turns.
   std::set<SharedRead> looking_;
-  uint64_t steps_ = 0;    // Counts finished work, so that a disk that hangs is noticed.
-  bool stalled_ = false;  // Until the next step, reads go straight to the stores.
+  std::set<SharedRead> fetching_;
+  uint64_t looking_bytes_ = 0;
+  uint64_t fetching_bytes_ = 0;
+  uint64_t writing_bytes_ = 0;
+  Deadline bypass_until_;
   Timer watchdog_;
   Deadline next_complaint_;
+  bool told_of_damage_ = false;
 
   CacheDirectory room_;  // The writer's alone, as is the next member.
   Deadline resume_writing_;

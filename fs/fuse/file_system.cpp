@@ -121,6 +121,12 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
     use_.hold(version);
   }
   on_catalog();
+  // An earlier worker may have been reading any version that has a slot.
+  for (uint32_t slot = 1; cache_ && slot <= shared_.slot_count; ++slot) {
+    if (top_.find(shared_.version_in(slot)) != nullptr) {
+      cache_->hold(shared_.version_in(slot));
+    }
+  }
   cluster_.watch([this] { on_catalog(); });
 }
 
@@ -384,11 +390,14 @@ struct statvfs FileSystem::usage() const {
 
 void FileSystem::tally() {
   const Counts now{cluster_.stores().bytes_fetched(), reader_.bytes_pushed(),
-                   cache_ ? cache_->hit_bytes() : 0, segments_.added_bytes()};
+                   cache_ ? cache_->hit_bytes() : 0, cache_ ? cache_->unkept_bytes() : 0,
+                   segments_.added_bytes()};
   const Counts before = std::exchange(tallied_, now);
   shared_.bytes_fetched += now.fetched - before.fetched;
   shared_.bytes_pushed += now.pushed - before.pushed;
   shared_.cache_hit_bytes += now.cache_hits - before.cache_hits;
+  shared_.cache_unkept_bytes += now.unkept - before.unkept;
+  shared_.cache_writing_bytes = cache_ ? cache_->writing_bytes() : 0;
   shared_.index_bytes_fetched += now.index - before.index;
 }
 
@@ -396,7 +405,8 @@ void FileSystem::leave() {
   use_.release();
   Timer limit(cluster_.loop());
   limit.start(kLastWritesTime, [] {});
-  cluster_.loop().run_until([&] { return !cache_ || !cache_->is_writing() || !limit.running(); });
+  cluster_.loop().run_until(
+      [&] { return !cache_ || cache_->writing_bytes() == 0 || !limit.running(); });
 }
 
 }  // namespace stokefs

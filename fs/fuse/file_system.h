@@ -118,6 +118,7 @@ class FileSystem {
     uint64_t fetched = 0;
     uint64_t pushed = 0;
     uint64_t cache_hits = 0;
+    uint64_t unkept = 0;
     uint64_t index = 0;
   };
   Counts tallied_;

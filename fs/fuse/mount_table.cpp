@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <csignal>
 
+#include "core/log.h"
 #include "core/text.h"
 #include "fs/host/process.h"
 
@@ -161,7 +162,12 @@ Result<void> unmount(const Path& point, bool force) {
   if (force && daemon_runs(mount)) {
     kill(mount.daemon, SIGTERM);
   }
-  poll_until([&] { return !daemon_runs(mount); }, kExitTime);
+  if (!poll_until([&] { return !daemon_runs(mount); }, kExitTime)) {
+    log::warning(
+        "{} is unmounted, but its process {} still runs: another mount namespace has the mount, or "
+        "the disk of its cache hangs",
+        quote(mount.point.native()), mount.daemon);
+  }
   return {};
 }
 

@@ -31,6 +31,8 @@ struct SharedState {
   std::atomic<uint64_t> bytes_pushed;
   std::atomic<uint64_t> bytes_requested;
   std::atomic<uint64_t> cache_hit_bytes;
+  std::atomic<uint64_t> cache_unkept_bytes;
+  std::atomic<uint64_t> cache_writing_bytes;
   std::atomic<uint64_t> index_bytes_fetched;
   std::atomic<uint64_t> worker_restarts;
 

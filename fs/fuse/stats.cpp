@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "fs/fuse/file_system.h"
 #include "fs/fuse/mount_table.h"
+#include "fs/host/memory.h"
 
 namespace stokefs {
 
@@ -23,9 +24,12 @@ std::string describe_stats(const SharedState& shared, const FileSystemOptions& o
       {"bytes_requested", shared.bytes_requested.load()},
       {"index_bytes_fetched", shared.index_bytes_fetched.load()},
       {"cache_hit_bytes", shared.cache_hit_bytes.load()},
+      {"cache_unkept_bytes", shared.cache_unkept_bytes.load()},
+      {"cache_writing_bytes", shared.cache_writing_bytes.load()},
       {"cache_size_bytes", options.cache ? options.cache->size_bytes : 0},
       {"prefetch", options.prefetch ? "auto" : "off"},
       {"memory_budget_bytes", options.memory_bytes},
+      {"page_cache_room_bytes", page_cache_room()},
       {"worker_pid", getpid()},
       {"worker_cpu_seconds", static_cast<double>(std::clock()) / CLOCKS_PER_SEC},
       {"supervisor_pid", getppid()},

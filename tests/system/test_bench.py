@@ -7,7 +7,7 @@ import sys
 from xml.etree import ElementTree
 
 import pytest
-from harness import BUILD, KIB, ROOT, mount_table, need, need_root, wait_until
+from harness import BUILD, KIB, ROOT, mount_table, need, need_root, stopped, wait_until
 from trees import make_files
 
 
@@ -52,6 +52,17 @@ def test_an_interrupted_bench_leaves_nothing(cluster, disk):
     assert cluster.labels() == []
 
 
+def test_bench_can_be_interrupted_while_a_store_is_silent(cluster, source, disk):
+    make_files(source, 10, KIB)
+    cluster.stage(source)
+    with stopped(*cluster.stores):
+        bench = cluster.start("bench", "set", "--dir", disk, "--timeout", 1000)
+        [point] = wait_until(lambda: [each for each in mount_table() if each.is_relative_to(disk)])
+        wait_until(lambda: cluster.json("stats", point)["fuse_reads"] > 0)
+        bench.send_signal(signal.SIGINT)
+        assert "interrupted" in cluster.finish(bench, 1).stderr
+
+
 def benchmark(site, disk, *words):
     need_root("drop caches")
     words = ["--build", BUILD, "--dir", disk, "--runs", 1, *words]
@@ -66,6 +77,9 @@ def test_the_benchmark_of_one_shape_reports_every_row(site, disk):
 
 def test_every_suite_of_the_benchmark_runs_and_reports(site, disk):
     need(os.access("/dev/net/tun", os.W_OK), "/dev/net/tun cannot be opened")
+    need(site.spawn("unshare", "--net", "true").wait() == 0, "network namespaces are refused")
+    cgroups = ["/sys/fs/cgroup/memory", "/sys/fs/cgroup/cgroup.procs"]
+    need(any(os.access(path, os.W_OK) for path in cgroups), "no cgroup can be made")
     printed = benchmark(site, disk, "--suite", "all", "--shrink", 400, "--save", site.root)
     results = json.loads((site.root / "results.json").read_text())
     drawn = "".join(ElementTree.parse(site.root / "plot.svg").getroot().itertext())

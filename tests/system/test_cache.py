@@ -108,6 +108,41 @@ def test_a_dataset_in_use_keeps_its_place_and_one_that_is_not_makes_way(
     assert node.disk_bytes() <= size
 
 
+@pytest.mark.parametrize("reader", ["another mount", "a killed worker"])
+def test_a_dataset_stays_that_was_read_by(cluster, source, node, contents, reader):
+    cluster.stage(source, "other")
+    (source / "000/000000").write_bytes(b"small")
+    cluster.stage(source / "000/000000", "small")
+    size = TOTAL + 2 * MIB
+    node.epoch(contents, size)
+    mount = node.mount(size)
+    if reader == "another mount":
+        node.read(mount / "small", {"000000": b"small"})
+        node.read(node.mount(size, at="second") / "set", contents)
+    else:
+        node.read(mount / "set", contents)
+        os.kill(cluster.json("stats", mount)["worker_pid"], signal.SIGKILL)
+    node.read(mount / "other", contents)
+    cluster.run("umount", mount)
+    assert node.epoch(contents, size) == 1
+
+
+def test_misses_that_wait_for_a_silent_store_do_not_hold_up_hits(cluster, source, node, contents):
+    node.epoch(contents, "1G")
+    make_files(cluster.root / "large", 24, MIB)
+    cluster.stage(cluster.root / "large", "large")
+    mount = node.mount("1G", "--memory", "64M", "--timeout", 60)
+    large = sorted((mount / "large").glob("*/*"))
+    with stopped(*cluster.stores):
+        words = ["bs=1M", "iflag=direct", "of=/dev/null"]
+        misses = [cluster.spawn("dd", f"if={file}", *words) for file in large]
+        wait_until(lambda: cluster.json("stats", mount)["bytes_requested"] == 24 * MIB)
+        node.read(mount / "set", contents)
+        assert all(miss.poll() is None for miss in misses)
+    for miss in misses:
+        cluster.finish(miss)
+
+
 def test_a_removed_dataset_makes_way_at_once(cluster, source, node, contents):
     cluster.stage(source, "other")
     mount = node.mount(TOTAL + 2 * MIB)
@@ -170,6 +205,7 @@ def test_a_damaged_cache_gives_right_bytes_and_is_mended(node, contents, kind):
     assert node.epoch(contents, size) < 1
     assert node.epoch(contents, size) == 1
     assert not (node.directory / "elsewhere").exists()
+    assert kind != "flipped" or "has damaged blocks" in node.site.mount_log.read_text()
 
 
 def test_a_cache_that_vanishes_under_a_mount_is_begun_again(cluster, source, node, contents):
@@ -187,6 +223,7 @@ def test_a_full_disk_costs_only_hits(node, contents):
         node.epoch(contents, "1G")
         assert 0.1 < node.epoch(contents, "1G") < 0.4
         assert shutil.disk_usage(node.directory).free > 0
+        assert "its disk is nearly full" in node.site.mount_log.read_text()
 
 
 def test_a_disk_without_o_direct_holds_a_cache(node, contents):
@@ -227,11 +264,19 @@ def test_a_second_mount_reads_the_cache_and_later_takes_it_over(cluster, source,
     assert len(node.blobs()) > before
 
 
-def test_killed_workers_leave_a_cache_that_gives_right_bytes(cluster, source, node, contents):
+def test_killed_workers_leave_a_cache_that_gives_right_bytes(cluster, node, contents):
     mount = node.mount("1G")
-    reader = cluster.spawn("diff", "-r", source, mount / "set")
-    while reader.poll() is None and cluster.json("stats", mount)["worker_restarts"] < 10:
+    loop = """while ! test -e stop; do for f in mount/set/*/*; do
+        dd if=$f iflag=direct bs=1M status=none | cmp - source/${f#mount/set/}; done; done"""
+    reader = cluster.spawn("sh", "-ec", loop, cwd=cluster.root)
+    for kills in range(1, 11):
+        fetched = cluster.json("stats", mount)["bytes_requested"]
+        wait_until(
+            lambda fetched=fetched: cluster.json("stats", mount)["bytes_requested"] > fetched
+        )
         os.kill(cluster.json("stats", mount)["worker_pid"], signal.SIGKILL)
+        wait_until(lambda kills=kills: cluster.json("stats", mount)["worker_restarts"] == kills)
+    (cluster.root / "stop").touch()
     cluster.finish(reader)
     cluster.run("umount", mount)
     node.epoch(contents, "1G")

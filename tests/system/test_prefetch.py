@@ -88,6 +88,15 @@ def test_a_few_larger_files_are_fetched_alone(cluster, source, size):
     assert cluster.json("stats", mount)["bytes_fetched"] == 10 * size
 
 
+def test_unlisted_files_beyond_the_budget_are_fetched_little_more_than_once(cluster, source):
+    made = make_files(source, 1000, 110 * KIB)
+    cluster.stage(source)
+    mount = cluster.mount("--memory", "96M")
+    for name in random.Random(1).sample(sorted(made), len(made)):
+        assert read(mount / "set" / name) == made[name]
+    assert cluster.json("stats", mount)["bytes_fetched"] < 1.3 * 1000 * 110 * KIB
+
+
 def test_scattered_page_faults_fetch_only_what_the_kernel_asks_for(cluster, source):
     make_files(source, 8, 16 * MIB)
     cluster.stage(source)

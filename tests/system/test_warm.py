@@ -1,6 +1,6 @@
 """Loading a dataset ahead of a job."""
 
-from harness import KIB, MIB
+from harness import KIB, MIB, stopped, wait_until
 from trees import describe, make_awkward_tree, make_files, noise
 
 
@@ -27,15 +27,26 @@ def test_warming_a_subtree_or_a_file_leaves_the_rest(cluster, source):
     assert 500 * 40 * KIB < cluster.json("stats", mount)["bytes_fetched"] < 800 * 40 * KIB
 
 
-def test_warming_fills_the_cache_for_a_later_mount(cluster, source):
+def test_warming_fills_the_cache_even_with_files_that_are_in_memory(cluster, source):
     make_files(source, 500, 40 * KIB)
     cluster.stage(source)
     options = ["--cache-dir", cluster.root / "cache", "--cache-size", "1G"]
     mount = cluster.mount(*options)
-    cluster.run("warm", mount)
+    describe(mount / "set")
+    wait_until(lambda: cluster.json("stats", mount)["cache_writing_bytes"] == 0)
+    for blob in cluster.root.glob("cache/*/*/*"):
+        blob.unlink()
+    assert cluster.run("warm", mount).stderr == ""
     cluster.run("umount", mount)
     assert describe(cluster.mount(*options) / "set") == describe(source)
     assert cluster.json("stats", mount)["bytes_fetched"] == 0
+
+
+def test_warming_says_what_the_cache_did_not_take(cluster, source):
+    make_files(source, 100, 40 * KIB)
+    cluster.stage(source)
+    mount = cluster.mount("--cache-dir", cluster.root / "cache", "--cache-size", "1M")
+    assert "did not go into the mount's cache" in cluster.run("warm", mount / "set").stderr
 
 
 def test_a_damaged_file_is_named_and_the_rest_is_warmed(cluster, source):
@@ -50,6 +61,16 @@ def test_a_damaged_file_is_named_and_the_rest_is_warmed(cluster, source):
     assert "000/000000" in message
     assert "1 path could not be read" in message
     assert cluster.json("stats", mount)["bytes_fetched"] >= 19 * 8 * KIB
+
+
+def test_warming_says_that_it_waits_for_a_silent_store_and_then_gives_up(cluster, source):
+    make_files(source, 1000, 40 * KIB)
+    cluster.stage(source)
+    mount = cluster.mount("--timeout", 1)
+    with stopped(*cluster.stores):
+        message = cluster.fails("warm", mount / "set")
+    assert "still waiting" in message
+    assert "in a row timed out" in message
 
 
 def test_a_path_off_a_mount_is_refused(cluster, source):

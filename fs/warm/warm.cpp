@@ -1,23 +1,20 @@
-#include "fs/fuse/warm.h"
+#include "fs/warm/warm.h"
 
 #include <fcntl.h>
 
 #include <nlohmann/json.hpp>
 
-#include "core/buffer.h"
 #include "core/text.h"
-#include "core/work_pool.h"
 #include "fs/fuse/mount_table.h"
 #include "fs/fuse/stats.h"
 #include "fs/host/memory.h"
+#include "fs/host/process.h"
+#include "fs/warm/loader.h"
 
 namespace stokefs {
 namespace {
 
-constexpr size_t kReaders = 8;
-constexpr uint64_t kBatchBytes = 32 * kMiB;
-constexpr size_t kBatchFiles = 4096;
-constexpr uint64_t kNamedFailures = 10;
+constexpr Duration kLastWritesTime = 3s;
 
 struct Visitor {
   std::function<void(const Path&, uint64_t size)> file;
@@ -55,84 +52,6 @@ void walk(const Path& top, const Visitor& visitor) {
   }
 }
 
-struct Piece {
-  std::string path;
-  uint64_t offset = 0;
-  uint64_t length = 0;
-
-  [[nodiscard]] Result<void> read(MutableBytes memory) const {
-    const Fd fd = TRY(open_file(path, O_RDONLY));
-    for (uint64_t done = 0; done < length; done += memory.size()) {
-      if (const auto count = read_at(fd.get(), memory, offset + done); !count) {
-        return count.error().within(quote(path));
-      }
-    }
-    return {};
-  }
-};
-
-// Reads batches of neighbouring files, or stretches of a large one, on several threads.
-class Loader {
- public:
-  Loader(EventLoop& loop, uint64_t total_bytes, Progress& progress)
-      : loop_(loop), total_bytes_(total_bytes), progress_(progress), readers_(loop, kReaders) {}
-
-  void add(const Path& path, uint64_t size) {
-    ++warmed_.files;
-    for (uint64_t offset = 0; offset < size; offset += kBatchBytes) {
-      batch_.push_back({path, offset, std::min(size - offset, kBatchBytes)});
-      batch_bytes_ += batch_.back().length;
-      if (batch_bytes_ >= kBatchBytes || batch_.size() == kBatchFiles) {
-        submit();
-      }
-    }
-  }
-
-  void count_failure(const Error& error) {
-    if (std::exchange(last_failure_, error.message) != error.message &&
-        ++warmed_.failures <= kNamedFailures) {
-      progress_.warn(error.message);
-    }
-  }
-
-  Warmed finish() {
-    submit();
-    loop_.run_until([this] { return readers_.unfinished() == 0; });
-    return warmed_;
-  }
-
- private:
-  void submit() {
-    loop_.run_until([this] { return readers_.unfinished() < 2 * kReaders; });
-    readers_.submit<std::vector<Error>>(
-        [batch = std::exchange(batch_, {})] {
-          const Buffer memory(kMiB);
-          std::vector<Error> failures;
-          for (const Piece& piece : batch) {
-            if (const auto read = piece.read(memory.bytes()); !read) {
-              failures.push_back(read.error());
-            }
-          }
-          return failures;
-        },
-        [this, bytes = std::exchange(batch_bytes_, 0)](const Result<std::vector<Error>>& failures) {
-          for (const Error& failure : *failures) {
-            count_failure(failure);
-          }
-          progress_.advanced(warmed_.bytes += bytes, total_bytes_);
-        });
-  }
-
-  EventLoop& loop_;
-  uint64_t total_bytes_;
-  Progress& progress_;
-  Warmed warmed_;
-  std::string last_failure_;
-  std::vector<Piece> batch_;
-  uint64_t batch_bytes_ = 0;
-  WorkPool readers_;
-};
-
 Result<MountRecord> mount_above(Path path) {
   for (; path.has_relative_path(); path = path.parent_path()) {
     if (auto mount = find_mount(path)) {
@@ -143,11 +62,37 @@ Result<MountRecord> mount_above(Path path) {
               "it is not on a StokeFS mount.\nName a path under one, as in MOUNTPOINT/NAME.");
 }
 
-void warn_unless_it_fits(const MountRecord& mount, uint64_t bytes, Progress& progress) {
+// `otherwise` if the mount cannot be asked, as when only part of it has been bound into a
+// container.
+uint64_t counter(const MountRecord& mount, const char* key, uint64_t otherwise = 0) {
   const auto text = read_stats(mount.point);
   const auto stats = nlohmann::json::parse(text ? *text : "", nullptr, false);
-  const uint64_t cache_bytes = stats.is_object() ? stats.value("cache_size_bytes", uint64_t{0}) : 0;
-  if (const uint64_t room_bytes = page_cache_room(); bytes > std::max(room_bytes, cache_bytes)) {
+  return stats.is_object() ? stats.value(key, otherwise) : otherwise;
+}
+
+// What the page cache has would never reach the mount's own cache.
+void drop_from_memory(const Path& file) {
+  if (const auto fd = open_file(file, O_RDONLY)) {
+    posix_fadvise(fd->get(), 0, 0, POSIX_FADV_DONTNEED);
+  }
+}
+
+void warn_of_unkept(const MountRecord& mount, uint64_t before, Progress& progress) {
+  poll_until([&] { return counter(mount, "cache_writing_bytes") == 0; }, kLastWritesTime);
+  if (const uint64_t bytes = minus_or_zero(counter(mount, "cache_unkept_bytes"), before);
+      bytes > 0) {
+    progress.warn(fmt::format(
+        "{} did not go into the mount's cache: it is full, or else the mount's log says why",
+        format_size(bytes)));
+  }
+}
+
+// Pages count against whoever brings them in, which is now the reader and now the mount.
+void warn_unless_it_fits(const MountRecord& mount, uint64_t bytes, Progress& progress) {
+  const uint64_t cache_bytes = counter(mount, "cache_size_bytes");
+  const uint64_t room_bytes =
+      std::min(page_cache_room(), counter(mount, "page_cache_room_bytes", UINT64_MAX));
+  if (bytes > std::max(room_bytes, cache_bytes)) {
     progress.warn(fmt::format("only part of the {} will stay: there is {} of free memory, and {}",
                               format_size(bytes), format_size(room_bytes),
                               cache_bytes > 0 ? "a cache of " + format_size(cache_bytes)
@@ -162,13 +107,19 @@ Result<Warmed> warm(const Path& path, Progress& progress) {
   const Path top = std::filesystem::canonical(path, problem);
   if (problem) {
     return os_error(problem.value(), "it cannot be opened")
-        .with_remedy("Name a path under a mount, as in MOUNTPOINT/NAME.");
+        .with_remedy(
+            "Write MOUNTPOINT/NAME, for a NAME that stokefs ls shows, or a path below it.");
   }
   const MountRecord mount = TRY(mount_above(top));
+  const uint64_t cache_bytes = counter(mount, "cache_size_bytes");
+  const uint64_t unkept_bytes = counter(mount, "cache_unkept_bytes");
   uint64_t files = 0;
   uint64_t bytes = 0;
   walk(top, {.file =
-                 [&](const Path&, uint64_t size) {
+                 [&](const Path& file, uint64_t size) {
+                   if (cache_bytes > 0) {
+                     drop_from_memory(file);
+                   }
                    bytes += size;
                    progress.counting(++files);
                  },
@@ -179,7 +130,9 @@ Result<Warmed> warm(const Path& path, Progress& progress) {
   Loader loader(*loop, bytes, progress);
   walk(top, {.file = std::bind_front(&Loader::add, &loader),
              .failure = std::bind_front(&Loader::count_failure, &loader)});
-  return loader.finish();
+  const Warmed warmed = TRY(loader.finish());
+  warn_of_unkept(mount, unkept_bytes, progress);
+  return warmed;
 }
 
 }  // namespace stokefs
