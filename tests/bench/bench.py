@@ -43,9 +43,12 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
                 peers.append(SquashFUSE(work / "squashfuse"))
             stokefs = StokeFS(stack, options.build, work / "stokefs", network)
             runner = Runner(options.build, work, network, stokefs, peers, options.runs)
+            last_uses = {workload.dataset: workload for workload in chosen}
             for workload in chosen:
-                row = report.row_of(workload, runner.measure(workload), rows)
+                row = report.row_of(workload, runner.measure(workload))
                 rows.append(row)
+                if last_uses[workload.dataset] is workload:
+                    runner.discard(workload.dataset)
                 print(f"{workload.name}: {row['figures']['speed']:.2f} x local", file=sys.stderr)
         if network.round_trip_seconds is not None:
             results["round_trip_ms"] = round(network.round_trip_seconds * 1000, 2)

@@ -142,8 +142,16 @@ def memory_limit(limit_bytes: int | None) -> Iterator[Words]:
         group.rmdir()
 
 
+def read_ahead_kib(disk: Path) -> int | None:
+    device = disk.stat().st_dev
+    block = Path(f"/sys/dev/block/{os.major(device)}:{os.minor(device)}")
+    settings = [folder / "queue/read_ahead_kb" for folder in [block, block / ".."]]
+    return next((int(setting.read_text()) for setting in settings if setting.exists()), None)
+
+
 def describe_machine(disk: Path) -> dict[str, Any]:
     return {
+        "read_ahead_kib": read_ahead_kib(disk),
         "file_system": run("findmnt", "--noheadings", "-o", "FSTYPE", "--target", disk).split()[-1],
         "cores": len(os.sched_getaffinity(0)),
         "kernel": os.uname().release,

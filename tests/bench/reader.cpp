@@ -86,7 +86,7 @@ Result<Tally> epoch(Job& job) {
 }
 
 // An epoch that feeds an accelerator, which sleeps `compute_us` for each `batch` of files. Its
-// utilisation is the time asleep over the time from the first batch on.
+// utilisation is the time asleep over all the time, after the first step.
 Result<Tally> train(Job& job) {
   const auto batch = static_cast<ptrdiff_t>(job["batch"]);
   const uint64_t steps = job.files.size() / batch;
@@ -101,11 +101,14 @@ Result<Tally> train(Job& job) {
       }
       room.release(batch);
       const auto begin = Clock::now();
-      first = step == 0 ? begin : first;
       std::this_thread::sleep_for(std::chrono::microseconds(job["compute_us"]));
-      computing += Clock::now() - begin;
+      if (step == 0) {
+        first = Clock::now();
+      } else {
+        computing += Clock::now() - begin;
+      }
     }
-    job.utilisation = computing / (Clock::now() - first);
+    job.utilisation = steps > 1 ? computing / (Clock::now() - first) : 0;
   });
   EpochOptions options = job.epoch_options();
   options.before_file = [&] { return room.acquire(), true; };

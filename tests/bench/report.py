@@ -33,7 +33,7 @@ def summary_of(samples: list[Sample]) -> dict[str, Any]:
     return {**medians, "samples": [asdict(sample) for sample in samples]}
 
 
-def row_of(workload: Workload, samples: Samples, earlier: list[Row]) -> Row:
+def row_of(workload: Workload, samples: Samples) -> Row:
     sides = {name: summary_of(each) for name, each in samples.items()}
     local, ours, runs = sides["local"], sides["StokeFS"], samples["StokeFS"]
     figures = {
@@ -43,9 +43,8 @@ def row_of(workload: Workload, samples: Samples, earlier: list[Row]) -> Row:
     }
     if networked := [sides[name]["seconds"] for name in NETWORKED if name in sides]:
         figures["lead"] = min(networked) / ours["seconds"]
-    for other in earlier:
-        if other["workload"] == workload.against:
-            figures["time_against"] = ours["seconds"] / other["sides"]["StokeFS"]["seconds"]
+    if "plain" in sides:
+        figures["time_against"] = ours["seconds"] / sides["plain"]["seconds"]
     if runs[0].counters:  # Counts do not drift, so the worst run stands.
         counters = [run.counters for run in runs]
         fetched = max(each["bytes_fetched"] for each in counters)

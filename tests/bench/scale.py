@@ -2,15 +2,17 @@
 
 import json
 import os
+import random
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
 from machine import KIB, MIB, drop_caches, peak_bytes, run, timed
 from network import Network
-from sides import StokeFS
+from sides import StokeFS, View
 
 FILES = 10_000_000
 FILES_PER_FOLDER = 1000
@@ -23,6 +25,7 @@ BELOW = {  # The targets.
     "stage resident, MiB": 1024,
     "meta resident, MiB": 1024,
     "mount resident, MiB": 1024,
+    "the same with --memory 256M": 256,
 }
 
 
@@ -71,6 +74,19 @@ def first_entries(folder: Path) -> None:
         next(entries)
 
 
+def read_by_name(view: View, files: int) -> int:
+    """With no listing, all over the index. Gives the mount's peak memory."""
+    dice = random.Random(1)
+    folders = range(files // 10, files - FILES_PER_FOLDER + 1, FILES_PER_FOLDER)
+    names = [
+        f"{dice.choice(folders):08}/{name_of(dice.randrange(FILES_PER_FOLDER))}"
+        for _ in range(min(files, READS) // 2)
+    ]
+    with ThreadPoolExecutor(64) as pool:
+        list(pool.map(Path.read_bytes, [view.tree / name for name in names]))
+    return peak_bytes(view.clients)
+
+
 def measure_size(build: Path, work: Path, network: Network, files: int) -> dict[str, float]:
     print(f"scale: {files:,} files", file=sys.stderr)
     source = work / f"scale{files}"
@@ -78,31 +94,31 @@ def measure_size(build: Path, work: Path, network: Network, files: int) -> dict[
         cluster = StokeFS(stack, build, work / f"cluster{files}", network)
         figures = stage(cluster, source, files)
         drop_caches()
-        with ExitStack() as mount:
-            last = f"large/{name_of(files // 10 - 1)}"
-            figures["mount and first read, s"] = timed(
-                lambda: (
-                    mount.enter_context(cluster.view(source, network.enter())).tree / last
-                ).read_bytes()
-            )
+        start = time.perf_counter()
+        with cluster.view(source, network.enter()) as view:
+            (view.tree / "large" / name_of(files // 10 - 1)).read_bytes()
+            figures["mount and first read, s"] = time.perf_counter() - start
         drop_caches()
-        view = stack.enter_context(cluster.view(source, network.enter()))
-        figures["first entries of the large directory, s"] = timed(
-            lambda: first_entries(view.tree / "large")
-        )
-        reader = [build / "tests/reader", "epoch", view.tree]
-        listed = json.loads(run(*reader, "count=1"))
-        figures["list all, s a million files"] = listed["seconds"] / files * 1e6
-        index_bytes = view.counters()["index_bytes_fetched"]
-        figures["index beyond names, bytes a file"] = index_bytes / files - len(name_of(0))
-        read = json.loads(run(*reader, f"count={READS}"))
-        reading = read["seconds"] - read["listing_seconds"]
-        figures["then shuffled reads, files/s"] = read["files"] / reading
-        figures["meta resident, MiB"] = peak_bytes([cluster.meta]) / MIB
-        figures["mount resident, MiB"] = peak_bytes(view.clients) / MIB
+        with cluster.view(source, network.enter()) as view:
+            figures["first entries of the large directory, s"] = timed(
+                lambda: first_entries(view.tree / "large")
+            )
+            reader = [build / "tests/reader", "epoch", view.tree]
+            listed = json.loads(run(*reader, "count=1"))
+            figures["list all, s a million files"] = listed["seconds"] / files * 1e6
+            index_bytes = view.counters()["index_bytes_fetched"]
+            figures["index beyond names, bytes a file"] = index_bytes / files - len(name_of(0))
+            read = json.loads(run(*reader, f"count={READS}"))
+            reading = read["seconds"] - read["listing_seconds"]
+            figures["then shuffled reads, files/s"] = read["files"] / reading
+            figures["meta resident, MiB"] = peak_bytes([cluster.meta]) / MIB
+            figures["mount resident, MiB"] = peak_bytes(view.clients) / MIB
+        cluster.mount_options = ["--memory", "256M"]
+        with cluster.view(source, network.enter()) as view:
+            figures["the same with --memory 256M"] = read_by_name(view, files) / MIB
     return figures
 
 
 def measure(build: Path, work: Path, network: Network, shrink: int) -> dict[int, dict[str, float]]:
-    most = max(FILES // shrink, 1000)
+    most = max(FILES // shrink, 20_000)
     return {files: measure_size(build, work, network, files) for files in [most // 10, most]}

@@ -2,13 +2,14 @@
 
 import json
 import os
+import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from machine import Words, run, running
+from machine import Words, run, running, wait_for
 from network import SERVER, Network
 
 
@@ -67,6 +68,18 @@ class StokeFS:
 
     def load(self, source: Path) -> None:
         run(*self.nearby, "stage", source, source.name)
+
+    def remove(self, name: str) -> None:
+        """Returns when the store has deleted it, which would disturb the next run."""
+
+        def blobs() -> int:
+            return len(list(self.work.glob("store/blobs/*/*")))
+
+        before = blobs()
+        run(*self.nearby, "rm", name)
+        wait_for("the store to delete", lambda: blobs() < before, self.work / "store.log")
+        while before > (before := blobs()):
+            time.sleep(0.2)
 
     @contextmanager
     def view(self, source: Path, launcher: Words) -> Iterator[View]:

@@ -97,9 +97,20 @@ class Runner:
             playing = sides if turn in peer_turns else sides[:2]
             for side in playing if turn % 2 == 0 else reversed(playing):
                 samples[side.name].append(once(workload, side, turn + 1))
+                if workload.plain and side is self.stokefs:
+                    plain = self.read(replace(workload, settings=workload.plain), side, turn + 1)
+                    samples.setdefault("plain", []).append(plain)
         for leftover in ["cache", "copies"]:
             shutil.rmtree(self.work / leftover, ignore_errors=True)
+        for turn in range(self.runs if workload.pattern == "stage" else 0):
+            self.stokefs.remove(f"{workload.dataset.name}-{turn + 1}")
         return samples
+
+    def discard(self, dataset: Dataset) -> None:
+        """Frees the disk. Many small files stay: ext4 is slow to reuse inodes just freed."""
+        if dataset.file_bytes >= MIB:
+            shutil.rmtree(self.work / "source" / dataset.name)
+            self.stokefs.remove(dataset.name)
 
     def prepare_mount(self, workload: Workload) -> None:
         options: Words = []

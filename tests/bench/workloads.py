@@ -34,13 +34,12 @@ class Workload:
     times_memory: int | None = None  # The dataset's size over what reader and mount may use.
     mount_memory: int | None = None
     cache_share: float | None = None  # Of the dataset. One epoch fills it before the runs.
-    against: str | None = None  # A workload whose time on StokeFS this one's is compared with.
+    plain: dict[str, int] | None = None  # Other settings to time on StokeFS, in the same turns.
 
 
 SMALL_TARGETS = {"speed": 2.0, "lead": 15.0}
 LARGE_TARGETS = {"speed": 0.85, "cpu": 2.0}
 RANDOM_PAGES = {"block": 4 * KIB, "count": 10_000}
-PLAIN_READ = "2 GiB file, 1 reader"
 
 WORKLOADS = [
     *(
@@ -60,7 +59,6 @@ WORKLOADS = [
     Workload("shapes", "140 MiB files, O_DIRECT", LARGE, settings={"direct": 1}),
     Workload("ior", "IOR-shaped, a file each", PER_PROCESS),
     Workload("ior", "IOR-shaped, one shared file", SINGLE, "parts", targets=LARGE_TARGETS),
-    Workload("mmap", PLAIN_READ, SINGLE, "parts", {"readers": 1}),
     Workload(
         "mmap",
         "2 GiB file, mmap, 8 threads",
@@ -68,7 +66,7 @@ WORKLOADS = [
         "parts",
         {"readers": 8, "mmap": 1},
         {"time_against": 1.5},
-        against=PLAIN_READ,
+        plain={"readers": 1},
     ),
     Workload("random", "Random 4 KiB, pread", LARGE, "random", RANDOM_PAGES, {"fetched": 4}),
     Workload(
@@ -127,5 +125,15 @@ WORKLOADS = [
         {"readers": 64, "block": 256 * KIB},
         {"resident_mib": 256},
         mount_memory=256 * MIB,
+    ),
+    Workload(
+        "memory",
+        "The same, half cached",
+        MANY_OPEN,
+        "interleave",
+        {"readers": 64, "block": 256 * KIB},
+        {"resident_mib": 256},
+        mount_memory=256 * MIB,
+        cache_share=0.5,
     ),
 ]
