@@ -7,12 +7,15 @@
 #include "core/text.h"
 #include "fs/host/embedded.h"
 #include "fs/host/process.h"
+#include "meta/protocol.h"
 
 namespace stokefs::cli {
 namespace {
 
 constexpr double kMaxSeconds = 1e9;
 constexpr Duration kQuietWait = 1s;
+constexpr uint64_t kLeastRate =
+    1 * kMiB;  // Below this, one blob takes as long as a store's silence.
 
 template <class Assign>
 auto non_empty(Assign assign) {
@@ -88,6 +91,40 @@ Option seconds(std::string name, Duration& time, std::string_view help) {
               return fail(Errc::invalid, "{} is not a number of seconds above 0", quote(given));
             }
             time = std::chrono::ceil<Duration>(std::chrono::duration<double>(count));
+            return {};
+          }};
+}
+
+Option rate(std::string name, std::optional<uint64_t>& bytes_per_s, std::string help) {
+  Option option = size(std::move(name), bytes_per_s, kLeastRate, std::move(help));
+  option.value_name = "RATE";
+  option.take = [take = option.take](const std::string& given) {
+    return take(given.ends_with("/s") ? given.substr(0, given.size() - 2) : given);
+  };
+  return option;
+}
+
+Option replicas_option(uint8_t& replicas, std::string help) {
+  return {"--replicas", "N", std::move(help),
+          [&replicas](const std::string& given) -> Result<void> {
+            std::optional<uint64_t> number;
+            TRY(count("", number, meta_rpc::kMaxReplicas, "").take(given));
+            replicas = static_cast<uint8_t>(number.value_or(0));
+            return {};
+          }};
+}
+
+Option transport_option(TransportChoice& choice) {
+  return {"--transport", "auto|tcp|rdma",
+          "What carries file data (default auto: RDMA where both ends have it, else TCP)",
+          [&choice](const std::string& given) -> Result<void> {
+            if (given == "auto") {
+              choice = TransportChoice::automatic;
+            } else if (given == "tcp" || given == "rdma") {
+              choice = given == "tcp" ? TransportChoice::tcp : TransportChoice::rdma;
+            } else {
+              return fail(Errc::invalid, "{} is not auto, tcp or rdma", quote(given));
+            }
             return {};
           }};
 }

@@ -8,6 +8,7 @@
 
 #include "core/event_loop.h"
 #include "transport/cluster_file.h"
+#include "transport/transports.h"
 
 namespace stokefs::cli {
 
@@ -52,6 +53,9 @@ Option count(std::string name, std::optional<uint64_t>& number, uint64_t most, s
 
 // The help gets the value's present setting as its default.
 Option seconds(std::string name, Duration& time, std::string_view help);
+Option rate(std::string name, std::optional<uint64_t>& bytes_per_s, std::string help);
+Option replicas_option(uint8_t& replicas, std::string help);
+Option transport_option(TransportChoice& choice);
 Option json_flag(bool& given);
 Option listen_option(ListenOptions& network);
 Option advertise_option(ListenOptions& network);
@@ -96,6 +100,8 @@ CommandEntry stats_command();
 CommandEntry warm_command();
 CommandEntry bench_command();
 CommandEntry doctor_command();
+CommandEntry retire_command();
+CommandEntry backup_command();
 CommandEntry meta_command();
 CommandEntry store_command();
 

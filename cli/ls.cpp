@@ -2,7 +2,7 @@
 #include <array>
 #include <ctime>
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/health.h"
 #include "core/text.h"
 #include "fs/client/cluster.h"
 #include "meta/dataset_name.h"
@@ -25,9 +25,11 @@ class Ls final : public Command {
 
   Result<void> run(const ClusterChoice& choice) override {
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
+    TRY(cluster->await_health());
     const wire::CatalogData& catalog = cluster->catalog();
     Json listed = Json::array();
-    std::vector<std::vector<std::string>> rows{{"DATASET", "FILES", "SIZE", "STAGED", ""}};
+    std::vector<std::vector<std::string>> rows{
+        {"DATASET", "FILES", "SIZE", "STAGED", "REPLICAS", "HEALTH", ""}};
     for (const wire::VersionInfoData& version : catalog.versions) {
       const bool in_use = std::ranges::count(catalog.in_use, version.id) > 0;
       listed.push_back({{"name", version.name},
@@ -36,9 +38,13 @@ class Ls final : public Command {
                         {"bytes", version.bytes},
                         {"staged_unix_s", version.staged_unix_s},
                         {"source", version.source},
-                        {"in_use", in_use}});
+                        {"in_use", in_use},
+                        {"replicas", version.replicas}});
+      const Health health(catalog, version.id);
+      listed.back().update(health.json());
       rows.push_back({label_of(version), std::to_string(version.files), format_size(version.bytes),
-                      local_time(version.staged_unix_s), in_use ? "in use" : ""});
+                      local_time(version.staged_unix_s), std::to_string(version.replicas),
+                      health.word(), in_use ? "in use" : ""});
     }
     if (json_) {
       print_json({{"datasets", listed}});

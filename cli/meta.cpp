@@ -13,14 +13,25 @@ class Meta final : public Command {
   std::vector<Option> options() override {
     return {
         text("--dir", "DIR", directory_, "Where it keeps its database and cluster.toml").required(),
-        listen_option(options_.network), advertise_option(options_.network),
+        listen_option(options_.network),
+        advertise_option(options_.network),
         seconds("--lease", options_.lease, "How long a stage that has gone silent keeps its space"),
+        replicas_option(options_.replicas,
+                        "Copies of each blob, for stages that do not say (default 1)"),
+        seconds("--repair-after", options_.repair_after,
+                "How long a store may be down before its copies are made again elsewhere"),
+        rate("--repair-bandwidth", options_.repair_bytes_per_s,
+             "The most that all repair may copy in a second (default: a quarter of the stores' "
+             "speed)"),
+        text("--restore", "DIR", restore_, "Make its database from this backup")
+            .excluding("--recover"),
         flag("--recover", options_.recover,
              "Start from a damaged database, with what came before the damage")};
   }
 
   Result<void> run(const ClusterChoice& /*choice*/) override {
     options_.directory = directory_;
+    options_.restore = restore_;
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
     TcpTransport transport(*loop);
@@ -38,6 +49,7 @@ class Meta final : public Command {
 
  private:
   std::string directory_;
+  std::string restore_;
   MetaOptions options_;
 };
 

@@ -31,6 +31,7 @@ class Mount final : public Command {
                 .needing("--cache-size"),
             size("--cache-size", cache_bytes_, kMinCacheBytes, "The most that the cache may take")
                 .needing("--cache-dir"),
+            transport_option(options_.transport),
             seconds("--timeout", options_.timeout, "How long a read waits for a silent server"),
             flag("--allow-other", options_.allow_other, "Let other users in, as file modes allow"),
             text("--log", "FILE", log_,

@@ -17,6 +17,9 @@ class Stage final : public Command {
             flag("--replace", options_.replace, "Allow another source than the newest version had"),
             flag("--follow-links", options_.follow_links,
                  "Stage what symbolic links point to, in place of the links"),
+            replicas_option(options_.replicas,
+                            "Copies to keep, on different stores (default: the cluster's)"),
+            transport_option(options_.transport),
             seconds("--timeout", options_.timeout, "How long to wait for a silent server"),
             json_flag(json_)};
   }
@@ -36,7 +39,9 @@ class Stage final : public Command {
                   {"version", staged->version},
                   {"files", staged->files},
                   {"bytes", staged->bytes},
-                  {"bytes_sent", staged->bytes_sent}});
+                  {"bytes_sent", staged->bytes_sent},
+                  {"replicas", staged->replicas},
+                  {"transport", staged->transport}});
     } else {
       fmt::print(stderr, "staged {}\n", summary);
       fmt::print("{}@{}\n", options_.name, staged->version);

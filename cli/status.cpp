@@ -1,6 +1,6 @@
 #include <algorithm>
 #include "cli/command.h"
-#include "cli/output.h"
+#include "cli/health.h"
 #include "core/text.h"
 #include "fs/client/cluster.h"
 
@@ -9,6 +9,13 @@ namespace {
 
 size_t stores_up(const wire::CatalogData& catalog) {
   return std::ranges::count(catalog.stores, true, &wire::StoreInfoData::up);
+}
+
+std::string remark_on(const wire::StoreInfoData& store) {
+  if (store.leaving != wire::Leaving::no) {
+    return store.needed_bytes > 0 ? "retiring" : "retired";
+  }
+  return store.unknown_bytes > 0 ? format_size(store.unknown_bytes) + " unknown" : "";
 }
 
 class Status final : public Command {
@@ -36,6 +43,7 @@ class Status final : public Command {
     cluster->loop().run_until(
         [&] { return stores_up(cluster->catalog()) >= wanted || !limit.running(); });
 
+    TRY(cluster->await_health(std::min(deadline - Clock::now(), kCommandPatience)));
     print(file, cluster->catalog());
     if (const size_t up = stores_up(cluster->catalog()); up < wanted) {
       return fail(Errc::timed_out,
@@ -49,7 +57,7 @@ class Status final : public Command {
   void print(const ClusterFile& file, const wire::CatalogData& catalog) const {
     Json stores = Json::array();
     std::vector<std::vector<std::string>> rows{
-        {"STORE", "HOST", "STATE", "TRANSPORT", "USED", "CAPACITY"}};
+        {"STORE", "HOST", "STATE", "TRANSPORT", "USED", "CAPACITY", "SPEED", ""}};
     for (const wire::StoreInfoData& store : catalog.stores) {
       const char* state = store.up ? "up" : "down";
       stores.push_back({{"address", store.address},
@@ -58,12 +66,20 @@ class Status final : public Command {
                         {"used_bytes", store.used_bytes},
                         {"capacity_bytes", store.capacity_bytes},
                         {"host", store.host},
-                        {"id", store.id.hex()}});
-      rows.push_back({store.address, store.host, state, store.transport,
-                      format_size(store.used_bytes), format_size(store.capacity_bytes)});
+                        {"id", store.id.hex()},
+                        {"speed_bytes_per_s", store.speed_bytes_per_s},
+                        {"read_bytes", store.read_bytes},
+                        {"unknown_bytes", store.unknown_bytes},
+                        {"retiring", store.leaving != wire::Leaving::no}});
+      rows.push_back(
+          {store.address, store.host, state, store.transport, format_size(store.used_bytes),
+           format_size(store.capacity_bytes),
+           store.speed_bytes_per_s > 0 ? format_size(store.speed_bytes_per_s) + "/s" : "?",
+           remark_on(store)});
     }
     if (json_) {
-      print_json({{"meta", file.meta.text()}, {"stores", stores}});
+      print_json(
+          {{"meta", file.meta.text()}, {"stores", stores}, {"ailing", ailing_json(catalog)}});
       return;
     }
     fmt::print("The metadata service at {} has {} and {}.\n", file.meta.text(),
@@ -71,6 +87,7 @@ class Status final : public Command {
     if (!stores.empty()) {
       print_table(rows);
     }
+    print_ailing(catalog);
   }
 
   std::optional<size_t> wanted_;
@@ -81,7 +98,8 @@ class Status final : public Command {
 }  // namespace
 
 CommandEntry status_command() {
-  return {"status", "Show the stores, and how full they are", std::make_shared<Status>()};
+  return {"status", "Show the stores, and the datasets that are degraded or lost",
+          std::make_shared<Status>()};
 }
 
 }  // namespace stokefs::cli

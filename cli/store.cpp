@@ -1,30 +1,42 @@
 #include "cli/command.h"
 #include "core/log.h"
 #include "core/signals.h"
+#include "fs/client/cluster.h"
 #include "store/store_service.h"
-#include "transport/tcp/tcp_transport.h"
 
 namespace stokefs::cli {
 namespace {
 
 constexpr Duration kForever = 24h * 365 * 10;
+constexpr uint64_t kRdmaBytes = 2 * kGiB;
 
 class Store final : public Command {
  public:
   std::vector<Option> options() override {
-    return {text("--dir", "DIR", directory_, "Where it keeps its blobs, on an SSD").required(),
-            listen_option(options_.network), advertise_option(options_.network),
-            size("--capacity", options_.capacity, 1,
-                 "The most that it may hold (default: all but a tenth of the disk)")};
+    return {
+        text("--dir", "DIR", directory_, "Where it keeps its blobs, on an SSD").required(),
+        listen_option(options_.network),
+        advertise_option(options_.network),
+        size("--capacity", options_.capacity, 1,
+             "The most that it may hold (default: all but a tenth of the disk)"),
+        transport_option(transport_),
+        rate("--max-bandwidth", options_.max_bytes_per_s,
+             "The most that it reads in a second, and the most that it writes"),
+        seconds("--scrub-interval", options_.scrub_interval, "How often it checks every blob"),
+        flag("--delete-unknown", options_.delete_unknown,
+             "Delete the blobs that the metadata service has never heard of, as after a restore")};
   }
 
   Result<void> run(const ClusterChoice& choice) override {
     options_.directory = directory_;
+    if (transport_ == TransportChoice::rdma) {
+      TRY(check_transport({}, transport_));
+    }
     const ClusterFile cluster = TRY(choice.await(kForever));
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
-    TcpTransport transport(*loop);
-    const auto service = TRY(StoreService::start(transport, cluster, options_));
+    Transports transports(*loop, {.choice = transport_, .rdma = {.memory_bytes = kRdmaBytes}});
+    const auto service = TRY(StoreService::start(transports, cluster, options_));
     log::info("listening at {} on {}", service->address().text(), loop->name());
     loop->run_until([&] { return stop.received() || service->failure(); });
     if (const auto& failure = service->failure()) {
@@ -37,6 +49,7 @@ class Store final : public Command {
  private:
   std::string directory_;
   StoreOptions options_;
+  TransportChoice transport_ = TransportChoice::automatic;
 };
 
 }  // namespace

@@ -26,16 +26,17 @@ class Verify final : public Command {
       return damaged.error().within("cannot verify " + label_of(version));
     }
     print(version, *damaged, meter.finish(version.files, version.bytes));
-    if (!damaged->empty()) {
+    if (!damaged->files.empty()) {
       return fail(Errc::damaged, "{} has {}.\nStage it again from its source.", label_of(version),
-                  count_of(damaged->size(), "damaged file"));
+                  count_of(damaged->files.size(), "damaged file"));
     }
     return {};
   }
 
  private:
-  void print(const wire::VersionInfoData& version, const std::vector<DamagedFile>& damaged,
+  void print(const wire::VersionInfoData& version, const Verified& verified,
              std::string_view summary) const {
+    const std::vector<DamagedFile>& damaged = verified.files;
     if (json_) {
       Json files = Json::array();
       for (const DamagedFile& file : damaged) {
@@ -45,11 +46,18 @@ class Verify final : public Command {
                   {"version", version.number},
                   {"files", version.files},
                   {"bytes", version.bytes},
-                  {"damaged", files}});
+                  {"damaged", files},
+                  {"damaged_copies", verified.damaged_copies},
+                  {"unreachable_copies", verified.unreachable_copies}});
       return;
     }
     for (const DamagedFile& file : damaged) {
       fmt::print("damaged: {}: {}\n", quote(file.path), file.reason);
+    }
+    if (verified.damaged_copies + verified.unreachable_copies > 0) {
+      fmt::print(
+          "copies of its blobs: {} damaged, {} missing or out of reach; see stokefs status\n",
+          verified.damaged_copies, verified.unreachable_copies);
     }
     if (damaged.empty()) {
       fmt::print("{} is whole: checked {}\n", label_of(version), summary);

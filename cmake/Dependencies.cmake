@@ -8,6 +8,7 @@ find_package(nlohmann_json REQUIRED)
 
 pkg_check_modules(FUSE REQUIRED IMPORTED_TARGET fuse3>=3.14)
 pkg_check_modules(URING REQUIRED IMPORTED_TARGET liburing>=2.3)
+pkg_check_modules(RDMA REQUIRED IMPORTED_TARGET librdmacm libibverbs)
 pkg_check_modules(SODIUM REQUIRED IMPORTED_TARGET libsodium)
 
 # These ship no package file, or one whose name or flags differ between distributions.

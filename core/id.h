@@ -1,6 +1,7 @@
 // Random 128-bit names for clusters, stores, datasets, versions and blobs.
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 #include <optional>
@@ -19,9 +20,16 @@ struct Id {
   static std::optional<Id> from_hex(std::string_view text);
 
   [[nodiscard]] std::string hex() const;
+  [[nodiscard]] uint8_t first_byte() const {
+    return static_cast<uint8_t>(high >> 56U);
+  }  // Of hex()
   [[nodiscard]] bool empty() const { return high == 0 && low == 0; }
   auto operator<=>(const Id&) const = default;
 };
+
+inline bool contains(std::span<const Id> ids, const Id& id) {
+  return std::ranges::find(ids, id) != ids.end();
+}
 
 // Fills the bytes from the system's cryptographic generator.
 void fill_random(MutableBytes bytes);

@@ -2,10 +2,11 @@ stokefs_library(fs
   SOURCES bench/bench.cpp bench/epoch.cpp
           cache/cache_directory.cpp cache/cached_blob.cpp cache/local_cache.cpp
           client/cluster.cpp client/copy_out.cpp client/file_reader.cpp client/index.cpp
-          client/prefetch.cpp client/tree_reader.cpp client/use_reporter.cpp client/verify.cpp
-          fuse/adapter.cpp fuse/file_system.cpp fuse/mount.cpp fuse/mount_table.cpp
-          fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp fuse/supervisor.cpp
-          fuse/top_level.cpp fuse/worker.cpp
+          client/prefetch.cpp client/retire.cpp client/tree_reader.cpp client/use_reporter.cpp
+          client/verify.cpp
+          fuse/adapter.cpp fuse/file_system.cpp fuse/journal.cpp fuse/mount.cpp
+          fuse/mount_table.cpp fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp
+          fuse/supervisor.cpp fuse/top_level.cpp fuse/worker.cpp
           host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp
           stage/blob_plan.cpp stage/listing.cpp stage/packer.cpp stage/scanner.cpp stage/stage.cpp
           stage/uploader.cpp

@@ -2,72 +2,163 @@
 
 #include <set>
 
+#include "core/log.h"
+
 namespace stokefs {
 namespace {
 
 constexpr size_t kDeletionsPerOrder = 256;
+constexpr size_t kBlobsPerMigrationStep = 16384;
+constexpr std::string_view kDamaged = "damaged";
+
+std::string folder_key(const Id& store, uint8_t folder) {
+  return key_of(Table::held, store) + static_cast<char>(folder);
+}
+
+std::string held_key(const Id& store, const Id& blob) {
+  return folder_key(store, blob.first_byte()).append(text_of(memory_of(blob)));
+}
 
 }  // namespace
 
-Result<wire::AccountData> BlobTable::account(const Id& store) const {
-  return TRY(database_.find<wire::AccountData>(key_of(Table::account, store)))
-      .value_or(wire::AccountData());
+std::vector<Id> sound_holders(const BlobRecord& record) {
+  std::vector<Id> sound = record.stores;
+  std::erase_if(sound, [&](const Id& store) { return contains(record.damaged, store); });
+  return sound;
 }
 
-Result<wire::AccountData*> BlobTable::edit(Accounts& accounts, const Id& store) const {
-  if (!accounts.contains(store)) {
-    accounts[store] = TRY(account(store));
+Result<void> BlobTable::load() {
+  TRY(database_.scan(key_of(Table::account),
+                     [this](std::string_view key, const std::string& value) -> Result<void> {
+                       accounts_[last_id_of(key)] = TRY(decode<wire::AccountData>(value));
+                       return {};
+                     }));
+  return TRY(database_.format()) == 1 ? migrate_from_format_1() : Result<void>();
+}
+
+// It only adds what format 1 ignores, and changes the number last, so it is safe to interrupt.
+Result<void> BlobTable::migrate_from_format_1() {
+  log::info("bringing the metadata from format 1 to format 2");
+  for (std::string after, before = "none"; after != before;) {
+    before = after;
+    Batch batch;
+    const auto migrate = [&](std::string_view key, const std::string&) -> Result<void> {
+      after = key;
+      const Id blob = last_id_of(key);
+      if (auto record = TRY(find(blob))) {
+        record->upload = last_id_of(key.substr(0, key.size() - sizeof(Id)));
+        batch.put(key_of(Table::blob, blob), encode(*record));
+        for (const Id& store : record->stores) {
+          batch.put(held_key(store, blob), "");
+        }
+      }
+      return {};
+    };
+    TRY(database_.scan(key_of(Table::reference), migrate, kBlobsPerMigrationStep, before));
+    TRY(database_.write(batch, Durability::lazy));
   }
-  return &accounts[store];
-}
-
-void BlobTable::save(const Accounts& accounts, Batch& batch) {
-  for (const auto& [store, account] : accounts) {
-    batch.put(key_of(Table::account, store), encode(account));
-  }
-}
-
-Result<void> BlobTable::add(const Id& version, const Id& owner, std::span<const NewBlob> blobs) {
   Batch batch;
-  Accounts accounts;
-  for (const NewBlob& blob : blobs) {
-    batch.put(key_of(Table::blob, blob.id),
-              encode(wire::BlobRecordData{
-                  .owner = owner, .stored_bytes = blob.stored_bytes, .stores = {blob.store}}));
-    batch.put(key_of(Table::reference, version, blob.id), "");
-    TRY(edit(accounts, blob.store))->allocated_bytes += blob.stored_bytes;
-  }
-  save(accounts, batch);
+  batch.put(key_of(Table::format), "2");
   return database_.write(batch, Durability::synced);
 }
 
-Result<std::vector<Id>> BlobTable::stores_of(const Id& blob) const {
-  return TRY(database_.find<wire::BlobRecordData>(key_of(Table::blob, blob)))
-      .value_or(wire::BlobRecordData())
-      .stores;
+Result<std::optional<BlobRecord>> BlobTable::find(const Id& blob) const {
+  return database_.find<BlobRecord>(key_of(Table::blob, blob));
 }
 
-Result<void> BlobTable::doom(std::span<const Id> versions, Batch& batch) const {
-  Accounts accounts;
-  const auto doom_one = [&](std::string_view reference, const std::string&) -> Result<void> {
-    const Id blob = last_id_of(reference);
-    const auto record = TRY(database_.find<wire::BlobRecordData>(key_of(Table::blob, blob)))
-                            .value_or(wire::BlobRecordData());
-    batch.erase(std::string(reference));
-    batch.erase(key_of(Table::blob, blob));
-    for (const Id& store : record.stores) {
-      batch.put(key_of(Table::doomed, store, blob),
-                encode(wire::DoomedRecordData{.stored_bytes = record.stored_bytes}));
-      wire::AccountData& account = *TRY(edit(accounts, store));
-      account.allocated_bytes = minus_or_zero(account.allocated_bytes, record.stored_bytes);
-      account.doomed_bytes += record.stored_bytes;
-    }
+Result<std::vector<Id>> BlobTable::stores_of(const Id& blob) const {
+  const BlobRecord record = TRY(find(blob)).value_or(BlobRecord());
+  std::vector<Id> stores = sound_holders(record);
+  stores.insert(stores.end(), record.damaged.begin(), record.damaged.end());
+  return stores;
+}
+
+Result<std::vector<Id>> BlobTable::blobs_of(const Id& version, size_t limit,
+                                            const Id& after) const {
+  std::vector<Id> blobs;
+  const auto collect = [&](std::string_view key, const std::string&) -> Result<void> {
+    blobs.push_back(last_id_of(key));
     return {};
   };
-  for (const Id& version : versions) {
-    TRY(database_.scan(key_of(Table::reference, version), doom_one));
+  TRY(database_.scan(key_of(Table::reference, version), collect, limit,
+                     after.empty() ? "" : key_of(Table::reference, version, after)));
+  return blobs;
+}
+
+Result<std::map<Id, bool>> BlobTable::held_by(const Id& store, uint8_t folder) const {
+  std::map<Id, bool> held;
+  TRY(database_.scan(folder_key(store, folder),
+                     [&](std::string_view key, const std::string& value) -> Result<void> {
+                       held[last_id_of(key)] = value == kDamaged;
+                       return {};
+                     }));
+  return held;
+}
+
+wire::AccountData BlobTable::account(const Id& store) const {
+  const auto found = accounts_.find(store);
+  return found == accounts_.end() ? wire::AccountData() : found->second;
+}
+
+wire::AccountData& BlobTable::account_in(Edit& edit, const Id& store) const {
+  return edit.accounts.try_emplace(store, account(store)).first->second;
+}
+
+void BlobTable::release(Edit& edit, const Id& blob, const BlobRecord& record) const {
+  for (const Id& store : record.stores) {
+    edit.batch.erase(held_key(store, blob));
+    uint64_t& allocated = account_in(edit, store).allocated_bytes;
+    allocated = minus_or_zero(allocated, record.stored_bytes);
   }
-  save(accounts, batch);
+}
+
+void BlobTable::add(Edit& edit, const Id& blob, const BlobRecord& record) const {
+  edit.batch.put(key_of(Table::reference, record.upload, blob), "");
+  change(edit, blob, {}, record);
+}
+
+void BlobTable::change(Edit& edit, const Id& blob, const BlobRecord& before,
+                       const BlobRecord& after) const {
+  release(edit, blob, before);
+  edit.batch.put(key_of(Table::blob, blob), encode(after));
+  for (const Id& store : after.stores) {
+    edit.batch.put(held_key(store, blob),
+                   std::string(contains(after.damaged, store) ? kDamaged : ""));
+    account_in(edit, store).allocated_bytes += after.stored_bytes;
+  }
+}
+
+Result<void> BlobTable::remove_version(Edit& edit, const Id& version, Fate fate) const {
+  for (const Id& blob : TRY(blobs_of(version))) {
+    const BlobRecord record = TRY(find(blob)).value_or(BlobRecord());
+    edit.batch.erase(key_of(Table::reference, version, blob));
+    edit.batch.erase(key_of(Table::blob, blob));
+    release(edit, blob, record);
+    for (const Id& store : record.stores) {
+      TRY(fate == Fate::deleted ? doom(edit, store, blob, record.stored_bytes) : Result<void>());
+    }
+  }
+  return {};
+}
+
+Result<void> BlobTable::doom(Edit& edit, const Id& store, const Id& blob,
+                             uint64_t stored_bytes) const {
+  std::string key = key_of(Table::doomed, store, blob);
+  if (!TRY(database_.get(key))) {
+    edit.batch.put(std::move(key), encode(wire::DoomedRecordData{.stored_bytes = stored_bytes}));
+    account_in(edit, store).doomed_bytes += stored_bytes;
+  }
+  return {};
+}
+
+Result<void> BlobTable::commit(Edit edit, Durability durability) {
+  for (const auto& [store, account] : edit.accounts) {
+    edit.batch.put(key_of(Table::account, store), encode(account));
+  }
+  TRY(database_.write(edit.batch, durability));
+  for (const auto& [store, account] : edit.accounts) {
+    accounts_[store] = account;
+  }
   return {};
 }
 
@@ -77,28 +168,23 @@ Result<std::vector<Id>> BlobTable::doomed(const Id& store) const {
     blobs.push_back(last_id_of(key));
     return {};
   };
-  if (TRY(account(store)).doomed_bytes > 0) {
+  if (account(store).doomed_bytes > 0) {
     TRY(database_.scan(key_of(Table::doomed, store), collect, kDeletionsPerOrder));
   }
   return blobs;
 }
 
 Result<void> BlobTable::forget(const Id& store, std::span<const Id> deleted) {
-  if (deleted.empty()) {
-    return {};
-  }
-  Batch batch;
-  Accounts accounts;
-  wire::AccountData& account = *TRY(edit(accounts, store));
+  Edit edit;
   for (const Id& blob : std::set(deleted.begin(), deleted.end())) {
     const std::string key = key_of(Table::doomed, store, blob);
     if (const auto order = TRY(database_.find<wire::DoomedRecordData>(key))) {
-      account.doomed_bytes = minus_or_zero(account.doomed_bytes, order->stored_bytes);
-      batch.erase(key);
+      uint64_t& doomed_bytes = account_in(edit, store).doomed_bytes;
+      doomed_bytes = minus_or_zero(doomed_bytes, order->stored_bytes);
+      edit.batch.erase(key);
     }
   }
-  save(accounts, batch);
-  return database_.write(batch, Durability::lazy);
+  return commit(std::move(edit), Durability::lazy);
 }
 
 }  // namespace stokefs

@@ -1,5 +1,5 @@
-// Which store holds each blob, which version refers to it, and what each store has to delete.
-// Holds nothing in memory.
+// Which stores hold each blob, which version refers to it, and what each store has to delete.
+// Only the stores' accounts are held in memory.
 #pragma once
 
 #include <map>
@@ -10,39 +10,59 @@
 
 namespace stokefs {
 
+using BlobRecord = wire::BlobRecordData;
+
+// The stores whose copies are not known to be damaged.
+std::vector<Id> sound_holders(const BlobRecord& record);
+
 class BlobTable {
  public:
-  struct NewBlob {
-    Id id;
-    Id store;
-    uint64_t stored_bytes = 0;
+  // Changes that commit() applies together, each to another blob. One at a time may be open.
+  struct Edit {
+    Batch batch;
+    std::map<Id, wire::AccountData> accounts;
   };
+
+  enum class Fate : uint8_t { deleted, left_on_stores };
 
   explicit BlobTable(Database& database) : database_(database) {}
 
-  // Durably records the blobs before any is written, so that none can be forgotten.
-  Result<void> add(const Id& version, const Id& owner, std::span<const NewBlob> blobs);
+  // Also brings a database of format 1 up to date.
+  Result<void> load();
 
-  // Empty for an unknown blob.
+  [[nodiscard]] Result<std::optional<BlobRecord>> find(const Id& blob) const;
+
+  // Sound copies first. Empty for an unknown blob.
   [[nodiscard]] Result<std::vector<Id>> stores_of(const Id& blob) const;
 
-  // Adds to the batch the orders to delete the versions' blobs. Once for each batch.
-  Result<void> doom(std::span<const Id> versions, Batch& batch) const;
+  // Up to `limit` of a version's blobs that follow `after`, which is empty at first.
+  [[nodiscard]] Result<std::vector<Id>> blobs_of(const Id& version, size_t limit = SIZE_MAX,
+                                                 const Id& after = {}) const;
+
+  // The blobs that a store should have in one folder, and whether each is known to be damaged.
+  [[nodiscard]] Result<std::map<Id, bool>> held_by(const Id& store, uint8_t folder) const;
+
+  // A new blob is recorded before it is written, so that it cannot be forgotten.
+  void add(Edit& edit, const Id& blob, const BlobRecord& record) const;
+  void change(Edit& edit, const Id& blob, const BlobRecord& before, const BlobRecord& after) const;
+  Result<void> remove_version(Edit& edit, const Id& version, Fate fate) const;
+  Result<void> doom(Edit& edit, const Id& store, const Id& blob, uint64_t stored_bytes) const;
+  Result<void> commit(Edit edit, Durability durability);
+  Result<void> sync() { return database_.sync(); }
 
   // Some of the blobs that the store has to delete, and its report that it has.
   [[nodiscard]] Result<std::vector<Id>> doomed(const Id& store) const;
   Result<void> forget(const Id& store, std::span<const Id> deleted);
 
-  [[nodiscard]] Result<wire::AccountData> account(const Id& store) const;
+  [[nodiscard]] wire::AccountData account(const Id& store) const;
 
  private:
-  // Accounts as they will be once a batch is written.
-  using Accounts = std::map<Id, wire::AccountData>;
-
-  Result<wire::AccountData*> edit(Accounts& accounts, const Id& store) const;
-  static void save(const Accounts& accounts, Batch& batch);
+  wire::AccountData& account_in(Edit& edit, const Id& store) const;
+  void release(Edit& edit, const Id& blob, const BlobRecord& record) const;
+  Result<void> migrate_from_format_1();
 
   Database& database_;
+  std::map<Id, wire::AccountData> accounts_;
 };
 
 }  // namespace stokefs

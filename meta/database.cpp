@@ -57,7 +57,7 @@ Result<void> check_format(Database& database, const Path& directory) {
     batch.put(key, std::to_string(kDatabaseFormat));
     return database.write(batch, Durability::synced);
   }
-  if (parse_number<uint32_t>(*stored) != kDatabaseFormat) {
+  if (const uint32_t format = TRY(database.format()); format == 0 || format > kDatabaseFormat) {
     return fail(Errc::unsupported,
                 "the metadata in {} has format {} and this release reads format {}.\n"
                 "Upgrade StokeFS.",
@@ -131,7 +131,12 @@ Result<std::optional<std::string>> Database::get(const std::string& key) const {
   return {std::move(value)};
 }
 
-Result<void> Database::scan(const std::string& prefix, const Visit& visit, size_t limit) const {
+Result<uint32_t> Database::format() const {
+  return parse_number<uint32_t>(TRY(get(key_of(Table::format))).value_or("")).value_or(0);
+}
+
+Result<void> Database::scan(const std::string& prefix, const Visit& visit, size_t limit,
+                            const std::string& after) const {
   // Without a bound, the iterator would wade through the deleted keys that follow the prefix.
   std::string beyond = prefix.substr(0, prefix.find_last_not_of('\xFF') + 1);
   ++beyond.back();
@@ -139,13 +144,41 @@ Result<void> Database::scan(const std::string& prefix, const Visit& visit, size_
   rocksdb::ReadOptions options;
   options.iterate_upper_bound = &bound;
   const std::unique_ptr<rocksdb::Iterator> cursor(db_->NewIterator(options));
-  for (cursor->Seek(prefix); cursor->Valid() && limit > 0; cursor->Next(), --limit) {
+  for (cursor->Seek(std::max(prefix, after + '\0')); cursor->Valid() && limit > 0;
+       cursor->Next(), --limit) {
     TRY(visit(cursor->key().ToStringView(), cursor->value().ToString()));
   }
   return checked(cursor->status());
 }
 
+Database::Snapshot::Snapshot(std::unique_ptr<rocksdb::Iterator> cursor)
+    : cursor_(std::move(cursor)) {}
+
+Database::Snapshot::~Snapshot() = default;
+
+Result<bool> Database::Snapshot::scan(const std::string& after, size_t bytes, const Visit& visit) {
+  for (cursor_->Seek(after + '\0'); cursor_->Valid() && bytes > 0; cursor_->Next()) {
+    TRY(visit(cursor_->key().ToStringView(), cursor_->value().ToString()));
+    bytes = minus_or_zero(bytes, cursor_->key().size() + cursor_->value().size());
+  }
+  TRY(checked(cursor_->status()));
+  return !cursor_->Valid();
+}
+
+std::unique_ptr<Database::Snapshot> Database::snapshot() const {
+  rocksdb::ReadOptions options;
+  options.fill_cache = false;
+  return std::make_unique<Snapshot>(std::unique_ptr<rocksdb::Iterator>(db_->NewIterator(options)));
+}
+
+Result<void> Database::sync() {
+  return checked(db_->SyncWAL());
+}
+
 Result<void> Database::write(const Batch& batch, Durability durability) {
+  if (batch.changes_.empty()) {
+    return {};
+  }
   rocksdb::WriteBatch changes;
   for (const auto& [key, value] : batch.changes_) {
     TRY(checked(value ? changes.Put(key, *value) : changes.Delete(key)));

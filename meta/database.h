@@ -13,11 +13,12 @@
 
 namespace rocksdb {
 class DB;
-}
+class Iterator;
+}  // namespace rocksdb
 
 namespace stokefs {
 
-constexpr uint32_t kDatabaseFormat = 1;
+constexpr uint32_t kDatabaseFormat = 2;
 constexpr const char* kDatabaseName = "db";  // Within the service's directory.
 
 // A key is one of these letters, then ids, a name or a number.
@@ -27,6 +28,9 @@ enum class Table : char {
   cluster = 'C',
   doomed = 'D',
   format = 'F',
+  held = 'H',
+  known_mark = 'K',
+  last_mark = 'L',
   manifest = 'M',
   name = 'N',
   reference = 'R',
@@ -34,6 +38,7 @@ enum class Table : char {
   store = 'T',
   upload = 'U',
   version = 'V',
+  ended = 'X',
 };
 
 std::string key_of(Table table, std::string_view name = {});
@@ -62,6 +67,21 @@ enum class Durability : uint8_t { lazy, synced };
 
 class Database {
  public:
+  using Visit = std::function<Result<void>(std::string_view key, const std::string& value)>;
+
+  // All records as they were when it was made. It must not outlive its database.
+  class Snapshot {
+   public:
+    explicit Snapshot(std::unique_ptr<rocksdb::Iterator> cursor);
+    ~Snapshot();
+
+    // Visits about `bytes` of the records that follow a key, and says whether there are no more.
+    Result<bool> scan(const std::string& after, size_t bytes, const Visit& visit);
+
+   private:
+    std::unique_ptr<rocksdb::Iterator> cursor_;
+  };
+
   // Makes the database if the directory has none, and refuses one of a newer format. With
   // `recover`, a damaged write-ahead log is read as far as it is sound, and a copy is kept.
   static Result<std::unique_ptr<Database>> open(const Path& directory, bool recover = false);
@@ -80,11 +100,19 @@ class Database {
     return {TRY(decode<Record>(*value))};
   }
 
-  // Visits, in order, up to `limit` records whose keys begin with the prefix.
-  using Visit = std::function<Result<void>(std::string_view key, const std::string& value)>;
-  Result<void> scan(const std::string& prefix, const Visit& visit, size_t limit = SIZE_MAX) const;
+  // Visits, in order, up to `limit` records whose keys begin with the prefix and follow `after`.
+  Result<void> scan(const std::string& prefix, const Visit& visit, size_t limit = SIZE_MAX,
+                    const std::string& after = {}) const;
+
+  [[nodiscard]] std::unique_ptr<Snapshot> snapshot() const;
+
+  // Of what is stored, which may be older than kDatabaseFormat.
+  [[nodiscard]] Result<uint32_t> format() const;
 
   Result<void> write(const Batch& batch, Durability durability);
+
+  // Makes the lazy writes so far durable.
+  Result<void> sync();
 
  private:
   std::unique_ptr<rocksdb::DB> db_;

@@ -3,15 +3,15 @@
 namespace stokefs {
 
 MetaClient::MetaClient(Transport& transport, const ClusterFile& cluster)
-    : RpcClient(transport, cluster.key, "the metadata service",
-                [known = cluster, tried = false]() mutable -> Result<Address> {
+    : RpcClient(transport.loop(), cluster.key, "the metadata service",
+                [&transport, known = cluster, tried = false]() mutable -> Result<Route> {
                   if (std::exchange(tried, true)) {
                     const auto now = ClusterFile::read(known.path);
                     if (now && now->key.matches(known.key.bytes)) {
                       known.meta = now->meta;
                     }
                   }
-                  return known.meta;
+                  return Route{&transport, known.meta};
                 }) {}
 
 }  // namespace stokefs

@@ -7,6 +7,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "meta/dataset_name.h"
+#include "meta/history.h"
 #include "meta/segment.h"
 
 namespace stokefs {
@@ -14,7 +15,6 @@ namespace {
 
 constexpr Duration kTick = 250ms;
 constexpr Duration kReconnectTime = 2s;  // For clients to say again what they use, after a restart.
-constexpr size_t kMaxBlobsPerAllocation = 1024;
 constexpr size_t kMaxUsers = 65536;
 
 Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
@@ -22,11 +22,22 @@ Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
   return wire::EmptyData();
 }
 
+Result<void> check_count(size_t blobs) {
+  if (blobs > meta_rpc::kMaxBlobsPerRequest) {
+    return fail(Errc::invalid, "a request may name at most {} blobs",
+                meta_rpc::kMaxBlobsPerRequest);
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
                                                         const MetaOptions& options) {
   Fd lock = TRY(lock_directory(options.directory));
+  if (!options.restore.empty()) {
+    TRY(restore_backup(options.restore, options.directory / kDatabaseName));
+  }
   auto database = TRY(Database::open(options.directory / kDatabaseName, options.recover));
   auto cluster =
       TRY(database->find<wire::ClusterRecordData>(key_of(Table::cluster)))
@@ -38,13 +49,15 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
   }
   std::unique_ptr<MetaService> service(
       new MetaService(transport, options, std::move(lock), std::move(database), cluster.id, *key));
+  TRY(service->blobs_.load());
   TRY(service->stores_.load());
   TRY(service->versions_.load());
   if (!service->versions_.published().empty()) {
     service->users_known_from_ = Clock::now() + kReconnectTime;
   }
 
-  const Address bound = TRY(service->server_.listen(options.network.listen, cluster.last_port));
+  const Address bound =
+      TRY(service->server_.listen(transport, options.network.listen, cluster.last_port));
   cluster.last_port = bound.port;
   Batch batch;
   batch.put(key_of(Table::cluster), encode(cluster));
@@ -52,6 +65,7 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
 
   service->cluster_file_.meta = TRY(advertised_address(options.network, bound));
   TRY(service->cluster_file_.write());
+  service->on_stores_changed();
   service->tick();
   return service;
 }
@@ -63,14 +77,27 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
       cluster_(cluster),
       cluster_file_{.key = key, .path = absolute_path(options.directory) / kClusterFileName},
       blobs_(*database_),
-      stores_(*database_, blobs_),
+      stores_(*database_, blobs_, options.repair_after),
       versions_(*database_, blobs_, options.lease),
-      server_(transport, key),
+      copies_(transport.loop(), blobs_, stores_, versions_, options.repair_bytes_per_s),
+      backups_(*database_, cluster),
+      default_replicas_(options.replicas),
+      server_(transport.loop(), key),
       tick_(transport.loop()) {
   serve_readers();
   serve_stages();
+  serve_stores();
   server_.answer(meta_rpc::kRemove, [this](const auto& request) { return remove(request); });
+  server_.answer(meta_rpc::kRetire, [this](const auto& request) { return retire(request); });
+  server_.answer(meta_rpc::kBackup, [this](const auto& request) { return backups_.page(request); });
+}
+
+void MetaService::serve_stores() {
   server_.answer(meta_rpc::kHeartbeat, [this](const auto& request) { return hear(request); });
+  server_.answer(meta_rpc::kInventory,
+                 [this](const auto& inventory) { return copies_.compare(inventory); });
+  server_.answer(meta_rpc::kOrphans,
+                 [this](const auto& orphans) { return copies_.collect(orphans); });
 }
 
 void MetaService::serve_readers() {
@@ -79,7 +106,7 @@ void MetaService::serve_readers() {
                    if (request.known == revision_) {
                      watchers_.push_back({exchange, Clock::now() + meta_rpc::kLongestWatch});
                    } else {
-                     exchange->reply(catalog());
+                     exchange->template reply<wire::CatalogData>(catalog());
                    }
                  });
   server_.answer(meta_rpc::kGetManifest,
@@ -92,6 +119,10 @@ void MetaService::serve_readers() {
                      exchange->refuse(bytes.error());
                    }
                  });
+  server_.answer(meta_rpc::kLocate, [this](const auto& request) -> Result<wire::PlacementsData> {
+    TRY(check_count(request.blobs.size()));
+    return locate(request.blobs);
+  });
   server_.answer(meta_rpc::kUse, [this](const wire::UseRequestData& report) {
     users_.erase(report.client);
     if (!report.versions.empty() && users_.size() < kMaxUsers) {
@@ -110,7 +141,10 @@ void MetaService::serve_stages() {
     TRY(versions_.renew(request.version));
     return wire::EmptyData();
   });
-  server_.answer(meta_rpc::kAllocate, [this](const auto& request) { return allocate(request); });
+  server_.answer(meta_rpc::kAllocate, [this](const auto& request) -> Result<wire::PlacementsData> {
+    TRY(check_count(request.blobs.size()));
+    return copies_.allocate(request);
+  });
   server_.handle(meta_rpc::kPutSegment, [this](const auto& request, const Buffer& bytes,
                                                const auto& exchange) {
     exchange->reply(empty_reply(versions_.put_segment(request.version, request.number, bytes)));
@@ -123,9 +157,13 @@ void MetaService::serve_stages() {
   });
 }
 
-Result<wire::CatalogData> MetaService::catalog() const {
+wire::CatalogData MetaService::catalog() const {
   wire::CatalogData catalog{
-      .revision = revision_, .versions = versions_.published(), .stores = TRY(stores_.list())};
+      .revision = revision_,
+      .versions = versions_.published(),
+      .stores = stores_.list(),
+      .ailing = copies_.ailing(),
+      .health_is_unknown = !copies_.has_surveyed() && !versions_.published().empty()};
   std::set<Id> used;
   for (const auto& [client, user] : users_) {
     used.insert(user.report.versions.begin(), user.report.versions.end());
@@ -141,16 +179,23 @@ Result<wire::CatalogData> MetaService::catalog() const {
 Result<wire::PlacementsData> MetaService::placements(const wire::SegmentRequestData& request,
                                                      const Buffer& bytes) const {
   const Segment segment = TRY(Segment::open(bytes, request.version, request.number));
+  std::vector<Id> blobs(segment.blob_count());
+  std::ranges::generate(blobs, [&, next = size_t{0}]() mutable { return segment.blob(next++); });
+  return locate(blobs);
+}
+
+Result<wire::PlacementsData> MetaService::locate(std::span<const Id> blobs) const {
   wire::PlacementsData placements;
-  for (size_t i = 0; i < segment.blob_count(); ++i) {
-    placements.blobs.push_back({.stores = TRY(blobs_.stores_of(segment.blob(i)))});
+  for (const Id& blob : blobs) {
+    placements.blobs.push_back({.stores = TRY(blobs_.stores_of(blob))});
   }
   return placements;
 }
 
-Result<wire::LeaseData> MetaService::begin_upload(const wire::UploadData& upload) {
+Result<wire::LeaseData> MetaService::begin_upload(wire::UploadData upload) {
+  upload.replicas = upload.replicas == 0 ? default_replicas_ : upload.replicas;
   if (!versions_.is_uploading(upload.id) && upload.stored_bytes > 0) {
-    const auto room = stores_.check_room(upload.stored_bytes);
+    const auto room = stores_.check_room(upload.stored_bytes, upload.replicas);
     if (!room && room.error().code == Errc::no_space && versions_.upload_count() > 0) {
       return room.error().with_remedy(
           "Other stages hold space too; one that was killed gives it back within minutes.");
@@ -160,31 +205,11 @@ Result<wire::LeaseData> MetaService::begin_upload(const wire::UploadData& upload
   return versions_.begin(upload);
 }
 
-Result<wire::PlacementsData> MetaService::allocate(const wire::AllocateRequestData& request) {
-  const Id owner = TRY(versions_.renew(request.upload)).dataset;
-  if (request.blobs.size() > kMaxBlobsPerAllocation) {
-    return fail(Errc::invalid, "a request may allocate at most {} blobs", kMaxBlobsPerAllocation);
-  }
-  std::vector<wire::BlobWishData> unplaced;
-  for (const wire::BlobWishData& wish : request.blobs) {
-    if (TRY(blobs_.stores_of(wish.id)).empty()) {
-      unplaced.push_back(wish);
-    }
-  }
-  if (!unplaced.empty()) {
-    TRY(blobs_.add(request.upload, owner, TRY(stores_.place(unplaced))));
-  }
-  wire::PlacementsData placements;
-  for (const wire::BlobWishData& wish : request.blobs) {
-    placements.blobs.push_back({.stores = TRY(blobs_.stores_of(wish.id))});
-  }
-  return placements;
-}
-
 Result<wire::PublishedData> MetaService::publish(const wire::PublishRequestData& request) {
   const wire::VersionInfoData version = TRY(versions_.publish(request));
+  copies_.on_publication();
   announce_change();
-  wire::PublishedData published{.number = version.number};
+  wire::PublishedData published{.number = version.number, .replicas = version.replicas};
   for (const wire::VersionInfoData& older : versions_.published()) {
     if (older.name == version.name && older.number < version.number) {
       published.replaced_in_use = user_of(older.id) != nullptr ? older.number : 0;
@@ -227,12 +252,52 @@ Result<wire::OrdersData> MetaService::hear(const wire::HeartbeatData& heartbeat)
     return wire::OrdersData{.cluster = cluster_};
   }
   TRY(Address::parse(heartbeat.address));
-  const bool changed = TRY(stores_.hear(heartbeat));
-  TRY(blobs_.forget(heartbeat.store, heartbeat.deleted));
-  if (changed) {
-    announce_change();
+  TRY(check_mark(heartbeat));
+  if (TRY(stores_.hear(heartbeat))) {
+    on_stores_changed();
   }
-  return wire::OrdersData{.cluster = cluster_, .doomed = TRY(blobs_.doomed(heartbeat.store))};
+  TRY(blobs_.forget(heartbeat.store, heartbeat.deleted));
+  auto tasks = TRY(copies_.hear(heartbeat.store, heartbeat.reports));
+  return wire::OrdersData{.cluster = cluster_,
+                          .doomed = TRY(blobs_.doomed(heartbeat.store)),
+                          .mark = TRY(last_mark(*database_)),
+                          .tasks = std::move(tasks),
+                          .visit = stores_.visit_of(heartbeat.store)};
+}
+
+Result<void> MetaService::check_mark(const wire::HeartbeatData& heartbeat) {
+  if (TRY(knows_mark(*database_, heartbeat.mark))) {
+    return {};
+  }
+  log::warning(
+      "the store at {} has met a later state of this database; blobs that are unknown here stay",
+      heartbeat.address);
+  TRY(versions_.abandon_inherited_uploads());
+  // With a new mark the store can show the same to another copy of this database.
+  Batch batch;
+  add_mark(batch);
+  return database_->write(batch, Durability::synced);
+}
+
+Result<wire::RetirementData> MetaService::retire(const wire::RetireRequestData& request) {
+  if (!stores_.is_settled()) {
+    return fail(Errc::unavailable, "it has yet to hear from its stores");
+  }
+  if (!request.only_ask && TRY(stores_.set_leaving(request.store, request.leaving))) {
+    on_stores_changed();
+  }
+  wire::RetirementData state = TRY(copies_.retirement(request.store, stores_changed_));
+  if (state.remaining_bytes == 0) {
+    // The store may be wiped now, so where its copies have gone must be durable.
+    TRY(database_->sync());
+  }
+  return state;
+}
+
+void MetaService::on_stores_changed() {
+  stores_changed_ = Clock::now();
+  copies_.on_stores_changed();
+  announce_change();
 }
 
 const MetaService::User* MetaService::user_of(const Id& version) const {
@@ -248,7 +313,7 @@ void MetaService::answer_watchers(Deadline due_by) {
   if (watchers_.empty() || watchers_.front().answer_by > due_by) {
     return;
   }
-  const auto current = catalog();
+  const Result<wire::CatalogData> current = catalog();
   for (; !watchers_.empty() && watchers_.front().answer_by <= due_by; watchers_.pop_front()) {
     watchers_.front().exchange->reply(current);
   }
@@ -277,11 +342,17 @@ void MetaService::tick() {
   const Deadline now = Clock::now();
   std::erase_if(users_, [&](const auto& each) { return each.second.believed_until <= now; });
   if (stores_.mark_silent_down()) {
+    on_stores_changed();
+  } else if (stores_.take_shrinkage()) {
     announce_change();
   }
-  if (const auto dropped = versions_.drop_lapsed_uploads(); !dropped) {
-    log::error("{}", dropped.error().message);
+  for (const auto& done :
+       {versions_.drop_lapsed_uploads(stores_.has_heard_all()), copies_.tick()}) {
+    if (!done) {
+      log::error("{}", done.error().message);
+    }
   }
+  backups_.drop_idle();
   answer_watchers(now);
   tick_.start(kTick, [this] { tick(); });
 }

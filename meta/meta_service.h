@@ -5,8 +5,8 @@
 #include <list>
 #include <memory>
 
-#include "meta/store_table.h"
-#include "meta/version_table.h"
+#include "meta/backup.h"
+#include "meta/copy_keeper.h"
 #include "transport/cluster_file.h"
 #include "transport/rpc_server.h"
 
@@ -15,8 +15,12 @@ namespace stokefs {
 struct MetaOptions {
   Path directory;
   ListenOptions network;
-  Duration lease = 120s;  // How long a silent stage keeps its blobs.
-  bool recover = false;   // As for Database::open.
+  Duration lease = 120s;                       // How long a silent stage keeps its blobs.
+  bool recover = false;                        // As for Database::open.
+  Path restore;                                // A backup's directory, to make the database from.
+  uint8_t replicas = 1;                        // For stages that do not say.
+  Duration repair_after = 30s;                 // As for StoreTable.
+  std::optional<uint64_t> repair_bytes_per_s;  // As for RepairQueue.
 };
 
 class MetaService {
@@ -46,15 +50,19 @@ class MetaService {
 
   void serve_readers();
   void serve_stages();
+  void serve_stores();
 
-  Result<wire::CatalogData> catalog() const;
+  wire::CatalogData catalog() const;
   Result<wire::PlacementsData> placements(const wire::SegmentRequestData& request,
                                           const Buffer& bytes) const;
-  Result<wire::LeaseData> begin_upload(const wire::UploadData& upload);
-  Result<wire::PlacementsData> allocate(const wire::AllocateRequestData& request);
+  Result<wire::PlacementsData> locate(std::span<const Id> blobs) const;
+  Result<wire::LeaseData> begin_upload(wire::UploadData upload);
   Result<wire::PublishedData> publish(const wire::PublishRequestData& request);
   Result<wire::EmptyData> remove(const wire::RemoveRequestData& request);
   Result<wire::OrdersData> hear(const wire::HeartbeatData& heartbeat);
+  Result<void> check_mark(const wire::HeartbeatData& heartbeat);
+  Result<wire::RetirementData> retire(const wire::RetireRequestData& request);
+  void on_stores_changed();
 
   [[nodiscard]] const User* user_of(const Id& version) const;
   void answer_watchers(Deadline due_by);
@@ -69,6 +77,10 @@ class MetaService {
   BlobTable blobs_;
   StoreTable stores_;
   VersionTable versions_;
+  CopyKeeper copies_;
+  BackupSource backups_;
+  uint8_t default_replicas_;
+  Deadline stores_changed_;
   std::map<Id, User> users_;
   Deadline users_known_from_;
 

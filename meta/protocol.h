@@ -23,6 +23,15 @@ constexpr Method<wire::PublishRequestData, wire::PublishedData> kPublish{26};
 constexpr Method<wire::VersionRequestData, wire::EmptyData> kAbortUpload{27};
 
 constexpr Method<wire::HeartbeatData, wire::OrdersData> kHeartbeat{28};
+constexpr Method<wire::InventoryData, wire::InventoryReplyData> kInventory{29};
+constexpr Method<wire::OrphansData, wire::OrphansData> kOrphans{30};
+
+constexpr Method<wire::LocateRequestData, wire::PlacementsData> kLocate{31};
+constexpr Method<wire::RetireRequestData, wire::RetirementData> kRetire{32};
+constexpr Method<wire::BackupRequestData, wire::BackupPageData> kBackup{33};
+
+constexpr uint8_t kMaxReplicas = 8;
+constexpr size_t kMaxBlobsPerRequest = 1024;
 
 // These keep the catalog within one message.
 constexpr size_t kMaxVersions = 20000;

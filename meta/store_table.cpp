@@ -6,6 +6,15 @@
 #include "core/text.h"
 
 namespace stokefs {
+namespace {
+
+constexpr Duration kShunTime = 30s;
+
+auto whereabouts(const wire::StoreInfoData& info) {
+  return std::tie(info.up, info.address, info.rdma_port, info.rdma_only, info.speed_bytes_per_s);
+}
+
+}  // namespace
 
 Result<void> StoreTable::load() {
   return database_.scan(key_of(Table::store),
@@ -17,117 +26,201 @@ Result<void> StoreTable::load() {
                         });
 }
 
+Result<void> StoreTable::save(const wire::StoreInfoData& info) {
+  Batch batch;
+  batch.put(key_of(Table::store, info.id), encode(info));
+  return database_.write(batch, Durability::synced);
+}
+
+// A store that has moved falls silent at its old address. One whose directory was copied does not,
+// and the two would each get a part of the blobs.
+Result<void> StoreTable::check_is_alone(const Store& known, const std::string& address) {
+  const Deadline now = Clock::now();
+  if (!known.info.up || now - known.last_heard > 3 * meta_rpc::kHeartbeatInterval) {
+    rivals_.erase(known.info.id);
+    return {};
+  }
+  Rival& rival = rivals_[known.info.id];
+  if (rival.address != address) {
+    rival = {address, now};
+  }
+  if (known.last_heard < rival.first_heard + meta_rpc::kHeartbeatInterval) {
+    return fail(Errc::unavailable, "the same store was at {} a moment ago", known.info.address);
+  }
+  rivals_.erase(known.info.id);
+  return fail(Errc::conflict,
+              "a store with the same id is running at {}.\n"
+              "Stop that one before copying its directory, or give this one an empty --dir.",
+              known.info.address);
+}
+
 Result<bool> StoreTable::hear(const wire::HeartbeatData& heartbeat) {
+  const auto known = stores_.find(heartbeat.store);
+  if (known != stores_.end() && known->second.info.address != heartbeat.address) {
+    TRY(check_is_alone(known->second, heartbeat.address));
+  }
+  const wire::StoreInfoData before =
+      known == stores_.end() ? wire::StoreInfoData() : known->second.info;
   const wire::StoreInfoData info{.id = heartbeat.store,
                                  .address = heartbeat.address,
                                  .host = heartbeat.host,
                                  .transport = heartbeat.transport,
                                  .up = true,
                                  .used_bytes = heartbeat.used_bytes,
-                                 .capacity_bytes = heartbeat.capacity_bytes};
-  const auto known = stores_.find(info.id);
-  const wire::StoreInfoData before =
-      known == stores_.end() ? wire::StoreInfoData() : known->second.info;
-  const bool arrived = !before.up || before.address != info.address;
+                                 .capacity_bytes = heartbeat.capacity_bytes,
+                                 .speed_bytes_per_s = heartbeat.speed_bytes_per_s,
+                                 .rdma_port = heartbeat.rdma_port,
+                                 .rdma_only = heartbeat.rdma_only,
+                                 .unknown_bytes = heartbeat.unknown_bytes,
+                                 .read_bytes = heartbeat.read_bytes,
+                                 .leaving = std::min(before.leaving, wire::Leaving::forced)};
+  const bool arrived = whereabouts(before) != whereabouts(info);
   if (arrived) {
-    Batch batch;
-    batch.put(key_of(Table::store, info.id), encode(info));
-    TRY(database_.write(batch, Durability::synced));
+    TRY(save(info));
     log::info("the store at {} is up", info.address);
   }
+  has_shrunk_ |= info.used_bytes < before.used_bytes;
   Store& store = stores_[info.id];
-  store.info = info;
-  store.last_heard = Clock::now();
-  return arrived || info.used_bytes < before.used_bytes;
+  const Id visit = arrived ? Id::random() : store.visit;
+  store = {.info = info,
+           .was_heard = true,
+           .shunned_until = arrived ? Deadline() : store.shunned_until,
+           .visit = visit,
+           .is_inventoried = heartbeat.inventoried == visit};
+  return arrived;
 }
 
 bool StoreTable::mark_silent_down() {
   bool changed = false;
   for (auto& [id, store] : stores_) {
-    if (store.info.up && Clock::now() - store.last_heard > meta_rpc::kStoreDownAfter) {
+    const Duration down_for = Clock::now() - store.last_heard - meta_rpc::kStoreDownAfter;
+    if (down_for > 0s && std::exchange(store.info.up, false)) {
       log::warning("the store at {} is down", store.info.address);
-      store.info.up = false;
+      changed = true;
+    }
+    changed |= down_for > repair_after_ && std::exchange(store.is_expected, false);
+    if (store.shunned_until != Deadline() && store.shunned_until < Clock::now()) {
+      store.shunned_until = {};
       changed = true;
     }
   }
   return changed;
 }
 
-Result<std::vector<wire::StoreInfoData>> StoreTable::list() const {
+Result<bool> StoreTable::set_leaving(const Id& store, wire::Leaving leaving) {
+  const auto known = stores_.find(store);
+  if (known == stores_.end() || leaving > wire::Leaving::MAX) {
+    return fail(Errc::not_found, "there is no such store");
+  }
+  wire::StoreInfoData info = known->second.info;
+  if (leaving >= wire::Leaving::forced) {
+    leaving = info.up ? wire::Leaving::forced : wire::Leaving::abandoned;
+  }
+  if (std::exchange(info.leaving, leaving) == leaving) {
+    return false;
+  }
+  TRY(save(info));
+  known->second.info = info;
+  log::info("the store at {} is {}", info.address,
+            leaving == wire::Leaving::no ? "back in service" : "retiring");
+  return true;
+}
+
+void StoreTable::shun(const Id& store) {
+  if (const auto known = stores_.find(store); known != stores_.end()) {
+    known->second.shunned_until = Clock::now() + kShunTime;
+  }
+}
+
+std::vector<wire::StoreInfoData> StoreTable::list() const {
   std::vector<wire::StoreInfoData> listed;
   for (const auto& [id, store] : stores_) {
-    wire::StoreInfoData& info = listed.emplace_back(store.info);
-    info.used_bytes =
-        std::max(info.up ? info.used_bytes : 0, TRY(blobs_.account(id)).allocated_bytes);
+    wire::StoreInfoData info = store.info;
+    info.needed_bytes = blobs_.account(id).allocated_bytes;
+    info.used_bytes = std::max(info.up ? info.used_bytes : 0, info.needed_bytes);
+    if (info.up || info.used_bytes > 0 || info.leaving == wire::Leaving::no) {
+      listed.push_back(std::move(info));
+    }
   }
   std::ranges::sort(listed, {}, [](const auto& each) { return std::tie(each.address, each.id); });
   return listed;
 }
 
-Result<StoreTable::Room> StoreTable::room() const {
-  Room room;
+Standings StoreTable::standings() const {
+  Standings standings;
   for (const auto& [id, store] : stores_) {
-    if (!store.info.up) {
-      // Just after a restart, a store may simply not have been heard from yet.
-      room.may_grow |= Clock::now() - started_ < meta_rpc::kStoreDownAfter;
-      continue;
-    }
-    const wire::AccountData account = TRY(blobs_.account(id));
+    const wire::AccountData account = blobs_.account(id);
     const uint64_t taken =
-        std::max(store.info.used_bytes, account.allocated_bytes + account.doomed_bytes);
-    room.total_bytes += room.free_bytes[id] = minus_or_zero(store.info.capacity_bytes, taken);
-    room.may_grow |= account.doomed_bytes > 0;
+        std::max(store.info.used_bytes,
+                 account.allocated_bytes + account.doomed_bytes + store.info.unknown_bytes);
+    standings[id] = {.info = store.info,
+                     .free_bytes = minus_or_zero(store.info.capacity_bytes, taken),
+                     .is_expected = store.is_expected,
+                     .is_shunned = Clock::now() < store.shunned_until,
+                     .is_inventoried = store.is_inventoried};
   }
-  if (room.free_bytes.empty()) {
-    return fail(Errc::unavailable,
-                "no store is up.\nStart one (stokefs store), and see: stokefs status");
-  }
-  return room;
+  even_out_speeds(standings);
+  return standings;
 }
 
-Error StoreTable::no_room(const Room& room, std::string problem) const {
-  if (const size_t down = stores_.size() - room.free_bytes.size(); down > 0) {
+bool StoreTable::has_heard_all() const {
+  return std::ranges::all_of(stores_, [this](const auto& each) {
+    return each.second.was_heard || blobs_.account(each.first).allocated_bytes == 0;
+  });
+}
+
+bool StoreTable::is_settled() const {
+  return Clock::now() - started_ >= meta_rpc::kStoreDownAfter ||
+         std::ranges::all_of(stores_, [](const auto& each) { return each.second.was_heard; });
+}
+
+Error StoreTable::no_room(size_t replicas, std::string problem) const {
+  size_t up = 0;
+  size_t down = 0;
+  size_t expected = 0;
+  bool is_deleting = false;
+  for (const auto& [id, store] : stores_) {
+    if (store.info.leaving == wire::Leaving::no) {
+      ++(store.info.up ? up : down);
+      expected += store.is_expected ? 1 : 0;
+      is_deleting |= store.info.up && blobs_.account(id).doomed_bytes > 0;
+    }
+  }
+  if (up == 0) {
+    return fail(Errc::unavailable,
+                "no store is up{}.\nStart one (stokefs store), and see: stokefs status",
+                down < stores_.size() ? " and in service" : "");
+  }
+  if (up < replicas) {
+    return fail(expected >= replicas ? Errc::unavailable : Errc::no_space,
+                "{0} replicas need {0} stores, and only {1} can take data.\n"
+                "Start more stores (see stokefs status), or lower --replicas.",
+                replicas, up);
+  }
+  if (down > 0) {
     problem += fmt::format(", with {} down", count_of(down, "store"));
   }
-  return fail(room.may_grow ? Errc::unavailable : Errc::no_space,
+  return fail(is_deleting || !is_settled() ? Errc::unavailable : Errc::no_space,
               "{}.\nRemove a dataset (stokefs ls, stokefs rm) or add a store.", problem);
 }
 
-Result<void> StoreTable::check_room(uint64_t stored_bytes) const {
-  const Room now = TRY(room());
-  if (stored_bytes > now.total_bytes) {
-    return no_room(now, fmt::format("there is not enough space: it needs {} and the stores have {} "
-                                    "free",
-                                    format_size(stored_bytes), format_size(now.total_bytes)));
+Result<void> StoreTable::check_room(uint64_t stored_bytes, size_t replicas) const {
+  uint64_t free_bytes = 0;
+  uint64_t usable_bytes = 0;  // No store takes two copies.
+  for (const auto& [id, store] : standings()) {
+    if (store.takes(0)) {
+      free_bytes += store.free_bytes;
+      usable_bytes += std::min(store.free_bytes, stored_bytes);
+    }
   }
-  return {};
-}
-
-Result<std::vector<BlobTable::NewBlob>> StoreTable::place(
-    std::span<const wire::BlobWishData> wishes) {
-  Room left = TRY(room());
-  std::vector<BlobTable::NewBlob> placed;
-  for (const wire::BlobWishData& wish : wishes) {
-    std::vector<std::pair<Store*, double>> candidates;
-    double all_free = 0;
-    for (const auto& [id, free_bytes] : left.free_bytes) {
-      if (free_bytes > 0 && free_bytes >= wish.stored_bytes) {
-        all_free += candidates.emplace_back(&stores_.at(id), free_bytes).second;
-      }
-    }
-    if (candidates.empty()) {
-      return no_room(left, "the stores have run out of space");
-    }
-    Store* chosen = candidates.front().first;
-    for (const auto& [store, free_bytes] : candidates) {
-      store->turn += free_bytes / all_free;
-      chosen = store->turn > chosen->turn ? store : chosen;
-    }
-    chosen->turn -= 1;
-    left.free_bytes[chosen->info.id] -= wish.stored_bytes;
-    placed.push_back({.id = wish.id, .store = chosen->info.id, .stored_bytes = wish.stored_bytes});
+  if (usable_bytes / replicas >= stored_bytes) {
+    return {};
   }
-  return placed;
+  return no_room(replicas,
+                 fmt::format("there is not enough space: it needs {}{} and the stores have {} free",
+                             format_size(stored_bytes),
+                             replicas > 1 ? fmt::format(" for each of {} copies,", replicas) : "",
+                             format_size(free_bytes)));
 }
 
 }  // namespace stokefs

@@ -1,51 +1,72 @@
-// The stores of a cluster: which are up, how much room each has, and which gets the next blob.
+// The stores of a cluster: which are up, which are leaving, and how much room each has.
 #pragma once
 
-#include <map>
-
 #include "meta/blob_table.h"
-#include "meta/protocol.h"
+#include "meta/placement.h"
 
 namespace stokefs {
 
 class StoreTable {
  public:
-  StoreTable(Database& database, const BlobTable& blobs) : database_(database), blobs_(blobs) {}
+  // The copies on a store that is down count until `repair_after` has passed.
+  StoreTable(Database& database, const BlobTable& blobs, Duration repair_after)
+      : database_(database), blobs_(blobs), repair_after_(repair_after) {}
 
   // Every store is down until it is heard from.
   Result<void> load();
 
-  // Both say whether clients should hear of a change.
+  // Each says whether a store has come, moved or gone, or its standing has changed.
   Result<bool> hear(const wire::HeartbeatData& heartbeat);
   bool mark_silent_down();
+  Result<bool> set_leaving(const Id& store, wire::Leaving leaving);
 
-  [[nodiscard]] Result<std::vector<wire::StoreInfoData>> list() const;
+  // Whether a store's use has fallen since this was last asked.
+  bool take_shrinkage() { return std::exchange(has_shrunk_, false); }
 
-  // Errc::unavailable while waiting may help: no store is up, or deletions are under way.
-  [[nodiscard]] Result<void> check_room(uint64_t stored_bytes) const;
+  // For a while, it gets only the copies that no other store can take.
+  void shun(const Id& store);
 
-  // Chooses a store for each blob: in turn, and in proportion to free space.
-  Result<std::vector<BlobTable::NewBlob>> place(std::span<const wire::BlobWishData> wishes);
+  // Without those that have been retired and switched off.
+  [[nodiscard]] std::vector<wire::StoreInfoData> list() const;
+  [[nodiscard]] Standings standings() const;
+  [[nodiscard]] Id visit_of(const Id& store) const { return stores_.at(store).visit; }
+
+  // Since the start, from every store that holds anything.
+  [[nodiscard]] bool has_heard_all() const;
+
+  // Just after a restart, a store may simply not have been heard from yet.
+  [[nodiscard]] bool is_settled() const;
+
+  // Errc::unavailable while waiting may help: stores are expected, or deletions are under way.
+  [[nodiscard]] Result<void> check_room(uint64_t stored_bytes, size_t replicas) const;
+  [[nodiscard]] Error no_room(size_t replicas, std::string problem) const;
 
  private:
   struct Store {
     wire::StoreInfoData info;  // As the store reported it.
-    Deadline last_heard;
-    double turn = 0;  // Grows by its share with every blob placed, and drops by 1 when it gets one.
+    Deadline last_heard = Clock::now();
+    bool was_heard = false;
+    bool is_expected = true;
+    Deadline shunned_until;  // Zero once that has been noticed to be past.
+    Id visit;
+    bool is_inventoried = false;
   };
 
-  struct Room {
-    std::map<Id, uint64_t> free_bytes;  // Of the stores that are up.
-    uint64_t total_bytes = 0;
-    bool may_grow = false;
+  // A heartbeat under a live store's id, from elsewhere.
+  struct Rival {
+    std::string address;
+    Deadline first_heard;
   };
 
-  [[nodiscard]] Result<Room> room() const;
-  [[nodiscard]] Error no_room(const Room& room, std::string problem) const;
+  Result<void> check_is_alone(const Store& known, const std::string& address);
+  Result<void> save(const wire::StoreInfoData& info);
 
   Database& database_;
   const BlobTable& blobs_;
+  Duration repair_after_;
   std::map<Id, Store> stores_;
+  std::map<Id, Rival> rivals_;
+  bool has_shrunk_ = false;
   Deadline started_ = Clock::now();
 };
 

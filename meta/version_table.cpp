@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "meta/dataset_name.h"
+#include "meta/history.h"
 
 namespace stokefs {
 namespace {
@@ -31,7 +32,7 @@ Result<void> VersionTable::load() {
   return database_.scan(key_of(Table::upload),
                         [this](std::string_view, const std::string& value) -> Result<void> {
                           const auto upload = TRY(decode<wire::UploadData>(value));
-                          uploads_[upload.id] = {upload, Clock::now() + lease_};
+                          uploads_[upload.id] = {upload, Clock::now() + lease_, true};
                           return {};
                         });
 }
@@ -77,6 +78,9 @@ Result<void> VersionTable::check(const wire::UploadData& upload) const {
   if (upload.source.size() > meta_rpc::kMaxSourceBytes) {
     return fail(Errc::invalid, "the description of its source is too long");
   }
+  if (upload.replicas > meta_rpc::kMaxReplicas) {
+    return fail(Errc::invalid, "a version can have at most {} replicas", meta_rpc::kMaxReplicas);
+  }
   if (published_.size() >= meta_rpc::kMaxVersions) {
     return fail(Errc::no_space,
                 "a cluster can have at most {} versions.\nRemove some with: stokefs rm",
@@ -92,10 +96,14 @@ Result<void> VersionTable::check(const wire::UploadData& upload) const {
   return {};
 }
 
+uint8_t VersionTable::replicas_of(const Id& upload) const {
+  return std::max<uint8_t>(1, uploads_.at(upload).upload.replicas);
+}
+
 Result<wire::LeaseData> VersionTable::begin(const wire::UploadData& upload) {
   if (!is_uploading(upload.id)) {
     TRY(check(upload));
-    if (upload.id.empty() || find(upload.id) != nullptr) {
+    if (upload.id.empty() || find(upload.id) != nullptr || TRY(has_ended(upload.id))) {
       return fail(Errc::invalid, "the upload's id is taken");
     }
     if (uploads_.size() >= kMaxUploads) {
@@ -114,11 +122,13 @@ Result<wire::LeaseData> VersionTable::renew(const Id& upload) {
   const auto open = uploads_.find(upload);
   if (open == uploads_.end()) {
     return fail(Errc::stale,
-                "the metadata service gave it up after hearing nothing of it for {}.\n"
+                "the metadata service gave it up: it heard nothing of it for {}, or has been "
+                "restored from a backup.\n"
                 "Run the command again.",
                 format_duration(lease_));
   }
   open->second.lapses = Clock::now() + lease_;
+  open->second.is_inherited = false;
   return wire::LeaseData{.dataset = TRY(name_record(open->second.upload.name)).dataset,
                          .lease_ms = static_cast<uint64_t>(lease_ / 1ms)};
 }
@@ -148,7 +158,8 @@ Result<Segment> VersionTable::uploaded_segment(const Id& upload, uint32_t number
 }
 
 Result<void> VersionTable::check_complete(const wire::PublishRequestData& request) const {
-  if (request.starts.empty()) {
+  if (request.starts.empty() ||
+      (request.blobs > 0 && TRY(blobs_.blobs_of(request.upload)).size() != request.blobs)) {
     return incomplete();
   }
   const Segment last =
@@ -190,8 +201,10 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
                                       .staged_unix_s = std::time(nullptr),
                                       .source = upload.source,
                                       .source_digest = upload.source_digest,
-                                      .root = TRY(root_of(upload.id))};
+                                      .root = TRY(root_of(upload.id)),
+                                      .replicas = replicas_of(upload.id)};
   Batch batch;
+  add_mark(batch);
   batch.put(key_of(Table::name, version.name), encode(name));
   batch.put(key_of(Table::version, version.id), encode(version));
   batch.put(key_of(Table::manifest, version.id),
@@ -206,22 +219,26 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
   return version;
 }
 
-Result<void> VersionTable::drop(std::vector<Id> ids) {
+Result<void> VersionTable::drop(std::vector<Id> ids, BlobTable::Fate fate) {
   std::ranges::sort(ids);
   ids.erase(std::ranges::unique(ids).begin(), ids.end());
-  Batch batch;
-  TRY(blobs_.doom(ids, batch));
+  BlobTable::Edit edit;
   for (const Id& id : ids) {
+    TRY(blobs_.remove_version(edit, id, fate));
+    // An inherited upload may have made more blobs, and been published, in a later database.
+    if (!is_uploading(id) || !uploads_.at(id).is_inherited) {
+      edit.batch.put(key_of(Table::ended, id), "");
+    }
     for (const Table table : {Table::upload, Table::version, Table::manifest}) {
-      batch.erase(key_of(table, id));
+      edit.batch.erase(key_of(table, id));
     }
     TRY(database_.scan(key_of(Table::segment, id),
                        [&](std::string_view key, const std::string&) -> Result<void> {
-                         batch.erase(std::string(key));
+                         edit.batch.erase(std::string(key));
                          return {};
                        }));
   }
-  TRY(database_.write(batch, Durability::synced));
+  TRY(blobs_.commit(std::move(edit), Durability::synced));
 
   for (const Id& id : ids) {
     if (const auto* version = find(id)) {
@@ -233,15 +250,31 @@ Result<void> VersionTable::drop(std::vector<Id> ids) {
   return {};
 }
 
-Result<void> VersionTable::drop_lapsed_uploads() {
+Result<bool> VersionTable::has_ended(const Id& version) const {
+  return TRY(database_.get(key_of(Table::ended, version))).has_value();
+}
+
+Result<void> VersionTable::abandon_inherited_uploads() {
+  std::vector<Id> inherited;
+  for (const auto& [id, open] : uploads_) {
+    if (open.is_inherited) {
+      log::warning("forgetting an unfinished stage of {}; its blobs stay on the stores",
+                   quote(open.upload.name));
+      inherited.push_back(id);
+    }
+  }
+  return drop(inherited, BlobTable::Fate::left_on_stores);
+}
+
+Result<void> VersionTable::drop_lapsed_uploads(bool inherited_too) {
   std::vector<Id> lapsed;
   for (const auto& [id, open] : uploads_) {
-    if (open.lapses <= Clock::now()) {
+    if (open.lapses <= Clock::now() && (inherited_too || !open.is_inherited)) {
       log::warning("giving up a stage of {}, which has gone silent", quote(open.upload.name));
       lapsed.push_back(id);
     }
   }
-  return lapsed.empty() ? Result<void>() : drop(lapsed);
+  return drop(lapsed);
 }
 
 }  // namespace stokefs

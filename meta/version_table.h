@@ -13,7 +13,7 @@ namespace stokefs {
 
 class VersionTable {
  public:
-  VersionTable(Database& database, const BlobTable& blobs, Duration lease)
+  VersionTable(Database& database, BlobTable& blobs, Duration lease)
       : database_(database), blobs_(blobs), lease_(lease) {}
 
   // Every upload gets a whole lease again.
@@ -30,6 +30,7 @@ class VersionTable {
   [[nodiscard]] Result<void> check(const wire::UploadData& upload) const;
   [[nodiscard]] bool is_uploading(const Id& upload) const { return uploads_.contains(upload); }
   [[nodiscard]] size_t upload_count() const { return uploads_.size(); }
+  [[nodiscard]] uint8_t replicas_of(const Id& upload) const;  // Which must be open.
   Result<wire::LeaseData> begin(const wire::UploadData& upload);
 
   // Fails once the upload has been dropped.
@@ -40,13 +41,22 @@ class VersionTable {
   Result<wire::VersionInfoData> publish(const wire::PublishRequestData& request);
 
   // Drops uploads and versions, and dooms their blobs. Unknown ids are passed over.
-  Result<void> drop(std::vector<Id> ids);
-  Result<void> drop_lapsed_uploads();
+  Result<void> drop(std::vector<Id> ids, BlobTable::Fate fate = BlobTable::Fate::deleted);
+
+  // Whether it was dropped here, with orders to delete its blobs.
+  [[nodiscard]] Result<bool> has_ended(const Id& version) const;
+
+  // An upload is inherited until it is first renewed after a start. If this database is an old
+  // copy, a later one may have published it: so it must not lapse until the stores could have shown
+  // that, and if they do, it is abandoned and its blobs stay where they are.
+  Result<void> drop_lapsed_uploads(bool inherited_too);
+  Result<void> abandon_inherited_uploads();
 
  private:
   struct OpenUpload {
     wire::UploadData upload;
     Deadline lapses;
+    bool is_inherited = false;
   };
 
   [[nodiscard]] Result<wire::NameRecordData> name_record(const std::string& name) const;
@@ -57,7 +67,7 @@ class VersionTable {
   void insert(const wire::VersionInfoData& version);
 
   Database& database_;
-  const BlobTable& blobs_;
+  BlobTable& blobs_;
   Duration lease_;
   std::map<Id, OpenUpload> uploads_;
   std::vector<wire::VersionInfoData> published_;

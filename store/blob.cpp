@@ -17,6 +17,7 @@ struct StoredHeader {
   uint32_t length = 0;
   Id blob;
   Id owner;
+  Id upload;
 };
 
 uint32_t crc_of_header(Bytes page) {
@@ -38,13 +39,14 @@ Result<BlobHeader> BlobHeader::parse(Bytes page) {
     return fail(Errc::unsupported, "it has format {} and this release reads format {}",
                 stored.format, kBlobFormat);
   }
-  return BlobHeader{.blob = stored.blob, .owner = stored.owner, .length = stored.length};
+  return BlobHeader{
+      .blob = stored.blob, .owner = stored.owner, .length = stored.length, .upload = stored.upload};
 }
 
 Buffer BlobHeader::page() const {
   Buffer page(kBlobHeaderBytes);
   std::ranges::fill(page.bytes(), 0);
-  StoredHeader stored{.length = length, .blob = blob, .owner = owner};
+  StoredHeader stored{.length = length, .blob = blob, .owner = owner, .upload = upload};
   copy_bytes(memory_of(stored), page.bytes());
   stored.crc = crc_of_header(page.bytes());
   copy_bytes(memory_of(stored), page.bytes());
@@ -75,17 +77,18 @@ Result<void> check_blocks(const Id& blob, uint64_t first, Bytes sealed) {
   return {};
 }
 
-Result<void> unseal_blocks(const Id& blob, uint64_t offset, Bytes sealed, MutableBytes into) {
+size_t unseal_blocks(const Id& blob, uint64_t offset, Bytes sealed, MutableBytes into) {
   size_t skip = offset % kBlockBytes;
   STOKEFS_CHECK(sealed.size() >= sealed_size(skip + into.size()));
-  for (uint64_t block = offset / kBlockBytes; !into.empty(); ++block) {
-    TRY(check_blocks(blob, block, sealed.first(kSealedBlockBytes)));
-    const size_t count = std::min(into.size(), kBlockBytes - skip);
-    copy_bytes(sealed.subspan(std::exchange(skip, 0), count), into);
-    into = into.subspan(count);
+  size_t done = 0;
+  for (uint64_t block = offset / kBlockBytes;
+       done < into.size() && check_blocks(blob, block, sealed.first(kSealedBlockBytes)); ++block) {
+    const size_t count = std::min(into.size() - done, kBlockBytes - skip);
+    copy_bytes(sealed.subspan(std::exchange(skip, 0), count), into.subspan(done));
+    done += count;
     sealed = sealed.subspan(kSealedBlockBytes);
   }
-  return {};
+  return done;
 }
 
 }  // namespace stokefs

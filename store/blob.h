@@ -25,6 +25,7 @@ struct BlobHeader {
   Id blob;
   Id owner;
   uint32_t length = 0;
+  Id upload;  // That made it. Empty in older blobs.
 
   static Result<BlobHeader> parse(Bytes page);
   [[nodiscard]] Buffer page() const;
@@ -38,6 +39,8 @@ Result<void> check_blocks(const Id& blob, uint64_t first, Bytes sealed);
 
 // Checks the sealed blocks that cover the blob's bytes from `offset` on, and fills `into` with
 // those bytes. It may overlap `sealed` if it starts no later than the first wanted byte.
-Result<void> unseal_blocks(const Id& blob, uint64_t offset, Bytes sealed, MutableBytes into);
+// Gives how many of them came before the first damaged block.
+[[nodiscard]] size_t unseal_blocks(const Id& blob, uint64_t offset, Bytes sealed,
+                                   MutableBytes into);
 
 }  // namespace stokefs

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <set>
 
 #include "core/log.h"
@@ -14,12 +15,23 @@
 namespace stokefs {
 namespace {
 
-constexpr unsigned kFolders = 256;
+constexpr size_t kTrialBytes = 8 * kMiB;  // The kernel reads this as many requests at once.
+constexpr int kTrialReads = 8;
 constexpr const char* kIncoming = "incoming";
 
 uint64_t size_of(const Path& path) {
   struct stat status{};
   return stat(path.c_str(), &status) == 0 ? status.st_size : 0;
+}
+
+Result<BlobHeader> read_header(const Fd& fd, const Id& blob) {
+  const Buffer page(kBlobHeaderBytes);
+  const size_t count = TRY(read_at(fd.get(), page.bytes(), 0));
+  const BlobHeader header = TRY(BlobHeader::parse(page.bytes().first(count)));
+  if (header.blob != blob) {
+    return fail(Errc::damaged, "its file holds another blob");
+  }
+  return header;
 }
 
 }  // namespace
@@ -51,17 +63,27 @@ Result<void> BlobDirectory::prepare() {
   TRY(make_private_directory(directory_ / "blobs"));
   for (unsigned number = 0; number < kFolders; ++number) {
     if (mkdir(folder(number).c_str(), 0700) != 0) {
-      TRY(count_blobs(folder(number)));
+      TRY(recount(number));
     }
   }
   return sync_directory(directory_ / "blobs");
 }
 
-Result<void> BlobDirectory::count_blobs(const Path& folder) {
-  for (const std::string& name : TRY(list_directory(folder))) {
-    used_bytes_ += Id::from_hex(name) ? size_of(folder / name) : 0;
+void BlobDirectory::adjust(unsigned folder_number, uint64_t added_bytes, uint64_t removed_bytes) {
+  uint64_t& count = folder_bytes_.at(folder_number);
+  const uint64_t before = std::exchange(count, minus_or_zero(count + added_bytes, removed_bytes));
+  used_bytes_ = used_bytes_ + count - before;
+}
+
+Result<std::vector<Id>> BlobDirectory::recount(unsigned folder_number) {
+  const std::scoped_lock lock(names_mutex_);
+  auto blobs = list(folder_number);
+  uint64_t bytes = 0;
+  for (const Id& blob : blobs ? *blobs : std::vector<Id>()) {
+    bytes += size_of(path_of(blob));
   }
-  return {};
+  adjust(folder_number, bytes, folder_bytes_.at(folder_number));
+  return blobs;
 }
 
 Path BlobDirectory::folder(unsigned number) const {
@@ -103,12 +125,13 @@ Result<void> BlobDirectory::write(const BlobHeader& header, const Buffer& sealed
   const Path written = directory_ / kIncoming / Id::random().hex();
   const auto saved = [&]() -> Result<void> {
     TRY(write_file(written, header, sealed));
+    TRY(make_private_directory(path.parent_path()));  // In case it has been deleted.
     const std::scoped_lock lock(names_mutex_);
     const uint64_t replaced = size_of(path);
     if (rename(written.c_str(), path.c_str()) != 0) {
       return os_error(errno, "rename failed");
     }
-    used_bytes_ = minus_or_zero(used_bytes_ + size, replaced);
+    adjust(header.blob.first_byte(), size, replaced);
     return {};
   }();
   if (!saved) {
@@ -120,39 +143,86 @@ Result<void> BlobDirectory::write(const BlobHeader& header, const Buffer& sealed
 
 Result<Fd> BlobDirectory::open_blob(const Id& blob) const {
   Fd fd = TRY(open_file(path_of(blob), O_RDONLY | direct_flag_));
-  const Buffer page(kBlobHeaderBytes);
-  const size_t count = TRY(read_at(fd.get(), page.bytes(), 0));
-  if (TRY(BlobHeader::parse(page.bytes().first(count))).blob != blob) {
-    return fail(Errc::damaged, "its file holds another blob");
-  }
+  TRY(read_header(fd, blob));
   return fd;
+}
+
+Examined BlobDirectory::examine(const Id& blob, Depth depth) const {
+  Examined found{.blob = blob};
+  found.verdict = [&]() -> Result<void> {
+    const Fd fd = TRY(open_file(path_of(blob), O_RDONLY | direct_flag_));
+    found.stored_bytes = std::max<uint64_t>(1, size_of(path_of(blob)));
+    const BlobHeader header = TRY(read_header(fd, blob));
+    found.upload = header.upload;
+    if (depth == Depth::header) {
+      return {};
+    }
+    const size_t length = sealed_size(std::min<size_t>(header.length, kMaxBlobBytes));
+    const Buffer pages(round_up(length, kPageBytes));
+    if (TRY(read_at(fd.get(), pages.bytes(), kBlobHeaderBytes)) < length) {
+      return fail(Errc::damaged, "its file is cut short");
+    }
+    return check_blocks(blob, 0, pages.bytes().first(length));
+  }();
+  return found;
+}
+
+Result<uint64_t> BlobDirectory::measure_speed() const {
+  const Buffer noise(kTrialBytes);  // Which no disk can compress.
+  fill_random(noise.bytes().first(kMiB));
+  for (size_t done = kMiB; done < noise.size(); done += kMiB) {
+    copy_bytes(noise.bytes().first(kMiB), noise.bytes().subspan(done));
+  }
+  const Path trial = directory_ / kIncoming / Id::random().hex();
+  const auto written = write_file(trial, {}, noise);
+  auto opened = open_file(trial, O_RDONLY | direct_flag_);
+  unlink(trial.c_str());
+  TRY(Result<void>(written));
+  const Fd fd = TRY(std::move(opened));
+  auto best = std::chrono::duration<double>::max();
+  for (int i = 0; i < kTrialReads; ++i) {
+    posix_fadvise(fd.get(), 0, 0, POSIX_FADV_DONTNEED);
+    const auto start = std::chrono::steady_clock::now();
+    TRY(read_at(fd.get(), noise.bytes(), kBlobHeaderBytes));
+    best = std::min<std::chrono::duration<double>>(best, std::chrono::steady_clock::now() - start);
+  }
+  return static_cast<uint64_t>(kTrialBytes / best.count());
 }
 
 Result<void> BlobDirectory::remove(std::span<const Id> blobs) {
   std::set<Path> folders;
+  Result<void> outcome;
   for (const Id& blob : blobs) {
     const Path path = path_of(blob);
     const std::scoped_lock lock(names_mutex_);
     const uint64_t size = size_of(path);
     if (unlink(path.c_str()) == 0) {
-      used_bytes_ = minus_or_zero(used_bytes_, size);
+      adjust(blob.first_byte(), 0, size);
       folders.insert(path.parent_path());
     } else if (const int cause = errno; cause != ENOENT) {
-      return os_error(cause, "cannot delete " + quote(path.native()));
+      outcome = os_error(cause, "cannot delete " + quote(path.native()));
     }
   }
   for (const Path& each : folders) {
     TRY(sync_directory(each));
   }
-  return {};
+  return outcome;
+}
+
+Result<std::vector<Id>> BlobDirectory::list(unsigned folder_number) const {
+  std::vector<Id> blobs;
+  for (const std::string& name : TRY(list_directory(folder(folder_number)))) {
+    if (const auto blob = Id::from_hex(name); blob && blob->first_byte() == folder_number) {
+      blobs.push_back(*blob);
+    }
+  }
+  return blobs;
 }
 
 Result<Id> BlobDirectory::any_blob() const {
   for (unsigned number = 0; number < kFolders; ++number) {
-    for (const std::string& name : TRY(list_directory(folder(number)))) {
-      if (const auto blob = Id::from_hex(name)) {
-        return *blob;
-      }
+    if (const auto blobs = TRY(list(number)); !blobs.empty()) {
+      return blobs.front();
     }
   }
   return Id();

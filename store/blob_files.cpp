@@ -8,6 +8,7 @@ namespace stokefs {
 namespace {
 
 constexpr size_t kOpenThreads = 8;
+constexpr size_t kExamineThreads = 4;
 constexpr size_t kWriteThreads = 8;
 constexpr size_t kMaxOpenBlobs = 65536;
 constexpr size_t kRememberedRemovals = 65536;
@@ -20,14 +21,24 @@ Duration change_time(const Fd& fd) {
 
 }  // namespace
 
-BlobFiles::BlobFiles(EventLoop& loop, std::unique_ptr<BlobDirectory> directory)
+BlobFiles::BlobFiles(EventLoop& loop, std::unique_ptr<BlobDirectory> directory,
+                     std::optional<uint64_t> max_bytes_per_s)
     : loop_(loop),
       directory_(std::move(directory)),
       max_open_(std::min<size_t>(kMaxOpenBlobs, raise_descriptor_limit() / 4)),
+      read_throttle_(loop, max_bytes_per_s),
+      write_throttle_(loop, max_bytes_per_s),
+      examiners_(loop, kExamineThreads),
       openers_(loop, kOpenThreads),
       writers_(loop, kWriteThreads) {}
 
 void BlobFiles::write(const BlobHeader& header, const Buffer& sealed, Callback<void> done) {
+  write_throttle_.admit(sealed.size(), [=, this, done = std::move(done)]() mutable {
+    write_now(header, sealed, std::move(done));
+  });
+}
+
+void BlobFiles::write_now(const BlobHeader& header, const Buffer& sealed, Callback<void> done) {
   writers_.submit<void>(
       [this, header, sealed]() -> Result<void> {
         if (header.length == 0 || header.length > kMaxBlobBytes ||
@@ -38,6 +49,7 @@ void BlobFiles::write(const BlobHeader& header, const Buffer& sealed, Callback<v
         return directory_->write(header, sealed);
       },
       [this, blob = header.blob, done = std::move(done)](const Result<void>& written) {
+        open_.erase(blob);
         if (removed_.contains(blob)) {
           remove({blob}, [done](const Result<void>&) {
             done(fail(Errc::stale, "the blob's upload has been given up"));
@@ -82,6 +94,12 @@ void BlobFiles::open(const Id& blob, Callback<OpenBlob> done) {
 }
 
 void BlobFiles::read(const Id& blob, uint32_t first, uint32_t count, Callback<Buffer> done) {
+  read_throttle_.admit(uint64_t{count} * kBlockBytes, [=, this, done = std::move(done)]() mutable {
+    read_now(blob, first, count, std::move(done));
+  });
+}
+
+void BlobFiles::read_now(const Id& blob, uint32_t first, uint32_t count, Callback<Buffer> done) {
   open(blob, [this, first, count, done = std::move(done)](const Result<OpenBlob>& file) {
     if (!file) {
       done(file.error());
@@ -106,7 +124,6 @@ void BlobFiles::read(const Id& blob, uint32_t first, uint32_t count, Callback<Bu
 
 void BlobFiles::remove(const std::vector<Id>& blobs, Callback<void> done) {
   for (const Id& blob : blobs) {
-    open_.erase(blob);
     if (removed_.insert(blob).second) {
       removed_order_.push_back(blob);
     }
@@ -114,7 +131,40 @@ void BlobFiles::remove(const std::vector<Id>& blobs, Callback<void> done) {
   for (; removed_order_.size() > kRememberedRemovals; removed_order_.pop_front()) {
     removed_.erase(removed_order_.front());
   }
-  writers_.submit<void>([this, blobs] { return directory_->remove(blobs); }, std::move(done));
+  drop(blobs, std::move(done));
+}
+
+void BlobFiles::drop(const std::vector<Id>& blobs, Callback<void> done) {
+  writers_.submit<void>([this, blobs] { return directory_->remove(blobs); },
+                        [this, blobs, done = std::move(done)](const Result<void>& removed) {
+                          // An open file would keep its space.
+                          std::ranges::for_each(blobs,
+                                                [this](const Id& blob) { open_.erase(blob); });
+                          done(removed);
+                        });
+}
+
+void BlobFiles::examine(const std::vector<Id>& blobs, Depth depth,
+                        const std::function<void(std::vector<Examined>)>& done) {
+  examiners_.submit<std::vector<Examined>>(
+      [this, blobs, depth] {
+        std::vector<Examined> found(blobs.size());
+        std::ranges::transform(blobs, found.begin(),
+                               [&](const Id& blob) { return directory_->examine(blob, depth); });
+        return found;
+      },
+      [this, depth, done](const Result<std::vector<Examined>>& found) {
+        uint64_t bytes = 0;
+        for (const Examined& each : *found) {
+          bytes += depth == Depth::whole ? each.stored_bytes : kBlobHeaderBytes;
+        }
+        read_throttle_.admit(bytes, [done, found] { done(*found); });
+      });
+}
+
+void BlobFiles::list(unsigned folder, Callback<std::vector<Id>> done) {
+  examiners_.submit<std::vector<Id>>([this, folder] { return directory_->recount(folder); },
+                                     std::move(done));
 }
 
 void BlobFiles::any_blob(Callback<Id> done) {

@@ -9,12 +9,15 @@
 #include "core/lru_map.h"
 #include "core/work_pool.h"
 #include "store/blob_directory.h"
+#include "store/throttle.h"
 
 namespace stokefs {
 
 class BlobFiles {
  public:
-  BlobFiles(EventLoop& loop, std::unique_ptr<BlobDirectory> directory);
+  // Reads are held to the bandwidth, and so, apart from them, are writes.
+  BlobFiles(EventLoop& loop, std::unique_ptr<BlobDirectory> directory,
+            std::optional<uint64_t> max_bytes_per_s);
 
   // Checks every block first.
   void write(const BlobHeader& header, const Buffer& sealed, Callback<void> done);
@@ -22,7 +25,14 @@ class BlobFiles {
   // Gives sealed blocks, unchecked. Blocks that the file lacks come as zeros, which fail the check.
   void read(const Id& blob, uint32_t first, uint32_t count, Callback<Buffer> done);
 
+  // remove() is for ever: later writes of the blobs are refused. After drop() one may come back.
   void remove(const std::vector<Id>& blobs, Callback<void> done);
+  void drop(const std::vector<Id>& blobs, Callback<void> done);
+  [[nodiscard]] bool was_removed(const Id& blob) const { return removed_.contains(blob); }
+
+  void examine(const std::vector<Id>& blobs, Depth depth,
+               const std::function<void(std::vector<Examined>)>& done);
+  void list(unsigned folder, Callback<std::vector<Id>> done);
   void any_blob(Callback<Id> done);
 
   [[nodiscard]] const BlobDirectory& directory() const { return *directory_; }
@@ -34,6 +44,8 @@ class BlobFiles {
   };
   using OpenBlob = std::shared_ptr<OpenFile>;
 
+  void write_now(const BlobHeader& header, const Buffer& sealed, Callback<void> done);
+  void read_now(const Id& blob, uint32_t first, uint32_t count, Callback<Buffer> done);
   void open(const Id& blob, Callback<OpenBlob> done);
 
   EventLoop& loop_;
@@ -46,7 +58,10 @@ class BlobFiles {
   std::unordered_set<Id> removed_;
   std::deque<Id> removed_order_;
 
+  Throttle read_throttle_;
+  Throttle write_throttle_;
   Lifetime lifetime_;
+  WorkPool examiners_;
   WorkPool openers_;
   WorkPool writers_;
 };

@@ -17,12 +17,15 @@ Result<StoreIdentity> StoreIdentity::parse(std::string_view text) {
   if (!format || !store || !cluster || !port) {
     return fail(Errc::damaged, "the file is damaged");
   }
-  return StoreIdentity{.store = *store, .cluster = *cluster, .last_port = *port};
+  return StoreIdentity{.store = *store,
+                       .cluster = *cluster,
+                       .last_port = *port,
+                       .mark = Id::from_hex(labelled_value(text, "mark")).value_or(Id())};
 }
 
 std::string StoreIdentity::text() const {
-  return fmt::format("format {}\nstore {}\ncluster {}\nport {}\n", kStoreFormat, store.hex(),
-                     cluster.hex(), last_port);
+  return fmt::format("format {}\nstore {}\ncluster {}\nport {}\nmark {}\n", kStoreFormat,
+                     store.hex(), cluster.hex(), last_port, mark.hex());
 }
 
 Result<StoreIdentity> StoreIdentity::load(const Path& directory) {

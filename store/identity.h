@@ -15,6 +15,7 @@ struct StoreIdentity {
   Id store;
   Id cluster;  // Empty until it has joined one.
   uint16_t last_port = 0;
+  Id mark;  // See meta/history.h.
 
   static Result<StoreIdentity> parse(std::string_view text);
   [[nodiscard]] std::string text() const;

@@ -2,63 +2,51 @@
 // Belongs to one event loop. Its callers bound how much work they have waiting.
 #pragma once
 
-#include <array>
 #include <map>
 
-#include "meta/protocol.h"
 #include "store/blob.h"
-#include "store/protocol.h"
-#include "transport/rpc_client.h"
+#include "store/blob_reader.h"
 
 namespace stokefs {
 
-// Bulk transfers have a connection of their own, so that no reader waits behind them.
-enum class Lane : uint8_t { demand, bulk };
-
-struct BlobRange {
-  Id store;
-  Id blob;
-  uint32_t offset = 0;
-  uint32_t length = 0;
-};
-
 class StoreClient {
  public:
-  StoreClient(Transport& transport, const Key& key) : transport_(transport), key_(key) {}
+  StoreClient(Transports& transports, MetaClient& meta, const Key& key);
 
-  // Calls to a store wait until it has an address.
+  // Of all the cluster's stores. Calls to one wait until it has an address.
   void set_addresses(const std::vector<wire::StoreInfoData>& stores);
 
-  // Gives the bytes of all the ranges, joined, or fails as a whole. No range may be empty or longer
-  // than a blob. Ranges on one store travel together.
-  void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done);
+  // As BlobReader::read.
+  void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done) {
+    reader_.read(std::move(ranges), lane, deadline, std::move(done));
+  }
 
   void write(const Id& store, const BlobHeader& header, const Buffer& sealed, Deadline deadline,
              Callback<void> done);
 
+  // Succeeds if the store finds its whole copy sound, and is not about to drop it.
+  void check(const Id& store, const Id& blob, Deadline deadline, Callback<void> done);
+
   // Reads a byte of any blob. Gives false if the store answers that it has none.
   void probe(const Id& store, Deadline deadline, Callback<bool> done);
 
-  // File data received so far.
-  [[nodiscard]] uint64_t bytes_fetched() const { return bytes_fetched_; }
+  StoreLink& link(const Id& store);
+
+  // What carries data to and from the stores that are up: "tcp", "rdma" or "rdma+tcp".
+  std::string_view transport();
+
+  // The speed of the stores that are up, as a multiple of the slowest one's. To keep them all busy
+  // takes so many times as much in flight as one store needs.
+  [[nodiscard]] uint64_t breadth() const { return breadth_; }
+
+  [[nodiscard]] const BlobReader::Counts& counts() const { return reader_.counts(); }
 
  private:
-  struct Store {
-    std::string address;
-    std::array<std::unique_ptr<RpcClient>, 2> lanes;
-  };
-  struct PendingRead;
-
-  RpcClient& connection(const Id& store, Lane lane);
-  void request(const std::shared_ptr<PendingRead>& read, std::vector<size_t> members, Lane lane,
-               Deadline deadline);
-  Result<void> take(PendingRead& read, const std::vector<size_t>& members,
-                    const Reply<wire::ReadReplyData>& reply);
-
-  Transport& transport_;
+  Transports& transports_;
   Key key_;
-  std::map<Id, Store> stores_;
-  uint64_t bytes_fetched_ = 0;
+  std::map<Id, StoreLink> links_;
+  uint64_t breadth_ = 1;
+  BlobReader reader_;
 };
 
 }  // namespace stokefs

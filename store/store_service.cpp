@@ -7,8 +7,6 @@
 namespace stokefs {
 namespace {
 
-constexpr Duration kHeartbeatPatience = 2s;
-
 // The ranges of one request, which is answered when the last has been read.
 struct PendingRead {
   std::shared_ptr<Exchange> exchange;
@@ -17,9 +15,25 @@ struct PendingRead {
   size_t unfinished = 0;
 };
 
+bool is_loopback(const Address& address) {
+  return address.host.starts_with("127.") || address.host == "::1";
+}
+
 }  // namespace
 
-Result<std::unique_ptr<StoreService>> StoreService::start(Transport& transport,
+template <class Request, class Response, class Handler>
+void StoreService::serve(Method<Request, Response> method, Handler handler) {
+  server_.handle(method, [this, handler](const Request& request, const Buffer& payload,
+                                         const std::shared_ptr<Exchange>& exchange) {
+    if (request.store == store_) {
+      handler(request, payload, exchange);
+    } else {
+      exchange->refuse(fail(Errc::unavailable, "another store has taken its address"));
+    }
+  });
+}
+
+Result<std::unique_ptr<StoreService>> StoreService::start(Transports& transports,
                                                           const ClusterFile& cluster,
                                                           const StoreOptions& options) {
   Fd lock = TRY(lock_directory(options.directory));
@@ -31,62 +45,106 @@ Result<std::unique_ptr<StoreService>> StoreService::start(Transport& transport,
         "disk free",
         quote(options.directory.native()));
   }
-  std::unique_ptr<StoreService> service(new StoreService(
-      transport, cluster, options.directory, std::move(lock), identity, std::move(blobs)));
-  const Address bound = TRY(service->server_.listen(options.network.listen, identity.last_port));
-  service->address_ = TRY(advertised_address(options.network, bound));
-  if (std::exchange(service->identity_.last_port, bound.port) != bound.port) {
-    // On a full disk the store must still start, to serve reads and to delete.
-    if (const auto saved = service->identity_.save(options.directory); !saved) {
-      log::warning("{}", saved.error().message);
-    }
-  }
-  service->beat();
+  std::unique_ptr<StoreService> service(
+      new StoreService(transports, cluster, options, std::move(lock), identity, std::move(blobs)));
+  StoreService& self = *service;
+  const uint16_t port = TRY(self.listen(options.network, identity.last_port));
+  self.measure_speed(options.max_bytes_per_s);
+  self.membership_.start(
+      port, {.describe = [&self] { return self.describe(); },
+             .on_joined = [&self] { self.scrubber_.start(); },
+             .take_inventory = [&self](Action done) { self.inventory_.sweep_now(std::move(done)); },
+             .on_task = [&self](const auto& task) { self.repairer_.offer(task); }});
   return service;
 }
 
-StoreService::StoreService(Transport& transport, const ClusterFile& cluster, Path directory,
-                           Fd lock, const StoreIdentity& identity,
+StoreService::StoreService(Transports& transports, const ClusterFile& cluster,
+                           const StoreOptions& options, Fd lock, const StoreIdentity& identity,
                            std::unique_ptr<BlobDirectory> blobs)
-    : transport_(transport),
-      directory_(std::move(directory)),
+    : transports_(transports),
+      directory_(options.directory),
       lock_(std::move(lock)),
-      identity_(identity),
-      server_(transport, cluster.key),
-      meta_(transport, cluster),
-      files_(transport.loop(), std::move(blobs)),
-      next_beat_(transport.loop()) {
-  server_.handle(store_rpc::kPut,
-                 [this](const auto& request, const Buffer& sealed, const auto& exchange) {
-                   if (is_mine(request.store, *exchange)) {
-                     put(request, sealed, exchange);
-                   }
-                 });
-  server_.handle(store_rpc::kRead,
-                 [this](const auto& request, const Buffer&, const auto& exchange) {
-                   if (is_mine(request.store, *exchange)) {
-                     read(request, exchange);
-                   }
-                 });
-  server_.handle(store_rpc::kSample,
-                 [this](const auto& request, const Buffer&, const auto& exchange) {
-                   if (is_mine(request.store, *exchange)) {
-                     sample(exchange);
-                   }
-                 });
+      store_(identity.store),
+      server_(transports.loop(), cluster.key),
+      meta_(transports.tcp(), cluster),
+      others_(transports, meta_, cluster.key),
+      files_(transports.loop(), std::move(blobs), options.max_bytes_per_s),
+      membership_(transports.loop(), meta_, files_, directory_, identity),
+      checker_(files_, std::bind_front(&Membership::report, &membership_)),
+      inventory_(transports.loop(), meta_, files_, checker_, store_, options.delete_unknown),
+      scrubber_(transports.loop(), inventory_, checker_, options.scrub_interval),
+      repairer_(others_, files_, checker_, std::bind_front(&Membership::report, &membership_)) {
+  serve(store_rpc::kPut, std::bind_front(&StoreService::put, this));
+  serve(store_rpc::kRead, [this](const auto& request, const Buffer&, const auto& exchange) {
+    read(request, exchange);
+  });
+  serve(store_rpc::kCheck, [this](const auto& request, const Buffer&, const auto& exchange) {
+    check(request.blob, exchange);
+  });
+  serve(store_rpc::kSample,
+        [this](const auto&, const Buffer&, const auto& exchange) { sample(exchange); });
 }
 
-bool StoreService::is_mine(const Id& store, Exchange& exchange) const {
-  if (store != identity_.store) {
-    exchange.refuse(fail(Errc::unavailable, "another store has taken its address"));
+// Gives the port of its address.
+Result<uint16_t> StoreService::listen(const ListenOptions& network, uint16_t last_port) {
+  const bool rdma_only = transports_.choice() == TransportChoice::rdma;
+  Transport& first = rdma_only ? *TRY(transports_.rdma()) : transports_.tcp();
+  const Address bound = TRY(server_.listen(first, network.listen, last_port));
+  address_ = TRY(advertised_address(network, bound));
+  if (rdma_only && is_loopback(bound)) {
+    return fail(Errc::invalid,
+                "RDMA cannot reach {}.\nGive --listen the interface or address of an RDMA device.",
+                bound.host);
   }
-  return store == identity_.store;
+  if (rdma_only) {
+    rdma_port_ = address_.port;
+  } else if (transports_.choice() == TransportChoice::automatic && !is_loopback(bound) &&
+             check_rdma()) {
+    const auto rdma = transports_.rdma();
+    const auto second =
+        rdma ? server_.listen(**rdma, {.host = bound.host}, bound.port) : rdma.error();
+    if (second) {
+      rdma_port_ = second->port;
+    } else {
+      log::warning("using TCP alone: {}", second.error().message);
+    }
+  }
+  return bound.port;
+}
+
+void StoreService::measure_speed(std::optional<uint64_t> max_bytes_per_s) {
+  const auto measured = files_.directory().measure_speed();
+  if (!measured) {
+    log::warning("cannot measure the disk's speed: {}", measured.error().message);
+  }
+  speed_bytes_per_s_ = measured ? std::min(*measured, max_bytes_per_s.value_or(*measured))
+                                : max_bytes_per_s.value_or(0);
+}
+
+Result<wire::HeartbeatData> StoreService::describe() {
+  TRY(check_still_locked(lock_, directory_));
+  if (checker_.take_news()) {
+    inventory_.sweep_soon();  // Blobs seldom go missing alone.
+  }
+  return wire::HeartbeatData{.address = address_.text(),
+                             .host = host_name(),
+                             .transport = rdma_port_ != 0 ? "rdma" : "tcp",
+                             .used_bytes = files_.directory().used_bytes(),
+                             .capacity_bytes = files_.directory().capacity_bytes(),
+                             .speed_bytes_per_s = speed_bytes_per_s_,
+                             .rdma_port = rdma_port_,
+                             .rdma_only = transports_.choice() == TransportChoice::rdma,
+                             .unknown_bytes = inventory_.unknown_bytes(),
+                             .read_bytes = read_bytes_};
 }
 
 void StoreService::put(const wire::PutRequestData& request, const Buffer& sealed,
                        const std::shared_ptr<Exchange>& exchange) {
-  files_.write({.blob = request.blob, .owner = request.owner, .length = request.length}, sealed,
-               [this, exchange](const Result<void>& written) {
+  files_.write({.blob = request.blob,
+                .owner = request.owner,
+                .length = request.length,
+                .upload = request.upload},
+               sealed, [this, exchange](const Result<void>& written) {
                  if (written) {
                    exchange->reply<wire::EmptyData>(wire::EmptyData());
                    return;
@@ -116,18 +174,35 @@ void StoreService::read(const wire::ReadRequestData& request,
   pending->reply.outcomes.resize(ranges);
   for (size_t i = 0; i < ranges; ++i) {
     const wire::BlockRangeData& range = request.ranges[i];
-    files_.read(range.blob, range.first, range.count, [pending, i](const Result<Buffer>& sealed) {
-      if (sealed) {
-        pending->blocks[i] = *sealed;
-      } else {
-        pending->reply.outcomes[i] = {.code = static_cast<uint16_t>(sealed.error().code),
-                                      .message = sealed.error().message};
-      }
-      if (--pending->unfinished == 0) {
-        pending->exchange->reply<wire::ReadReplyData>(pending->reply, pending->blocks);
-      }
-    });
+    files_.read(range.blob, range.first, range.count,
+                [this, pending, i, range](const Result<Buffer>& sealed) {
+                  if (sealed) {
+                    pending->blocks[i] = *sealed;
+                    read_bytes_ += range.count * kBlockBytes;
+                  } else {
+                    checker_.suspect(range.blob);
+                    pending->reply.outcomes[i] = {
+                        .code = static_cast<uint16_t>(sealed.error().code),
+                        .message = sealed.error().message};
+                  }
+                  if (--pending->unfinished == 0) {
+                    pending->exchange->reply<wire::ReadReplyData>(pending->reply, pending->blocks);
+                  }
+                });
   }
+}
+
+void StoreService::check(const Id& blob, const std::shared_ptr<Exchange>& exchange) {
+  const std::string context = "the copy on the store at " + address_.text();
+  if (repairer_.is_dropping(blob)) {
+    exchange->refuse(fail(Errc::conflict, "{} is being dropped", context));
+    return;
+  }
+  checker_.check(blob, false, [exchange, context](const Result<void>& sound) {
+    exchange->reply<wire::EmptyData>(
+        sound ? Result(wire::EmptyData())
+              : fail(Errc::damaged, "{} is damaged: {}", context, sound.error().message));
+  });
 }
 
 void StoreService::sample(const std::shared_ptr<Exchange>& exchange) {
@@ -138,69 +213,6 @@ void StoreService::sample(const std::shared_ptr<Exchange>& exchange) {
       exchange->refuse(blob.error());
     }
   });
-}
-
-void StoreService::beat() {
-  if (const auto locked = check_still_locked(lock_, directory_); !locked) {
-    failure_ = locked.error();
-    return;
-  }
-  const wire::HeartbeatData heartbeat{.store = identity_.store,
-                                      .cluster = identity_.cluster,
-                                      .address = address_.text(),
-                                      .host = host_name(),
-                                      .transport = std::string(transport_.name()),
-                                      .used_bytes = files_.directory().used_bytes(),
-                                      .capacity_bytes = files_.directory().capacity_bytes(),
-                                      // An unheard report is made up for by a repeated order.
-                                      .deleted = std::exchange(deleted_, {})};
-  meta_.call(meta_rpc::kHeartbeat, heartbeat, Clock::now() + kHeartbeatPatience,
-             [this](const Result<Reply<wire::OrdersData>>& reply) {
-               next_beat_.start(deleted_.empty() ? meta_rpc::kHeartbeatInterval : 0s,
-                                [this] { beat(); });
-               if (const auto obeyed = reply ? obey(reply->body) : reply.error(); !obeyed) {
-                 report_trouble(obeyed.error());
-               }
-             });
-}
-
-Result<void> StoreService::obey(const wire::OrdersData& orders) {
-  if (identity_.cluster.empty()) {
-    StoreIdentity joined = identity_;
-    joined.cluster = orders.cluster;
-    TRY(joined.save(directory_));
-    identity_ = joined;
-    next_beat_.start(0s, [this] { beat(); });
-    return {};
-  }
-  if (!std::exchange(joined_, true) || !trouble_.empty()) {
-    log::info("joined the cluster, serving {} at {}", quote(directory_.native()), address_.text());
-    trouble_.clear();
-  }
-  if (orders.cluster != identity_.cluster || orders.doomed.empty() ||
-      std::exchange(deleting_, true)) {
-    return {};
-  }
-  files_.remove(orders.doomed, [this, doomed = orders.doomed](const Result<void>& removed) {
-    deleting_ = false;
-    if (!removed) {
-      log::error("{}", removed.error().message);
-      return;
-    }
-    deleted_ = doomed;
-    if (next_beat_.running()) {
-      next_beat_.start(0s, [this] { beat(); });
-    }
-  });
-  return {};
-}
-
-void StoreService::report_trouble(const Error& error) {
-  if (!joined_ && error.code != Errc::timed_out) {
-    failure_ = error.within(fmt::format("the store in {} cannot join", quote(directory_.native())));
-  } else if (std::exchange(trouble_, error.message) != error.message) {
-    log::warning("{}; still trying", error.message);
-  }
 }
 
 }  // namespace stokefs

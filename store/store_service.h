@@ -1,11 +1,10 @@
-// A store: serves the blobs of one directory, and reports to the metadata service.
-// It deletes a blob only on that service's order. Belongs to one event loop.
+// A store: serves the blobs of one directory, and keeps them sound with the metadata service's
+// help. It deletes a blob only on that service's order. Belongs to one event loop.
 #pragma once
 
-#include "meta/meta_client.h"
-#include "store/blob_files.h"
-#include "store/identity.h"
-#include "store/protocol.h"
+#include "store/membership.h"
+#include "store/repairer.h"
+#include "store/scrubber.h"
 #include "transport/rpc_server.h"
 
 namespace stokefs {
@@ -14,50 +13,59 @@ struct StoreOptions {
   Path directory;
   ListenOptions network;
   std::optional<uint64_t> capacity;
+  std::optional<uint64_t> max_bytes_per_s;
+  Duration scrub_interval = 7 * 24h;
+  bool delete_unknown = false;  // As for Inventory.
 };
 
 class StoreService {
  public:
   // Once this returns it is listening. It joins as soon as the metadata service answers.
-  static Result<std::unique_ptr<StoreService>> start(Transport& transport,
+  static Result<std::unique_ptr<StoreService>> start(Transports& transports,
                                                      const ClusterFile& cluster,
                                                      const StoreOptions& options);
 
   [[nodiscard]] const Address& address() const { return address_; }
 
   // Set once it should stop: the cluster refused it at the start, or its directory is gone.
-  [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
+  [[nodiscard]] const std::optional<Error>& failure() const { return membership_.failure(); }
 
  private:
-  StoreService(Transport& transport, const ClusterFile& cluster, Path directory, Fd lock,
-               const StoreIdentity& identity, std::unique_ptr<BlobDirectory> blobs);
+  StoreService(Transports& transports, const ClusterFile& cluster, const StoreOptions& options,
+               Fd lock, const StoreIdentity& identity, std::unique_ptr<BlobDirectory> blobs);
 
   // Refuses a request that is meant for another store.
-  bool is_mine(const Id& store, Exchange& exchange) const;
+  template <class Request, class Response, class Handler>
+  void serve(Method<Request, Response> method, Handler handler);
+
+  Result<uint16_t> listen(const ListenOptions& network, uint16_t last_port);
+  void measure_speed(std::optional<uint64_t> max_bytes_per_s);
+  Result<wire::HeartbeatData> describe();
+
   void put(const wire::PutRequestData& request, const Buffer& sealed,
            const std::shared_ptr<Exchange>& exchange);
   void read(const wire::ReadRequestData& request, const std::shared_ptr<Exchange>& exchange);
+  void check(const Id& blob, const std::shared_ptr<Exchange>& exchange);
   void sample(const std::shared_ptr<Exchange>& exchange);
 
-  void beat();
-  Result<void> obey(const wire::OrdersData& orders);
-  void report_trouble(const Error& error);
-
-  Transport& transport_;
+  Transports& transports_;
   Path directory_;
   Fd lock_;
-  StoreIdentity identity_;
+  Id store_;
   Address address_;
+  uint16_t rdma_port_ = 0;
+  uint64_t speed_bytes_per_s_ = 0;
+  uint64_t read_bytes_ = 0;
+
   RpcServer server_;
   MetaClient meta_;
+  StoreClient others_;
   BlobFiles files_;
-
-  bool joined_ = false;
-  std::string trouble_;  // The last that was logged.
-  std::optional<Error> failure_;
-  bool deleting_ = false;
-  std::vector<Id> deleted_;  // Not yet reported.
-  Timer next_beat_;
+  Membership membership_;
+  Checker checker_;
+  Inventory inventory_;
+  Scrubber scrubber_;
+  Repairer repairer_;
 };
 
 }  // namespace stokefs

@@ -2,17 +2,24 @@ find_package(Catch2 REQUIRED)
 include(Catch)
 stokefs_find(RapidCheck rapidcheck.h rapidcheck)
 
+# What every transport must do. Each program that has it links one transport for it to examine.
+add_library(conformance OBJECT support/support.cpp transport/rpc_test.cpp)
+target_link_libraries(conformance PUBLIC stokefs_fs Catch2::Catch2WithMain)
+
 add_executable(unit_tests
   core/buffer_test.cpp core/event_loop_test.cpp core/text_test.cpp
   fs/host_test.cpp fs/index_test.cpp fs/prefetch_test.cpp
-  meta/meta_service_test.cpp meta/segment_test.cpp
+  meta/meta_service_test.cpp meta/placement_test.cpp meta/segment_test.cpp
   store/blob_test.cpp store/store_service_test.cpp
-  support/support.cpp
-  transport/frame_test.cpp transport/rpc_test.cpp transport/settings_test.cpp)
-target_link_libraries(unit_tests PRIVATE stokefs_fs Catch2::Catch2WithMain RapidCheck)
+  transport/frame_test.cpp transport/ring_test.cpp transport/settings_test.cpp
+  transport/tcp_subject.cpp)
+target_link_libraries(unit_tests PRIVATE conformance RapidCheck)
 catch_discover_tests(unit_tests)
 
-foreach(name delay_line reader)
+add_executable(rdma_tests rdma/rdma_test.cpp)  # Run in the guest, not by CTest.
+target_link_libraries(rdma_tests PRIVATE conformance)
+
+foreach(name crowd delay_line reader)
   add_executable(${name} bench/${name}.cpp)
   target_link_libraries(${name} PRIVATE stokefs_fs)
 endforeach()

@@ -32,6 +32,9 @@ struct Message {
   // Held until the message has been sent or dropped.
   std::shared_ptr<void> until_sent;
 
+  // A received payload that lies where the peer wrote it, and lasts only until the handler returns.
+  bool is_borrowed = false;
+
   [[nodiscard]] size_t payload_bytes() const {
     size_t total = 0;
     for (const Buffer& part : payload) {
@@ -40,7 +43,10 @@ struct Message {
     return total;
   }
 
-  [[nodiscard]] Buffer received_payload() const { return payload.empty() ? Buffer() : payload[0]; }
+  [[nodiscard]] Buffer payload_in_place() const { return payload.empty() ? Buffer() : payload[0]; }
+  [[nodiscard]] Buffer received_payload() const {
+    return is_borrowed ? Buffer::copy_of(payload_in_place().bytes()) : payload_in_place();
+  }
 };
 
 // An ordered, reliable connection. Destroying it closes it, even from within a handler.

@@ -15,6 +15,13 @@ uint32_t crc_of(const FrameHeader& header) {
   return crc32c(memory_of(header).first(offsetof(FrameHeader, header_crc)));
 }
 
+Result<void> check_body(const FrameHeader& header, const Message& message) {
+  if (crc32c(bytes_of(message.body)) != header.body_crc) {
+    return fail(Errc::damaged, "a message was damaged on the way");
+  }
+  return {};
+}
+
 }  // namespace
 
 std::string frame_prefix(const Message& message) {
@@ -32,20 +39,25 @@ std::string frame_prefix(const Message& message) {
   return prefix;
 }
 
+Result<void> FrameReader::check(const FrameHeader& header) const {
+  if (header.magic != kFrameMagic || header.header_crc != crc_of(header)) {
+    return fail(Errc::damaged, "the peer sent bytes that are not a StokeFS frame");
+  }
+  if (header.version != kProtocolVersion) {
+    return fail(Errc::unsupported,
+                "the peer speaks protocol version {} and this release speaks version {}",
+                header.version, kProtocolVersion);
+  }
+  if (header.body_bytes > limits_.body_bytes || header.payload_bytes > limits_.payload_bytes) {
+    return fail(Errc::invalid, "the peer sent an oversized frame");
+  }
+  return {};
+}
+
 Result<void> FrameReader::begin_frame() {
   header_ = load<FrameHeader>(Bytes(inbox_).subspan(inbox_start_));
   inbox_start_ += sizeof(header_);
-  if (header_.magic != kFrameMagic || header_.header_crc != crc_of(header_)) {
-    return fail(Errc::damaged, "the peer sent bytes that are not a StokeFS frame");
-  }
-  if (header_.version != kProtocolVersion) {
-    return fail(Errc::unsupported,
-                "the peer speaks protocol version {} and this release speaks version {}",
-                header_.version, kProtocolVersion);
-  }
-  if (header_.body_bytes > limits_.body_bytes || header_.payload_bytes > limits_.payload_bytes) {
-    return fail(Errc::invalid, "the peer sent an oversized frame");
-  }
+  TRY(check(header_));
   message_ = {.kind = header_.kind, .call = header_.call};
   message_.body.resize(header_.body_bytes);
   if (header_.payload_bytes > 0) {
@@ -83,10 +95,28 @@ Result<std::optional<Message>> FrameReader::next() {
     received_ += count;
   }
   in_frame_ = false;
-  if (crc32c(bytes_of(message_.body)) != header_.body_crc) {
-    return fail(Errc::damaged, "a message was damaged on the way");
-  }
+  TRY(check_body(header_, message_));
   return {std::move(message_)};
+}
+
+Result<std::optional<Message>> FrameReader::take_whole(const Buffer& bytes) {
+  if (in_frame_ || inbox_start_ != inbox_end_ || bytes.size() < sizeof(FrameHeader)) {
+    return {std::nullopt};
+  }
+  const auto header = load<FrameHeader>(bytes.bytes());
+  TRY(check(header));
+  const size_t payload_start = sizeof(header) + header.body_bytes;
+  if (payload_start + header.payload_bytes != bytes.size()) {
+    return {std::nullopt};
+  }
+  Message message{
+      .kind = header.kind,
+      .call = header.call,
+      .body = std::string(text_of(bytes.bytes().subspan(sizeof(header), header.body_bytes))),
+      .payload = {bytes.slice(payload_start, header.payload_bytes)},
+      .is_borrowed = true};
+  TRY(check_body(header, message));
+  return {std::move(message)};
 }
 
 MutableBytes FrameReader::space() {

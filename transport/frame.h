@@ -33,11 +33,16 @@ class FrameReader {
   // The next whole message, if there is one.
   Result<std::optional<Message>> next();
 
+  // Once next() has run dry: if these bytes are exactly the next frame, its message, with the
+  // payload borrowed from them. Else they must be passed in as any others.
+  Result<std::optional<Message>> take_whole(const Buffer& bytes);
+
   // Once next() has run dry: where to put more bytes, and then how many were put there.
   MutableBytes space();
   void filled(size_t count);
 
  private:
+  [[nodiscard]] Result<void> check(const FrameHeader& header) const;
   Result<void> begin_frame();
   MutableBytes missing();
 

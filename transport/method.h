@@ -11,12 +11,14 @@ namespace stokefs {
 template <class Request, class Response>
 struct Method {
   uint16_t kind;
+  bool may_borrow = false;  // Its callers can do with a borrowed payload.
 };
 
 template <class Response>
 struct Reply {
   Response body;
   Buffer payload;
+  bool is_borrowed = false;  // As for a Message.
 };
 
 }  // namespace stokefs

@@ -16,15 +16,15 @@ constexpr Duration kMaxSilenceLimit = 240s;
 
 }  // namespace
 
-RpcClient::RpcClient(Transport& transport, const Key& key, std::string server, Locate locate)
-    : transport_(transport),
+RpcClient::RpcClient(EventLoop& loop, const Key& key, std::string server, Locate locate)
+    : loop_(loop),
       key_(key),
       server_(std::move(server)),
       locate_(std::move(locate)),
       silence_limit_(kFirstSilenceLimit),
       backoff_(kFirstBackoff),
-      retry_(transport.loop()),
-      tick_(transport.loop()) {}
+      retry_(loop),
+      tick_(loop) {}
 
 void RpcClient::start(Message request, Deadline deadline, Callback<Message> done) {
   if (calls_.empty()) {
@@ -46,17 +46,18 @@ void RpcClient::start(Message request, Deadline deadline, Callback<Message> done
 void RpcClient::reconnect() {
   backoff_ = kFirstBackoff;
   on_broken(fail(Errc::unavailable, "it has moved"));
+  is_broken_ = false;
 }
 
 void RpcClient::connect() {
-  auto address = locate_();
-  if (!address) {
-    on_broken(address.error());
+  const auto route = locate_();
+  if (!route) {
+    on_broken(route.error());
     return;
   }
-  address_ = *address;
+  address_ = route->address;
   waiting_since_ = Clock::now();
-  channel_ = transport_.connect(*address);
+  channel_ = route->transport->connect(route->address);
   channel_->start({.message = [this](Message message) { on_message(std::move(message)); },
                    .closed = [this](const Error& error) { on_broken(error); }});
   channel_->send(handshake_.emplace(key_).hello());
@@ -71,6 +72,7 @@ void RpcClient::on_handshake(ClientHandshake& handshake, const Message& message)
   } else {
     handshake_.reset();
     was_accepted_ = true;
+    is_broken_ = false;
     trouble_.clear();
     channel_->set_limits(kMessageLimits);
     send_unsent();
@@ -107,6 +109,7 @@ void RpcClient::on_broken(const Error& error) {
   channel_.reset();
   handshake_.reset();
   trouble_ = error.message;
+  is_broken_ = !calls_.empty();
   for (auto& [number, call] : calls_) {
     call.sent = false;
   }
@@ -141,8 +144,11 @@ void RpcClient::tick() {
     on_broken(fail(Errc::unavailable, "it is silent"));
   }
   if (std::ranges::any_of(calls_, [&](const auto& each) { return each.second.deadline <= now; })) {
-    fail_calls(now, fail(Errc::timed_out, "timed out waiting for {}: {}", where(),
-                         trouble_.empty() ? "it is silent" : trouble_));
+    const bool has_answered = channel_ && !handshake_ && !trouble_.empty();
+    fail_calls(now, has_answered ? fail(Errc::timed_out, "timed out, and {} still says: {}",
+                                        where(), trouble_)
+                                 : fail(Errc::timed_out, "timed out waiting for {}: {}", where(),
+                                        trouble_.empty() ? "it is silent" : trouble_));
   }
   if (channel_ && !handshake_) {
     send_unsent();
@@ -164,6 +170,7 @@ void RpcClient::fail_calls(Deadline up_to, const Error& error) {
   }
   // Requests that nobody waits for must not pile up in front of a silent server.
   if (calls_.empty()) {
+    is_broken_ = false;
     channel_.reset();
     handshake_.reset();
   }

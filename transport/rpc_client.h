@@ -16,11 +16,16 @@ namespace stokefs {
 
 class RpcClient {
  public:
+  struct Route {
+    Transport* transport = nullptr;
+    Address address;
+  };
+
   // Asked before each attempt to connect, since a server may move.
-  using Locate = std::function<Result<Address>()>;
+  using Locate = std::function<Result<Route>()>;
 
   // `server` names it in errors: "the metadata service".
-  RpcClient(Transport& transport, const Key& key, std::string server, Locate locate);
+  RpcClient(EventLoop& loop, const Key& key, std::string server, Locate locate);
 
   // The caller bounds how many calls it has waiting.
   template <class Request, class Response>
@@ -28,11 +33,13 @@ class RpcClient {
             std::type_identity_t<Callback<Reply<Response>>> done,
             const std::vector<Buffer>& payload = {}) {
     start({.kind = method.kind, .body = encode(request), .payload = payload}, deadline,
-          [done = std::move(done)](Result<Message> reply) {
+          [method, done = std::move(done)](Result<Message> reply) {
             done([&]() -> Result<Reply<Response>> {
               const Message message = TRY(std::move(reply));
-              return Reply<Response>{TRY(decode<Response>(message.body)),
-                                     message.received_payload()};
+              const bool borrows = method.may_borrow && message.is_borrowed;
+              return Reply<Response>{
+                  TRY(decode<Response>(message.body)),
+                  borrows ? message.payload_in_place() : message.received_payload(), borrows};
             }());
           });
   }
@@ -41,7 +48,7 @@ class RpcClient {
   template <class Request, class Response>
   Result<Response> ask(Method<Request, Response> method, const Request& request, Duration patience,
                        const std::vector<Buffer>& payload = {}) {
-    return TRY(transport_.loop().await<Reply<Response>>([&](auto done) {
+    return TRY(loop_.await<Reply<Response>>([&](auto done) {
              call(method, request, Clock::now() + patience, done, payload);
            }))
         .body;
@@ -49,6 +56,11 @@ class RpcClient {
 
   // Leaves the connection and locates the server again.
   void reconnect();
+
+  // While calls wait because a connection broke or could not be made: why. Else empty.
+  [[nodiscard]] std::string_view breakage() const {
+    return is_broken_ ? trouble_ : std::string_view();
+  }
 
  private:
   struct Call {
@@ -68,7 +80,7 @@ class RpcClient {
   void fail_calls(Deadline up_to, const Error& error);
   [[nodiscard]] std::string where() const;
 
-  Transport& transport_;
+  EventLoop& loop_;
   Key key_;
   std::string server_;
   Locate locate_;
@@ -77,6 +89,7 @@ class RpcClient {
   std::unique_ptr<Channel> channel_;
   std::optional<ClientHandshake> handshake_;  // Set until the server has proved itself.
   bool was_accepted_ = false;
+  bool is_broken_ = false;
   std::map<uint64_t, Call> calls_;
   uint64_t last_call_ = 0;
 

@@ -63,8 +63,8 @@ class RpcServer::OpenExchange final : public Exchange {
   size_t bytes_ = 0;
 };
 
-RpcServer::RpcServer(Transport& transport, const Key& key, RpcServerLimits limits)
-    : transport_(transport), key_(key), limits_(limits), sweep_(transport.loop()) {
+RpcServer::RpcServer(EventLoop& loop, const Key& key, RpcServerLimits limits)
+    : key_(key), limits_(limits), sweep_(loop) {
   // Strangers must not be able to use up the descriptors that real work needs.
   const uint64_t descriptors = raise_descriptor_limit();
   limits_.handshakes = std::min<size_t>(limits_.handshakes, descriptors / 8);
@@ -73,18 +73,19 @@ RpcServer::RpcServer(Transport& transport, const Key& key, RpcServerLimits limit
 
 RpcServer::~RpcServer() = default;
 
-Result<Address> RpcServer::listen(const Address& address, uint16_t last_port) {
+Result<Address> RpcServer::listen(Transport& transport, const Address& address,
+                                  uint16_t last_port) {
   const auto accepted = [this](std::unique_ptr<Channel> channel) {
     on_accepted(std::move(channel));
   };
-  auto listener = transport_.listen(
+  auto listener = transport.listen(
       {.host = address.host, .port = address.port == 0 ? last_port : address.port}, accepted);
   if (!listener && address.port == 0) {
-    listener = transport_.listen(address, accepted);
+    listener = transport.listen(address, accepted);
   }
-  listener_ = TRY(std::move(listener));
+  listeners_.push_back(TRY(std::move(listener)));
   sweep();
-  return listener_->address();
+  return listeners_.back()->address();
 }
 
 void RpcServer::on_accepted(std::unique_ptr<Channel> channel) {

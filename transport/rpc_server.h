@@ -47,12 +47,12 @@ struct RpcServerLimits {
 
 class RpcServer {
  public:
-  RpcServer(Transport& transport, const Key& key, RpcServerLimits limits = {});
+  RpcServer(EventLoop& loop, const Key& key, RpcServerLimits limits = {});
   ~RpcServer();
 
   // Gives the address that was bound. For port 0, `last_port` is tried before a free one, so that
-  // a restarted daemon is where its clients last saw it.
-  Result<Address> listen(const Address& address, uint16_t last_port = 0);
+  // a restarted daemon is where its clients last saw it. It may listen on several transports.
+  Result<Address> listen(Transport& transport, const Address& address, uint16_t last_port = 0);
 
   // handler(Request, Buffer payload, std::shared_ptr<Exchange>) replies now or later.
   template <class Request, class Response, class Handler>
@@ -86,7 +86,6 @@ class RpcServer {
   void drop(uint64_t number, const Error& reason);
   void sweep();
 
-  Transport& transport_;
   Key key_;
   RpcServerLimits limits_;
   std::unordered_map<uint16_t,
@@ -96,7 +95,7 @@ class RpcServer {
   std::map<uint64_t, Deadline> unproven_;  // In order of arrival, with their deadlines.
   uint64_t last_connection_ = 0;
   Deadline next_complaint_;
-  std::unique_ptr<Listener> listener_;
+  std::vector<std::unique_ptr<Listener>> listeners_;
   Timer sweep_;
 };
 

@@ -64,7 +64,7 @@ struct LocalCache::Read {
       for (auto gap = std::ranges::find(good, false); gap != good.end();) {
         const auto end = std::find(gap, good.end(), true);
         const auto skipped = static_cast<uint32_t>((gap - good.begin()) * kBlockBytes);
-        gaps.push_back({range.store, range.blob, range.offset + skipped,
+        gaps.push_back({range.holders, range.blob, range.offset + skipped,
                         static_cast<uint32_t>((end - gap) * kBlockBytes)});
         gap_starts.push_back(start + skipped);
         gap = std::find(end, good.end(), false);

@@ -7,22 +7,48 @@ namespace {
 
 constexpr Duration kWatchPatience = 3 * meta_rpc::kLongestWatch;
 constexpr Duration kWatchPause = 250ms;
+constexpr Duration kHealthPause = 50ms;
 
 }  // namespace
 
-Cluster::Cluster(std::unique_ptr<EventLoop> loop, const ClusterFile& file)
-    : loop_(std::move(loop)),
-      transport_(*loop_),
-      meta_(transport_, file),
-      stores_(transport_, file.key),
-      retry_(*loop_) {}
-
-Result<std::unique_ptr<Cluster>> Cluster::open(const ClusterFile& file) {
-  return std::unique_ptr<Cluster>(new Cluster(TRY(EventLoop::create()), file));
+Result<void> check_transport(const wire::CatalogData& catalog, TransportChoice choice) {
+  const Result<void> rdma =
+      choice == TransportChoice::tcp ? fail(Errc::unsupported, "--transport is tcp") : check_rdma();
+  if (choice == TransportChoice::rdma && !rdma) {
+    return rdma.error().within("--transport is rdma").with_remedy("Use --transport auto or tcp.");
+  }
+  for (const wire::StoreInfoData& store : catalog.stores) {
+    if (store.up && choice == TransportChoice::rdma && store.rdma_port == 0) {
+      return fail(Errc::unsupported,
+                  "--transport is rdma, and the store at {} has no RDMA.\n"
+                  "Use --transport auto, or see that store's log.",
+                  store.address);
+    }
+    if (store.up && store.rdma_only && !rdma) {
+      return rdma.error()
+          .within(fmt::format("the store at {} serves RDMA alone", store.address))
+          .with_remedy("Start that store with --transport auto.");
+    }
+  }
+  return {};
 }
 
-Result<std::unique_ptr<Cluster>> Cluster::connect(const ClusterFile& file, Duration patience) {
-  auto cluster = TRY(open(file));
+Cluster::Cluster(std::unique_ptr<EventLoop> loop, const ClusterFile& file,
+                 const TransportOptions& transport)
+    : loop_(std::move(loop)),
+      transports_(*loop_, transport),
+      meta_(transports_.tcp(), file),
+      stores_(transports_, meta_, file.key),
+      retry_(*loop_) {}
+
+Result<std::unique_ptr<Cluster>> Cluster::open(const ClusterFile& file,
+                                               const TransportOptions& transport) {
+  return std::unique_ptr<Cluster>(new Cluster(TRY(EventLoop::create()), file, transport));
+}
+
+Result<std::unique_ptr<Cluster>> Cluster::connect(const ClusterFile& file, Duration patience,
+                                                  const TransportOptions& transport) {
+  auto cluster = TRY(open(file, transport));
   TRY(cluster->fetch_catalog(patience));
   return cluster;
 }
@@ -34,6 +60,15 @@ Result<void> Cluster::fetch_catalog(Duration patience) {
         "See that it runs (stokefs up, or stokefs meta), or name another cluster with --cluster.");
   }
   adopt(TRY(std::move(catalog)));
+  return {};
+}
+
+Result<void> Cluster::await_health(Duration patience) {
+  for (const Deadline end = Clock::now() + patience;
+       catalog_.health_is_unknown && Clock::now() < end;) {
+    loop_->run_for(kHealthPause);
+    TRY(fetch_catalog(kCommandPatience));
+  }
   return {};
 }
 

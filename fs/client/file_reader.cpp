@@ -11,7 +11,7 @@ constexpr uint64_t kMaxLoadingBytes = 16 * kMiB;
 // Groups that nobody waits for keep the store, the network and the pushers busy at once. More than
 // this on their way would only take memory.
 constexpr uint64_t kPipelineBytes = 16 * kMiB;
-constexpr int kFollowingGroups = 3;
+constexpr uint64_t kFollowingGroups = 3;
 
 // Shuffled reads defeat eviction by age alone: they would evict each group before it is used. So
 // what is here stays while it is being read, and other reads go without.
@@ -94,10 +94,10 @@ void FileReader::prefetch_groups(OpenVersion& version, const Request& request, c
     return;
   }
   std::optional<Unit> next = next_group(group);
-  for (int i = 0; i < kFollowingGroups && next; ++i, next = next_group(*next)) {
-    const bool is_wanted =
-        verdict == GroupPolicy::Verdict::group_and_following ||
-        (loading_bytes_ + unpushed_bytes_ < kPipelineBytes && version.policy.buy_unseen(*next));
+  for (uint64_t i = 0; i < kFollowingGroups * breadth_ && next; ++i, next = next_group(*next)) {
+    const bool is_wanted = verdict == GroupPolicy::Verdict::group_and_following ||
+                           (loading_bytes_ + unpushed_bytes_ < kPipelineBytes * breadth_ &&
+                            version.policy.buy_unseen(*next));
     if (is_wanted && !start(version, *next, request.deadline)) {
       return;
     }
@@ -105,8 +105,8 @@ void FileReader::prefetch_groups(OpenVersion& version, const Request& request, c
 }
 
 void FileReader::prefetch_windows(OpenVersion& version, const Request& request) {
-  const uint64_t ahead =
-      streams_.on_read(version.first_inode + request.file.position, request.offset, request.length);
+  const uint64_t ahead = streams_.on_read(version.first_inode + request.file.position,
+                                          request.offset, request.length, breadth_);
   if (ahead == 0) {
     return;
   }
@@ -124,7 +124,7 @@ bool FileReader::start(OpenVersion& version, const Unit& unit, Deadline deadline
   if (fetches_.use(key) != nullptr) {
     return true;
   }
-  if (loading_bytes_ + unit.size() > kMaxLoadingBytes || !make_room(unit.size())) {
+  if (loading_bytes_ + unit.size() > kMaxLoadingBytes * breadth_ || !make_room(unit.size())) {
     return false;
   }
   const Deadline now = Clock::now();

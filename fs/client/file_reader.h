@@ -41,6 +41,9 @@ class FileReader {
   // Gives the bytes as parts, in order; at once, if they are here.
   void read(OpenVersion& version, const Request& request, Callback<std::vector<Buffer>> done);
 
+  // As a StoreClient's. It fetches so many times as far ahead as for one store.
+  void set_breadth(uint64_t breadth) { breadth_ = breadth; }
+
   [[nodiscard]] bool is_pushing() const { return pushers_.unfinished() > 0; }
   [[nodiscard]] uint64_t bytes_pushed() const { return bytes_pushed_; }
 
@@ -79,6 +82,7 @@ class FileReader {
 
   Source source_;
   uint64_t budget_bytes_;
+  uint64_t breadth_ = 1;
   Push push_;
   StreamDetector streams_;
   LruMap<Key, SharedFetch> fetches_;

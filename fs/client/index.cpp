@@ -8,6 +8,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kExplanationPatience = 1s;
+constexpr size_t kBytesPerHint = 112;  // With the allocator's share.
 
 Error inconsistent() {
   return fail(Errc::damaged, "the index contradicts itself");
@@ -18,7 +19,7 @@ Error inconsistent() {
 std::vector<BlobRange> PlacedSegment::ranges(uint64_t stream_begin, uint64_t stream_end) const {
   std::vector<BlobRange> found;
   for (const BlobPiece& piece : segment.locate(stream_begin, stream_end)) {
-    found.push_back({.store = holders[piece.blob],
+    found.push_back({.holders = holders[piece.blob],
                      .blob = segment.blob(piece.blob),
                      .offset = piece.offset,
                      .length = piece.length});
@@ -33,7 +34,8 @@ SharedSegment SegmentCache::find(const Id& version, uint32_t number) {
 
 void SegmentCache::add(const Id& version, const SharedSegment& segment) {
   const auto cost = [](const SharedSegment& each) {
-    return round_up(each->segment.size_bytes(), kPageBytes) + (each->holders.size() * sizeof(Id));
+    return round_up(each->segment.size_bytes(), kPageBytes) +
+           (each->holders.size() * kBytesPerHint);
   };
   if (find(version, segment->number)) {
     return;
@@ -198,7 +200,7 @@ Result<SharedSegment> Index::take_manifest(Result<Reply<wire::ManifestData>> rep
 
 Result<SharedSegment> Index::take_segment(uint32_t number,
                                           Result<Reply<wire::PlacementsData>> reply) {
-  const auto [placements, bytes] = TRY(std::move(reply));
+  const auto [placements, bytes, is_borrowed] = TRY(std::move(reply));
   PlacedSegment placed{.segment = TRY(Segment::open(bytes, version_.id, number)), .number = number};
   const std::vector<uint32_t>& starts = manifest_.starts;
   const uint32_t end = number + 1 < starts.size() ? starts[number + 1] : manifest_.entries;
@@ -207,10 +209,7 @@ Result<SharedSegment> Index::take_segment(uint32_t number,
     return inconsistent();
   }
   for (const wire::PlacementData& placement : placements.blobs) {
-    if (placement.stores.empty()) {
-      return fail(Errc::damaged, "the metadata service does not know where a blob is");
-    }
-    placed.holders.push_back(placement.stores.front());
+    placed.holders.push_back(holders_of(placement.stores));
   }
   auto shared = std::make_shared<const PlacedSegment>(std::move(placed));
   cache_.add(version_.id, shared);

@@ -16,7 +16,7 @@ namespace stokefs {
 struct PlacedSegment {
   Segment segment;
   uint32_t number = 0;
-  std::vector<Id> holders;  // The store of each of its blobs.
+  std::vector<Holders> holders;  // Of each of its blobs.
 
   [[nodiscard]] std::vector<BlobRange> ranges(uint64_t stream_begin, uint64_t stream_end) const;
 };

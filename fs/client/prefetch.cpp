@@ -26,6 +26,7 @@ constexpr uint32_t kMaxBackoffShift = 10;
 constexpr uint64_t kKernelReadAheadBytes = 128 * kKiB;
 constexpr uint64_t kStreamBytesFromStart = 2 * kKernelReadAheadBytes;
 constexpr uint64_t kStreamBytes = 3 * kMiB;
+constexpr uint64_t kMaxReadsBetween = 64;  // A run that goes on only later was met by chance.
 constexpr size_t kRememberedStreams = 4096;
 constexpr uint64_t kMaxAheadBytes = 8 * kMiB;
 
@@ -173,19 +174,27 @@ void GroupPolicy::forget_old(Deadline now) {
   }
 }
 
-uint64_t StreamDetector::on_read(uint64_t inode, uint64_t offset, uint64_t length) {
-  const uint64_t* before = runs_.use({inode, offset});
-  const uint64_t run = (before != nullptr ? *before : 0) + length;
+uint64_t StreamDetector::on_read(uint64_t inode, uint64_t offset, uint64_t length,
+                                 uint64_t breadth) {
+  const Run* found = runs_.use({inode, offset});
+  Run run = found != nullptr ? *found : Run{.last_read = reads_};
+  run.bytes += length;
+  const bool is_from_start = run.bytes == offset + length;
+  const bool is_prompt = reads_ - run.last_read <= kMaxReadsBetween;
+  run.is_stream = run.bytes > kStreamBytes || run.is_stream ||
+                  (is_from_start && (length > kKernelReadAheadBytes ||
+                                     (is_prompt && run.bytes > kStreamBytesFromStart)));
+  run.last_read = ++reads_;
   runs_.erase({inode, offset});
   runs_.put({inode, offset + length}, run);
   if (runs_.size() > kRememberedStreams) {
     runs_.erase_oldest();
   }
-  if (run != offset + length) {
-    return run > kStreamBytes ? std::min(run / 2, kMaxAheadBytes) : 0;
+  if (!run.is_stream) {
+    return 0;
   }
-  const bool is_stream = length > kKernelReadAheadBytes || run > kStreamBytesFromStart;
-  return is_stream ? std::min(2 * run, kMaxAheadBytes) : 0;
+  return is_from_start ? std::min(2 * run.bytes, kMaxAheadBytes) * breadth
+                       : std::min(run.bytes / 2, kMaxAheadBytes * breadth);
 }
 
 }  // namespace stokefs

@@ -79,11 +79,18 @@ class GroupPolicy {
 // Finds the readers that go through large files from front to back.
 class StreamDetector {
  public:
-  // How many bytes to read ahead, beyond this read.
-  uint64_t on_read(uint64_t inode, uint64_t offset, uint64_t length);
+  // How many bytes to read ahead, beyond this read. `breadth` is as a StoreClient's.
+  uint64_t on_read(uint64_t inode, uint64_t offset, uint64_t length, uint64_t breadth = 1);
 
  private:
-  LruMap<std::pair<uint64_t, uint64_t>, uint64_t> runs_;  // Bytes so far, by inode and next offset.
+  struct Run {
+    uint64_t bytes = 0;
+    uint64_t last_read = 0;  // A value of reads_.
+    bool is_stream = false;
+  };
+
+  uint64_t reads_ = 0;
+  LruMap<std::pair<uint64_t, uint64_t>, Run> runs_;  // By inode and next offset.
 };
 
 }  // namespace stokefs

@@ -11,7 +11,7 @@ namespace {
 constexpr uint64_t kIndexBudgetBytes = 64 * kMiB;
 constexpr uint64_t kBatchBytes = 2 * kMiB;
 constexpr size_t kPiecesPerBatch = 4096;
-constexpr size_t kBatchesInFlight = 8;
+constexpr size_t kBatchesInFlight = 8;  // For each store.
 
 // Pieces whose data lies close together in one segment's stream.
 struct ReadBatch {
@@ -118,7 +118,8 @@ class TreeReader {
     } else {
       batch->data = Buffer();
     }
-    return in_flight_.size() < kBatchesInFlight ? Result<void>() : deliver_oldest();
+    return in_flight_.size() < kBatchesInFlight * cluster_.stores().breadth() ? Result<void>()
+                                                                              : deliver_oldest();
   }
 
   Result<void> deliver_oldest() {
@@ -180,6 +181,7 @@ class TreeReader {
 
 Result<void> read_tree(Cluster& cluster, const TreeSource& source, Progress& progress,
                        const std::function<Result<void>(const TreePiece&)>& visit) {
+  TRY(check_transport(cluster.catalog(), TransportChoice::automatic));
   cluster.watch();
   UseReporter use(cluster, Id::random());
   use.hold(source.version.id);

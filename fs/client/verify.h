@@ -10,8 +10,16 @@ struct DamagedFile {
   std::string reason;
 };
 
-// Gives every file that cannot be read whole. Fails if it could not look at all of them.
-Result<std::vector<DamagedFile>> verify(Cluster& cluster, const wire::VersionInfoData& version,
-                                        Duration timeout, Progress& progress);
+struct Verified {
+  std::vector<DamagedFile> files;  // That cannot be read whole from any mix of copies.
+
+  // Copies of blobs that have several. Their stores report the damaged ones for repair.
+  uint64_t damaged_copies = 0;
+  uint64_t unreachable_copies = 0;
+};
+
+// Fails if it could not look at every file.
+Result<Verified> verify(Cluster& cluster, const wire::VersionInfoData& version, Duration timeout,
+                        Progress& progress);
 
 }  // namespace stokefs

@@ -37,7 +37,7 @@ void Adapter::handle(fuse_req* request, const Start& start, Send reply) {
     fuse_reply_err(request, ENOTCONN);
     return;
   }
-  const auto call = std::make_shared<Call>(Call{request});
+  const auto call = std::make_shared<Call>(Call{request, std::move(next_hold_)});
   start([this, call, reply = std::move(reply)](const Result<T>& outcome) {
     fuse_req* const unanswered = std::exchange(call->request, nullptr);
     waiting_.erase(call);

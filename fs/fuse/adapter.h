@@ -18,6 +18,9 @@ class Adapter {
 
   Adapter(EventLoop& loop, FileSystem& file_system, std::function<std::string()> stats);
 
+  // For the next request: something to keep for as long as that waits.
+  void hold_until_answered(std::shared_ptr<void> hold) { next_hold_ = std::move(hold); }
+
   // Fails every request that is waiting, and each that is still to come.
   void refuse_all();
 
@@ -27,6 +30,7 @@ class Adapter {
   // Answered once: by the file system, or when its caller is dying.
   struct Call {
     fuse_req* request = nullptr;  // Null once answered.
+    std::shared_ptr<void> hold;
     bool is_slow = false;
   };
   using SharedCall = std::shared_ptr<Call>;
@@ -41,6 +45,7 @@ class Adapter {
   FileSystem& file_system_;
   std::function<std::string()> stats_;
   bool refusing_ = false;
+  std::shared_ptr<void> next_hold_;
   std::set<SharedCall> waiting_;
   Timer watch_;
 };

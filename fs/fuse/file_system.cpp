@@ -131,6 +131,7 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
 }
 
 void FileSystem::on_catalog() {
+  reader_.set_breadth(cluster_.stores().breadth());
   const wire::CatalogData& catalog = cluster_.catalog();
   const uint64_t room_bytes = page_cache_room();
   for (const auto& [slot, dataset] : datasets_) {
@@ -389,11 +390,14 @@ struct statvfs FileSystem::usage() const {
 }
 
 void FileSystem::tally() {
-  const Counts now{cluster_.stores().bytes_fetched(), reader_.bytes_pushed(),
+  const Counts now{cluster_.stores().counts(), reader_.bytes_pushed(),
                    cache_ ? cache_->hit_bytes() : 0, cache_ ? cache_->unkept_bytes() : 0,
                    segments_.added_bytes()};
   const Counts before = std::exchange(tallied_, now);
-  shared_.bytes_fetched += now.fetched - before.fetched;
+  shared_.bytes_fetched += now.fetched.bytes - before.fetched.bytes;
+  shared_.rdma_bytes_fetched += now.fetched.rdma_bytes - before.fetched.rdma_bytes;
+  shared_.hedged_reads += now.fetched.hedges - before.fetched.hedges;
+  shared_.failed_over_reads += now.fetched.failovers - before.fetched.failovers;
   shared_.bytes_pushed += now.pushed - before.pushed;
   shared_.cache_hit_bytes += now.cache_hits - before.cache_hits;
   shared_.cache_unkept_bytes += now.unkept - before.unkept;

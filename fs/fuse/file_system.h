@@ -115,7 +115,7 @@ class FileSystem {
   LruMap<uint64_t, FailedRead> failed_reads_;
 
   struct Counts {
-    uint64_t fetched = 0;
+    BlobReader::Counts fetched;
     uint64_t pushed = 0;
     uint64_t cache_hits = 0;
     uint64_t unkept = 0;

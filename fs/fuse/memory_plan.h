@@ -13,6 +13,11 @@ struct MemoryPlan {
   uint64_t fetched_bytes = 0;  // Groups and windows, from their request until their last use.
   uint64_t cache_bytes = 0;    // Reads and writes of the node's cache that are under way.
 
+  // Registered rings are where replies come in, and so are part of what is kept back.
+  static constexpr uint64_t rdma_bytes(uint64_t total_bytes) {
+    return std::clamp(total_bytes / 16, 4 * kMiB, 256 * kMiB);
+  }
+
   static constexpr MemoryPlan of(uint64_t total_bytes, bool has_cache) {
     // For the program itself, its tables, replies on their way in, and gaps between buffers.
     const uint64_t kept_back = std::min((32 * kMiB) + (total_bytes / 16), total_bytes / 2);

@@ -25,6 +25,7 @@ uint64_t default_memory() {
 // Also proves that the cluster answers, before there is a mount to hang on.
 Result<std::vector<Id>> choose_versions(const ClusterFile& file, const MountOptions& options) {
   const auto cluster = TRY(Cluster::connect(file, std::min(options.timeout, kMaxFirstContact)));
+  TRY(check_transport(cluster->catalog(), options.transport));
   std::vector<Id> versions;
   versions.reserve(options.datasets.size());
   for (const std::string& dataset : options.datasets) {
@@ -84,7 +85,8 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
                       .timeout = options.timeout,
                       .prefetch = options.prefetch,
                       .cache = options.cache},
-      .log = options.log};
+      .log = options.log,
+      .transport = options.transport};
   if (const Path file = resolve_mount_point(cluster.path); is_within(file, point)) {
     return fail(Errc::invalid, "it would hide the cluster file {}.\nChoose another mount point.",
                 quote(file.native()));
@@ -103,7 +105,7 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
                                   log::info("mounted at {}", quote(point.native()));
                                 },
                             .on_restart = [&] { ++shared->worker_restarts; },
-                            .resend = [&] { return session->resend(); }});
+                            .resend = [&] { session->resend(); }});
   log::info("leaving {}", quote(point.native()));
   return outcome;
 }

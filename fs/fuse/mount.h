@@ -4,6 +4,7 @@
 #include "core/event_loop.h"
 #include "fs/cache/cache_directory.h"
 #include "transport/cluster_file.h"
+#include "transport/transports.h"
 
 namespace stokefs {
 
@@ -17,6 +18,7 @@ struct MountOptions {
   Duration timeout = 600s;
   bool allow_other = false;
   bool prefetch = true;
+  TransportChoice transport = TransportChoice::automatic;
   std::optional<CacheOptions> cache;  // At an absolute path.
   Path log;                           // Only reported: where the caller sends standard error.
 };

@@ -26,6 +26,11 @@ void log_from_libfuse(fuse_log_level /*level*/, const char* format, va_list argu
   log::warning("{}", text.substr(0, text.find_last_not_of('\n') + 1));
 }
 
+bool ask_to_resend(int device) {
+  const fuse_out_header notice{.len = sizeof(notice), .error = kNotifyResend, .unique = 0};
+  return write(device, &notice, sizeof(notice)) >= 0 || errno != EINVAL;
+}
+
 Result<void> check_others_allowed() {
   const auto settings = read_small_file("/etc/fuse.conf");
   if (geteuid() == 0 || !settings || std::ranges::any_of(split(*settings, '\n'), [](auto line) {
@@ -59,8 +64,6 @@ Result<void> check_fuse() {
   return {};
 }
 
-Session::Session(Path point) : point_(std::move(point)), buffer_(std::make_unique<fuse_buf>()) {}
-
 Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& key,
                                                 bool allow_other) {
   TRY(allow_other ? check_others_allowed() : Result<void>());
@@ -72,7 +75,7 @@ Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& ke
   std::array words{program.data(), options.data()};
   fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
 
-  std::unique_ptr<Session> session(new Session(point));
+  std::unique_ptr<Session> session(new Session(point, TRY(Journal::map())));
   session->session_ =
       fuse_session_new(&arguments, &Adapter::operations(), sizeof(fuse_lowlevel_ops),
                        static_cast<void*>(&session->adapter_));
@@ -83,9 +86,11 @@ Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& ke
                 "You must be able to write to the mount point, and a container needs --cap-add "
                 "SYS_ADMIN.");
   }
-  if (session->receive() != Served::one) {
+  if (session->serve_one() != Served::one) {
     return fail(Errc::io, "the kernel did not begin the FUSE session");
   }
+  std::ranges::fill(session->journal_->inbox().first(kPageBytes), 0);  // INIT is not for workers.
+  session->kernel_resends_ = ask_to_resend(session->descriptor());
   fcntl(session->descriptor(), F_SETFL, O_NONBLOCK);
   return session;
 }
@@ -100,33 +105,50 @@ Session::~Session() {
       }
     }
   }
-  std::free(buffer_->mem);  // NOLINT(cppcoreguidelines-no-malloc): libfuse allocated it.
 }
 
 int Session::descriptor() const {
   return fuse_session_fd(session_);
 }
 
-Session::Served Session::receive() {
-  const int outcome = fuse_session_receive_buf(session_, buffer_.get());
-  if (outcome == -EAGAIN || outcome == -EINTR) {
+void Session::take_over(Adapter& adapter) {
+  adapter_ = &adapter;
+  // If the kernel had to fault this page in for a worker that is being killed, the request would
+  // fail.
+  volatile uint8_t& first = journal_->inbox().front();
+  const uint8_t same = first;
+  first = same;
+  if (!kernel_resends_) {
+    for (Journal::Entry& entry : journal_->take_over()) {
+      process(std::move(entry));
+    }
+  }
+}
+
+void Session::process(Journal::Entry entry) {
+  const fuse_buf request{.size = entry.request.size(),
+                         .mem = const_cast<uint8_t*>(entry.request.data())};
+  if (adapter_ != nullptr) {
+    adapter_->hold_until_answered(std::move(entry.hold));
+  }
+  fuse_session_process_buf(session_, &request);
+}
+
+Session::Served Session::serve_one() {
+  const MutableBytes inbox = journal_->inbox();
+  const ssize_t length = read(descriptor(), inbox.data(), inbox.size());
+  if (length < 0 && (errno == EAGAIN || errno == EINTR || errno == ENOENT)) {
     return Served::none;
   }
-  if (outcome <= 0) {
+  if (length < static_cast<ssize_t>(sizeof(fuse_in_header))) {
     return Served::unmounted;
   }
-  fuse_session_process_buf(session_, buffer_.get());
+  process({inbox.first(length), kernel_resends_ ? nullptr : journal_->record(length)});
   return Served::one;
 }
 
-Session::Served Session::serve_one(Adapter& adapter) {
-  adapter_ = &adapter;
-  return receive();
-}
-
-bool Session::resend() const {
-  const fuse_out_header notice{.len = sizeof(notice), .error = kNotifyResend, .unique = 0};
-  return write(descriptor(), &notice, sizeof(notice)) >= 0 || errno != EINVAL;
+void Session::resend() const {
+  ask_to_resend(descriptor());
 }
 
 bool Session::store(uint64_t inode, Bytes content) {

@@ -3,9 +3,9 @@
 #pragma once
 
 #include "fs/fuse/adapter.h"
+#include "fs/fuse/journal.h"
 
 struct fuse_session;
-struct fuse_buf;
 
 namespace stokefs {
 
@@ -27,24 +27,30 @@ class Session final : public KernelCache {
   // Readable while there is a request.
   [[nodiscard]] int descriptor() const;
 
-  enum class Served : uint8_t { one, none, unmounted };
-  Served serve_one(Adapter& adapter);
+  // Once in each worker, first. Serves what the last one left, if the kernel will not resend it.
+  void take_over(Adapter& adapter);
 
-  // Asks the kernel to send every unanswered request again. False before Linux 6.9.
-  [[nodiscard]] bool resend() const;
+  enum class Served : uint8_t { one, none, unmounted };
+  Served serve_one();
+
+  // Asks the kernel to send every unanswered request again. Does nothing before Linux 6.9.
+  void resend() const;
 
   bool store(uint64_t inode, Bytes content) override;
   void forget_top_entry(const std::string& name) override;
   void forget_root_listing() override;
 
  private:
-  explicit Session(Path point);
-  Served receive();
+  Session(Path point, std::unique_ptr<Journal> journal)
+      : point_(std::move(point)), journal_(std::move(journal)) {}
+
+  void process(Journal::Entry entry);
 
   Path point_;
+  std::unique_ptr<Journal> journal_;
+  bool kernel_resends_ = true;
   Adapter* adapter_ = nullptr;
   fuse_session* session_ = nullptr;
-  std::unique_ptr<fuse_buf> buffer_;
 };
 
 }  // namespace stokefs

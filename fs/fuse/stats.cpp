@@ -14,7 +14,7 @@
 namespace stokefs {
 
 std::string describe_stats(const SharedState& shared, const FileSystemOptions& options,
-                           const Path& log) {
+                           const Path& log, std::string_view transport) {
   const nlohmann::ordered_json stats{
       {"fuse_requests", shared.fuse_requests.load()},
       {"fuse_lookups", shared.fuse_lookups.load()},
@@ -22,6 +22,10 @@ std::string describe_stats(const SharedState& shared, const FileSystemOptions& o
       {"bytes_fetched", shared.bytes_fetched.load()},
       {"bytes_pushed", shared.bytes_pushed.load()},
       {"bytes_requested", shared.bytes_requested.load()},
+      {"transport", transport},
+      {"rdma_bytes_fetched", shared.rdma_bytes_fetched.load()},
+      {"hedged_reads", shared.hedged_reads.load()},
+      {"failed_over_reads", shared.failed_over_reads.load()},
       {"index_bytes_fetched", shared.index_bytes_fetched.load()},
       {"cache_hit_bytes", shared.cache_hit_bytes.load()},
       {"cache_unkept_bytes", shared.cache_unkept_bytes.load()},

@@ -18,7 +18,7 @@ constexpr unsigned kStatsIoctl = _IOR('K', 1, StatsText);
 
 // In the worker. `log` is empty for a mount in the foreground.
 std::string describe_stats(const SharedState& shared, const FileSystemOptions& options,
-                           const Path& log);
+                           const Path& log, std::string_view transport);
 
 // In any process that may read the mount.
 Result<std::string> read_stats(const Path& point);

@@ -171,10 +171,7 @@ class Supervisor {
       return {};
     }
     next_resend_ = now + std::min(now - last_death_, kMaxResendInterval);
-    if (!job_.resend()) {
-      return fail(Errc::io,
-                  "its worker died, and Linux before 6.9 cannot hand requests to another");
-    }
+    job_.resend();
     return {};
   }
 

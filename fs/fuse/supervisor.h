@@ -9,9 +9,7 @@ struct Supervision {
   std::function<Result<void>()> work;  // Runs in each worker. When it returns, the job is over.
   Action on_ready;                     // Just before the first worker starts.
   Action on_restart;
-
-  // Has a dead worker's requests sent again, or gives false if that cannot be done.
-  std::function<bool()> resend;
+  Action resend;  // Has a dead worker's requests sent again.
 };
 
 // The stop signals must be blocked; one is passed on to the worker. The process must have no other

@@ -21,7 +21,10 @@ void await_catalog(Cluster& cluster, const StopSignal& stop, Duration timeout) {
 }  // namespace
 
 Result<void> run_worker(Session& session, SharedState& shared, const WorkerOptions& options) {
-  const auto cluster = TRY(Cluster::open(options.cluster));
+  const auto cluster = TRY(Cluster::open(
+      options.cluster,
+      {.choice = options.transport,
+       .rdma = {.memory_bytes = MemoryPlan::rdma_bytes(options.file_system.memory_bytes)}}));
   EventLoop& loop = cluster->loop();
   const StopSignal stop(loop);
   await_catalog(*cluster, stop, options.file_system.timeout);
@@ -29,13 +32,13 @@ Result<void> run_worker(Session& session, SharedState& shared, const WorkerOptio
   FileSystem file_system(*cluster, shared, session, options.file_system);
   Adapter adapter(loop, file_system, [&] {
     file_system.tally();
-    return describe_stats(shared, options.file_system, options.log);
+    return describe_stats(shared, options.file_system, options.log, cluster->stores().transport());
   });
   bool mounted = true;
   const Completion serve = [&](int) {
     auto served = Session::Served::one;
     for (int i = 0; i < kRequestsPerTurn && served == Session::Served::one; ++i) {
-      served = session.serve_one(adapter);
+      served = session.serve_one();
       shared.fuse_requests += served == Session::Served::one ? 1 : 0;
     }
     file_system.tally();
@@ -44,6 +47,7 @@ Result<void> run_worker(Session& session, SharedState& shared, const WorkerOptio
       loop.when_ready(session.descriptor(), Direction::in, serve);
     }
   };
+  session.take_over(adapter);
   serve(0);
   loop.run_until([&] { return !mounted || stop.received(); });
 

@@ -9,6 +9,7 @@ struct WorkerOptions {
   ClusterFile cluster;
   FileSystemOptions file_system;
   Path log;
+  TransportChoice transport{};
 };
 
 // Returns when the mount is gone, or a stop signal has come.

@@ -15,6 +15,8 @@ namespace {
 
 using State = Finding::State;
 
+constexpr uint64_t kAmpleLockedBytes = 256 * kMiB;
+
 Finding examine_fuse() {
   const auto usable = check_fuse();
   return usable ? Finding{"FUSE", State::ok, "/dev/fuse can be opened"}
@@ -28,13 +30,15 @@ Finding examine_uring() {
 }
 
 Finding examine_rdma() {
-  const auto devices = list_directory("/sys/class/infiniband");
-  if (!devices || devices->empty()) {
-    return {"RDMA", State::note, "no device; data moves over TCP"};
+  const auto loop = EventLoop::create_epoll();
+  const auto rdma = loop ? RdmaTransport::open(**loop, {}) : loop.error();
+  if (!rdma) {
+    return {"RDMA", State::note, "data moves over TCP: " + rdma.error().message};
   }
-  return {"RDMA", State::note,
-          fmt::format("found {}, but this release moves data over TCP only",
-                      fmt::join(*devices, ", "))};
+  const auto devices = list_directory("/sys/class/infiniband");
+  return {
+      "RDMA", State::ok,
+      fmt::format("can use {}", fmt::join(devices ? *devices : std::vector<std::string>(), ", "))};
 }
 
 Finding examine_locked_memory() {
@@ -42,7 +46,14 @@ Finding examine_locked_memory() {
   getrlimit(RLIMIT_MEMLOCK, &limit);
   const std::string size =
       limit.rlim_cur == RLIM_INFINITY ? "unlimited" : format_size(limit.rlim_cur);
-  return {"locked memory", State::ok, size + "; TCP needs none"};
+  if (!check_rdma()) {
+    return {"locked memory", State::ok, size + "; TCP needs none"};
+  }
+  if (limit.rlim_cur < kAmpleLockedBytes) {
+    return {"locked memory", State::note,
+            size + "; RDMA gets small buffers and few connections.\nRaise it with: ulimit -l"};
+  }
+  return {"locked memory", State::ok, size};
 }
 
 Finding examine_key(const ClusterFile& file) {
@@ -55,7 +66,8 @@ Finding examine_key(const ClusterFile& file) {
   return {"key", State::ok, "accepted by the metadata service at " + file.meta.text()};
 }
 
-Finding judge_store(const wire::StoreInfoData& store, const Result<bool>& had_data) {
+Finding judge_store(const wire::StoreInfoData& store, const Result<bool>& had_data,
+                    bool over_rdma) {
   const std::string check = "store " + store.address;
   if (!had_data) {
     return {check, State::failed, had_data.error().message};
@@ -65,7 +77,10 @@ Finding judge_store(const wire::StoreInfoData& store, const Result<bool>& had_da
             fmt::format("it should hold {} and has no blob.\nSee what is lost with: stokefs verify",
                         format_size(store.used_bytes))};
   }
-  return {check, State::ok, *had_data ? "read and checked a block" : "answers, and holds no data"};
+  return {check, State::ok,
+          fmt::format("{}, over {}",
+                      *had_data ? "read and checked a block" : "answers, and holds no data",
+                      over_rdma ? "RDMA" : "TCP")};
 }
 
 void examine_stores(Cluster& cluster, std::vector<Finding>& findings) {
@@ -80,7 +95,8 @@ void examine_stores(Cluster& cluster, std::vector<Finding>& findings) {
       ++unanswered;
       cluster.stores().probe(store.id, Clock::now() + kCommandPatience,
                              [&, place = findings.size() - 1](const Result<bool>& had_data) {
-                               findings[place] = judge_store(store, had_data);
+                               findings[place] = judge_store(
+                                   store, had_data, cluster.stores().link(store.id).uses_rdma());
                                --unanswered;
                              });
     }

@@ -31,7 +31,8 @@ Result<wire::UploadData> plan_upload(const StageOptions& options) {
       .name = options.name,
       .source = paths.front().substr(0, meta_rpc::kMaxSourceBytes - more.size()) + more,
       .source_digest = load<Id>(digest.bytes),
-      .replace = options.replace};
+      .replace = options.replace,
+      .replicas = options.replicas};
 }
 
 Result<wire::PublishedData> upload_listing(Uploader& uploader, Listing& listing, const Id& id) {
@@ -49,7 +50,10 @@ Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& option
                      Progress& progress) {
   wire::UploadData upload = TRY(plan_upload(options));
   // Listing can take long, so what can be refused at once is.
-  const auto cluster = TRY(Cluster::connect(cluster_file));
+  const auto cluster =
+      TRY(Cluster::connect(cluster_file, kCommandPatience,
+                           {.choice = options.transport, .rdma = {.mostly_sends = true}}));
+  TRY(check_transport(cluster->catalog(), options.transport));
   TRY(cluster->meta().ask(meta_rpc::kCheckUpload, upload, options.timeout));
   if (std::ranges::none_of(cluster->catalog().stores, &wire::StoreInfoData::up)) {
     progress.warn(
@@ -73,7 +77,9 @@ Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& option
   return Staged{.version = published->number,
                 .files = listing.directories.front().files,
                 .bytes = listing.directories.front().bytes,
-                .bytes_sent = uploader.bytes_sent()};
+                .bytes_sent = uploader.bytes_sent(),
+                .replicas = published->replicas,
+                .transport = std::string(cluster->stores().transport())};
 }
 
 }  // namespace stokefs

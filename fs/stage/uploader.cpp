@@ -8,6 +8,8 @@ namespace {
 constexpr size_t kBlobsInFlight = 16;
 constexpr size_t kSegmentsInFlight = 16;
 constexpr Duration kMaxRenewalInterval = 5s;
+constexpr Duration kStallTime = meta_rpc::kStoreDownAfter;
+constexpr Duration kStallWatchInterval = 500ms;
 
 // Threads mostly wait for the source, which may be a network file system.
 constexpr size_t kReadThreads = 8;
@@ -23,6 +25,7 @@ Uploader::Uploader(Cluster& cluster, wire::UploadData upload, uint64_t data_byte
       progress_(progress),
       stop_(cluster.loop()),
       renewal_(cluster.loop()),
+      stall_watch_(cluster.loop()),
       readers_(cluster.loop(), kReadThreads) {}
 
 template <class Predicate>
@@ -49,6 +52,7 @@ Result<void> Uploader::begin() {
       owner_ = reply->body.dataset;
       renewal_interval_ = std::min<Duration>(kMaxRenewalInterval, reply->body.lease_ms * 1ms / 4);
       renew_later();
+      watch_for_stalls();
     }
   });
   return wait_until([this] { return !owner_.empty(); });
@@ -67,23 +71,31 @@ void Uploader::renew_later() {
 }
 
 Result<void> Uploader::add_blob(BlobPlan plan) {
-  TRY(wait_until([this] { return open_blobs_ < kBlobsInFlight; }));
-  ++open_blobs_;
+  TRY(wait_until([this] { return open_blobs_.size() < kBlobsInFlight; }));
   const auto blob = std::make_shared<Outgoing>(Outgoing{.plan = std::move(plan)});
+  open_blobs_.insert(blob);
   readers_.submit<Buffer>([blob] { return blob->plan.read(); },
                           [this, blob](const Result<Buffer>& sealed) {
                             if (!survives(sealed)) {
                               return;
                             }
                             blob->sealed = *sealed;
-                            open_blobs_ -= blob->plan.length == 0 ? 1 : 0;
-                            send_if_ready(blob);
+                            if (blob->plan.length == 0) {
+                              open_blobs_.erase(blob);
+                            }
+                            advance(blob);
                           });
   if (blob->plan.length > 0) {
-    unplaced_.push_back(blob);
-    allocate();
+    ++blob_count_;
+    wish(blob);
   }
   return {};
+}
+
+void Uploader::wish(const SharedBlob& blob) {
+  blob->is_being_placed = true;
+  unplaced_.push_back(blob);
+  allocate();
 }
 
 // Each allocation is a synced write, so blobs that come up meanwhile share the next one.
@@ -93,13 +105,22 @@ void Uploader::allocate() {
   }
   wire::AllocateRequestData request{.upload = upload_.id};
   for (const SharedBlob& blob : unplaced_) {
+    const BlobPlan& plan = blob->plan;
     request.blobs.push_back(
-        {.id = blob->plan.blob, .stored_bytes = stored_size(blob->plan.length)});
+        {.id = plan.blob, .stored_bytes = stored_size(plan.length), .length = plan.length});
+    for (auto& [store, copy] : blob->copies) {
+      copy.is_reported = copy.error.has_value();
+      if (contains(blob->stores, store) && (copy.error || is_stalled(*blob, store))) {
+        request.blobs.back().failed.push_back(store);
+      }
+    }
   }
   cluster_.meta().call(meta_rpc::kAllocate, request, deadline(),
                        [this, blobs = std::exchange(unplaced_, {})](const auto& reply) {
+                         const bool goes_on =
+                             survives(reply) && survives(place(blobs, reply->body));
                          allocating_ = false;
-                         if (survives(reply) && survives(place(blobs, reply->body))) {
+                         if (goes_on) {
                            allocate();
                          }
                        });
@@ -111,28 +132,72 @@ Result<void> Uploader::place(const std::vector<SharedBlob>& blobs,
     if (i >= placements.blobs.size() || placements.blobs[i].stores.empty()) {
       return fail(Errc::damaged, "the metadata service did not place a blob");
     }
-    blobs[i]->store = placements.blobs[i].stores.front();
-    send_if_ready(blobs[i]);
+    blobs[i]->stores = placements.blobs[i].stores;
+    blobs[i]->is_being_placed = false;
+    advance(blobs[i]);
   }
   return {};
 }
 
-void Uploader::send_if_ready(const SharedBlob& blob) {
-  if (blob->sealed.size() == 0 || blob->store.empty()) {
+void Uploader::advance(const SharedBlob& blob) {
+  if (failure_ || blob->sealed.size() == 0 || blob->is_being_placed) {
     return;
   }
-  const BlobPlan& plan = blob->plan;
-  uint64_t bytes = 0;
-  for (const BlobPlan::Part& part : plan.parts) {
-    bytes += part.length;
+  bool is_written = true;
+  for (const Id& store : blob->stores) {
+    const auto [place, is_new] = blob->copies.try_emplace(store);
+    const Copy& copy = place->second;
+    if (is_new) {
+      send(blob, store);
+    } else if (copy.error && copy.is_reported) {
+      failure_ = copy.error;  // No other store could take its place.
+      return;
+    } else if (copy.error) {
+      wish(blob);
+      return;
+    }
+    is_written = is_written && copy.is_written;
   }
-  cluster_.stores().write(blob->store, {.blob = plan.blob, .owner = owner_, .length = plan.length},
-                          blob->sealed, deadline(), [this, bytes](const Result<void>& written) {
-                            if (survives(written)) {
-                              --open_blobs_;
-                              progress_.advanced(bytes_sent_ += bytes, data_bytes_);
-                            }
-                          });
+  if (is_written) {
+    for (const BlobPlan::Part& part : blob->plan.parts) {
+      bytes_sent_ += part.length;
+    }
+    blob->sealed = {};
+    open_blobs_.erase(blob);
+    progress_.advanced(bytes_sent_, data_bytes_);
+  }
+}
+
+void Uploader::send(const SharedBlob& blob, const Id& store) {
+  cluster_.stores().write(
+      store,
+      {.blob = blob->plan.blob, .owner = owner_, .length = blob->plan.length, .upload = upload_.id},
+      blob->sealed, deadline(), [this, blob, store](const Result<void>& written) {
+        if (written) {
+          blob->copies[store].is_written = true;
+        } else {
+          blob->copies[store].error = written.error();
+        }
+        advance(blob);
+      });
+}
+
+bool Uploader::is_stalled(const Outgoing& blob, const Id& store) {
+  const auto copy = blob.copies.find(store);
+  return copy != blob.copies.end() && !copy->second.is_written &&
+         cluster_.stores().link(store).silence() > kStallTime;
+}
+
+// If no other store can take a blob, its write goes on waiting.
+void Uploader::watch_for_stalls() {
+  for (const SharedBlob& blob : open_blobs_) {
+    if (!failure_ && !blob->is_being_placed &&
+        std::ranges::any_of(blob->stores,
+                            [&](const Id& store) { return is_stalled(*blob, store); })) {
+      wish(blob);
+    }
+  }
+  stall_watch_.start(kStallWatchInterval, [this] { watch_for_stalls(); });
 }
 
 Result<void> Uploader::add_segment(const Buffer& segment) {
@@ -144,8 +209,9 @@ Result<void> Uploader::add_segment(const Buffer& segment) {
   return {};
 }
 
-Result<wire::PublishedData> Uploader::publish(const wire::PublishRequestData& request) {
-  TRY(wait_until([this] { return open_blobs_ == 0 && open_segments_ == 0; }));
+Result<wire::PublishedData> Uploader::publish(wire::PublishRequestData request) {
+  TRY(wait_until([this] { return open_blobs_.empty() && open_segments_ == 0; }));
+  request.blobs = blob_count_;
   publishing_ = true;
   auto published = cluster_.meta().ask(meta_rpc::kPublish, request, timeout_);
   if (!published && published.error().code == Errc::timed_out) {

@@ -2,6 +2,8 @@
 // bounded amount in flight. Its calls run the cluster's loop, which must not run once it is gone.
 #pragma once
 
+#include <set>
+
 #include "core/signals.h"
 #include "core/work_pool.h"
 #include "fs/client/cluster.h"
@@ -21,7 +23,7 @@ class Uploader final : public PackSink {
   Result<void> add_segment(const Buffer& segment) override;
 
   // Waits until all is durable on the stores, then publishes.
-  Result<wire::PublishedData> publish(const wire::PublishRequestData& request);
+  Result<wire::PublishedData> publish(wire::PublishRequestData request);
 
   // Gives the blobs' room back, if the metadata service answers soon.
   void abort();
@@ -29,11 +31,19 @@ class Uploader final : public PackSink {
   [[nodiscard]] uint64_t bytes_sent() const { return bytes_sent_; }
 
  private:
-  // A blob is sent once it has been both read and placed.
+  struct Copy {
+    bool is_written = false;
+    std::optional<Error> error;
+    bool is_reported = false;  // The service has been asked for another store in its place.
+  };
+
+  // A blob is sent once it has been both read and placed, and placed again if a store fails it.
   struct Outgoing {
     BlobPlan plan;
-    Buffer sealed;  // Each is empty until then.
-    Id store;
+    Buffer sealed;  // Empty until it is read.
+    std::vector<Id> stores;
+    bool is_being_placed = false;
+    std::map<Id, Copy> copies;  // That have been sent.
   };
   using SharedBlob = std::shared_ptr<Outgoing>;
 
@@ -45,9 +55,13 @@ class Uploader final : public PackSink {
   bool survives(const Result<T>& outcome);
 
   void renew_later();
+  void wish(const SharedBlob& blob);
   void allocate();
   Result<void> place(const std::vector<SharedBlob>& blobs, const wire::PlacementsData& placements);
-  void send_if_ready(const SharedBlob& blob);
+  void advance(const SharedBlob& blob);
+  void send(const SharedBlob& blob, const Id& store);
+  bool is_stalled(const Outgoing& blob, const Id& store);
+  void watch_for_stalls();
   [[nodiscard]] Deadline deadline() const { return Clock::now() + timeout_; }
 
   Cluster& cluster_;
@@ -62,13 +76,15 @@ class Uploader final : public PackSink {
   std::optional<Error> failure_;
   std::vector<SharedBlob> unplaced_;
   bool allocating_ = false;
-  size_t open_blobs_ = 0;
+  std::set<SharedBlob> open_blobs_;
+  uint64_t blob_count_ = 0;
   size_t open_segments_ = 0;
   uint32_t next_segment_ = 0;
   uint64_t bytes_sent_ = 0;
   bool publishing_ = false;
 
   Timer renewal_;
+  Timer stall_watch_;
   WorkPool readers_;
 };
 

@@ -152,6 +152,17 @@ TEST_CASE("the shares of a mount's memory leave room within its budget") {
   }
 }
 
+TEST_CASE("a random read that happens to continue a file's start makes no stream") {
+  StreamDetector streams;
+  constexpr uint64_t kStep = 128 * kKiB;
+  for (uint64_t offset = 0; offset < 8 * kStep; offset += kStep) {
+    CHECK(streams.on_read(1, offset, kStep) == 0);
+    for (uint64_t i = 1; i < 100; ++i) {
+      streams.on_read(2, i * 7 * kStep, kStep);
+    }
+  }
+}
+
 TEST_CASE("only a reader that keeps going forward is read ahead of") {
   StreamDetector streams;
   constexpr uint64_t kStep = 128 * kKiB;

@@ -19,7 +19,6 @@ void stokefs::fuzz(Bytes input) {
   mutate(sealed.bytes(), few(input));
   const size_t offset = input[0] % input.size();
   const Buffer plain(input.size() - offset);
-  if (unseal_blocks(header.blob, offset, sealed.bytes(), plain.bytes())) {
-    STOKEFS_CHECK(text_of(plain.bytes()) == text_of(input.subspan(offset)));
-  }
+  const size_t sound = unseal_blocks(header.blob, offset, sealed.bytes(), plain.bytes());
+  STOKEFS_CHECK(text_of(plain.bytes().first(sound)) == text_of(input.subspan(offset, sound)));
 }

@@ -20,6 +20,9 @@ void decode_all(const std::string& encoded) {
                  ReadReplyData, ReadRequestData, RemoveRequestData, SampleData, SampleRequestData,
                  SegmentRequestData, StoreInfoData, UploadData, UseRequestData, VersionInfoData,
                  VersionRequestData, WatchRequestData>(encoded);
+  decode_as_each<BackupPageData, BackupRequestData, CheckRequestData, InventoryData,
+                 InventoryReplyData, LocateRequestData, OrphansData, RetirementData,
+                 RetireRequestData>(encoded);
   std::ignore = decode_error(encoded);
 }
 

@@ -10,15 +10,20 @@ Id begin(LocalCluster& cluster, const std::string& name) {
   return upload.id;
 }
 
-Result<wire::PublishedData> publish(LocalCluster& cluster, const Id& upload) {
-  return cluster.ask(meta_rpc::kPublish, {.upload = upload, .entries = 1, .starts = {0}});
+Result<wire::PublishedData> publish(LocalCluster& cluster, const Id& upload, uint64_t blobs = 0) {
+  return cluster.ask(meta_rpc::kPublish,
+                     {.upload = upload, .entries = 1, .starts = {0}, .blobs = blobs});
+}
+
+void put_index(LocalCluster& cluster, const Id& upload) {
+  SegmentBuilder builder(upload);
+  builder.add({.mode = S_IFDIR, .first_child = 1});
+  must(cluster.ask(meta_rpc::kPutSegment, {.version = upload}, {builder.finish()}));
 }
 
 // Gives the version's number.
 uint64_t finish(LocalCluster& cluster, const Id& upload) {
-  SegmentBuilder builder(upload);
-  builder.add({.mode = S_IFDIR, .first_child = 1});
-  must(cluster.ask(meta_rpc::kPutSegment, {.version = upload}, {builder.finish()}));
+  put_index(cluster, upload);
   return must(publish(cluster, upload)).number;
 }
 
@@ -76,16 +81,24 @@ TEST_CASE("a silent upload loses its space and can no longer be published") {
   CHECK(error_of(publish(cluster, upload)).code == Errc::stale);
 }
 
-TEST_CASE("blobs are placed in proportion to free space, and never beyond it") {
+TEST_CASE("blobs are placed up to the last free byte, and never beyond it") {
   LocalCluster cluster;
-  const Id small = cluster.add_store(100 * kMiB);
+  cluster.add_store(100 * kMiB);
   cluster.add_store(300 * kMiB);
   const Id upload = begin(cluster, "set");
-  const auto placed = must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 40, kMiB))).blobs;
-  CHECK(std::ranges::count(placed, std::vector{small}, &wire::PlacementData::stores) == 10);
-  CHECK(error_of(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 361, kMiB))).code ==
+  CHECK(error_of(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 401, kMiB))).code ==
         Errc::no_space);
-  must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 360, kMiB)));
+  must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 400, kMiB)));
+}
+
+TEST_CASE("a version whose blobs the database has not all recorded is not published") {
+  LocalCluster cluster;
+  cluster.add_store();
+  const Id upload = begin(cluster, "set");
+  must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, 2, kMiB)));
+  put_index(cluster, upload);
+  CHECK(mentions(error_of(publish(cluster, upload, 3)), "incomplete"));
+  must(publish(cluster, upload, 2));
 }
 
 TEST_CASE("of two stages that race for a new name from different sources, one is refused") {
@@ -100,9 +113,9 @@ TEST_CASE("of two stages that race for a new name from different sources, one is
 TEST_CASE("a database of a newer format is refused by name") {
   const TempDir folder;
   Batch batch;
-  batch.put(key_of(Table::format), "2");
+  batch.put(key_of(Table::format), "3");
   must(must(Database::open(folder.path()))->write(batch, Durability::synced));
-  CHECK(mentions(error_of(Database::open(folder.path())), "format 2"));
+  CHECK(mentions(error_of(Database::open(folder.path())), "format 3"));
 }
 
 }  // namespace stokefs

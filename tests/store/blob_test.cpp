@@ -15,7 +15,7 @@ TEST_CASE("any range of a sealed blob comes back, unsealed where it lies") {
     const size_t length = any_between(1, content.size() - offset + 1);
     const Buffer sealed = sealed_copy(kBlob, content);
     const MutableBytes blocks = sealed.bytes().subspan(offset / kBlockBytes * kSealedBlockBytes);
-    must(unseal_blocks(kBlob, offset, blocks, blocks.first(length)));
+    RC_ASSERT(unseal_blocks(kBlob, offset, blocks, blocks.first(length)) == length);
     RC_ASSERT(text_of(blocks.first(length)) == content.substr(offset, length));
   });
 }
@@ -24,8 +24,10 @@ TEST_CASE("a flipped bit anywhere in a sealed blob is caught") {
   for_all([] {
     const size_t length = any_between(1, 3 * kBlockBytes);
     const Buffer sealed = sealed_copy(kBlob, pattern(length));
-    sealed.bytes()[any_between(0, sealed.size())] ^= static_cast<uint8_t>(1U << any_between(0, 8));
-    RC_ASSERT(!unseal_blocks(kBlob, 0, sealed.bytes(), Buffer(length).bytes()));
+    const size_t place = any_between(0, sealed.size());
+    sealed.bytes()[place] ^= static_cast<uint8_t>(1U << any_between(0, 8));
+    RC_ASSERT(unseal_blocks(kBlob, 0, sealed.bytes(), Buffer(length).bytes()) ==
+              place / kSealedBlockBytes * kBlockBytes);
   });
 }
 

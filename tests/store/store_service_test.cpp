@@ -1,3 +1,5 @@
+#include <fcntl.h>
+
 #include "tests/support/local_cluster.h"
 
 namespace stokefs {
@@ -22,7 +24,49 @@ Result<std::string> read(LocalCluster& cluster, const std::vector<BlobRange>& ra
   return std::string(text_of(data.bytes()));
 }
 
+void spoil_block(const Path& store_directory, const Id& blob, size_t block) {
+  const Fd file =
+      must(open_file(store_directory / "blobs" / blob.hex().substr(0, 2) / blob.hex(), O_WRONLY));
+  must(write_at(file.get(), bytes_of("spoilt"), kBlobHeaderBytes + (block * kSealedBlockBytes)));
+}
+
 }  // namespace
+
+TEST_CASE("copies that are damaged in different blocks still make a whole") {
+  LocalCluster cluster;
+  const std::vector stores{cluster.add_store(), cluster.add_store()};
+  const Id blob = Id::random();
+  const std::string content = pattern(9 * kBlockBytes);
+  for (size_t i = 0; i < 2; ++i) {
+    must(write(cluster, stores[i], blob, content));
+    for (size_t block = i; block < 9; block += 2) {
+      spoil_block(cluster.store_directory(i), blob, block);
+    }
+  }
+  const std::vector<BlobRange> ranges{{holders_of(stores), blob, 100, 30'000},
+                                      {holders_of(stores), blob, 5000, 10}};
+  CHECK((must(read(cluster, ranges)) == content.substr(100, 30'000) + content.substr(5000, 10)));
+  spoil_block(cluster.store_directory(1), blob, 4);
+  CHECK(mentions(error_of(read(cluster, ranges)), "block 4"));
+}
+
+TEST_CASE("a read finds a blob that has moved, and corrects its hint") {
+  LocalCluster cluster;
+  const std::vector stores{cluster.add_store(), cluster.add_store()};
+  const Id upload = Id::random();
+  const Id blob = Id::random();
+  must(cluster.ask(meta_rpc::kBeginUpload, {.id = upload, .name = "set"}));
+  const std::vector<Id> placed =
+      must(cluster.ask(meta_rpc::kAllocate,
+                       {.upload = upload, .blobs = {{.id = blob, .stored_bytes = stored_size(5)}}}))
+          .blobs.at(0)
+          .stores;
+  must(write(cluster, placed.at(0), blob, "moved"));
+  const Id other = stores.at(stores[0] == placed[0] ? 1 : 0);
+  const Holders hint = holders_of({GENERATE(true, false) ? other : Id::random()});
+  CHECK(must(read(cluster, {{hint, blob, 0, 5}})) == "moved");
+  CHECK(*hint == placed);
+}
 
 TEST_CASE("ranges from several stores come back joined, however many there are") {
   LocalCluster cluster;
@@ -37,11 +81,11 @@ TEST_CASE("ranges from several stores come back joined, however many there are")
   for (uint32_t i = 0; i < 700; ++i) {
     const size_t which = i % 2;
     const uint32_t length = i % 100 == 0 ? 4'000'000 : 1 + i;
-    ranges.push_back({stores.at(which), blobs.at(which), 13 * i, length});
+    ranges.push_back({holders_of({stores.at(which)}), blobs.at(which), 13 * i, length});
     expected += contents.at(which).substr(size_t{13} * i, length);
   }
   CHECK((must(read(cluster, ranges)) == expected));
-  CHECK(cluster.blobs.bytes_fetched() == expected.size());
+  CHECK(cluster.blobs.counts().bytes == expected.size());
 }
 
 TEST_CASE("a blob that was damaged on the way is not stored") {
@@ -52,7 +96,7 @@ TEST_CASE("a blob that was damaged on the way is not stored") {
   CHECK(error_of(write(cluster, store, blob, 5000, sealed)).code == Errc::invalid);
   sealed.bytes()[3] ^= 1U;
   CHECK(error_of(write(cluster, store, blob, 7, sealed)).code == Errc::damaged);
-  CHECK(error_of(read(cluster, {{store, blob, 0, 7}})).code == Errc::not_found);
+  CHECK(error_of(read(cluster, {{holders_of({store}), blob, 0, 7}})).code == Errc::not_found);
 }
 
 TEST_CASE("reading past a blob's end fails, and gives no zeros") {
@@ -60,7 +104,7 @@ TEST_CASE("reading past a blob's end fails, and gives no zeros") {
   const Id store = cluster.add_store();
   const Id blob = Id::random();
   must(write(cluster, store, blob, "content"));
-  CHECK(error_of(read(cluster, {{store, blob, 100'000, 7}})).code == Errc::damaged);
+  CHECK(error_of(read(cluster, {{holders_of({store}), blob, 100'000, 7}})).code == Errc::damaged);
 }
 
 TEST_CASE("a full store refuses a new blob, and counts a repeated one once") {
@@ -76,8 +120,10 @@ TEST_CASE("a store that has taken another's address does not answer for it") {
   LocalCluster cluster;
   cluster.add_store();
   const Id gone = Id::random();
-  cluster.blobs.set_addresses({{.id = gone, .address = cluster.stores[0]->address().text()}});
-  CHECK(mentions(error_of(read(cluster, {{gone, Id::random(), 0, 1}}, 1s)), "another store"));
+  cluster.blobs.set_addresses(
+      {{.id = gone, .address = cluster.stores[0]->address().text(), .up = true}});
+  CHECK(mentions(error_of(read(cluster, {{holders_of({gone}), Id::random(), 0, 1}}, 500ms)),
+                 "another store"));
 }
 
 TEST_CASE(
@@ -93,10 +139,10 @@ TEST_CASE(
   must(write(cluster, store, unknown, "unknown"));
   must(write(cluster, store, doomed, "doomed"));
   must(cluster.ask(meta_rpc::kAbortUpload, {.version = upload}));
-  run_until(*cluster.loop, [&] { return !read(cluster, {{store, doomed, 0, 6}}); });
+  run_until(*cluster.loop, [&] { return !read(cluster, {{holders_of({store}), doomed, 0, 6}}); });
   CHECK(error_of(write(cluster, store, doomed, "doomed")).code == Errc::stale);
-  CHECK(error_of(read(cluster, {{store, doomed, 0, 6}})).code == Errc::not_found);
-  CHECK(must(read(cluster, {{store, unknown, 0, 7}})) == "unknown");
+  CHECK(error_of(read(cluster, {{holders_of({store}), doomed, 0, 6}})).code == Errc::not_found);
+  CHECK(must(read(cluster, {{holders_of({store}), unknown, 0, 7}})) == "unknown");
 }
 
 }  // namespace stokefs

@@ -6,7 +6,6 @@
 #include "store/store_client.h"
 #include "store/store_service.h"
 #include "tests/support/support.h"
-#include "transport/tcp/tcp_transport.h"
 
 namespace stokefs {
 
@@ -14,7 +13,8 @@ struct LocalCluster {
   explicit LocalCluster(Duration upload_lease = 60s) : lease(upload_lease) {}
 
   std::unique_ptr<MetaService> start_meta() {
-    return must(MetaService::start(transport, {.directory = root.path() / "meta", .lease = lease}));
+    return must(
+        MetaService::start(transports.tcp(), {.directory = root.path() / "meta", .lease = lease}));
   }
 
   void restart_meta() {
@@ -26,8 +26,8 @@ struct LocalCluster {
   // Gives its id, once it has joined.
   Id add_store(uint64_t capacity = kGiB) {
     const Path directory = store_directory(stores.size());
-    stores.push_back(
-        must(StoreService::start(transport, file, {.directory = directory, .capacity = capacity})));
+    stores.push_back(must(
+        StoreService::start(transports, file, {.directory = directory, .capacity = capacity})));
     while (catalog().stores.size() < stores.size()) {
       loop->run_for(2ms);
     }
@@ -50,12 +50,12 @@ struct LocalCluster {
   Duration lease;
   TempDir root;
   std::unique_ptr<EventLoop> loop = must(EventLoop::create());
-  TcpTransport transport{*loop};
+  Transports transports{*loop};
   std::unique_ptr<MetaService> meta = start_meta();
   ClusterFile file = meta->cluster_file();
   std::vector<std::unique_ptr<StoreService>> stores;
-  MetaClient client{transport, file};
-  StoreClient blobs{transport, file.key};
+  MetaClient client{transports.tcp(), file};
+  StoreClient blobs{transports, client, file.key};
 };
 
 }  // namespace stokefs

@@ -1,6 +1,7 @@
 import faulthandler
 import os
 import shutil
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -10,16 +11,25 @@ from harness import PROGRAM, Site, need
 
 TEST_SECONDS = 600
 
+# A shell's background job ignores SIGINT, and so would every program that a test interrupts.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--seed", type=int, default=1, help="of the fault run")
+    parser.addoption("--seconds", type=int, default=40, help="that the fault run causes faults for")
+
 
 @pytest.fixture
-def site():
+def site(pytestconfig):
     """Nothing running yet. Under /var/tmp, which is a disk and takes O_DIRECT."""
     assert PROGRAM.exists(), "build first, or use tests/run"
     need(os.access("/dev/fuse", os.R_OK | os.W_OK), "/dev/fuse cannot be opened")
     root = Path(tempfile.mkdtemp(prefix="stokefs-test-", dir="/var/tmp")).resolve()
     root.chmod(0o755)
     # A test that hangs on a mount cannot be interrupted, so the whole run ends, with a traceback.
-    faulthandler.dump_traceback_later(TEST_SECONDS, exit=True, file=2)
+    limit = TEST_SECONDS + pytestconfig.getoption("--seconds")
+    faulthandler.dump_traceback_later(limit, exit=True, file=2)
     made = Site(root)
     try:
         yield made

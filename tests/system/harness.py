@@ -2,9 +2,12 @@
 
 import json
 import os
+import re
 import signal
+import socket
 import subprocess
 import time
+from collections import Counter
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,6 +35,11 @@ def wait_until(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition did not come true"
         time.sleep(0.01)
     return outcome
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
 
 
 def process_state(pid):
@@ -69,8 +77,8 @@ def stopped(*daemons):
 
 
 class Daemon:
-    def __init__(self, site, name, *words):
-        self.site, self.words = site, words
+    def __init__(self, site, name, *words, launcher=None):
+        self.site, self.words, self.launcher = site, words, launcher
         self.directory = site.root / name
         self.log = site.root / f"{name}.log"
         self.start()
@@ -78,7 +86,7 @@ class Daemon:
     def start(self, *more):
         with self.log.open("a") as log:
             words = [*self.words, "--dir", self.directory, *more]
-            self.process = self.site.start(*words, stdout=log, stderr=log)
+            self.process = self.site.start(*words, launcher=self.launcher, stdout=log, stderr=log)
 
     def kill(self):
         self.process.kill()
@@ -86,6 +94,16 @@ class Daemon:
 
     def blobs(self):
         return sorted(self.directory.glob("blobs/*/*"))
+
+    def blob_names(self):
+        return {blob.name for blob in self.blobs()}
+
+    def id(self):
+        return re.search(r"store (\w+)", (self.directory / "identity").read_text())[1]
+
+    def status(self):
+        [found] = [each for each in self.site.json("status")["stores"] if each["id"] == self.id()]
+        return found
 
 
 class Site:
@@ -101,9 +119,12 @@ class Site:
             "STOKEFS_CLUSTER": str(self.cluster_file),
             "ASAN_OPTIONS": f"log_path={root}/sanitizer",
             "UBSAN_OPTIONS": f"log_path={root}/sanitizer:print_stacktrace=1",
+            "TSAN_OPTIONS": f"log_path={root}/sanitizer:suppressions={ROOT}/tests/system/races.txt",
             "LSAN_OPTIONS": f"suppressions={ROOT}/tests/system/leaks.txt:print_suppressions=0",
         }
+        self.launcher = []  # Words that come before the program's, unless a call gives its own.
         self.processes = []
+        self.cleanups = []  # Called once the processes have ended.
         self.meta = None
         self.stores = []
 
@@ -115,8 +136,8 @@ class Site:
         )
         return self.processes[-1]
 
-    def start(self, *words, **options):
-        return self.spawn(PROGRAM, *words, **options)
+    def start(self, *words, launcher=None, **options):
+        return self.spawn(*(launcher or self.launcher), PROGRAM, *words, **options)
 
     def finish(self, process, status=0):
         out, err = process.communicate(timeout=240)
@@ -133,20 +154,22 @@ class Site:
     def json(self, *words, **options):
         return json.loads(self.run(*words, "--json", **options).stdout)
 
-    def start_cluster(self, stores=1, capacity="8G", lease=120):
-        self.meta = Daemon(self, "meta", "meta", "--lease", lease)
+    def start_cluster(self, stores=1, capacity="8G", lease=120, meta=(), store=()):
+        """`meta` and `store` are further options."""
+        self.meta = Daemon(self, "meta", "meta", "--lease", lease, *meta)
         for _ in range(stores):
-            self.add_store(capacity)
+            self.add_store(capacity, *store)
         return self
 
-    def add_store(self, capacity="8G"):
-        self.stores.append(
-            Daemon(self, f"store{len(self.stores)}", "store", "--capacity", capacity)
-        )
+    def add_store(self, capacity="8G", *options, launcher=None):
+        words = ["store", "--capacity", capacity, *options]
+        self.stores.append(Daemon(self, f"store{len(self.stores)}", *words, launcher=launcher))
         self.wait_for_stores()
+        return self.stores[-1]
 
     def wait_for_stores(self):
-        self.run("status", "--wait-stores", len(self.stores))
+        running = [store for store in self.stores if store.process.poll() is None]
+        self.run("status", "--wait-stores", len(running))
 
     def stage(self, source, name="set", *options):
         return self.run("stage", source, name, *options).stdout.strip()
@@ -157,6 +180,14 @@ class Site:
 
     def labels(self):
         return [f"{each['name']}@{each['version']}" for each in self.json("ls")["datasets"]]
+
+    def health(self, name="set"):
+        return {each["name"]: each["health"] for each in self.json("ls")["datasets"]}[name]
+
+    def copies(self, stores=None):
+        """The numbers of copies that blobs have on the disks."""
+        names = [name for store in stores or self.stores for name in store.blob_names()]
+        return set(Counter(names).values())
 
     def used_bytes(self):
         return sum(store["used_bytes"] for store in self.json("status")["stores"])
@@ -179,6 +210,9 @@ class Site:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(10)
                 process.kill()
+            for cleanup in reversed(self.cleanups):
+                cleanup()
         reports = [report.read_text() for report in self.root.glob("sanitizer.*")]
         # A leak check that the test itself killed complains of that, and finds nothing.
-        assert not [text for text in reports if "ERROR" in text or "runtime error" in text]
+        found = [text for text in reports if re.search("ERROR|runtime error|ThreadSan", text)]
+        assert not found, "\n".join(found)

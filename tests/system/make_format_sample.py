@@ -14,9 +14,9 @@ from trees import describe, digest_of, make_awkward_tree, make_files
 def fill(site):
     expected = {}
 
-    def stage(source):
+    def stage(source, *options):
         found = describe(source)
-        label = site.stage(source, source.name)
+        label = site.stage(source, source.name, *options)
         expected[label] = {"entries": len(found), "sha256": digest_of(found)}
 
     awkward, many = site.root / "awkward", site.root / "many"
@@ -30,7 +30,8 @@ def fill(site):
     site.meta.kill()
     site.meta.start()
     make_files(many, 2100, 1)
-    stage(many)
+    stage(many, "--replicas", 2)
+    site.run("backup", site.root / "backup")
     return expected
 
 
@@ -48,7 +49,7 @@ def main(folder):
     finally:
         site.close()
     with tarfile.open(folder / "cluster.tar.xz", "w:xz") as archive:
-        for name in ["meta", "store0", "store1"]:
+        for name in ["backup", "meta", "store0", "store1"]:
             archive.add(site.root / name, name, filter=anonymous)
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
     shutil.rmtree(site.root)

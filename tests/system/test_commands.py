@@ -133,12 +133,15 @@ def test_an_up_that_fails_says_why_and_leaves_nothing_running(embedded):
 def test_json_has_the_promised_keys(cluster, source):
     (source / "file").write_bytes(noise(1000))
     staged = cluster.json("stage", source, "set")
-    assert staged == {"name": "set", "version": 1, "files": 1, "bytes": 1000, "bytes_sent": 1000}
+    sizes = {"files": 1, "bytes": 1000, "bytes_sent": 1000}
+    assert staged == {"name": "set", "version": 1, **sizes, "replicas": 1, "transport": "tcp"}
     [listed] = cluster.json("ls")["datasets"]
     assert abs(listed.pop("staged_unix_s") - time.time()) < 600
-    del staged["bytes_sent"]
-    assert listed == {**staged, "source": str(source), "in_use": False}
-    assert cluster.json("verify", "set") == {**staged, "damaged": []}
+    del staged["bytes_sent"], staged["replicas"], staged["transport"]
+    health = {"replicas": 1, "health": "ok", "degraded_bytes": 0, "lost_bytes": 0}
+    assert listed == {**staged, "source": str(source), "in_use": False, **health}
+    copies = {"damaged_copies": 0, "unreachable_copies": 0}
+    assert cluster.json("verify", "set") == {**staged, "damaged": [], **copies}
     assert cluster.json("get", "set", cluster.root / "copy") == staged
     [store] = cluster.json("status")["stores"]
     assert (store["state"], store["transport"]) == ("up", "tcp")

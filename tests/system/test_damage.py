@@ -8,16 +8,9 @@ import sys
 import time
 
 import pytest
+from disks import HEADER, SEALED_BLOCK, flip
 from harness import KIB, MIB, wait_until
 from trees import make_files, noise
-
-HEADER, SEALED_BLOCK = 4096, 4100
-
-
-def flip(path, offset):
-    with path.open("r+b") as file:
-        byte = os.pread(file.fileno(), 1, offset)[0]
-        os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
 
 
 def blob_and_offset(store, marker):

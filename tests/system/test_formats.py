@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import tarfile
 
 import pytest
@@ -36,6 +37,22 @@ def test_a_stored_cluster_opens_whole_and_takes_new_data(site, source, sample):
     for name in ["awkward", "many"]:
         site.run("rm", name, "--all-versions", "--force")
     site.wait_until_empty()
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.parent.name)
+def test_a_stored_cluster_s_blobs_can_move_and_its_backup_restores(site, sample):
+    with tarfile.open(sample) as archive:
+        archive.extractall(site.root)
+    has_backup = (site.root / "backup").exists()
+    if has_backup:
+        shutil.rmtree(site.root / "meta")
+    site.start_cluster(stores=4, meta=["--restore", site.root / "backup"] if has_backup else [])
+    for store in site.stores[:2]:
+        site.run("retire", store.id())
+        assert store.blobs() == []
+    mount = site.mount()
+    for label, tree in json.loads(sample.with_name("expected.json").read_text()).items():
+        assert digest_of(describe(mount / label)) == tree["sha256"]
 
 
 @pytest.mark.parametrize("sample", CACHES, ids=lambda sample: sample.parent.name)

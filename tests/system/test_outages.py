@@ -2,6 +2,7 @@
 
 import errno
 import hashlib
+import mmap
 import os
 import random
 import signal
@@ -9,7 +10,7 @@ import sys
 import time
 
 import pytest
-from harness import KIB, MIB, is_gone, mount_table, need, process_state, stopped, wait_until
+from harness import KIB, MIB, is_gone, mount_table, process_state, stopped, wait_until
 from trees import make_files, noise
 
 CONTENT = noise(2 * MIB)
@@ -194,11 +195,14 @@ while True:
 """
 
 
-def test_readers_go_on_through_a_hundred_deaths_of_the_worker(cluster, source):
-    need(tuple(map(int, os.uname().release.split(".")[:2])) >= (6, 9), "it needs Linux 6.9")
+def test_readers_go_on_through_hundreds_of_deaths_of_the_worker(cluster, source):
     digest = hashlib.sha256(b"".join(make_files(source, 1000, 16 * KIB).values())).hexdigest()
     cluster.stage(source)
+    (cluster.root / "held").write_bytes(CONTENT)
+    cluster.stage(cluster.root / "held", "other")
     mount = cluster.mount()
+    held = (mount / "other/held").open("rb", buffering=0)
+    mapping = mmap.mmap(held.fileno(), 0, prot=mmap.PROT_READ)
     pulses = [cluster.root / f"pulse{number}" for number in range(2)]
     readers = []
     for pulse in pulses:
@@ -206,7 +210,7 @@ def test_readers_go_on_through_a_hundred_deaths_of_the_worker(cluster, source):
             words = [sys.executable, "-c", IN_ORDER_READER, mount / "set", digest]
             readers.append(cluster.spawn(*words, stdout=output))
     generator = random.Random(1)
-    for _ in range(100):
+    for _ in range(200):
         worker = cluster.json("stats", mount)["worker_pid"]
         time.sleep(generator.uniform(0, 0.03))
         os.kill(worker, signal.SIGKILL)
@@ -215,4 +219,7 @@ def test_readers_go_on_through_a_hundred_deaths_of_the_worker(cluster, source):
             before = pulse.read_text()
             wait_until(lambda pulse=pulse, before=before: pulse.read_text() != before)
     assert [reader.poll() for reader in readers] == [None, None]
-    assert cluster.json("stats", mount)["worker_restarts"] == 100
+    assert cluster.json("stats", mount)["worker_restarts"] == 200
+    with held, mapping:  # Neither has been read, so both need the newest worker.
+        assert mapping[:4096] == CONTENT[:4096]
+        assert os.pread(held.fileno(), MIB, MIB) == CONTENT[MIB:]

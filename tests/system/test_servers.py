@@ -9,7 +9,7 @@ import struct
 import tomllib
 
 import pytest
-from harness import MIB, Daemon, wait_until
+from harness import MIB, Daemon, free_port, wait_until
 from trees import noise
 
 
@@ -42,11 +42,6 @@ def is_closed_in_silence(connection):
 def addresses(cluster):
     status = cluster.json("status")
     return [status["meta"], *(store["address"] for store in status["stores"])]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def test_daemons_start_in_any_order(site, source):

@@ -1,8 +1,8 @@
 // What every transport must do, on each kind of event loop.
 #include "tests/support/support.h"
+#include "tests/transport/subject.h"
 #include "transport/rpc_client.h"
 #include "transport/rpc_server.h"
-#include "transport/tcp/tcp_transport.h"
 
 namespace stokefs {
 namespace {
@@ -15,22 +15,23 @@ struct Link {
   explicit Link(RpcServerLimits chosen = {}) : limits(chosen) { start_server(); }
 
   void start_server() {
-    server = std::make_unique<RpcServer>(transport, key, limits);
+    server = std::make_unique<RpcServer>(*loop, key, limits);
     server->handle(kEcho, [this](const auto& text, const auto& data, const auto& exchange) {
       ++echoes;
       exchange->template reply<Text>(text, {data});
     });
-    address = must(server->listen({"127.0.0.1", 0}));
+    address = must(server->listen(*transport, {subject_host(), 0}));
   }
 
   std::unique_ptr<RpcClient> client_with(const Key& held) {
-    return std::make_unique<RpcClient>(transport, held, "the echo server",
-                                       [this] { return address; });
+    return std::make_unique<RpcClient>(*loop, held, "the echo server", [this] {
+      return RpcClient::Route{transport.get(), address};
+    });
   }
 
   // Opens a bare connection that sends the message, if any, and notes when it is closed.
   std::unique_ptr<Channel> stranger(bool& closed, std::optional<Message> message = {}) {
-    auto channel = transport.connect(address);
+    auto channel = transport->connect(address);
     channel->start({.message = [](const Message& got) { CHECK(got.kind != kind::kReply); },
                     .closed = [&closed](const Error&) { closed = true; }});
     if (message) {
@@ -42,7 +43,7 @@ struct Link {
   RpcServerLimits limits;
   std::unique_ptr<EventLoop> loop =
       must(GENERATE(true, false) ? EventLoop::create() : EventLoop::create_epoll());
-  TcpTransport transport{*loop};
+  std::unique_ptr<Transport> transport = make_subject(*loop);
   Key key = Key::random();
   std::unique_ptr<RpcServer> server;
   Address address;
@@ -67,6 +68,52 @@ TEST_CASE("pipelined calls get their own replies, payloads and all") {
   }
   run_until(*link.loop, [&] { return right == 60; });
   CHECK(link.echoes == 60);
+}
+
+TEST_CASE("a reply that its caller keeps is not changed by later ones") {
+  Link link;
+  std::vector<Buffer> kept;
+  for (uint64_t i = 0; i < 300; ++i) {
+    link.client->call(
+        kEcho, {}, Clock::now() + 20s,
+        [&](const Result<Reply<Text>>& reply) { kept.push_back(must(reply).payload); },
+        {Buffer::copy_of(bytes_of(pattern(10'000, i)))});
+  }
+  run_until(*link.loop, [&] { return kept.size() == 300; });
+  size_t right = 0;
+  for (size_t i = 0; i < kept.size(); ++i) {
+    right += text_of(kept[i].bytes()) == pattern(10'000, i) ? 1 : 0;
+  }
+  CHECK(right == kept.size());
+}
+
+TEST_CASE("a server whose window is full takes no more until it has answered") {
+  Link link({.window_calls = 3});
+  std::vector<std::shared_ptr<Exchange>> held;
+  link.server->handle(
+      kOther, [&](const auto&, const auto&, const auto& exchange) { held.push_back(exchange); });
+  int answered = 0;
+  for (int i = 0; i < 200; ++i) {
+    link.client->call(kOther, {}, Clock::now() + 20s,
+                      [&](const auto& reply) { answered += reply ? 1 : 0; });
+  }
+  run_until(*link.loop, [&] { return held.size() >= 3; });
+  link.loop->run_for(100ms);
+  CHECK(held.size() == 3);
+  run_until(*link.loop, [&] {
+    for (const auto& exchange : std::exchange(held, {})) {
+      exchange->reply<Text>(Text());
+    }
+    return answered == 200;
+  });
+}
+
+TEST_CASE("an oversized message closes the connection") {
+  Link link({.handshake_time = 60s});
+  bool closed = false;
+  const auto channel = link.stranger(closed, Message{.kind = kind::kHello, .body = pattern(5000)});
+  run_until(*link.loop, [&] { return closed; });
+  CHECK(must(link.client->ask(kEcho, {.code = 3}, 10s)).code == 3);
 }
 
 TEST_CASE("a client with the wrong key is told so and gets nothing") {

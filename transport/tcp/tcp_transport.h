@@ -1,14 +1,14 @@
 // The transport over TCP.
 #pragma once
 
-#include "core/work_pool.h"
 #include "transport/channel.h"
+#include "transport/resolver.h"
 
 namespace stokefs {
 
 class TcpTransport final : public Transport {
  public:
-  explicit TcpTransport(EventLoop& loop) : loop_(loop), resolver_(loop, kResolverThreads) {}
+  explicit TcpTransport(EventLoop& loop) : loop_(loop), resolver_(loop) {}
 
   [[nodiscard]] std::string_view name() const override { return "tcp"; }
   [[nodiscard]] EventLoop& loop() const override { return loop_; }
@@ -16,10 +16,8 @@ class TcpTransport final : public Transport {
   std::unique_ptr<Channel> connect(const Address& address) override;
 
  private:
-  static constexpr size_t kResolverThreads = 2;
-
   EventLoop& loop_;
-  WorkPool resolver_;
+  Resolver resolver_;
 };
 
 }  // namespace stokefs

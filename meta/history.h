@@ -1,0 +1,26 @@
+// Lets a store show that this database is older than one that it has met.
+//
+// Each publication makes a new random mark, which stores keep and repeat in their heartbeats. A
+// database that has never made a store's mark has missed a publication.
+#pragma once
+
+#include "meta/database.h"
+
+namespace stokefs {
+
+inline void add_mark(Batch& batch) {
+  const Id mark = Id::random();
+  batch.put(key_of(Table::known_mark, mark), "");
+  batch.put(key_of(Table::last_mark), mark.hex());
+}
+
+// Empty before the first.
+inline Result<Id> last_mark(const Database& database) {
+  return Id::from_hex(TRY(database.get(key_of(Table::last_mark))).value_or("")).value_or(Id());
+}
+
+inline Result<bool> knows_mark(const Database& database, const Id& mark) {
+  return mark.empty() || TRY(database.get(key_of(Table::known_mark, mark))).has_value();
+}
+
+}  // namespace stokefs

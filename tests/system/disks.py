@@ -1,0 +1,49 @@
+"""Harm to stored bytes, and real file systems that can fill up, fail and lose power."""
+
+import fcntl
+import os
+import struct
+import subprocess
+
+from harness import MIB, need_root
+
+HEADER, SEALED_BLOCK = 4096, 4100
+EXT4_SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, 2
+
+
+def flip(path, offset):
+    with path.open("r+b") as file:
+        byte = os.pread(file.fileno(), 1, offset)[0]
+        os.pwrite(file.fileno(), bytes([byte ^ 1]), offset)
+
+
+class Disk:
+    """An ext4 of its own, on a loop device."""
+
+    def __init__(self, site, name, size=256 * MIB):
+        need_root("mount a file system")
+        self.image, self.point = site.root / f"{name}.image", site.root / name
+        self.point.mkdir()
+        with self.image.open("wb") as image:
+            image.truncate(size)
+        subprocess.run(["mkfs.ext4", "-q", "-m0", "-b4096", self.image], check=True)
+        self.mount()
+        site.cleanups.append(lambda: subprocess.run(["umount", "-l", self.point], check=False))
+
+    def mount(self):
+        subprocess.run(["mount", "-o", "loop", self.image, self.point], check=True, timeout=60)
+
+    def fail(self):
+        """All that was not synced is lost, and every call gives EIO from now on."""
+        root = os.open(self.point, os.O_RDONLY)
+        fcntl.ioctl(root, EXT4_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING))
+        os.close(root)
+
+    def remount(self):
+        subprocess.run(["umount", self.point], check=True, timeout=60)
+        self.mount()
+
+    def fill(self):
+        free = os.statvfs(self.point)
+        with (self.point / "filler").open("wb") as filler:
+            os.posix_fallocate(filler.fileno(), 0, free.f_bavail * free.f_frsize - MIB)

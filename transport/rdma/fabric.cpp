@@ -1,0 +1,255 @@
+#include "transport/rdma/fabric.h"
+
+#include <fcntl.h>
+#include <rdma/rdma_cma.h>
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "core/buffer.h"
+#include "core/text.h"
+#include "transport/rdma/ring.h"
+
+namespace stokefs::rdma {
+namespace {
+
+constexpr int kBacklog = 1024;
+constexpr int kResolveMs = 1000;
+constexpr int kEventsPerWake = 64;
+
+// A new ring gets the rest divided by this at least. A large budget is meant for many connections.
+constexpr uint64_t kLeastDivisor = 8;
+constexpr uint64_t kFirstShareOfLargeBudget = 4 * kMiB;
+
+// A dead link shows after seven silences of 4.096 us << 14, or about half a second. Seven retries
+// can mean for ever.
+constexpr uint8_t kAckTimeout = 14;
+constexpr uint8_t kRetries = 6;
+
+Result<void> checked(int outcome, std::string_view what) {
+  return outcome == 0 ? Result<void>() : os_error(errno, what);
+}
+
+// Privileged processes are not held to the limit, and only trying tells for sure.
+uint64_t lockable_bytes(ibv_context* device, uint64_t wanted) {
+  rlimit limit{};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  const uint64_t usable = limit.rlim_cur / 4 * 3;  // The queues themselves are locked too.
+  if (usable >= wanted || limit.rlim_cur > 64 * kMiB) {
+    return std::min(usable, wanted);
+  }
+  const int access = IBV_ACCESS_LOCAL_WRITE;
+  const Buffer trial(limit.rlim_cur + kPageBytes);
+  const std::unique_ptr<ibv_pd, int (*)(ibv_pd*)> domain(ibv_alloc_pd(device), ibv_dealloc_pd);
+  const std::unique_ptr<ibv_mr, int (*)(ibv_mr*)> region(
+      domain ? ibv_reg_mr(domain.get(), trial.data(), trial.size(), access) : nullptr,
+      ibv_dereg_mr);
+  return region ? wanted : usable;
+}
+
+ConnectionEvent translate(const rdma_cm_event& event) {
+  using Kind = ConnectionEvent::Kind;
+  const auto data = [&] {
+    const rdma_conn_param& given = event.param.conn;
+    return given.private_data == nullptr
+               ? std::string()
+               : std::string(static_cast<const char*>(given.private_data), given.private_data_len);
+  };
+  switch (event.event) {
+    case RDMA_CM_EVENT_ADDR_RESOLVED:
+      return {.kind = Kind::address_found};
+    case RDMA_CM_EVENT_ROUTE_RESOLVED:
+      return {.kind = Kind::route_found};
+    case RDMA_CM_EVENT_CONNECT_REQUEST:
+      return {.kind = Kind::requested, .data = data()};
+    case RDMA_CM_EVENT_ESTABLISHED:
+      return {.kind = Kind::established, .data = data()};
+    case RDMA_CM_EVENT_DISCONNECTED:
+      return {.data = "the RDMA connection was closed"};
+    case RDMA_CM_EVENT_REJECTED:
+      return {
+          .data =
+              "the RDMA connection was refused: nothing listens, or it is out of locked memory"};
+    case RDMA_CM_EVENT_ADDR_ERROR:
+    case RDMA_CM_EVENT_ROUTE_ERROR:
+    case RDMA_CM_EVENT_UNREACHABLE:
+      return {.data = "no RDMA device of this host reaches it"};
+    default:
+      return {.data =
+                  fmt::format("the RDMA connection failed with {}", rdma_event_str(event.event))};
+  }
+}
+
+rdma_conn_param parameters_for(rdma_cm_id* id, Bytes data) {
+  uint8_t timeout = kAckTimeout;
+  rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof(timeout));
+  return {.private_data = data.data(),
+          .private_data_len = static_cast<uint8_t>(data.size()),
+          .retry_count = kRetries,
+          .rnr_retry_count = kRetries};
+}
+
+}  // namespace
+
+Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_bytes) {
+  rdma_event_channel* events = rdma_create_event_channel();
+  if (events == nullptr) {
+    return os_error(errno, "cannot reach the kernel's RDMA connection manager");
+  }
+  const std::shared_ptr<Fabric> fabric(new Fabric(loop, events));
+  fcntl(events->fd, F_SETFL, O_NONBLOCK);
+  const std::unique_ptr<ibv_context*, void (*)(ibv_context**)> devices(rdma_get_devices(nullptr),
+                                                                       rdma_free_devices);
+  if (!devices || *devices == nullptr) {
+    return fail(
+        Errc::unsupported,
+        "no RDMA device can be opened.\nInstall its driver (on Debian: ibverbs-providers).");
+  }
+  fabric->free_bytes_ = lockable_bytes(*devices, memory_bytes);
+  fabric->divisor_ = std::max(kLeastDivisor, fabric->free_bytes_ / kFirstShareOfLargeBudget);
+  TRY(fabric->charge(2 * kMinRingBytes));
+  fabric->watch_events();
+  return fabric;
+}
+
+Fabric::~Fabric() {
+  for (const auto& [device, notices] : notices_) {
+    ibv_destroy_comp_channel(notices);
+  }
+  rdma_destroy_event_channel(events_);
+}
+
+size_t Fabric::ring_bytes(size_t wanted) const {
+  const uint64_t share = std::min<uint64_t>(wanted, free_bytes_ / divisor_);
+  return std::clamp<size_t>(round_down(share, kPageBytes), kMinRingBytes, kMaxRingBytes);
+}
+
+Result<std::shared_ptr<void>> Fabric::charge(uint64_t bytes) {
+  if (bytes > free_bytes_) {
+    return fail(Errc::no_space,
+                "an RDMA connection needs {} of locked memory, and {} are left.\n"
+                "Raise the limit (ulimit -l), or use TCP.",
+                format_size(bytes), format_size(free_bytes_));
+  }
+  free_bytes_ -= bytes;
+  return std::shared_ptr<void>(
+      nullptr, [self = shared_from_this(), bytes](void*) { self->free_bytes_ += bytes; });
+}
+
+// A wait cannot be cancelled, so it keeps the fabric, and its descriptor, until the loop ends.
+void Fabric::watch_events() {
+  loop_.when_ready(events_->fd, Direction::in, [self = shared_from_this()](int) {
+    for (int i = 0; i < kEventsPerWake && self->dispatch_event(); ++i) {
+    }
+    self->watch_events();
+  });
+}
+
+bool Fabric::dispatch_event() {
+  rdma_cm_event* raw = nullptr;
+  if (rdma_get_cm_event(events_, &raw) != 0) {
+    return errno != EAGAIN;
+  }
+  ConnectionEvent event = translate(*raw);
+  rdma_cm_id* target = raw->id;
+  if (event.kind == ConnectionEvent::Kind::requested) {
+    event.visitor = std::make_unique<Endpoint>(shared_from_this(), raw->id);
+    target = raw->listen_id;
+  }
+  rdma_ack_cm_event(raw);  // Destroying an id would wait for this.
+  if (const auto found = on_event_.find(target); found != on_event_.end()) {
+    const auto handler = found->second;
+    handler(std::move(event));
+  }
+  return true;
+}
+
+void Fabric::watch_notices(ibv_comp_channel* notices) {
+  loop_.when_ready(notices->fd, Direction::in, [self = shared_from_this(), notices](int) {
+    ibv_cq* queue = nullptr;
+    void* unused = nullptr;
+    for (int i = 0; i < kEventsPerWake; ++i) {
+      if (ibv_get_cq_event(notices, &queue, &unused) != 0) {
+        if (errno != EAGAIN && errno != EINTR) {
+          return;  // The device has been removed, which its connections hear as an event.
+        }
+        break;
+      }
+      ibv_ack_cq_events(queue, 1);
+      const Action handler = self->on_notice_.at(queue);
+      handler();
+    }
+    self->watch_notices(notices);
+  });
+}
+
+Result<std::shared_ptr<ibv_cq>> Fabric::make_queue(ibv_context* device, int entries,
+                                                   Action on_notice) {
+  if (!notices_.contains(device)) {
+    ibv_comp_channel* notices = ibv_create_comp_channel(device);
+    if (notices == nullptr) {
+      return os_error(errno, "cannot make an RDMA completion channel");
+    }
+    fcntl(notices->fd, F_SETFL, O_NONBLOCK);
+    watch_notices(notices_[device] = notices);
+  }
+  ibv_cq* queue = ibv_create_cq(device, entries, nullptr, notices_[device], 0);
+  if (queue == nullptr) {
+    return os_error(errno, "cannot make an RDMA completion queue");
+  }
+  on_notice_[queue] = std::move(on_notice);
+  return std::shared_ptr<ibv_cq>(queue, [self = shared_from_this()](ibv_cq* made) {
+    self->on_notice_.erase(made);
+    ibv_destroy_cq(made);  // Which also takes back its unread notices.
+  });
+}
+
+Result<std::unique_ptr<Endpoint>> Endpoint::create(const std::shared_ptr<Fabric>& fabric) {
+  rdma_cm_id* id = nullptr;
+  TRY(checked(rdma_create_id(fabric->events_, &id, nullptr, RDMA_PS_TCP),
+              "cannot make an RDMA endpoint"));
+  return std::make_unique<Endpoint>(fabric, id);
+}
+
+Endpoint::~Endpoint() {
+  fabric_->on_event_.erase(id_);
+  rdma_destroy_id(id_);  // Which tells the peer.
+}
+
+void Endpoint::on_event(std::function<void(ConnectionEvent)> handler) {
+  fabric_->on_event_[id_] = std::move(handler);
+}
+
+Result<void> Endpoint::listen(SocketAddress local) {
+  TRY(checked(rdma_bind_addr(id_, local.get()), "no RDMA device can take that address"));
+  return checked(rdma_listen(id_, kBacklog), "listening failed");
+}
+
+Result<void> Endpoint::find_address(SocketAddress remote) {
+  return checked(rdma_resolve_addr(id_, nullptr, remote.get(), kResolveMs),
+                 "no RDMA device of this host reaches it");
+}
+
+Result<void> Endpoint::find_route() {
+  return checked(rdma_resolve_route(id_, kResolveMs), "there is no RDMA route to it");
+}
+
+Result<void> Endpoint::connect(Bytes data) {
+  rdma_conn_param parameters = parameters_for(id_, data);
+  return checked(rdma_connect(id_, &parameters), "cannot connect over RDMA");
+}
+
+Result<void> Endpoint::accept(Bytes data) {
+  rdma_conn_param parameters = parameters_for(id_, data);
+  return checked(rdma_accept(id_, &parameters), "cannot accept an RDMA connection");
+}
+
+Address Endpoint::local_address() const {
+  return SocketAddress::copy_of(rdma_get_local_addr(id_)).numeric();
+}
+
+Address Endpoint::remote_address() const {
+  return SocketAddress::copy_of(rdma_get_peer_addr(id_)).numeric();
+}
+
+}  // namespace stokefs::rdma

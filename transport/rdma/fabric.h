@@ -1,0 +1,98 @@
+// What the RDMA connections of one event loop share: the kernel's queues of connection events and
+// of completion notices, which that loop watches, and the budget of registered memory.
+#pragma once
+
+#include <map>
+
+#include "core/event_loop.h"
+#include "transport/resolver.h"
+
+// NOLINTBEGIN(readability-identifier-naming): rdma-core's names.
+struct ibv_comp_channel;
+struct ibv_context;
+struct ibv_cq;
+struct rdma_cm_id;
+struct rdma_event_channel;
+// NOLINTEND(readability-identifier-naming)
+
+namespace stokefs::rdma {
+
+class Endpoint;
+
+struct ConnectionEvent {
+  enum class Kind : uint8_t { address_found, route_found, requested, established, ended };
+
+  Kind kind = Kind::ended;
+  std::string data;                   // What the peer sent with it; once `ended`, the reason.
+  std::unique_ptr<Endpoint> visitor;  // Of a request. Dropping it refuses the peer.
+};
+
+class Fabric : public std::enable_shared_from_this<Fabric> {
+ public:
+  // Registers at most `memory_bytes`, and less if the limit on locked memory demands it.
+  static Result<std::shared_ptr<Fabric>> open(EventLoop& loop, uint64_t memory_bytes);
+
+  Fabric(const Fabric&) = delete;
+  Fabric& operator=(const Fabric&) = delete;
+  ~Fabric();
+
+  [[nodiscard]] EventLoop& loop() const { return loop_; }
+
+  // The size for a new ring. Each gets a share of what is left, so that later ones get some too.
+  [[nodiscard]] size_t ring_bytes(size_t wanted) const;
+
+  // Counts against the budget for as long as the result is held.
+  Result<std::shared_ptr<void>> charge(uint64_t bytes);
+
+  // `on_notice` runs each time the queue has been armed and gets a completion.
+  Result<std::shared_ptr<ibv_cq>> make_queue(ibv_context* device, int entries, Action on_notice);
+
+ private:
+  friend class Endpoint;
+
+  Fabric(EventLoop& loop, rdma_event_channel* events) : loop_(loop), events_(events) {}
+
+  void watch_events();
+  void watch_notices(ibv_comp_channel* notices);
+  bool dispatch_event();
+
+  EventLoop& loop_;
+  rdma_event_channel* events_;
+  std::map<ibv_context*, ibv_comp_channel*> notices_;
+  std::map<rdma_cm_id*, std::function<void(ConnectionEvent)>> on_event_;
+  std::map<ibv_cq*, Action> on_notice_;
+  uint64_t free_bytes_ = 0;
+  uint64_t divisor_ = 1;
+};
+
+// Owns an rdma_cm id. It may be destroyed from within its own handler.
+class Endpoint {
+ public:
+  static Result<std::unique_ptr<Endpoint>> create(const std::shared_ptr<Fabric>& fabric);
+
+  Endpoint(std::shared_ptr<Fabric> fabric, rdma_cm_id* id) : fabric_(std::move(fabric)), id_(id) {}
+  Endpoint(const Endpoint&) = delete;
+  Endpoint& operator=(const Endpoint&) = delete;
+  ~Endpoint();
+
+  void on_event(std::function<void(ConnectionEvent)> handler);
+
+  Result<void> listen(SocketAddress local);
+
+  // Each is followed by an event. The last two need a queue pair.
+  Result<void> find_address(SocketAddress remote);
+  Result<void> find_route();
+  Result<void> connect(Bytes data);
+  Result<void> accept(Bytes data);
+
+  [[nodiscard]] Address local_address() const;
+  [[nodiscard]] Address remote_address() const;
+  [[nodiscard]] rdma_cm_id* id() const { return id_; }
+  [[nodiscard]] Fabric& fabric() const { return *fabric_; }
+
+ private:
+  std::shared_ptr<Fabric> fabric_;
+  rdma_cm_id* id_;
+};
+
+}  // namespace stokefs::rdma

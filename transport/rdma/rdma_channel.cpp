@@ -1,0 +1,338 @@
+#include "transport/rdma/rdma_channel.h"
+
+#include <algorithm>
+
+#include "transport/frame.h"
+#include "transport/rdma/queue_pair.h"
+#include "transport/rdma/ring.h"
+
+namespace stokefs::rdma {
+namespace {
+
+constexpr Duration kConnectTime = 3s;
+
+// Only a sender notices a dead link, and a client that waits for replies sends nothing else.
+constexpr Duration kKeepaliveInterval = 500ms;
+
+// A note has a chunk's length in its low bits, and above them how many chunks it returns.
+constexpr unsigned kLengthBits = 24;
+
+Error broken_protocol() {
+  return fail(Errc::invalid, "the RDMA peer sent more than it had credit for");
+}
+
+// Copies from the frame, at an offset, until `into` is full.
+void copy_frame(std::string_view prefix, const Message& message, size_t offset, MutableBytes into) {
+  const auto copy = [&](Bytes part) {
+    const Bytes rest = part.subspan(std::min(offset, part.size()));
+    const size_t count = std::min(rest.size(), into.size());
+    copy_bytes(rest.first(count), into);
+    into = into.subspan(count);
+    offset = minus_or_zero(offset, part.size());
+  };
+  copy(bytes_of(prefix));
+  for (const Buffer& part : message.payload) {
+    copy(part.bytes());
+  }
+}
+
+}  // namespace
+
+class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
+ public:
+  explicit Stream(EventLoop& loop) : timer_(loop), later_(loop) {}
+
+  Result<void> dial(const std::shared_ptr<Fabric>& fabric, const Result<Candidates>& remote,
+                    RingSizes wanted) {
+    wanted_ = wanted;
+    adopt(TRY(Endpoint::create(fabric)));
+    return remote ? endpoint_->find_address(remote->front()) : remote.error();
+  }
+
+  Result<void> answer(ConnectionEvent request) {
+    const Offer peer = TRY(Offer::parse(request.data));
+    adopt(std::move(request.visitor));
+    TRY(make_pair({.inbox_bytes = peer.outbox_bytes, .outbox_bytes = peer.inbox_bytes}));
+    const Offer own = pair_->offer();
+    meet(peer, {own.inbox_bytes, own.outbox_bytes});
+    return endpoint_->accept(memory_of(own));
+  }
+
+  void close() {
+    closed_ = true;
+    timer_.cancel();
+    later_.cancel();
+    pair_.reset();
+    endpoint_.reset();
+  }
+
+  // Runs a step, and tells the owner if it fails. For the loop's callbacks only.
+  template <class Step>
+  void attempt(const Step& step) {
+    const auto self = shared_from_this();
+    if (const Result<void> outcome = step(); !outcome && !closed_) {
+      close();
+      const bool is_peers_fault = outcome.error().code == Errc::invalid ||
+                                  outcome.error().code == Errc::damaged ||
+                                  outcome.error().code == Errc::unsupported;
+      handlers.closed(
+          {is_peers_fault ? outcome.error().code : Errc::unavailable, outcome.error().message});
+    }
+  }
+
+  void send(Message message) {
+    std::string prefix = frame_prefix(message);
+    const size_t size = prefix.size() + message.payload_bytes();
+    outgoing_.push_back({std::move(prefix), std::move(message), size});
+    if (const auto sent = flush(); !sent) {
+      failure_ = sent.error();
+      resume();
+    }
+  }
+
+  void resume() {
+    if (!closed_ && !later_.running() && (failure_ || (!paused && !arrivals_.empty()))) {
+      later_.start(0s, [this] { attempt([this] { return advance(); }); });
+    }
+  }
+
+  Handlers handlers;
+  FrameReader reader;
+  bool paused = false;
+  Deadline last_received = Clock::now();
+  Deadline last_sent = last_received;
+
+ private:
+  struct Outgoing {
+    std::string prefix;
+    Message message;
+    size_t size = 0;
+    size_t sent = 0;
+  };
+
+  void adopt(std::unique_ptr<Endpoint> endpoint) {
+    endpoint_ = std::move(endpoint);
+    endpoint_->on_event(
+        [this](const ConnectionEvent& event) { attempt([&] { return on_event(event); }); });
+    timer_.start(kConnectTime, [this] {
+      attempt([] { return Result<void>(fail(Errc::unavailable, "it is silent over RDMA")); });
+    });
+  }
+
+  Result<void> make_pair(RingSizes wanted) {
+    const Fabric& fabric = endpoint_->fabric();
+    pair_ = TRY(QueuePair::create(*endpoint_, fabric.ring_bytes(wanted.inbox_bytes),
+                                  fabric.ring_bytes(wanted.outbox_bytes),
+                                  [this] { attempt([this] { return on_notice(); }); }));
+    return {};
+  }
+
+  void meet(const Offer& peer, RingSizes agreed) {
+    pair_->set_peer(peer);
+    in_ = Ring(agreed.inbox_bytes);
+    out_ = Ring(agreed.outbox_bytes);
+  }
+
+  Result<void> on_event(const ConnectionEvent& event) {
+    switch (event.kind) {
+      case ConnectionEvent::Kind::address_found:
+        return endpoint_->find_route();
+      case ConnectionEvent::Kind::route_found:
+        TRY(make_pair(wanted_));
+        return endpoint_->connect(memory_of(pair_->offer()));
+      case ConnectionEvent::Kind::established:
+        timer_.cancel();
+        TRY(wanted_.inbox_bytes > 0 ? take_answer(event.data) : Result<void>());
+        established_ = true;
+        return on_notice();
+      default:
+        return Error{Errc::unavailable, event.data};
+    }
+  }
+
+  Result<void> take_answer(std::string_view data) {
+    const Offer peer = TRY(Offer::parse(data));
+    if (peer.outbox_bytes > pair_->inbox().size() || peer.inbox_bytes > pair_->outbox().size()) {
+      return broken_protocol();
+    }
+    meet(peer, {.inbox_bytes = peer.outbox_bytes, .outbox_bytes = peer.inbox_bytes});
+    keep_alive();
+    return {};
+  }
+
+  void keep_alive() {
+    timer_.start(kKeepaliveInterval, [this] {
+      keep_alive();
+      attempt([this] { return write_empty(std::nullopt); });
+    });
+  }
+
+  Result<void> on_notice() {
+    if (!established_) {
+      return {};
+    }
+    const QueuePair::Completed completed = TRY(pair_->poll());
+    empty_writes_ -= completed.empty_writes;
+    written_ += completed.data_writes;
+    for (const uint32_t note : completed.notes) {
+      TRY(take_note(note >> kLengthBits, note & ((1U << kLengthBits) - 1)));
+    }
+    for (; written_ > 0 && returned_ > 0; --written_, --returned_) {
+      out_.release();
+    }
+    return advance();
+  }
+
+  Result<void> take_note(size_t returned, size_t length) {
+    returned_ += returned;
+    if (returned_ > out_.chunks()) {
+      return broken_protocol();
+    }
+    if (length > 0) {
+      const auto offset = in_.place(length);
+      if (!offset) {
+        return broken_protocol();
+      }
+      arrivals_.push_back(pair_->inbox().slice(*offset, length));
+      last_received = Clock::now();
+    }
+    return {};
+  }
+
+  Result<void> advance() {
+    if (failure_) {
+      return *failure_;
+    }
+    while (!closed_ && !paused && handlers.message && !arrivals_.empty()) {
+      const Buffer chunk = std::move(arrivals_.front());
+      arrivals_.pop_front();
+      TRY(deliver(chunk));
+      ++owed_chunks_;
+      owed_bytes_ += in_.release();
+    }
+    return flush();
+  }
+
+  // A chunk has bytes of one frame only, so it gives one message at most.
+  Result<void> deliver(const Buffer& chunk) {
+    std::optional<Message> message = TRY(reader.take_whole(chunk));
+    for (Bytes rest = message ? Bytes() : chunk.bytes(); !rest.empty();) {
+      if (message) {
+        return broken_protocol();
+      }
+      const MutableBytes space = reader.space();
+      const size_t count = std::min(space.size(), rest.size());
+      copy_bytes(rest.first(count), space);
+      reader.filled(count);
+      rest = rest.subspan(count);
+      message = TRY(reader.next());
+    }
+    if (message) {
+      handlers.message(std::move(*message));
+    }
+    return {};
+  }
+
+  uint32_t note_for(size_t length) {
+    owed_bytes_ = 0;
+    return static_cast<uint32_t>((std::exchange(owed_chunks_, 0) << kLengthBits) | length);
+  }
+
+  Result<void> write_empty(std::optional<uint32_t> note) {
+    if (empty_writes_ == kMaxEmptyWrites) {
+      return {};
+    }
+    ++empty_writes_;
+    return pair_->write(0, 0, note);
+  }
+
+  Result<void> flush() {
+    if (closed_ || !established_ || failure_) {
+      return {};
+    }
+    while (!outgoing_.empty()) {
+      Outgoing& next = outgoing_.front();
+      const size_t length = std::min(next.size - next.sent, out_.max_chunk_bytes());
+      const auto offset = out_.place(length);
+      if (!offset) {
+        break;
+      }
+      copy_frame(next.prefix, next.message, next.sent,
+                 pair_->outbox().bytes().subspan(*offset, length));
+      TRY(pair_->write(*offset, length, note_for(length)));
+      last_sent = Clock::now();
+      next.sent += length;
+      if (next.sent == next.size) {
+        outgoing_.pop_front();
+      }
+    }
+    const bool must_return = in_.is_due(owed_chunks_, owed_bytes_);
+    return must_return && empty_writes_ < kMaxEmptyWrites ? write_empty(note_for(0))
+                                                          : Result<void>();
+  }
+
+  RingSizes wanted_;  // Zero at the answering end.
+  std::unique_ptr<Endpoint> endpoint_;
+  std::unique_ptr<QueuePair> pair_;
+  bool established_ = false;
+  bool closed_ = false;
+  std::optional<Error> failure_;  // That the owner has yet to hear of.
+  Timer timer_;                   // For connecting, and then for the keepalive.
+  Timer later_;
+
+  Ring in_;
+  std::deque<Buffer> arrivals_;
+  size_t owed_chunks_ = 0;
+  size_t owed_bytes_ = 0;
+
+  // A chunk's room is free once its write has completed and the peer has returned it.
+  Ring out_;
+  size_t written_ = 0;
+  size_t returned_ = 0;
+  size_t empty_writes_ = 0;
+  std::deque<Outgoing> outgoing_;
+};
+
+RdmaChannel::RdmaChannel(EventLoop& loop, std::string remote)
+    : stream_(std::make_shared<Stream>(loop)), remote_(std::move(remote)) {}
+
+RdmaChannel::~RdmaChannel() {
+  stream_->close();
+}
+
+void RdmaChannel::dial(const std::shared_ptr<Fabric>& fabric, const Result<Candidates>& remote,
+                       RingSizes wanted) {
+  stream_->attempt([&] { return stream_->dial(fabric, remote, wanted); });
+}
+
+Result<void> RdmaChannel::answer(ConnectionEvent request) {
+  return stream_->answer(std::move(request));
+}
+
+void RdmaChannel::start(Handlers handlers) {
+  stream_->handlers = std::move(handlers);
+  stream_->resume();
+}
+
+void RdmaChannel::set_limits(MessageLimits limits) {
+  stream_->reader.set_limits(limits);
+}
+
+void RdmaChannel::send(Message message) {
+  stream_->send(std::move(message));
+}
+
+void RdmaChannel::pause(bool paused) {
+  stream_->paused = paused;
+  stream_->resume();
+}
+
+Deadline RdmaChannel::last_received() const {
+  return stream_->last_received;
+}
+
+Deadline RdmaChannel::last_sent() const {
+  return stream_->last_sent;
+}
+
+}  // namespace stokefs::rdma

@@ -1,0 +1,47 @@
+// Frames over one RDMA connection. docs/formats.md has the protocol.
+//
+// The sender writes each frame, in one chunk if it can, straight into the receiver's inbox. The
+// receiver hands such a frame on where it lies, and then returns its room as a credit.
+#pragma once
+
+#include "transport/channel.h"
+#include "transport/rdma/fabric.h"
+
+namespace stokefs::rdma {
+
+// The rings that the connecting end asks for. It may get smaller ones.
+struct RingSizes {
+  size_t inbox_bytes = 0;
+  size_t outbox_bytes = 0;
+};
+
+class RdmaChannel final : public Channel {
+ public:
+  RdmaChannel(EventLoop& loop, std::string remote);
+  ~RdmaChannel() override;
+
+  // One of these is called, once.
+  void dial(const std::shared_ptr<Fabric>& fabric, const Result<Candidates>& remote,
+            RingSizes wanted);
+  Result<void> answer(ConnectionEvent request);
+
+  void start(Handlers handlers) override;
+  void set_limits(MessageLimits limits) override;
+  void send(Message message) override;
+  void pause(bool paused) override;
+  [[nodiscard]] Deadline last_received() const override;
+  [[nodiscard]] Deadline last_sent() const override;
+  [[nodiscard]] std::string remote() const override { return remote_; }
+
+  [[nodiscard]] const Lifetime& lifetime() const { return lifetime_; }
+
+ private:
+  // Outlives the channel while one of its handlers runs.
+  class Stream;
+
+  std::shared_ptr<Stream> stream_;
+  std::string remote_;
+  Lifetime lifetime_;
+};
+
+}  // namespace stokefs::rdma

@@ -1,0 +1,36 @@
+// The transport over RDMA, with rdma_cm and reliable connections.
+#pragma once
+
+#include "transport/rdma/rdma_channel.h"
+#include "transport/rdma/ring.h"
+
+namespace stokefs {
+
+struct RdmaOptions {
+  uint64_t memory_bytes = 128 * kMiB;  // The most that it registers.
+  bool mostly_sends = false;           // On the connections that it makes.
+};
+
+// Says why RDMA cannot be used here, as far as that shows without opening a device. A process that
+// goes on to fork must open none.
+Result<void> check_rdma();
+
+class RdmaTransport final : public Transport {
+ public:
+  static Result<std::unique_ptr<RdmaTransport>> open(EventLoop& loop, const RdmaOptions& options);
+
+  [[nodiscard]] std::string_view name() const override { return "rdma"; }
+  [[nodiscard]] EventLoop& loop() const override { return fabric_->loop(); }
+  Result<std::unique_ptr<Listener>> listen(const Address& address, Accepted accepted) override;
+  std::unique_ptr<Channel> connect(const Address& address) override;
+
+ private:
+  RdmaTransport(std::shared_ptr<rdma::Fabric> fabric, rdma::RingSizes rings)
+      : fabric_(std::move(fabric)), rings_(rings), resolver_(fabric_->loop()) {}
+
+  std::shared_ptr<rdma::Fabric> fabric_;
+  rdma::RingSizes rings_;
+  Resolver resolver_;
+};
+
+}  // namespace stokefs

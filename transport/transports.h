@@ -1,0 +1,45 @@
+// The transports of one process, and which of them its user wants file data to take.
+// Belongs to one event loop.
+#pragma once
+
+#include "transport/rdma/rdma_transport.h"
+#include "transport/tcp/tcp_transport.h"
+
+namespace stokefs {
+
+enum class TransportChoice : uint8_t { automatic, tcp, rdma };
+
+struct TransportOptions {
+  TransportChoice choice = TransportChoice::automatic;
+  RdmaOptions rdma;
+};
+
+class Transports {
+ public:
+  explicit Transports(EventLoop& loop, const TransportOptions& options = {})
+      : options_(options), tcp_(loop) {}
+
+  [[nodiscard]] EventLoop& loop() const { return tcp_.loop(); }
+  [[nodiscard]] TransportChoice choice() const { return options_.choice; }
+  [[nodiscard]] Transport& tcp() { return tcp_; }
+
+  // Opened when it is first asked for. A failure stands for a minute.
+  Result<Transport*> rdma() {
+    if (options_.choice == TransportChoice::tcp) {
+      return fail(Errc::unsupported, "--transport is tcp");
+    }
+    if (!rdma_ && Clock::now() >= next_attempt_) {
+      next_attempt_ = Clock::now() + 60s;
+      rdma_ = RdmaTransport::open(loop(), options_.rdma);
+    }
+    return rdma_ ? Result<Transport*>(rdma_->get()) : rdma_.error();
+  }
+
+ private:
+  TransportOptions options_;
+  TcpTransport tcp_;
+  Result<std::unique_ptr<RdmaTransport>> rdma_ = Error();
+  Deadline next_attempt_;
+};
+
+}  // namespace stokefs
