@@ -1,0 +1,55 @@
+"""Stands between a daemon and its clients, and can lose its replies or make them late."""
+
+import socket
+import threading
+import time
+from contextlib import suppress
+
+
+class Relay:
+    def __init__(self, site):
+        self.listener = socket.create_server(("127.0.0.1", 0))
+        # Bound and never listening, so that the port stays the daemon's while it is dead.
+        self.reservation = socket.socket()
+        self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        self.reservation.bind(("127.0.0.1", 0))
+        self.losing_until = self.late_until = 0
+        threading.Thread(target=self.accept, daemon=True).start()
+        site.cleanups.append(self.close)
+
+    def options(self):
+        """For the daemon."""
+        inner, outer = self.reservation.getsockname()[1], self.listener.getsockname()[1]
+        return ["--listen", f"127.0.0.1:{inner}", "--advertise", f"127.0.0.1:{outer}"]
+
+    def close(self):
+        self.listener.shutdown(socket.SHUT_RDWR)
+        self.listener.close()
+        self.reservation.close()
+
+    def accept(self):
+        with suppress(OSError):
+            while True:
+                client, _ = self.listener.accept()
+                threading.Thread(target=self.serve, args=[client], daemon=True).start()
+
+    def serve(self, client):
+        inner = self.reservation.getsockname()
+        with suppress(OSError), client, socket.create_connection(inner) as server:
+            requests = threading.Thread(target=self.carry, args=[client, server], daemon=True)
+            requests.start()
+            self.carry(server, client, are_replies=True)
+            requests.join()
+
+    def carry(self, origin, target, are_replies=False):
+        with suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := origin.recv(1 << 20):
+                if are_replies and time.monotonic() < self.losing_until:
+                    break
+                if are_replies and time.monotonic() < self.late_until:
+                    time.sleep(max(0, self.late_until - time.monotonic()))
+                target.sendall(data)
+        for end in [origin, target]:
+            with suppress(OSError):
+                end.shutdown(socket.SHUT_RDWR)
