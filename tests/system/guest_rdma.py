@@ -1,0 +1,147 @@
+"""StokeFS over real verbs. `tests/run rdma` runs these in its guest, whose network they need."""
+
+import os
+import subprocess
+from contextlib import contextmanager
+
+import pytest
+from harness import BUILD, KIB, MIB, need, wait_until
+from trees import describe, make_files, noise
+
+HOST = os.environ.get("STOKEFS_RDMA_HOST")
+LISTEN = ["--listen", f"{HOST}:0"]
+PLAIN_USER = ["prlimit", f"--memlock={8 * MIB}", "setpriv", "--bounding-set=-ipc_lock"]
+LARGE = noise(20 * MIB)
+
+
+@pytest.fixture(autouse=True)
+def data(source):
+    need(HOST, "it needs the guest of tests/run rdma")
+    make_files(source, 100, 10 * KIB)
+    (source / "large").write_bytes(LARGE)
+
+
+@contextmanager
+def losing(percent):
+    """Of RDMA's packets, each way. TCP's are left alone."""
+
+    def set_loss(share):
+        for link in ["near", "far"]:
+            script = f"tc qdisc change dev {link} parent 1:4 netem limit 100000 loss {share}%"
+            subprocess.run(script.split(), check=True)
+
+    set_loss(percent)
+    try:
+        yield
+    finally:
+        set_loss(0)
+
+
+def dropped_packets():
+    words = subprocess.check_output(["tc", "-s", "qdisc", "show", "dev", "far"], text=True).split()
+    return int(words[words.index("(dropped") + 1].rstrip(","))
+
+
+def assert_all_came_over_rdma(site, mount, source):
+    assert describe(mount / "set") == describe(source)
+    stats = site.json("stats", mount)
+    assert stats["transport"] == "rdma"
+    assert stats["rdma_bytes_fetched"] == stats["bytes_fetched"] > len(LARGE)
+
+
+def test_the_transport_conforms(site):
+    site.finish(site.spawn(BUILD / "tests/rdma_tests"))
+
+
+@pytest.mark.parametrize("choice", ["auto", "rdma"])
+def test_stage_mount_and_compare(site, source, choice):
+    site.start_cluster(stores=2, store=[*LISTEN, "--transport", choice])
+    assert [store["transport"] for store in site.json("status")["stores"]] == ["rdma"] * 2
+    assert site.json("stage", source, "set", "--transport", choice)["transport"] == "rdma"
+    assert_all_came_over_rdma(site, site.mount("--transport", choice), source)
+    assert site.run("doctor").stdout.count("over RDMA") == 2
+    site.run("retire", site.stores[0].id())
+    site.run("verify", "set")
+
+
+def test_auto_takes_tcp_where_one_end_lacks_rdma_and_a_demand_is_refused(site, source):
+    site.start_cluster(store=[*LISTEN, "--transport", "tcp"])
+    site.add_store("8G", *LISTEN)
+    assert site.json("stage", source, "set")["transport"] == "rdma+tcp"
+    assert "has no RDMA" in site.fails("stage", source, "set", "--transport", "rdma")
+    mount = site.mount("--transport", "tcp")
+    assert (mount / "set/large").read_bytes() == LARGE
+    assert site.json("stats", mount)["rdma_bytes_fetched"] == 0
+    site.add_store("8G", *LISTEN, "--transport", "rdma")
+    assert "RDMA alone" in site.fails("mount", site.root / "other", "--transport", "tcp")
+    assert "--listen" in site.fails("store", "--dir", site.root / "new", "--transport", "rdma")
+
+
+def test_a_killed_store_is_left_and_a_restarted_one_is_waited_for(site, source):
+    site.start_cluster(stores=2, store=[*LISTEN, "--transport", "rdma"])
+    site.stage(source, "set", "--replicas", 2)
+    mount = site.mount("--timeout", 60)
+    with (mount / "set/large").open("rb", buffering=0) as large:
+        first = large.read(MIB)
+        site.stores[0].kill()
+        assert first + large.read() == LARGE
+    site.stores[1].kill()
+    reader = site.spawn("diff", "-r", mount / "set", source)
+    site.stores[1].start()
+    site.finish(reader)
+
+
+def test_a_killed_client_gives_the_store_its_memory_back(site, source):
+    def pinned():
+        with open(f"/proc/{site.stores[0].process.pid}/status") as status:
+            return int(next(line for line in status if line.startswith("VmPin")).split()[1])
+
+    site.start_cluster(store=[*LISTEN, "--max-bandwidth", "2M"])
+    idle = pinned()
+    staging = site.start("stage", source, "set")
+    wait_until(lambda: pinned() > idle)
+    staging.kill()
+    wait_until(lambda: pinned() == idle)
+
+
+def test_lost_packets_change_no_byte(site, source):
+    site.start_cluster(store=[*LISTEN, "--transport", "rdma"])
+    before = dropped_packets()
+    with losing(0.5):
+        site.stage(source, "set", "--timeout", 200)
+        assert_all_came_over_rdma(site, site.mount(), source)
+    assert dropped_packets() > before
+
+
+def test_an_epoch_goes_over_to_tcp_when_the_link_dies_and_back_when_it_mends(site, source):
+    site.start_cluster(store=LISTEN)
+    site.stage(source)
+    mount = site.mount("--timeout", 60, "--prefetch", "off")
+    with (mount / "set/large").open("rb", buffering=0) as large:
+        first = large.read(MIB)
+        assert site.json("stats", mount)["transport"] == "rdma"
+        with losing(100):
+            assert first + large.read() == LARGE
+            assert site.json("stats", mount)["transport"] == "tcp"
+            assert site.json("stage", source, "other")["transport"] == "tcp"
+    wait_until(lambda: site.json("stats", mount)["transport"] == "rdma", 120)
+    before = site.json("stats", mount)["rdma_bytes_fetched"]
+    assert describe(mount / "set/000") == describe(source / "000")
+    assert site.json("stats", mount)["rdma_bytes_fetched"] > before
+
+
+def test_8_mib_of_locked_memory_are_enough(site, source):
+    site.launcher = PLAIN_USER
+    site.start_cluster(stores=2, store=LISTEN)
+    assert site.json("stage", source, "set", "--replicas", 2)["transport"] == "rdma"
+    assert_all_came_over_rdma(site, site.mount(), source)
+    assert "ulimit -l" in site.run("doctor").stdout
+
+
+def test_with_no_locked_memory_auto_takes_tcp(site, source):
+    site.start_cluster(store=LISTEN)
+    site.launcher = [PLAIN_USER[0], "--memlock=65536", *PLAIN_USER[2:]]
+    assert site.json("stage", source, "set")["transport"] == "tcp"
+    assert "locked memory" in site.fails(
+        "stage", source, "set", "--transport", "rdma", "--timeout", 2
+    )
