@@ -11,11 +11,13 @@ import signal
 import sys
 import tempfile
 from contextlib import ExitStack
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import basic
 import plot
+import pool
 import report
 import scale
 from machine import DROP_CACHES, describe_machine
@@ -26,6 +28,7 @@ from suites import Runner, shrunk
 from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
+SUITES += ["pool", "faults", "crowd"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -54,7 +57,9 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
             results["round_trip_ms"] = round(network.round_trip_seconds * 1000, 2)
         has_scale = "scale" in suites
         sizes = scale.measure(options.build, work, network, options.shrink) if has_scale else {}
-    return {**results, "rows": rows, "scale": sizes}
+        several = pool.Bench(options.build, work, network, options.runs, options.shrink)
+        figures = [asdict(figure) for figure in pool.measure(several, suites)]
+    return {**results, "rows": rows, "scale": sizes, "pool": figures}
 
 
 def positive(text: str) -> int:

@@ -141,6 +141,10 @@ def cpu_table(rows: list[Row]) -> str:
     return table(lines)
 
 
+def number_of(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
+
+
 def scale_table(sizes: dict[Any, dict[str, float]]) -> str:
     lines = [["Scale", *(f"{int(files):,} files" for files in sizes), "Target"]]
     for name in next(iter(sizes.values())):
@@ -148,14 +152,26 @@ def scale_table(sizes: dict[Any, dict[str, float]]) -> str:
         verdict = ""
         if name in BELOW:
             verdict = f"{'met' if max(values) <= BELOW[name] else '**missed**'} ({BELOW[name]})"
-        cells = [f"{value:,.0f}" if value >= 100 else f"{value:.3g}" for value in values]
-        lines.append([name, *cells, verdict])
+        lines.append([name, *map(number_of, values), verdict])
+    return table(lines)
+
+
+def pool_table(figures: list[dict[str, Any]]) -> str:
+    lines = [["Several stores", "Figure", "Target"]]
+    for figure in figures:
+        value, least, most = figure["value"], figure["least"], figure["most"]
+        verdict = ""
+        if least is not None or most is not None:
+            is_met = value >= least if most is None else value <= most
+            verdict = f"{'met' if is_met else '**missed**'} ({least if most is None else most})"
+        lines.append([figure["name"], number_of(value), verdict])
     return table(lines)
 
 
 def markdown(results: dict[str, Any]) -> str:
     rows = results["rows"]
-    setting = {name: value for name, value in results.items() if name not in ("rows", "scale")}
+    tables = ("rows", "scale", "pool")
+    setting = {name: value for name, value in results.items() if name not in tables}
     parts = [", ".join(f"{name} {value}" for name, value in setting.items()) + "\n"]
     if rows:
         parts.append(speed_table(rows))
@@ -163,4 +179,6 @@ def markdown(results: dict[str, Any]) -> str:
         parts.append(cpu_table(costed))
     if results["scale"]:
         parts.append(scale_table(results["scale"]))
+    if results["pool"]:
+        parts.append(pool_table(results["pool"]))
     return "\n".join(parts)
