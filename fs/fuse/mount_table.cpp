@@ -128,9 +128,7 @@ bool is_dead(const MountRecord& mount) {
   if (probe == 0) {
     close_range(0, ~0U, 0);  // If it gets stuck, it must not hold a caller's pipe open.
     struct statfs ignored{};
-    _exit(statfs(mount.point.c_str(), &ignored) != 0 && (errno == ENOTCONN || errno == ECONNABORTED)
-              ? 1
-              : 0);
+    _exit(statfs(mount.point.c_str(), &ignored) != 0 && means_dead_mount(errno) ? 1 : 0);
   }
   int status = 0;
   if (probe > 0 && poll_until([&] { return waitpid(probe, &status, WNOHANG) != 0; }, kProbeTime)) {

@@ -50,8 +50,9 @@ Result<std::string> read_stats(const Path& point) {
   if (!root || ioctl(root.get(), kStatsIoctl, text.data()) != 0) {
     const int cause = errno;
     const Error error = os_error(cause, "cannot ask the mount at " + quote(resolved.native()));
-    return cause == ENOTCONN ? error.with_remedy("Its daemon has died. Mount again to repair it.")
-                             : error;
+    return means_dead_mount(cause)
+               ? error.with_remedy("Its daemon has died. Mount again to repair it.")
+               : error;
   }
   text.back() = '\0';
   return std::string(text.data());
