@@ -95,6 +95,14 @@ Option seconds(std::string name, Duration& time, std::string_view help) {
           }};
 }
 
+Option duration(std::string name, uint32_t& time_s, std::string help) {
+  return {std::move(name), "TIME", std::move(help),
+          [&time_s](const std::string& given) -> Result<void> {
+            time_s = static_cast<uint32_t>(TRY(parse_duration(given)).count());
+            return {};
+          }};
+}
+
 Option rate(std::string name, std::optional<uint64_t>& bytes_per_s, std::string help) {
   Option option = size(std::move(name), bytes_per_s, kLeastRate, std::move(help));
   option.value_name = "RATE";

@@ -53,6 +53,7 @@ Option count(std::string name, std::optional<uint64_t>& number, uint64_t most, s
 
 // The help gets the value's present setting as its default.
 Option seconds(std::string name, Duration& time, std::string_view help);
+Option duration(std::string name, uint32_t& time_s, std::string help);
 Option rate(std::string name, std::optional<uint64_t>& bytes_per_s, std::string help);
 Option replicas_option(uint8_t& replicas, std::string help);
 Option transport_option(TransportChoice& choice);
@@ -95,6 +96,8 @@ CommandEntry ls_command();
 CommandEntry get_command();
 CommandEntry verify_command();
 CommandEntry rm_command();
+CommandEntry pin_command();
+CommandEntry unpin_command();
 CommandEntry status_command();
 CommandEntry stats_command();
 CommandEntry warm_command();

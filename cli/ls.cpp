@@ -1,8 +1,8 @@
-#include <algorithm>
-#include <array>
-#include <ctime>
+#include <fmt/ranges.h>
+
 #include "cli/command.h"
 #include "cli/health.h"
+#include "cli/retention.h"
 #include "core/text.h"
 #include "fs/client/cluster.h"
 #include "meta/dataset_name.h"
@@ -10,53 +10,119 @@
 namespace stokefs::cli {
 namespace {
 
-std::string local_time(time_t unix_s) {
-  tm parts{};
-  if (localtime_r(&unix_s, &parts) == nullptr) {
-    return "?";
-  }
-  std::array<char, 64> text{};
-  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M", &parts)};
+std::string shown_source(const std::string& source) {
+  const std::string quoted = quote(source);
+  return quoted.substr(1, quoted.size() - 2);
 }
 
 class Ls final : public Command {
  public:
-  std::vector<Option> options() override { return {json_flag(json_)}; }
+  std::vector<Option> options() override {
+    return {text("NAME[@N]", "", name_, "Only this dataset, with its digests and sources"),
+            json_flag(json_)};
+  }
 
   Result<void> run(const ClusterChoice& choice) override {
+    const VersionName name = name_.empty() ? VersionName() : TRY(VersionName::parse(name_));
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
     TRY(cluster->await_health());
     const wire::CatalogData& catalog = cluster->catalog();
+    const auto uploads =
+        TRY(cluster->meta().ask(meta_rpc::kListUploads, {.name = name.name}, kCommandPatience))
+            .uploads;
+    if (!name_.empty() && (uploads.empty() || name.number)) {
+      TRY(name.find(catalog.versions));
+    }
     Json listed = Json::array();
     std::vector<std::vector<std::string>> rows{
-        {"DATASET", "FILES", "SIZE", "STAGED", "REPLICAS", "HEALTH", ""}};
+        {"DATASET", "FILES", "SIZE", "STAGED", "REPLICAS", "HEALTH"}};
+    if (!name_.empty()) {
+      rows.front().insert(rows.front().end(), {"DIGEST", "SOURCE"});
+    }
     for (const wire::VersionInfoData& version : catalog.versions) {
-      const bool in_use = std::ranges::count(catalog.in_use, version.id) > 0;
-      listed.push_back({{"name", version.name},
-                        {"version", version.number},
-                        {"files", version.files},
-                        {"bytes", version.bytes},
-                        {"staged_unix_s", version.staged_unix_s},
-                        {"source", version.source},
-                        {"in_use", in_use},
-                        {"replicas", version.replicas}});
-      const Health health(catalog, version.id);
-      listed.back().update(health.json());
-      rows.push_back({label_of(version), std::to_string(version.files), format_size(version.bytes),
-                      local_time(version.staged_unix_s), std::to_string(version.replicas),
-                      health.word(), in_use ? "in use" : ""});
+      if (name_.empty() ||
+          (version.name == name.name && version.number == name.number.value_or(version.number))) {
+        listed.push_back(json_of(version, catalog));
+        rows.push_back(row_of(version, catalog));
+      }
     }
     if (json_) {
-      print_json({{"datasets", listed}});
-    } else if (listed.empty()) {
-      fmt::print(stderr, "There are no datasets. Add one with: stokefs stage FOLDER NAME\n");
-    } else {
-      print_table(rows);
+      print_json({{"datasets", listed}, {"unfinished", json_of(uploads)}});
+      return {};
     }
+    if (!listed.empty()) {
+      print_table(rows);
+    } else if (name_.empty()) {
+      fmt::print(stderr, "There are no datasets. Add one with: stokefs stage FOLDER NAME\n");
+    }
+    print_unfinished(uploads);
     return {};
   }
 
  private:
+  static Json json_of(const wire::VersionInfoData& version, const wire::CatalogData& catalog) {
+    Json json{{"name", version.name},
+              {"version", version.number},
+              {"files", version.files},
+              {"bytes", version.bytes},
+              {"staged_unix_s", version.staged_unix_s},
+              {"source", version.source},
+              {"in_use", contains(catalog.in_use, version.id)},
+              {"replicas", version.replicas},
+              {"digest", digest_json(version.digest)},
+              {"used_unix_s", version.used_unix_ms / 1000},
+              {"ttl_s", version.ttl_s > 0 ? Json(version.ttl_s) : Json()}};
+    json.update(pin_json(version));
+    json.update(Health(catalog, version.id).json());
+    return json;
+  }
+
+  static Json json_of(const std::vector<wire::UploadStateData>& uploads) {
+    Json json = Json::array();
+    for (const wire::UploadStateData& upload : uploads) {
+      json.push_back({{"name", upload.name},
+                      {"source", upload.source},
+                      {"host", upload.host},
+                      {"running", meta_rpc::is_running(upload)}});
+    }
+    return json;
+  }
+
+  [[nodiscard]] std::vector<std::string> row_of(const wire::VersionInfoData& version,
+                                                const wire::CatalogData& catalog) const {
+    std::vector<std::string> row{label_of(version),
+                                 std::to_string(version.files),
+                                 format_size(version.bytes),
+                                 local_time(version.staged_unix_s),
+                                 std::to_string(version.replicas),
+                                 Health(catalog, version.id).word()};
+    if (!name_.empty()) {
+      row.insert(row.end(), {version.digest.empty() ? "-" : version.digest.hex(),
+                             shown_source(version.source)});
+    }
+    std::vector<std::string> notes{contains(catalog.in_use, version.id) ? "in use" : "",
+                                   pin_in_words(version)};
+    std::erase(notes, "");
+    if (notes.empty() && version.ttl_s > 0) {
+      notes.push_back("expires " + local_time((version.used_unix_ms / 1000) + version.ttl_s));
+    }
+    row.push_back(fmt::format("{}", fmt::join(notes, ", ")));
+    return row;
+  }
+
+  static void print_unfinished(const std::vector<wire::UploadStateData>& uploads) {
+    std::map<std::string, bool> is_running;
+    for (const wire::UploadStateData& upload : uploads) {
+      is_running[upload.name] |= meta_rpc::is_running(upload);
+    }
+    std::ignore = std::fflush(stdout);
+    for (const auto& [name, runs] : is_running) {
+      fmt::print(stderr, "A stage of {} {}.\n", name,
+                 runs ? "is under way" : "was interrupted, and holds space until it is run again");
+    }
+  }
+
+  std::string name_;
   bool json_ = false;
 };
 

@@ -3,11 +3,22 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
+#include <ctime>
 
 namespace stokefs::cli {
 
 void print_json(const Json& value) {
   fmt::print("{}\n", value.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+std::string local_time(time_t unix_s) {
+  tm parts{};
+  if (localtime_r(&unix_s, &parts) == nullptr) {
+    return "?";
+  }
+  std::array<char, 64> text{};
+  return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M", &parts)};
 }
 
 void print_table(const std::vector<std::vector<std::string>>& rows) {

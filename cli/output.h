@@ -5,12 +5,22 @@
 #include <string>
 #include <vector>
 
+#include "core/id.h"
+
 namespace stokefs::cli {
 
 using Json = nlohmann::ordered_json;
 
 // On one line. Bytes that are not UTF-8 become U+FFFD.
 void print_json(const Json& value);
+
+// Null for a version that has none.
+inline Json digest_json(const Id& digest) {
+  return digest.empty() ? Json() : Json(digest.hex());
+}
+
+// "2026-01-31 17:05".
+std::string local_time(time_t unix_s);
 
 // Left-aligned columns.
 void print_table(const std::vector<std::vector<std::string>>& rows);

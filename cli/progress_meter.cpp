@@ -56,7 +56,12 @@ void ProgressMeter::advanced(uint64_t done_bytes, uint64_t total_bytes) {
     return;
   }
   const double rate = per_second(done_bytes, Clock::now() - counted_);
-  const Seconds left(static_cast<double>(minus_or_zero(total_bytes, done_bytes)) / rate);
+  if (total_bytes < done_bytes) {
+    show(fmt::format("{}: {} so far, {}/s", activity_, format_size(done_bytes),
+                     format_size(static_cast<uint64_t>(rate))));
+    return;
+  }
+  const Seconds left(static_cast<double>(total_bytes - done_bytes) / rate);
   show(fmt::format("{}: {} of {}, {}/s, {} left", activity_, format_size(done_bytes),
                    format_size(total_bytes), format_size(static_cast<uint64_t>(rate)),
                    format_duration(left)));

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "cli/command.h"
 #include "cli/output.h"
 #include "core/text.h"
@@ -14,7 +16,7 @@ class Rm final : public Command {
   std::vector<Option> options() override {
     return {text("NAME[@N]", "", name_, "A dataset, or version N of it").required(),
             flag("--all-versions", all_versions_, "Allow NAME to mean several versions"),
-            flag("--force", force_, "Even if it is in use; its readers then get errors"),
+            flag("--force", force_, "Even if it is pinned, or in use; its readers then get errors"),
             json_flag(json_)};
   }
 
@@ -25,8 +27,12 @@ class Rm final : public Command {
                   name.name);
     }
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
-    TRY(name.find(cluster->catalog().versions));
-    wire::RemoveRequestData request{.force = force_};
+    wire::RemoveRequestData request{.versions = TRY(stopped_stages(*cluster, name)),
+                                    .force = force_};
+    const size_t stages = request.versions.size();
+    if (stages == 0 || name.number) {
+      TRY(name.find(cluster->catalog().versions));
+    }
     std::vector<std::string> labels;
     for (const wire::VersionInfoData& version : cluster->catalog().versions) {
       if (version.name == name.name && version.number == name.number.value_or(version.number)) {
@@ -49,10 +55,28 @@ class Rm final : public Command {
     for (const std::string& label : labels) {
       fmt::print("removed {}\n", label);
     }
+    if (stages > 0) {
+      fmt::print(stderr, "removed {} of {}\n", count_of(stages, "interrupted stage"), name.name);
+    }
     return {};
   }
 
  private:
+  // They may share a version's blobs, and would keep its space from coming back.
+  static Result<std::vector<Id>> stopped_stages(Cluster& cluster, const VersionName& name) {
+    std::vector<Id> stopped;
+    const auto versions =
+        std::ranges::count(cluster.catalog().versions, name.name, &wire::VersionInfoData::name);
+    for (const auto& upload :
+         TRY(cluster.meta().ask(meta_rpc::kListUploads, {.name = name.name}, kCommandPatience))
+             .uploads) {
+      if (!meta_rpc::is_running(upload) && (!name.number || versions == 1)) {
+        stopped.push_back(upload.id);
+      }
+    }
+    return stopped;
+  }
+
   std::string name_;
   bool all_versions_ = false;
   bool force_ = false;

@@ -27,8 +27,9 @@ class Verify final : public Command {
     }
     print(version, *damaged, meter.finish(version.files, version.bytes));
     if (!damaged->files.empty()) {
-      return fail(Errc::damaged, "{} has {}.\nStage it again from its source.", label_of(version),
-                  count_of(damaged->files.size(), "damaged file"));
+      return fail(Errc::damaged,
+                  "{} has {}.\nStage it again from its source, which sends what is damaged.",
+                  label_of(version), count_of(damaged->files.size(), "damaged file"));
     }
     return {};
   }

@@ -129,27 +129,31 @@ Result<void> sync_directory(const Path& path) {
   return {};
 }
 
-Result<std::vector<std::string>> list_directory(int fd) {
+Result<void> visit_directory(int fd, const VisitName& visit) {
   const int own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
   const std::unique_ptr<DIR, int (*)(DIR*)> stream(own < 0 ? nullptr : fdopendir(own), closedir);
   if (!stream) {
     const Fd closer(own);
     return os_error(errno, "listing failed");
   }
-  std::vector<std::string> names;
   while (true) {
     errno = 0;
     const dirent* entry = readdir(stream.get());
     if (entry == nullptr) {
-      break;
+      return errno == 0 ? Result<void>() : os_error(errno, "listing failed");
     }
     if (const std::string_view name = entry->d_name; name != "." && name != "..") {
-      names.emplace_back(name);
+      TRY(visit(name, DTTOIF(entry->d_type)));
     }
   }
-  if (errno != 0) {
-    return os_error(errno, "listing failed");
-  }
+}
+
+Result<std::vector<std::string>> list_directory(int fd) {
+  std::vector<std::string> names;
+  TRY(visit_directory(fd, [&](std::string_view name, mode_t) {
+    names.emplace_back(name);
+    return Result<void>();
+  }));
   return names;
 }
 

@@ -57,6 +57,9 @@ Result<void> make_private_directory(const Path& path);
 Result<void> sync_directory(const Path& path);
 
 // The names in a directory, without "." and "..", in no particular order.
+// The type is as in st_mode, or 0 where the file system does not say.
+using VisitName = std::function<Result<void>(std::string_view name, mode_t type)>;
+Result<void> visit_directory(int fd, const VisitName& visit);
 Result<std::vector<std::string>> list_directory(int fd);
 Result<std::vector<std::string>> list_directory(const Path& path);
 

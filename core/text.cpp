@@ -33,9 +33,8 @@ Result<uint64_t> parse_size(std::string_view text) {
       parsed.ec != std::errc() || parsed.ptr != end) {
     return refusal;
   }
-  std::string unit(text.substr(digits.size()));
+  std::string unit = lower_case(text.substr(digits.size()));
   unit.erase(0, unit.find_first_not_of(' '));
-  std::ranges::transform(unit, unit.begin(), [](unsigned char c) { return std::tolower(c); });
 
   int power = 0;
   if (!unit.empty() && unit != "b") {
@@ -52,6 +51,24 @@ Result<uint64_t> parse_size(std::string_view text) {
     return fail(Errc::invalid, "the size {} is too large", quote(text));
   }
   return static_cast<uint64_t>(bytes);
+}
+
+Result<std::chrono::seconds> parse_duration(std::string_view text) {
+  constexpr std::array<std::pair<std::string_view, int>, 6> kUnits{
+      {{"s", 1}, {"m", 60}, {"min", 60}, {"h", 3600}, {"d", 86400}, {"w", 7 * 86400}}};
+  constexpr double kMaxSeconds = 100 * 365.0 * 86400;
+  const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789."));
+  const auto* unit = std::ranges::find_if(
+      kUnits, [&](const auto& each) { return each.first == text.substr(digits.size()); });
+  double number = 0;
+  const auto* end = digits.data() + digits.size();
+  if (unit == kUnits.end() || std::from_chars(digits.data(), end, number).ptr != end ||
+      number * unit->second < 1 || number * unit->second > kMaxSeconds) {
+    return fail(Errc::invalid,
+                "{} is not a time from 1 s to 100 years; write it like 90s, 30m, 12h, 7d or 2w",
+                quote(text));
+  }
+  return std::chrono::seconds(std::llround(number * unit->second));
 }
 
 std::string format_size(uint64_t bytes) {
@@ -79,7 +96,10 @@ std::string format_duration(std::chrono::duration<double> time) {
   if (seconds < 3600) {
     return fmt::format("{} min{}", seconds / 60, and_rest(seconds % 60, "s"));
   }
-  return fmt::format("{} h{}", seconds / 3600, and_rest(seconds / 60 % 60, "min"));
+  if (seconds < 48LL * 3600) {
+    return fmt::format("{} h{}", seconds / 3600, and_rest(seconds / 60 % 60, "min"));
+  }
+  return fmt::format("{} days{}", seconds / 86400, and_rest(seconds / 3600 % 24, "h"));
 }
 
 std::string count_of(uint64_t count, std::string_view noun) {
@@ -99,6 +119,12 @@ std::string quote(std::string_view name) {
     name.remove_prefix(std::max<size_t>(plain, 1));
   }
   return out + '"';
+}
+
+std::string lower_case(std::string_view text) {
+  std::string lower(text);
+  std::ranges::transform(lower, lower.begin(), [](unsigned char c) { return std::tolower(c); });
+  return lower;
 }
 
 std::vector<std::string_view> split(std::string_view text, char separator) {

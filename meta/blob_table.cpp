@@ -1,5 +1,6 @@
 #include "meta/blob_table.h"
 
+#include <algorithm>
 #include <set>
 
 #include "core/log.h"
@@ -33,12 +34,20 @@ Result<void> BlobTable::load() {
                        accounts_[last_id_of(key)] = TRY(decode<wire::AccountData>(value));
                        return {};
                      }));
-  return TRY(database_.format()) == 1 ? migrate_from_format_1() : Result<void>();
+  const uint32_t format = TRY(database_.format());
+  if (format == kDatabaseFormat) {
+    return {};
+  }
+  log::info("bringing the metadata from format {} to format {}", format, kDatabaseFormat);
+  TRY(format == 1 ? migrate_from_format_1() : Result<void>());
+  // Format 2 needs only the number, which keeps away releases that would delete a shared blob.
+  Batch batch;
+  batch.put(key_of(Table::format), std::to_string(kDatabaseFormat));
+  return database_.write(batch, Durability::synced);
 }
 
-// It only adds what format 1 ignores, and changes the number last, so it is safe to interrupt.
+// It only adds what format 1 ignores, so it is safe to interrupt.
 Result<void> BlobTable::migrate_from_format_1() {
-  log::info("bringing the metadata from format 1 to format 2");
   for (std::string after, before = "none"; after != before;) {
     before = after;
     Batch batch;
@@ -57,9 +66,7 @@ Result<void> BlobTable::migrate_from_format_1() {
     TRY(database_.scan(key_of(Table::reference), migrate, kBlobsPerMigrationStep, before));
     TRY(database_.write(batch, Durability::lazy));
   }
-  Batch batch;
-  batch.put(key_of(Table::format), "2");
-  return database_.write(batch, Durability::synced);
+  return {};
 }
 
 Result<std::optional<BlobRecord>> BlobTable::find(const Id& blob) const {
@@ -128,14 +135,46 @@ void BlobTable::change(Edit& edit, const Id& blob, const BlobRecord& before,
   }
 }
 
-Result<void> BlobTable::remove_version(Edit& edit, const Id& version, Fate fate) const {
-  for (const Id& blob : TRY(blobs_of(version))) {
-    const BlobRecord record = TRY(find(blob)).value_or(BlobRecord());
-    edit.batch.erase(key_of(Table::reference, version, blob));
+Result<bool> BlobTable::refers(const Id& holder, const Id& blob) const {
+  return TRY(database_.get(key_of(Table::reference, holder, blob))).has_value();
+}
+
+Result<void> BlobTable::share(Edit& edit, const Id& holder, const Id& blob,
+                              BlobRecord record) const {
+  if (!TRY(refers(holder, blob))) {
+    ++record.shares;
+    edit.batch.put(key_of(Table::reference, holder, blob), "");
+    edit.batch.put(key_of(Table::blob, blob), encode(record));
+  }
+  return {};
+}
+
+Result<void> BlobTable::unshare(Edit& edit, std::vector<std::pair<Id, Id>> references,
+                                Fate fate) const {
+  std::ranges::sort(references, {},
+                    [](const auto& each) { return std::tie(each.second, each.first); });
+  references.erase(std::ranges::unique(references).begin(), references.end());
+  for (auto next = references.begin(); next != references.end();) {
+    const Id blob = next->second;
+    uint32_t ended = 0;
+    for (; next != references.end() && next->second == blob; ++next, ++ended) {
+      edit.batch.erase(key_of(Table::reference, next->first, blob));
+    }
+    BlobRecord record = TRY(find(blob)).value_or(BlobRecord());
+    if (ended <= record.shares) {
+      record.shares -= ended;
+      edit.batch.put(key_of(Table::blob, blob), encode(record));
+      continue;
+    }
     edit.batch.erase(key_of(Table::blob, blob));
+    edit.batch.erase(key_of(Table::receipt, blob));
     release(edit, blob, record);
+    if (fate == Fate::left_on_stores) {
+      edit.batch.erase(key_of(Table::ended, record.upload));  // Or it would be collected.
+      continue;
+    }
     for (const Id& store : record.stores) {
-      TRY(fate == Fate::deleted ? doom(edit, store, blob, record.stored_bytes) : Result<void>());
+      TRY(doom(edit, store, blob, record.stored_bytes));
     }
   }
   return {};

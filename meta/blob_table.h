@@ -1,5 +1,5 @@
-// Which stores hold each blob, which version refers to it, and what each store has to delete.
-// Only the stores' accounts are held in memory.
+// Which stores hold each blob, which versions and uploads refer to it, and what each store has to
+// delete. Only the stores' accounts are held in memory.
 #pragma once
 
 #include <map>
@@ -27,10 +27,15 @@ class BlobTable {
 
   explicit BlobTable(Database& database) : database_(database) {}
 
-  // Also brings a database of format 1 up to date.
+  // Also brings a database of an older format up to date.
   Result<void> load();
 
   [[nodiscard]] Result<std::optional<BlobRecord>> find(const Id& blob) const;
+
+  // Whether it has been whole on its stores.
+  [[nodiscard]] Result<bool> has_receipt(const Id& blob) const {
+    return TRY(database_.get(key_of(Table::receipt, blob))).has_value();
+  }
 
   // Sound copies first. Empty for an unknown blob.
   [[nodiscard]] Result<std::vector<Id>> stores_of(const Id& blob) const;
@@ -45,7 +50,14 @@ class BlobTable {
   // A new blob is recorded before it is written, so that it cannot be forgotten.
   void add(Edit& edit, const Id& blob, const BlobRecord& record) const;
   void change(Edit& edit, const Id& blob, const BlobRecord& before, const BlobRecord& after) const;
-  Result<void> remove_version(Edit& edit, const Id& version, Fate fate) const;
+
+  // Has a version or upload refer to a blob, if it does not yet.
+  Result<void> share(Edit& edit, const Id& holder, const Id& blob, BlobRecord record) const;
+
+  // Ends references, each of a holder to a blob. A blob goes with its last one.
+  Result<void> unshare(Edit& edit, std::vector<std::pair<Id, Id>> references, Fate fate) const;
+  [[nodiscard]] Result<bool> refers(const Id& holder, const Id& blob) const;
+
   Result<void> doom(Edit& edit, const Id& store, const Id& blob, uint64_t stored_bytes) const;
   Result<void> commit(Edit edit, Durability durability);
   Result<void> sync() { return database_.sync(); }

@@ -121,7 +121,7 @@ Result<wire::InventoryReplyData> CopyKeeper::compare(const wire::InventoryData& 
   }
   for (const auto& [blob, is_damaged] : expected) {
     const auto record = is_damaged ? std::nullopt : TRY(blobs_.find(blob));
-    if (record && !versions_.is_uploading(record->upload)) {
+    if (record && (!versions_.is_uploading(record->upload) || TRY(blobs_.has_receipt(blob)))) {
       reply.doubted.push_back(blob);
     }
   }

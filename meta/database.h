@@ -18,7 +18,7 @@ class Iterator;
 
 namespace stokefs {
 
-constexpr uint32_t kDatabaseFormat = 2;
+constexpr uint32_t kDatabaseFormat = 3;
 constexpr const char* kDatabaseName = "db";  // Within the service's directory.
 
 // A key is one of these letters, then ids, a name or a number.
@@ -33,6 +33,8 @@ enum class Table : char {
   last_mark = 'L',
   manifest = 'M',
   name = 'N',
+  members = 'P',
+  receipt = 'Q',
   reference = 'R',
   segment = 'S',
   store = 'T',

@@ -14,8 +14,6 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kTick = 250ms;
-constexpr Duration kReconnectTime = 2s;  // For clients to say again what they use, after a restart.
-constexpr size_t kMaxUsers = 65536;
 
 Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
   TRY(Result<void>(outcome));
@@ -52,9 +50,7 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
   TRY(service->blobs_.load());
   TRY(service->stores_.load());
   TRY(service->versions_.load());
-  if (!service->versions_.published().empty()) {
-    service->users_known_from_ = Clock::now() + kReconnectTime;
-  }
+  service->retention_.start();
 
   const Address bound =
       TRY(service->server_.listen(transport, options.network.listen, cluster.last_port));
@@ -80,14 +76,17 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
       stores_(*database_, blobs_, options.repair_after),
       versions_(*database_, blobs_, options.lease),
       copies_(transport.loop(), blobs_, stores_, versions_, options.repair_bytes_per_s),
+      receipts_(*database_, blobs_, stores_),
+      retention_(blobs_, stores_, versions_),
       backups_(*database_, cluster),
       default_replicas_(options.replicas),
       server_(transport.loop(), key),
       tick_(transport.loop()) {
   serve_readers();
   serve_stages();
+  serve_sharing();
+  serve_retention();
   serve_stores();
-  server_.answer(meta_rpc::kRemove, [this](const auto& request) { return remove(request); });
   server_.answer(meta_rpc::kRetire, [this](const auto& request) { return retire(request); });
   server_.answer(meta_rpc::kBackup, [this](const auto& request) { return backups_.page(request); });
 }
@@ -124,21 +123,20 @@ void MetaService::serve_readers() {
     return locate(request.blobs);
   });
   server_.answer(meta_rpc::kUse, [this](const wire::UseRequestData& report) {
-    users_.erase(report.client);
-    if (!report.versions.empty() && users_.size() < kMaxUsers) {
-      users_[report.client] = {report, Clock::now() + 3 * meta_rpc::kUseInterval};
-    }
+    retention_.uses().hear(report);
     return wire::EmptyData();
   });
 }
 
 void MetaService::serve_stages() {
-  server_.answer(meta_rpc::kCheckUpload,
-                 [this](const auto& upload) { return empty_reply(versions_.check(upload)); });
+  server_.answer(meta_rpc::kCheckUpload, [this](const auto& upload) -> Result<wire::LeaseData> {
+    TRY(versions_.check(upload));
+    return wire::LeaseData{.replicas = upload.replicas == 0 ? default_replicas_ : upload.replicas};
+  });
   server_.answer(meta_rpc::kBeginUpload,
                  [this](const auto& upload) { return begin_upload(upload); });
   server_.answer(meta_rpc::kRenewUpload, [this](const auto& request) -> Result<wire::EmptyData> {
-    TRY(versions_.renew(request.version));
+    TRY(versions_.leases().renew(request.version))->report = request;
     return wire::EmptyData();
   });
   server_.answer(meta_rpc::kAllocate, [this](const auto& request) -> Result<wire::PlacementsData> {
@@ -150,11 +148,49 @@ void MetaService::serve_stages() {
     exchange->reply(empty_reply(versions_.put_segment(request.version, request.number, bytes)));
   });
   server_.answer(meta_rpc::kPublish, [this](const auto& request) { return publish(request); });
-  server_.answer(meta_rpc::kAbortUpload, [this](const auto& request) {
-    // An upload that was published while its reply was lost stays published.
-    const bool open = versions_.is_uploading(request.version);
-    return empty_reply(open ? versions_.drop({request.version}) : Result<void>());
+  server_.answer(meta_rpc::kAbortUpload,
+                 [this](const auto& request) { return empty_reply(abort_upload(request)); });
+}
+
+void MetaService::serve_sharing() {
+  server_.answer(meta_rpc::kListUploads,
+                 [this](const auto& request) { return versions_.leases().list(request.name); });
+  server_.answer(meta_rpc::kGetReceipts, [this](const auto& request) -> Result<wire::ReceiptsData> {
+    if (!request.borrower.empty()) {
+      TRY(versions_.renew(request.borrower));
+    }
+    return receipts_.get(request);
   });
+  server_.answer(meta_rpc::kPutReceipts, [this](const auto& request) -> Result<wire::EmptyData> {
+    TRY(check_count(request.receipts.size()));
+    return empty_reply(receipts_.put(request.receipts));
+  });
+  server_.answer(meta_rpc::kRelease, [this](const auto& request) -> Result<wire::EmptyData> {
+    TRY(check_count(request.blobs.size()));
+    TRY(versions_.renew(request.upload));
+    return empty_reply(receipts_.release(request));
+  });
+  server_.answer(meta_rpc::kPutMembers,
+                 [this](const auto& page) { return empty_reply(versions_.put_members(page)); });
+  server_.answer(meta_rpc::kGetMembers,
+                 [this](const auto& page) { return versions_.members(page.upload, page.number); });
+}
+
+void MetaService::serve_retention() {
+  server_.answer(meta_rpc::kRemove, [this](const auto& request) -> Result<wire::EmptyData> {
+    TRY(retention_.remove(request));
+    announce_change();
+    return wire::EmptyData();
+  });
+  server_.answer(meta_rpc::kMakeRoom, [this](const auto& request) {
+    auto room = retention_.make_room(request);
+    if (room && !request.only_ask && !room->evicted.empty()) {
+      announce_change();
+    }
+    return room;
+  });
+  server_.answer(meta_rpc::kKeep, [this](const auto& request) { return retention_.keep(request); });
+  server_.answer(meta_rpc::kPin, [this](const auto& request) { return retention_.pin(request); });
 }
 
 wire::CatalogData MetaService::catalog() const {
@@ -164,10 +200,7 @@ wire::CatalogData MetaService::catalog() const {
       .stores = stores_.list(),
       .ailing = copies_.ailing(),
       .health_is_unknown = !copies_.has_surveyed() && !versions_.published().empty()};
-  std::set<Id> used;
-  for (const auto& [client, user] : users_) {
-    used.insert(user.report.versions.begin(), user.report.versions.end());
-  }
+  const std::set<Id> used = retention_.uses().in_use();
   for (const wire::VersionInfoData& version : catalog.versions) {
     if (used.contains(version.id)) {
       catalog.in_use.push_back(version.id);
@@ -195,12 +228,7 @@ Result<wire::PlacementsData> MetaService::locate(std::span<const Id> blobs) cons
 Result<wire::LeaseData> MetaService::begin_upload(wire::UploadData upload) {
   upload.replicas = upload.replicas == 0 ? default_replicas_ : upload.replicas;
   if (!versions_.is_uploading(upload.id) && upload.stored_bytes > 0) {
-    const auto room = stores_.check_room(upload.stored_bytes, upload.replicas);
-    if (!room && room.error().code == Errc::no_space && versions_.upload_count() > 0) {
-      return room.error().with_remedy(
-          "Other stages hold space too; one that was killed gives it back within minutes.");
-    }
-    TRY(Result<void>(room));
+    TRY(retention_.make_room({.stored_bytes = upload.stored_bytes, .replicas = upload.replicas}));
   }
   return versions_.begin(upload);
 }
@@ -209,36 +237,31 @@ Result<wire::PublishedData> MetaService::publish(const wire::PublishRequestData&
   const wire::VersionInfoData version = TRY(versions_.publish(request));
   copies_.on_publication();
   announce_change();
-  wire::PublishedData published{.number = version.number, .replicas = version.replicas};
+  wire::PublishedData published{.number = version.number,
+                                .replicas = version.replicas,
+                                .is_unchanged = version.id != request.upload};
+  const std::set<Id> used = retention_.uses().in_use();
   for (const wire::VersionInfoData& older : versions_.published()) {
-    if (older.name == version.name && older.number < version.number) {
-      published.replaced_in_use = user_of(older.id) != nullptr ? older.number : 0;
+    if (older.name == version.name && older.number < version.number && !published.is_unchanged) {
+      published.replaced_in_use = used.contains(older.id) ? older.number : 0;
     }
   }
   return published;
 }
 
-Result<wire::EmptyData> MetaService::remove(const wire::RemoveRequestData& request) {
-  if (!request.force && Clock::now() < users_known_from_) {
-    return fail(Errc::unavailable, "it has yet to hear which versions are in use");
+Result<void> MetaService::abort_upload(const wire::AbortRequestData& request) {
+  // An upload that was published while its reply was lost stays published.
+  if (!versions_.is_uploading(request.version)) {
+    return {};
   }
-  std::vector<Id> present;
-  for (const Id& id : request.versions) {
-    const wire::VersionInfoData* version = versions_.find(id);
-    if (version == nullptr) {
-      continue;
-    }
-    if (const User* user = user_of(id); user != nullptr && !request.force) {
-      return fail(Errc::conflict,
-                  "{} is in use on {}.\nUnmount it there, wait until it has been left alone for "
-                  "{}, or add --force.",
-                  label_of(*version), user->report.host, format_duration(meta_rpc::kUseTime));
-    }
-    present.push_back(id);
+  if (request.park && !TRY(blobs_.blobs_of(request.version, 1)).empty()) {
+    versions_.leases().park(request.version);
+    return {};
   }
-  TRY(versions_.drop(present));
-  announce_change();
-  return wire::EmptyData();
+  if (!request.park && !request.reason.empty()) {
+    versions_.leases().fail_other_parts(request.version, request.reason);
+  }
+  return versions_.drop({request.version});
 }
 
 Result<wire::OrdersData> MetaService::hear(const wire::HeartbeatData& heartbeat) {
@@ -273,6 +296,7 @@ Result<void> MetaService::check_mark(const wire::HeartbeatData& heartbeat) {
       "the store at {} has met a later state of this database; blobs that are unknown here stay",
       heartbeat.address);
   TRY(versions_.abandon_inherited_uploads());
+  TRY(retention_.restart_expiry());
   // With a new mark the store can show the same to another copy of this database.
   Batch batch;
   add_mark(batch);
@@ -287,6 +311,9 @@ Result<wire::RetirementData> MetaService::retire(const wire::RetireRequestData& 
     on_stores_changed();
   }
   wire::RetirementData state = TRY(copies_.retirement(request.store, stores_changed_));
+  if (state.remaining_bytes > 0 && !state.is_cancelled) {
+    TRY(retention_.drop_idle_uploads());
+  }
   if (state.remaining_bytes == 0) {
     // The store may be wiped now, so where its copies have gone must be durable.
     TRY(database_->sync());
@@ -298,15 +325,6 @@ void MetaService::on_stores_changed() {
   stores_changed_ = Clock::now();
   copies_.on_stores_changed();
   announce_change();
-}
-
-const MetaService::User* MetaService::user_of(const Id& version) const {
-  for (const auto& [client, user] : users_) {
-    if (std::ranges::count(user.report.versions, version) > 0) {
-      return &user;
-    }
-  }
-  return nullptr;
 }
 
 void MetaService::answer_watchers(Deadline due_by) {
@@ -340,14 +358,13 @@ void MetaService::tend_directory() {
 void MetaService::tick() {
   tend_directory();
   const Deadline now = Clock::now();
-  std::erase_if(users_, [&](const auto& each) { return each.second.believed_until <= now; });
+  const Result<bool> has_expired = retention_.tick();
   if (stores_.mark_silent_down()) {
     on_stores_changed();
-  } else if (stores_.take_shrinkage()) {
+  } else if (stores_.take_shrinkage() || (has_expired && *has_expired)) {
     announce_change();
   }
-  for (const auto& done :
-       {versions_.drop_lapsed_uploads(stores_.has_heard_all()), copies_.tick()}) {
+  for (const auto& done : {has_expired ? Result<void>() : has_expired.error(), copies_.tick()}) {
     if (!done) {
       log::error("{}", done.error().message);
     }

@@ -7,6 +7,8 @@
 
 #include "meta/backup.h"
 #include "meta/copy_keeper.h"
+#include "meta/receipt_table.h"
+#include "meta/retention.h"
 #include "transport/cluster_file.h"
 #include "transport/rpc_server.h"
 
@@ -15,7 +17,7 @@ namespace stokefs {
 struct MetaOptions {
   Path directory;
   ListenOptions network;
-  Duration lease = 120s;                       // How long a silent stage keeps its blobs.
+  Duration lease = 24h;                        // How long a silent stage keeps its blobs.
   bool recover = false;                        // As for Database::open.
   Path restore;                                // A backup's directory, to make the database from.
   uint8_t replicas = 1;                        // For stages that do not say.
@@ -40,16 +42,13 @@ class MetaService {
     Deadline answer_by;
   };
 
-  struct User {
-    wire::UseRequestData report;
-    Deadline believed_until;
-  };
-
   MetaService(Transport& transport, const MetaOptions& options, Fd lock,
               std::unique_ptr<Database> database, const Id& cluster, const Key& key);
 
   void serve_readers();
   void serve_stages();
+  void serve_sharing();
+  void serve_retention();
   void serve_stores();
 
   wire::CatalogData catalog() const;
@@ -58,13 +57,12 @@ class MetaService {
   Result<wire::PlacementsData> locate(std::span<const Id> blobs) const;
   Result<wire::LeaseData> begin_upload(wire::UploadData upload);
   Result<wire::PublishedData> publish(const wire::PublishRequestData& request);
-  Result<wire::EmptyData> remove(const wire::RemoveRequestData& request);
+  Result<void> abort_upload(const wire::AbortRequestData& request);
   Result<wire::OrdersData> hear(const wire::HeartbeatData& heartbeat);
   Result<void> check_mark(const wire::HeartbeatData& heartbeat);
   Result<wire::RetirementData> retire(const wire::RetireRequestData& request);
   void on_stores_changed();
 
-  [[nodiscard]] const User* user_of(const Id& version) const;
   void answer_watchers(Deadline due_by);
   void announce_change();
   void tend_directory();
@@ -78,11 +76,11 @@ class MetaService {
   StoreTable stores_;
   VersionTable versions_;
   CopyKeeper copies_;
+  ReceiptTable receipts_;
+  Retention retention_;
   BackupSource backups_;
   uint8_t default_replicas_;
   Deadline stores_changed_;
-  std::map<Id, User> users_;
-  Deadline users_known_from_;
 
   Id revision_ = Id::random();
   RpcServer server_;

@@ -49,16 +49,18 @@ void SegmentBuilder::add(const NewEntry& entry) {
 }
 
 void SegmentBuilder::add_data(const Id& blob, uint32_t offset, uint32_t length) {
-  const bool same_blob = !blobs_.empty() && flatbuffers::UnPack(blobs_.back()) == blob;
+  const auto [known, is_new] =
+      blob_numbers_.try_emplace(blob, static_cast<uint32_t>(blobs_.size()));
+  const bool same_blob = !is_new && extents_.back().blob() == known->second;
   const uint64_t reached =
       same_blob ? extents_.back().offset() + stream_end_ - extents_.back().start() : 0;
   if (same_blob && offset >= reached && offset - reached <= (awaiting_data_ ? kMaxGapBytes : 0)) {
     stream_end_ += offset - reached;
   } else {
-    if (!same_blob) {
+    if (is_new) {
       blobs_.push_back(flatbuffers::Pack(blob));
     }
-    extents_.emplace_back(stream_end_, static_cast<uint32_t>(blobs_.size() - 1), offset);
+    extents_.emplace_back(stream_end_, known->second, offset);
   }
   if (std::exchange(awaiting_data_, false)) {
     entries_.back() = with_data(entries_.back(), stream_end_);
@@ -98,6 +100,7 @@ Buffer SegmentBuilder::finish() {
   owners_.clear();
   owner_numbers_.clear();
   blobs_.clear();
+  blob_numbers_.clear();
   extents_.clear();
   stream_end_ = 0;
   return bytes;

@@ -56,6 +56,7 @@ class SegmentBuilder {
   std::vector<wire::Owner> owners_;
   std::map<std::pair<uint32_t, uint32_t>, uint16_t> owner_numbers_;
   std::vector<wire::Uid> blobs_;
+  std::map<Id, uint32_t> blob_numbers_;
   std::vector<wire::Extent> extents_;
   uint64_t stream_end_ = 0;
   bool awaiting_data_ = false;  // The last entry's offset in the stream is not fixed yet.

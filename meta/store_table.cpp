@@ -14,6 +14,11 @@ auto whereabouts(const wire::StoreInfoData& info) {
   return std::tie(info.up, info.address, info.rdma_port, info.rdma_only, info.speed_bytes_per_s);
 }
 
+uint64_t taken_bytes(const wire::StoreInfoData& info, const wire::AccountData& account) {
+  return std::max(info.used_bytes,
+                  account.allocated_bytes + account.doomed_bytes + info.unknown_bytes);
+}
+
 }  // namespace
 
 Result<void> StoreTable::load() {
@@ -149,10 +154,7 @@ std::vector<wire::StoreInfoData> StoreTable::list() const {
 Standings StoreTable::standings() const {
   Standings standings;
   for (const auto& [id, store] : stores_) {
-    const wire::AccountData account = blobs_.account(id);
-    const uint64_t taken =
-        std::max(store.info.used_bytes,
-                 account.allocated_bytes + account.doomed_bytes + store.info.unknown_bytes);
+    const uint64_t taken = taken_bytes(store.info, blobs_.account(id));
     standings[id] = {.info = store.info,
                      .free_bytes = minus_or_zero(store.info.capacity_bytes, taken),
                      .is_expected = store.is_expected,
@@ -174,16 +176,21 @@ bool StoreTable::is_settled() const {
          std::ranges::all_of(stores_, [](const auto& each) { return each.second.was_heard; });
 }
 
+bool StoreTable::is_deleting() const {
+  return std::ranges::any_of(stores_, [this](const auto& each) {
+    const wire::StoreInfoData& info = each.second.info;
+    return info.up && info.leaving == wire::Leaving::no && blobs_.account(info.id).doomed_bytes > 0;
+  });
+}
+
 Error StoreTable::no_room(size_t replicas, std::string problem) const {
   size_t up = 0;
   size_t down = 0;
   size_t expected = 0;
-  bool is_deleting = false;
   for (const auto& [id, store] : stores_) {
     if (store.info.leaving == wire::Leaving::no) {
       ++(store.info.up ? up : down);
       expected += store.is_expected ? 1 : 0;
-      is_deleting |= store.info.up && blobs_.account(id).doomed_bytes > 0;
     }
   }
   if (up == 0) {
@@ -200,21 +207,30 @@ Error StoreTable::no_room(size_t replicas, std::string problem) const {
   if (down > 0) {
     problem += fmt::format(", with {} down", count_of(down, "store"));
   }
-  return fail(is_deleting || !is_settled() ? Errc::unavailable : Errc::no_space,
+  return fail(is_deleting() || !is_settled() ? Errc::unavailable : Errc::no_space,
               "{}.\nRemove a dataset (stokefs ls, stokefs rm) or add a store.", problem);
 }
 
-Result<void> StoreTable::check_room(uint64_t stored_bytes, size_t replicas) const {
-  uint64_t free_bytes = 0;
+bool StoreTable::will_have_room(uint64_t stored_bytes, size_t replicas,
+                                const std::map<Id, uint64_t>& freed_bytes) const {
   uint64_t usable_bytes = 0;  // No store takes two copies.
-  for (const auto& [id, store] : standings()) {
-    if (store.takes(0)) {
-      free_bytes += store.free_bytes;
-      usable_bytes += std::min(store.free_bytes, stored_bytes);
+  for (const auto& [id, store] : stores_) {
+    if (store.info.up && store.info.leaving == wire::Leaving::no) {
+      const wire::AccountData account = blobs_.account(id);
+      const auto freed = freed_bytes.find(id);
+      const uint64_t going =
+          account.doomed_bytes + (freed == freed_bytes.end() ? 0 : freed->second);
+      const uint64_t staying = minus_or_zero(taken_bytes(store.info, account), going);
+      usable_bytes += std::min(minus_or_zero(store.info.capacity_bytes, staying), stored_bytes);
     }
   }
-  if (usable_bytes / replicas >= stored_bytes) {
-    return {};
+  return usable_bytes / replicas >= stored_bytes;
+}
+
+Error StoreTable::too_little_room(uint64_t stored_bytes, size_t replicas) const {
+  uint64_t free_bytes = 0;
+  for (const auto& [id, store] : standings()) {
+    free_bytes += store.takes(0) ? store.free_bytes : 0;
   }
   return no_room(replicas,
                  fmt::format("there is not enough space: it needs {}{} and the stores have {} free",

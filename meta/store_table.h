@@ -37,8 +37,13 @@ class StoreTable {
   // Just after a restart, a store may simply not have been heard from yet.
   [[nodiscard]] bool is_settled() const;
 
+  // Whether there will be room, once the deletions under way and so many more bytes are gone.
+  [[nodiscard]] bool will_have_room(uint64_t stored_bytes, size_t replicas,
+                                    const std::map<Id, uint64_t>& freed_bytes = {}) const;
+  [[nodiscard]] bool is_deleting() const;
+
   // Errc::unavailable while waiting may help: stores are expected, or deletions are under way.
-  [[nodiscard]] Result<void> check_room(uint64_t stored_bytes, size_t replicas) const;
+  [[nodiscard]] Error too_little_room(uint64_t stored_bytes, size_t replicas) const;
   [[nodiscard]] Error no_room(size_t replicas, std::string problem) const;
 
  private:

@@ -12,6 +12,7 @@ namespace stokefs {
 namespace {
 
 constexpr size_t kMaxUploads = 4096;
+constexpr size_t kMaxHostBytes = 255;
 
 Error incomplete() {
   return fail(Errc::io, "the index is incomplete.\nRun the command again.");
@@ -23,16 +24,23 @@ Error removed() {
 
 }  // namespace
 
+int64_t unix_ms_now() {
+  return std::chrono::system_clock::now().time_since_epoch() / 1ms;
+}
+
 Result<void> VersionTable::load() {
   TRY(database_.scan(key_of(Table::version),
                      [this](std::string_view, const std::string& value) -> Result<void> {
-                       insert(TRY(decode<wire::VersionInfoData>(value)));
+                       auto version = TRY(decode<wire::VersionInfoData>(value));
+                       if (version.used_unix_ms == 0) {
+                         version.used_unix_ms = version.staged_unix_s * 1000;
+                       }
+                       insert(version);
                        return {};
                      }));
   return database_.scan(key_of(Table::upload),
                         [this](std::string_view, const std::string& value) -> Result<void> {
-                          const auto upload = TRY(decode<wire::UploadData>(value));
-                          uploads_[upload.id] = {upload, Clock::now() + lease_, true};
+                          leases_.add(TRY(decode<wire::UploadData>(value)), true);
                           return {};
                         });
 }
@@ -75,7 +83,7 @@ Result<wire::NameRecordData> VersionTable::name_record(const std::string& name) 
 
 Result<void> VersionTable::check(const wire::UploadData& upload) const {
   TRY(check_dataset_name(upload.name));
-  if (upload.source.size() > meta_rpc::kMaxSourceBytes) {
+  if (upload.source.size() > meta_rpc::kMaxSourceBytes || upload.host.size() > kMaxHostBytes) {
     return fail(Errc::invalid, "the description of its source is too long");
   }
   if (upload.replicas > meta_rpc::kMaxReplicas) {
@@ -97,7 +105,7 @@ Result<void> VersionTable::check(const wire::UploadData& upload) const {
 }
 
 uint8_t VersionTable::replicas_of(const Id& upload) const {
-  return std::max<uint8_t>(1, uploads_.at(upload).upload.replicas);
+  return std::max<uint8_t>(1, leases_.all().at(upload).upload.replicas);
 }
 
 Result<wire::LeaseData> VersionTable::begin(const wire::UploadData& upload) {
@@ -106,31 +114,23 @@ Result<wire::LeaseData> VersionTable::begin(const wire::UploadData& upload) {
     if (upload.id.empty() || find(upload.id) != nullptr || TRY(has_ended(upload.id))) {
       return fail(Errc::invalid, "the upload's id is taken");
     }
-    if (uploads_.size() >= kMaxUploads) {
+    if (upload_count() >= kMaxUploads) {
       return fail(Errc::unavailable, "{} stages are already under way", kMaxUploads);
     }
     Batch batch;
     batch.put(key_of(Table::name, upload.name), encode(TRY(name_record(upload.name))));
     batch.put(key_of(Table::upload, upload.id), encode(upload));
     TRY(database_.write(batch, Durability::synced));
-    uploads_[upload.id].upload = upload;
+    leases_.add(upload, false);
   }
   return renew(upload.id);
 }
 
 Result<wire::LeaseData> VersionTable::renew(const Id& upload) {
-  const auto open = uploads_.find(upload);
-  if (open == uploads_.end()) {
-    return fail(Errc::stale,
-                "the metadata service gave it up: it heard nothing of it for {}, or has been "
-                "restored from a backup.\n"
-                "Run the command again.",
-                format_duration(lease_));
-  }
-  open->second.lapses = Clock::now() + lease_;
-  open->second.is_inherited = false;
-  return wire::LeaseData{.dataset = TRY(name_record(open->second.upload.name)).dataset,
-                         .lease_ms = static_cast<uint64_t>(lease_ / 1ms)};
+  const wire::UploadData& open = TRY(leases_.renew(upload))->upload;
+  return wire::LeaseData{.dataset = TRY(name_record(open.name)).dataset,
+                         .lease_ms = static_cast<uint64_t>(leases_.lease() / 1ms),
+                         .replicas = open.replicas};
 }
 
 Result<bool> VersionTable::has_segment(const Id& version, uint32_t number) const {
@@ -147,6 +147,21 @@ Result<void> VersionTable::put_segment(const Id& upload, uint32_t number, const 
   Batch batch;
   batch.put(key_of(Table::segment, upload, number), std::string(text_of(bytes.bytes())));
   return database_.write(batch, Durability::lazy);
+}
+
+Result<void> VersionTable::put_members(const wire::MemberPageData& page) {
+  TRY(renew(page.upload));
+  Batch batch;
+  batch.put(key_of(Table::members, page.upload, page.number), page.members);
+  return database_.write(batch, Durability::lazy);
+}
+
+Result<wire::MemberPageData> VersionTable::members(const Id& upload, uint32_t number) const {
+  auto members = TRY(database_.get(key_of(Table::members, upload, number)));
+  if (!members) {
+    return fail(Errc::stale, "another part's list of members is gone.\nRun the command again.");
+  }
+  return wire::MemberPageData{.upload = upload, .number = number, .members = std::move(*members)};
 }
 
 Result<Segment> VersionTable::uploaded_segment(const Id& upload, uint32_t number) const {
@@ -182,13 +197,21 @@ Result<wire::RootAttributes> VersionTable::root_of(const Id& upload) const {
 }
 
 Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestData& request) {
-  if (const auto* done = find(request.upload)) {
+  const auto done = std::ranges::find_if(published_, [&](const auto& each) {
+    return !request.upload.empty() &&
+           (each.id == request.upload || each.confirmed_by == request.upload);
+  });
+  if (done != published_.end()) {
     return *done;
   }
-  TRY(renew(request.upload));
-  const wire::UploadData& upload = uploads_.at(request.upload).upload;
+  const wire::UploadData upload = TRY(leases_.renew(request.upload))->upload;
   TRY(check(upload));
   TRY(check_complete(request));
+  if (const auto newest = VersionName{.name = upload.name}.find(published_);
+      newest && request.may_confirm && newest->tree_state == request.tree_state &&
+      newest->replicas >= upload.replicas) {
+    return confirm(*newest, request);
+  }
 
   wire::NameRecordData name = TRY(name_record(upload.name));
   const wire::VersionInfoData version{.id = upload.id,
@@ -202,7 +225,13 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
                                       .source = upload.source,
                                       .source_digest = upload.source_digest,
                                       .root = TRY(root_of(upload.id)),
-                                      .replicas = replicas_of(upload.id)};
+                                      .replicas = replicas_of(upload.id),
+                                      .digest = request.digest,
+                                      .source_state = request.source_state,
+                                      .tree_state = request.tree_state,
+                                      .confirmed_by = upload.id,
+                                      .used_unix_ms = unix_ms_now(),
+                                      .ttl_s = request.ttl_s};
   Batch batch;
   add_mark(batch);
   batch.put(key_of(Table::name, version.name), encode(name));
@@ -212,39 +241,68 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
   batch.erase(key_of(Table::upload, version.id));
   TRY(database_.write(batch, Durability::synced));
 
-  uploads_.erase(version.id);
+  leases_.erase(version.id);
+  leases_.supersede(version);
   insert(version);
   log::info("published {}: {}, {}", label_of(version), count_of(version.files, "file"),
             format_size(version.bytes));
   return version;
 }
 
+Result<wire::VersionInfoData> VersionTable::confirm(wire::VersionInfoData version,
+                                                    const wire::PublishRequestData& request) {
+  version.source_state = request.source_state;
+  version.confirmed_by = request.upload;
+  version.used_unix_ms = unix_ms_now();
+  version.ttl_s = request.ttl_s;
+  TRY(amend(version, Durability::lazy));
+  TRY(drop({request.upload}));
+  leases_.supersede(version);
+  return version;
+}
+
+Result<void> VersionTable::amend(const wire::VersionInfoData& version, Durability durability) {
+  const auto found = std::ranges::find(published_, version.id, &wire::VersionInfoData::id);
+  STOKEFS_CHECK(found != published_.end());
+  Batch batch;
+  batch.put(key_of(Table::version, version.id), encode(version));
+  TRY(database_.write(batch, durability));
+  *found = version;
+  return {};
+}
+
 Result<void> VersionTable::drop(std::vector<Id> ids, BlobTable::Fate fate) {
   std::ranges::sort(ids);
   ids.erase(std::ranges::unique(ids).begin(), ids.end());
   BlobTable::Edit edit;
+  std::vector<std::pair<Id, Id>> references;
   for (const Id& id : ids) {
-    TRY(blobs_.remove_version(edit, id, fate));
+    for (const Id& blob : TRY(blobs_.blobs_of(id))) {
+      references.emplace_back(id, blob);
+    }
     // An inherited upload may have made more blobs, and been published, in a later database.
-    if (!is_uploading(id) || !uploads_.at(id).is_inherited) {
+    if (!is_uploading(id) || !leases_.all().at(id).is_inherited) {
       edit.batch.put(key_of(Table::ended, id), "");
     }
     for (const Table table : {Table::upload, Table::version, Table::manifest}) {
       edit.batch.erase(key_of(table, id));
     }
-    TRY(database_.scan(key_of(Table::segment, id),
-                       [&](std::string_view key, const std::string&) -> Result<void> {
-                         edit.batch.erase(std::string(key));
-                         return {};
-                       }));
+    for (const Table table : {Table::segment, Table::members}) {
+      TRY(database_.scan(key_of(table, id),
+                         [&](std::string_view key, const std::string&) -> Result<void> {
+                           edit.batch.erase(std::string(key));
+                           return {};
+                         }));
+    }
   }
+  TRY(blobs_.unshare(edit, std::move(references), fate));
   TRY(blobs_.commit(std::move(edit), Durability::synced));
 
   for (const Id& id : ids) {
     if (const auto* version = find(id)) {
       log::info("removed {}", label_of(*version));
     }
-    uploads_.erase(id);
+    leases_.erase(id);
     std::erase_if(published_, [&](const auto& version) { return version.id == id; });
   }
   return {};
@@ -256,7 +314,7 @@ Result<bool> VersionTable::has_ended(const Id& version) const {
 
 Result<void> VersionTable::abandon_inherited_uploads() {
   std::vector<Id> inherited;
-  for (const auto& [id, open] : uploads_) {
+  for (const auto& [id, open] : leases_.all()) {
     if (open.is_inherited) {
       log::warning("forgetting an unfinished stage of {}; its blobs stay on the stores",
                    quote(open.upload.name));
@@ -264,17 +322,6 @@ Result<void> VersionTable::abandon_inherited_uploads() {
     }
   }
   return drop(inherited, BlobTable::Fate::left_on_stores);
-}
-
-Result<void> VersionTable::drop_lapsed_uploads(bool inherited_too) {
-  std::vector<Id> lapsed;
-  for (const auto& [id, open] : uploads_) {
-    if (open.lapses <= Clock::now() && (inherited_too || !open.is_inherited)) {
-      log::warning("giving up a stage of {}, which has gone silent", quote(open.upload.name));
-      lapsed.push_back(id);
-    }
-  }
-  return drop(lapsed);
 }
 
 }  // namespace stokefs

@@ -2,19 +2,19 @@
 // Memory changes only after the database has. Every change is safe to repeat.
 #pragma once
 
-#include <map>
-
 #include "core/buffer.h"
 #include "meta/blob_table.h"
-#include "meta/protocol.h"
+#include "meta/leases.h"
 #include "meta/segment.h"
 
 namespace stokefs {
 
+int64_t unix_ms_now();
+
 class VersionTable {
  public:
   VersionTable(Database& database, BlobTable& blobs, Duration lease)
-      : database_(database), blobs_(blobs), lease_(lease) {}
+      : database_(database), blobs_(blobs), leases_(lease) {}
 
   // Every upload gets a whole lease again.
   Result<void> load();
@@ -28,8 +28,9 @@ class VersionTable {
   [[nodiscard]] Result<Buffer> segment(const Id& version, uint32_t number) const;
 
   [[nodiscard]] Result<void> check(const wire::UploadData& upload) const;
-  [[nodiscard]] bool is_uploading(const Id& upload) const { return uploads_.contains(upload); }
-  [[nodiscard]] size_t upload_count() const { return uploads_.size(); }
+  [[nodiscard]] Leases& leases() { return leases_; }
+  [[nodiscard]] bool is_uploading(const Id& upload) const { return leases_.all().contains(upload); }
+  [[nodiscard]] size_t upload_count() const { return leases_.all().size(); }
   [[nodiscard]] uint8_t replicas_of(const Id& upload) const;  // Which must be open.
   Result<wire::LeaseData> begin(const wire::UploadData& upload);
 
@@ -38,38 +39,38 @@ class VersionTable {
 
   // Segments come in order.
   Result<void> put_segment(const Id& upload, uint32_t number, const Buffer& bytes);
+  Result<void> put_members(const wire::MemberPageData& page);
+  [[nodiscard]] Result<wire::MemberPageData> members(const Id& upload, uint32_t number) const;
+
+  // Gives the new version, or the newest if that stands for it.
   Result<wire::VersionInfoData> publish(const wire::PublishRequestData& request);
 
-  // Drops uploads and versions, and dooms their blobs. Unknown ids are passed over.
+  // Stores a changed record of a published version.
+  Result<void> amend(const wire::VersionInfoData& version, Durability durability);
+
+  // Drops uploads and versions, and dooms the blobs that no other refers to. Unknown ids are passed
+  // over.
   Result<void> drop(std::vector<Id> ids, BlobTable::Fate fate = BlobTable::Fate::deleted);
 
   // Whether it was dropped here, with orders to delete its blobs.
   [[nodiscard]] Result<bool> has_ended(const Id& version) const;
 
-  // An upload is inherited until it is first renewed after a start. If this database is an old
-  // copy, a later one may have published it: so it must not lapse until the stores could have shown
-  // that, and if they do, it is abandoned and its blobs stay where they are.
-  Result<void> drop_lapsed_uploads(bool inherited_too);
+  // For when the stores show that this database is an old copy. The blobs stay where they are.
   Result<void> abandon_inherited_uploads();
 
  private:
-  struct OpenUpload {
-    wire::UploadData upload;
-    Deadline lapses;
-    bool is_inherited = false;
-  };
-
   [[nodiscard]] Result<wire::NameRecordData> name_record(const std::string& name) const;
   [[nodiscard]] Result<bool> has_segment(const Id& version, uint32_t number) const;
   [[nodiscard]] Result<void> check_complete(const wire::PublishRequestData& request) const;
   [[nodiscard]] Result<Segment> uploaded_segment(const Id& upload, uint32_t number) const;
   [[nodiscard]] Result<wire::RootAttributes> root_of(const Id& upload) const;
+  Result<wire::VersionInfoData> confirm(wire::VersionInfoData version,
+                                        const wire::PublishRequestData& request);
   void insert(const wire::VersionInfoData& version);
 
   Database& database_;
   BlobTable& blobs_;
-  Duration lease_;
-  std::map<Id, OpenUpload> uploads_;
+  Leases leases_;
   std::vector<wire::VersionInfoData> published_;
 };
 

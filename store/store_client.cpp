@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "store/gather.h"
+
 namespace stokefs {
 namespace {
 
 constexpr uint64_t kMaxBreadth = 16;
+constexpr size_t kLeastRangesToGather = 8;  // With fewer, the copy costs more than it saves.
 
 auto outcome_to(Callback<void> done) {
   return
@@ -55,6 +58,19 @@ std::string_view StoreClient::transport() {
     return "tcp";
   }
   return on_tcp ? "rdma+tcp" : "rdma";
+}
+
+void StoreClient::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
+                       Callback<Buffer> done) {
+  if (ranges.size() >= kLeastRangesToGather) {
+    if (Gather gather(ranges); gather.ranges().size() <= ranges.size() / 2) {
+      ranges = gather.ranges();
+      done = [gather = std::move(gather), done = std::move(done)](const Result<Buffer>& read) {
+        done(read ? Result(gather.arrange(*read)) : read);
+      };
+    }
+  }
+  reader_.read(std::move(ranges), lane, deadline, std::move(done));
 }
 
 void StoreClient::write(const Id& store, const BlobHeader& header, const Buffer& sealed,

@@ -17,9 +17,7 @@ class StoreClient {
   void set_addresses(const std::vector<wire::StoreInfoData>& stores);
 
   // As BlobReader::read.
-  void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done) {
-    reader_.read(std::move(ranges), lane, deadline, std::move(done));
-  }
+  void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done);
 
   void write(const Id& store, const BlobHeader& header, const Buffer& sealed, Deadline deadline,
              Callback<void> done);

@@ -8,9 +8,9 @@ target_link_libraries(conformance PUBLIC stokefs_fs Catch2::Catch2WithMain)
 
 add_executable(unit_tests
   core/buffer_test.cpp core/event_loop_test.cpp core/text_test.cpp
-  fs/host_test.cpp fs/index_test.cpp fs/prefetch_test.cpp
+  fs/host_test.cpp fs/index_test.cpp fs/prefetch_test.cpp fs/source_test.cpp fs/stage_test.cpp
   meta/meta_service_test.cpp meta/placement_test.cpp meta/segment_test.cpp
-  store/blob_test.cpp store/store_service_test.cpp
+  store/blob_test.cpp store/gather_test.cpp store/store_service_test.cpp
   transport/frame_test.cpp transport/ring_test.cpp transport/settings_test.cpp
   transport/tcp_subject.cpp)
 target_link_libraries(unit_tests PRIVATE conformance RapidCheck)
@@ -26,7 +26,7 @@ endforeach()
 
 # Under CTest each fuzzer makes a short, seeded run. For a long one, run the program with no limit.
 if(STOKEFS_FUZZ)
-  foreach(name blob frame handshake message segment text)
+  foreach(name archive blob frame handshake message segment text)
     add_executable(fuzz_${name} fuzz/${name}.cpp)
     target_link_libraries(fuzz_${name} PRIVATE stokefs_fs)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer)

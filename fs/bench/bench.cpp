@@ -255,9 +255,12 @@ Result<Measured> bench_shape(const ClusterFile& cluster, const Shape& shape,
   TRY(check_room(options.directory, shape));
   TRY(make_files(place.source(), shape));
   const Deadline start = Clock::now();
-  const Staged staged = TRY(stage(
-      cluster, {.sources = {place.source()}, .name = place.name(), .timeout = options.timeout},
-      progress));
+  const Staged staged = TRY(stage(cluster,
+                                  {.sources = {place.source()},
+                                   .name = place.name(),
+                                   .timeout = options.timeout,
+                                   .may_resume = false},
+                                  progress));
   const double stage_seconds = seconds_since(start);
   auto measured = Trial(cluster, place, options, UINT64_MAX)
                       .run(fmt::format("{}@{}", place.name(), staged.version), true);

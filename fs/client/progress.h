@@ -13,6 +13,8 @@ class Progress {
 
   // While the size of the work is still being found out.
   virtual void counting(uint64_t files) = 0;
+
+  // The total is less than what is done if it is not known.
   virtual void advanced(uint64_t done_bytes, uint64_t total_bytes) = 0;
   virtual void warn(std::string_view message) = 0;
 };

@@ -1,102 +1,113 @@
 #include "fs/stage/listing.h"
 
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <algorithm>
-#include <cstdlib>
-
-#include "core/text.h"
+#include "fs/source/path.h"
 
 namespace stokefs {
 namespace {
 
-struct RecordHead {
-  ListedEntry::Facts facts;
+struct LeafHead {
+  uint32_t directory = 0;
   uint32_t name_bytes = 0;
-  uint32_t target_bytes = 0;
+  uint64_t extra_bytes = 0;
+  Facts facts;
 };
 
-// /tmp is often memory.
-std::string temporary_directory() {
-  const char* chosen = std::getenv("TMPDIR");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
-}
-
-Error cannot_spill(const Error& cause) {
-  return cause.within("cannot keep the list of files in " + quote(temporary_directory()))
-      .with_remedy("Set TMPDIR to a directory with room for 150 bytes a file.");
+std::string_view without_final_slash(std::string_view folder) {
+  return folder.substr(0, folder.size() - 1);
 }
 
 }  // namespace
 
-Stamp Stamp::of(const struct stat& status) {
-  return {.device = status.st_dev,
-          .inode = status.st_ino,
-          .size = static_cast<uint64_t>(status.st_size),
-          .mtime_s = status.st_mtim.tv_sec,
-          .mtime_ns = status.st_mtim.tv_nsec,
-          .ctime_s = status.st_ctim.tv_sec,
-          .ctime_ns = status.st_ctim.tv_nsec};
+void Leaf::append_to(std::string& text) const {
+  const LeafHead head{directory, static_cast<uint32_t>(name.size()), extra.size(), facts};
+  text.append(text_of(memory_of(head))).append(name).append(extra);
 }
 
-Error changed_error(std::string_view path) {
-  return fail(
-      Errc::conflict,
-      "{} changed while it was being staged.\nRun the command again once nothing writes to it.",
-      quote(path));
-}
-
-Result<void> EntryQueue::push(const ListedEntry& entry) {
-  const RecordHead head{.facts = entry.facts,
-                        .name_bytes = static_cast<uint32_t>(entry.name.size()),
-                        .target_bytes = static_cast<uint32_t>(entry.link_target.size())};
-  newest_.append(text_of(memory_of(head))).append(entry.name).append(entry.link_target);
-  return newest_.size() < memory_bytes_ ? Result<void>() : spill();
-}
-
-Result<void> EntryQueue::spill() {
-  if (!file_) {
-    std::string name = temporary_directory() + "/stokefs-XXXXXX";
-    file_ = Fd(mkostemp(name.data(), O_CLOEXEC));
-    if (!file_) {
-      return cannot_spill(os_error(errno, "no file can be made"));
-    }
-    unlink(name.c_str());
+std::optional<Leaf> Leaf::take(std::string_view& text) {
+  if (text.size() < sizeof(LeafHead)) {
+    return std::nullopt;
   }
-  if (const auto wrote = write_at(file_.get(), bytes_of(newest_), spilled_bytes_); !wrote) {
-    return cannot_spill(wrote.error());
+  const auto head = load<LeafHead>(bytes_of(text));
+  text.remove_prefix(sizeof(head));
+  if (head.name_bytes > text.size() || head.extra_bytes > text.size() - head.name_bytes) {
+    return std::nullopt;
   }
-  spilled_bytes_ += newest_.size();
-  newest_.clear();
-  return {};
+  const Leaf leaf{head.directory, head.facts, text.substr(0, head.name_bytes),
+                  text.substr(head.name_bytes, head.extra_bytes)};
+  text.remove_prefix(head.name_bytes + head.extra_bytes);
+  return leaf;
 }
 
-Result<std::string_view> EntryQueue::take(size_t count) {
-  while (oldest_.size() - taken_bytes_ < count) {
-    oldest_.erase(0, std::exchange(taken_bytes_, 0));
-    if (read_back_bytes_ == spilled_bytes_) {
-      STOKEFS_CHECK(!newest_.empty());
-      oldest_ += std::exchange(newest_, {});
-      continue;
-    }
-    std::vector<uint8_t> piece(std::min(kMiB, spilled_bytes_ - read_back_bytes_));
-    const auto got = read_at(file_.get(), piece, read_back_bytes_);
-    if (!got || *got != piece.size()) {
-      return cannot_spill(got ? fail(Errc::io, "the file was cut short") : got.error());
-    }
-    oldest_ += text_of(piece);
-    read_back_bytes_ += piece.size();
-  }
-  return std::string_view(oldest_).substr(std::exchange(taken_bytes_, taken_bytes_ + count), count);
+Listing::Listing() : leaves_(std::bind_front(&Listing::is_before, this)) {
+  directories_.push_back({.is_wanted = true});
+  numbers_[""] = 0;
 }
 
-Result<ListedEntry> EntryQueue::pop() {
-  const auto head = load<RecordHead>(bytes_of(TRY(take(sizeof(RecordHead)))));
-  ListedEntry entry{.facts = head.facts};
-  entry.name = TRY(take(head.name_bytes));
-  entry.link_target = TRY(take(head.target_bytes));
-  return entry;
+bool Listing::is_before(std::string_view left, std::string_view right) const {
+  const auto ours = load<LeafHead>(bytes_of(left));
+  const auto theirs = load<LeafHead>(bytes_of(right));
+  if (ours.directory != theirs.directory) {
+    return directories_[ours.directory].path < directories_[theirs.directory].path;
+  }
+  const int order = left.substr(sizeof(ours), ours.name_bytes)
+                        .compare(right.substr(sizeof(theirs), theirs.name_bytes));
+  return order != 0 ? order < 0
+                    : std::tie(ours.facts.origin, ours.facts.serial, ours.facts.stamp) <
+                          std::tie(theirs.facts.origin, theirs.facts.serial, theirs.facts.stamp);
+}
+
+std::optional<uint32_t> Listing::find_directory(std::string_view path) const {
+  const auto found = numbers_.find(path);
+  return found == numbers_.end() ? std::nullopt : std::optional(found->second);
+}
+
+uint32_t Listing::make_directory(std::string_view path, const Facts& maker, bool is_listed) {
+  if (const auto known = find_directory(path)) {
+    Directory& directory = directories_[*known];
+    directory.has_one_origin &= std::get<0>(directory.first) == maker.origin &&
+                                std::get<1>(directory.first) == maker.family;
+    return *known;
+  }
+  const uint32_t parent = make_directory(folder_of(without_final_slash(path)), maker, false);
+  if (directories_[parent].first_child.empty()) {
+    directories_[parent].first_child = name_of(without_final_slash(path));
+  }
+  const auto number = static_cast<uint32_t>(directories_.size());
+  directories_.push_back({.path = std::string(path),
+                          .parent = parent,
+                          .was_listed_first = is_listed,
+                          .first = {maker.origin, maker.family, maker.serial}});
+  numbers_[directories_.back().path] = number;
+  return number;
+}
+
+Result<void> Listing::add(const Found& found, bool is_wanted) {
+  const Facts& facts = found.facts;
+  const bool is_directory = S_ISDIR(facts.mode) && !facts.is(Facts::hard_link);
+  const uint32_t number =
+      is_directory ? make_directory(found.path.empty() ? "" : found.path + "/", facts, true)
+                   : make_directory(folder_of(found.path), facts, false);
+  for (uint32_t above = number; is_wanted && !directories_[above].is_wanted;
+       above = directories_[above].parent) {
+    directories_[above].is_wanted = true;
+  }
+  Directory& directory = directories_[number];
+  if (is_directory) {
+    // The first source has its way, and within an archive the last member.
+    if (!std::exchange(directory.is_listed, true) || facts.origin <= directory.facts.origin) {
+      directory.facts = facts;
+    }
+    return {};
+  }
+  if (directory.first_child.empty()) {
+    directory.first_child = name_of(found.path);
+  }
+  if (facts.is(Facts::hard_link)) {
+    linked_paths_.insert(found.extra);
+  }
+  record_.clear();
+  Leaf{number, facts, name_of(found.path), found.extra}.append_to(record_);
+  return leaves_.add(record_);
 }
 
 }  // namespace stokefs

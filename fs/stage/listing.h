@@ -1,97 +1,71 @@
-// A source tree as it was listed: its entries in the order of the index, and its directories.
-// Entries move to a temporary file when there are many, so memory grows with directories only.
+// All that a stage has found in its sources, in any order and with any repeats. Directories are
+// kept in memory, and the rest in a sorter. For one thread at a time.
 #pragma once
 
-#include <sys/stat.h>
+#include <deque>
+#include <unordered_map>
+#include <unordered_set>
 
-#include <string>
-#include <vector>
-
-#include "core/file.h"
+#include "fs/source/source.h"
+#include "fs/stage/sorter.h"
 
 namespace stokefs {
 
-// Changes whenever a file's content may have.
-struct Stamp {
-  uint64_t device = 0;
-  uint64_t inode = 0;
-  uint64_t size = 0;
-  int64_t mtime_s = 0;
-  int64_t mtime_ns = 0;
-  int64_t ctime_s = 0;
-  int64_t ctime_ns = 0;
+// A file or a link, as a record. It views the text that it was made of.
+struct Leaf {
+  uint32_t directory = 0;
+  Facts facts;
+  std::string_view name;
+  std::string_view extra;
 
-  static Stamp of(const struct stat& status);
-  bool operator==(const Stamp&) const = default;
+  void append_to(std::string& text) const;
+
+  // Takes one from the front of the text, unless that is malformed.
+  static std::optional<Leaf> take(std::string_view& text);
 };
 
-// For a file whose stamp is not the one that was listed.
-Error changed_error(std::string_view path);
-
-struct ListedEntry {
-  struct Facts {
-    Stamp stamp;
-    uint32_t mode = 0;
-    uint32_t uid = 0;
-    uint32_t gid = 0;
-    uint32_t folder = 0;  // Into Listing::folders: where the source has it.
-
-    // For a directory, into Listing::directories. Else into Listing::link_groups, or kNoGroup.
-    uint32_t group = 0;
-    uint32_t reserved = 0;
+class Listing {
+ public:
+  struct Directory {
+    std::string path;  // With a final slash; empty for the root.
+    uint32_t parent = 0;
+    bool is_listed = false;  // Else it is only implied, and has no facts.
+    bool is_wanted = false;
+    bool was_listed_first = false;
+    bool has_one_origin = true;
+    Facts facts;
+    std::tuple<uint32_t, uint64_t, uint64_t> first;  // The origin, family and serial that made it.
+    std::string first_child;                         // Its name, if there is one.
   };
 
-  static constexpr uint32_t kNoGroup = UINT32_MAX;
+  Listing();
+  Listing(const Listing&) = delete;
+  Listing& operator=(const Listing&) = delete;
 
-  Facts facts;
-  std::string name;
-  std::string link_target;
-};
+  // Missing directories above it are implied.
+  Result<void> add(const Found& found, bool is_wanted);
 
-struct ListedDirectory {
-  uint32_t parent = 0;
-  uint32_t position = 0;
-  uint32_t first_child = 0;
-  uint32_t child_count = 0;
-  uint32_t subdirectories = 0;
-  uint32_t files = 0;  // At any depth.
-  uint64_t bytes = 0;
-};
+  // The root first, and each after its parent.
+  [[nodiscard]] const std::deque<Directory>& directories() const { return directories_; }
+  [[nodiscard]] std::optional<uint32_t> find_directory(std::string_view path) const;
 
-// The hard links of one file.
-struct LinkGroup {
-  uint32_t first_position = 0;
-  uint32_t links = 0;
-};
+  // By directory's path, then name, origin and serial.
+  Result<Sorter::Cursor> leaves() { return leaves_.read(); }
 
-// Takes entries, then gives them back in the same order.
-class EntryQueue {
- public:
-  explicit EntryQueue(size_t memory_bytes = 32 * kMiB) : memory_bytes_(memory_bytes) {}
-
-  Result<void> push(const ListedEntry& entry);
-  Result<ListedEntry> pop();
+  // The paths that archives' hard links name.
+  [[nodiscard]] const std::unordered_set<std::string>& linked_paths() const {
+    return linked_paths_;
+  }
 
  private:
-  Result<void> spill();
-  Result<std::string_view> take(size_t count);
+  uint32_t make_directory(std::string_view path, const Facts& maker, bool is_listed);
+  [[nodiscard]] bool is_before(std::string_view left, std::string_view right) const;
 
-  size_t memory_bytes_;
-  std::string newest_;
-  Fd file_;
-  uint64_t spilled_bytes_ = 0;
-  uint64_t read_back_bytes_ = 0;
-  std::string oldest_;
-  size_t taken_bytes_ = 0;  // Of oldest_.
-};
-
-struct Listing {
-  EntryQueue entries;
-  uint32_t entry_count = 0;
-  std::vector<std::string> folders;
-  std::vector<ListedDirectory> directories;  // The root first, and each after its parent.
-  std::vector<LinkGroup> link_groups;
-  uint64_t data_bytes = 0;  // With hard links counted once.
+  std::deque<Directory> directories_;
+  std::unordered_map<std::string_view, uint32_t> numbers_;
+  std::unordered_set<std::string> linked_paths_;
+  std::string record_;
+  Sorter leaves_;
 };
 
 }  // namespace stokefs

@@ -3,83 +3,364 @@
 #include <algorithm>
 
 #include "core/text.h"
-#include "fs/stage/scanner.h"
-#include "fs/stage/uploader.h"
+#include "fs/stage/file_sender.h"
+#include "fs/stage/index_writer.h"
+#include "fs/stage/team.h"
+#include "fs/stage/tree_checks.h"
+#include "fs/stage/unpacker.h"
+#include "meta/dataset_name.h"
 
 namespace stokefs {
 namespace {
 
-// The same sources get the same digest however they were written.
-Result<wire::UploadData> plan_upload(const StageOptions& options) {
-  std::vector<std::string> paths;
-  for (const Path& source : options.sources) {
-    std::error_code problem;
-    paths.push_back(std::filesystem::canonical(source, problem));
-    if (problem) {
-      return os_error(problem.value(), "cannot read " + quote(source.native()));
-    }
-  }
-  STOKEFS_CHECK(!paths.empty());
-  std::ranges::sort(paths);
-  Key digest;
-  for (const std::string& path : paths) {
-    digest = digest.derive({bytes_of(path)});
-  }
-  const std::string more = paths.size() > 1 ? fmt::format(" and {} more", paths.size() - 1) : "";
-  return wire::UploadData{
-      .id = Id::random(),
-      .name = options.name,
-      .source = paths.front().substr(0, meta_rpc::kMaxSourceBytes - more.size()) + more,
-      .source_digest = load<Id>(digest.bytes),
-      .replace = options.replace,
-      .replicas = options.replicas};
-}
+// Archives are read twice, to learn their size, before anything is evicted for them; unless the
+// stores have room for this many times what they take.
+constexpr uint64_t kLikelyExpansion = 4;
 
-Result<wire::PublishedData> upload_listing(Uploader& uploader, Listing& listing, const Id& id) {
-  TRY(uploader.begin());
-  return uploader.publish({.upload = id,
-                           .files = listing.directories.front().files,
-                           .bytes = listing.directories.front().bytes,
-                           .entries = listing.entry_count,
-                           .starts = TRY(pack(listing, id, uploader))});
-}
+// The newest version when the stage began.
+struct Base {
+  wire::VersionInfoData version;
+  bool is_lost = false;  // In part.
+  bool is_evictable = false;
+
+  static std::optional<Base> find(const wire::CatalogData& catalog, const StageOptions& options) {
+    const auto newest = VersionName{.name = options.name}.find(catalog.versions);
+    if (!newest) {
+      return std::nullopt;
+    }
+    const auto health = std::ranges::find(catalog.ailing, newest->id, &wire::HealthData::version);
+    return Base{
+        *newest,
+        catalog.health_is_unknown || (health != catalog.ailing.end() && health->lost_bytes > 0),
+        options.evict && !contains(catalog.in_use, newest->id) && !meta_rpc::is_pinned(*newest)};
+  }
+};
+
+class Stager {
+ public:
+  Stager(Bridge& bridge, Intake& intake, wire::UploadData upload)
+      : options_(intake.options()),
+        bridge_(bridge),
+        intake_(intake),
+        base_(Base::find(bridge.cluster().catalog(), options_)),
+        lease_(bridge, std::move(upload), options_.evict),
+        uploader_(bridge, lease_),
+        team_(bridge, lease_, intake, base_ ? &base_->version : nullptr) {
+    staged_.replicas = lease_.upload().replicas;
+  }
+
+  Result<Staged> run(Progress& progress) {
+    Result<void> outcome = bridge_.run([this] { return prepare(); });
+    if (outcome && request_) {
+      outcome = publish(*request_, progress);
+    }
+    if (!outcome) {
+      const bool may_resume = options_.may_resume && outcome.error().code == Errc::interrupted;
+      lease_.end(may_resume, outcome.error().message);
+      return may_resume && !options_.dry_run && !outcome.error().message.ends_with('.')
+                 ? outcome.error().with_remedy("Run the same command to go on from here.")
+                 : outcome.error();
+    }
+    if (!request_) {
+      lease_.end(false);
+    }
+    if (!options_.dry_run) {
+      staged_.evicted = lease_.evicted();
+    }
+    staged_.transport = bridge_.cluster().stores().transport();
+    return staged_;
+  }
+
+ private:
+  // On a thread of its own, as is all that it calls.
+  Result<void> prepare() {
+    // The other parts must see this one, however long it takes to list.
+    TRY(options_.parts > 1 ? lease_.begin() : Result<void>());
+    TRY(intake_.list(bridge_));
+    if (TRY(is_up_to_date())) {
+      return {};
+    }
+    if (!options_.dry_run) {
+      TRY(lease_.begin());
+      lease_.report(intake_.state());
+    }
+    ledger_.trust_stamps(!options_.checksum);
+    TRY(read_receipts());
+    TRY(send_archives());
+    Tree tree = TRY(Tree::settle(intake_, bridge_.halt()));
+    const bool is_whole = options_.parts == 1 || intake_.archives().empty();
+    TRY(is_whole ? check(tree) : Result<void>());
+    TRY(send_files(tree, options_.part, options_.parts));
+    if (options_.dry_run) {
+      return foretell();
+    }
+    if (options_.parts == 1) {
+      return finish(tree);
+    }
+    const Team::Meeting meeting = TRY(team_.meet(ledger_));
+    if (meeting.published) {
+      adopt(*meeting.published, base_ && base_->version.id == meeting.published->id);
+      return {};
+    }
+    ledger_.trust_stamps(true);  // Each part has read its share.
+    TRY(read_receipts());
+    if (!is_whole) {
+      for (const wire::UploadStateData& other : meeting.others) {
+        TRY(team_.take_members(other, ledger_));
+      }
+      tree = TRY(Tree::settle(intake_, bridge_.halt()));
+      TRY(check(tree));
+    }
+    TRY(send_files(tree, 0, 1));
+    return finish(tree);
+  }
+
+  // Whether the base will do, should it prove to have the same tree.
+  [[nodiscard]] bool may_keep_base() const {
+    const uint8_t replicas = lease_.upload().replicas;
+    return !options_.repack &&
+           (!base_ ||
+            (!base_->is_lost && (options_.replicas == 0 ? base_->version.replicas >= replicas
+                                                        : base_->version.replicas == replicas)));
+  }
+
+  Result<bool> is_up_to_date() {
+    if (!base_ || options_.checksum || !may_keep_base() || intake_.state().empty() ||
+        intake_.state() != base_->version.source_state) {
+      return false;
+    }
+    if (!options_.dry_run) {
+      const auto kept =
+          bridge_.ask(meta_rpc::kKeep, {.version = base_->version.id, .ttl_s = options_.ttl_s});
+      if (!kept) {
+        return kept.error().code == Errc::stale ? Result(false) : kept.error();
+      }
+    }
+    adopt(base_->version, true);
+    return true;
+  }
+
+  void adopt(const wire::VersionInfoData& version, bool is_unchanged) {
+    staged_.version = version.number;
+    staged_.files = version.files;
+    staged_.bytes = version.bytes;
+    staged_.replicas = version.replicas;
+    staged_.digest = version.digest;
+    staged_.is_unchanged = is_unchanged;
+  }
+
+  Result<void> read_receipts() {
+    if (base_ && !options_.repack) {
+      base_->is_lost = TRY(read_receipts_of(base_->version.id, base_->is_evictable)) > 0;
+    }
+    for (const auto& other :
+         TRY(bridge_.ask(meta_rpc::kListUploads, {.name = options_.name})).uploads) {
+      if (other.id != lease_.upload().id && (other.repack || !options_.repack)) {
+        TRY(read_receipts_of(
+            other.id, other.is_parked || other.silent_ms * 1ms >= meta_rpc::kStageIdleAfter));
+      }
+    }
+    return {};
+  }
+
+  // Gives how many blobs cannot be shared.
+  Result<uint64_t> read_receipts_of(const Id& holder, bool may_go) {
+    const bool will_publish = options_.part == 0 && !options_.dry_run;
+    wire::ReceiptsRequestData request{.holder = holder,
+                                      .replicas = lease_.upload().replicas,
+                                      .borrower = will_publish ? lease_.upload().id : Id()};
+    uint64_t withheld = 0;
+    do {
+      const wire::ReceiptsData page = TRY(bridge_.ask(meta_rpc::kGetReceipts, request));
+      for (const wire::ReceiptData& receipt : page.receipts) {
+        TRY(ledger_.load(receipt, may_go));
+      }
+      withheld += page.withheld;
+      request.after = page.next;
+    } while (!request.after.empty());
+    if (!will_publish) {
+      lenders_.push_back(holder);
+    }
+    return withheld;
+  }
+
+  Result<void> send_archives() {
+    const std::vector<const ArchiveJob*> archives = team_.own_archives();
+    if (archives.empty()) {
+      return {};
+    }
+    uint64_t packed_bytes = 0;
+    for (const ArchiveJob* archive : archives) {
+      packed_bytes += archive->file.facts.size;
+    }
+    if (options_.evict && !options_.dry_run && !intake_.state().empty()) {
+      const auto room = TRY(
+          lease_.make_room({.stored_bytes = kLikelyExpansion * packed_bytes, .only_ask = true}));
+      if (!room.obstacle.empty() || !room.evicted.empty()) {
+        Packer counter(bridge_, ledger_, nullptr, options_.jobs);
+        TRY(unpack({bridge_, intake_, ledger_, counter, true}, archives));
+        TRY(intake_.has_plain_files() ? Result(false)
+                                      : let_go_unless_it_fits(counter.stored_bytes()));
+        TRY(make_room(counter.stored_bytes()));
+      }
+    }
+    return pack(
+        [&](Packer& packer) { return unpack({bridge_, intake_, ledger_, packer}, archives); });
+  }
+
+  Result<void> check(Tree& tree) {
+    staged_.files = tree.files();
+    staged_.bytes = tree.bytes();
+    return check_tree(tree, intake_, base_ ? &base_->version : nullptr, bridge_);
+  }
+
+  Result<void> send_files(Tree& tree, uint32_t part, uint32_t parts) {
+    FileSender sender(tree, intake_, ledger_, part, parts);
+    Need need = TRY(sender.survey());
+    if (!options_.dry_run) {
+      if (!options_.checksum && TRY(let_go_unless_it_fits(least_stored_bytes(need.most_bytes)))) {
+        need = TRY(sender.survey());
+      }
+      TRY(make_room(least_stored_bytes(need.least_bytes)));
+    }
+    bridge_.expect_bytes(need.most_bytes);
+    return pack([&](Packer& packer) { return sender.send(packer); });
+  }
+
+  Result<void> pack(const std::function<Result<void>(Packer&)>& fill) {
+    Packer packer(bridge_, ledger_, options_.dry_run ? nullptr : &uploader_, options_.jobs);
+    TRY(bridge_.halt().note(fill(packer)));
+    staged_.bytes_sent += packer.bytes_sent();
+    stored_bytes_ += packer.stored_bytes();
+    for (auto some = ledger_.take_restamped(); !some.empty() && !options_.dry_run;
+         some = ledger_.take_restamped()) {
+      TRY(bridge_.ask(meta_rpc::kPutReceipts, {.receipts = std::move(some)}));
+    }
+    return {};
+  }
+
+  // The blobs that it holds in case their files prove unchanged may be the room that it needs.
+  Result<bool> let_go_unless_it_fits(uint64_t stored_bytes) {
+    if (options_.parts > 1 || stored_bytes == 0 ||
+        TRY(lease_.make_room({.stored_bytes = stored_bytes, .only_ask = true})).obstacle.empty()) {
+      return false;
+    }
+    const std::vector<Id> blobs = ledger_.forget_unclaimed_that_may_go();
+    TRY(lease_.release(blobs));
+    return !blobs.empty();
+  }
+
+  Result<void> make_room(uint64_t stored_bytes) {
+    if (stored_bytes > 0) {
+      TRY(lease_.make_room({.stored_bytes = stored_bytes, .spared = lenders_}));
+    }
+    return {};
+  }
+
+  Result<void> foretell() {
+    const wire::RoomData room =
+        TRY(lease_.make_room({.stored_bytes = stored_bytes_,
+                              .only_ask = true,
+                              .spared = ledger_.has_claims() ? lenders_ : std::vector<Id>()}));
+    staged_.evicted = room.evicted;
+    staged_.obstacle = room.obstacle;
+    return {};
+  }
+
+  Result<void> finish(Tree& tree) {
+    const wire::UploadData& upload = lease_.upload();
+    WrittenIndex index =
+        TRY(write_index(tree, intake_, ledger_, upload.id,
+                        [&](uint32_t number, const Buffer& segment) -> Result<void> {
+                          TRY(bridge_.ask(meta_rpc::kPutSegment,
+                                          {.version = upload.id, .number = number}, {segment}));
+                          return {};
+                        }));
+    TRY(lease_.release(ledger_.forget_all_but(index.blobs)));
+    staged_.digest = index.digest;
+    request_ = {
+        .upload = upload.id,
+        .files = tree.files(),
+        .bytes = tree.bytes(),
+        .entries = tree.entries(),
+        .starts = std::move(index.starts),
+        .blobs = index.blobs.size(),
+        .digest = index.digest,
+        .source_state = intake_.state(),
+        .tree_state =
+            Hasher().add(index.digest).add(index.attributes).add(upload.source_digest).result(),
+        .ttl_s = options_.ttl_s,
+        .may_confirm = may_keep_base()};
+    return {};
+  }
+
+  Result<void> publish(const wire::PublishRequestData& request, Progress& progress) {
+    const wire::PublishedData published = TRY(lease_.publish(request));
+    staged_.version = published.number;
+    staged_.replicas = published.replicas;
+    staged_.is_unchanged = published.is_unchanged;
+    if (published.replaced_in_use != 0) {
+      progress.warn(
+          fmt::format("{0}@{1} is in use, and jobs that open files under {0} now get the new "
+                      "version; to keep a "
+                      "job on one version, read under {0}@{1} or mount with --dataset",
+                      options_.name, published.replaced_in_use));
+    }
+    return {};
+  }
+
+  const StageOptions& options_;
+  Bridge& bridge_;
+  Intake& intake_;
+  std::optional<Base> base_;
+  Lease lease_;
+  Uploader uploader_;
+  Team team_;
+  Ledger ledger_;
+  std::vector<Id> lenders_;  // Whose blobs it counts on, without holding them.
+  uint64_t stored_bytes_ = 0;
+  std::optional<wire::PublishRequestData> request_;
+  Staged staged_;
+};
 
 }  // namespace
 
 Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& options,
                      Progress& progress) {
-  wire::UploadData upload = TRY(plan_upload(options));
+  Halt halt;
+  const auto intake = TRY(Intake::open(options, halt));
+  wire::UploadData upload{.id = Id::random(),
+                          .name = options.name,
+                          .source = intake->description(),
+                          .source_digest = intake->identity(),
+                          .replace = options.replace,
+                          .replicas = options.replicas,
+                          .repack = options.repack,
+                          .part = options.part,
+                          .parts = options.parts,
+                          .host = host_name()};
   // Listing can take long, so what can be refused at once is.
   const auto cluster =
       TRY(Cluster::connect(cluster_file, kCommandPatience,
                            {.choice = options.transport, .rdma = {.mostly_sends = true}}));
   TRY(check_transport(cluster->catalog(), options.transport));
-  TRY(cluster->meta().ask(meta_rpc::kCheckUpload, upload, options.timeout));
-  if (std::ranges::none_of(cluster->catalog().stores, &wire::StoreInfoData::up)) {
+  upload.replicas =
+      TRY(cluster->meta().ask(meta_rpc::kCheckUpload, upload, options.timeout)).replicas;
+  if (upload.replicas == 0) {
+    return fail(Errc::unsupported,
+                "the metadata service is of an older release.\nUpgrade it first.");
+  }
+  if (VersionName{.name = options.name}.find(cluster->catalog().versions)) {
+    TRY(cluster->await_health());
+  }
+  if (std::ranges::none_of(cluster->catalog().stores, &wire::StoreInfoData::up) &&
+      !options.dry_run) {
     progress.warn(
         fmt::format("no store is up; waiting up to {} for one", format_duration(options.timeout)));
   }
-  Listing listing = TRY(scan_sources(options.sources, options.follow_links, progress));
-  upload.stored_bytes = least_stored_bytes(listing);
-
-  Uploader uploader(*cluster, upload, listing.data_bytes, options.timeout, progress);
-  const auto published = upload_listing(uploader, listing, upload.id);
-  if (!published) {
-    uploader.abort();
-    return published.error();
-  }
-  if (published->replaced_in_use != 0) {
-    progress.warn(fmt::format(
-        "{0}@{1} is in use, and jobs that open files under {0} now get the new version; to keep a "
-        "job on one version, read under {0}@{1} or mount with --dataset",
-        options.name, published->replaced_in_use));
-  }
-  return Staged{.version = published->number,
-                .files = listing.directories.front().files,
-                .bytes = listing.directories.front().bytes,
-                .bytes_sent = uploader.bytes_sent(),
-                .replicas = published->replicas,
-                .transport = std::string(cluster->stores().transport())};
+  cluster->watch();
+  Bridge bridge(*cluster, halt, options.timeout, progress);
+  return Stager(bridge, *intake, std::move(upload)).run(progress);
 }
 
 }  // namespace stokefs

@@ -1,34 +1,28 @@
-// Carries one upload out: reads planned blobs on threads, and sends them and the index, with a
-// bounded amount in flight. Its calls run the cluster's loop, which must not run once it is gone.
+// Has sealed blobs placed, writes their copies, and files their receipts.
+// Made and destroyed on the loop's thread, which must not run once it is gone.
 #pragma once
 
 #include <set>
 
-#include "core/signals.h"
-#include "core/work_pool.h"
-#include "fs/client/cluster.h"
-#include "fs/client/progress.h"
-#include "fs/stage/packer.h"
+#include "fs/stage/lease.h"
+#include "meta/receipt.h"
 
 namespace stokefs {
 
-class Uploader final : public PackSink {
+struct SealedBlob {
+  Id id = Id::random();
+  uint32_t length = 0;
+  Buffer blocks;
+  std::vector<ChunkNote> notes;
+};
+
+class Uploader {
  public:
-  // From here on a stop signal fails the upload, in place of ending the process.
-  Uploader(Cluster& cluster, wire::UploadData upload, uint64_t data_bytes, Duration timeout,
-           Progress& progress);
+  Uploader(Bridge& bridge, Lease& lease)
+      : bridge_(bridge), lease_(lease), stall_watch_(bridge.cluster().loop()) {}
 
-  Result<void> begin();
-  Result<void> add_blob(BlobPlan plan) override;
-  Result<void> add_segment(const Buffer& segment) override;
-
-  // Waits until all is durable on the stores, then publishes.
-  Result<wire::PublishedData> publish(wire::PublishRequestData request);
-
-  // Gives the blobs' room back, if the metadata service answers soon.
-  void abort();
-
-  [[nodiscard]] uint64_t bytes_sent() const { return bytes_sent_; }
+  // From any thread. `done` is called on the loop if all goes well; else the halt is raised.
+  void send(SealedBlob blob, Action done);
 
  private:
   struct Copy {
@@ -37,55 +31,34 @@ class Uploader final : public PackSink {
     bool is_reported = false;  // The service has been asked for another store in its place.
   };
 
-  // A blob is sent once it has been both read and placed, and placed again if a store fails it.
+  // A blob is sent once it has been placed, and placed again if a store fails it.
   struct Outgoing {
-    BlobPlan plan;
-    Buffer sealed;  // Empty until it is read.
+    SealedBlob content;
+    Action done;
     std::vector<Id> stores;
     bool is_being_placed = false;
     std::map<Id, Copy> copies;  // That have been sent.
   };
   using SharedBlob = std::shared_ptr<Outgoing>;
 
-  template <class Predicate>
-  Result<void> wait_until(const Predicate& ready);
-
-  // Records a failure, and says whether the upload goes on.
-  template <class T>
-  bool survives(const Result<T>& outcome);
-
-  void renew_later();
+  void start_waiting();
   void wish(const SharedBlob& blob);
   void allocate();
+  void retry_with_room(const std::vector<SharedBlob>& blobs);
   Result<void> place(const std::vector<SharedBlob>& blobs, const wire::PlacementsData& placements);
   void advance(const SharedBlob& blob);
-  void send(const SharedBlob& blob, const Id& store);
+  void write(const SharedBlob& blob, const Id& store);
+  void file_receipt(const SharedBlob& blob);
   bool is_stalled(const Outgoing& blob, const Id& store);
   void watch_for_stalls();
-  [[nodiscard]] Deadline deadline() const { return Clock::now() + timeout_; }
 
-  Cluster& cluster_;
-  wire::UploadData upload_;
-  uint64_t data_bytes_;
-  Duration timeout_;
-  Progress& progress_;
-  StopSignal stop_;
-
-  Id owner_;  // Empty until the upload has begun.
-  Duration renewal_interval_{};
-  std::optional<Error> failure_;
+  Bridge& bridge_;
+  Lease& lease_;
+  std::deque<SharedBlob> waiting_;
+  std::set<SharedBlob> open_;
   std::vector<SharedBlob> unplaced_;
   bool allocating_ = false;
-  std::set<SharedBlob> open_blobs_;
-  uint64_t blob_count_ = 0;
-  size_t open_segments_ = 0;
-  uint32_t next_segment_ = 0;
-  uint64_t bytes_sent_ = 0;
-  bool publishing_ = false;
-
-  Timer renewal_;
   Timer stall_watch_;
-  WorkPool readers_;
 };
 
 }  // namespace stokefs

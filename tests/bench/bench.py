@@ -20,6 +20,7 @@ import plot
 import pool
 import report
 import scale
+import sources
 from machine import DROP_CACHES, describe_machine
 from network import Network
 from peers import GlusterFS, MooseFS, SquashFUSE
@@ -28,7 +29,7 @@ from suites import Runner, shrunk
 from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
-SUITES += ["pool", "faults", "crowd"]
+SUITES += ["pool", "faults", "crowd", "sources"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -59,7 +60,8 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
         sizes = scale.measure(options.build, work, network, options.shrink) if has_scale else {}
         several = pool.Bench(options.build, work, network, options.runs, options.shrink)
         figures = [asdict(figure) for figure in pool.measure(several, suites)]
-    return {**results, "rows": rows, "scale": sizes, "pool": figures}
+        staging = [asdict(each) for each in sources.measure(several)] if "sources" in suites else []
+    return {**results, "rows": rows, "scale": sizes, "pool": figures, "sources": staging}
 
 
 def positive(text: str) -> int:

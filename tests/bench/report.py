@@ -156,8 +156,8 @@ def scale_table(sizes: dict[Any, dict[str, float]]) -> str:
     return table(lines)
 
 
-def pool_table(figures: list[dict[str, Any]]) -> str:
-    lines = [["Several stores", "Figure", "Target"]]
+def figure_table(title: str, figures: list[dict[str, Any]]) -> str:
+    lines = [[title, "Figure", "Target"]]
     for figure in figures:
         value, least, most = figure["value"], figure["least"], figure["most"]
         verdict = ""
@@ -170,7 +170,7 @@ def pool_table(figures: list[dict[str, Any]]) -> str:
 
 def markdown(results: dict[str, Any]) -> str:
     rows = results["rows"]
-    tables = ("rows", "scale", "pool")
+    tables = ("rows", "scale", "pool", "sources")
     setting = {name: value for name, value in results.items() if name not in tables}
     parts = [", ".join(f"{name} {value}" for name, value in setting.items()) + "\n"]
     if rows:
@@ -179,6 +179,7 @@ def markdown(results: dict[str, Any]) -> str:
         parts.append(cpu_table(costed))
     if results["scale"]:
         parts.append(scale_table(results["scale"]))
-    if results["pool"]:
-        parts.append(pool_table(results["pool"]))
+    for title, name in [("Several stores", "pool"), ("Archives, and staging again", "sources")]:
+        if results[name]:
+            parts.append(figure_table(title, results[name]))
     return "\n".join(parts)

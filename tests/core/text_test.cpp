@@ -34,4 +34,13 @@ TEST_CASE("a quoted name cannot steer a terminal or break a log line") {
   CHECK(quote("\xff") == R"("\xff")");
 }
 
+TEST_CASE("a time needs its unit") {
+  CHECK(must(parse_duration("90s")).count() == 90);
+  CHECK(must(parse_duration("1.5h")).count() == 5400);
+  CHECK(must(parse_duration("14d")).count() == 14L * 86400);
+  for (const char* text : {"", "7", "d", "0s", "-1d", "1y", "1 d", "99999w", "1.2.3s"}) {
+    CHECK_FALSE(parse_duration(text));
+  }
+}
+
 }  // namespace stokefs

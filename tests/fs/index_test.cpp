@@ -1,10 +1,9 @@
-// From a folder, through the scanner, the packer and the metadata service, to a client's queries.
+// From a folder, through the stage's tree and the metadata service, to a client's queries.
 #include "fs/client/index.h"
 
 #include <set>
 
-#include "fs/stage/packer.h"
-#include "fs/stage/scanner.h"
+#include "fs/stage/index_writer.h"
 #include "tests/support/local_cluster.h"
 #include "tests/support/property.h"
 
@@ -18,7 +17,7 @@ struct Silence final : Progress {
 };
 
 // The index of a tree of empty files, with room in its cache for one segment only.
-class IndexedTree final : PackSink {
+class IndexedTree {
  public:
   IndexedTree(LocalCluster& cluster, const std::set<std::string>& paths) : cluster_(cluster) {
     const TempDir source;
@@ -26,11 +25,18 @@ class IndexedTree final : PackSink {
       source.write(path, "");
     }
     Silence silence;
-    Listing listing = must(scan_sources({source.path()}, false, silence));
+    Halt halt;
+    const StageOptions options{.sources = {source.path()}};
+    const auto unused = must(Cluster::open(cluster.meta->cluster_file()));
+    Bridge bridge(*unused, halt, 10s, silence);
+    const auto intake = must(Intake::open(options, halt));
+    must(intake->list(bridge));
+    Tree tree = must(Tree::settle(*intake, halt));
     must(cluster.ask(meta_rpc::kBeginUpload, {.id = id_, .name = "tree"}));
-    must(cluster.ask(meta_rpc::kPublish, {.upload = id_,
-                                          .entries = listing.entry_count,
-                                          .starts = must(pack(listing, id_, *this))}));
+    const WrittenIndex index =
+        must(write_index(tree, *intake, Ledger(), id_, std::bind_front(&IndexedTree::put, this)));
+    must(cluster.ask(meta_rpc::kPublish,
+                     {.upload = id_, .entries = tree.entries(), .starts = index.starts}));
   }
 
   template <class T, class Ask>
@@ -50,9 +56,9 @@ class IndexedTree final : PackSink {
   uint32_t segments = 0;
 
  private:
-  Result<void> add_blob(BlobPlan /*plan*/) override { return {}; }
-  Result<void> add_segment(const Buffer& segment) override {
-    TRY(cluster_.ask(meta_rpc::kPutSegment, {.version = id_, .number = segments++}, {segment}));
+  Result<void> put(uint32_t number, const Buffer& segment) {
+    ++segments;
+    TRY(cluster_.ask(meta_rpc::kPutSegment, {.version = id_, .number = number}, {segment}));
     return {};
   }
 
@@ -107,30 +113,6 @@ TEST_CASE("a directory of many segments is searched with a cache that holds one"
     CHECK(tree.path_of(must(tree.resolve(path))) == path);
   }
   CHECK(error_of(tree.resolve("flat/7000")).code == Errc::not_found);
-}
-
-TEST_CASE("listed entries come back in order from the temporary file") {
-  for_all([](const std::vector<std::string>& names) {
-    EntryQueue queue(any_between(1, 2000));
-    for (const std::string& name : names) {
-      must(queue.push(
-          {.facts = {.stamp = {.size = name.size()}}, .name = name, .link_target = "t"}));
-    }
-    for (const std::string& name : names) {
-      const ListedEntry entry = must(queue.pop());
-      RC_ASSERT(entry.name == name && entry.link_target == "t" &&
-                entry.facts.stamp.size == name.size());
-    }
-  });
-}
-
-TEST_CASE("a link leaves the tree if it is absolute or ever climbs above the root") {
-  CHECK_FALSE(leaves_tree("sibling", 0));
-  CHECK_FALSE(leaves_tree("./a/../b", 0));
-  CHECK_FALSE(leaves_tree("../../top", 2));
-  CHECK(leaves_tree("../../../out", 2));
-  CHECK(leaves_tree("../source/back-in", 0));
-  CHECK(leaves_tree("/absolute", 5));
 }
 
 }  // namespace stokefs

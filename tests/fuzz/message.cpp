@@ -23,6 +23,9 @@ void decode_all(const std::string& encoded) {
   decode_as_each<BackupPageData, BackupRequestData, CheckRequestData, InventoryData,
                  InventoryReplyData, LocateRequestData, OrphansData, RetirementData,
                  RetireRequestData>(encoded);
+  decode_as_each<AbortRequestData, KeepRequestData, MemberPageData, PinRequestData, ReceiptsData,
+                 ReceiptsRequestData, ReleaseRequestData, RoomData, RoomRequestData,
+                 UploadReportData, UploadsData, UploadsRequestData>(encoded);
   std::ignore = decode_error(encoded);
 }
 

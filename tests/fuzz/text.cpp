@@ -5,6 +5,9 @@
 
 #include "fs/fuse/mount_table.h"
 #include "fs/host/process.h"
+#include "fs/s3/bucket.h"
+#include "fs/source/overrides.h"
+#include "fs/stage/listing.h"
 #include "meta/dataset_name.h"
 #include "store/identity.h"
 #include "tests/fuzz/fuzz.h"
@@ -16,10 +19,19 @@ void stokefs::fuzz(Bytes input) {
   std::ignore = StoreIdentity::parse(text);
   std::ignore = find_mount_in(text, "/mnt");
   std::ignore = shows_fatal_signal(text);
+  std::ignore = aws_section(text, "default");
+  std::ignore = S3Page::parse(text);
+  std::ignore = FileList::parse(text, text.size() % 2 == 0, {});
+  for (std::string_view rest = text; Leaf::take(rest);) {
+  }
   STOKEFS_CHECK(std::ranges::none_of(quote(text), [](unsigned char c) { return c < ' '; }));
 
   const std::string_view word = text_of(few(input));
   std::ignore = parse_size(word);
+  std::ignore = parse_duration(word);
+  std::ignore = S3Address::parse(word);
+  std::ignore = Glob::parse(word);
+  std::ignore = Overrides().add_modes(word);
   if (const auto address = Address::parse(word)) {
     STOKEFS_CHECK(*Address::parse(address->text()) == *address);
   }

@@ -85,7 +85,16 @@ TEST_CASE("ranges from several stores come back joined, however many there are")
     expected += contents.at(which).substr(size_t{13} * i, length);
   }
   CHECK((must(read(cluster, ranges)) == expected));
-  CHECK(cluster.blobs.counts().bytes == expected.size());
+  CHECK(cluster.blobs.counts().bytes < kMaxBlobBytes + 10'000);  // What overlaps comes once.
+
+  // Too far apart to be gathered, and too many for one request.
+  ranges.clear();
+  expected.clear();
+  for (uint32_t offset = 0; offset < kMaxBlobBytes; offset += 3 * kBlockBytes) {
+    ranges.push_back({holders_of({stores.front()}), blobs.front(), offset, 100});
+    expected += contents.front().substr(offset, 100);
+  }
+  CHECK((must(read(cluster, ranges)) == expected));
 }
 
 TEST_CASE("a blob that was damaged on the way is not stored") {

@@ -29,6 +29,10 @@ def need_root(why):
     need(os.geteuid() == 0, f"only root can {why}")
 
 
+def is_outside_setting(name):
+    return name.startswith(("AWS_", "SLURM_")) or name.lower().endswith("_proxy")
+
+
 def wait_until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not (outcome := condition()):
@@ -114,7 +118,7 @@ class Site:
         self.cluster_file = root / "meta/cluster.toml"
         self.mount_log = root / "embedded/mount.log"
         self.env = {
-            **os.environ,
+            **{name: value for name, value in os.environ.items() if not is_outside_setting(name)},
             "STOKEFS_DIR": str(root / "embedded"),
             "STOKEFS_CLUSTER": str(self.cluster_file),
             "ASAN_OPTIONS": f"log_path={root}/sanitizer",
@@ -173,6 +177,10 @@ class Site:
 
     def stage(self, source, name="set", *options):
         return self.run("stage", source, name, *options).stdout.strip()
+
+    def staged(self, *words, **options):
+        """Stages, and gives what it reports."""
+        return self.json("stage", *words, **options)
 
     def mount(self, *options, at="mount"):
         self.run("mount", self.root / at, *options)

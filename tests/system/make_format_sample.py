@@ -25,7 +25,7 @@ def fill(site):
     stage(awkward)
     (awkward / "two-blobs").write_bytes(b"It compresses well.\n" * (MIB // 4))
     stage(awkward)
-    site.run("rm", site.stage(awkward, "awkward"))
+    site.run("rm", site.stage(awkward, "awkward", "--repack"))
     # A restart turns RocksDB's log into a table file, so that the sample has one of each.
     site.meta.kill()
     site.meta.start()

@@ -29,7 +29,10 @@ def embedded(site):
         [],
         ["frobnicate"],
         ["ls", "--nonsense"],
-        ["ls", "extra"],
+        ["ls", "set", "extra"],
+        ["pin"],
+        ["pin", "set", "--for", "14"],
+        ["stage", "source", "set", "--part", "0/2", "--dry-run"],
         ["stage", "only-one"],
         ["mount"],
         ["mount", ""],
@@ -134,12 +137,15 @@ def test_json_has_the_promised_keys(cluster, source):
     (source / "file").write_bytes(noise(1000))
     staged = cluster.json("stage", source, "set")
     sizes = {"files": 1, "bytes": 1000, "bytes_sent": 1000}
-    assert staged == {"name": "set", "version": 1, **sizes, "replicas": 1, "transport": "tcp"}
+    digest = staged.pop("digest")
+    rest = {"replicas": 1, "transport": "tcp", "unchanged": False, "evicted": []}
+    assert staged == {"name": "set", "version": 1, **sizes, **rest}
     [listed] = cluster.json("ls")["datasets"]
-    assert abs(listed.pop("staged_unix_s") - time.time()) < 600
-    del staged["bytes_sent"], staged["replicas"], staged["transport"]
+    assert all(abs(listed.pop(key) - time.time()) < 600 for key in ["staged_unix_s", "used_unix_s"])
+    staged = {key: staged[key] for key in ["name", "version", "files", "bytes"]}
     health = {"replicas": 1, "health": "ok", "degraded_bytes": 0, "lost_bytes": 0}
-    assert listed == {**staged, "source": str(source), "in_use": False, **health}
+    kept = {"in_use": False, "ttl_s": None, "pinned": False, "pinned_until_unix_s": None}
+    assert listed == {**staged, "source": str(source), "digest": digest, **kept, **health}
     copies = {"damaged_copies": 0, "unreachable_copies": 0}
     assert cluster.json("verify", "set") == {**staged, "damaged": [], **copies}
     assert cluster.json("get", "set", cluster.root / "copy") == staged

@@ -25,6 +25,8 @@ def test_a_stored_cluster_opens_whole_and_takes_new_data(site, source, sample):
     expected = json.loads(sample.with_name("expected.json").read_text())
     site.start_cluster(stores=2)
     assert site.labels() == list(expected)
+    digests = {each["digest"] for each in site.json("ls")["datasets"]}
+    assert (digests == {None}) == (sample.parent.name in ("v1", "v2"))
     mount = site.mount()
     for label, tree in expected.items():
         site.run("verify", label)
@@ -53,6 +55,19 @@ def test_a_stored_cluster_s_blobs_can_move_and_its_backup_restores(site, sample)
     mount = site.mount()
     for label, tree in json.loads(sample.with_name("expected.json").read_text()).items():
         assert digest_of(describe(mount / label)) == tree["sha256"]
+
+
+@pytest.mark.parametrize("sample", SAMPLES[2:], ids=lambda sample: sample.parent.name)
+def test_stored_receipts_and_digests_still_match_the_same_files(site, sample):
+    with tarfile.open(sample) as archive:
+        archive.extractall(site.root)
+    site.start_cluster(stores=2)
+    site.run("rm", "awkward@1")
+    for listed in site.json("ls")["datasets"]:
+        name = listed["name"]
+        site.run("get", name, site.root / name)
+        staged = site.staged(site.root / name, name, "--replace")
+        assert (staged["bytes_sent"], staged["digest"]) == (0, listed["digest"])
 
 
 @pytest.mark.parametrize("sample", CACHES, ids=lambda sample: sample.parent.name)

@@ -104,11 +104,14 @@ def test_room_that_runs_out_half_way_comes_back(site, source):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_an_interrupted_stage_gives_its_space_back_at_once(cluster, long_source, number):
+def test_an_interrupted_stage_shows_as_unfinished_until_it_is_removed(cluster, long_source, number):
     with stopped(cluster.stores[0]):
         staging = stalled_stage(cluster, long_source)
         staging.send_signal(number)
         assert "interrupted" in cluster.finish(staging, 1).stderr
+    assert [each["running"] for each in cluster.json("ls", "set")["unfinished"]] == [False]
+    assert "interrupted" in cluster.run("ls").stderr
+    cluster.run("rm", "set")
     assert_nothing_is_left(cluster)
 
 

@@ -140,5 +140,5 @@ def test_thousands_of_sources_do_not_swell_the_catalog(cluster, source):
         (source / name).touch()
     cluster.run("stage", *names, "set", cwd=source)
     assert cluster.json("ls")["datasets"][0]["source"] == f"{source / names[0]} and 2999 more"
-    assert cluster.run("stage", *reversed(names), "set", cwd=source).stdout == "set@2\n"
+    assert cluster.run("stage", *reversed(names), "set", cwd=source).stdout == "set@1\n"
     assert "--replace" in cluster.fails("stage", *names[:-1], "set", cwd=source)

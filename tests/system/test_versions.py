@@ -61,9 +61,9 @@ def test_a_mount_of_chosen_datasets_holds_their_versions(cluster, source):
 def test_another_source_under_a_name_needs_replace(cluster, source):
     stage_text(cluster, source, "one")
     (cluster.root / "alias").symlink_to(source)
-    assert cluster.stage(f"{cluster.root}/alias/") == "set@2"
+    assert cluster.stage(f"{cluster.root}/alias/") == "set@1"
     assert "--replace" in cluster.fails("stage", source / "file", "set")
-    assert cluster.stage(source / "file", "set", "--replace") == "set@3"
+    assert cluster.stage(source / "file", "set", "--replace") == "set@2"
 
 
 def test_rm_guards_several_versions_and_one_in_use(cluster, source):

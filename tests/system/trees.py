@@ -16,9 +16,7 @@ def noise(size, seed=0):
 def make_files(root, count, size):
     """Gives each file's content by its path from the root."""
     contents = {f"{number // 500:03}/{number:06}": noise(size, number) for number in range(count)}
-    for name, content in contents.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(content)
+    write_files(root, contents)
     return contents
 
 
@@ -89,3 +87,22 @@ def describe(root):
 
 def digest_of(description):
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode()).hexdigest()
+
+
+def without(description, *keys):
+    return {
+        path: {key: value for key, value in facts.items() if key not in keys}
+        for path, facts in description.items()
+    }
+
+
+def write_files(root, contents):
+    for name, content in contents.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_bytes(content)
+
+
+def contents_of(root):
+    """Each regular file's bytes, by path."""
+    files = [path for path in root.rglob("*") if path.is_file() and not path.is_symlink()]
+    return {str(path.relative_to(root)): path.read_bytes() for path in files}

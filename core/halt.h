@@ -1,0 +1,67 @@
+// The first failure of work that several threads do, which tells them all to stop. Thread-safe.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+
+#include "core/event_loop.h"
+
+namespace stokefs {
+
+class Halt {
+ public:
+  // Passes the outcome on.
+  template <class T>
+  Result<T> note(Result<T> outcome) {
+    if (!outcome) {
+      raise(outcome.error());
+    }
+    return outcome;
+  }
+
+  void raise(const Error& error) {
+    change([&] {
+      if (!is_raised_.exchange(true)) {
+        failure_ = error;
+      }
+    });
+  }
+
+  [[nodiscard]] bool is_raised() const { return is_raised_; }
+
+  // Gives the failure, if there has been one.
+  [[nodiscard]] Result<void> check() const {
+    return is_raised_ ? wait([] { return true; }) : Result<void>();
+  }
+
+  // Runs an action that may make a waiter's condition true. Both run under one lock.
+  template <class Change>
+  void change(const Change& action) const {
+    const std::scoped_lock lock(mutex_);
+    action();
+    changed_.notify_all();
+  }
+
+  // Each ends early, with the failure, if there is one.
+  template <class Predicate>
+  Result<void> wait(const Predicate& is_ready) const {
+    std::unique_lock lock(mutex_);
+    changed_.wait(lock, [&] { return is_raised_ || is_ready(); });
+    return failure_;
+  }
+
+  Result<void> pause(Duration time) const {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, time, [&] { return is_raised_.load(); });
+    return failure_;
+  }
+
+ private:
+  mutable std::mutex mutex_;
+  mutable std::condition_variable changed_;
+  std::atomic<bool> is_raised_ = false;
+  Result<void> failure_;
+};
+
+}  // namespace stokefs

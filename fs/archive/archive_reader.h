@@ -1,0 +1,62 @@
+// Reads the members of a tar or a zip, in the order in which they are stored. For one thread.
+// Errc::damaged is the archive's fault; other errors are its input's.
+#pragma once
+
+#include "fs/archive/library.h"
+#include "fs/archive/zip_directory.h"
+
+namespace stokefs {
+
+struct Member {
+  std::string name;  // As it is stored.
+  uint32_t mode = 0;
+  timespec mtime{};
+  std::optional<uint64_t> size;  // A zip that is streamed may not say.
+  std::string target;            // Of a link.
+  bool is_hard_link = false;
+};
+
+// As a stream, it gives the bytes of the present member, with zeros for holes. That ends without
+// an error only once the member's checksum, if it has one, has been checked.
+class ArchiveReader final : public Stream {
+ public:
+  enum class Kind : uint8_t { unknown, tar, zip };
+
+  // By its first bytes; it uses the input up.
+  static Result<Kind> kind_of(Stream& input);
+
+  // `file` is the same stream, if it can seek; else null. The name settles what the bytes do not.
+  static Result<std::unique_ptr<ArchiveReader>> open(Stream& input, FileStream* file,
+                                                     std::string_view name);
+
+  // Gives nothing once the whole archive has proved sound.
+  Result<std::optional<Member>> next();
+
+  // Whether a checksum that comes later covers the members that have been read.
+  [[nodiscard]] bool is_compressed() const { return decompressed_ != nullptr; }
+  [[nodiscard]] bool is_zip() const { return is_zip_; }
+
+  // Such a zip's modes and links are in a directory that comes too late.
+  [[nodiscard]] bool is_streamed_zip() const { return is_zip_ && !directory_; }
+
+ private:
+  Result<void> open_tar(Stream& input, FileStream* file);
+  Result<void> open_zip(Stream& input, FileStream* file);
+  Result<void> check_end();
+  Result<void> complete_from_directory(Member& member);
+  Result<Bytes> fill() override;
+
+  std::unique_ptr<Stream> decompressed_;
+  std::unique_ptr<LibraryReader> library_;
+  bool is_zip_ = false;
+  std::optional<std::deque<ZipRecord>> directory_;  // Of the members still to come.
+  uint64_t content_end_ = 0;                        // After a tar's last byte that is not zero.
+
+  std::optional<uint64_t> size_;
+  uint64_t given_bytes_ = 0;
+  Bytes block_;  // That comes after a hole.
+  uint64_t block_offset_ = 0;
+  bool has_member_ended_ = true;
+};
+
+}  // namespace stokefs

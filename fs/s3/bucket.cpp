@@ -1,0 +1,144 @@
+#include "fs/s3/bucket.h"
+
+#include <algorithm>
+#include <ctime>
+#include <pugixml.hpp>
+
+#include "core/text.h"
+
+namespace stokefs {
+namespace {
+
+Error malformed() {
+  return fail(Errc::io, "the answer is not an S3 listing.\nCheck --endpoint.");
+}
+
+// As a form's values are: a plus sign is a space.
+Result<std::string> url_decoded(std::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] != '%') {
+      decoded += text[i] == '+' ? ' ' : text[i];
+      continue;
+    }
+    const auto byte = parse_number<uint8_t>(text.substr(i + 1, 2), 16);
+    if (!byte) {
+      return malformed();
+    }
+    decoded += static_cast<char>(*byte);
+    i += 2;
+  }
+  return decoded;
+}
+
+int64_t parse_time(const char* text, const char* format) {
+  tm parts{};
+  return strptime(text, format, &parts) != nullptr ? timegm(&parts) : 0;
+}
+
+// Some services leave the quotes out of listings.
+std::string quoted_etag(std::string_view etag) {
+  std::string plain(etag);
+  std::erase_if(plain, [](unsigned char c) { return c == '"' || c < ' '; });
+  return plain.empty() ? plain : '"' + plain + '"';
+}
+
+}  // namespace
+
+Result<S3Address> S3Address::parse(std::string_view text) {
+  const std::string_view rest =
+      text.substr(is_one(text) ? std::string_view("s3://").size() : text.size());
+  const std::string_view bucket = rest.substr(0, rest.find('/'));
+  if (bucket.empty() || percent_encoded(bucket, false) != bucket || bucket.starts_with('.')) {
+    return fail(Errc::invalid, "{} names no bucket; write it like s3://bucket/prefix", quote(text));
+  }
+  return S3Address{std::string(bucket),
+                   std::string(rest.substr(std::min(rest.size(), bucket.size() + 1)))};
+}
+
+Result<S3Page> S3Page::parse(std::string_view xml) {
+  pugi::xml_document document;
+  const bool is_xml = document.load_buffer(
+      xml.data(), xml.size(),
+      pugi::parse_escapes | pugi::parse_cdata | pugi::parse_ws_pcdata_single, pugi::encoding_utf8);
+  const pugi::xml_node result = document.child("ListBucketResult");
+  if (!is_xml || !result) {
+    return malformed();
+  }
+  S3Page page;
+  const bool is_encoded = std::string_view(result.child_value("EncodingType")) == "url";
+  for (const pugi::xml_node& each : result.children("Contents")) {
+    const auto size = parse_number<uint64_t>(each.child_value("Size"));
+    const std::string key = each.child_value("Key");
+    if (!size || key.empty()) {
+      return malformed();
+    }
+    page.objects.push_back(
+        {.key = is_encoded ? TRY(url_decoded(key)) : key,
+         .size = *size,
+         .etag = quoted_etag(each.child_value("ETag")),
+         .modified_unix_s = parse_time(each.child_value("LastModified"), "%Y-%m-%dT%H:%M:%S")});
+  }
+  if (result.child("IsTruncated").text().as_bool()) {
+    page.next = result.child_value("NextContinuationToken");
+    if (page.next.empty()) {
+      return fail(Errc::unsupported, "the service cut the listing short, with no way to go on");
+    }
+  }
+  return page;
+}
+
+Result<void> Bucket::list(const std::string& prefix,
+                          const std::function<Result<void>(const S3Object&)>& visit) {
+  S3Request request{.query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}}};
+  while (true) {
+    const S3Page page = TRY(S3Page::parse(TRY(connection_.perform(request)).body));
+    for (const S3Object& object : page.objects) {
+      TRY(object.key.starts_with(prefix) ? visit(object) : malformed());
+    }
+    if (page.next.empty()) {
+      return {};
+    }
+    if (std::exchange(request.query["continuation-token"], page.next) == page.next) {
+      return fail(Errc::io, "the service gives the same page of the listing again and again");
+    }
+  }
+}
+
+Result<S3Object> Bucket::find(const std::string& key) {
+  S3Response response = TRY(connection_.perform({.key = key, .is_head = true}));
+  const auto size = parse_number<uint64_t>(response.headers["content-length"]);
+  if (!size) {
+    return fail(Errc::io, "S3 did not say how large it is");
+  }
+  return S3Object{.key = key,
+                  .size = *size,
+                  .etag = quoted_etag(response.headers["etag"]),
+                  .modified_unix_s = parse_time(response.headers["last-modified"].c_str(),
+                                                "%a, %d %b %Y %H:%M:%S")};
+}
+
+Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes into) {
+  const std::string range = fmt::format("{}-{}", offset, offset + into.size() - 1);
+  S3Request request{.key = object.key, .headers = {"Range: bytes=" + range}, .into = into};
+  if (!object.etag.empty()) {
+    request.headers.push_back("If-Match: " + object.etag);
+  }
+  S3Response response = TRY(connection_.perform(request));
+  // Not every service honours If-Match.
+  const std::string etag = quoted_etag(response.headers["etag"]);
+  const std::string& given = response.headers["content-range"];
+  if ((!etag.empty() && !object.etag.empty() && etag != object.etag) ||
+      (!given.empty() && !given.ends_with(fmt::format("/{}", object.size)) &&
+       !given.ends_with("/*"))) {
+    return fail(Errc::conflict, "it has been replaced");
+  }
+  const bool is_in_place = response.status == 206 ? given.starts_with("bytes " + range + "/")
+                                                  : into.size() == object.size;
+  if (!is_in_place || response.received_bytes != into.size()) {
+    return fail(Errc::io, "S3 did not give the bytes that it was asked for, {}", range);
+  }
+  return {};
+}
+
+}  // namespace stokefs

@@ -1,0 +1,46 @@
+// Lists and reads the objects of an S3 bucket. Thread-safe; its calls block.
+#pragma once
+
+#include "fs/s3/connection.h"
+
+namespace stokefs {
+
+struct S3Address {
+  std::string bucket;
+  std::string key;  // Or a prefix.
+
+  static bool is_one(std::string_view text) { return text.starts_with("s3://"); }
+  static Result<S3Address> parse(std::string_view text);
+};
+
+struct S3Object {
+  std::string key;
+  uint64_t size = 0;
+  std::string etag;  // With its quotes.
+  int64_t modified_unix_s = 0;
+};
+
+struct S3Page {
+  std::vector<S3Object> objects;
+  std::string next;  // Empty on the last.
+
+  static Result<S3Page> parse(std::string_view xml);
+};
+
+class Bucket {
+ public:
+  Bucket(S3Settings settings, std::string name, Duration patience, const Halt& halt)
+      : connection_(std::move(settings), std::move(name), patience, halt) {}
+
+  Result<void> list(const std::string& prefix,
+                    const std::function<Result<void>(const S3Object&)>& visit);
+  Result<S3Object> find(const std::string& key);
+
+  // Errc::conflict or not_found if the object is no longer as it was listed.
+  Result<void> read(const S3Object& object, uint64_t offset, MutableBytes into);
+
+ private:
+  S3Connection connection_;
+};
+
+}  // namespace stokefs

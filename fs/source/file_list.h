@@ -1,0 +1,39 @@
+// The paths of a --files-from list. docs/staging.md gives the forms that it may take.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "core/id.h"
+
+namespace stokefs {
+
+class FileList {
+ public:
+  // "-" is standard input. `roots` are the ways to write the sources' folders, which paths in the
+  // list may begin with.
+  static Result<FileList> read(const std::string& file, bool is_nul_separated,
+                               std::span<const std::string> roots);
+  static Result<FileList> parse(std::string_view text, bool is_nul_separated,
+                                std::span<const std::string> roots);
+
+  [[nodiscard]] size_t size() const { return starts_.size(); }
+  [[nodiscard]] std::string_view at(size_t number) const { return &text_[starts_[number]]; }
+  [[nodiscard]] std::optional<size_t> find(std::string_view path) const;
+
+  // Whether it names the path, or a folder above that stands for all in it.
+  [[nodiscard]] bool covers(std::string_view path) const;
+  [[nodiscard]] bool has_below(std::string_view folder) const;
+
+  [[nodiscard]] Id digest() const;
+
+ private:
+  [[nodiscard]] size_t lower_bound(std::string_view path) const;
+
+  std::string text_;            // Each path ends with a zero byte.
+  std::vector<size_t> starts_;  // In order of path.
+  bool spells_out_folders_ = false;
+};
+
+}  // namespace stokefs

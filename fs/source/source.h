@@ -1,0 +1,106 @@
+// Where a stage reads from: a local folder or file, or an S3 prefix or object.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "core/crew.h"
+#include "fs/source/selection.h"
+
+namespace stokefs {
+
+struct Facts {
+  enum Flag : uint32_t {
+    linked = 1,     // A local file with several names.
+    unpacked = 2,   // A member of an archive, whose bytes are sent as they are met.
+    hard_link = 4,  // Such a member that stands for an earlier one.
+    object = 8,     // From S3.
+  };
+
+  uint64_t size = 0;
+  uint64_t stamp = 0;  // Changes whenever the content may have, and differs between sources.
+  int64_t mtime_s = 0;
+  uint32_t mtime_ns = 0;
+  uint32_t mode = 0;
+  uint32_t uid = 0;
+  uint32_t gid = 0;
+  uint32_t origin = 0;  // The number of its source or archive.
+  uint32_t flags = 0;
+
+  // Device and inode. For a member: which of the nested archives has it, and its place in all.
+  uint64_t family = 0;
+  uint64_t serial = 0;
+
+  [[nodiscard]] bool is(Flag flag) const { return (flags & flag) != 0; }
+};
+
+struct Found {
+  std::string path;  // In the dataset; empty for the root.
+  Facts facts;
+  std::string extra;  // A link's target; or what the source needs, beyond the path, to read a file.
+};
+
+class Source {
+ public:
+  // Called from any thread.
+  struct Sink {
+    std::function<Result<void>(Found)> add;
+    std::function<Result<void>(Found)> add_lone_file;  // If that is all that the source is.
+    std::function<void(uint32_t mode, const std::string& shown)> skip_special;
+  };
+
+  struct Read {
+    const Found* file = nullptr;
+    uint64_t offset = 0;
+    MutableBytes into;
+  };
+
+  virtual ~Source() = default;
+
+  // The same however the source was written.
+  [[nodiscard]] virtual std::string identity() const = 0;
+
+  // For messages, quoted.
+  [[nodiscard]] virtual std::string shown(std::string_view path) const = 0;
+
+  // It is done once the crew has finished. It need not give what the selection leaves out.
+  virtual Result<void> list(const Selection& selection, Crew& crew, const Sink& sink) = 0;
+
+  // Until then a file could change again, and keep the stamp that it was listed with.
+  [[nodiscard]] virtual Deadline stamps_hold_from() const { return {}; }
+
+  // Fails if a file is not, after reading, as it was listed. Thread-safe.
+  virtual Result<void> read(std::span<const Read> reads) = 0;
+};
+
+Result<std::unique_ptr<Source>> open_local_source(const std::string& path, bool follow_links);
+Result<std::unique_ptr<Source>> open_s3_source(const std::string& address,
+                                               const std::string& endpoint, Duration patience,
+                                               const Halt& halt);
+
+// Both must outlive it.
+inline auto reader_of(Source& source, const Found& file) {
+  return [&source, &file](uint64_t offset, MutableBytes into) {
+    const Source::Read read{&file, offset, into};
+    return source.read({&read, 1});
+  };
+}
+
+inline Error changed_error(std::string_view shown) {
+  return fail(
+      Errc::conflict,
+      "{} changed while it was being staged.\nRun the command again once nothing writes to it.",
+      shown);
+}
+
+inline std::string_view special_kind(uint32_t mode) {
+  if (S_ISSOCK(mode)) {
+    return "socket";
+  }
+  return S_ISFIFO(mode) ? "named pipe" : "device";
+}
+
+}  // namespace stokefs

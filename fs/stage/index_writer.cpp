@@ -1,0 +1,92 @@
+#include "fs/stage/index_writer.h"
+
+namespace stokefs {
+namespace {
+
+class IndexWriter {
+ public:
+  IndexWriter(Tree& tree, const Intake& intake, const Ledger& ledger, const Id& version,
+              const PutSegment& put)
+      : tree_(tree), intake_(intake), ledger_(ledger), put_(put), builder_(version) {}
+
+  Result<WrittenIndex> run() {
+    TRY(tree_.walk(std::bind_front(&IndexWriter::add, this)));
+    TRY(finish_segment());
+    return WrittenIndex{builder_.starts(), std::move(blobs_), digest_.result(),
+                        attributes_.result()};
+  }
+
+ private:
+  Result<void> finish_segment() {
+    const auto number = static_cast<uint32_t>(builder_.starts().size());
+    return put_(number, builder_.finish());
+  }
+
+  Result<void> add(const TreeEntry& entry) {
+    if (builder_.full()) {
+      TRY(finish_segment());
+    }
+    const NewEntry& indexed = entry.indexed;
+    const FileChunks file = entry.settled.chunks();
+    builder_.add(indexed);
+    digest_.add(entry.settled.found.path)
+        .add(indexed.mode & S_IFMT)
+        .add(file.size)
+        .add(indexed.link_target);
+    attributes_.add(indexed.mode).add(indexed.uid).add(indexed.gid).add(indexed.inode);
+    if (!S_ISDIR(indexed.mode)) {
+      attributes_.add(indexed.mtime.tv_sec).add(indexed.mtime.tv_nsec);
+    }
+    for (uint64_t number = 0; number < file.count(); ++number) {
+      const Ledger::Place place = TRY(place_of(entry.settled, number));
+      digest_.add(place.hash);
+      if (entry.has_data) {
+        builder_.add_data(place.blob, place.offset, file.at(number).length);
+        blobs_.insert(place.blob);
+      }
+      for (const Settled& twin : entry.twins) {
+        if (TRY(hash_of_twin(twin, number)) != place.hash) {
+          return tree_.disagreement(entry.settled.found, twin.found);
+        }
+      }
+    }
+    return {};
+  }
+
+  [[nodiscard]] Result<Ledger::Place> place_of(const Settled& file, uint64_t number) const {
+    const auto place = ledger_.find(file.chunks().at(number));
+    if (!place) {
+      return fail(Errc::io, "the stores lack a part of {}.\nRun the command again.",
+                  intake_.shown(file.found.facts.origin, file.found.path));
+    }
+    return *place;
+  }
+
+  [[nodiscard]] Result<Id> hash_of_twin(const Settled& twin, uint64_t number) const {
+    if (twin.found.facts.is(Facts::unpacked)) {
+      return TRY(place_of(twin, number)).hash;
+    }
+    const Buffer bytes(twin.chunks().at(number).length);
+    TRY(reader_of(intake_.source_of(twin.found.facts), twin.found)(number * kChunkBytes,
+                                                                   bytes.bytes()));
+    return hash_of(bytes.bytes());
+  }
+
+  Tree& tree_;
+  const Intake& intake_;
+  const Ledger& ledger_;
+  const PutSegment& put_;
+  SegmentBuilder builder_;
+  std::set<Id> blobs_;
+  Hasher digest_;
+  Hasher attributes_;
+};
+
+}  // namespace
+
+Result<WrittenIndex> write_index(Tree& tree, const Intake& intake, const Ledger& ledger,
+                                 const Id& version, const PutSegment& put) {
+  return IndexWriter(tree, intake, ledger, version, put).run();
+}
+
+}  // namespace stokefs

@@ -1,0 +1,245 @@
+#include "fs/stage/intake.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/hash.h"
+#include "core/text.h"
+#include "fs/archive/archive_reader.h"
+#include "fs/s3/bucket.h"
+#include "fs/source/path.h"
+#include "meta/segment.h"
+
+namespace stokefs {
+namespace {
+
+// These are zips inside, and files to their users.
+bool is_document(std::string_view path) {
+  const std::string name = lower_case(path);
+  return std::ranges::any_of(
+      std::array{".npz", ".pt", ".pth", ".ckpt", ".bin", ".keras", ".xlsx", ".docx", ".ods"},
+      [&](const char* suffix) { return name.ends_with(suffix); });
+}
+
+void add_to_sum(Id& sum, std::string_view path, const Facts& facts, std::string_view extra) {
+  thread_local Hasher hasher;
+  hasher.reset().add(path).add(facts.mode).add(facts.uid).add(facts.gid).add(extra);
+  const Id hash = hasher.add(S_ISDIR(facts.mode) ? 0 : facts.stamp).result();
+  sum = {sum.high + hash.high, sum.low + hash.low};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<Intake>> Intake::open(const StageOptions& options, const Halt& halt) {
+  auto intake = std::make_unique<Intake>(options);
+  STOKEFS_CHECK(!options.sources.empty());
+  if (std::ranges::count(options.sources, "-") + (options.files_from == "-" ? 1 : 0) > 1) {
+    return fail(Errc::invalid, "standard input can be read only once");
+  }
+  for (const std::string& source : options.sources) {
+    TRY(intake->add_source(source, halt));
+  }
+  if (options.parts > 1 && !intake->archives_.empty()) {
+    return fail(Errc::invalid, "parts cannot share {}.\nStage it without --part.",
+                intake->archives_.front().shown);
+  }
+  std::ranges::sort(intake->identities_);
+  intake->selection_ = {.includes = options.includes, .excludes = options.excludes};
+  if (!options.files_from.empty()) {
+    intake->selection_.list =
+        TRY(FileList::read(options.files_from, options.is_nul_separated, intake->list_roots()));
+  }
+  return intake;
+}
+
+Result<void> Intake::add_source(const std::string& text, const Halt& halt) {
+  std::error_code unknown;
+  const bool is_input = text == "-" && (options_.unpack || !std::filesystem::exists(text, unknown));
+  if (is_input && !options_.unpack) {
+    return fail(Errc::invalid, "standard input can be staged only as a tar.\nAdd --unpack.");
+  }
+  if (is_input && isatty(STDIN_FILENO) == 1) {
+    return fail(Errc::invalid, "standard input is a terminal.\nPipe a tar into it.");
+  }
+  if (is_input || (options_.unpack && std::filesystem::is_fifo(text, unknown))) {
+    pipes_.push_back(is_input ? Fd() : TRY(open_file(text, O_RDONLY | O_NONBLOCK)));
+    archives_.push_back({.file = {.facts = {.stamp = Id::random().low}},
+                         .pipe = is_input ? STDIN_FILENO : pipes_.back().get(),
+                         .shown = is_input ? "standard input" : quote(text)});
+    identities_.emplace_back("-");
+    return {};
+  }
+  sources_.push_back(TRY(S3Address::is_one(text)
+                             ? open_s3_source(text, options_.endpoint, options_.timeout, halt)
+                             : open_local_source(text, options_.follow_links)));
+  identities_.push_back(sources_.back()->identity());
+  return {};
+}
+
+// As `find data` writes them, unless the source has a folder of that name itself.
+std::vector<std::string> Intake::list_roots() const {
+  std::vector<std::string> roots = identities_;
+  std::erase(roots, "-");
+  for (const Path source : options_.sources) {
+    if (std::error_code unknown; std::filesystem::is_directory(source, unknown)) {
+      roots.push_back(absolute_path(source));
+      const std::string plain = (source.lexically_normal() / "").parent_path();
+      if (source.is_relative() &&
+          (plain.starts_with("..") || !std::filesystem::exists(source / plain, unknown))) {
+        roots.push_back(plain);
+      }
+    }
+  }
+  std::ranges::sort(roots, std::greater(), &std::string::size);
+  return roots;
+}
+
+std::string Intake::description() const {
+  const size_t others = identities_.size() - 1;
+  const std::string more = others > 0 ? fmt::format(" and {} more", others) : "";
+  return identities_.front().substr(0, meta_rpc::kMaxSourceBytes - more.size()) + more;
+}
+
+Id Intake::identity() const {
+  Key digest;
+  for (const std::string& each : identities_) {
+    digest = digest.derive({bytes_of(each)});
+  }
+  return load<Id>(digest.bytes);
+}
+
+std::string Intake::shown(uint32_t origin, std::string_view path) const {
+  if (origin < sources_.size()) {
+    return sources_[origin]->shown(path);
+  }
+  const ArchiveJob& archive = archives_.at(origin - sources_.size());
+  path.remove_prefix(archive.folder.empty() ? 0 : std::min(path.size(), archive.folder.size() + 1));
+  return path.empty() ? archive.shown : fmt::format("{} in {}", quote(path), archive.shown);
+}
+
+Result<void> Intake::list(Bridge& bridge) {
+  bridge_ = &bridge;
+  std::deque<Source::Sink> sinks;
+  Crew crew(bridge.halt(), options_.jobs);
+  for (uint32_t origin = 0; origin < sources_.size(); ++origin) {
+    const Source::Sink& sink =
+        sinks.emplace_back(Source::Sink{std::bind_front(&Intake::sort_out, this, origin),
+                                        std::bind_front(&Intake::sort_out_lone_file, this, origin),
+                                        std::bind_front(&Intake::skip_special, this)});
+    crew.submit([&, origin] { return sources_[origin]->list(selection_, crew, sink); });
+  }
+  TRY(crew.finish());
+  number_archives();
+  find_state();
+  for (const auto& source : sources_) {
+    TRY(bridge.halt().pause(std::max(source->stamps_hold_from(), Clock::now()) - Clock::now()));
+  }
+  return {};
+}
+
+Result<void> Intake::sort_out(uint32_t origin, Found found) {
+  found.facts.origin = origin;
+  const std::string_view folder =
+      options_.unpack_nested && S_ISREG(found.facts.mode) ? archive_stem(found.path) : "";
+  if (folder.empty()) {
+    return add(found, selection_.choose(found.path, S_ISDIR(found.facts.mode)));
+  }
+  if (const auto choice = selection_.choose_archive(found.path);
+      choice != Selection::Choice::left) {
+    add_archive(found, folder, choice == Selection::Choice::taken);
+  }
+  return {};
+}
+
+Result<void> Intake::sort_out_lone_file(uint32_t origin, Found found) {
+  found.facts.origin = origin;
+  bool is_archive = options_.unpack && !archive_stem(found.path).empty();
+  if (options_.unpack && !is_archive) {
+    FileStream stream(reader_of(*sources_[origin], found), found.facts.size, 0);
+    const auto kind = ArchiveReader::kind_of(stream);
+    if (!kind && kind.error().code != Errc::damaged) {
+      return kind.error();
+    }
+    is_archive = kind && (*kind == ArchiveReader::Kind::tar ||
+                          (*kind == ArchiveReader::Kind::zip && !is_document(found.path)));
+    if (!is_archive) {
+      bridge_->warn(shown(origin, found.path) + " is neither a tar nor a zip, and stays a file");
+    }
+  }
+  if (!is_archive) {
+    return add(found, selection_.choose(found.path, false));
+  }
+  add_archive(found, "", false);
+  return {};
+}
+
+void Intake::add_archive(const Found& file, std::string_view folder, bool is_whole) {
+  const std::scoped_lock lock(mutex_);
+  archives_.push_back({.source = &source_of(file.facts),
+                       .file = file,
+                       .shown = source_of(file.facts).shown(file.path),
+                       .folder = std::string(folder),
+                       .is_whole = is_whole});
+}
+
+Result<void> Intake::add(const Found& found, Selection::Choice choice) {
+  if (choice == Selection::Choice::left) {
+    return {};
+  }
+  const Facts& facts = found.facts;
+  if (S_ISREG(facts.mode) && facts.size > kMaxFileBytes) {
+    return fail(Errc::invalid, "{} is larger than the {} that a file may be",
+                shown(facts.origin, found.path), format_size(kMaxFileBytes));
+  }
+  bridge_->count_file();
+  const std::scoped_lock lock(mutex_);
+  if (!S_ISDIR(facts.mode) && !facts.is(Facts::unpacked)) {
+    add_to_sum(sum_, found.path, facts, found.extra);
+    has_plain_files_ = true;
+  }
+  return listing_.add(found, choice == Selection::Choice::taken);
+}
+
+void Intake::skip_special(uint32_t mode, const std::string& shown) {
+  if (++skipped_ <= kWarningsOfOneKind) {
+    bridge_->warn(fmt::format("skipping the {} {}", special_kind(mode), shown));
+  }
+}
+
+void Intake::summarise() {
+  if (skipped_ > kWarningsOfOneKind) {
+    bridge_->warn(
+        fmt::format("skipping {} sockets, devices and named pipes in all", skipped_.load()));
+  }
+}
+
+// Every part must give them the same numbers.
+void Intake::number_archives() {
+  std::ranges::stable_sort(archives_, {}, [](const ArchiveJob& each) {
+    return std::tie(each.file.facts.origin, each.file.path, each.file.extra);
+  });
+  auto origin = static_cast<uint32_t>(sources_.size());
+  for (ArchiveJob& archive : archives_) {
+    archive.origin = origin++;
+  }
+}
+
+void Intake::find_state() {
+  for (const Listing::Directory& directory : listing_.directories()) {
+    if (directory.is_wanted && directory.is_listed) {
+      add_to_sum(sum_, directory.path, directory.facts, "");
+    }
+  }
+  Hasher hasher;
+  hasher.add(sum_).add(identity()).add(selection_.digest()).add(options_.overrides.digest());
+  for (const ArchiveJob& archive : archives_) {
+    hasher.add(archive.origin).add(archive.file.path).add(archive.folder);
+    hasher.add(archive.file.facts.stamp).add(geteuid()).add(getegid());
+    hasher.add(options_.unpack_nested ? 1 : 0);
+  }
+  state_ = pipes_.empty() ? hasher.result() : Id();
+}
+
+}  // namespace stokefs

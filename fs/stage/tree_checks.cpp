@@ -1,0 +1,81 @@
+#include "fs/stage/tree_checks.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+#include "fs/source/path.h"
+#include "meta/dataset_name.h"
+
+namespace stokefs {
+namespace {
+
+Result<void> check_list(const FileList& list, const std::vector<bool>& is_found, Intake& intake) {
+  std::vector<std::string_view> missing;
+  for (size_t number = 0; number < list.size(); ++number) {
+    const std::string_view path = list.at(number);
+    const std::string_view folder = intake.options().unpack_nested ? archive_stem(path) : "";
+    const auto is_chosen = [&](bool is_directory) {
+      return intake.selection().choose(path, is_directory) == Selection::Choice::taken;
+    };
+    if (!is_found[number] && is_chosen(false) && is_chosen(true) &&
+        (folder.empty() || !intake.listing().find_directory(std::string(folder) + "/"))) {
+      missing.push_back(path);
+    }
+  }
+  if (missing.empty()) {
+    return {};
+  }
+  return fail(Errc::not_found,
+              "the list names {}{}, which no source has.\nWrite its paths from the source's top.",
+              quote(missing.front()),
+              missing.size() > 1 ? fmt::format(" and {} more", missing.size() - 1) : "");
+}
+
+}  // namespace
+
+Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData* before,
+                        Bridge& bridge) {
+  const std::optional<FileList>& list = intake.selection().list;
+  std::vector<bool> is_found(list ? list->size() : 0);
+  uint64_t leaving = 0;
+  bool could_follow = false;
+  TRY(tree.walk([&](const TreeEntry& entry) {
+    const Found& found = entry.settled.found;
+    if (const auto number = list ? list->find(found.path) : std::nullopt) {
+      is_found[*number] = true;
+    }
+    if (S_ISLNK(found.facts.mode) &&
+        leaves_tree(found.extra, std::ranges::count(found.path, '/'))) {
+      could_follow = could_follow || !found.facts.is(Facts::unpacked);
+      if (++leaving <= kWarningsOfOneKind) {
+        bridge.warn(fmt::format("the link {} points outside the dataset, to {}",
+                                intake.shown(found.facts.origin, found.path), quote(found.extra)));
+      }
+    }
+    return Result<void>();
+  }));
+  intake.summarise();
+  if (leaving > 0) {
+    bridge.warn(
+        fmt::format("{} will lead out of the dataset, and may not resolve on a mount{}",
+                    count_of(leaving, "link"),
+                    could_follow ? "; add --follow-links to stage what links point to" : ""));
+  }
+  TRY(list ? check_list(*list, is_found, intake) : Result<void>());
+  if (tree.entries() == 1 && !intake.selection().is_all()) {
+    return fail(
+        Errc::not_found,
+        "nothing in the sources is chosen.\n"
+        "A pattern with a slash starts at the dataset's top, and --exclude beats --include.");
+  }
+  if (before != nullptr && !intake.options().replace &&
+      uint64_t{tree.files()} * 2 < before->files) {
+    return fail(Errc::conflict,
+                "it would lose over half of its files: {} has {}, and the sources give {}.\n"
+                "See that they are all there, or add --replace.",
+                label_of(*before), before->files, tree.files());
+  }
+  return {};
+}
+
+}  // namespace stokefs

@@ -1,0 +1,142 @@
+"""Versions go only when a user has said that they may."""
+
+import errno
+import os
+import signal
+import time
+
+import pytest
+from archives import saved, tar_of
+from harness import MIB, need_root, stopped, wait_until
+from trees import contents_of, noise
+
+
+@pytest.fixture
+def small(site):
+    """Room for four of stage_file's datasets."""
+    return site.start_cluster(capacity="18M")
+
+
+def stage_file(site, name, *options, size=4 * MIB, seed=0, status=0):
+    (site.root / name).mkdir(exist_ok=True)
+    (site.root / name / "file").write_bytes(noise(size, f"{name} {seed}"))
+    return site.run("stage", site.root / name, name, *options, status=status)
+
+
+def test_eviction_takes_the_least_recently_used_that_are_neither_in_use_nor_pinned(small):
+    for name in "abcd":
+        stage_file(small, name)
+    assert "--evict" in stage_file(small, "e", status=1).stderr
+    small.run("verify", "a")
+    assert "evicted b@1" in stage_file(small, "e", "--evict").stderr
+    assert small.json("pin", "c")["pinned"]
+    small.mount("--dataset", "d")
+    wait_until(lambda: any(each["in_use"] for each in small.json("ls")["datasets"]))
+    small.meta.kill()
+    small.meta.start()
+    assert "not be enough" in stage_file(small, "f", "--evict", size=12 * MIB, status=1).stderr
+    assert small.labels() == ["a@1", "c@1", "d@1", "e@1"]
+    small.run("unpin", "c@1")
+    assert small.staged(small.root / "f", "f", "--evict")["evicted"] == ["c@1", "a@1", "e@1"]
+    small.run("verify", "f")
+
+
+def test_eviction_passes_over_a_version_that_would_free_nothing(small):
+    stage_file(small, "a", size=8 * MIB)
+    (small.root / "a/more").write_text("more")
+    small.run("pin", small.stage(small.root / "a", "a"))
+    stage_file(small, "b", size=8 * MIB)
+    stage_file(small, "c", "--evict")
+    assert small.labels() == ["a@1", "a@2", "c@1"]
+
+
+def test_a_version_makes_way_for_its_successor_which_keeps_what_they_share(small):
+    (small.root / "a").mkdir()
+    (small.root / "a/kept").write_bytes(noise(4 * MIB))
+    stage_file(small, "a", size=8 * MIB)
+    assert "space" in stage_file(small, "a", size=8 * MIB, seed=1, status=1).stderr
+    staged = small.staged(small.root / "a", "a", "--evict")
+    assert (staged["evicted"], staged["bytes_sent"]) == (["a@1"], 8 * MIB)
+    assert contents_of(small.mount() / "a") == contents_of(small.root / "a")
+
+
+def test_an_archive_evicts_only_if_it_will_fit_and_a_pipe_as_it_goes(small):
+    for name in "abcd":
+        stage_file(small, name)
+    large = saved(small, "large.tar", tar_of({"x": noise(30 * MIB)}))
+    assert "not be enough" in small.fails("stage", "--unpack", large, "e", "--evict")
+    assert len(small.labels()) == 4
+    archive = saved(small, "fits.tar", tar_of({"x": noise(4 * MIB)}))
+    assert small.staged("--unpack", archive, "e", "--evict")["evicted"] == ["a@1"]
+    with archive.open() as file:
+        assert small.staged("--unpack", "-", "f", "--evict", stdin=file)["evicted"] == ["b@1"]
+
+
+def interrupt_a_stage(site):
+    (site.root / "cut").mkdir()
+    (site.root / "cut/file").write_bytes(noise(12 * MIB))
+    with stopped(*site.stores):
+        staging = site.start("stage", site.root / "cut", "cut")
+        wait_until(lambda: site.used_bytes() > 12 * MIB)
+        staging.send_signal(signal.SIGINT)
+        site.finish(staging, 1)
+
+
+def test_an_interrupted_stage_gives_way_to_another_that_needs_its_room(small):
+    interrupt_a_stage(small)
+    stage_file(small, "a", size=12 * MIB)
+    assert small.json("ls")["unfinished"] == []
+
+
+def test_an_interrupted_stage_does_not_hold_up_a_retirement(cluster):
+    interrupt_a_stage(cluster)
+    cluster.run("retire", cluster.stores[0].id())
+    assert cluster.json("ls")["unfinished"] == []
+
+
+def test_a_version_expires_after_its_last_use_unless_it_is_pinned(cluster):
+    for name in ["plain", "unused", "held", "pinned", "briefly", "renewed"]:
+        stage_file(cluster, name, *([] if name == "plain" else ["--ttl", "3s"]), size=1)
+        if name == "held":
+            mount = cluster.mount("--dataset", "held")
+        elif name == "renewed":
+            assert cluster.staged(cluster.root / name, name, "--ttl", "7d")["unchanged"]
+        elif name in ("pinned", "briefly"):
+            cluster.run("pin", name, *(["--for", "6s"] if name == "briefly" else []))
+    assert "pinned until" in cluster.run("ls", "briefly").stdout
+    wait_until(lambda: "briefly@1" not in cluster.labels())
+    assert cluster.labels() == ["held@1", "pinned@1", "plain@1", "renewed@1"]
+    assert "unpin" in cluster.fails("rm", "pinned")
+    released = time.time()
+    cluster.run("umount", mount)
+    cluster.run("unpin", "pinned")
+    wait_until(lambda: cluster.labels() == ["plain@1", "renewed@1"])
+    assert time.time() >= released + 3
+
+
+def test_a_refusal_names_every_host_and_a_dead_client_s_use_lapses(cluster):
+    need_root("name a host")
+    stage_file(cluster, "a", size=1)
+    mounts = []
+    for host in ["node-one", "node-two"]:
+        launcher = ["unshare", "--uts", "sh", "-c", f'hostname {host} && exec "$@"', "-"]
+        cluster.run("mount", cluster.root / host, "--dataset", "a", launcher=launcher)
+        mounts.append(cluster.json("stats", cluster.root / host))
+    assert "node-one, node-two" in cluster.fails("rm", "a")
+    for stats in mounts:
+        os.kill(stats["supervisor_pid"], signal.SIGKILL)
+    wait_until(lambda: not cluster.json("ls")["datasets"][0]["in_use"])
+    cluster.run("rm", "a")
+
+
+def test_a_removed_version_is_stale_even_where_another_shares_its_blobs(cluster):
+    stage_file(cluster, "a")
+    (cluster.root / "a/more").touch()
+    cluster.stage(cluster.root / "a", "a")
+    mount = cluster.mount()
+    with (mount / "a@1/file").open("rb", buffering=0) as file:
+        cluster.run("rm", "a@1", "--force")
+        wait_until(lambda: not (mount / "a@1").exists())
+        with pytest.raises(OSError, match=os.strerror(errno.ESTALE)):
+            file.read(10)
+    assert contents_of(mount / "a") == contents_of(cluster.root / "a")

@@ -1,0 +1,210 @@
+"""Staging from S3. Every command here has an endpoint on loopback."""
+
+import itertools
+import json
+import os
+import threading
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from archives import tar_of, zip_of
+from harness import MIB, free_port
+from s3 import KEYS, Server, proxy
+from trees import contents_of, noise, write_files
+
+NUMBERS = itertools.count()
+FILES = {"small": b"small", "large": noise(21 * MIB)}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    started = Server(tmp_path_factory.mktemp("s3"))
+    try:
+        started.wait()
+        yield started
+    finally:
+        started.stop()
+
+
+class Bucket:
+    def __init__(self, server):
+        self.client, self.name = server.client, f"bucket{next(NUMBERS)}"
+        self.url = f"s3://{self.name}"
+        self.client.create_bucket(Bucket=self.name)
+
+    def put(self, contents, prefix=""):
+        def put_one(key):
+            self.client.put_object(Bucket=self.name, Key=prefix + key, Body=contents[key])
+
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(put_one, contents))
+
+
+@pytest.fixture
+def bucket(server, cluster):
+    cluster.env |= KEYS | {
+        "HOME": str(cluster.root),
+        "AWS_ENDPOINT_URL": server.url,
+        "AWS_REGION": "eu-north-1",
+    }
+    return Bucket(server)
+
+
+def test_a_prefix_gives_its_objects_whatever_their_names(cluster, bucket, source):
+    names = [
+        "a b/c d",
+        "a+b",
+        "é/ü",
+        "e\u0301",
+        "50%25",
+        "q?x=1&y#z",
+        "<&>",
+        " edge ",
+        "~*'(!)",
+        "x;y,z=@$",
+    ]
+    contents = {name: name.encode() for name in names} | FILES | {"empty": b""}
+    contents |= {f"many/{number} +é": b"%d" % number for number in range(1100)}
+    bucket.put(contents | {"": b"", "marked/": b"", "hadoop_$folder$": b""}, "my data+é/")
+    bucket.put({"my data+é2/other": b"not below the prefix"})
+    staged = cluster.staged(f"{bucket.url}/my data+é", "set")
+    mounted = cluster.mount() / "set"
+    assert contents_of(mounted) == contents
+    assert os.listdir(mounted / "marked") == os.listdir(mounted / "hadoop") == []
+    write_files(source, contents)
+    (source / "marked").mkdir()
+    (source / "hadoop").mkdir()
+    assert cluster.staged(source, "local")["digest"] == staged["digest"]
+    assert cluster.staged(f"{bucket.url}/my data+é/", "set")["unchanged"]
+
+
+def test_only_objects_with_a_new_etag_are_read_again(cluster, bucket, server):
+    bucket.put(FILES)
+    cluster.stage(bucket.url)
+    asked = []
+    with proxy(server, lambda request, ask: asked.append(request.path) or ask()) as url:
+        bucket.put({"small": b"small"})
+        assert cluster.stage(bucket.url, "set", "--endpoint", url) == "set@1"
+        bucket.put({"small": b"SMALL"})
+        assert cluster.staged(bucket.url, "set", "--endpoint", url)["bytes_sent"] == 5
+    assert [path for path in asked if "?" not in path] == [f"/{bucket.name}/small"]
+    assert contents_of(cluster.mount() / "set") == FILES | {"small": b"SMALL"}
+
+
+def test_objects_can_be_sources_and_archives(cluster, bucket):
+    bucket.put({"a.tar": tar_of(FILES), "in/b.zip": zip_of({"z": noise(9 * MIB)}), "in/c": b"c"})
+    cluster.run("stage", "--unpack", f"{bucket.url}/a.tar", f"{bucket.url}/in/c", "one")
+    cluster.run("stage", "--unpack-nested", bucket.url, "two", "--exclude", "a")
+    mount = cluster.mount()
+    assert contents_of(mount / "one") == FILES | {"c": b"c"}
+    assert contents_of(mount / "two") == {"in/b/z": noise(9 * MIB), "in/c": b"c"}
+
+
+def test_ranges_are_read_in_parallel(cluster, bucket, server):
+    bucket.put({"large": noise(16 * MIB)})
+    all_four = threading.Barrier(4, timeout=30)
+
+    def meddle(request, ask):
+        if "Range" in request.headers:
+            all_four.wait()
+        return ask()
+
+    with proxy(server, meddle) as url:
+        cluster.stage(bucket.url, "set", "--endpoint", url)
+    assert not all_four.broken
+
+
+def test_passing_faults_are_retried(cluster, bucket, server):
+    bucket.put(FILES)
+    tries = Counter()
+
+    def meddle(request, ask):
+        tries[key := (request.path, request.headers["Range"])] += 1
+        status, headers, body = ask()
+        faults = [
+            (503, {}, b"<Error><Code>SlowDown</Code></Error>"),
+            None,
+            (status, headers, body[:-2]),
+        ]
+        return [*faults, (status, headers, body)][tries[key] - 1]
+
+    with proxy(server, meddle) as url:
+        cluster.stage(bucket.url, "set", "--endpoint", url)
+    assert set(tries.values()) == {4}
+    assert contents_of(cluster.mount() / "set") == FILES
+
+
+def test_lasting_faults_and_wrong_answers_fail_by_name(cluster, bucket, server):
+    bucket.put(FILES)
+
+    def replace(_, ask):
+        bucket.put({"large": noise(21 * MIB, "replaced")})
+        return ask()
+
+    def ignore_range(request, ask):
+        return (200, {}, FILES["large"]) if "large" in request.path else ask()
+
+    for on_read, words in [
+        (lambda *_: (500, {}, b""), "gave up"),
+        (ignore_range, "did not give"),
+        (replace, "changed"),
+    ]:
+
+        def meddle(request, ask, on_read=on_read):
+            return on_read(request, ask) if "large" in request.path else ask()
+
+        with proxy(server, meddle) as url:
+            message = cluster.fails("stage", bucket.url, "set", "--endpoint", url, "--timeout", 2)
+        assert f"{bucket.url}/large" in message
+        assert words in message
+    assert cluster.labels() == []
+
+
+def test_keys_come_from_profiles_and_may_be_temporary(cluster, bucket, server):
+    bucket.put({"a": b"1"})
+    for name in [*KEYS, "AWS_ENDPOINT_URL", "AWS_REGION"]:
+        del cluster.env[name]
+    role = server.client_of("sts").assume_role(
+        RoleArn="arn:xxx:xxx:xxx:xxxx", RoleSessionName="test"
+    )
+    keys = role["Credentials"]
+    config = f"[profile lab]\ns3 =\n  endpoint_url = {server.url}\n"
+    secrets = (
+        f"[lab]\r\naws_access_key_id = {keys['AccessKeyId']}\r\n"
+        f"aws_secret_access_key = {keys['SecretAccessKey']}\r\n"
+        f"aws_session_token = {keys['SessionToken']}\r\n"
+    )
+    write_files(cluster.root / ".aws", {"config": config.encode(), "credentials": secrets.encode()})
+    words = ["stage", bucket.url, "set"]
+    assert "No keys" in cluster.fails(*words, "--endpoint", server.url)
+    assert '"lost"' in cluster.fails(
+        *words, "--endpoint", server.url, env=cluster.env | {"AWS_PROFILE": "lost"}
+    )
+    # No region is set, so it has to learn the bucket's from the refusal.
+    env = cluster.env | {"AWS_PROFILE": "lab", "https_proxy": f"http://127.0.0.1:{free_port()}"}
+    assert cluster.run(*words, env=env).stdout == "set@1\n"
+
+    anyone = {"Effect": "Allow", "Principal": {"AWS": ["*"]}, "Action": ["s3:GetObject"]}
+    policy = {
+        "Version": "2012-10-17",
+        "Statement": [anyone | {"Resource": [f"arn:aws:s3:::{bucket.name}/*"]}],
+    }
+    server.client.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps(policy))
+    assert cluster.staged(f"{bucket.url}/a", "public", "--endpoint", server.url)["bytes"] == 1
+
+
+def test_mistakes_are_named(cluster, bucket):
+    bucket.put({"data/a": b"1"})
+    assert "no object" in cluster.fails("stage", f"{bucket.url}/dat", "set")
+    assert "NoSuchBucket" in cluster.fails("stage", "s3://no-such-bucket", "set")
+    assert "names no bucket" in cluster.fails("stage", "s3:///data", "set")
+    assert "http://" in cluster.fails("stage", bucket.url, "set", "--endpoint", "127.0.0.1")
+    closed = f"http://127.0.0.1:{free_port()}"
+    assert closed in cluster.fails("stage", bucket.url, "set", "--endpoint", closed)
+    message = cluster.fails(
+        "stage", bucket.url, "set", env=cluster.env | {"AWS_SECRET_ACCESS_KEY": "wrong-word"}
+    )
+    assert "SignatureDoesNotMatch" in message
+    assert "wrong-word" not in message
+    assert cluster.labels() == []

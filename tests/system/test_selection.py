@@ -1,0 +1,111 @@
+"""Choosing paths, and changing modes and owners."""
+
+import os
+import stat
+import tempfile
+from pathlib import Path
+
+import pytest
+from archives import hard_link, member, saved, tar_of
+from trees import contents_of, write_files
+
+NAMES = [
+    "README",
+    "train/cat/1.jpg",
+    "train/cat/1.txt",
+    "train/dog/é 2.jpg",
+    "val/3.jpg",
+    "val/.git/x",
+]
+
+
+@pytest.fixture(params=["folder", "tar", "nested"])
+def sources(request, site, source):
+    """The same tree in each form."""
+    contents = {name: name.encode() for name in NAMES}
+    if request.param == "folder":
+        write_files(source, contents)
+        return [source]
+    if request.param == "tar":
+        return ["--unpack", saved(site, "all.tar", tar_of(contents))]
+    for top in ["train", "val"]:
+        inner = {n.partition("/")[2]: c for n, c in contents.items() if n.startswith(top)}
+        (source / f"{top}.tar").write_bytes(tar_of(inner))
+    (source / "README").write_text("README")
+    return ["--unpack-nested", source]
+
+
+def chosen(cluster, *words, **options):
+    cluster.run("stage", *words, "set", "--replace", **options)
+    root = Path(tempfile.mkdtemp(dir=cluster.root))
+    cluster.run("get", "set", root)
+    assert all(any(path.iterdir()) for path in root.rglob("*") if path.is_dir())
+    return [NAMES.index(name) for name in sorted(contents_of(root), key=NAMES.index)]
+
+
+def test_patterns_choose_the_same_from_every_form(cluster, sources):
+    for options, expected in [
+        (["--include", "*.jpg"], [1, 3, 4]),
+        (["--include", "train", "--exclude", "*.txt"], [1, 3]),
+        (["--include", "train/*/?.*", "--include", "/README"], [0, 1, 2]),
+        (["--exclude", ".git/", "--exclude", "train/cat"], [0, 3, 4]),
+    ]:
+        assert chosen(cluster, *sources, *options) == expected
+    assert "nothing" in cluster.fails("stage", *sources, "other", "--include", "*.png")
+
+
+def test_a_list_chooses_the_same_however_it_was_saved(cluster, sources):
+    for text, options in [
+        ("\ufeff./README\r\n\r\ntrain/dog/é 2.jpg\r\nval/\r\n".encode(), []),
+        ("README\ntrain/dog/é 2.jpg\nval".encode("utf-16"), []),
+        ("./README\0./train/dog/é 2.jpg\0./val\0".encode(), ["-0"]),
+    ]:
+        listed = saved(cluster, "list", text)
+        assert chosen(cluster, *sources, "--files-from", listed, *options) == [0, 3, 4, 5]
+    with saved(cluster, "list", b"README\nval/3.jpg\n").open() as file:
+        assert chosen(cluster, *sources, "--files-from", "-", "--exclude", "val", stdin=file) == [0]
+    listed = saved(cluster, "list", b"README\nval/4.jpg\n")
+    assert "val/4.jpg" in cluster.fails("stage", *sources, "other", "--files-from", listed)
+
+
+def test_a_list_may_begin_its_paths_with_the_source(cluster, source):
+    write_files(source, dict.fromkeys(NAMES, b""))
+    listed = saved(cluster, "list", f"source/README\n{source}/val/3.jpg\n".encode())
+    assert chosen(cluster, "./source/", "--files-from", listed, cwd=cluster.root) == [0, 4]
+
+
+def test_what_is_left_out_is_not_looked_at(cluster, source):
+    write_files(source, {"README": b""})
+    (source / "broken").symlink_to("nothing")
+    assert chosen(cluster, source, "--follow-links", "--exclude", "broken") == [0]
+
+
+def test_a_hard_link_whose_target_is_left_out_is_named(cluster):
+    archive = saved(cluster, "all.tar", tar_of([member("a", b"1"), hard_link("b", "a")]))
+    assert '"b" in' in cluster.fails("stage", "--unpack", archive, "set", "--exclude", "a")
+
+
+def test_modes_and_owners_can_be_overridden_without_sending_again(cluster, sources):
+    cluster.run("stage", *sources, "set")
+    changed = cluster.staged(*sources, "set", "--chmod", "D711,F444", "--chown", "1234:5678")
+    assert (changed["version"], changed["bytes_sent"]) == (2, 0)
+    mounted = cluster.mount() / "set"
+    for path, mode in {"": 0o711, "train/cat": 0o711, "val/3.jpg": 0o444}.items():
+        status = os.stat(mounted / path)
+        assert (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (mode, 1234, 5678)
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        "--chmod=rw",
+        "--chown=no-such-user",
+        "--chown=:",
+        "--include=/",
+        "--ttl=7",
+        "--part=5/4",
+        "--part=auto",
+    ],
+)
+def test_a_bad_value_is_wrong_usage(site, source, option):
+    assert option.partition("=")[0] in site.run("stage", source, "set", option, status=2).stderr
