@@ -117,8 +117,14 @@ class Ls final : public Command {
     }
     std::ignore = std::fflush(stdout);
     for (const auto& [name, runs] : is_running) {
-      fmt::print(stderr, "A stage of {} {}.\n", name,
-                 runs ? "is under way" : "was interrupted, and holds space until it is run again");
+      if (runs) {
+        fmt::print(stderr, "A stage of {} is under way.\n", name);
+      } else {
+        fmt::print(stderr,
+                   "A stage of {0} was interrupted. Run it again, or free its space with: stokefs "
+                   "rm --unfinished {0}\n",
+                   name);
+      }
     }
   }
 

@@ -16,26 +16,34 @@ class Rm final : public Command {
   std::vector<Option> options() override {
     return {text("NAME[@N]", "", name_, "A dataset, or version N of it").required(),
             flag("--all-versions", all_versions_, "Allow NAME to mean several versions"),
+            flag("--unfinished", unfinished_, "Only NAME's interrupted stages, and no version")
+                .excluding("--all-versions"),
             flag("--force", force_, "Even if it is pinned, or in use; its readers then get errors"),
             json_flag(json_)};
   }
 
   Result<void> run(const ClusterChoice& choice) override {
     const VersionName name = TRY(VersionName::parse(name_));
-    if (name.number && all_versions_) {
-      return fail(Errc::invalid, "{} is one version.\nWith --all-versions, write just {}.", name_,
-                  name.name);
+    if (name.number && (all_versions_ || unfinished_)) {
+      return fail(Errc::invalid, "{} is one version.\nWith {}, write just {}.", name_,
+                  unfinished_ ? "--unfinished" : "--all-versions", name.name);
     }
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
     wire::RemoveRequestData request{.versions = TRY(stopped_stages(*cluster, name)),
                                     .force = force_};
     const size_t stages = request.versions.size();
+    if (stages == 0 && unfinished_) {
+      return fail(Errc::not_found,
+                  "{} has no interrupted stage.\nOne that was killed counts as such after {}.",
+                  quote(name.name), format_duration(meta_rpc::kStageStoppedAfter));
+    }
     if (stages == 0 || name.number) {
       TRY(name.find(cluster->catalog().versions));
     }
     std::vector<std::string> labels;
     for (const wire::VersionInfoData& version : cluster->catalog().versions) {
-      if (version.name == name.name && version.number == name.number.value_or(version.number)) {
+      if (!unfinished_ && version.name == name.name &&
+          version.number == name.number.value_or(version.number)) {
         request.versions.push_back(version.id);
         labels.push_back(label_of(version));
       }
@@ -79,6 +87,7 @@ class Rm final : public Command {
 
   std::string name_;
   bool all_versions_ = false;
+  bool unfinished_ = false;
   bool force_ = false;
   bool json_ = false;
 };

@@ -183,6 +183,19 @@ std::vector<wire::HealthData> CopyKeeper::ailing() const {
   return ailing;
 }
 
+Result<void> CopyKeeper::check_whole(const Id& version) {
+  const Survey::Findings& findings = survey_.findings();
+  if (const auto since = stores_.inventoried_at(); !since || findings.begun <= *since) {
+    survey_.request();
+    return fail(Errc::unavailable, "it has yet to hear what its stores have");
+  }
+  const auto health = findings.ailing.find(version);
+  if (health != findings.ailing.end() && health->second.lost_bytes > 0) {
+    return fail(Errc::damaged, "a part of the version is lost");
+  }
+  return {};
+}
+
 Result<void> CopyKeeper::tick() {
   if (TRY(repairs_.assign()) || std::exchange(records_changed_, false)) {
     survey_.request();

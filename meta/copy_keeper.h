@@ -34,6 +34,9 @@ class CopyKeeper {
   void on_publication() { survey_.on_publication(); }
   Result<void> tick();
 
+  // Errc::damaged if a part of the version is lost, and Errc::unavailable until that is known.
+  Result<void> check_whole(const Id& version);
+
  private:
   bool fill(BlobRecord& record, Standings& standings);
   Result<void> take(const Id& store, const wire::CopyReportData& report);

@@ -189,7 +189,10 @@ void MetaService::serve_retention() {
     }
     return room;
   });
-  server_.answer(meta_rpc::kKeep, [this](const auto& request) { return retention_.keep(request); });
+  server_.answer(meta_rpc::kKeep, [this](const auto& request) -> Result<wire::VersionInfoData> {
+    TRY(copies_.check_whole(request.version));
+    return retention_.keep(request);
+  });
   server_.answer(meta_rpc::kPin, [this](const auto& request) { return retention_.pin(request); });
 }
 

@@ -57,8 +57,8 @@ Result<void> ReceiptTable::put(std::span<const wire::ReceiptData> receipts) {
 }
 
 Result<wire::ReceiptsData> ReceiptTable::get(const wire::ReceiptsRequestData& request) {
-  if (!stores_.is_settled()) {
-    return fail(Errc::unavailable, "it has yet to hear from its stores");
+  if (!stores_.inventoried_at()) {
+    return fail(Errc::unavailable, "it has yet to hear what its stores have");
   }
   const Standings standings = stores_.standings();
   wire::ReceiptsData reply;

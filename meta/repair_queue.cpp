@@ -21,7 +21,11 @@ constexpr double kDefaultShareOfSpeed = 0.25;
 
 RepairStep RepairQueue::step_for(const Id& blob, const BlobRecord& record,
                                  const Standings& standings) {
-  if (assigned_.contains(blob) || versions_.is_uploading(record.upload)) {
+  const auto is_being_written = [&] {
+    const auto has_receipt = blobs_.has_receipt(blob);
+    return !has_receipt || !*has_receipt;
+  };
+  if (assigned_.contains(blob) || (versions_.is_uploading(record.upload) && is_being_written())) {
     return {};
   }
   Setback* setback = setbacks_.use(blob);

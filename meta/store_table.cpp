@@ -87,11 +87,15 @@ Result<bool> StoreTable::hear(const wire::HeartbeatData& heartbeat) {
   has_shrunk_ |= info.used_bytes < before.used_bytes;
   Store& store = stores_[info.id];
   const Id visit = arrived ? Id::random() : store.visit;
+  if (heartbeat.inventoried == visit && !store.is_inventoried && !store.was_empty) {
+    last_inventory_ = Clock::now();
+  }
   store = {.info = info,
            .was_heard = true,
            .shunned_until = arrived ? Deadline() : store.shunned_until,
            .visit = visit,
-           .is_inventoried = heartbeat.inventoried == visit};
+           .is_inventoried = heartbeat.inventoried == visit,
+           .was_empty = arrived ? blobs_.account(info.id).allocated_bytes == 0 : store.was_empty};
   return arrived;
 }
 
@@ -169,6 +173,13 @@ bool StoreTable::has_heard_all() const {
   return std::ranges::all_of(stores_, [this](const auto& each) {
     return each.second.was_heard || blobs_.account(each.first).allocated_bytes == 0;
   });
+}
+
+std::optional<Deadline> StoreTable::inventoried_at() const {
+  const bool is_awaited = std::ranges::any_of(stores_, [](const auto& each) {
+    return each.second.info.up && !each.second.is_inventoried && !each.second.was_empty;
+  });
+  return is_settled() && !is_awaited ? std::optional(last_inventory_) : std::nullopt;
 }
 
 bool StoreTable::is_settled() const {

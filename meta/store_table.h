@@ -34,6 +34,9 @@ class StoreTable {
   // Since the start, from every store that holds anything.
   [[nodiscard]] bool has_heard_all() const;
 
+  // When the stores that are up had all reported what they really have, unless one has yet to.
+  [[nodiscard]] std::optional<Deadline> inventoried_at() const;
+
   // Just after a restart, a store may simply not have been heard from yet.
   [[nodiscard]] bool is_settled() const;
 
@@ -55,6 +58,7 @@ class StoreTable {
     Deadline shunned_until;  // Zero once that has been noticed to be past.
     Id visit;
     bool is_inventoried = false;
+    bool was_empty = false;  // As it came up, so it can have lost nothing.
   };
 
   // A heartbeat under a live store's id, from elsewhere.
@@ -72,6 +76,7 @@ class StoreTable {
   std::map<Id, Store> stores_;
   std::map<Id, Rival> rivals_;
   bool has_shrunk_ = false;
+  Deadline last_inventory_;
   Deadline started_ = Clock::now();
 };
 

@@ -208,8 +208,8 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
   TRY(check(upload));
   TRY(check_complete(request));
   if (const auto newest = VersionName{.name = upload.name}.find(published_);
-      newest && request.may_confirm && newest->tree_state == request.tree_state &&
-      newest->replicas >= upload.replicas) {
+      newest && request.may_confirm && newest->number >= request.base_number &&
+      newest->tree_state == request.tree_state && newest->replicas >= upload.replicas) {
     return confirm(*newest, request);
   }
 

@@ -109,12 +109,16 @@ Result<void> ArchiveReader::open_tar(Stream& input, FileStream* file) {
 
 Result<void> ArchiveReader::open_zip(Stream& input, FileStream* file) {
   is_zip_ = true;
-  library_ = std::make_unique<LibraryReader>(input, file);
   if (file == nullptr) {
+    library_ = std::make_unique<LibraryReader>(input, file, [this](Bytes block, uint64_t) {
+      tail_ += text_of(block.last(std::min(block.size(), kZipTailBytes)));
+      tail_.erase(0, tail_.size() > 2 * kZipTailBytes ? tail_.size() - kZipTailBytes : 0);
+    });
     archive_read_support_format_zip_streamable(library_->get());
     return library_->open();
   }
   directory_ = TRY(read_zip_directory(*file));
+  library_ = std::make_unique<LibraryReader>(input, file);
   archive_read_support_format_zip_seekable(library_->get());
   return directory_->empty() ? Result<void>() : library_->open();
 }
@@ -136,6 +140,7 @@ Result<std::optional<Member>> ArchiveReader::next() {
   if (is_zip_) {
     TRY(complete_from_directory(member));
   }
+  ++members_;
   size_ = member.size;
   return {std::move(member)};
 }
@@ -183,7 +188,10 @@ Result<void> ArchiveReader::check_end() {
                 "more follows the tar's end marker.\n"
                 "If it is several tars joined into one file, give each as a source.");
   }
-  if (!is_zip_ && library_->input_position() < marker + (2 * kTarBlockBytes)) {
+  if (is_zip_) {
+    return check_zip_count(bytes_of(tail_), members_);  // It passes over a damaged header.
+  }
+  if (library_->input_position() < marker + (2 * kTarBlockBytes)) {
     return fail(Errc::damaged, "the tar's end marker is missing");
   }
   return {};

@@ -50,7 +50,9 @@ class ArchiveReader final : public Stream {
   std::unique_ptr<LibraryReader> library_;
   bool is_zip_ = false;
   std::optional<std::deque<ZipRecord>> directory_;  // Of the members still to come.
-  uint64_t content_end_ = 0;                        // After a tar's last byte that is not zero.
+  std::string tail_;                                // Of a streamed zip, so far.
+  uint64_t members_ = 0;
+  uint64_t content_end_ = 0;  // After a tar's last byte that is not zero.
 
   std::optional<uint64_t> size_;
   uint64_t given_bytes_ = 0;

@@ -10,7 +10,6 @@ constexpr size_t kEndBytes = 22;
 constexpr size_t kLocatorBytes = 20;
 constexpr size_t kEnd64Bytes = 56;
 constexpr size_t kRecordBytes = 46;
-constexpr size_t kMaxCommentBytes = 65535;
 constexpr uint8_t kUnix = 3;
 constexpr uint16_t kUtf8Flag = 1U << 11U;
 
@@ -31,31 +30,35 @@ Result<Bytes> take_exactly(FileStream& file, size_t count, std::string_view sign
   return bytes;
 }
 
-// Gives where the directory begins and ends. Offsets within it may leave out a prefix of the file.
-Result<std::pair<uint64_t, uint64_t>> find_directory(FileStream& file) {
-  const uint64_t tail_start =
-      minus_or_zero(file.size(), kLocatorBytes + kEndBytes + kMaxCommentBytes);
-  file.seek(tail_start);
-  const Bytes tail = TRY(take_exactly(file, file.size() - tail_start));
-  const size_t at = text_of(tail).rfind("PK\5\6", minus_or_zero(tail.size(), kEndBytes));
-  if (tail.size() < kEndBytes || at == std::string_view::npos) {
-    return no_directory();
+// The records at a zip's end.
+struct End {
+  size_t at = 0;  // In the tail; where the directory ends.
+  uint64_t members = 0;
+  uint64_t directory_bytes = 0;
+  uint64_t directory_offset = 0;
+
+  static Result<End> find(Bytes tail) {
+    const std::string_view text = text_of(tail);
+    const size_t at = text.rfind("PK\5\6", minus_or_zero(tail.size(), kEndBytes));
+    if (tail.size() < kEndBytes || at == std::string_view::npos) {
+      return no_directory();
+    }
+    if (field<uint16_t>(tail, at + 4) % UINT16_MAX != 0) {
+      return fail(Errc::unsupported, "it is one piece of a split zip.\nJoin the pieces first.");
+    }
+    if (at < kLocatorBytes + kEnd64Bytes ||
+        !text.substr(at - kLocatorBytes).starts_with("PK\6\7")) {
+      return End{at, field<uint16_t>(tail, at + 10), field<uint32_t>(tail, at + 12),
+                 field<uint32_t>(tail, at + 16)};
+    }
+    const size_t wide = text.rfind("PK\6\6", at - kLocatorBytes - kEnd64Bytes);
+    if (wide == std::string_view::npos) {
+      return no_directory();
+    }
+    return End{wide, field<uint64_t>(tail, wide + 32), field<uint64_t>(tail, wide + 40),
+               field<uint64_t>(tail, wide + 48)};
   }
-  if (field<uint16_t>(tail, at + 4) % UINT16_MAX != 0) {
-    return fail(Errc::unsupported, "it is one piece of a split zip.\nJoin the pieces first.");
-  }
-  uint64_t end = tail_start + at;
-  uint64_t size = field<uint32_t>(tail, at + 12);
-  if (at >= kLocatorBytes && text_of(tail).substr(at - kLocatorBytes).starts_with("PK\6\7")) {
-    end = field<uint64_t>(tail, at - kLocatorBytes + 8);
-    file.seek(end);
-    size = field<uint64_t>(TRY(take_exactly(file, kEnd64Bytes, "PK\6\6")), 40);
-  }
-  if (size > end) {
-    return no_directory();
-  }
-  return std::pair(end - size, end);
-}
+};
 
 // The zip64 field has only those of the sizes and the offset that did not fit.
 Result<uint64_t> wide_offset(Bytes extra, size_t skipped_bytes) {
@@ -90,12 +93,35 @@ Result<ZipRecord> read_record(FileStream& file) {
 
 }  // namespace
 
+// Some writers let a count of 16 bits wrap round.
+Result<void> check_zip_count(Bytes tail, uint64_t members) {
+  const uint64_t said = TRY(End::find(tail)).members;
+  if (said != members && said != members % (UINT16_MAX + 1) &&
+      (said != UINT16_MAX || members < said)) {
+    return fail(Errc::damaged, "it should have {} members, and has {}", said, members);
+  }
+  return {};
+}
+
 Result<std::deque<ZipRecord>> read_zip_directory(FileStream& file) {
-  const auto [begin, end] = TRY(find_directory(file));
+  const bool has_prefix = !text_of(TRY(file.peek(4))).starts_with("PK\3\4");
+  const uint64_t tail_start = minus_or_zero(file.size(), kZipTailBytes);
+  file.seek(tail_start);
+  const Bytes seen = TRY(take_exactly(file, file.size() - tail_start));
+  const std::vector<uint8_t> tail(seen.begin(), seen.end());
+  const End found = TRY(End::find(tail));
+  const uint64_t end = tail_start + found.at;
+  // Offsets may leave out a program in front. Without one, this is the end of a zip within a zip
+  // that has been cut off.
+  if (found.directory_bytes > end ||
+      (!has_prefix && found.directory_offset != end - found.directory_bytes)) {
+    return no_directory();
+  }
   std::deque<ZipRecord> records;
-  for (file.seek(begin); file.position() < end;) {
+  for (file.seek(end - found.directory_bytes); file.position() < end;) {
     records.push_back(TRY(read_record(file)));
   }
+  TRY(check_zip_count(tail, records.size()));
   std::ranges::sort(records, {}, &ZipRecord::offset);
   if (const auto twin = std::ranges::adjacent_find(records, {}, &ZipRecord::offset);
       twin != records.end()) {

@@ -14,6 +14,11 @@ struct ZipRecord {
   std::string name;
 };
 
+// The records that end a zip lie within so many of its last bytes.
+constexpr size_t kZipTailBytes = 65 * kKiB;
+
+Result<void> check_zip_count(Bytes tail, uint64_t members);
+
 // In the order in which the members are stored.
 Result<std::deque<ZipRecord>> read_zip_directory(FileStream& file);
 

@@ -117,7 +117,7 @@ Result<S3Response> S3Connection::perform(const S3Request& request) {
     first_failure = first_failure.value_or(Clock::now());
     const Duration waited = Clock::now() - *first_failure;
     if (waited >= (has_answered_ ? patience_ : std::min(patience_, kFirstContactPatience))) {
-      return fail(Errc::timed_out,
+      return fail(Errc::unavailable,
                   "{}; gave up after {}.\nCheck the service and --endpoint, or raise --timeout.",
                   response.error().message, format_duration(waited));
     }

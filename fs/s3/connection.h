@@ -29,7 +29,8 @@ class S3Connection {
  public:
   S3Connection(S3Settings settings, std::string bucket, Duration patience, const Halt& halt);
 
-  // Any status but a success is an error: Errc::conflict for 412, and denied or not_found.
+  // Any status but a success is an error: Errc::conflict for 412, denied, not_found, or
+  // unavailable once it has run out of patience.
   Result<S3Response> perform(const S3Request& request);
 
  private:

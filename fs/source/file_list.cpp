@@ -66,21 +66,19 @@ Result<void> visit_lines(std::string_view text, bool is_nul_separated, const Vis
   return {};
 }
 
-std::optional<std::string_view> below(std::string_view path, std::string_view root) {
-  if (!path.starts_with(root) || (path.size() > root.size() && path[root.size()] != '/')) {
-    return std::nullopt;
-  }
-  return path.substr(root.size());
-}
-
 std::string_view without_dot(std::string_view path) {
   return path.substr(path.starts_with("./") ? 2 : 0);
 }
 
 Result<std::string> path_in_dataset(std::string_view line, std::span<const std::string> roots) {
-  for (const std::string& root : roots) {
-    if (const auto rest = below(without_dot(line), without_dot(root))) {
-      return clean_path(*rest);
+  const std::string_view path = without_dot(line);
+  if (!path.ends_with('/') && std::ranges::count(roots, path) > 0) {
+    return clean_path(name_of(path));
+  }
+  for (const std::string_view root : roots) {
+    if (root.ends_with('/') &&
+        (path.starts_with(root) || path == root.substr(0, root.size() - 1))) {
+      return clean_path(path.substr(std::min(path.size(), root.size())));
     }
   }
   if (line.starts_with('/')) {

@@ -11,8 +11,8 @@ namespace stokefs {
 
 class FileList {
  public:
-  // "-" is standard input. `roots` are the ways to write the sources' folders, which paths in the
-  // list may begin with.
+  // "-" is standard input. `roots` are the ways to write the sources, longest first: a path in the
+  // list may begin with a folder, which has a final slash, or be a file.
   static Result<FileList> read(const std::string& file, bool is_nul_separated,
                                std::span<const std::string> roots);
   static Result<FileList> parse(std::string_view text, bool is_nul_separated,

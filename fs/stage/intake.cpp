@@ -80,16 +80,25 @@ Result<void> Intake::add_source(const std::string& text, const Halt& halt) {
 
 // As `find data` writes them, unless the source has a folder of that name itself.
 std::vector<std::string> Intake::list_roots() const {
-  std::vector<std::string> roots = identities_;
-  std::erase(roots, "-");
+  std::vector<std::string> roots;
+  for (const std::string& identity : identities_) {
+    if (S3Address::is_one(identity)) {
+      roots.insert(roots.end(), {identity, identity + "/"});
+    }
+  }
   for (const Path source : options_.sources) {
-    if (std::error_code unknown; std::filesystem::is_directory(source, unknown)) {
-      roots.push_back(absolute_path(source));
-      const std::string plain = (source.lexically_normal() / "").parent_path();
-      if (source.is_relative() &&
-          (plain.starts_with("..") || !std::filesystem::exists(source / plain, unknown))) {
-        roots.push_back(plain);
-      }
+    std::error_code unknown;
+    const bool is_folder = std::filesystem::is_directory(source, unknown);
+    const auto add = [&](const Path& way) { roots.push_back(is_folder ? way / "" : way); };
+    if (!std::filesystem::exists(source, unknown)) {
+      continue;
+    }
+    add(absolute_path(source));
+    add(is_folder ? std::filesystem::canonical(source, unknown) : source.lexically_normal());
+    const std::string plain = (source.lexically_normal() / "").parent_path();
+    if (is_folder && source.is_relative() &&
+        (plain.starts_with("..") || !std::filesystem::exists(source / plain, unknown))) {
+      add(plain);
     }
   }
   std::ranges::sort(roots, std::greater(), &std::string::size);
@@ -144,10 +153,9 @@ Result<void> Intake::sort_out(uint32_t origin, Found found) {
   const std::string_view folder =
       options_.unpack_nested && S_ISREG(found.facts.mode) ? archive_stem(found.path) : "";
   if (folder.empty()) {
-    return add(found, selection_.choose(found.path, S_ISDIR(found.facts.mode)));
-  }
-  if (const auto choice = selection_.choose_archive(found.path);
-      choice != Selection::Choice::left) {
+    TRY(add(found, selection_.choose(found.path, S_ISDIR(found.facts.mode))));
+  } else if (const auto choice = selection_.choose_archive(found.path);
+             choice != Selection::Choice::left) {
     add_archive(found, folder, choice == Selection::Choice::taken);
   }
   return {};
@@ -168,10 +176,11 @@ Result<void> Intake::sort_out_lone_file(uint32_t origin, Found found) {
       bridge_->warn(shown(origin, found.path) + " is neither a tar nor a zip, and stays a file");
     }
   }
-  if (!is_archive) {
-    return add(found, selection_.choose(found.path, false));
+  if (is_archive) {
+    add_archive(found, "", false);
+  } else {
+    TRY(add(found, selection_.choose(found.path, false)));
   }
-  add_archive(found, "", false);
   return {};
 }
 
@@ -184,9 +193,9 @@ void Intake::add_archive(const Found& file, std::string_view folder, bool is_who
                        .is_whole = is_whole});
 }
 
-Result<void> Intake::add(const Found& found, Selection::Choice choice) {
+Result<size_t> Intake::add(const Found& found, Selection::Choice choice) {
   if (choice == Selection::Choice::left) {
-    return {};
+    return 0;
   }
   const Facts& facts = found.facts;
   if (S_ISREG(facts.mode) && facts.size > kMaxFileBytes) {
@@ -199,7 +208,9 @@ Result<void> Intake::add(const Found& found, Selection::Choice choice) {
     add_to_sum(sum_, found.path, facts, found.extra);
     has_plain_files_ = true;
   }
-  return listing_.add(found, choice == Selection::Choice::taken);
+  const size_t before = listing_.directories().size();
+  TRY(listing_.add(found, choice == Selection::Choice::taken));
+  return listing_.directories().size() - before;
 }
 
 void Intake::skip_special(uint32_t mode, const std::string& shown) {

@@ -34,8 +34,8 @@ class Intake {
   // Equal only if the same tree would come of it, as far as stamps tell. Empty with a pipe.
   [[nodiscard]] Id state() const { return state_; }
 
-  // Thread-safe. The entry has been chosen.
-  Result<void> add(const Found& found, Selection::Choice choice);
+  // Thread-safe. The entry has been chosen. Gives how many directories it makes.
+  Result<size_t> add(const Found& found, Selection::Choice choice);
   void skip_special(uint32_t mode, const std::string& shown);
   void summarise();
 

@@ -44,6 +44,10 @@ Result<void> Lease::release(std::span<const Id> blobs) {
   return {};
 }
 
+void Lease::spare(std::vector<Id> holders) {
+  bridge_.post([this, holders = std::move(holders)] { spared_ = holders; });
+}
+
 Result<wire::RoomData> Lease::make_room(wire::RoomRequestData request) {
   return bridge_.await<wire::RoomData>(
       [this, request = std::move(request)](auto done) { make_room(request, std::move(done)); });
@@ -52,6 +56,7 @@ Result<wire::RoomData> Lease::make_room(wire::RoomRequestData request) {
 void Lease::make_room(wire::RoomRequestData request, Callback<wire::RoomData> done) {
   request.replicas = upload_.replicas;
   request.evict = may_evict_;
+  request.spared = spared_;
   bridge_.cluster().meta().call(
       meta_rpc::kMakeRoom, request, bridge_.deadline(),
       [this, only_ask = request.only_ask, done = std::move(done)](const auto& reply) {

@@ -22,6 +22,7 @@ class Lease {
   void report(const Id& source_state, bool is_done = false, uint32_t pages = 0);
   Result<void> release(std::span<const Id> blobs);
   Result<wire::RoomData> make_room(wire::RoomRequestData request);
+  void spare(std::vector<Id> holders);  // From making room.
 
   // And these are for the loop's.
   [[nodiscard]] const Id& owner() const { return owner_; }
@@ -43,6 +44,7 @@ class Lease {
   wire::UploadReportData report_;
   Duration interval_{};
   bool is_ending_ = false;
+  std::vector<Id> spared_;
   std::vector<std::string> evicted_;
   Timer renewal_;
 };

@@ -55,10 +55,13 @@ class Stager {
       outcome = publish(*request_, progress);
     }
     if (!outcome) {
-      const bool may_resume = options_.may_resume && outcome.error().code == Errc::interrupted;
+      const Errc code = outcome.error().code;
+      const bool may_resume =
+          options_.may_resume && (code == Errc::interrupted || code == Errc::unavailable);
       lease_.end(may_resume, outcome.error().message);
-      return may_resume && !options_.dry_run && !outcome.error().message.ends_with('.')
-                 ? outcome.error().with_remedy("Run the same command to go on from here.")
+      return may_resume && !options_.dry_run && uploader_.has_written()
+                 ? outcome.error().with_remedy(
+                       "What it has sent is kept, and the same command goes on from there.")
                  : outcome.error();
     }
     if (!request_) {
@@ -86,17 +89,23 @@ class Stager {
     }
     ledger_.trust_stamps(!options_.checksum);
     TRY(read_receipts());
-    TRY(send_archives());
+    const std::vector<const ArchiveJob*> archives = team_.own_archives();
+    const bool measures = TRY(should_measure(archives));
+    const uint64_t archive_bytes = TRY(read_archives(archives, measures, true));
     Tree tree = TRY(Tree::settle(intake_, bridge_.halt()));
     const bool is_whole = options_.parts == 1 || intake_.archives().empty();
     TRY(is_whole ? check(tree) : Result<void>());
-    TRY(send_files(tree, options_.part, options_.parts));
+    FileSender sender(tree, intake_, ledger_, options_.part, options_.parts);
+    TRY(make_room(sender, measures ? archive_bytes : 0));
+    TRY(measures ? read_archives(archives, false, false) : 0);
+    TRY(pack(false, [&](Packer& packer) { return sender.send(packer); }));
     if (options_.dry_run) {
       return foretell();
     }
-    if (options_.parts == 1) {
-      return finish(tree);
-    }
+    return options_.parts == 1 ? finish(tree) : join_parts(tree);
+  }
+
+  Result<void> join_parts(Tree& tree) {
     const Team::Meeting meeting = TRY(team_.meet(ledger_));
     if (meeting.published) {
       adopt(*meeting.published, base_ && base_->version.id == meeting.published->id);
@@ -104,14 +113,15 @@ class Stager {
     }
     ledger_.trust_stamps(true);  // Each part has read its share.
     TRY(read_receipts());
-    if (!is_whole) {
+    if (!intake_.archives().empty()) {
       for (const wire::UploadStateData& other : meeting.others) {
         TRY(team_.take_members(other, ledger_));
       }
       tree = TRY(Tree::settle(intake_, bridge_.halt()));
       TRY(check(tree));
     }
-    TRY(send_files(tree, 0, 1));
+    FileSender rest(tree, intake_, ledger_, 0, 1);
+    TRY(pack(false, [&](Packer& packer) { return rest.send(packer); }));
     return finish(tree);
   }
 
@@ -133,7 +143,9 @@ class Stager {
       const auto kept =
           bridge_.ask(meta_rpc::kKeep, {.version = base_->version.id, .ttl_s = options_.ttl_s});
       if (!kept) {
-        return kept.error().code == Errc::stale ? Result(false) : kept.error();
+        return kept.error().code == Errc::stale || kept.error().code == Errc::damaged
+                   ? Result(false)
+                   : kept.error();
       }
     }
     adopt(base_->version, true);
@@ -180,32 +192,9 @@ class Stager {
     } while (!request.after.empty());
     if (!will_publish) {
       lenders_.push_back(holder);
+      lease_.spare(lenders_);
     }
     return withheld;
-  }
-
-  Result<void> send_archives() {
-    const std::vector<const ArchiveJob*> archives = team_.own_archives();
-    if (archives.empty()) {
-      return {};
-    }
-    uint64_t packed_bytes = 0;
-    for (const ArchiveJob* archive : archives) {
-      packed_bytes += archive->file.facts.size;
-    }
-    if (options_.evict && !options_.dry_run && !intake_.state().empty()) {
-      const auto room = TRY(
-          lease_.make_room({.stored_bytes = kLikelyExpansion * packed_bytes, .only_ask = true}));
-      if (!room.obstacle.empty() || !room.evicted.empty()) {
-        Packer counter(bridge_, ledger_, nullptr, options_.jobs);
-        TRY(unpack({bridge_, intake_, ledger_, counter, true}, archives));
-        TRY(intake_.has_plain_files() ? Result(false)
-                                      : let_go_unless_it_fits(counter.stored_bytes()));
-        TRY(make_room(counter.stored_bytes()));
-      }
-    }
-    return pack(
-        [&](Packer& packer) { return unpack({bridge_, intake_, ledger_, packer}, archives); });
   }
 
   Result<void> check(Tree& tree) {
@@ -214,54 +203,78 @@ class Stager {
     return check_tree(tree, intake_, base_ ? &base_->version : nullptr, bridge_);
   }
 
-  Result<void> send_files(Tree& tree, uint32_t part, uint32_t parts) {
-    FileSender sender(tree, intake_, ledger_, part, parts);
-    Need need = TRY(sender.survey());
-    if (!options_.dry_run) {
-      if (!options_.checksum && TRY(let_go_unless_it_fits(least_stored_bytes(need.most_bytes)))) {
-        need = TRY(sender.survey());
-      }
-      TRY(make_room(least_stored_bytes(need.least_bytes)));
-    }
-    bridge_.expect_bytes(need.most_bytes);
-    return pack([&](Packer& packer) { return sender.send(packer); });
-  }
-
-  Result<void> pack(const std::function<Result<void>(Packer&)>& fill) {
-    Packer packer(bridge_, ledger_, options_.dry_run ? nullptr : &uploader_, options_.jobs);
+  // Gives the room that it takes, or would.
+  Result<uint64_t> pack(bool only_counts, const std::function<Result<void>(Packer&)>& fill) {
+    Packer packer(bridge_, ledger_, only_counts || options_.dry_run ? nullptr : &uploader_,
+                  options_.jobs);
     TRY(bridge_.halt().note(fill(packer)));
-    staged_.bytes_sent += packer.bytes_sent();
-    stored_bytes_ += packer.stored_bytes();
+    if (!only_counts) {
+      staged_.bytes_sent += packer.bytes_sent();
+      stored_bytes_ += packer.stored_bytes();
+    }
     for (auto some = ledger_.take_restamped(); !some.empty() && !options_.dry_run;
          some = ledger_.take_restamped()) {
       TRY(bridge_.ask(meta_rpc::kPutReceipts, {.receipts = std::move(some)}));
     }
-    return {};
+    return packer.stored_bytes();
   }
 
-  // The blobs that it holds in case their files prove unchanged may be the room that it needs.
-  Result<bool> let_go_unless_it_fits(uint64_t stored_bytes) {
-    if (options_.parts > 1 || stored_bytes == 0 ||
-        TRY(lease_.make_room({.stored_bytes = stored_bytes, .only_ask = true})).obstacle.empty()) {
-      return false;
+  Result<uint64_t> read_archives(std::span<const ArchiveJob* const> archives, bool only_counts,
+                                 bool lists) {
+    return pack(only_counts, [&](Packer& packer) {
+      return unpack({bridge_, intake_, ledger_, packer, lists}, archives);
+    });
+  }
+
+  Result<wire::RoomData> ask_for_room(uint64_t stored_bytes) {
+    return stored_bytes == 0 ? wire::RoomData()
+                             : lease_.make_room({.stored_bytes = stored_bytes, .only_ask = true});
+  }
+
+  Result<bool> is_tight(uint64_t stored_bytes) {
+    const wire::RoomData room = TRY(ask_for_room(stored_bytes));
+    return !room.obstacle.empty() || !room.evicted.empty();
+  }
+
+  Result<bool> should_measure(std::span<const ArchiveJob* const> archives) {
+    uint64_t packed_bytes = 0;
+    for (const ArchiveJob* archive : archives) {
+      packed_bytes += archive->file.facts.size;
     }
-    const std::vector<Id> blobs = ledger_.forget_unclaimed_that_may_go();
-    TRY(lease_.release(blobs));
-    return !blobs.empty();
+    const bool can_read_twice = !intake_.state().empty();
+    return options_.evict && !options_.dry_run && can_read_twice
+               ? is_tight(kLikelyExpansion * packed_bytes)
+               : false;
   }
 
-  Result<void> make_room(uint64_t stored_bytes) {
+  // Where room is tight, files that may prove unchanged are read first: nothing is evicted, and
+  // nothing refused, on a guess.
+  Result<void> make_room(FileSender& sender, uint64_t archive_bytes) {
+    Need need = TRY(sender.survey());
+    bridge_.expect_bytes(need.most_bytes);
+    if (options_.dry_run) {
+      return {};
+    }
+    if (need.least_bytes < need.most_bytes &&
+        TRY(is_tight(archive_bytes + least_stored_bytes(need.most_bytes)))) {
+      TRY(pack(true, [&](Packer& packer) { return sender.send(packer); }));
+      need = TRY(sender.survey());
+      bridge_.expect_bytes(need.most_bytes);
+    }
+    const uint64_t stored_bytes = archive_bytes + least_stored_bytes(need.most_bytes);
+    // The blobs that it holds and has no use for may be the room that it needs.
+    if (options_.parts == 1 && !TRY(ask_for_room(stored_bytes)).obstacle.empty()) {
+      TRY(lease_.release(ledger_.forget_unclaimed_that_may_go()));
+    }
     if (stored_bytes > 0) {
-      TRY(lease_.make_room({.stored_bytes = stored_bytes, .spared = lenders_}));
+      TRY(lease_.make_room({.stored_bytes = stored_bytes}));
     }
     return {};
   }
 
   Result<void> foretell() {
-    const wire::RoomData room =
-        TRY(lease_.make_room({.stored_bytes = stored_bytes_,
-                              .only_ask = true,
-                              .spared = ledger_.has_claims() ? lenders_ : std::vector<Id>()}));
+    lease_.spare(ledger_.has_claims() ? lenders_ : std::vector<Id>());
+    const wire::RoomData room = TRY(ask_for_room(stored_bytes_));
     staged_.evicted = room.evicted;
     staged_.obstacle = room.obstacle;
     return {};
@@ -290,7 +303,8 @@ class Stager {
         .tree_state =
             Hasher().add(index.digest).add(index.attributes).add(upload.source_digest).result(),
         .ttl_s = options_.ttl_s,
-        .may_confirm = may_keep_base()};
+        .may_confirm = may_keep_base(),
+        .base_number = base_ ? base_->version.number : 0};
     return {};
   }
 

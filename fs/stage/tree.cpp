@@ -186,7 +186,8 @@ Result<bool> Tree::survives_directory(const Found& leaf) {
   const Listing::Directory& directory = listing.directories()[*number];
   const auto [origin, family, serial] = directory.first;
   const Facts& facts = leaf.facts;
-  if (facts.is(Facts::object) && facts.size == 0) {
+  if (facts.is(Facts::object) && facts.size == 0 &&
+      (facts.origin == origin || !directory.has_one_origin)) {
     return false;  // Some tools mark a folder so.
   }
   if (facts.is(Facts::unpacked) && directory.has_one_origin && facts.origin == origin &&

@@ -14,11 +14,16 @@ namespace {
 constexpr size_t kMaxArchivesAtOnce = 8;
 constexpr uint64_t kWindowBytesInAll = 128 * kMiB;
 constexpr size_t kBlocksAheadInAll = 8;
-constexpr uint64_t kBytesPerMember = 512;  // Towards the limit on expansion.
+
+// Towards the limit on expansion.
+constexpr uint64_t kBytesPerMember = 512;
+constexpr uint64_t kBytesPerFolder = 4 * kKiB;
+
 constexpr size_t kMaxShownNameBytes = 400;
 
 // A zip's directory is at its end, so one that cannot seek is read into memory if it is this small.
 constexpr uint64_t kMaxHeldZipBytes = 256 * kMiB;
+constexpr uint64_t kLargeZipBytes = 16 * kMiB;  // One thread at a time holds such.
 
 using Choice = Selection::Choice;
 
@@ -40,8 +45,9 @@ struct Scope {
 
 class Unpacker {
  public:
-  Unpacker(const Unpacking& unpacking, size_t at_once)
+  Unpacker(const Unpacking& unpacking, size_t at_once, std::recursive_mutex& large_zips)
       : work_(unpacking),
+        large_zips_(large_zips),
         blocks_ahead_(std::max<size_t>(kBlocksAheadInAll / at_once, 2)),
         lane_(unpacking.packer),
         window_(lane_, kWindowBytesInAll / at_once) {}
@@ -83,7 +89,12 @@ class Unpacker {
     if (!head || !text_of(*head).starts_with("PK\3\4")) {
       return read_archive(input, nullptr, name, scope);
     }
-    const auto all = input.peek(kMaxHeldZipBytes + 1);
+    std::unique_lock turn(large_zips_, std::defer_lock);
+    auto all = input.peek(kLargeZipBytes + 1);
+    if (all && all->size() > kLargeZipBytes) {
+      turn.lock();
+      all = input.peek(kMaxHeldZipBytes + 1);
+    }
     if (!all || all->size() > kMaxHeldZipBytes) {
       return all ? read_archive(input, nullptr, name, scope) : blame(all.error(), scope, "inside");
     }
@@ -191,20 +202,22 @@ class Unpacker {
     } else if (is_file) {
       found.facts.size = TRY(send(reader, member, found, scope));
     } else if (!is_directory) {
-      if (!work_.is_trial) {
+      if (work_.lists) {
         work_.intake.skip_special(member.mode, shown_member(member.name) + " in " + scope.shown);
       }
       return {};
     }
-    return work_.is_trial ? Result<void>() : work_.intake.add(found, choice);
+    const size_t folders = work_.lists ? TRY(work_.intake.add(found, choice)) : 0;
+    return charge(folders * (kBytesPerFolder + found.path.size()), member, scope);
   }
 
   Result<void> add_folder(const Scope& scope, const timespec& mtime) {
     const Choice choice =
         scope.is_whole ? Choice::taken : work_.intake.selection().choose(scope.folder, true);
-    return work_.is_trial
-               ? Result<void>()
-               : work_.intake.add({scope.folder, facts_of(S_IFDIR | 0755, mtime, scope)}, choice);
+    if (work_.lists) {
+      TRY(work_.intake.add({scope.folder, facts_of(S_IFDIR | 0755, mtime, scope)}, choice));
+    }
+    return {};
   }
 
   Result<void> take_archive(ArchiveReader& reader, const Member& member, const Found& found,
@@ -288,12 +301,13 @@ class Unpacker {
   }
 
   void warn(std::string message) {
-    if (!work_.is_trial) {
+    if (work_.lists) {
       work_.bridge.warn(std::move(message));
     }
   }
 
   const Unpacking& work_;
+  std::recursive_mutex& large_zips_;
   size_t blocks_ahead_;
   Packer::Lane lane_;
   SortingWindow window_;
@@ -317,10 +331,11 @@ Result<void> unpack(const Unpacking& unpacking, std::span<const ArchiveJob* cons
   const size_t at_once =
       std::min({archives.size(), kMaxArchivesAtOnce, unpacking.intake.options().jobs});
   std::atomic<size_t> next = 0;
+  std::recursive_mutex large_zips;
   Crew crew(unpacking.bridge.halt(), at_once);
   for (size_t i = 0; i < at_once; ++i) {
     crew.submit([&]() -> Result<void> {
-      Unpacker unpacker(unpacking, at_once);
+      Unpacker unpacker(unpacking, at_once, large_zips);
       for (size_t number = next++; number < archives.size(); number = next++) {
         TRY(unpacker.read(*archives[number]));
       }

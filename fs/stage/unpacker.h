@@ -18,7 +18,7 @@ struct Unpacking {
   Intake& intake;
   Ledger& ledger;
   Packer& packer;
-  bool is_trial = false;  // It lists nothing, and warns of nothing.
+  bool lists = true;  // And warns. Not on a second reading.
 };
 
 Result<void> unpack(const Unpacking& unpacking, std::span<const ArchiveJob* const> archives);

@@ -8,7 +8,7 @@ namespace stokefs {
 namespace {
 
 // For each store. These are what an interrupted stage may have to send again.
-constexpr size_t kBlobsInFlight = 4;
+constexpr size_t kBlobsInFlight = 6;
 
 constexpr Duration kStallTime = meta_rpc::kStoreDownAfter;
 constexpr Duration kStallWatchInterval = 500ms;
@@ -121,6 +121,7 @@ void Uploader::advance(const SharedBlob& blob) {
   if (is_written) {
     blob->content.blocks = {};
     open_.erase(blob);
+    has_written_ = true;
     file_receipt(blob);
     start_waiting();
   }

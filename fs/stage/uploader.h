@@ -24,6 +24,8 @@ class Uploader {
   // From any thread. `done` is called on the loop if all goes well; else the halt is raised.
   void send(SealedBlob blob, Action done);
 
+  [[nodiscard]] bool has_written() const { return has_written_; }
+
  private:
   struct Copy {
     bool is_written = false;
@@ -58,6 +60,7 @@ class Uploader {
   std::set<SharedBlob> open_;
   std::vector<SharedBlob> unplaced_;
   bool allocating_ = false;
+  bool has_written_ = false;
   Timer stall_watch_;
 };
 

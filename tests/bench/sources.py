@@ -112,9 +112,9 @@ class Sources:
         archive.unlink()
 
 
-def measure(bench: Bench) -> list[Figure]:
+def measure(bench: Bench) -> Iterator[Figure]:
     print("sources: a tar, and staging again", file=sys.stderr)
     with ExitStack() as stack:
         sources = Sources(bench, StokeFS(stack, bench.build, bench.work / "sources", bench.network))
-        figures = [*sources.again(), *sources.from_tar()]
-    return figures
+        yield from sources.again()
+        yield from sources.from_tar()

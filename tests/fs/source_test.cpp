@@ -61,10 +61,11 @@ TEST_CASE("a pattern with no slash matches a name anywhere, and one with a slash
 }
 
 TEST_CASE("a list means the same however it was saved") {
-  const std::vector<std::string> roots{"/srv/data", "data"};
-  const auto text = GENERATE(
-      "a/b\nc d\n"sv, "c d\r\n\r\n./a//b\r\n"sv, "\xEF\xBB\xBF./a/b\n \nc d\na/b"sv, "a/b\rc d\r"sv,
-      "/srv/data/a/b\n./data/c d\n"sv, "\xFF\xFE\x61\0/\0b\0\r\0\n\0c\0 \0d\0"sv);
+  const std::vector<std::string> roots{"/srv/data/", "/srv/c d", "data/"};
+  const auto text =
+      GENERATE("a/b\nc d\n"sv, "c d\r\n\r\n./a//b\r\n"sv, "\xEF\xBB\xBF./a/b\n \nc d\na/b"sv,
+               "a/b\rc d\r"sv, "data/a/b\n/srv/c d"sv, "/srv/data/a/b\n./data/c d\n"sv,
+               "\xFF\xFE\x61\0/\0b\0\r\0\n\0c\0 \0d\0"sv);
   CHECK(paths_in(must(FileList::parse(text, false, roots))) == std::vector{"a/b"sv, "c d"sv});
   CHECK(paths_in(must(FileList::parse("./a\nb\0c\r\0"sv, true, roots))) ==
         std::vector{"a\nb"sv, "c\r"sv});

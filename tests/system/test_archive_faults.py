@@ -66,6 +66,19 @@ def test_a_damaged_zip_is_refused(cluster, method):
     cluster.wait_until_empty()
 
 
+def test_a_zip_that_is_cut_after_a_zip_within_it_is_not_taken_for_that(cluster):
+    whole = zip_of({"a.npz": zip_of({"array": b"1"}), "b": noise(1000)}, zipfile.ZIP_STORED)
+    assert "cut off" in refusal(cluster, "cut.zip", whole[:-500])
+
+
+def test_a_zip_too_large_to_hold_is_streamed_and_its_members_counted(cluster):
+    whole = zip_of({"large": bytes(257 * MIB), "second": b"2", "third": b"3"}, zipfile.ZIP_STORED)
+    with saved(cluster, "bad.zip", flipped(whole, whole.index(b"second") - 30)).open() as file:
+        assert "should have 3" in cluster.fails("stage", "--unpack", "-", "set", stdin=file)
+    with saved(cluster, "good.zip", whole).open() as file:
+        assert cluster.staged("--unpack", "-", "set", stdin=file)["files"] == 3
+
+
 def test_an_encrypted_zip_is_refused(cluster, source):
     (source / "secret").write_text("text")
     subprocess.run(["zip", "-qP", "word", "made.zip", "secret"], cwd=source, check=True)
@@ -106,6 +119,8 @@ def test_expansion_and_nesting_have_limits(cluster, source):
     bomb = subprocess.run(["tar", "-cS", "hole"], cwd=source, capture_output=True, check=True)
     assert "--max-unpacked" in refusal(cluster, "bomb.tar", bomb.stdout)
     assert "third" in refusal(cluster, "all.tar", TAR, "--max-unpacked", "1M")
+    folders = tar_of({f"{number}/" + "d/" * 250 + "x": b"" for number in range(10)})
+    assert "--max-unpacked" in refusal(cluster, "folders.tar", folders, "--max-unpacked", "1M")
     nested = tar_of({"x": b""})
     for _ in range(5):
         nested = tar_of({"in.tar": nested})

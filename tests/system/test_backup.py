@@ -31,6 +31,19 @@ def wait_until_all_is_counted(site, unknown):
     wait_until(lambda: sum(store["unknown_bytes"] for store in stores()) == unknown)
 
 
+def test_a_stage_just_after_a_restore_does_not_count_on_deleted_blobs(cluster, source):
+    (source / "file").write_bytes(noise(MIB))
+    cluster.stage(source)
+    cluster.run("backup", cluster.root / "backup")
+    cluster.run("rm", "set")
+    cluster.wait_until_empty()
+    cluster.meta.kill()
+    shutil.rmtree(cluster.meta.directory / "db")
+    cluster.meta.start("--restore", cluster.root / "backup")
+    assert cluster.staged(source, "set")["bytes_sent"] == MIB
+    cluster.run("verify", "set")
+
+
 def test_a_backup_brings_a_cluster_back_and_later_data_is_left_alone(cluster, source):
     make_files(source, 30_000, 10)  # Several pages of index.
     cluster.stage(source, "early")

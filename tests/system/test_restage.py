@@ -187,7 +187,7 @@ def test_an_interrupted_stage_resumes(site, source, form, number):
     site.wait_for_stores()
     stored = sum(blob.stat().st_size for blob in site.stores[0].blobs())
     staged = site.staged(*words, "set")
-    assert staged["bytes_sent"] <= staged["bytes"] - stored + 5 * 4 * MIB
+    assert staged["bytes_sent"] <= staged["bytes"] - stored + 7 * 4 * MIB
     wait_until(lambda: site.used_bytes() < staged["bytes"] * 1.01)
     assert site.json("ls")["unfinished"] == []
     assert contents_of(site.mount() / "set") == contents

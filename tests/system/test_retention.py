@@ -60,6 +60,17 @@ def test_a_version_makes_way_for_its_successor_which_keeps_what_they_share(small
     assert contents_of(small.mount() / "a") == contents_of(small.root / "a")
 
 
+def test_nothing_is_evicted_for_files_that_prove_unchanged_or_for_a_stage_that_is_refused(small):
+    stage_file(small, "b")
+    stage_file(small, "a", size=12 * MIB)
+    (small.root / "a/file").touch()
+    staged = small.staged(small.root / "a", "a", "--evict")
+    assert (staged["evicted"], staged["bytes_sent"]) == ([], 0)
+    archive = saved(small, "clash.tar", tar_of({"file": noise(5 * MIB)}))
+    assert "differ" in small.fails("stage", "--unpack", archive, small.root / "b", "c", "--evict")
+    assert small.labels() == ["a@1", "a@2", "b@1"]
+
+
 def test_an_archive_evicts_only_if_it_will_fit_and_a_pipe_as_it_goes(small):
     for name in "abcd":
         stage_file(small, name)
@@ -76,7 +87,7 @@ def interrupt_a_stage(site):
     (site.root / "cut").mkdir()
     (site.root / "cut/file").write_bytes(noise(12 * MIB))
     with stopped(*site.stores):
-        staging = site.start("stage", site.root / "cut", "cut")
+        staging = site.start("stage", site.root / "cut", "cut", "--replace")
         wait_until(lambda: site.used_bytes() > 12 * MIB)
         staging.send_signal(signal.SIGINT)
         site.finish(staging, 1)
@@ -86,6 +97,15 @@ def test_an_interrupted_stage_gives_way_to_another_that_needs_its_room(small):
     interrupt_a_stage(small)
     stage_file(small, "a", size=12 * MIB)
     assert small.json("ls")["unfinished"] == []
+
+
+def test_an_interrupted_stage_can_be_removed_without_its_dataset(cluster):
+    cluster.run("stage", saved(cluster, "file", b"1"), "cut")
+    interrupt_a_stage(cluster)
+    assert "--unfinished" in cluster.run("ls").stderr
+    cluster.run("rm", "cut", "--unfinished")
+    assert (cluster.labels(), cluster.json("ls")["unfinished"]) == (["cut@1"], [])
+    assert "no interrupted stage" in cluster.fails("rm", "cut", "--unfinished")
 
 
 def test_an_interrupted_stage_does_not_hold_up_a_retirement(cluster):

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from archives import tar_of, zip_of
-from harness import MIB, free_port
+from harness import MIB, free_port, wait_until
 from s3 import KEYS, Server, proxy
 from trees import contents_of, noise, write_files
 
@@ -159,6 +159,22 @@ def test_lasting_faults_and_wrong_answers_fail_by_name(cluster, bucket, server):
         assert f"{bucket.url}/large" in message
         assert words in message
     assert cluster.labels() == []
+
+
+def test_a_stage_that_an_outage_of_s3_ends_resumes(cluster, bucket, server):
+    bucket.put({"large": noise(20 * MIB)})
+
+    def meddle(request, ask):
+        if request.headers["Range"] != f"bytes={16 * MIB}-{20 * MIB - 1}":
+            return ask()
+        wait_until(lambda: len(cluster.stores[0].blobs()) == 4)
+        return 503, {}, b""
+
+    with proxy(server, meddle) as url:
+        assert "kept" in cluster.fails(
+            "stage", bucket.url, "set", "--endpoint", url, "--timeout", 3
+        )
+    assert cluster.staged(bucket.url, "set")["bytes_sent"] == 4 * MIB
 
 
 def test_keys_come_from_profiles_and_may_be_temporary(cluster, bucket, server):

@@ -74,6 +74,13 @@ def test_a_list_may_begin_its_paths_with_the_source(cluster, source):
     assert chosen(cluster, "./source/", "--files-from", listed, cwd=cluster.root) == [0, 4]
 
 
+def test_a_list_may_name_a_source_that_is_a_file(cluster, source):
+    write_files(source, {"val/3.jpg": b"", "val/.git/x": b""})
+    readme = saved(cluster, "README", b"")
+    listed = saved(cluster, "list", f"{readme}\n{source}/val/.git\n".encode())
+    assert chosen(cluster, source, readme, "--files-from", listed) == [0, 5]
+
+
 def test_what_is_left_out_is_not_looked_at(cluster, source):
     write_files(source, {"README": b""})
     (source / "broken").symlink_to("nothing")
