@@ -20,6 +20,7 @@ add_subdirectory(meta)
 add_subdirectory(store)
 add_subdirectory(fs)
 add_subdirectory(cli)
+include(cmake/Install.cmake)
 
 if(STOKEFS_TESTS)
   enable_testing()

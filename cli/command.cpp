@@ -1,11 +1,10 @@
 #include "cli/command.h"
 
 #include <charconv>
-#include <cstdlib>
 
 #include "core/log.h"
 #include "core/text.h"
-#include "fs/host/embedded.h"
+#include "fs/host/defaults.h"
 #include "fs/host/process.h"
 #include "meta/protocol.h"
 
@@ -161,25 +160,11 @@ Option advertise_option(ListenOptions& network) {
 }
 
 Result<Path> ClusterChoice::path() const {
-  if (!flag.empty()) {
-    return Path(flag);
-  }
-  if (const char* chosen = std::getenv("STOKEFS_CLUSTER"); chosen != nullptr && *chosen != '\0') {
-    return Path(chosen);
-  }
-  return TRY(default_embedded_directory()) / kClusterFileName;
+  return chosen_cluster_path(flag);
 }
 
 Result<ClusterFile> ClusterChoice::read() const {
-  const Path file = TRY(path());
-  auto cluster = ClusterFile::read(file);
-  if (!cluster && cluster.error().code == Errc::not_found) {
-    return fail(Errc::not_found,
-                "there is no cluster file {}.\n"
-                "Start a cluster (stokefs up), or name one with --cluster or STOKEFS_CLUSTER.",
-                quote(file.native()));
-  }
-  return cluster;
+  return read_chosen_cluster(flag);
 }
 
 Result<ClusterFile> ClusterChoice::await(Duration patience) const {

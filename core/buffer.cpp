@@ -1,5 +1,6 @@
 #include "core/buffer.h"
 
+#include <pthread.h>
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -41,6 +42,9 @@ class Pool {
     return start;
   }
 
+  // So that a forked child never finds it locked by a thread that the child does not have.
+  std::mutex& mutex() { return mutex_; }
+
   void give_back(uint8_t* start, size_t size) {
     ASAN_POISON_MEMORY_REGION(start, size);
     const std::scoped_lock lock(mutex_);
@@ -81,6 +85,13 @@ Pool& pool() {
   static auto* const instance = new Pool;  // Outlives every static that holds a buffer.
   return *instance;
 }
+
+void unlock_pool() {
+  pool().mutex().unlock();
+}
+
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { pool().mutex().lock(); }, unlock_pool, unlock_pool);
 
 }  // namespace
 

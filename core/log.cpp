@@ -1,18 +1,31 @@
 #include "core/log.h"
 
+#include <pthread.h>
 #include <spdlog/logger.h>
 #include <spdlog/sinks/stdout_sinks.h>
 
 #include <algorithm>
 #include <memory>
+#include <mutex>
 #include <string>
 
 namespace stokefs::log {
 
+namespace {
+
+// Held across a fork, so that the child never finds it locked.
+std::mutex mutex;
+[[maybe_unused]] const int fork_handlers =
+    pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); }, [] { mutex.unlock(); });
+
+}  // namespace
+
 void write(Level level, std::string_view line) {
-  static spdlog::logger logger = [] {
-    spdlog::logger made("stokefs", std::make_shared<spdlog::sinks::stderr_sink_mt>());
-    made.set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
+  const std::scoped_lock lock(mutex);
+  // Never destroyed: the library's thread may still run as its program exits.
+  static auto* const logger = [] {
+    auto* made = new spdlog::logger("stokefs", std::make_shared<spdlog::sinks::stderr_sink_st>());
+    made->set_pattern("%Y-%m-%d %H:%M:%S.%e %l: %v");
     return made;
   }();
   auto severity = spdlog::level::info;
@@ -21,7 +34,7 @@ void write(Level level, std::string_view line) {
   }
   std::string flat(line);
   std::ranges::replace(flat, '\n', ' ');
-  logger.log(severity, flat);
+  logger->log(severity, flat);
 }
 
 }  // namespace stokefs::log

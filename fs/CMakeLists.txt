@@ -1,5 +1,7 @@
 stokefs_library(fs
-  SOURCES archive/archive_reader.cpp archive/decompress.cpp archive/library.cpp archive/stream.cpp
+  SOURCES api/batch_reader.cpp api/engine.cpp api/pack_cache.cpp api/pack_shuffle.cpp
+          api/sample_index.cpp api/samples.cpp
+          archive/archive_reader.cpp archive/decompress.cpp archive/library.cpp archive/stream.cpp
           archive/zip_directory.cpp
           bench/bench.cpp bench/epoch.cpp
           cache/cache_directory.cpp cache/cached_blob.cpp cache/local_cache.cpp
@@ -9,7 +11,7 @@ stokefs_library(fs
           fuse/adapter.cpp fuse/file_system.cpp fuse/journal.cpp fuse/mount.cpp
           fuse/mount_table.cpp fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp
           fuse/supervisor.cpp fuse/top_level.cpp fuse/worker.cpp
-          host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp
+          host/defaults.cpp host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp
           s3/bucket.cpp s3/connection.cpp s3/settings.cpp
           source/file_list.cpp source/glob.cpp source/local_source.cpp source/overrides.cpp
           source/path.cpp source/s3_source.cpp source/selection.cpp
@@ -22,3 +24,14 @@ stokefs_library(fs
   PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE nlohmann_json::nlohmann_json
           pugixml::pugixml ZLIB::ZLIB)
 target_compile_definitions(stokefs_fs PRIVATE FUSE_USE_VERSION=314)
+
+# The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.
+add_library(libstokefs SHARED api/stokefs.cpp)
+target_link_libraries(libstokefs PRIVATE stokefs_fs)
+target_link_options(libstokefs PRIVATE LINKER:--as-needed LINKER:-z,nodelete
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+target_compile_definitions(libstokefs PRIVATE STOKEFS_VERSION="${PROJECT_VERSION}")
+target_include_directories(libstokefs INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/api>)
+set_target_properties(libstokefs PROPERTIES
+  OUTPUT_NAME stokefs EXPORT_NAME stokefs VERSION ${PROJECT_VERSION} SOVERSION 0
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

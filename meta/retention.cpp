@@ -113,7 +113,8 @@ std::vector<const wire::VersionInfoData*> Retention::unneeded() const {
       found.push_back(&version);
     }
   }
-  std::ranges::stable_sort(found, {}, &wire::VersionInfoData::used_unix_ms);
+  std::ranges::sort(found, {},
+                    [](const auto* each) { return std::pair(each->used_unix_ms, each->number); });
   return found;
 }
 

@@ -8,7 +8,7 @@ target_link_libraries(conformance PUBLIC stokefs_fs Catch2::Catch2WithMain)
 
 add_executable(unit_tests
   core/buffer_test.cpp core/event_loop_test.cpp core/text_test.cpp
-  fs/host_test.cpp fs/index_test.cpp fs/prefetch_test.cpp fs/source_test.cpp fs/stage_test.cpp
+  fs/host_test.cpp fs/index_test.cpp fs/pack_shuffle_test.cpp fs/prefetch_test.cpp fs/source_test.cpp fs/stage_test.cpp
   meta/meta_service_test.cpp meta/placement_test.cpp meta/segment_test.cpp
   store/blob_test.cpp store/gather_test.cpp store/store_service_test.cpp
   transport/frame_test.cpp transport/ring_test.cpp transport/settings_test.cpp
@@ -22,6 +22,13 @@ target_link_libraries(rdma_tests PRIVATE conformance)
 foreach(name crowd delay_line reader)
   add_executable(${name} bench/${name}.cpp)
   target_link_libraries(${name} PRIVATE stokefs_fs)
+endforeach()
+
+# These know the C interface alone.
+foreach(source bench/batches.cpp fs/api_client.cpp)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} ${source})
+  target_link_libraries(${name} PRIVATE libstokefs Threads::Threads)
 endforeach()
 
 # Under CTest each fuzzer makes a short, seeded run. For a long one, run the program with no limit.

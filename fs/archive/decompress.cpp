@@ -30,7 +30,8 @@ class GzipStream final : public Stream {
     state_.next_out = block_.data();
     state_.avail_out = static_cast<uInt>(block_.size());
     while (state_.avail_out == block_.size()) {
-      if (rest_.empty() && (rest_ = TRY(input_.read())).empty() && is_between_members_) {
+      rest_ = rest_.empty() ? TRY(input_.read()) : rest_;
+      if (rest_.empty() && is_between_members_) {
         break;
       }
       // Members may follow one another, and zeros pad the last.

@@ -54,13 +54,23 @@ Result<std::unique_ptr<Cluster>> Cluster::connect(const ClusterFile& file, Durat
 }
 
 Result<void> Cluster::fetch_catalog(Duration patience) {
-  auto catalog = meta_.ask(meta_rpc::kWatch, {}, patience);
-  if (!catalog && catalog.error().code == Errc::timed_out) {
-    return catalog.error().with_remedy(
-        "See that it runs (stokefs up, or stokefs meta), or name another cluster with --cluster.");
-  }
-  adopt(TRY(std::move(catalog)));
-  return {};
+  return loop_->await<void>([&](auto done) { fetch_catalog(patience, done); });
+}
+
+void Cluster::fetch_catalog(Duration patience, Callback<void> done) {
+  meta_.call(meta_rpc::kWatch, {}, Clock::now() + patience,
+             [this, done = std::move(done)](Result<Reply<wire::CatalogData>> reply) {
+               if (reply) {
+                 adopt(std::move(reply->body));
+                 done({});
+               } else if (reply.error().code == Errc::timed_out) {
+                 done(
+                     reply.error().with_remedy("See that it runs (stokefs up, or stokefs meta), or "
+                                               "name another cluster with --cluster."));
+               } else {
+                 done(reply.error());
+               }
+             });
 }
 
 Result<void> Cluster::await_health(Duration patience) {

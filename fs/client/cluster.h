@@ -31,6 +31,7 @@ class Cluster {
   // The last one heard; its revision is empty before the first.
   [[nodiscard]] const wire::CatalogData& catalog() const { return catalog_; }
   Result<void> fetch_catalog(Duration patience);
+  void fetch_catalog(Duration patience, Callback<void> done);
 
   // Waits a little for a service that has just started to find out the versions' health.
   Result<void> await_health(Duration patience = kCommandPatience);

@@ -133,10 +133,9 @@ Result<Node> IndexView::first_link(const Node& file) {
   return first;
 }
 
-Result<std::string> IndexView::path_of(const Node& file) {
-  const uint32_t rank = file.entry().rank();
-  std::string path;
-  for (Node node = TRY(at(0)); is_directory(node.entry());) {
+Result<Node> IndexView::file_at(uint32_t rank, std::string* path) {
+  Node node = TRY(at(0));
+  while (is_directory(node.entry())) {
     auto next = TRY(partition_point(node, [&](const Node& each) {
       return uint64_t{each.entry().rank()} + each.entry().files() <= rank;
     }));
@@ -144,8 +143,16 @@ Result<std::string> IndexView::path_of(const Node& file) {
       return inconsistent();
     }
     node = std::move(*next);
-    path.append(path.empty() ? "" : "/").append(node.name());
+    if (path != nullptr) {
+      path->append(path->empty() ? "" : "/").append(node.name());
+    }
   }
+  return is_file(node.entry()) && node.entry().rank() == rank ? Result(node) : inconsistent();
+}
+
+Result<std::string> IndexView::path_of(const Node& file) {
+  std::string path;
+  TRY(file_at(file.entry().rank(), &path));
   return path;
 }
 

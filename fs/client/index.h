@@ -67,6 +67,9 @@ class IndexView {
   // The first hard link of a file, which has its data.
   Result<Node> first_link(const Node& file);
 
+  // The regular file that so many others come before, in byte order of path.
+  Result<Node> file_at(uint32_t rank, std::string* path = nullptr);
+
   // A regular file's path from the dataset's root.
   Result<std::string> path_of(const Node& file);
 

@@ -35,10 +35,17 @@ void UseReporter::report() {
 }
 
 void UseReporter::release() {
+  bool is_done = false;
+  release([&is_done] { is_done = true; });
+  cluster_.loop().run_until([&] { return is_done; });
+}
+
+void UseReporter::release(Action done) {
   next_report_.cancel();
   used_until_.clear();
   // If this is not heard, the last report lapses by itself.
-  std::ignore = cluster_.meta().ask(meta_rpc::kUse, {.client = client_}, kReleasePatience);
+  cluster_.meta().call(meta_rpc::kUse, {.client = client_}, Clock::now() + kReleasePatience,
+                       [done = std::move(done)](const auto&) { done(); });
 }
 
 }  // namespace stokefs

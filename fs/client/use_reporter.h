@@ -19,8 +19,9 @@ class UseReporter {
   // Says it all again, for a service that may have restarted.
   void report();
 
-  // Runs the loop, briefly, to say that nothing is in use.
+  // Says that nothing is in use, and waits briefly for that to be heard; the first runs the loop.
   void release();
+  void release(Action done);
 
  private:
   void use_until(const Id& version, Deadline until);

@@ -226,21 +226,6 @@ Result<void> mount_at(const Path& directory, const Path& point) {
 
 }  // namespace
 
-Result<Path> default_embedded_directory() {
-  if (const char* chosen = std::getenv("STOKEFS_DIR"); chosen != nullptr && *chosen != '\0') {
-    return absolute_path(chosen);
-  }
-  const Path directory = fmt::format("/var/tmp/stokefs-{}", geteuid());
-  struct stat status{};
-  if (lstat(directory.c_str(), &status) == 0 &&
-      (status.st_uid != geteuid() || (!S_ISLNK(status.st_mode) && (status.st_mode & 022U) != 0))) {
-    return fail(Errc::denied,
-                "{} is not private to this user.\nSet STOKEFS_DIR to a directory of your own.",
-                quote(directory.native()));
-  }
-  return directory;
-}
-
 Result<Path> default_mount_log() {
   const Path directory = TRY(default_embedded_directory());
   if (const auto made = make_private_directory(directory); !made) {

@@ -4,15 +4,11 @@
 
 #include <optional>
 
-#include "transport/cluster_file.h"
+#include "fs/host/defaults.h"
 
 namespace stokefs {
 
-// $STOKEFS_DIR, else this user's folder under /var/tmp. It need not exist yet; one that another
-// user could have prepared is refused.
-Result<Path> default_embedded_directory();
-
-// In that directory, which this makes if need be.
+// In the default directory, which this makes if need be.
 Result<Path> default_mount_log();
 
 struct EmbeddedOptions {

@@ -117,14 +117,14 @@ class LocalSource final : public Source {
             .mode = status.st_mode,
             .uid = status.st_uid,
             .gid = status.st_gid,
-            .flags = status.st_nlink > 1 && !S_ISDIR(status.st_mode) ? Facts::linked : 0U,
+            .flags = status.st_nlink > 1 && !S_ISDIR(status.st_mode) ? uint32_t{Facts::linked} : 0U,
             .family = status.st_dev,
             .serial = status.st_ino};
   }
 
   void note_time(const struct stat& status) {
     timespec now{};
-    clock_gettime(CLOCK_REALTIME, &now);
+    std::ignore = clock_gettime(CLOCK_REALTIME, &now);
     if (status.st_ctim.tv_sec < now.tv_sec - (kCoarseTick / 1s) ||
         status.st_ctim.tv_sec > now.tv_sec + (kCoarseTick / 1s)) {
       return;

@@ -13,7 +13,7 @@
 namespace stokefs {
 
 struct Facts {
-  enum Flag : uint32_t {
+  enum Flag : uint8_t {
     linked = 1,     // A local file with several names.
     unpacked = 2,   // A member of an archive, whose bytes are sent as they are met.
     hard_link = 4,  // Such a member that stands for an earlier one.

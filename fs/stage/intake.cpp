@@ -228,8 +228,8 @@ void Intake::summarise() {
 
 // Every part must give them the same numbers.
 void Intake::number_archives() {
-  std::ranges::stable_sort(archives_, {}, [](const ArchiveJob& each) {
-    return std::tie(each.file.facts.origin, each.file.path, each.file.extra);
+  std::ranges::sort(archives_, {}, [](const ArchiveJob& each) {
+    return std::tie(each.file.facts.origin, each.file.path, each.file.extra, each.pipe);
   });
   auto origin = static_cast<uint32_t>(sources_.size());
   for (ArchiveJob& archive : archives_) {

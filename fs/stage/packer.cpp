@@ -74,7 +74,7 @@ Result<void> Packer::submit(std::vector<Chunk> chunks, uint32_t length) {
     const auto some = std::span(batch->chunks).subspan(first, std::min(step, count - first));
     crew_.submit([this, batch, some]() -> Result<void> {
       TRY(fill(*batch, some));
-      if ((batch->unfilled -= some.size()) == 0) {
+      if (batch->unfilled.fetch_sub(some.size()) == some.size()) {
         seal(*batch);
       }
       return {};

@@ -50,7 +50,7 @@ Result<void> Sorter::add(std::string_view record) {
 
 void Sorter::sort() {
   if (!std::exchange(is_sorted_, true)) {
-    std::ranges::stable_sort(starts_, [this](uint32_t left, uint32_t right) {
+    std::ranges::sort(starts_, [this](uint32_t left, uint32_t right) {
       return less_(record_at(left), record_at(right));
     });
   }

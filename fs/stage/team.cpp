@@ -35,8 +35,8 @@ std::vector<const ArchiveJob*> Team::own_archives() const {
   if (lease_.upload().parts == 1) {
     return archives;
   }
-  std::ranges::stable_sort(archives, std::greater(),
-                           [](auto* each) { return each->file.facts.size; });
+  std::ranges::sort(archives, std::greater(),
+                    [](auto* each) { return std::pair(each->file.facts.size, each->origin); });
   std::vector<uint64_t> loads(lease_.upload().parts);
   std::vector<const ArchiveJob*> own;
   for (const ArchiveJob* archive : archives) {

@@ -123,20 +123,21 @@ class Unpacker {
     std::string last_name;
     for (uint64_t number = 0;; ++number) {
       TRY(work_.bridge.halt().check());
-      auto member = reader.next();
-      if (!member) {
+      const auto next = reader.next();
+      if (!next) {
         return blame(
-            member.error(), scope,
+            next.error(), scope,
             number == 0 ? "at its start" : "at or after the member " + shown_member(last_name));
       }
-      if (!*member) {
+      const std::optional<Member>& member = *next;
+      if (!member) {
         return {};
       }
       const uint64_t stamp = hash_of(memory_of(Id{scope.stamp, number})).low;
-      if (const auto taken = take(reader, **member, stamp, scope); !taken) {
-        return blame(taken.error(), scope, "in the member " + shown_member((*member)->name));
+      if (const auto taken = take(reader, *member, stamp, scope); !taken) {
+        return blame(taken.error(), scope, "in the member " + shown_member(member->name));
       }
-      last_name = std::move((*member)->name);
+      last_name = member->name;
       report_progress();
     }
   }

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import basic
+import library
 import plot
 import pool
 import report
@@ -29,7 +30,7 @@ from suites import Runner, shrunk
 from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
-SUITES += ["pool", "faults", "crowd", "sources"]
+SUITES += ["pool", "faults", "crowd", "sources", "library"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -60,8 +61,9 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
         sizes = scale.measure(options.build, work, network, options.shrink) if has_scale else {}
         several = pool.Bench(options.build, work, network, options.runs, options.shrink)
         figures = [asdict(figure) for figure in pool.measure(several, suites)]
-        staging = [asdict(each) for each in sources.measure(several)] if "sources" in suites else []
-    return {**results, "rows": rows, "scale": sizes, "pool": figures, "sources": staging}
+        for name, measure in {"sources": sources.measure, "library": library.measure}.items():
+            results[name] = [asdict(each) for each in measure(several)] if name in suites else []
+    return {**results, "rows": rows, "scale": sizes, "pool": figures}
 
 
 def positive(text: str) -> int:

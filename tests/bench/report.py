@@ -156,6 +156,13 @@ def scale_table(sizes: dict[Any, dict[str, float]]) -> str:
     return table(lines)
 
 
+FIGURE_TITLES = {
+    "pool": "Several stores",
+    "sources": "Archives, and staging again",
+    "library": "The library, with no mount",
+}
+
+
 def figure_table(title: str, figures: list[dict[str, Any]]) -> str:
     lines = [[title, "Figure", "Target"]]
     for figure in figures:
@@ -170,7 +177,7 @@ def figure_table(title: str, figures: list[dict[str, Any]]) -> str:
 
 def markdown(results: dict[str, Any]) -> str:
     rows = results["rows"]
-    tables = ("rows", "scale", "pool", "sources")
+    tables = ("rows", "scale", *FIGURE_TITLES)
     setting = {name: value for name, value in results.items() if name not in tables}
     parts = [", ".join(f"{name} {value}" for name, value in setting.items()) + "\n"]
     if rows:
@@ -179,7 +186,7 @@ def markdown(results: dict[str, Any]) -> str:
         parts.append(cpu_table(costed))
     if results["scale"]:
         parts.append(scale_table(results["scale"]))
-    for title, name in [("Several stores", "pool"), ("Archives, and staging again", "sources")]:
+    for name, title in FIGURE_TITLES.items():
         if results[name]:
             parts.append(figure_table(title, results[name]))
     return "\n".join(parts)

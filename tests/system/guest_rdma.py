@@ -53,6 +53,15 @@ def test_the_transport_conforms(site):
     site.finish(site.spawn(BUILD / "tests/rdma_tests"))
 
 
+def test_the_library_reads_over_rdma_and_its_forked_children_over_tcp(site, source):
+    (source / "large").unlink()
+    site.start_cluster(store=[*LISTEN, "--transport", "rdma"]).stage(source)
+    site.finish(site.spawn(BUILD / "tests/api_client", "batches", "set", source))
+    site.add_store("8G", *LISTEN)
+    site.run("retire", site.stores[0].id())
+    site.finish(site.spawn(BUILD / "tests/api_client", "forks", "set", source))
+
+
 @pytest.mark.parametrize("choice", ["auto", "rdma"])
 def test_stage_mount_and_compare(site, source, choice):
     site.start_cluster(stores=2, store=[*LISTEN, "--transport", choice])

@@ -1,5 +1,9 @@
 #include "transport/rdma/rdma_transport.h"
 
+#include <pthread.h>
+
+#include <atomic>
+
 #include <unistd.h>
 
 #include "core/log.h"
@@ -63,7 +67,20 @@ class RdmaListener final : public Listener {
 
 }  // namespace
 
+namespace {
+
+// librdmacm keeps its devices for the whole process, and their queues do not survive a fork.
+std::atomic<bool> has_opened = false;
+std::atomic<bool> parent_has_opened = false;
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { parent_has_opened = has_opened.load(); });
+
+}  // namespace
+
 Result<void> check_rdma() {
+  if (parent_has_opened) {
+    return fail(Errc::unsupported, "this process was forked from one that had used RDMA");
+  }
   if (const auto devices = list_directory("/sys/class/infiniband"); !devices || devices->empty()) {
     return fail(Errc::unsupported, "this host has no RDMA device");
   }
@@ -77,6 +94,7 @@ Result<void> check_rdma() {
 Result<std::unique_ptr<RdmaTransport>> RdmaTransport::open(EventLoop& loop,
                                                            const RdmaOptions& options) {
   TRY(check_rdma());
+  has_opened = true;
   rdma::RingSizes rings{.inbox_bytes = rdma::kMaxRingBytes, .outbox_bytes = rdma::kMinRingBytes};
   if (options.mostly_sends) {
     std::swap(rings.inbox_bytes, rings.outbox_bytes);

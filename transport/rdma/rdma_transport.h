@@ -11,8 +11,8 @@ struct RdmaOptions {
   bool mostly_sends = false;           // On the connections that it makes.
 };
 
-// Says why RDMA cannot be used here, as far as that shows without opening a device. A process that
-// goes on to fork must open none.
+// Says why RDMA cannot be used here, as far as that shows without opening a device. The children of
+// a process that has opened one cannot.
 Result<void> check_rdma();
 
 class RdmaTransport final : public Transport {

@@ -1,0 +1,76 @@
+// Carries batches of reads out, into their callers' memory. Belongs to the cluster's loop.
+#pragma once
+
+#include "fs/api/pack_cache.h"
+#include "fs/api/samples.h"
+#include "fs/api/stokefs.h"
+
+namespace stokefs {
+
+// The errno of the C interface.
+int api_errno(const Error& error);
+
+class BatchReader {
+ public:
+  struct Outcome {
+    size_t failures = 0;
+    std::string message;  // Of the first.
+  };
+
+  struct Batch {
+    std::shared_ptr<Samples> samples;
+    std::span<stokefs_read> reads;  // Empty once it has ended.
+    Callback<Outcome> done;         // Likewise.
+
+    Deadline deadline;
+    bool has_timed_out = false;
+    std::vector<uint32_t> open_pieces;  // Of each read.
+    size_t open_reads = 0;
+    size_t first_failure = SIZE_MAX;
+    Outcome outcome;
+  };
+  using SharedBatch = std::shared_ptr<Batch>;
+
+  BatchReader(Cluster& cluster, TransportChoice transport, uint64_t cache_bytes)
+      : cluster_(cluster),
+        transport_(transport),
+        cache_(cluster.stores(), cache_bytes),
+        flush_(cluster.loop()) {}
+
+  void start(const SharedBatch& batch);
+
+  // Ends it now, unless it has ended.
+  static void cancel(Batch& batch);
+
+ private:
+  // What one request fetches of a read.
+  struct Piece {
+    SharedBatch batch;
+    size_t read = 0;
+    SharedSegment home;
+    uint64_t begin = 0;  // In the segment's stream.
+    uint64_t length = 0;
+    uint64_t place = 0;  // In the read's buffer.
+    bool goes_alone = false;
+  };
+
+  [[nodiscard]] Result<void> check_readable(const Samples& samples) const;
+  void on_located(const SharedBatch& batch, size_t number, const Result<Node>& file);
+  void enqueue(Piece piece);
+  void send_waiting();
+  void send(std::vector<Piece> pieces, uint64_t bytes);
+  void on_fetched(std::vector<Piece>& pieces, const Result<Buffer>& bytes);
+  static void fill(const Piece& piece, Bytes bytes);
+  static void fail_read(const SharedBatch& batch, size_t number, int code, std::string_view reason);
+  static void close_piece(const SharedBatch& batch, size_t number);
+  static void finish(const SharedBatch& batch);
+
+  Cluster& cluster_;
+  TransportChoice transport_;
+  PackCache cache_;
+  std::deque<Piece> waiting_;
+  uint64_t bytes_in_flight_ = 0;
+  Timer flush_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,63 @@
+"""stokefs.torch under real DataLoaders, of Debian's PyTorch and of conda-forge's."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from harness import BUILD, ROOT, need
+from PIL import Image
+from trees import noise, write_files
+
+
+@pytest.fixture(params=["debian", "conda-forge"])
+def python(request):
+    if request.param == "debian":
+        return sys.executable
+    words = [ROOT / "tests/install-tool", "--own", "python", "pytorch-cpu", "torchvision=*=cpu*"]
+    found = subprocess.run(words, capture_output=True, text=True, check=False)
+    need(found.returncode == 0, found.stderr)
+    return found.stdout.strip()
+
+
+def image(seed):
+    made = io.BytesIO()
+    Image.frombytes("RGB", (40, 40), noise(4800, seed)).save(made, "png")
+    return made.getvalue()
+
+
+@pytest.fixture
+def images(cluster, source):
+    """With each way in which torchvision's order differs from the index's."""
+    names = [
+        f"{kind}/{number}.png" for kind in ["a", "a.b", "a b", "B", "é"] for number in range(120)
+    ]
+    names += ["a/sub/1.JPG", "a/sub.x/deep/2.jpeg", "a/sub-y/3.png", "a/z.png", "a/d.png/4.png"]
+    names += ["é/é.png", "é/\U0001f600.png", os.fsdecode(b"\xc3\xa9/\xff.png")]
+    write_files(source / "train", {name: image(os.fsencode(name)) for name in names})
+    write_files(source, {"train/a/notes.txt": b"", "train/loose.png": b"", "pool/5.png": image(5)})
+    (source / "train/B/link.png").symlink_to("../../pool/5.png")
+    (source / "train/B/linked-folder").symlink_to("../a/sub")
+    (source / "train/linked-class").symlink_to("../pool")
+    os.link(source / "pool/5.png", source / "train/a/hard.png")
+    cluster.stage(source)
+    cluster.env |= {"STOKEFS_LIBRARY": str(BUILD), "PYTHONPATH": str(ROOT / "fs/python")}
+    return source
+
+
+def test_image_folder_and_the_sampler_match_torchvision(cluster, images, python):
+    cluster.finish(cluster.spawn(python, Path(__file__).with_name("load.py"), images))
+
+
+def test_the_example_runs(cluster, images):
+    example = cluster.spawn(sys.executable, ROOT / "docs/examples/image_folder.py", "set/train")
+    assert "epoch 1: 612 images of 6 classes" in cluster.finish(example).stdout
+
+
+def test_a_class_that_is_a_link_out_of_the_dataset_is_an_error(cluster, images):
+    (images / "train/cat").symlink_to("/data/cat")
+    cluster.stage(images)
+    example = cluster.spawn(sys.executable, ROOT / "docs/examples/image_folder.py", "set/train")
+    assert "set/train/cat leads out" in cluster.finish(example, 1).stderr
