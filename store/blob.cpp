@@ -91,4 +91,37 @@ size_t unseal_blocks(const Id& blob, uint64_t offset, Bytes sealed, MutableBytes
   return done;
 }
 
+void split_blocks(const Buffer& sealed, size_t skip, size_t length, std::vector<Buffer>& wanted,
+                  std::vector<Buffer>& rest) {
+  STOKEFS_CHECK(skip < kBlockBytes && sealed.size() == sealed_size(skip + length));
+  size_t done = 0;
+  for (size_t block = 0; block < sealed.size(); block += kSealedBlockBytes, skip = 0) {
+    const size_t count = std::min(length, kBlockBytes - skip);
+    rest.push_back(sealed.slice(done, block + skip - done));
+    wanted.push_back(sealed.slice(block + skip, count));
+    done = block + skip + count;
+    length -= count;
+  }
+  rest.push_back(sealed.slice(done, sealed.size() - done));
+}
+
+bool are_sound_parts(const Id& blob, uint64_t offset, Bytes wanted, Bytes rest) {
+  size_t skip = offset % kBlockBytes;
+  if (wanted.size() + rest.size() != sealed_size(skip + wanted.size())) {
+    return false;
+  }
+  for (uint64_t place = offset - skip; !wanted.empty(); place += kBlockBytes, skip = 0) {
+    const size_t count = std::min(wanted.size(), kBlockBytes - skip);
+    const size_t around = kBlockBytes - count;
+    const uint32_t front =
+        crc32c(wanted.first(count), placed_crc32c(blob, place, rest.first(skip)));
+    if (crc32c(rest.first(around).subspan(skip), front) != load<uint32_t>(rest.subspan(around))) {
+      return false;
+    }
+    wanted = wanted.subspan(count);
+    rest = rest.subspan(around + sizeof(uint32_t));
+  }
+  return true;
+}
+
 }  // namespace stokefs

@@ -2,6 +2,8 @@
 // docs/formats.md has the layout. No I/O happens here.
 #pragma once
 
+#include <vector>
+
 #include "core/buffer.h"
 #include "core/id.h"
 
@@ -42,5 +44,13 @@ Result<void> check_blocks(const Id& blob, uint64_t first, Bytes sealed);
 // Gives how many of them came before the first damaged block.
 [[nodiscard]] size_t unseal_blocks(const Id& blob, uint64_t offset, Bytes sealed,
                                    MutableBytes into);
+
+// Parts sealed blocks into the `length` bytes of data that begin `skip` bytes into the first, and
+// the rest: the data around those, and the checksums. Appends to both lists.
+void split_blocks(const Buffer& sealed, size_t skip, size_t length, std::vector<Buffer>& wanted,
+                  std::vector<Buffer>& rest);
+
+// Whether the two parts make the sound blocks that cover the blob's bytes from `offset` on.
+[[nodiscard]] bool are_sound_parts(const Id& blob, uint64_t offset, Bytes wanted, Bytes rest);
 
 }  // namespace stokefs

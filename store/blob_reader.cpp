@@ -15,14 +15,14 @@ constexpr Duration kLocationInterval = 1s;
 constexpr Duration kLeastHedgeDelay = 50ms;
 constexpr int kHedgeFactor = 4;
 
+}  // namespace
+
 wire::BlockRangeData blocks_of(const BlobRange& range) {
   return {.blob = range.blob,
           .first = static_cast<uint32_t>(range.offset / kBlockBytes),
           .count = static_cast<uint32_t>(
               divide_up((range.offset % kBlockBytes) + range.length, kBlockBytes))};
 }
-
-}  // namespace
 
 // One range of a read. It shrinks from the front as its bytes come.
 struct BlobReader::Piece {

@@ -24,6 +24,8 @@ struct BlobRange {
   uint32_t length = 0;
 };
 
+wire::BlockRangeData blocks_of(const BlobRange& range);
+
 class BlobReader {
  public:
   using Links = std::function<StoreLink&(const Id& store)>;

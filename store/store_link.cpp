@@ -50,6 +50,11 @@ RpcClient& StoreLink::connection(Lane lane) {
   return *chosen.client;
 }
 
+std::unique_ptr<RpcClient> StoreLink::connect_over_rdma() {
+  return std::make_unique<RpcClient>(transports_.loop(), key_, "the store",
+                                     [this] { return route(true); });
+}
+
 bool StoreLink::uses_rdma() {
   return info_.rdma_only || transports_.choice() == TransportChoice::rdma ||
          (info_.rdma_port != 0 && !rdma_has_failed_ && transports_.rdma());
@@ -97,8 +102,7 @@ void StoreLink::leave_rdma(std::string_view reason) {
 void StoreLink::try_rdma_later() {
   trial_pause_ = std::clamp(2 * trial_pause_, kFirstTrialPause, kMaxTrialPause);
   next_trial_.start(trial_pause_, [this] {
-    rdma_trial_ = std::make_unique<RpcClient>(transports_.loop(), key_, "the store",
-                                              [this] { return route(true); });
+    rdma_trial_ = connect_over_rdma();
     rdma_trial_->call(store_rpc::kSample, {.store = info_.id}, Clock::now() + kTrialPatience,
                       [this](const auto& reply) {
                         if (!reply) {

@@ -12,8 +12,31 @@ struct PendingRead {
   std::shared_ptr<Exchange> exchange;
   wire::ReadReplyData reply;
   std::vector<Buffer> blocks;
+  std::vector<wire::LandingData> landings;
   size_t unfinished = 0;
+
+  void answer() const {
+    std::vector<Buffer> rest;
+    std::vector<Delivery> deliveries;
+    for (size_t i = 0; i < landings.size(); ++i) {
+      if (blocks[i].size() > 0) {
+        deliveries.push_back({landings[i].address, landings[i].key});
+        split_blocks(blocks[i], landings[i].skip, landings[i].length, deliveries.back().parts,
+                     rest);
+      }
+    }
+    exchange->reply<wire::ReadReplyData>(reply, landings.empty() ? blocks : rest,
+                                         std::move(deliveries));
+  }
 };
+
+bool landings_fit(const wire::ReadRequestData& request) {
+  return std::ranges::equal(
+      request.landings, request.ranges, [](const auto& landing, const auto& range) {
+        return landing.skip < kBlockBytes && landing.length > 0 &&
+               divide_up(uint64_t{landing.skip} + landing.length, kBlockBytes) == range.count;
+      });
+}
 
 bool is_loopback(const Address& address) {
   return address.host.starts_with("127.") || address.host == "::1";
@@ -168,9 +191,16 @@ void StoreService::read(const wire::ReadRequestData& request,
                           store_rpc::kMaxRangesPerRead, store_rpc::kMaxBlocksPerRead));
     return;
   }
+  if (!request.landings.empty() && !(exchange->can_deliver() && landings_fit(request))) {
+    exchange->refuse(fail(Errc::invalid, "landings need RDMA, and must fit their ranges"));
+    return;
+  }
   exchange->reserve(blocks * kSealedBlockBytes);
-  const auto pending = std::make_shared<PendingRead>(PendingRead{
-      .exchange = exchange, .blocks = std::vector<Buffer>(ranges), .unfinished = ranges});
+  const auto pending =
+      std::make_shared<PendingRead>(PendingRead{.exchange = exchange,
+                                                .blocks = std::vector<Buffer>(ranges),
+                                                .landings = request.landings,
+                                                .unfinished = ranges});
   pending->reply.outcomes.resize(ranges);
   for (size_t i = 0; i < ranges; ++i) {
     const wire::BlockRangeData& range = request.ranges[i];
@@ -186,7 +216,7 @@ void StoreService::read(const wire::ReadRequestData& request,
                         .message = sealed.error().message};
                   }
                   if (--pending->unfinished == 0) {
-                    pending->exchange->reply<wire::ReadReplyData>(pending->reply, pending->blocks);
+                    pending->answer();
                   }
                 });
   }

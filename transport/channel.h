@@ -21,6 +21,13 @@ struct MessageLimits {
 constexpr MessageLimits kHandshakeLimits{.body_bytes = 1 * kKiB, .payload_bytes = 0};
 constexpr MessageLimits kMessageLimits{.body_bytes = 32 * kMiB, .payload_bytes = 32 * kMiB};
 
+// Bytes that go straight to memory which the peer has opened with Channel::open_memory.
+struct Delivery {
+  uint64_t address = 0;
+  uint32_t key = 0;
+  std::vector<Buffer> parts;
+};
+
 struct Message {
   uint16_t kind = 0;
   uint64_t call = 0;
@@ -28,6 +35,9 @@ struct Message {
 
   // File data, which never passes through the serialiser. The parts arrive joined in one buffer.
   std::vector<Buffer> payload;
+
+  // In place before the message arrives. Only for a channel that can_deliver().
+  std::vector<Delivery> deliveries;
 
   // Held until the message has been sent or dropped.
   std::shared_ptr<void> until_sent;
@@ -68,6 +78,13 @@ class Channel {
 
   // While paused, no message is delivered and the other end is made to wait.
   virtual void pause(bool paused) = 0;
+
+  // Lets the peer deliver to any part of the memory until the channel closes, and gives the key for
+  // that. The same memory gets the same key.
+  virtual Result<uint32_t> open_memory(MutableBytes /*memory*/) {
+    return fail(Errc::unsupported, "only RDMA can write to another process's memory");
+  }
+  [[nodiscard]] virtual bool can_deliver() const { return false; }
 
   // When a byte was last received, and last handed to the network.
   [[nodiscard]] virtual Deadline last_received() const = 0;

@@ -57,6 +57,11 @@ class RpcClient {
   // Leaves the connection and locates the server again.
   void reconnect();
 
+  [[nodiscard]] bool is_connected() const { return channel_ && !handshake_; }
+
+  // As a Channel's, for the present connection, which there must be.
+  Result<uint32_t> open_memory(MutableBytes memory) { return channel_->open_memory(memory); }
+
   // While calls wait because a connection broke or could not be made: why. Else empty.
   [[nodiscard]] std::string_view breakage() const {
     return is_broken_ ? trouble_ : std::string_view();

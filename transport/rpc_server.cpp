@@ -48,6 +48,11 @@ class RpcServer::OpenExchange final : public Exchange {
     }
   }
 
+  [[nodiscard]] bool can_deliver() const override {
+    const auto connection = connection_.lock();
+    return connection && connection->channel->can_deliver();
+  }
+
  private:
   void send(Message message) override {
     if (const auto connection = connection_.lock()) {

@@ -21,10 +21,17 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   // Counts memory that the reply will need against the window too.
   virtual void reserve(size_t bytes) = 0;
 
+  // As its Channel's.
+  [[nodiscard]] virtual bool can_deliver() const = 0;
+
   template <class Response>
-  void reply(const Result<Response>& response, const std::vector<Buffer>& payload = {}) {
+  void reply(const Result<Response>& response, const std::vector<Buffer>& payload = {},
+             std::vector<Delivery> deliveries = {}) {
     if (response) {
-      send({.kind = kind::kReply, .body = encode(*response), .payload = payload});
+      send({.kind = kind::kReply,
+            .body = encode(*response),
+            .payload = payload,
+            .deliveries = std::move(deliveries)});
     } else {
       refuse(response.error());
     }

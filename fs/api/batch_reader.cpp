@@ -113,7 +113,9 @@ void BatchReader::send_waiting() {
         close_piece(rest.batch, rest.read);
         continue;
       }
-      if (!pieces.empty() && (next.goes_alone || pieces.front().goes_alone)) {
+      next.may_land = next.may_land && lander_.covers({next.memory(), next.length});
+      if (!pieces.empty() && (next.goes_alone || pieces.front().goes_alone ||
+                              next.may_land != pieces.front().may_land)) {
         break;
       }
       Piece& taken = pieces.emplace_back(next);
@@ -128,7 +130,9 @@ void BatchReader::send_waiting() {
         ++next.batch->open_pieces[next.read];
       }
     }
-    if (!pieces.empty()) {
+    if (!pieces.empty() && pieces.front().may_land) {
+      land(std::move(pieces), bytes);
+    } else if (!pieces.empty()) {
       send(std::move(pieces), bytes);
     }
   }
@@ -156,6 +160,39 @@ void BatchReader::send(std::vector<Piece> pieces, uint64_t bytes) {
       });
 }
 
+void BatchReader::land(std::vector<Piece> pieces, uint64_t bytes) {
+  std::vector<Lander::Landing> landings;
+  std::vector<size_t> ends;  // Of each piece's landings.
+  for (const Piece& piece : pieces) {
+    uint8_t* memory = piece.memory();
+    for (const BlobRange& range : piece.home->ranges(piece.begin, piece.begin + piece.length)) {
+      landings.push_back({range, std::exchange(memory, memory + range.length)});
+    }
+    ends.push_back(landings.size());
+    ++piece.batch->open_landings;
+  }
+  bytes_in_flight_ += bytes;
+  lander_.read(landings, [this, bytes, ends,
+                          pieces = std::move(pieces)](const std::vector<bool>& landed) mutable {
+    bytes_in_flight_ -= bytes;
+    for (size_t i = 0, landing = 0; i < pieces.size(); ++i) {
+      Piece& piece = pieces[i];
+      bool is_whole = !piece.batch->reads.empty();
+      for (; landing < ends[i]; ++landing) {
+        is_whole = is_whole && landed[landing];
+      }
+      --piece.batch->open_landings;
+      if (is_whole) {
+        close_piece(piece.batch, piece.read);
+      } else {
+        piece.may_land = false;
+        waiting_.push_back(std::move(piece));
+      }
+    }
+    send_waiting();
+  });
+}
+
 void BatchReader::on_fetched(std::vector<Piece>& pieces, const Result<Buffer>& bytes) {
   size_t start = 0;
   for (Piece& piece : pieces) {
@@ -176,8 +213,7 @@ void BatchReader::on_fetched(std::vector<Piece>& pieces, const Result<Buffer>& b
 
 void BatchReader::fill(const Piece& piece, Bytes bytes) {
   if (!piece.batch->reads.empty()) {
-    auto* buffer = static_cast<uint8_t*>(piece.batch->reads[piece.read].buffer);
-    copy_bytes(bytes, {buffer + piece.place, piece.length});
+    copy_bytes(bytes, {piece.memory(), piece.length});
     close_piece(piece.batch, piece.read);
   }
 }
@@ -232,6 +268,9 @@ void BatchReader::finish(const SharedBatch& batch) {
 }
 
 void BatchReader::cancel(Batch& batch) {
+  if (batch.open_landings > 0) {
+    lander_.abandon();
+  }
   for (size_t number = 0; number < batch.reads.size(); ++number) {
     if (batch.open_pieces[number] > 0) {
       batch.reads[number].result = -ECANCELED;

@@ -4,6 +4,7 @@
 #include "fs/api/pack_cache.h"
 #include "fs/api/samples.h"
 #include "fs/api/stokefs.h"
+#include "store/lander.h"
 
 namespace stokefs {
 
@@ -24,6 +25,7 @@ class BatchReader {
 
     Deadline deadline;
     bool has_timed_out = false;
+    size_t open_landings = 0;
     std::vector<uint32_t> open_pieces;  // Of each read.
     size_t open_reads = 0;
     size_t first_failure = SIZE_MAX;
@@ -35,12 +37,15 @@ class BatchReader {
       : cluster_(cluster),
         transport_(transport),
         cache_(cluster.stores(), cache_bytes),
+        lander_(cluster.loop(), cluster.stores()),
         flush_(cluster.loop()) {}
 
   void start(const SharedBatch& batch);
 
   // Ends it now, unless it has ended.
-  static void cancel(Batch& batch);
+  void cancel(Batch& batch);
+
+  Lander& lander() { return lander_; }
 
  private:
   // What one request fetches of a read.
@@ -52,6 +57,11 @@ class BatchReader {
     uint64_t length = 0;
     uint64_t place = 0;  // In the read's buffer.
     bool goes_alone = false;
+    bool may_land = true;  // It has yet to try going straight to registered memory.
+
+    [[nodiscard]] uint8_t* memory() const {
+      return static_cast<uint8_t*>(batch->reads[read].buffer) + place;
+    }
   };
 
   [[nodiscard]] Result<void> check_readable(const Samples& samples) const;
@@ -59,6 +69,7 @@ class BatchReader {
   void enqueue(Piece piece);
   void send_waiting();
   void send(std::vector<Piece> pieces, uint64_t bytes);
+  void land(std::vector<Piece> pieces, uint64_t bytes);
   void on_fetched(std::vector<Piece>& pieces, const Result<Buffer>& bytes);
   static void fill(const Piece& piece, Bytes bytes);
   static void fail_read(const SharedBatch& batch, size_t number, int code, std::string_view reason);
@@ -68,6 +79,7 @@ class BatchReader {
   Cluster& cluster_;
   TransportChoice transport_;
   PackCache cache_;
+  Lander lander_;
   std::deque<Piece> waiting_;
   uint64_t bytes_in_flight_ = 0;
   Timer flush_;

@@ -123,6 +123,18 @@ void end_use(stokefs_dataset* dataset, bool closes) {
   }
 }
 
+// No signal ends it early, since the caller must know whether stores can write to its memory.
+Result<int> with_lander(stokefs_dataset& dataset, std::function<Result<void>(Lander&)> change) {
+  const auto waiter = std::make_shared<Waiter<void>>();
+  TRY(dataset.connection->engine())
+      ->post([waiter, change = std::move(change)](Engine::State& state) {
+        waiter->give(change(state.reader.lander()));
+      });
+  waiter->wait(false);
+  TRY(waiter->take());
+  return 0;
+}
+
 struct OwnedListing : stokefs_listing {
   FolderListing content;
 };
@@ -305,9 +317,9 @@ void stokefs_free_batch(stokefs_batch* batch) {
   const std::unique_ptr<stokefs_batch> owned(batch);
   if (owned && owned->submitter == fork_depth() && !owned->waiter->is_given()) {
     guarded(true, [&] {
-      owned->engine->post([work = owned->work](Engine::State&) {
+      owned->engine->post([work = owned->work](Engine::State& state) {
         if (const auto unfinished = work.lock()) {
-          BatchReader::cancel(*unfinished);
+          state.reader.cancel(*unfinished);
         }
       });
       return Result(0);
@@ -357,11 +369,40 @@ int stokefs_pack_shuffle(stokefs_dataset* dataset, const stokefs_shuffle* shuffl
       });
 }
 
+int stokefs_register(stokefs_dataset* dataset, void* memory, size_t length) {
+  return guarded(dataset != nullptr && memory != nullptr, [&]() -> Result<int> {
+    if (length == 0 || length > UINTPTR_MAX - reinterpret_cast<uintptr_t>(memory)) {
+      return fail(Errc::invalid, "{} bytes cannot be registered", length);
+    }
+    return with_lander(*dataset, [=](Lander& lander) {
+      return lander.add_region({static_cast<uint8_t*>(memory), length});
+    });
+  });
+}
+
+int stokefs_unregister(stokefs_dataset* dataset, void* memory) {
+  return guarded(dataset != nullptr && memory != nullptr, [&] {
+    return with_lander(*dataset, [=](Lander& lander) {
+      return lander.remove_region(static_cast<uint8_t*>(memory));
+    });
+  });
+}
+
+int64_t stokefs_bytes_landed(stokefs_dataset* dataset) {
+  return guarded(dataset != nullptr, [&]() -> Result<int64_t> {
+    return TRY(dataset->connection->engine())
+        ->call<int64_t>([](Engine::State& state, const auto& done) {
+          done(static_cast<int64_t>(state.reader.lander().landed_bytes()));
+        });
+  });
+}
+
 int64_t stokefs_bytes_fetched(stokefs_dataset* dataset) {
   return guarded(dataset != nullptr, [&]() -> Result<int64_t> {
     return TRY(dataset->connection->engine())
         ->call<int64_t>([](Engine::State& state, const auto& done) {
-          done(static_cast<int64_t>(state.cluster->stores().counts().bytes));
+          done(static_cast<int64_t>(state.cluster->stores().counts().bytes +
+                                    state.reader.lander().landed_bytes()));
         });
   });
 }

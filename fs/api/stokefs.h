@@ -30,8 +30,8 @@ typedef struct stokefs_batch stokefs_batch;
 /* The release, as in "0.1.0". */
 const char* stokefs_version(void);
 
-/* Why this thread's last call failed, or the first of its samples that did. Valid until its next.
- */
+/* Why this thread's last call failed, or the first of its samples that did. It is valid until the
+ * thread's next call. */
 const char* stokefs_error(void);
 
 enum {
@@ -122,6 +122,16 @@ int stokefs_wait(stokefs_batch* batch, int64_t timeout_ms);
 /* Cancels what has not ended. Once it returns, nothing more is written. NULL is allowed. */
 void stokefs_free_batch(stokefs_batch* batch);
 
+/* Lets stores write straight into this memory over RDMA, for the reads whose buffers lie in it. It
+ * must be memory that the CPU can read, pinned or not, and overlap none that is registered. It
+ * serves every dataset of the same stokefs_connect, in this process. Where that cannot be done, as
+ * over TCP or beyond `ulimit -l`, such reads are copied like any others.
+ *
+ * Unregister it before freeing it, unless the cluster and all its datasets have been closed. That
+ * takes the first byte's address, and is slow: register a few large buffers, once. */
+int stokefs_register(stokefs_dataset* dataset, void* memory, size_t length);
+int stokefs_unregister(stokefs_dataset* dataset, void* memory);
+
 /* Set `size` to sizeof(stokefs_shuffle). */
 typedef struct stokefs_shuffle {
   uint32_t size;
@@ -142,8 +152,10 @@ typedef struct stokefs_shuffle {
 int stokefs_pack_shuffle(stokefs_dataset* dataset, const stokefs_shuffle* shuffle,
                          const uint64_t* indices, uint64_t count, uint64_t* order);
 
-/* Of file data, that this process has received over the dataset's connection. */
+/* Of file data, that this process has received over the dataset's connection; and how much
+ * of that stores wrote straight into registered memory. */
 int64_t stokefs_bytes_fetched(stokefs_dataset* dataset);
+int64_t stokefs_bytes_landed(stokefs_dataset* dataset);
 
 /* NOLINTEND(readability-identifier-naming, performance-enum-size) */
 

@@ -16,6 +16,7 @@
 #include <random>
 #include <sstream>
 #include <thread>
+#include <utility>
 
 #define EXPECT(condition) expect(condition, #condition)
 
@@ -150,6 +151,61 @@ void batches(const Subject& subject) {
   }
 }
 
+// One registered region, of which each read has a part between two bytes that must stay.
+struct RegisteredBatch : RandomBatch {
+  RegisteredBatch(const Subject& subject, std::string& region, uint64_t seed)
+      : RandomBatch(subject, 40, seed) {
+    size_t used = 1;
+    for (stokefs_read& read : reads) {
+      read.buffer = &region.at(std::exchange(used, used + read.length + 1));
+    }
+    EXPECT(used <= region.size());
+    std::fill_n(region.begin(), used, '?');
+  }
+
+  void check(const Subject& subject) {
+    for (size_t i = 0; i < reads.size(); ++i) {
+      const std::string_view part(static_cast<char*>(reads[i].buffer), reads[i].length + 1);
+      EXPECT(part.back() == '?');
+      buffers[i] = part.substr(0, reads[i].length);
+    }
+    RandomBatch::check(subject);
+  }
+};
+
+// Prints how many bytes have landed after each round, and waits for a line before the next.
+void registered(const Subject& subject) {
+  stokefs_dataset* dataset = subject.dataset;
+  std::string region(size_t{16} << 20U, '?');
+  EXPECT(stokefs_register(dataset, region.data(), 0) == -EINVAL);
+  EXPECT(stokefs_register(dataset, region.data(), region.size()) == 0);
+  EXPECT(stokefs_register(dataset, &region[5], 5) == -EINVAL);
+  uint64_t seed = 0;
+  for (std::string line; seed == 0 || std::getline(std::cin, line);) {
+    for (int i = 0; i < 5; ++i) {
+      RegisteredBatch batch(subject, region, ++seed);
+      EXPECT(stokefs_read_batch(dataset, batch.reads.data(), batch.reads.size()) == 0);
+      batch.check(subject);
+    }
+    std::cout << stokefs_bytes_landed(dataset) << ' ' << stokefs_bytes_fetched(dataset) << '\n'
+              << std::flush;
+  }
+  for (const bool cancels : {true, false}) {
+    RegisteredBatch batch(subject, region, ++seed);
+    stokefs_batch* open = nullptr;
+    EXPECT(stokefs_submit(dataset, batch.reads.data(), batch.reads.size(), &open) == 0);
+    if (!cancels) {
+      EXPECT(stokefs_unregister(dataset, region.data()) == 0 && stokefs_wait(open, -1) == 0);
+      batch.check(subject);
+    }
+    stokefs_free_batch(open);
+    std::ranges::fill(region, '!');
+    read_at_random(subject, seed, 1);
+    EXPECT(region.find_first_not_of('!') == std::string::npos);
+  }
+  EXPECT(stokefs_unregister(dataset, region.data()) == -EINVAL);
+}
+
 void threads(const Subject& subject) {
   std::vector<std::jthread> readers;
   for (uint64_t seed = 0; seed < 4; ++seed) {
@@ -187,13 +243,18 @@ void forks(const Subject& subject) {
 }  // namespace
 
 int main(int count, char** words) try {
-  const std::map<std::string, void (*)(const Subject&)> scenarios{
-      {"names", names}, {"batches", batches}, {"threads", threads}, {"forks", forks}};
+  const std::map<std::string, void (*)(const Subject&)> scenarios{{"names", names},
+                                                                  {"batches", batches},
+                                                                  {"threads", threads},
+                                                                  {"forks", forks},
+                                                                  {"registered", registered}};
   EXPECT(count == 4);
   Subject subject;
   subject.load(words[3]);
   stokefs_cluster* cluster = nullptr;
-  EXPECT(stokefs_connect(nullptr, nullptr, &cluster) == 0);
+  const stokefs_options no_cache{.size = sizeof(no_cache), .flags = STOKEFS_NO_CACHE};
+  EXPECT(stokefs_connect(nullptr, std::string_view(words[1]) == "registered" ? &no_cache : nullptr,
+                         &cluster) == 0);
   EXPECT(stokefs_open(cluster, "no-such-dataset", &subject.dataset) == -ENOENT);
   EXPECT(stokefs_open(cluster, words[2], &subject.dataset) == 0);
   stokefs_disconnect(cluster);

@@ -31,6 +31,31 @@ TEST_CASE("a flipped bit anywhere in a sealed blob is caught") {
   });
 }
 
+TEST_CASE("blocks that are split into a range and the rest are sound until a bit flips") {
+  for_all([] {
+    const std::string content = pattern(any_between(1, 4 * kBlockBytes));
+    const size_t offset = any_between(0, content.size());
+    const size_t length = any_between(1, content.size() - offset + 1);
+    const size_t skip = offset % kBlockBytes;
+    std::array<std::vector<Buffer>, 2> parts;
+    split_blocks(sealed_copy(kBlob, content)
+                     .slice(offset / kBlockBytes * kSealedBlockBytes, sealed_size(skip + length)),
+                 skip, length, parts[0], parts[1]);
+    std::array<std::string, 2> joined;
+    for (size_t i = 0; i < 2; ++i) {
+      for (const Buffer& part : parts.at(i)) {
+        joined.at(i) += text_of(part.bytes());
+      }
+    }
+    RC_ASSERT(joined[0] == content.substr(offset, length));
+    RC_ASSERT(are_sound_parts(kBlob, offset, bytes_of(joined[0]), bytes_of(joined[1])));
+    RC_ASSERT(!are_sound_parts(kBlob, offset, bytes_of(joined[0]), bytes_of(joined[1]).subspan(1)));
+    std::string& spoilt = joined.at(any_between(0, 2));
+    spoilt[any_between(0, spoilt.size())] ^= 1;
+    RC_ASSERT(!are_sound_parts(kBlob, offset, bytes_of(joined[0]), bytes_of(joined[1])));
+  });
+}
+
 TEST_CASE("an intact block from another place, or a block of zeros, is caught") {
   const Buffer sealed = sealed_copy(kBlob, std::string(kBlockBytes, '\0'));
   must(check_blocks(kBlob, 0, sealed.bytes()));

@@ -50,6 +50,18 @@ TEST_CASE("copies that are damaged in different blocks still make a whole") {
   CHECK(mentions(error_of(read(cluster, ranges)), "block 4"));
 }
 
+TEST_CASE("a store refuses to land a read over TCP") {
+  LocalCluster cluster;
+  const Id store = cluster.add_store();
+  const wire::ReadRequestData request{
+      .store = store, .ranges = {{.blob = Id::random(), .count = 1}}, .landings = {{.length = 1}}};
+  const auto reply = cluster.loop->await<Reply<wire::ReadReplyData>>([&](auto done) {
+    cluster.blobs.link(store).call(Lane::demand, store_rpc::kRead, request, 0, Clock::now() + 10s,
+                                   done);
+  });
+  CHECK(mentions(error_of(reply), "landings need RDMA"));
+}
+
 TEST_CASE("a read finds a blob that has moved, and corrects its hint") {
   LocalCluster cluster;
   const std::vector stores{cluster.add_store(), cluster.add_store()};

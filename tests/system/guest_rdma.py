@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from harness import BUILD, KIB, MIB, need, wait_until
+from harness import BUILD, KIB, MIB, need, stopped, wait_until
 from trees import describe, make_files, noise
 
 HOST = os.environ.get("STOKEFS_RDMA_HOST")
@@ -60,6 +60,37 @@ def test_the_library_reads_over_rdma_and_its_forked_children_over_tcp(site, sour
     site.add_store("8G", *LISTEN)
     site.run("retire", site.stores[0].id())
     site.finish(site.spawn(BUILD / "tests/api_client", "forks", "set", source))
+
+
+def test_stores_write_into_registered_memory_and_faults_fall_back_to_copying(site, source):
+    (source / "large").write_bytes(LARGE[: 5 * MIB])
+    for number in range(10):
+        (source / f"medium{number}").write_bytes(noise(300 * KIB + number))
+    site.start_cluster(stores=2, store=LISTEN).stage(source, "set", "--replicas", 2)
+    words = [BUILD / "tests/api_client", "registered", "set", source]
+    client = site.spawn(*words, stdin=subprocess.PIPE)
+
+    def counts():
+        return [int(word) for word in client.stdout.readline().split()]
+
+    def next_round():
+        print(file=client.stdin, flush=True)
+        return counts()
+
+    landed, fetched = counts()
+    assert landed > fetched / 2  # A slow moment sends some the other way.
+    with stopped(site.stores[0]):
+        assert next_round()[1] > fetched
+    for blob in site.stores[1].blobs():
+        with blob.open("r+b") as file:
+            for place in range(5000, blob.stat().st_size, 40_000):
+                os.pwrite(file.fileno(), b"damage", place)
+    landed, fetched = next_round()
+    assert 0 < landed < fetched
+    site.finish(client)
+
+    limited = site.spawn(*PLAIN_USER, *words, stdin=subprocess.DEVNULL)
+    assert site.finish(limited).stdout.split()[0] == "0"
 
 
 @pytest.mark.parametrize("choice", ["auto", "rdma"])

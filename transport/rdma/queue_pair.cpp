@@ -43,8 +43,8 @@ Result<std::unique_ptr<QueuePair>> QueuePair::create(Endpoint& endpoint, size_t 
   }
   pair->domain_.reset(domain, ibv_dealloc_pd);
   pair->inbox_region_ =
-      TRY(pair->enrol(pair->inbox_, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
-  pair->outbox_region_ = TRY(pair->enrol(pair->outbox_, IBV_ACCESS_LOCAL_WRITE));
+      TRY(pair->enrol(pair->inbox_.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
+  pair->outbox_region_ = TRY(pair->enrol(pair->outbox_.bytes(), IBV_ACCESS_LOCAL_WRITE));
   pair->completions_ = TRY(endpoint.fabric().make_queue(
       pair->id_->verbs, kSendDepth + kReceiveDepth, std::move(on_notice)));
 
@@ -71,12 +71,20 @@ QueuePair::~QueuePair() {
   }
 }
 
-Result<std::shared_ptr<ibv_mr>> QueuePair::enrol(const Buffer& memory, int access) const {
+Result<std::shared_ptr<ibv_mr>> QueuePair::enrol(MutableBytes memory, int access) const {
   ibv_mr* region = ibv_reg_mr(domain_.get(), memory.data(), memory.size(), access);
   if (region == nullptr) {
     return os_error(errno, "cannot register memory for RDMA (see ulimit -l)");
   }
   return std::shared_ptr<ibv_mr>(region, ibv_dereg_mr);
+}
+
+Result<uint32_t> QueuePair::open_memory(MutableBytes memory) {
+  std::shared_ptr<ibv_mr>& region = opened_[{memory.data(), memory.size()}];
+  if (!region) {
+    region = TRY(enrol(memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
+  }
+  return region->rkey;
 }
 
 Offer QueuePair::offer() const {
@@ -97,7 +105,9 @@ Result<void> QueuePair::expect_notes(size_t count) {
   return {};
 }
 
-Result<void> QueuePair::write(size_t offset, size_t length, std::optional<uint32_t> note) {
+Result<void> QueuePair::write(size_t offset, size_t length, std::optional<uint32_t> note,
+                              std::optional<Target> target) {
+  const Target to = target.value_or(Target{peer_.inbox_address + offset, peer_.inbox_key});
   ibv_sge source{.addr = reinterpret_cast<uintptr_t>(outbox_.slice(offset, length).data()),
                  .length = static_cast<uint32_t>(length),
                  .lkey = outbox_region_->lkey};
@@ -107,7 +117,7 @@ Result<void> QueuePair::write(size_t offset, size_t length, std::optional<uint32
   request.num_sge = length > 0 ? 1 : 0;
   request.opcode = note ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_RDMA_WRITE;
   request.imm_data = htobe32(note.value_or(0));
-  request.wr.rdma = {.remote_addr = peer_.inbox_address + offset, .rkey = peer_.inbox_key};
+  request.wr.rdma = {.remote_addr = to.address, .rkey = to.key};
   ibv_send_wr* refused = nullptr;
   const int cause = ibv_post_send(id_->qp, &request, &refused);
   return cause == 0 ? Result<void>() : os_error(cause, "cannot send over RDMA");

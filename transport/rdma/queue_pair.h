@@ -1,8 +1,8 @@
 // The verbs objects of one reliable connection, and its two rings of registered memory.
 //
-// Each has a protection domain of its own, in which only the inbox is open to the peer, and only
-// for writing. The memory goes back to the pool after the queue pair is destroyed, so no late write
-// can land in it.
+// Each has a protection domain of its own, in which only the inbox and what its owner has opened
+// are open to the peer, and only for writing. The memory goes back to the pool after the queue pair
+// is destroyed, so no late write can land in it.
 #pragma once
 
 #include "core/buffer.h"
@@ -39,6 +39,11 @@ class QueuePair {
     std::vector<uint32_t> notes;  // That came with the peer's writes, in order.
   };
 
+  struct Target {
+    uint64_t address = 0;
+    uint32_t key = 0;
+  };
+
   // The endpoint must outlive it.
   static Result<std::unique_ptr<QueuePair>> create(Endpoint& endpoint, size_t inbox_bytes,
                                                    size_t outbox_bytes, Action on_notice);
@@ -53,9 +58,13 @@ class QueuePair {
   [[nodiscard]] const Buffer& inbox() const { return inbox_; }
   [[nodiscard]] const Buffer& outbox() const { return outbox_; }
 
-  // Writes a stretch of the outbox to the same place in the peer's inbox. Without a note, the
-  // peer's card answers and its program notices nothing.
-  Result<void> write(size_t offset, size_t length, std::optional<uint32_t> note);
+  // As a Channel's. The budget does not cover it, since it is not ours.
+  Result<uint32_t> open_memory(MutableBytes memory);
+
+  // Writes a stretch of the outbox to the target, or else to the same place in the peer's inbox.
+  // Without a note, the peer's card answers and its program notices nothing.
+  Result<void> write(size_t offset, size_t length, std::optional<uint32_t> note,
+                     std::optional<Target> target = {});
 
   // What has completed since the last call. Asks for a notice of the next completion.
   Result<Completed> poll();
@@ -63,7 +72,7 @@ class QueuePair {
  private:
   explicit QueuePair(rdma_cm_id* id) : id_(id) {}
 
-  Result<std::shared_ptr<ibv_mr>> enrol(const Buffer& memory, int access) const;
+  Result<std::shared_ptr<ibv_mr>> enrol(MutableBytes memory, int access) const;
   Result<void> expect_notes(size_t count);
 
   rdma_cm_id* id_;
@@ -74,6 +83,7 @@ class QueuePair {
   std::shared_ptr<ibv_pd> domain_;
   std::shared_ptr<ibv_mr> inbox_region_;
   std::shared_ptr<ibv_mr> outbox_region_;
+  std::map<std::pair<uint8_t*, size_t>, std::shared_ptr<ibv_mr>> opened_;
   std::shared_ptr<ibv_cq> completions_;
 };
 

@@ -17,12 +17,16 @@ constexpr Duration kKeepaliveInterval = 500ms;
 // A note has a chunk's length in its low bits, and above them how many chunks it returns.
 constexpr unsigned kLengthBits = 24;
 
+// In a note's length: the chunk takes its room in the ring, but was written elsewhere.
+constexpr uint32_t kDelivered = 1U << (kLengthBits - 1);
+
 Error broken_protocol() {
   return fail(Errc::invalid, "the RDMA peer sent more than it had credit for");
 }
 
 // Copies from the frame, at an offset, until `into` is full.
-void copy_frame(std::string_view prefix, const Message& message, size_t offset, MutableBytes into) {
+void copy_frame(std::string_view prefix, std::span<const Buffer> parts, size_t offset,
+                MutableBytes into) {
   const auto copy = [&](Bytes part) {
     const Bytes rest = part.subspan(std::min(offset, part.size()));
     const size_t count = std::min(rest.size(), into.size());
@@ -31,7 +35,7 @@ void copy_frame(std::string_view prefix, const Message& message, size_t offset, 
     offset = minus_or_zero(offset, part.size());
   };
   copy(bytes_of(prefix));
-  for (const Buffer& part : message.payload) {
+  for (const Buffer& part : parts) {
     copy(part.bytes());
   }
 }
@@ -80,7 +84,18 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     }
   }
 
+  Result<uint32_t> open_memory(MutableBytes memory) {
+    return pair_ ? pair_->open_memory(memory)
+                 : fail(Errc::unavailable, "there is no RDMA connection");
+  }
+
   void send(Message message) {
+    for (Delivery& delivery : std::exchange(message.deliveries, {})) {
+      Outgoing next{.message = {.payload = std::move(delivery.parts)},
+                    .target = QueuePair::Target{delivery.address, delivery.key}};
+      next.size = next.message.payload_bytes();
+      outgoing_.push_back(std::move(next));
+    }
     std::string prefix = frame_prefix(message);
     const size_t size = prefix.size() + message.payload_bytes();
     outgoing_.push_back({std::move(prefix), std::move(message), size});
@@ -108,6 +123,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     Message message;
     size_t size = 0;
     size_t sent = 0;
+    std::optional<QueuePair::Target> target;  // Of the rest of a delivery.
   };
 
   void adopt(std::unique_ptr<Endpoint> endpoint) {
@@ -175,7 +191,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     empty_writes_ -= completed.empty_writes;
     written_ += completed.data_writes;
     for (const uint32_t note : completed.notes) {
-      TRY(take_note(note >> kLengthBits, note & ((1U << kLengthBits) - 1)));
+      TRY(take_note(note >> kLengthBits, note & (kDelivered - 1), (note & kDelivered) != 0));
     }
     for (; written_ > 0 && returned_ > 0; --written_, --returned_) {
       out_.release();
@@ -183,7 +199,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     return advance();
   }
 
-  Result<void> take_note(size_t returned, size_t length) {
+  Result<void> take_note(size_t returned, size_t length, bool was_delivered) {
     returned_ += returned;
     if (returned_ > out_.chunks()) {
       return broken_protocol();
@@ -193,7 +209,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
       if (!offset) {
         return broken_protocol();
       }
-      arrivals_.push_back(pair_->inbox().slice(*offset, length));
+      arrivals_.push_back(was_delivered ? Buffer() : pair_->inbox().slice(*offset, length));
       last_received = Clock::now();
     }
     return {};
@@ -206,7 +222,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     while (!closed_ && !paused && handlers.message && !arrivals_.empty()) {
       const Buffer chunk = std::move(arrivals_.front());
       arrivals_.pop_front();
-      TRY(deliver(chunk));
+      TRY(chunk.size() > 0 ? take_chunk(chunk) : Result<void>());
       ++owed_chunks_;
       owed_bytes_ += in_.release();
     }
@@ -214,7 +230,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
   }
 
   // A chunk has bytes of one frame only, so it gives one message at most.
-  Result<void> deliver(const Buffer& chunk) {
+  Result<void> take_chunk(const Buffer& chunk) {
     std::optional<Message> message = TRY(reader.take_whole(chunk));
     for (Bytes rest = message ? Bytes() : chunk.bytes(); !rest.empty();) {
       if (message) {
@@ -257,9 +273,13 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
       if (!offset) {
         break;
       }
-      copy_frame(next.prefix, next.message, next.sent,
+      copy_frame(next.prefix, next.message.payload, next.sent,
                  pair_->outbox().bytes().subspan(*offset, length));
-      TRY(pair_->write(*offset, length, note_for(length)));
+      TRY(pair_->write(*offset, length, note_for(length) | (next.target ? kDelivered : 0),
+                       next.target));
+      if (next.target) {
+        next.target->address += length;
+      }
       last_sent = Clock::now();
       next.sent += length;
       if (next.sent == next.size) {
@@ -325,6 +345,10 @@ void RdmaChannel::send(Message message) {
 void RdmaChannel::pause(bool paused) {
   stream_->paused = paused;
   stream_->resume();
+}
+
+Result<uint32_t> RdmaChannel::open_memory(MutableBytes memory) {
+  return stream_->open_memory(memory);
 }
 
 Deadline RdmaChannel::last_received() const {

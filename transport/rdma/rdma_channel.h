@@ -29,6 +29,8 @@ class RdmaChannel final : public Channel {
   void set_limits(MessageLimits limits) override;
   void send(Message message) override;
   void pause(bool paused) override;
+  Result<uint32_t> open_memory(MutableBytes memory) override;
+  [[nodiscard]] bool can_deliver() const override { return true; }
   [[nodiscard]] Deadline last_received() const override;
   [[nodiscard]] Deadline last_sent() const override;
   [[nodiscard]] std::string remote() const override { return remote_; }
