@@ -101,6 +101,7 @@ CommandEntry unpin_command();
 CommandEntry status_command();
 CommandEntry stats_command();
 CommandEntry warm_command();
+CommandEntry plan_command();
 CommandEntry bench_command();
 CommandEntry doctor_command();
 CommandEntry retire_command();

@@ -107,10 +107,11 @@ int wrong_usage(const CLI::App& app, std::string_view problem) {
 
 int run(int count, char** words) {
   const std::vector<CommandEntry> commands{
-      up_command(),     down_command(),   stage_command(),  mount_command(), umount_command(),
-      ls_command(),     get_command(),    verify_command(), rm_command(),    pin_command(),
-      unpin_command(),  status_command(), stats_command(),  warm_command(),  bench_command(),
-      doctor_command(), retire_command(), backup_command(), meta_command(),  store_command()};
+      up_command(),    down_command(),   stage_command(),  mount_command(),  umount_command(),
+      ls_command(),    get_command(),    verify_command(), rm_command(),     pin_command(),
+      unpin_command(), status_command(), stats_command(),  warm_command(),   plan_command(),
+      bench_command(), doctor_command(), retire_command(), backup_command(), meta_command(),
+      store_command()};
   ClusterChoice choice;
   const Option cluster_option =
       text("--cluster", "FILE", choice.flag,

@@ -5,13 +5,14 @@ stokefs_library(fs
           archive/zip_directory.cpp
           bench/bench.cpp bench/epoch.cpp
           cache/cache_directory.cpp cache/cached_blob.cpp cache/local_cache.cpp
-          client/cluster.cpp client/copy_out.cpp client/file_reader.cpp client/index.cpp
-          client/prefetch.cpp client/retire.cpp client/tree_reader.cpp client/use_reporter.cpp
-          client/verify.cpp
-          fuse/adapter.cpp fuse/file_system.cpp fuse/journal.cpp fuse/mount.cpp
-          fuse/mount_table.cpp fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp
+          client/cluster.cpp client/copy_out.cpp client/file_reader.cpp client/follow.cpp
+          client/index.cpp client/prefetch.cpp client/retire.cpp client/tree_reader.cpp
+          client/use_reporter.cpp client/verify.cpp
+          fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp
+          fuse/mount.cpp fuse/mount_table.cpp fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp
           fuse/supervisor.cpp fuse/top_level.cpp fuse/worker.cpp
           host/defaults.cpp host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp
+          plan/admission.cpp plan/plan.cpp plan/plan_table.cpp plan/planner.cpp plan/submit.cpp
           s3/bucket.cpp s3/connection.cpp s3/settings.cpp
           source/file_list.cpp source/glob.cpp source/local_source.cpp source/overrides.cpp
           source/path.cpp source/s3_source.cpp source/selection.cpp

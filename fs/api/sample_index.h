@@ -1,4 +1,4 @@
-// A version's regular files by their number, and its folders by path. Belongs to one event loop.
+// A version's regular files by their number. Belongs to one event loop.
 #pragma once
 
 #include "fs/client/index.h"
@@ -20,8 +20,5 @@ class SampleIndex {
 
   std::map<uint32_t, Run> runs_;  // By first number. They spare most searches.
 };
-
-// Follows symbolic links, from a folder on. Errc::denied if one leaves the dataset.
-Result<Node> follow_path(IndexView& view, Node from, std::string_view path);
 
 }  // namespace stokefs

@@ -4,6 +4,7 @@
 
 #include "core/text.h"
 #include "fs/api/stokefs.h"
+#include "fs/client/follow.h"
 #include "fs/client/prefetch.h"
 
 namespace stokefs {

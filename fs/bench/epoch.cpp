@@ -77,11 +77,16 @@ Result<std::vector<std::string>> list_files(const Path& tree,
   return files;
 }
 
-Result<Tally> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options) {
-  std::vector<size_t> order(files.size());
+std::vector<size_t> shuffled_order(size_t files, const EpochOptions& options) {
+  std::vector<size_t> order(files);
   std::iota(order.begin(), order.end(), 0);
   std::ranges::shuffle(order, std::mt19937_64(options.seed));
   order.resize(std::min(order.size(), options.max_files));
+  return order;
+}
+
+Result<Tally> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options) {
+  const std::vector<size_t> order = shuffled_order(files.size(), options);
   std::atomic<size_t> next = 0;
   return run_readers(options.readers, [&](size_t, Tally& tally) -> Result<void> {
     const Buffer memory(options.read_bytes);

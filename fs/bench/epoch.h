@@ -36,6 +36,9 @@ struct EpochOptions {
 Result<std::vector<std::string>> list_files(
     const Path& tree, const std::function<bool()>& goes_on = [] { return true; });
 
+// The order in which read_shuffled takes so many files.
+std::vector<size_t> shuffled_order(size_t files, const EpochOptions& options);
+
 Result<Tally> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options);
 
 // Runs `work(reader's number, its tally)` on that many threads, and adds up.

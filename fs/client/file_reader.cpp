@@ -48,7 +48,7 @@ void FileReader::read(OpenVersion& version, const Request& request,
   if (units.front().is_group) {
     prefetch_groups(version, request, units.front());
   } else {
-    prefetch_windows(version, request);
+    read_ahead(version, request, 0);
   }
   std::vector<std::shared_ptr<void>> charges;
   for (const Unit& unit : units) {
@@ -82,7 +82,8 @@ void FileReader::read(OpenVersion& version, const Request& request,
 }
 
 void FileReader::prefetch_groups(OpenVersion& version, const Request& request, const Unit& group) {
-  if (request.direct || request.offset > 0 || fetches_.use(key_of(version, group)) != nullptr) {
+  if (request.direct || request.is_planned || request.offset > 0 ||
+      fetches_.use(key_of(version, group)) != nullptr) {
     return;
   }
   const auto verdict =
@@ -104,7 +105,7 @@ void FileReader::prefetch_groups(OpenVersion& version, const Request& request, c
   }
 }
 
-void FileReader::prefetch_windows(OpenVersion& version, const Request& request) {
+void FileReader::read_ahead(OpenVersion& version, const Request& request, uint64_t from) {
   const uint64_t ahead = streams_.on_read(version.first_inode + request.file.position,
                                           request.offset, request.length, breadth_);
   if (ahead == 0) {
@@ -112,7 +113,7 @@ void FileReader::prefetch_windows(OpenVersion& version, const Request& request) 
   }
   const uint64_t until =
       std::min(request.offset + request.length + ahead, request.file.entry().size());
-  for (uint64_t offset = round_up(request.offset, kWindowBytes);
+  for (uint64_t offset = round_up(std::max(request.offset, from), kWindowBytes);
        offset < until && start(version, unit_of(request.file, offset), request.deadline);) {
     offset += kWindowBytes;
   }
@@ -124,7 +125,9 @@ bool FileReader::start(OpenVersion& version, const Unit& unit, Deadline deadline
   if (fetches_.use(key) != nullptr) {
     return true;
   }
-  if (loading_bytes_ + unit.size() > kMaxLoadingBytes * breadth_ || !make_room(unit.size())) {
+  auto charge =
+      loading_bytes_ + unit.size() <= kMaxLoadingBytes * breadth_ ? reserve(unit.size()) : nullptr;
+  if (!charge) {
     return false;
   }
   const Deadline now = Clock::now();
@@ -135,10 +138,9 @@ bool FileReader::start(OpenVersion& version, const Unit& unit, Deadline deadline
                                                    .unit = unit,
                                                    .first_inode = version.first_inode,
                                                    .unread_bytes = unit.size(),
+                                                   .charge = std::move(charge),
                                                    .last_used = now});
   fetches_.put(key, fetch);
-  *held_bytes_ += unit.size();
-  fetch->charge = {nullptr, [held = held_bytes_, bytes = unit.size()](void*) { *held -= bytes; }};
   loading_bytes_ += unit.size();
   source_(std::get<Id>(key), unit.home->ranges(unit.begin, unit.end), Lane::bulk, deadline,
           [this, fetch](const Result<Buffer>& data) { on_loaded(fetch, data); });
@@ -158,6 +160,14 @@ void FileReader::on_loaded(const SharedFetch& fetch, const Result<Buffer>& data)
   } else if (!data && data.error().code == Errc::timed_out) {
     drop(*fetch);  // Only damage is worth remembering.
   }
+}
+
+std::shared_ptr<void> FileReader::reserve(uint64_t bytes) {
+  if (!make_room(bytes)) {
+    return nullptr;
+  }
+  *held_bytes_ += bytes;
+  return {this, [held = held_bytes_, bytes](void*) { *held -= bytes; }};
 }
 
 bool FileReader::make_room(uint64_t bytes) {

@@ -33,6 +33,7 @@ class FileReader {
     uint64_t length = 0;  // Not zero, and within the file.
     bool direct = false;  // The reader bypasses the page cache.
     Deadline deadline;
+    bool is_planned = false;  // So its reader is known not to want its neighbours.
   };
 
   // What it fetches ahead stays within the budget. With none it fetches only what is asked for.
@@ -40,6 +41,14 @@ class FileReader {
 
   // Gives the bytes as parts, in order; at once, if they are here.
   void read(OpenVersion& version, const Request& request, Callback<std::vector<Buffer>> done);
+
+  // For a read that was answered elsewhere, as all of the file before `from` will be.
+  void read_ahead(OpenVersion& version, const Request& request, uint64_t from);
+
+  // Takes of its budget for as long as the result is held. Null if there is no room.
+  std::shared_ptr<void> reserve(uint64_t bytes);
+
+  [[nodiscard]] const Source& source() const { return source_; }
 
   // As a StoreClient's. It fetches so many times as far ahead as for one store.
   void set_breadth(uint64_t breadth) { breadth_ = breadth; }
@@ -67,7 +76,6 @@ class FileReader {
   static Key key_of(const OpenVersion& version, const Unit& unit);
 
   void prefetch_groups(OpenVersion& version, const Request& request, const Unit& group);
-  void prefetch_windows(OpenVersion& version, const Request& request);
   bool start(OpenVersion& version, const Unit& unit, Deadline deadline);
   void on_loaded(const SharedFetch& fetch, const Result<Buffer>& data);
   bool make_room(uint64_t bytes);

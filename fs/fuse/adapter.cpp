@@ -14,6 +14,7 @@ namespace {
 // watched.
 constexpr Duration kWatchInterval = 100ms;
 constexpr unsigned kMaxBackgroundRequests = 256;
+constexpr int kMaxGroups = 1024;
 
 double seconds(Duration time) {
   return std::chrono::duration<double>(time).count();
@@ -24,6 +25,17 @@ fuse_entry_param entry_of(const FileSystem::Found& found) {
           .attr = found.attributes,
           .attr_timeout = seconds(found.attributes_last),
           .entry_timeout = seconds(found.name_lasts)};
+}
+
+Caller caller_of(fuse_req_t request) {
+  const fuse_ctx& context = *fuse_req_ctx(request);
+  Caller caller{.uid = context.uid, .groups = std::vector<uint32_t>(kMaxGroups)};
+  const int count =
+      context.uid == 0 ? 0 : fuse_req_getgroups(request, kMaxGroups, caller.groups.data());
+  caller.has_unknown_groups = count < 0 || count > kMaxGroups;
+  caller.groups.resize(std::clamp(count, 0, kMaxGroups));
+  caller.groups.push_back(context.gid);
+  return caller;
 }
 
 }  // namespace
@@ -192,9 +204,25 @@ struct Adapter::Operations {
     fuse_reply_statfs(request, &usage);
   }
 
+  static void plan(fuse_req_t request, fuse_ino_t inode, const PlanRequest& part) {
+    Adapter& self = of(request);
+    self.handle<PlanReply>(
+        request,
+        [&](auto done) {
+          self.file_system_.plan(inode, part, caller_of(request), std::move(done));
+        },
+        [](fuse_req_t to, const Result<PlanReply>& reply) {
+          fuse_reply_ioctl(to, 0, &*reply, sizeof(PlanReply));
+        });
+  }
+
   static void ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void* /*argument*/,
-                    fuse_file_info* /*file*/, unsigned /*flags*/, const void* /*input*/,
-                    size_t /*input_size*/, size_t output_size) {
+                    fuse_file_info* /*file*/, unsigned /*flags*/, const void* input,
+                    size_t input_size, size_t output_size) {
+    if (command == kPlanIoctl && input_size == sizeof(PlanRequest)) {
+      plan(request, inode, load<PlanRequest>({static_cast<const uint8_t*>(input), input_size}));
+      return;
+    }
     if (inode != kRootInode || command != kStatsIoctl) {
       fuse_reply_err(request, ENOTTY);
       return;

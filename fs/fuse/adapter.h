@@ -21,6 +21,8 @@ class Adapter {
   // For the next request: something to keep for as long as that waits.
   void hold_until_answered(std::shared_ptr<void> hold) { next_hold_ = std::move(hold); }
 
+  void on_cached(uint64_t inode, bool is_cached) { file_system_.on_cached(inode, is_cached); }
+
   // Fails every request that is waiting, and each that is still to come.
   void refuse_all();
 

@@ -111,11 +111,14 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       cache_(options_.cache ? std::make_unique<LocalCache>(cluster.loop(), cluster.stores(),
                                                            *options_.cache, memory_.cache_bytes)
                             : nullptr),
-      segments_(memory_.index_bytes + (options_.prefetch ? 0 : memory_.fetched_bytes)),
+      segments_(memory_.index_bytes +
+                (options_.prefetch ? 0 : memory_.fetched_bytes + memory_.plan_bytes)),
       use_(cluster, shared.client),
       reader_(cluster.loop(), source_of(cluster.stores(), cache_.get()),
               options_.prefetch ? memory_.fetched_bytes : 0,
               [&kernel](uint64_t inode, Bytes content) { return kernel.store(inode, content); }),
+      planner_(cluster.loop(), reader_, kernel, std::bind_front(&FileSystem::dataset_of, this),
+               {memory_.plan_bytes, memory_.fetched_bytes / 4 * 3, options_.timeout}),
       notifier_(cluster.loop(), 1) {
   for (const Id& version : options_.only) {
     use_.hold(version);
@@ -134,6 +137,7 @@ void FileSystem::on_catalog() {
   reader_.set_breadth(cluster_.stores().breadth());
   const wire::CatalogData& catalog = cluster_.catalog();
   const uint64_t room_bytes = page_cache_room();
+  planner_.refresh(room_bytes, cluster_.stores().breadth());
   for (const auto& [slot, dataset] : datasets_) {
     dataset->fits_memory = fits_memory(dataset->index->version(), room_bytes);
     dataset->policy.forget_old(Clock::now());
@@ -331,17 +335,17 @@ void FileSystem::read(uint64_t inode, uint64_t offset, uint64_t length, bool dir
       return;
     }
     shared_.bytes_requested += wanted;
-    reader_.read(**dataset, {*file, offset, wanted, direct, until},
-                 [=, this, open = *dataset](Result<std::vector<Buffer>> parts) {
-                   if (parts) {
-                     done(std::move(parts));
-                     return;
-                   }
-                   open->index->explain(parts.error(), until, [=, this](const Error& why) {
-                     report_failed_read(inode, open, *file, why);
-                     done(why);
-                   });
-                 });
+    planner_.read(*dataset, {*file, offset, wanted, direct, until},
+                  [=, this, open = *dataset](Result<std::vector<Buffer>> parts) {
+                    if (parts) {
+                      done(std::move(parts));
+                      return;
+                    }
+                    open->index->explain(parts.error(), until, [=, this](const Error& why) {
+                      report_failed_read(inode, open, *file, why);
+                      done(why);
+                    });
+                  });
   };
   query<Node>(
       inode, [](IndexView& view, const Node& file) { return view.first_link(file); }, on_file);
@@ -390,9 +394,10 @@ struct statvfs FileSystem::usage() const {
 }
 
 void FileSystem::tally() {
-  const Counts now{cluster_.stores().counts(), reader_.bytes_pushed(),
-                   cache_ ? cache_->hit_bytes() : 0, cache_ ? cache_->unkept_bytes() : 0,
-                   segments_.added_bytes()};
+  const Counts now{
+      cluster_.stores().counts(),       reader_.bytes_pushed() + planner_.bytes_pushed(),
+      cache_ ? cache_->hit_bytes() : 0, cache_ ? cache_->unkept_bytes() : 0,
+      segments_.added_bytes(),          planner_.bytes_fetched()};
   const Counts before = std::exchange(tallied_, now);
   shared_.bytes_fetched += now.fetched.bytes - before.fetched.bytes;
   shared_.rdma_bytes_fetched += now.fetched.rdma_bytes - before.fetched.rdma_bytes;
@@ -403,6 +408,8 @@ void FileSystem::tally() {
   shared_.cache_unkept_bytes += now.unkept - before.unkept;
   shared_.cache_writing_bytes = cache_ ? cache_->writing_bytes() : 0;
   shared_.index_bytes_fetched += now.index - before.index;
+  shared_.plan_bytes_fetched += now.planned - before.planned;
+  shared_.plans = planner_.plan_count();
 }
 
 void FileSystem::leave() {

@@ -12,22 +12,13 @@
 #include "fs/fuse/memory_plan.h"
 #include "fs/fuse/shared_state.h"
 #include "fs/fuse/top_level.h"
+#include "fs/plan/admission.h"
+#include "fs/plan/planner.h"
+#include "fs/plan/protocol.h"
 
 namespace stokefs {
 
 constexpr uint64_t kRootInode = 1;
-
-// What the kernel has cached. Each call can wait for a request to be answered, so none is made on
-// the loop's thread.
-class KernelCache {
- public:
-  virtual ~KernelCache() = default;
-
-  // False if the kernel does not know the inode.
-  virtual bool store(uint64_t inode, Bytes content) = 0;
-  virtual void forget_top_entry(const std::string& name) = 0;
-  virtual void forget_root_listing() = 0;
-};
 
 struct FileSystemOptions {
   std::vector<Id> only;  // The versions to show; if none, all.
@@ -69,6 +60,12 @@ class FileSystem {
   void read(uint64_t inode, uint64_t offset, uint64_t length, bool direct,
             const Callback<std::vector<Buffer>>& done);
 
+  void plan(uint64_t directory, const PlanRequest& request, Caller caller,
+            Callback<PlanReply> done);
+
+  // The answer to KernelCache::ask_if_cached.
+  void on_cached(uint64_t inode, bool is_cached) { planner_.on_cached(inode, is_cached); }
+
   [[nodiscard]] struct statvfs usage() const;
 
   // Brings the shared counters up to date.
@@ -76,7 +73,7 @@ class FileSystem {
 
   // While true, a thread may be waiting in the kernel for a request to be answered.
   [[nodiscard]] bool is_in_kernel() const {
-    return reader_.is_pushing() || notifier_.unfinished() > 0;
+    return reader_.is_pushing() || planner_.is_pushing() || notifier_.unfinished() > 0;
   }
 
   // Tells the cluster that nothing is in use, and lets the cache finish writing. Runs the loop.
@@ -93,6 +90,8 @@ class FileSystem {
   Result<Found> dataset_root(uint64_t inode);
   Result<void> list_root(uint64_t offset, const ListSink& sink) const;
   [[nodiscard]] Found root() const;
+  void find_planned(uint64_t directory, std::string_view path, const Caller& caller,
+                    const Callback<std::optional<Plan::File>>& done);
   void report_failed_read(uint64_t inode, const SharedDataset& dataset, const Node& file,
                           const Error& error);
   void remember_failure(uint64_t inode, const Error& error);
@@ -120,6 +119,7 @@ class FileSystem {
     uint64_t cache_hits = 0;
     uint64_t unkept = 0;
     uint64_t index = 0;
+    uint64_t planned = 0;
   };
   Counts tallied_;
 
@@ -128,6 +128,7 @@ class FileSystem {
   SegmentCache segments_;
   UseReporter use_;
   FileReader reader_;
+  Planner planner_;
   WorkPool notifier_;
 };
 

@@ -10,7 +10,7 @@ namespace stokefs {
 namespace {
 
 constexpr uint32_t kSlots = 65536;
-constexpr size_t kSlotBytes = 504;  // For the longest that can wait: a lookup of 255 bytes.
+constexpr size_t kSlotBytes = 504;  // For a lookup of 255 bytes. Only a plan is longer.
 
 // The kernel gives requests only to a buffer that could take the largest write.
 constexpr size_t kInboxBytes = 2 * kMiB;
@@ -66,9 +66,10 @@ std::shared_ptr<void> Journal::record(size_t length) {
   if (free_.empty() && memory_->slots_touched < kSlots) {
     free_.push_back(memory_->slots_touched++);
   }
-  if (free_.empty() || length > kSlotBytes) {
+  if (free_.empty()) {
     return nullptr;
   }
+  length = std::min(length, kSlotBytes);
   const uint32_t number = free_.back();
   free_.pop_back();
   Memory::Slot& slot = memory_->slots.at(number);

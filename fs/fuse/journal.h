@@ -26,7 +26,8 @@ class Journal {
   // Requests are read straight into this, so that there is no moment at which one is nowhere.
   [[nodiscard]] MutableBytes inbox() const;
 
-  // Records the request in the inbox. Null if there is no room for it.
+  // Records the request in the inbox; of a long one, only the start. Null if there is no room for
+  // it.
   std::shared_ptr<void> record(size_t length);
 
  private:

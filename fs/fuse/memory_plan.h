@@ -10,8 +10,9 @@ namespace stokefs {
 
 struct MemoryPlan {
   uint64_t index_bytes = 0;
-  uint64_t fetched_bytes = 0;  // Groups and windows, from their request until their last use.
+  uint64_t fetched_bytes = 0;  // What is fetched ahead, from its request until its last use.
   uint64_t cache_bytes = 0;    // Reads and writes of the node's cache that are under way.
+  uint64_t plan_bytes = 0;
 
   // Registered rings are where replies come in, and so are part of what is kept back.
   static constexpr uint64_t rdma_bytes(uint64_t total_bytes) {
@@ -23,9 +24,10 @@ struct MemoryPlan {
     const uint64_t kept_back = std::min((32 * kMiB) + (total_bytes / 16), total_bytes / 2);
     const uint64_t rest = total_bytes - kept_back;
     const uint64_t cache_bytes = has_cache ? std::min(rest / 8, 32 * kMiB) : 0;
-    const uint64_t fetched_bytes =
-        std::min((rest - cache_bytes) / 2, std::max(256 * kMiB, rest / 4));
-    return {rest - cache_bytes - fetched_bytes, fetched_bytes, cache_bytes};
+    const uint64_t plan_bytes = std::min(rest / 16, 256 * kMiB);
+    const uint64_t shared = rest - cache_bytes - plan_bytes;
+    const uint64_t fetched_bytes = std::min(shared / 2, std::max(256 * kMiB, rest / 4));
+    return {shared - fetched_bytes, fetched_bytes, cache_bytes, plan_bytes};
   }
 };
 

@@ -126,6 +126,11 @@ void Session::take_over(Adapter& adapter) {
 }
 
 void Session::process(Journal::Entry entry) {
+  if (const auto header = load<fuse_in_header>(entry.request); header.len > entry.request.size()) {
+    const fuse_out_header refusal{.len = sizeof(refusal), .error = -EIO, .unique = header.unique};
+    std::ignore = write(descriptor(), &refusal, sizeof(refusal));
+    return;
+  }
   const fuse_buf request{.size = entry.request.size(),
                          .mem = const_cast<uint8_t*>(entry.request.data())};
   if (adapter_ != nullptr) {
@@ -143,12 +148,28 @@ Session::Served Session::serve_one() {
   if (length < static_cast<ssize_t>(sizeof(fuse_in_header))) {
     return Served::unmounted;
   }
+  if (const auto header = load<fuse_in_header>(inbox);
+      header.opcode == FUSE_NOTIFY_REPLY && adapter_ != nullptr) {
+    adapter_->on_cached(header.nodeid,
+                        load<fuse_notify_retrieve_in>(inbox.subspan(sizeof(header))).size > 0);
+    return Served::notice;
+  }
   process({inbox.first(length), kernel_resends_ ? nullptr : journal_->record(length)});
   return Served::one;
 }
 
 void Session::resend() const {
   ask_to_resend(descriptor());
+}
+
+// Not through libfuse, which would expect each answer in the process that asked.
+bool Session::ask_if_cached(uint64_t inode) {
+  struct Question {
+    fuse_out_header header{.len = sizeof(Question), .error = FUSE_NOTIFY_RETRIEVE};
+    fuse_notify_retrieve_out range;
+  };
+  const Question question{.range = {.notify_unique = 1, .nodeid = inode, .size = 1}};
+  return write(descriptor(), &question, sizeof(question)) >= 0;
 }
 
 bool Session::store(uint64_t inode, Bytes content) {

@@ -30,12 +30,13 @@ class Session final : public KernelCache {
   // Once in each worker, first. Serves what the last one left, if the kernel will not resend it.
   void take_over(Adapter& adapter);
 
-  enum class Served : uint8_t { one, none, unmounted };
+  enum class Served : uint8_t { one, notice, none, unmounted };
   Served serve_one();
 
   // Asks the kernel to send every unanswered request again. Does nothing before Linux 6.9.
   void resend() const;
 
+  bool ask_if_cached(uint64_t inode) override;
   bool store(uint64_t inode, Bytes content) override;
   void forget_top_entry(const std::string& name) override;
   void forget_root_listing() override;

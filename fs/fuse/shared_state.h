@@ -34,6 +34,8 @@ struct SharedState {
   std::atomic<uint64_t> cache_unkept_bytes;
   std::atomic<uint64_t> cache_writing_bytes;
   std::atomic<uint64_t> index_bytes_fetched;
+  std::atomic<uint64_t> plan_bytes_fetched;
+  std::atomic<uint64_t> plans;
   std::atomic<uint64_t> rdma_bytes_fetched;
   std::atomic<uint64_t> hedged_reads;
   std::atomic<uint64_t> failed_over_reads;

@@ -27,6 +27,8 @@ std::string describe_stats(const SharedState& shared, const FileSystemOptions& o
       {"hedged_reads", shared.hedged_reads.load()},
       {"failed_over_reads", shared.failed_over_reads.load()},
       {"index_bytes_fetched", shared.index_bytes_fetched.load()},
+      {"plans", shared.plans.load()},
+      {"plan_bytes_fetched", shared.plan_bytes_fetched.load()},
       {"cache_hit_bytes", shared.cache_hit_bytes.load()},
       {"cache_unkept_bytes", shared.cache_unkept_bytes.load()},
       {"cache_writing_bytes", shared.cache_writing_bytes.load()},

@@ -37,7 +37,7 @@ Result<void> run_worker(Session& session, SharedState& shared, const WorkerOptio
   bool mounted = true;
   const Completion serve = [&](int) {
     auto served = Session::Served::one;
-    for (int i = 0; i < kRequestsPerTurn && served == Session::Served::one; ++i) {
+    for (int i = 0; i < kRequestsPerTurn && served < Session::Served::none; ++i) {
       served = session.serve_one();
       shared.fuse_requests += served == Session::Served::one ? 1 : 0;
     }

@@ -1,5 +1,5 @@
 // Lists a tree and reads it in one of the patterns below. Prints one JSON object. It makes plain
-// POSIX calls, and knows nothing of the file system under it.
+// POSIX calls and, but for the pattern "planned", knows nothing of the file system under it.
 //
 //   reader PATTERN TREE [SETTING=NUMBER]...
 #include <fcntl.h>
@@ -16,6 +16,7 @@
 #include "core/buffer.h"
 #include "core/text.h"
 #include "fs/bench/epoch.h"
+#include "fs/plan/submit.h"
 
 namespace stokefs {
 namespace {
@@ -27,6 +28,7 @@ struct Job {
   std::map<std::string, uint64_t, std::less<>> settings{
       {"readers", 4}, {"seed", 1},   {"block", kMiB}, {"count", UINT64_MAX}, {"direct", 0},
       {"mmap", 0},    {"advise", 0}, {"batch", 1},    {"compute_us", 1000}};
+  Path tree;
   std::vector<std::string> files;
   double utilisation = 0;
 
@@ -83,6 +85,18 @@ Result<std::vector<OpenFile>> open_all(const Job& job) {
 // Every file, or `count` of them, whole and in shuffled order.
 Result<Tally> epoch(Job& job) {
   return read_shuffled(job.files, job.epoch_options());
+}
+
+// The same, after doing what `stokefs plan` does.
+Result<Tally> planned(Job& job) {
+  std::string order;
+  for (const size_t number : shuffled_order(job.files.size(), job.epoch_options())) {
+    order.append(job.files[number]).push_back('\0');
+  }
+  const Fd list(memfd_create("order", 0));
+  TRY(write_at(list.get(), bytes_of(order), 0));
+  TRY(submit_plan(job.tree, fmt::format("/proc/self/fd/{}", list.get()), true));
+  return epoch(job);
 }
 
 // An epoch that feeds an accelerator, which sleeps `compute_us` for each `batch` of files. Its
@@ -180,12 +194,12 @@ Result<Tally> attributes(Job& job) {
 
 Result<void> run(const std::vector<std::string_view>& words) {
   const std::map<std::string_view, Result<Tally> (*)(Job&)> patterns{
-      {"epoch", epoch},   {"train", train},           {"parts", parts},
+      {"epoch", epoch},   {"planned", planned},       {"train", train},    {"parts", parts},
       {"random", random}, {"interleave", interleave}, {"stat", attributes}};
   if (words.size() < 2 || !patterns.contains(words[0])) {
     return fail(Errc::invalid, "usage: reader PATTERN TREE [SETTING=NUMBER]...");
   }
-  Job job;
+  Job job{.tree = words[1]};
   for (const std::string_view word : std::span(words).subspan(2)) {
     const auto setting = job.settings.find(word.substr(0, word.find('=')));
     const auto number = parse_number<uint64_t>(word.substr(word.find('=') + 1));

@@ -180,8 +180,9 @@ def markdown(results: dict[str, Any]) -> str:
     tables = ("rows", "scale", *FIGURE_TITLES)
     setting = {name: value for name, value in results.items() if name not in tables}
     parts = [", ".join(f"{name} {value}" for name, value in setting.items()) + "\n"]
-    if rows:
-        parts.append(speed_table(rows))
+    for has_plans in [False, True]:
+        if chosen := [row for row in rows if (row["suite"] == "plans") == has_plans]:
+            parts.append(speed_table(chosen))
     if costed := [row for row in rows if row["suite"] in ("shapes", "ior")]:
         parts.append(cpu_table(costed))
     if results["scale"]:

@@ -139,7 +139,8 @@ class Runner:
 
             drop_caches()
             before = clocks()
-            got = self.reader(limited, workload.pattern, view.tree, seed=seed, **workload.settings)
+            pattern = "planned" if workload.has_plan and side is self.stokefs else workload.pattern
+            got = self.reader(limited, pattern, view.tree, seed=seed, **workload.settings)
             machine, client, server = (
                 now - then for now, then in zip(clocks(), before, strict=True)
             )

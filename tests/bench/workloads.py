@@ -31,6 +31,7 @@ class Workload:
     targets: dict[str, float] = field(default_factory=dict)  # By figure, as in report.py.
     has_peers: bool = False
     is_far: bool = False
+    has_plan: bool = False  # On StokeFS; for an epoch.
     times_memory: int | None = None  # The dataset's size over what reader and mount may use.
     mount_memory: int | None = None
     cache_share: float | None = None  # Of the dataset. One epoch fills it before the runs.
@@ -93,6 +94,35 @@ WORKLOADS = [
         targets={"speed": 0.7, "fetched": 1.3},
         times_memory=5,
     ),
+    Workload(
+        "plans",
+        "Plan, 110 KiB files, 5 x memory",
+        IMAGES,
+        targets={"speed": 0.9, "fetched": 1.1},
+        times_memory=5,
+        has_plan=True,
+    ),
+    *(
+        Workload(
+            "plans",
+            f"Plan, one rank of 8, {data.file_bytes // KIB} KiB files",
+            data,
+            settings={"count": data.files // 8},
+            targets={"fetched": 1.2},
+            has_plan=True,
+        )
+        for data in [IMAGES, SMALL]
+    ),
+    Workload("plans", "Plan, 4 KiB files", SMALL, has_plan=True),
+    Workload(
+        "plans",
+        "Plan, 110 KiB files, 5 x memory, 1 ms away",
+        IMAGES,
+        is_far=True,
+        times_memory=5,
+        has_plan=True,
+    ),
+    Workload("plans", "The same with no plan", IMAGES, is_far=True, times_memory=5),
     Workload("mdtest", "List, read 10 files", SMALL, "epoch", {"count": 10}, {"fetched_mib": 1}),
     Workload("mdtest", "mdtest-shaped stat, tree", SMALL, "stat"),
     Workload("mdtest", "mdtest-shaped stat, flat", FLAT, "stat"),

@@ -142,9 +142,9 @@ TEST_CASE("the shares of a mount's memory leave room within its budget") {
   for (const uint64_t total : {16 * kMiB, 64 * kMiB, 256 * kMiB, kGiB, 64 * kGiB}) {
     for (const bool has_cache : {false, true}) {
       const MemoryPlan plan = MemoryPlan::of(total, has_cache);
-      CHECK(total - plan.index_bytes - plan.fetched_bytes - plan.cache_bytes >=
+      CHECK(total - plan.index_bytes - plan.fetched_bytes - plan.cache_bytes - plan.plan_bytes >=
             std::min(total / 2, 32 * kMiB));
-      CHECK(plan.index_bytes + plan.fetched_bytes + plan.cache_bytes < total);
+      CHECK(plan.index_bytes + plan.fetched_bytes + plan.cache_bytes + plan.plan_bytes < total);
       CHECK(plan.fetched_bytes >= kGroupBytes + kSmallFileBytes);
       CHECK(plan.index_bytes >= plan.fetched_bytes);
       CHECK((plan.cache_bytes > 0) == has_cache);

@@ -7,9 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, ROOT, need
+from harness import BUILD, KIB, ROOT, need
 from PIL import Image
-from trees import noise, write_files
+from trees import make_files, noise, write_files
 
 
 @pytest.fixture(params=["debian", "conda-forge"])
@@ -61,3 +61,35 @@ def test_a_class_that_is_a_link_out_of_the_dataset_is_an_error(cluster, images):
     cluster.stage(images)
     example = cluster.spawn(sys.executable, ROOT / "docs/examples/image_folder.py", "set/train")
     assert "set/train/cat leads out" in cluster.finish(example, 1).stderr
+
+
+def test_a_prefetch_sampler_has_just_its_share_fetched_and_changes_no_index(
+    cluster, source, python
+):
+    make_files(source, 8000, 4 * KIB)
+    cluster.stage(source)
+    cluster.env |= {"STOKEFS_LIBRARY": "absent", "PYTHONPATH": str(ROOT / "fs/python")}
+
+    def sample(*words):
+        script = Path(__file__).with_name("sample.py")
+        return cluster.finish(cluster.spawn(python, script, *words, cwd=cluster.root)).stdout
+
+    share_bytes = 2000 * 4 * KIB
+    assert int(sample("share", source)) == share_bytes
+    mount = cluster.mount(at="a mount")
+    sample("indices", source)
+    assert cluster.json("stats", mount)["plans"] == 0
+    (cluster.root / "link").symlink_to(mount / "set")
+    assert int(sample("share", "link")) == share_bytes
+    stats = cluster.json("stats", mount)
+    assert share_bytes * 0.9 < stats["plan_bytes_fetched"] <= stats["bytes_fetched"]
+    assert stats["bytes_fetched"] <= share_bytes * 1.05
+    sample("indices", mount / "set")
+
+
+def test_the_example_of_a_plan_runs(cluster, images):
+    mount = cluster.mount()
+    script = ROOT / "docs/examples/prefetch_sampler.py"
+    example = cluster.spawn(sys.executable, script, mount / "set/train")
+    assert "epoch 1: 612 images" in cluster.finish(example).stdout
+    assert cluster.json("stats", mount)["plan_bytes_fetched"] > 0

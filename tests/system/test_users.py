@@ -6,7 +6,7 @@ import pytest
 from harness import PROGRAM, need, need_root
 from trees import describe, make_awkward_tree
 
-OWNER, STRANGER = 54321, 54322
+OWNER, STRANGER, TEAM = 54321, 54322, 54323
 
 
 def as_user(uid):
@@ -45,6 +45,34 @@ def test_other_users_get_in_only_with_allow_other_and_as_modes_allow(cluster):
     shared = cluster.mount("--allow-other", at="shared")
     assert readable_by(cluster, OWNER, shared) == ["public", "private"]
     assert readable_by(cluster, STRANGER, shared) == ["public"]
+
+
+@pytest.mark.usefixtures("files_of_three_modes")
+def test_a_user_can_plan_only_what_that_user_may_read(cluster, source):
+    for name, mode in {"team": 0o640, "all-but-team": 0o604}.items():
+        (source / name).write_text(name)
+        shutil.chown(source / name, 0, TEAM)
+        (source / name).chmod(mode)
+    (source / "link").symlink_to("closed/inside")
+    cluster.stage(source)
+    mount = cluster.mount("--allow-other")
+    program, order = shutil.copy(PROGRAM, cluster.root), cluster.root / "order"
+
+    def may(user, name):
+        order.write_text(f"set/{name}")
+        order.chmod(0o644)
+        return cluster.spawn(*user, program, "plan", mount, "--order", order).wait(30) == 0
+
+    names = ["private", "closed/inside", "link", "closed/../public", "team"]
+    assert not any(may(as_user(STRANGER), name) for name in names)
+    assert cluster.json("stats", mount)["bytes_fetched"] == 0
+    names += ["public", "all-but-team"]
+    for user, wanted in [
+        (as_user(OWNER), ["private", "public", "all-but-team"]),
+        ([*as_user(STRANGER)[:-1], f"--groups={TEAM}"], ["team", "public"]),
+        ([], names),
+    ]:
+        assert [name for name in names if may(user, name)] == wanted
 
 
 def test_the_main_job_needs_no_root(site):

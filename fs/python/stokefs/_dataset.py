@@ -65,7 +65,8 @@ class Dataset:
 
     `name` is "NAME@N", or "NAME" for the version that is newest now. `cluster` is a cluster file;
     the default is $STOKEFS_CLUSTER, else the embedded cluster's. `timeout` is in seconds. The two
-    budgets are for this object in each process, and a `cache_bytes` of 0 fetches only what is asked for.
+    budgets are for this object in each process, and a `cache_bytes` of 0 fetches only what is
+    asked for.
 
     It may be shared between threads, used after a fork, and pickled, and keeps to its version.
     """
