@@ -82,9 +82,15 @@ void Lander::send_waiting(const Id& store) {
     line.client = stores_.link(store).connect_over_rdma();
   }
   if (line.client->is_connected()) {
+    const Deadline start = Clock::now();
     for (auto each = line.requests.begin(); each != line.requests.end() && !line.has_failed;
          ++each) {
       line.has_failed = !std::exchange(each->is_sent, true) && !send(store, each);
+    }
+    // Registering a large region takes seconds, in which no answer is heard.
+    const Duration busy = Clock::now() - start;
+    for (auto& [other, its] : lines_) {
+      its.last_progress += busy;
     }
   } else if (!std::exchange(line.is_greeting, true)) {
     line.client->call(store_rpc::kSample, {.store = store}, Deadline::max(),
@@ -121,7 +127,7 @@ Result<void> Lander::send(const Id& store, std::list<Request>::iterator request)
                       }
                       line.last_progress = Clock::now();
                       line.open_bytes -= bytes;
-                      take(*request, *reply);
+                      line.has_failed |= !take(*request, *reply);
                       const Request answered = std::move(*request);
                       line.requests.erase(request);
                       end(answered);
@@ -129,7 +135,9 @@ Result<void> Lander::send(const Id& store, std::list<Request>::iterator request)
   return {};
 }
 
-void Lander::take(const Request& request, const Reply<wire::ReadReplyData>& reply) {
+// False if nothing has landed.
+bool Lander::take(const Request& request, const Reply<wire::ReadReplyData>& reply) {
+  const uint64_t before = landed_bytes_;
   Bytes rest = reply.payload.bytes();
   for (size_t i = 0; i < std::min(request.members.size(), reply.body.outcomes.size()); ++i) {
     const auto& [range, memory] = request.read->landings[request.members[i]];
@@ -144,6 +152,7 @@ void Lander::take(const Request& request, const Reply<wire::ReadReplyData>& repl
     }
     rest = rest.subspan(size);
   }
+  return landed_bytes_ > before;
 }
 
 void Lander::end(const Request& request) {

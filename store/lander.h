@@ -66,7 +66,7 @@ class Lander {
   Id choose_store(const BlobRange& range);
   void send_waiting(const Id& store);
   Result<void> send(const Id& store, std::list<Request>::iterator request);
-  void take(const Request& request, const Reply<wire::ReadReplyData>& reply);
+  bool take(const Request& request, const Reply<wire::ReadReplyData>& reply);
   void close(Line& line);
   static void end(const Request& request);
   void tick();

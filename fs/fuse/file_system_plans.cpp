@@ -13,11 +13,20 @@ constexpr Duration kPlanPatience = kCommandPatience;
 
 // The paths of one request, which is answered when the last has been looked up.
 struct Lookups {
+  explicit Lookups(EventLoop& loop) : patience(loop) {}
+
+  Timer patience;  // A query can join a fetch that waits much longer.
   std::string text;
   Caller caller;
   std::vector<std::optional<Plan::File>> found;
   size_t open = 0;
   Callback<PlanReply> done;  // Empty once it has been called.
+
+  void refuse(const Error& error) {
+    if (done) {
+      std::exchange(done, nullptr)(error);
+    }
+  }
 
   PlanReply hand_to(Planner& planner, uint64_t plan) const {
     PlanReply reply;
@@ -56,10 +65,13 @@ void FileSystem::plan(uint64_t directory, const PlanRequest& request, Caller cal
     done(PlanReply());
     return;
   }
-  const auto lookups =
-      std::make_shared<Lookups>(Lookups{.text = {request.paths.data(), request.bytes},
-                                        .caller = std::move(caller),
-                                        .done = std::move(done)});
+  const auto lookups = std::make_shared<Lookups>(cluster_.loop());
+  lookups->text.assign(request.paths.data(), request.bytes);
+  lookups->caller = std::move(caller);
+  lookups->done = std::move(done);
+  lookups->patience.start(kPlanPatience, [late = lookups.get()] {
+    late->refuse(fail(Errc::timed_out, "the index has not come"));
+  });
   const std::vector<std::string_view> paths = split(lookups->text, '\0');
   lookups->found.resize(paths.size());
   lookups->open = paths.size() + 1;
@@ -73,8 +85,8 @@ void FileSystem::plan(uint64_t directory, const PlanRequest& request, Caller cal
                  [lookups, i, close_one](const Result<std::optional<Plan::File>>& file) {
                    if (file) {
                      lookups->found[i] = *file;
-                   } else if (lookups->done) {
-                     std::exchange(lookups->done, nullptr)(file.error());
+                   } else {
+                     lookups->refuse(file.error());
                    }
                    close_one();
                  });

@@ -24,6 +24,7 @@ constexpr std::chrono::duration<double> kPaceMemory = 1s;
 
 constexpr uint64_t kMaxDoubt = 256;  // Misses.
 constexpr uint64_t kTrustPerStep = 8;
+constexpr uint64_t kRunThatRestoresTrust = 8;
 constexpr uint64_t kPushesPerLoss = 16;
 constexpr uint64_t kForgivenLosses = 8;
 
@@ -111,20 +112,26 @@ void Plan::mark(Place place, State state) {
 bool Plan::on_miss(Place place, Deadline now) {
   const State was = std::exchange(entries_.at(place - first_).state, State::passed);
   lost_pushes_ += was == State::pushed ? 1 : 0;
-  doubt_ = std::min(doubt_ + 1, 2 * kMaxDoubt);
-  bool follows = was == State::asked || was == State::pushed;
-  for (Place before = std::max(first_, minus_or_zero(place, kMaxGap)); before < place; ++before) {
-    follows =
-        follows || (was == State::waiting && entries_[before - first_].state != State::waiting);
+  auto* run = std::ranges::find_if(runs_, [place](const Run& each) {
+    return each.length > 0 && place != each.place && place + kMaxGap >= each.place &&
+           place <= each.place + kMaxGap;
+  });
+  if (run == runs_.end()) {
+    runs_.at(oldest_run_++ % runs_.size()) = {place, 1};
+    doubt_ = std::min(doubt_ + 1, 2 * kMaxDoubt);
+    return false;
   }
-  last_active_ = follows ? now : last_active_;
-  return follows;
+  *run = {place, run->length + 1};
+  doubt_ = run->length >= kRunThatRestoresTrust ? 0 : doubt_;
+  last_active_ = is_trusted() ? now : last_active_;
+  return is_trusted();
 }
 
 void Plan::on_progress(uint64_t bytes, Deadline now) {
   recent_bytes_ = recent_bytes(now) + static_cast<double>(bytes);
-  last_active_ = last_progress_ = now;
+  last_progress_ = now;
   doubt_ = minus_or_zero(doubt_, kTrustPerStep);
+  last_active_ = is_trusted() ? now : last_active_;
 }
 
 double Plan::recent_bytes(Deadline now) const {

@@ -3,6 +3,7 @@
 // DataLoader's workers are. No I/O happens here. docs/prefetching.md gives the rules in words.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <optional>
 #include <set>
@@ -75,6 +76,12 @@ class Plan {
     State state = State::waiting;
   };
 
+  // Misses that have followed one another in the order.
+  struct Run {
+    Place place = 0;
+    uint64_t length = 0;
+  };
+
   [[nodiscard]] Place end() const { return first_ + entries_.size(); }
   [[nodiscard]] double recent_bytes(Deadline now) const;
   void move_to(Place lead);
@@ -87,6 +94,8 @@ class Plan {
   Deadline last_active_;
   Deadline last_progress_;
   double recent_bytes_;
+  std::array<Run, 64> runs_{};
+  size_t oldest_run_ = 0;
   uint64_t doubt_ = 0;
   uint64_t pushes_ = 0;
   uint64_t lost_pushes_ = 0;

@@ -62,6 +62,9 @@ bool PlanTable::make_room(const Plan& own, Deadline now) {
   if (longest == nullptr || total_bytes <= budget_bytes_) {
     return true;
   }
+  if (longest == &own && own.memory_bytes() > budget_bytes_ / 2) {
+    return false;
+  }
   const uint64_t allowed = minus_or_zero(longest->memory_bytes(), total_bytes - budget_bytes_);
   while (longest != &own && longest->memory_bytes() > allowed && longest->shorten()) {
   }

@@ -9,13 +9,23 @@ constexpr size_t kPushThreads = 2;
 
 // For each store.
 constexpr uint64_t kMaxWindowBytes = 64 * kMiB;
-constexpr uint64_t kMaxLoadingBytes = 8 * kMiB;
+constexpr uint64_t kMaxLoadingBytes = 4 * kMiB;
 
 // What is pushed must stay in the page cache until its turn.
 constexpr uint64_t kRoomPerWindow = 8;
 
+// For a larger file the request that a push saves is a small part of the cost, and when memory is
+// short its pushed pages are the first to be evicted.
+constexpr uint64_t kMaxPushedBytes = 32 * kKiB;
+
+constexpr size_t kMaxLocatingSteps = 2;  // Each can hold a segment of the index for every file.
 constexpr uint64_t kBytesPerMember = 256;
+
+// A step needs all its stores, and a reader only one.
+constexpr Duration kReadersPatience = 2s;
+
 constexpr Duration kIdleBeforeEviction = 2s;
+constexpr Duration kIdleBeforeEvictionAhead = 20s;  // Of a step that a reader may yet come to.
 constexpr Duration kIdleBeforeExpiry = 60s;
 
 }  // namespace
@@ -28,6 +38,7 @@ Planner::Planner(EventLoop& loop, FileReader& reader, KernelCache& kernel, Open 
       options_(options),
       table_(options.plan_bytes),
       resume_(loop),
+      patience_(loop),
       pushers_(loop, kPushThreads) {}
 
 size_t Planner::append(const PlanTable::Key& key, std::span<const Plan::File> files) {
@@ -51,7 +62,7 @@ void Planner::refresh(uint64_t page_cache_room_bytes, uint64_t breadth) {
   table_.forget_old(now);
   while (!steps_.empty() && steps_.oldest()->phase == Step::Phase::held &&
          now - steps_.oldest()->last_used > kIdleBeforeExpiry) {
-    drop(SharedStep(steps_.oldest()));
+    drop(SharedStep(steps_.oldest()), Plan::State::waiting);
   }
 }
 
@@ -119,27 +130,23 @@ std::shared_ptr<void> Planner::reserve(uint64_t bytes) {
                 *reserved -= bytes;
               }};
     }
-    if (steps_.empty() || steps_.oldest()->phase != Step::Phase::held ||
-        Clock::now() - steps_.oldest()->last_used < kIdleBeforeEviction) {
+    const SharedStep oldest = steps_.empty() ? nullptr : steps_.oldest();
+    if (!oldest || oldest->phase != Step::Phase::held ||
+        Clock::now() - oldest->last_used < (oldest->is_reached || oldest->plan.expired()
+                                                ? kIdleBeforeEviction
+                                                : kIdleBeforeEvictionAhead)) {
       return nullptr;
     }
-    drop(SharedStep(steps_.oldest()));
+    drop(oldest, oldest->is_reached ? Plan::State::passed : Plan::State::waiting);
   }
 }
 
-// Finds where its files lie, and whether the kernel has them already.
+// Asks whether the kernel has its files already.
 void Planner::check(const SharedStep& step) {
-  step->open_checks = step->members.size() + 1;
+  step->open_questions = 1;
   for (Member& member : step->members) {
     member.awaits_kernel = kernel_.ask_if_cached(member.file.inode);
-    step->open_checks += member.awaits_kernel ? 1 : 0;
-    const auto position = static_cast<uint32_t>(member.file.inode - step->version->first_inode);
-    step->version->index->query([position](IndexView& view) { return view.at(position); },
-                                Clock::now() + options_.timeout,
-                                [this, step, &member](const Result<Node>& node) {
-                                  member.node = node ? *node : Node();
-                                  on_checked(step);
-                                });
+    step->open_questions += member.awaits_kernel ? 1 : 0;
   }
   on_checked(step);
 }
@@ -159,21 +166,18 @@ void Planner::on_cached(uint64_t inode, bool is_cached) {
 }
 
 void Planner::on_checked(const SharedStep& step) {
-  if (--step->open_checks > 0) {
+  if (--step->open_questions > 0) {
     return;
   }
   if (!std::ranges::all_of(step->members, &Member::is_held)) {
     resume_soon(*step);
   }
   for (Member& member : step->members) {
-    if (!member.node.home) {
-      release(*step, member, Plan::State::passed);
-    }
     step->bytes += member.is_held ? member.file.bytes : 0;
   }
   step->phase = Step::Phase::queued;
   if (step->bytes == 0) {
-    drop(step);
+    drop(step, Plan::State::passed);
   } else if (step->waiting.empty()) {
     queue_.push_back(step);
     load_queued();
@@ -183,27 +187,61 @@ void Planner::on_checked(const SharedStep& step) {
 }
 
 void Planner::load_queued() {
-  for (; !queue_.empty() && loading_bytes_ < kMaxLoadingBytes * breadth_; queue_.pop_front()) {
-    if (queue_.front()->phase == Step::Phase::queued) {
-      load(queue_.front());
+  while (!queue_.empty() && locating_steps_ < kMaxLocatingSteps &&
+         loading_bytes_ < kMaxLoadingBytes * breadth_) {
+    const SharedStep next = std::move(queue_.front());
+    queue_.pop_front();
+    if (next->phase == Step::Phase::queued) {
+      load(next);
     }
   }
 }
 
 void Planner::load(const SharedStep& step) {
+  step->phase = Step::Phase::loading;
+  step->open_questions = 1;
+  loading_bytes_ += step->bytes;
+  ++locating_steps_;
+  for (Member& member : step->members) {
+    if (!member.is_held) {
+      continue;
+    }
+    ++step->open_questions;
+    const auto position = static_cast<uint32_t>(member.file.inode - step->version->first_inode);
+    step->version->index->query(
+        [position](IndexView& view) { return view.at(position); }, Clock::now() + options_.timeout,
+        [this, step, &member](const Result<Node>& node) {
+          if (node) {
+            const uint64_t begin = node->entry().data();
+            member.ranges = node->home->ranges(begin, begin + member.file.bytes);
+          }
+          if (on_located(step)) {
+            load_queued();
+          }
+        });
+  }
+  on_located(step);
+}
+
+// True once it has all its answers.
+bool Planner::on_located(const SharedStep& step) {
+  if (--step->open_questions > 0) {
+    return false;
+  }
+  --locating_steps_;
   std::vector<BlobRange> ranges;
   for (Member& member : step->members) {
-    if (const Node node = std::move(member.node); member.is_held) {
-      const uint64_t begin = node.entry().data();
-      std::ranges::move(node.home->ranges(begin, begin + member.file.bytes),
-                        std::back_inserter(ranges));
+    if (member.is_held && member.ranges.empty()) {
+      loading_bytes_ -= step->bytes;
+      drop(step, Plan::State::asked);
+      return true;
     }
+    std::ranges::move(std::exchange(member.ranges, {}), std::back_inserter(ranges));
   }
-  step->phase = Step::Phase::loading;
-  loading_bytes_ += step->bytes;
   reader_.source()(step->version->index->version().id, std::move(ranges), Lane::bulk,
                    Clock::now() + options_.timeout,
                    [this, step](const Result<Buffer>& data) { on_loaded(step, data); });
+  return true;
 }
 
 void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
@@ -216,6 +254,9 @@ void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
         member.data =
             data->slice(std::exchange(start, start + member.file.bytes), member.file.bytes);
       }
+      if (member.read_bytes >= member.file.bytes) {
+        release(*step, member, Plan::State::passed);
+      }
     }
     step->phase = Step::Phase::pushing;
     for (const Action& reader : std::exchange(step->waiting, {})) {
@@ -223,7 +264,7 @@ void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
     }
     push(step);
   } else {
-    drop(step);  // Each file's reader then meets its own fault, if it has one.
+    drop(step, Plan::State::asked);  // Each file's reader then meets its own fault, if it has one.
   }
   load_queued();
 }
@@ -235,7 +276,7 @@ void Planner::push(const SharedStep& step) {
   for (size_t i = 0; plan && plan->wants_pushes() && i < step->members.size(); ++i) {
     const Member& member = step->members[i];
     if (member.is_held && std::exchange(has_marker, true) && member.read_bytes == 0 &&
-        member.file.bytes < kPlannedBytesPerFile) {
+        member.file.bytes <= kMaxPushedBytes) {
       files.emplace_back(i, member.file.inode, member.data);
     }
   }
@@ -269,13 +310,12 @@ void Planner::settle(const SharedStep& step) {
     bytes += member.is_held ? round_up(member.file.bytes, kPageBytes) : 0;
   }
   if (bytes == 0) {
-    drop(step);
+    drop(step, Plan::State::passed);
     return;
   }
-  if (auto charge = bytes < step->bytes / 2
-                        ? reserve(bytes + (step->members.size() * kBytesPerMember))
-                        : nullptr) {
-    step->charge = std::move(charge);
+  if (bytes < step->bytes / 2) {
+    step->charge.reset();
+    step->charge = reserve(bytes + (step->members.size() * kBytesPerMember));
     for (Member& member : step->members) {
       member.data = member.is_held ? Buffer::copy_of(member.data.bytes()) : Buffer();
     }
@@ -295,15 +335,30 @@ void Planner::release(Step& step, Member& member, Plan::State state) {
   }
 }
 
-void Planner::drop(const SharedStep& step) {
+// `state` is for the files that it still holds.
+void Planner::drop(const SharedStep& step, Plan::State state) {
   for (Member& member : step->members) {
-    release(*step, member, Plan::State::asked);
+    release(*step, member, state);
   }
   step->phase = Step::Phase::held;
   step->charge.reset();
   steps_.erase(step->number);
   for (const Action& reader : std::exchange(step->waiting, {})) {
     reader();
+  }
+}
+
+void Planner::release_late_readers() {
+  for (; !awaited_.empty() && awaited_.front().first <= Clock::now(); awaited_.pop_front()) {
+    if (const SharedStep step = awaited_.front().second.lock()) {
+      step->is_late = true;
+      for (const Action& reader : std::exchange(step->waiting, {})) {
+        reader();
+      }
+    }
+  }
+  if (!awaited_.empty()) {
+    patience_.start(kReadersPatience / 4, [this] { release_late_readers(); });
   }
 }
 
@@ -335,12 +390,16 @@ void Planner::read(const std::shared_ptr<OpenVersion>& version, FileReader::Requ
   const bool is_first = !std::exchange(step->is_reached, true);
   step->last_used = Clock::now();
   steps_.use(step->number);
-  if (step->phase > Step::Phase::loading) {
+  if (step->phase > Step::Phase::loading || step->is_late) {
     serve(step, member, version, std::move(request), std::move(done));
   } else {
     step->waiting.emplace_back([=, this, &member, joined = std::weak_ptr(step)] {
       serve(joined.lock(), member, version, request, done);
     });
+    awaited_.emplace_back(step->last_used + kReadersPatience, step);
+    if (!patience_.running()) {
+      release_late_readers();
+    }
     if (step->phase == Step::Phase::queued) {
       load(step);
     }
@@ -348,7 +407,9 @@ void Planner::read(const std::shared_ptr<OpenVersion>& version, FileReader::Requ
   if (const auto plan = step->plan.lock(); plan && is_first) {
     plan->on_progress(std::max<uint64_t>(step->bytes, step->members.size() * kPageBytes),
                       Clock::now());
-    top_up(plan, member.place);
+    if (plan->is_trusted()) {
+      top_up(plan, member.place);
+    }
   }
 }
 
@@ -365,10 +426,11 @@ void Planner::serve(const SharedStep& step, Member& member,
     }
   }
   member.read_bytes += std::min(request.length, minus_or_zero(member.file.bytes, request.offset));
-  if (member.is_held && member.read_bytes >= member.file.bytes) {
+  if (member.is_held && member.read_bytes >= member.file.bytes &&
+      step->phase > Step::Phase::loading) {
     release(*step, member, Plan::State::passed);
     if (step->phase == Step::Phase::held && std::ranges::none_of(step->members, &Member::is_held)) {
-      drop(step);
+      drop(step, Plan::State::passed);
     }
   }
 }

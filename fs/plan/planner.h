@@ -1,7 +1,7 @@
 // Fetches the files of a mount's plans ahead of their readers, a step of several at a time.
 //
 // Reads from the page cache never reach a mount. So the first file of each step is held back while
-// the others are pushed, and the read of that one shows where a reader is.
+// other small ones are pushed, and the read of that one shows where a reader is.
 // Belongs to one event loop.
 #pragma once
 
@@ -48,7 +48,7 @@ class Planner {
   struct Member {
     Plan::Place place = 0;
     Plan::File file;
-    Node node;
+    std::vector<BlobRange> ranges;  // While its step is being located.
     bool awaits_kernel = false;
     bool is_held = true;
     uint64_t read_bytes = 0;
@@ -64,9 +64,10 @@ class Planner {
     std::shared_ptr<OpenVersion> version;
     std::vector<Member> members;
     Phase phase = Phase::checking;
-    size_t open_checks = 0;
-    uint64_t bytes = 0;  // That it fetches.
+    size_t open_questions = 0;  // To the kernel, and later to the index.
+    uint64_t bytes = 0;         // That it fetches.
     bool is_reached = false;
+    bool is_late = false;  // Readers no longer wait for it.
     std::shared_ptr<void> charge;
     std::vector<Action> waiting;
     Deadline last_used;
@@ -80,11 +81,13 @@ class Planner {
   void on_checked(const SharedStep& step);
   void load_queued();
   void load(const SharedStep& step);
+  bool on_located(const SharedStep& step);
   void on_loaded(const SharedStep& step, const Result<Buffer>& data);
   void push(const SharedStep& step);
   void settle(const SharedStep& step);
   void release(Step& step, Member& member, Plan::State state);
-  void drop(const SharedStep& step);
+  void drop(const SharedStep& step, Plan::State state);
+  void release_late_readers();
   bool note_miss(uint64_t inode);
   void serve(const SharedStep& step, Member& member, const std::shared_ptr<OpenVersion>& version,
              FileReader::Request request, Callback<std::vector<Buffer>> done);
@@ -103,10 +106,13 @@ class Planner {
   std::deque<SharedStep> queue_;
   std::vector<std::pair<std::weak_ptr<Plan>, Plan::Place>> resumptions_;
   std::shared_ptr<uint64_t> reserved_bytes_ = std::make_shared<uint64_t>();
+  std::deque<std::pair<Deadline, std::weak_ptr<Step>>> awaited_;
+  size_t locating_steps_ = 0;
   uint64_t loading_bytes_ = 0;
   uint64_t bytes_fetched_ = 0;
   uint64_t bytes_pushed_ = 0;
   Timer resume_;
+  Timer patience_;
   WorkPool pushers_;
 };
 

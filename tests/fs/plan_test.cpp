@@ -62,6 +62,28 @@ TEST_CASE("one stray read is not taken for a reader of the plan, and two in orde
   CHECK(plan.on_miss(301, {}));
 }
 
+TEST_CASE("misses in the plan's order keep its trust, and others lose it until a run comes") {
+  Plan plan = plan_of(20'000);
+  for (Plan::Place place = 0; place < 1000; ++place) {
+    CHECK(plan.on_miss(place, {}) == (place > 0));
+  }
+  for (Plan::Place place = 2000; place < 8000; place += 10) {
+    CHECK(!plan.on_miss(place, {}));
+  }
+  CHECK(!plan.is_trusted());
+  for (Plan::Place place = 9001; place < 9010; ++place) {
+    CHECK(plan.on_miss(place, {}) == (place >= 9008));
+  }
+}
+
+TEST_CASE("a huge plan is cut before an idle one is forgotten") {
+  PlanTable table(4 * kMiB);
+  table.append({1, 1}, files_of(100), {});
+  while (table.append({2, 1}, files_of(100), Deadline() + 1min) > 0) {
+  }
+  CHECK(table.plans().size() == 2);
+}
+
 TEST_CASE("a long plan knows only the files near its readers, and forgets those behind") {
   Plan plan = plan_of(100'000);
   const uint64_t before = plan.memory_bytes();

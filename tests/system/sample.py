@@ -27,6 +27,13 @@ def failing():
     raise KeyError("its own")
 
 
+def reusing():
+    batch = []
+    for index in range(5):
+        batch[:] = [index, index + 1]
+        yield batch
+
+
 def check_indices(paths):
     order = list(range(len(paths))) * 5
     for inner in [RandomSampler(order), BatchSampler(RandomSampler(paths), 7, False), [], order]:
@@ -38,6 +45,7 @@ def check_indices(paths):
         assert outcomes[0] == outcomes[1]
     endless = PrefetchSampler(itertools.cycle([0, 1]), [(str(path), 0) for path in paths])
     assert list(itertools.islice(endless, 20_000)) == [0, 1] * 10_000
+    assert [batch[0] for batch in PrefetchSampler(reusing(), paths)] == [0, 1, 2, 3, 4]
     got = []
     try:
         got.extend(PrefetchSampler(failing(), paths))
@@ -49,7 +57,8 @@ def check_indices(paths):
 def read_share(paths):
     sampler = PrefetchSampler(DistributedSampler(paths, 4, 1), paths)
     sampler.set_epoch(3)
-    assert sampler.sampler.epoch == 3
+    sampler.seed = 7
+    assert (sampler.sampler.epoch, sampler.sampler.seed) == (3, 7)
     loader = DataLoader(Files(paths), batch_size=32, sampler=sampler, num_workers=3)
     print(sum(int(sizes.sum()) for sizes in loader))
 

@@ -193,6 +193,21 @@ def test_readers_go_on_when_the_worker_dies_or_a_store_is_silent(job):
         job.read(order[first + 100 : first + 400])
 
 
+def test_a_silent_store_holds_up_no_planned_file_of_another(site, source):
+    site.start_cluster(stores=2)
+    contents = make_files(source, 2000, SIZE)
+    site.stage(source)
+    job = Job(site, contents)
+    held = b"".join(blob.read_bytes() for blob in site.stores[0].blobs())
+    order = job.shuffled()
+    marks = {name: [contents[name][at:][:12] for at in (0, SIZE - 12)] for name in order[:60]}
+    sound = [name for name in marks if all(mark in held for mark in marks[name])]
+    assert 0 < len(sound) < 60
+    with stopped(site.stores[1]):
+        job.plan(order)
+        job.read(sound)
+
+
 def test_a_plan_of_a_removed_version_gives_estale(job):
     job.list()
     order = job.shuffled()

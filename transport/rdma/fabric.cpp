@@ -105,7 +105,7 @@ Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_by
         Errc::unsupported,
         "no RDMA device can be opened.\nInstall its driver (on Debian: ibverbs-providers).");
   }
-  fabric->free_bytes_ = lockable_bytes(*devices, memory_bytes);
+  fabric->free_bytes_ = fabric->budget_bytes_ = lockable_bytes(*devices, memory_bytes);
   fabric->divisor_ = std::max(kLeastDivisor, fabric->free_bytes_ / kFirstShareOfLargeBudget);
   TRY(fabric->charge(2 * kMinRingBytes));
   fabric->watch_events();
@@ -134,6 +134,20 @@ Result<std::shared_ptr<void>> Fabric::charge(uint64_t bytes) {
   free_bytes_ -= bytes;
   return std::shared_ptr<void>(
       nullptr, [self = shared_from_this(), bytes](void*) { self->free_bytes_ += bytes; });
+}
+
+Result<std::shared_ptr<void>> Fabric::charge_foreign(ibv_context* device, uint64_t bytes) {
+  if (!spare_bytes_) {
+    spare_bytes_ = minus_or_zero(lockable_bytes(device, UINT64_MAX), budget_bytes_);
+  }
+  uint64_t& spare = *spare_bytes_;
+  if (bytes > spare) {
+    return bytes <= free_bytes_ / 2 ? charge(bytes)
+                                    : fail(Errc::no_space, "ulimit -l leaves no room for it");
+  }
+  spare -= bytes;
+  return std::shared_ptr<void>(
+      nullptr, [self = shared_from_this(), &spare, bytes](void*) { spare += bytes; });
 }
 
 // A wait cannot be cancelled, so it keeps the fabric, and its descriptor, until the loop ends.

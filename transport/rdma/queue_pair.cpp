@@ -33,8 +33,8 @@ Result<Offer> Offer::parse(std::string_view data) {
 
 Result<std::unique_ptr<QueuePair>> QueuePair::create(Endpoint& endpoint, size_t inbox_bytes,
                                                      size_t outbox_bytes, Action on_notice) {
-  std::unique_ptr<QueuePair> pair(new QueuePair(endpoint.id()));
-  pair->charge_ = TRY(endpoint.fabric().charge(inbox_bytes + outbox_bytes));
+  std::unique_ptr<QueuePair> pair(new QueuePair(endpoint));
+  pair->charges_.push_back(TRY(endpoint.fabric().charge(inbox_bytes + outbox_bytes)));
   pair->inbox_ = Buffer(inbox_bytes);
   pair->outbox_ = Buffer(outbox_bytes);
   ibv_pd* domain = ibv_alloc_pd(pair->id_->verbs);
@@ -82,6 +82,7 @@ Result<std::shared_ptr<ibv_mr>> QueuePair::enrol(MutableBytes memory, int access
 Result<uint32_t> QueuePair::open_memory(MutableBytes memory) {
   std::shared_ptr<ibv_mr>& region = opened_[{memory.data(), memory.size()}];
   if (!region) {
+    charges_.push_back(TRY(fabric_.charge_foreign(id_->verbs, memory.size())));
     region = TRY(enrol(memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
   }
   return region->rkey;

@@ -58,7 +58,7 @@ class QueuePair {
   [[nodiscard]] const Buffer& inbox() const { return inbox_; }
   [[nodiscard]] const Buffer& outbox() const { return outbox_; }
 
-  // As a Channel's. The budget does not cover it, since it is not ours.
+  // As a Channel's.
   Result<uint32_t> open_memory(MutableBytes memory);
 
   // Writes a stretch of the outbox to the target, or else to the same place in the peer's inbox.
@@ -70,14 +70,15 @@ class QueuePair {
   Result<Completed> poll();
 
  private:
-  explicit QueuePair(rdma_cm_id* id) : id_(id) {}
+  explicit QueuePair(Endpoint& endpoint) : id_(endpoint.id()), fabric_(endpoint.fabric()) {}
 
   Result<std::shared_ptr<ibv_mr>> enrol(MutableBytes memory, int access) const;
   Result<void> expect_notes(size_t count);
 
   rdma_cm_id* id_;
+  Fabric& fabric_;
   Offer peer_;
-  std::shared_ptr<void> charge_;
+  std::vector<std::shared_ptr<void>> charges_;
   Buffer inbox_;
   Buffer outbox_;
   std::shared_ptr<ibv_pd> domain_;

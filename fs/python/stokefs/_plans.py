@@ -6,6 +6,7 @@ import fcntl
 import os
 import re
 import struct
+import time
 from contextlib import suppress
 
 PLAN_IOCTL = 0xDFF84B02
@@ -13,6 +14,7 @@ HEADER = struct.Struct("=8sII")  # The plan, flags, and the length of the paths.
 PATH_BYTES = 8168
 CANCEL = 1
 REMEMBERED_FOLDERS = 65536
+REST_SECONDS = 30  # After a failure, which may have taken five.
 
 
 def mount_points() -> list[bytes]:
@@ -39,7 +41,7 @@ class Plan:
         self._folders: dict[bytes, tuple[bytes, bytes] | None] = {}
         self._unsent: dict[bytes, bytearray] = {}  # By mount point.
         self._owner = os.getpid()
-        self._failed: set[bytes] = set()
+        self._resting_until: dict[bytes, float] = {}
 
     def add(self, path: bytes) -> bool:
         """False if it is on no mount."""
@@ -87,7 +89,7 @@ class Plan:
         request = bytearray(HEADER.pack(self._name, flags, len(unsent)))
         request += unsent.ljust(PATH_BYTES, b"\0")
         unsent.clear()
-        if point in self._failed:
+        if time.monotonic() < self._resting_until.get(point, 0):
             return
         try:
             # Opened each time, so that no forked worker keeps the mount busy.
@@ -97,4 +99,4 @@ class Plan:
             finally:
                 os.close(folder)
         except OSError:
-            self._failed.add(point)  # A failure may have taken seconds.
+            self._resting_until[point] = time.monotonic() + REST_SECONDS

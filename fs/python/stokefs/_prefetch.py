@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import copy
 import os
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -15,6 +16,11 @@ FILES_AHEAD = 8192  # As far as a mount looks.
 FILES_AT_A_TIME = 256
 
 
+def snapshot(item: Any) -> Any:
+    """A batch sampler may fill the same list again."""
+    return item.clone() if isinstance(item, torch.Tensor) else copy.copy(item)
+
+
 class PrefetchSampler(torch.utils.data.Sampler[Item]):
     """Yields what `sampler` does, and tells the mount which files will be read next.
 
@@ -27,6 +33,12 @@ class PrefetchSampler(torch.utils.data.Sampler[Item]):
         if isinstance(paths, (str, bytes)) or not hasattr(paths, "__getitem__"):
             raise TypeError("paths must give each sample's path by its index, as a list does")
         self.sampler, self.paths = sampler, paths
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name in ("sampler", "paths"):
+            super().__setattr__(name, value)
+        else:
+            setattr(self.sampler, name, value)
 
     def __getattr__(self, name: str) -> Any:
         """Such as set_epoch. Not its saved state, which would count what was drawn early."""
@@ -69,7 +81,7 @@ class PrefetchSampler(torch.utils.data.Sampler[Item]):
                     break
                 outcomes = self._add(plan, item)
                 is_on_mount = is_on_mount or any(outcomes)
-                drawn.append((item, len(outcomes)))
+                drawn.append((snapshot(item), len(outcomes)))
                 ahead += len(outcomes)
                 if ahead >= FILES_AHEAD or not is_on_mount:
                     plan.flush()
