@@ -7,5 +7,5 @@ import stokefs
 
 dataset = stokefs.Dataset(sys.argv[1])
 indices = random.sample(range(len(dataset)), min(len(dataset), 8))
-for index, content in zip(indices, dataset.read_batch(indices), strict=True):
-    print(dataset.path(index), len(content))
+for place, content in enumerate(dataset.read_batch(indices)):
+    print(dataset.path(indices[place]), len(content))

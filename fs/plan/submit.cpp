@@ -25,8 +25,9 @@ class Sender {
  public:
   Sender(Fd folder, const Path& name) : folder_(std::move(folder)) {
     std::error_code ignored;
-    for (const Path& each : {absolute_path(name), std::filesystem::canonical(name, ignored),
-                             name.lexically_normal()}) {
+    for (const Path& each :
+         {absolute_path(name), std::filesystem::canonical(name, ignored), name.lexically_normal(),
+          absolute_path(name).lexically_relative(absolute_path("."))}) {
       prefixes_.push_back((each / "").native());
     }
   }
@@ -142,7 +143,13 @@ Result<Submitted> submit_plan(const Path& folder, const std::string& list, bool 
         line.clear();
       } else if (line.size() < piece.size()) {
         line.push_back(letter);
+      } else {
+        line.back() = letter;
       }
+    }
+    if (count == 0 && is_nul_separated && line.ends_with('\n')) {
+      return fail(Errc::invalid,
+                  "the list ends with a newline.\nIf those separate its paths, leave out -0.");
     }
     TRY(count == 0 ? add_line(sender, line, is_nul_separated) : Result<void>());
     TRY(sender.flush());

@@ -42,7 +42,33 @@ def check_sampler(dataset):
     assert (list(sampler), len(sampler)) == (orders[1][7:], each - 7)
 
 
+def check_subclasses(folder):
+    def find_classes(_self, _directory):
+        return ["a", "B"], {"a": 0, "B": 7}
+
+    ours, theirs = (
+        type("Chosen", (module.ImageFolder,), {"find_classes": find_classes})(f"{top}/train")
+        for module, top in [(stokefs.torch, "set"), (torchvision.datasets, folder)]
+    )
+    assert ours.targets == theirs.targets == [label for _, label in ours]
+    refusals = []
+    for mistake in [
+        lambda: setattr(ours, "samples", []),
+        lambda: stokefs.torch.ImageFolder(folder),
+        lambda: stokefs.torch.ImageFolder(
+            "set/train", is_valid_file=lambda path: "notes" in path, allow_empty=True
+        )[0],
+    ]:
+        try:
+            mistake()
+        except (AttributeError, ValueError, OSError) as error:
+            refusals.append(str(error))
+    for refusal, words in zip(refusals, ["Subset", "is a path", "train/a/notes.txt"], strict=True):
+        assert words in refusal
+
+
 def main(folder):
+    check_subclasses(folder)
     transform = torchvision.transforms.ToTensor()
     for options in [{"is_valid_file": lambda path: "7" not in os.path.basename(path)}, {}]:
         ours = stokefs.torch.ImageFolder("set/train", transform, **options)

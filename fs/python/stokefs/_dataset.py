@@ -81,6 +81,9 @@ class Dataset:
         index_bytes: int = 1 << 30,
         rdma: bool = True,
     ) -> None:
+        if not isinstance(timeout, (int, float)):
+            raise TypeError(f"timeout must be a number of seconds, not {timeout!r}")
+        cache_bytes, index_bytes = int(cache_bytes), int(index_bytes)
         if timeout <= 0 or cache_bytes < 0 or index_bytes <= 0:
             raise ValueError("timeout and index_bytes must be above 0, and cache_bytes at least 0")
         cluster = cluster or os.environ.get("STOKEFS_CLUSTER")

@@ -40,12 +40,33 @@ def are_all_images(names: bytes, count: int) -> bool:
     return False
 
 
+def are_all_files(indices: array[int]) -> bool:
+    """Likewise: no index is negative if no top byte is set."""
+    return b"\xff" not in indices.tobytes()[7::8]
+
+
+class SampleFile(io.BytesIO):
+    """A loader's error shows which sample it is."""
+
+    def __init__(self, content: memoryview, files: Dataset, index: int) -> None:
+        super().__init__(content)
+        self._files, self._index = files, index
+
+    def __repr__(self) -> str:
+        return repr(f"{self._files.label}/{self._files.path(self._index)}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return io.BytesIO, (self.getvalue(),)
+
+
 class ImageFolder(torch.utils.data.Dataset[tuple[Any, Any]]):
     """torchvision's ImageFolder, with the same classes, labels and order, on a staged dataset.
 
     `root` is "NAME[@N][/FOLDER]". `loader` gets an open file, where torchvision's gets a path.
     Further options are those of stokefs.Dataset.
     """
+
+    extensions = EXTENSIONS
 
     def __init__(
         self,
@@ -58,20 +79,20 @@ class ImageFolder(torch.utils.data.Dataset[tuple[Any, Any]]):
         **options: Any,
     ) -> None:
         name, _, self._top = os.fspath(root).partition("/")
+        if name in ("", ".", "..", "~"):
+            raise ValueError(f"{root} is a path; give a dataset's NAME or NAME/FOLDER")
+        if hasattr(self, "make_dataset"):
+            raise TypeError("make_dataset would not be called; use is_valid_file, or a Subset")
         self.root, self.loader = root, loader
         self.transform, self.target_transform = transform, target_transform
         self.files = Dataset(name, **options)
 
-        names, indices = self._list("")
-        self.classes = sorted(n for n, index in zip(names_in(names), indices) if index == FOLDER)
-        if not self.classes:
-            raise FileNotFoundError(f"{root} has no class folder")
-        self.class_to_idx = {name: number for number, name in enumerate(self.classes)}
-
+        self.classes, self.class_to_idx = self.find_classes(root)
+        self._labels = [label for _, label in sorted(self.class_to_idx.items())]
         self.file_indices = array("q")  #: Each sample's index in `files`.
         self._folders: list[tuple[str, bytes]] = []
         self._class_ends: list[int] = []
-        for name in self.classes:
+        for name in sorted(self.class_to_idx):
             before = len(self.file_indices)
             for folder in sorted(self._walk(name, 0), key=operator.itemgetter(0)):
                 path, names, indices = self._choose(folder, is_valid_file)
@@ -81,9 +102,17 @@ class ImageFolder(torch.utils.data.Dataset[tuple[Any, Any]]):
                 raise FileNotFoundError(f"the class {name!r} of {root} has no valid file")
             self._class_ends.append(len(self.file_indices))
 
+    def find_classes(self, directory: str) -> tuple[list[str], dict[str, int]]:
+        """A subclass may choose other folders, or other labels."""
+        names, indices = self._list("")
+        classes = sorted(name for name, index in zip(names_in(names), indices) if index == FOLDER)
+        if not classes:
+            raise FileNotFoundError(f"{directory} has no class folder")
+        return classes, {name: number for number, name in enumerate(classes)}
+
     def _list(self, path: str) -> tuple[bytes, array[int]]:
         names, indices = self.files._list(f"{self._top}/{path}")
-        if min(indices, default=0) == OUTSIDE_LINK:
+        if not are_all_files(indices) and OUTSIDE_LINK in indices:
             # It may be a class, and leaving that out would shift the labels.
             place = os.path.join(self.root, path, names_in(names)[indices.index(OUTSIDE_LINK)])
             raise FileNotFoundError(
@@ -96,14 +125,14 @@ class ImageFolder(torch.utils.data.Dataset[tuple[Any, Any]]):
             raise OSError(f"links lead in a loop at {os.path.join(self.root, path)}")
         names, indices = self._list(path)
         yield path, names, indices
-        if FOLDER in indices:
+        if not are_all_files(indices):
             for name, index in zip(names_in(names), indices):
                 if index == FOLDER:
                     yield from self._walk(f"{path}/{name}", depth + 1)
 
     def _choose(self, folder: Files, is_valid_file: Callable[[str], bool] | None) -> Files:
         path, names, indices = folder
-        is_plain = not is_valid_file and names.isascii() and min(indices, default=0) >= 0
+        is_plain = not is_valid_file and names.isascii() and are_all_files(indices)
         if is_plain and are_all_images(names, len(indices)):
             return folder
         is_valid = is_valid_file or (lambda each: each.lower().endswith(EXTENSIONS))
@@ -122,13 +151,21 @@ class ImageFolder(torch.utils.data.Dataset[tuple[Any, Any]]):
     @cached_property
     def targets(self) -> list[int]:
         targets: list[int] = []
-        for target, end in enumerate(self._class_ends):
+        for target, end in zip(self._labels, self._class_ends):
             targets += [target] * (end - len(targets))
         return targets
 
-    @cached_property
+    @property
     def samples(self) -> list[tuple[str, int]]:
-        """Paths and labels. Unlike torchvision's, changing this list changes nothing else."""
+        """Paths, which cannot be opened, and labels. Changing this list changes nothing else."""
+        return self._samples
+
+    @samples.setter
+    def samples(self, _: object) -> None:
+        raise AttributeError("samples cannot be replaced; use torch.utils.data.Subset")
+
+    @cached_property
+    def _samples(self) -> list[tuple[str, int]]:
         folders = [(os.path.join(self.root, path, ""), names) for path, names in self._folders]
         paths = [folder + name for folder, names in folders for name in names_in(names)]
         return list(zip(paths, self.targets))
@@ -155,8 +192,8 @@ class ImageFolder(torch.utils.data.Dataset[tuple[Any, Any]]):
         return [self._sample(number % len(self), each) for number, each in zip(numbers, contents)]
 
     def _sample(self, number: int, content: memoryview) -> tuple[Any, Any]:
-        sample = self.loader(io.BytesIO(content))
-        target = bisect_right(self._class_ends, number)
+        sample = self.loader(SampleFile(content, self.files, self.file_indices[number]))
+        target = self._labels[bisect_right(self._class_ends, number)]
         return (
             sample if self.transform is None else self.transform(sample),
             target if self.target_transform is None else self.target_transform(target),

@@ -19,9 +19,8 @@ def files_of(dataset: Any) -> tuple[Dataset, Sequence[int] | None]:
     if isinstance(dataset, torch.utils.data.Subset):
         files, inner = files_of(dataset.dataset)
         return files, dataset.indices if inner is None else [inner[i] for i in dataset.indices]
-    raise TypeError(
-        f"{type(dataset).__name__} is not a stokefs.Dataset, an ImageFolder, or a Subset of one"
-    )
+    kind = f"{type(dataset).__module__}.{type(dataset).__name__}"
+    raise TypeError(f"{kind} is not a stokefs.Dataset or stokefs.torch.ImageFolder, nor a Subset")
 
 
 class PackShuffleSampler(torch.utils.data.Sampler[int]):
