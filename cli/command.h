@@ -22,8 +22,9 @@ struct Option {
   std::function<Result<void>(const std::string&)> take;
   size_t least = 0;
   size_t most = 1;
-  std::string needs;     // Another option, without which this one is wrong usage.
-  std::string excludes;  // And one with which it is.
+  std::string needs;            // Another option, without which this one is wrong usage.
+  std::string excludes;         // And one with which it is.
+  bool may_lack_value = false;  // It then takes an empty one.
 
   Option excluding(std::string other) && {
     excludes = std::move(other);
@@ -82,7 +83,7 @@ class Command {
 };
 
 struct CommandEntry {
-  std::string_view name;
+  std::string_view name;  // Two words for one of a group, which has an entry with no command.
   std::string_view summary;
   std::shared_ptr<Command> command;
 };
@@ -104,6 +105,10 @@ CommandEntry warm_command();
 CommandEntry plan_command();
 CommandEntry bench_command();
 CommandEntry doctor_command();
+CommandEntry scratch_create_command();
+CommandEntry scratch_ls_command();
+CommandEntry scratch_rm_command();
+CommandEntry drain_command();
 CommandEntry retire_command();
 CommandEntry backup_command();
 CommandEntry meta_command();

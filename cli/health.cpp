@@ -5,16 +5,19 @@
 
 namespace stokefs::cli {
 
+void print_ailment(std::string_view subject, const Health& health, uint8_t replicas) {
+  if (health.lost_bytes > 0) {
+    fmt::print("{} is lost: {} of it has no sound copy on a store that is up.\n", subject,
+               format_size(health.lost_bytes));
+  } else if (!health.is_ok()) {
+    fmt::print("{} is degraded: {} of it has fewer than {} sound copies on stores that are up.\n",
+               subject, format_size(health.degraded_bytes), replicas);
+  }
+}
+
 void print_ailing(const wire::CatalogData& catalog) {
   for (const wire::VersionInfoData& version : catalog.versions) {
-    const Health health(catalog, version.id);
-    if (health.lost_bytes > 0) {
-      fmt::print("{} is lost: {} of it has no sound copy on a store that is up.\n",
-                 label_of(version), format_size(health.lost_bytes));
-    } else if (!health.is_ok()) {
-      fmt::print("{} is degraded: {} of it has fewer than {} sound copies on stores that are up.\n",
-                 label_of(version), format_size(health.degraded_bytes), version.replicas);
-    }
+    print_ailment(label_of(version), Health(catalog, version.id), version.replicas);
   }
 }
 

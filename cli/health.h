@@ -43,4 +43,7 @@ struct Health {
 void print_ailing(const wire::CatalogData& catalog);
 Json ailing_json(const wire::CatalogData& catalog);
 
+// A line, unless all is well.
+void print_ailment(std::string_view subject, const Health& health, uint8_t replicas);
+
 }  // namespace stokefs::cli

@@ -39,7 +39,7 @@ class HelpFormatter final : public CLI::Formatter {
   }
 
   std::string make_option_opts(const CLI::Option* option) const override {
-    if (option->get_positional() || option->get_expected_min() == 0) {
+    if (option->get_positional() || option->get_expected_max() == 0) {
       return "";
     }
     return " " + option->get_type_name() + (option->get_required() ? " (required)" : "");
@@ -72,6 +72,9 @@ void declare(CLI::App& app, const Option& option) {
   if (option.most > 1 && is_positional) {
     added->expected(1, -1)->allow_extra_args();
   }
+  if (option.may_lack_value) {
+    added->expected(0, 1);
+  }
   added->type_name(is_positional ? option.name : option.value_name)->required(option.least > 0);
 }
 
@@ -98,20 +101,51 @@ void fill_standard_descriptors() {
   }
 }
 
-int wrong_usage(const CLI::App& app, std::string_view problem) {
+// As in "scratch ls".
+std::string chosen_name(const CLI::App& app) {
   const auto chosen = app.get_subcommands();
-  fmt::print(stderr, "stokefs: {}\nSee: stokefs {}--help\n", problem,
-             chosen.empty() ? "" : chosen.front()->get_name() + " ");
+  const std::string inner = chosen.empty() ? "" : chosen_name(*chosen.front());
+  return chosen.empty() ? "" : chosen.front()->get_name() + (inner.empty() ? "" : " ") + inner;
+}
+
+int wrong_usage(const CLI::App& app, std::string_view problem) {
+  const std::string name = chosen_name(app);
+  fmt::print(stderr, "stokefs: {}\nSee: stokefs {}{}--help\n", problem, name,
+             name.empty() ? "" : " ");
   return kWrongUsage;
 }
 
+std::vector<CommandEntry> all_commands() {
+  return {up_command(),
+          down_command(),
+          stage_command(),
+          mount_command(),
+          umount_command(),
+          ls_command(),
+          get_command(),
+          verify_command(),
+          rm_command(),
+          pin_command(),
+          unpin_command(),
+          {"scratch", "Create, list and remove writable volumes, for checkpoints"},
+          scratch_create_command(),
+          scratch_ls_command(),
+          scratch_rm_command(),
+          drain_command(),
+          status_command(),
+          stats_command(),
+          warm_command(),
+          plan_command(),
+          bench_command(),
+          doctor_command(),
+          retire_command(),
+          backup_command(),
+          meta_command(),
+          store_command()};
+}
+
 int run(int count, char** words) {
-  const std::vector<CommandEntry> commands{
-      up_command(),    down_command(),   stage_command(),  mount_command(),  umount_command(),
-      ls_command(),    get_command(),    verify_command(), rm_command(),     pin_command(),
-      unpin_command(), status_command(), stats_command(),  warm_command(),   plan_command(),
-      bench_command(), doctor_command(), retire_command(), backup_command(), meta_command(),
-      store_command()};
+  const std::vector<CommandEntry> commands = all_commands();
   ClusterChoice choice;
   const Option cluster_option =
       text("--cluster", "FILE", choice.flag,
@@ -123,8 +157,10 @@ int run(int count, char** words) {
   app.require_subcommand(0, 1);
   declare(app, cluster_option);
   for (const CommandEntry& entry : commands) {
-    CLI::App& parser = *app.add_subcommand(std::string(entry.name), std::string(entry.summary));
-    declare_all(parser, entry.command->options());
+    const std::vector<std::string_view> names = split(entry.name, ' ');
+    CLI::App& group = names.size() > 1 ? *app.get_subcommand(std::string(names.front())) : app;
+    CLI::App& parser = *group.add_subcommand(std::string(names.back()), std::string(entry.summary));
+    declare_all(parser, entry.command ? entry.command->options() : std::vector<Option>());
     declare(parser, cluster_option);
   }
   try {
@@ -137,9 +173,8 @@ int run(int count, char** words) {
         app, unknown ? "there is no command " + quote(app.remaining().front()) : error.what());
   }
 
-  const auto chosen = std::ranges::find_if(
-      commands, [&](const auto& entry) { return app.got_subcommand(std::string(entry.name)); });
-  if (chosen == commands.end()) {
+  const auto chosen = std::ranges::find(commands, chosen_name(app), &CommandEntry::name);
+  if (chosen == commands.end() || !chosen->command) {
     fmt::print(stderr, "{}", app.help());
     return kWrongUsage;
   }

@@ -17,6 +17,8 @@ class Meta final : public Command {
         advertise_option(options_.network),
         seconds("--lease", options_.lease,
                 "How long an interrupted stage keeps its blobs, to be resumed"),
+        seconds("--mount-lease", options_.mount_lease,
+                "How long a silent mount of a scratch volume keeps its locks and open files"),
         replicas_option(options_.replicas,
                         "Copies of each blob, for stages that do not say (default 1)"),
         seconds("--repair-after", options_.repair_after,

@@ -14,6 +14,9 @@ class Mount final : public Command {
     return {text("MOUNTPOINT", "", point_, "Made if it does not exist").required(),
             texts("--dataset", "NAME[@N]", options_.datasets,
                   "Show only this dataset, held at one version; may be repeated"),
+            text("--scratch", "VOLUME", options_.volume,
+                 "Show this scratch volume, writable, in place of datasets")
+                .excluding("--dataset"),
             flag("--foreground", foreground_, "Stay in the foreground, and log to standard error"),
             size("--memory", options_.memory_bytes, kMinMountMemoryBytes,
                  "For all that the mount holds (default: an eighth of the cgroup's or the "
@@ -28,11 +31,12 @@ class Mount final : public Command {
              }},
             text("--cache-dir", "DIR", cache_directory_,
                  "Keep what is read on this node's disk, across mounts")
-                .needing("--cache-size"),
+                .needing("--cache-size")
+                .excluding("--scratch"),
             size("--cache-size", cache_bytes_, kMinCacheBytes, "The most that the cache may take")
                 .needing("--cache-dir"),
             transport_option(options_.transport),
-            seconds("--timeout", options_.timeout, "How long a read waits for a silent server"),
+            seconds("--timeout", options_.timeout, "How long a request waits for a silent server"),
             flag("--allow-other", options_.allow_other, "Let other users in, as file modes allow"),
             text("--log", "FILE", log_,
                  "Where to log in the background (default mount.log in the embedded cluster's "
@@ -74,7 +78,7 @@ class Mount final : public Command {
 }  // namespace
 
 CommandEntry mount_command() {
-  return {"mount", "Show the datasets as directories under a mount point",
+  return {"mount", "Show the datasets, or a scratch volume, at a mount point",
           std::make_shared<Mount>()};
 }
 

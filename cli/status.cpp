@@ -3,6 +3,7 @@
 #include "cli/health.h"
 #include "core/text.h"
 #include "fs/client/cluster.h"
+#include "meta/scratch/protocol.h"
 
 namespace stokefs::cli {
 namespace {
@@ -44,7 +45,11 @@ class Status final : public Command {
         [&] { return stores_up(cluster->catalog()) >= wanted || !limit.running(); });
 
     TRY(cluster->await_health(std::min(deadline - Clock::now(), kCommandPatience)));
-    print(file, cluster->catalog());
+    // An older service has no volumes.
+    const auto listed = cluster->catalog().ailing.empty()
+                            ? scratch::VolumesData()
+                            : cluster->meta().ask(scratch::kListVolumes, {}, kCommandPatience);
+    print(file, cluster->catalog(), listed ? listed->volumes : std::vector<scratch::VolumeData>());
     if (const size_t up = stores_up(cluster->catalog()); up < wanted) {
       return fail(Errc::timed_out,
                   "after {}, {} of {} stores are up.\nLook at the logs of the others.",
@@ -54,7 +59,8 @@ class Status final : public Command {
   }
 
  private:
-  void print(const ClusterFile& file, const wire::CatalogData& catalog) const {
+  void print(const ClusterFile& file, const wire::CatalogData& catalog,
+             const std::vector<scratch::VolumeData>& volumes) const {
     Json stores = Json::array();
     std::vector<std::vector<std::string>> rows{
         {"STORE", "HOST", "STATE", "TRANSPORT", "USED", "CAPACITY", "SPEED", ""}};
@@ -78,8 +84,16 @@ class Status final : public Command {
            remark_on(store)});
     }
     if (json_) {
-      print_json(
-          {{"meta", file.meta.text()}, {"stores", stores}, {"ailing", ailing_json(catalog)}});
+      Json ailing_volumes = Json::array();
+      for (const scratch::VolumeData& volume : volumes) {
+        if (const Health health(catalog, volume.id); !health.is_ok()) {
+          ailing_volumes.emplace_back(Json{{"name", volume.name}}).update(health.json());
+        }
+      }
+      print_json({{"meta", file.meta.text()},
+                  {"stores", stores},
+                  {"ailing", ailing_json(catalog)},
+                  {"ailing_volumes", ailing_volumes}});
       return;
     }
     fmt::print("The metadata service at {} has {} and {}.\n", file.meta.text(),
@@ -88,6 +102,9 @@ class Status final : public Command {
       print_table(rows);
     }
     print_ailing(catalog);
+    for (const scratch::VolumeData& volume : volumes) {
+      print_ailment("The volume " + volume.name, Health(catalog, volume.id), volume.replicas);
+    }
   }
 
   std::optional<size_t> wanted_;

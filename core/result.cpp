@@ -1,5 +1,6 @@
 #include "core/result.h"
 
+#include <array>
 #include <cstdio>
 #include <cstdlib>
 #include <system_error>
@@ -30,18 +31,29 @@ Error os_error(int number, std::string_view what) {
 }
 
 int to_errno(const Error& error) {
-  switch (error.code) {
-    case Errc::invalid:
-      return EINVAL;
-    case Errc::not_found:
-      return ENOENT;
-    case Errc::stale:
-      return ESTALE;
-    case Errc::interrupted:
-      return EINTR;
-    default:
-      return EIO;
+  constexpr auto kNumbers =
+      std::to_array<std::pair<Errc, int>>({{Errc::invalid, EINVAL},
+                                           {Errc::not_found, ENOENT},
+                                           {Errc::no_space, ENOSPC},
+                                           {Errc::stale, ESTALE},
+                                           {Errc::interrupted, EINTR},
+                                           {Errc::not_directory, ENOTDIR},
+                                           {Errc::is_directory, EISDIR},
+                                           {Errc::not_empty, ENOTEMPTY},
+                                           {Errc::exists, EEXIST},
+                                           {Errc::over_quota, EDQUOT},
+                                           {Errc::no_attribute, ENODATA},
+                                           {Errc::too_large, EFBIG},
+                                           {Errc::too_many_links, EMLINK},
+                                           {Errc::name_too_long, ENAMETOOLONG},
+                                           {Errc::no_lock, ENOLCK},
+                                           {Errc::busy, EAGAIN}});
+  for (const auto& [code, number] : kNumbers) {
+    if (code == error.code) {
+      return number;
+    }
   }
+  return EIO;
 }
 
 }  // namespace stokefs

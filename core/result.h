@@ -48,6 +48,20 @@ enum class Errc : uint8_t {
   stale = 11,  // The version has been removed.
   interrupted = 12,
   not_loaded = 13,  // An index query needs a segment that is not in memory.
+
+  // Of scratch volumes.
+  not_directory = 14,
+  is_directory = 15,
+  not_empty = 16,
+  exists = 17,
+  over_quota = 18,
+  no_attribute = 19,
+  too_large = 20,
+  too_many_links = 21,
+  name_too_long = 22,
+  lapsed = 23,  // The session has ended.
+  no_lock = 24,
+  busy = 25,
 };
 
 // The message's first line names the cause; a second line, if any, is the remedy.

@@ -5,25 +5,34 @@ stokefs_library(fs
           archive/zip_directory.cpp
           bench/bench.cpp bench/epoch.cpp
           cache/cache_directory.cpp cache/cached_blob.cpp cache/local_cache.cpp
-          client/cluster.cpp client/copy_out.cpp client/file_reader.cpp client/follow.cpp
+          client/blob_sender.cpp client/cluster.cpp client/copy_out.cpp client/file_reader.cpp client/follow.cpp
           client/index.cpp client/prefetch.cpp client/retire.cpp client/tree_reader.cpp
           client/use_reporter.cpp client/verify.cpp
+          drain/create.cpp drain/directory_target.cpp drain/drain.cpp drain/folders.cpp
+          drain/piece_reader.cpp drain/plan.cpp drain/restore.cpp drain/round_runner.cpp
+          drain/s3_target.cpp drain/target.cpp
           fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp
-          fuse/mount.cpp fuse/mount_table.cpp fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp
+          fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp
+          fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp
           fuse/supervisor.cpp fuse/top_level.cpp fuse/worker.cpp
           host/defaults.cpp host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp
           plan/admission.cpp plan/plan.cpp plan/plan_table.cpp plan/planner.cpp plan/submit.cpp
           s3/bucket.cpp s3/connection.cpp s3/settings.cpp
+          scratch/adapter.cpp scratch/adapter_names.cpp scratch/blob_builder.cpp scratch/chores.cpp
+          scratch/fetch.cpp scratch/file_system.cpp scratch/file_system_closes.cpp
+          scratch/file_system_locks.cpp scratch/listings.cpp scratch/mount.cpp scratch/open_file.cpp
+          scratch/outbox.cpp scratch/read_windows.cpp scratch/remote.cpp
+          scratch/volume_link.cpp scratch/write_queue.cpp
           source/file_list.cpp source/glob.cpp source/local_source.cpp source/overrides.cpp
-          source/path.cpp source/s3_source.cpp source/selection.cpp
+          source/path.cpp source/s3_source.cpp source/scratch_source.cpp source/selection.cpp
           stage/bridge.cpp stage/file_sender.cpp stage/index_writer.cpp stage/intake.cpp
           stage/lease.cpp stage/ledger.cpp stage/listing.cpp stage/packer.cpp stage/sorter.cpp
           stage/sorting_window.cpp stage/stage.cpp stage/team.cpp stage/tree.cpp
           stage/tree_checks.cpp stage/unpacker.cpp stage/uploader.cpp
           warm/loader.cpp warm/warm.cpp
   PUBLIC stokefs_store
-  PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE nlohmann_json::nlohmann_json
-          pugixml::pugixml ZLIB::ZLIB)
+  PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE PkgConfig::SODIUM
+          nlohmann_json::nlohmann_json pugixml::pugixml ZLIB::ZLIB)
 target_compile_definitions(stokefs_fs PRIVATE FUSE_USE_VERSION=314)
 
 # The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.

@@ -2,7 +2,11 @@ stokefs_library(meta
   SOURCES backup.cpp blob_table.cpp copy_keeper.cpp database.cpp dataset_name.cpp leases.cpp
           meta_client.cpp meta_service.cpp placement.cpp receipt_table.cpp repair_queue.cpp
           repair_step.cpp retention.cpp segment.cpp segment_builder.cpp store_table.cpp survey.cpp
-          version_table.cpp
-  SCHEMAS index.fbs protocol.fbs records.fbs
+          syncer.cpp version_table.cpp
+          scratch/changes.cpp scratch/content.cpp scratch/draft.cpp scratch/drain_desk.cpp
+          scratch/files.cpp scratch/locks.cpp scratch/operations.cpp scratch/protocol.cpp
+          scratch/round.cpp scratch/service.cpp scratch/session_table.cpp scratch/tree.cpp
+          scratch/volume_table.cpp
+  SCHEMAS index.fbs protocol.fbs records.fbs scratch.fbs
   PUBLIC stokefs_transport
   PRIVATE RocksDb)

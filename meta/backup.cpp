@@ -9,6 +9,7 @@
 #include "core/checksum.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "meta/scratch/session_table.h"
 #include "meta/version_table.h"
 
 namespace stokefs {
@@ -141,7 +142,12 @@ Result<void> forget_uploads(const Path& directory) {
   TRY(blobs.load());
   VersionTable versions(*database, blobs, {});
   TRY(versions.load());
-  return versions.abandon_inherited_uploads();
+  TRY(versions.abandon_inherited_uploads());
+  scratch::VolumeTable volumes(*database, blobs);
+  TRY(volumes.load());
+  scratch::SessionTable sessions(*database, blobs, volumes, {});
+  TRY(sessions.load());
+  return sessions.abandon_inherited();
 }
 
 }  // namespace

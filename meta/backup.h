@@ -42,7 +42,7 @@ struct SavedBackup {
 Result<SavedBackup> save_backup(MetaClient& meta, const Path& directory, Duration patience);
 
 // From the file or its directory, makes the database, which must not exist, whole or not at all.
-// Stages that were under way are forgotten, and their blobs left alone.
+// Stages and sessions that were under way are forgotten, and their blobs left alone.
 Result<void> restore_backup(const Path& backup, const Path& database_directory);
 
 }  // namespace stokefs

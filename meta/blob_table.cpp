@@ -40,7 +40,8 @@ Result<void> BlobTable::load() {
   }
   log::info("bringing the metadata from format {} to format {}", format, kDatabaseFormat);
   TRY(format == 1 ? migrate_from_format_1() : Result<void>());
-  // Format 2 needs only the number, which keeps away releases that would delete a shared blob.
+  // Later formats need only the number. It keeps away releases that would delete a shared blob, or
+  // retire a store that has a volume's.
   Batch batch;
   batch.put(key_of(Table::format), std::to_string(kDatabaseFormat));
   return database_.write(batch, Durability::synced);
@@ -147,6 +148,13 @@ Result<void> BlobTable::share(Edit& edit, const Id& holder, const Id& blob,
     edit.batch.put(key_of(Table::blob, blob), encode(record));
   }
   return {};
+}
+
+void BlobTable::hand_over(Edit& edit, const Id& blob, const BlobRecord& record,
+                          const Id& holder) const {
+  edit.batch.erase(key_of(Table::reference, record.upload, blob));
+  edit.batch.put(key_of(Table::reference, holder, blob), "");
+  edit.batch.put(key_of(Table::blob, blob), encode(record));
 }
 
 Result<void> BlobTable::unshare(Edit& edit, std::vector<std::pair<Id, Id>> references,

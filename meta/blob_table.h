@@ -54,6 +54,9 @@ class BlobTable {
   // Has a version or upload refer to a blob, if it does not yet.
   Result<void> share(Edit& edit, const Id& holder, const Id& blob, BlobRecord record) const;
 
+  // The reference of the upload that made it becomes the holder's.
+  void hand_over(Edit& edit, const Id& blob, const BlobRecord& record, const Id& holder) const;
+
   // Ends references, each of a holder to a blob. A blob goes with its last one.
   Result<void> unshare(Edit& edit, std::vector<std::pair<Id, Id>> references, Fate fate) const;
   [[nodiscard]] Result<bool> refers(const Id& holder, const Id& blob) const;

@@ -6,19 +6,23 @@
 namespace stokefs {
 
 CopyKeeper::CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores,
-                       VersionTable& versions, std::optional<uint64_t> repair_bytes_per_s)
+                       VersionTable& versions, const scratch::VolumeTable& volumes,
+                       std::optional<uint64_t> repair_bytes_per_s)
     : blobs_(blobs),
       stores_(stores),
       versions_(versions),
       repairs_(blobs, stores, versions, repair_bytes_per_s),
-      survey_(loop, blobs, stores, versions, repairs_) {}
+      survey_(loop, blobs, stores, versions, volumes, repairs_) {}
 
 // Adds holders until there are enough sound ones, or gives false.
 bool CopyKeeper::fill(BlobRecord& record, Standings& standings) {
   for (auto sound = sound_holders(record); sound.size() < record.replicas;) {
     const std::vector<Id> among = candidates(standings, record.stored_bytes, sound, record.stores);
     if (among.empty()) {
-      return false;
+      return record.is_pending && !sound.empty() && stores_.is_settled() &&
+             std::ranges::all_of(standings, [&](const auto& each) {
+               return !stores_.is_in_service(each.first) || contains(sound, each.first);
+             });
     }
     sound.push_back(rota_.choose(standings, among, record.stored_bytes));
     record.stores.push_back(sound.back());
@@ -26,26 +30,25 @@ bool CopyKeeper::fill(BlobRecord& record, Standings& standings) {
   return true;
 }
 
-Result<wire::PlacementsData> CopyKeeper::allocate(const wire::AllocateRequestData& request) {
-  const Id owner = TRY(versions_.renew(request.upload)).dataset;
-  for (const wire::BlobWishData& wish : request.blobs) {
+Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWishData> wishes,
+                                                  const BlobRecord& model) {
+  for (const wire::BlobWishData& wish : wishes) {
     std::ranges::for_each(wish.failed, [this](const Id& store) { stores_.shun(store); });
   }
   Standings standings = stores_.standings();
   BlobTable::Edit edit;
   wire::PlacementsData placements;
   std::set<Id> seen;
-  for (const wire::BlobWishData& wish : request.blobs) {
+  for (const wire::BlobWishData& wish : wishes) {
     const auto before = TRY(blobs_.find(wish.id));
-    if (!seen.insert(wish.id).second || (before && before->upload != request.upload)) {
+    if (!seen.insert(wish.id).second || (before && before->upload != model.upload)) {
       return fail(Errc::invalid, "the id of blob {} is taken", wish.id.hex());
     }
-    BlobRecord record =
-        before.value_or(BlobRecord{.owner = owner,
-                                   .stored_bytes = wish.stored_bytes,
-                                   .replicas = versions_.replicas_of(request.upload),
-                                   .upload = request.upload,
-                                   .length = wish.length});
+    BlobRecord record = before.value_or(model);
+    if (!before) {
+      record.stored_bytes = wish.stored_bytes;
+      record.length = wish.length;
+    }
     // A store that failed stays a holder, so that whatever it did write is cleared away later.
     for (const Id& store : sound_holders(record)) {
       if (contains(wish.failed, store)) {
@@ -54,7 +57,8 @@ Result<wire::PlacementsData> CopyKeeper::allocate(const wire::AllocateRequestDat
     }
     const bool is_filled = fill(record, standings);
     if (!before && !is_filled) {
-      return stores_.no_room(record.replicas, "the stores have run out of space");
+      return stores_.no_room(record.is_pending ? 1 : record.replicas,
+                             "the stores have run out of space");
     }
     if (!before) {
       blobs_.add(edit, wish.id, record);
@@ -66,8 +70,16 @@ Result<wire::PlacementsData> CopyKeeper::allocate(const wire::AllocateRequestDat
     }
     placements.blobs.push_back({.stores = sound_holders(record)});
   }
-  TRY(blobs_.commit(std::move(edit), Durability::synced));
+  // The service of volumes syncs many writes at once, before it answers.
+  TRY(blobs_.commit(std::move(edit), model.is_pending ? Durability::lazy : Durability::synced));
   return placements;
+}
+
+void CopyKeeper::on_adoption(const BlobRecord& record) {
+  records_changed_ |= record.stores.size() != record.replicas || !record.damaged.empty() ||
+                      !std::ranges::all_of(record.stores, [this](const Id& store) {
+                        return stores_.is_in_service(store);
+                      });
 }
 
 Result<std::vector<wire::TaskData>> CopyKeeper::hear(
@@ -121,7 +133,8 @@ Result<wire::InventoryReplyData> CopyKeeper::compare(const wire::InventoryData& 
   }
   for (const auto& [blob, is_damaged] : expected) {
     const auto record = is_damaged ? std::nullopt : TRY(blobs_.find(blob));
-    if (record && (!versions_.is_uploading(record->upload) || TRY(blobs_.has_receipt(blob)))) {
+    if (record && !record->is_pending &&
+        (!versions_.is_uploading(record->upload) || TRY(blobs_.has_receipt(blob)))) {
       reply.doubted.push_back(blob);
     }
   }

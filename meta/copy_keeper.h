@@ -10,10 +10,15 @@ namespace stokefs {
 class CopyKeeper {
  public:
   CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores, VersionTable& versions,
-             std::optional<uint64_t> repair_bytes_per_s);
+             const scratch::VolumeTable& volumes, std::optional<uint64_t> repair_bytes_per_s);
 
-  // Gives the stores that each blob is to be written to.
-  Result<wire::PlacementsData> allocate(const wire::AllocateRequestData& request);
+  // Gives the stores that each blob is to be written to. `model` has what their records share. A
+  // volume's blob gets fewer copies than it should have, if there are too few stores in service.
+  Result<wire::PlacementsData> allocate(std::span<const wire::BlobWishData> wishes,
+                                        const BlobRecord& model);
+
+  // For a blob that has become a part of a volume's file.
+  void on_adoption(const BlobRecord& record);
 
   // Gives the store's tasks.
   Result<std::vector<wire::TaskData>> hear(const Id& store,

@@ -89,9 +89,19 @@ Id last_id_of(std::string_view key) {
   return key.size() < sizeof(Id) ? Id() : load<Id>(bytes_of(key).last(sizeof(Id)));
 }
 
-Database::Database(std::unique_ptr<rocksdb::DB> db) : db_(std::move(db)) {}
+Database::Database(std::shared_ptr<rocksdb::DB> db) : db_(std::move(db)) {}
 
-Database::~Database() = default;
+Database::~Database() {
+  if (moment_ != nullptr) {
+    db_->ReleaseSnapshot(moment_);
+  }
+}
+
+std::unique_ptr<Database> Database::frozen() const {
+  auto view = std::make_unique<Database>(db_);
+  view->moment_ = db_->GetSnapshot();
+  return view;
+}
 
 Result<std::unique_ptr<Database>> Database::open(const Path& directory, bool recover) {
   TRY(make_private_directory(directory));  // It holds the cluster's key.
@@ -123,7 +133,9 @@ Result<std::unique_ptr<Database>> Database::open(const Path& directory, bool rec
 
 Result<std::optional<std::string>> Database::get(const std::string& key) const {
   std::string value;
-  const rocksdb::Status status = db_->Get({}, key, &value);
+  rocksdb::ReadOptions options;
+  options.snapshot = moment_;
+  const rocksdb::Status status = db_->Get(options, key, &value);
   if (status.IsNotFound()) {
     return {std::nullopt};
   }
@@ -142,6 +154,7 @@ Result<void> Database::scan(const std::string& prefix, const Visit& visit, size_
   ++beyond.back();
   const rocksdb::Slice bound(beyond);
   rocksdb::ReadOptions options;
+  options.snapshot = moment_;
   options.iterate_upper_bound = &bound;
   const std::unique_ptr<rocksdb::Iterator> cursor(db_->NewIterator(options));
   for (cursor->Seek(std::max(prefix, after + '\0')); cursor->Valid() && limit > 0;
@@ -185,6 +198,7 @@ Result<void> Database::write(const Batch& batch, Durability durability) {
   }
   rocksdb::WriteOptions options;
   options.sync = durability == Durability::synced;
+  ++writes_;
   return checked(db_->Write(options, &changes));
 }
 

@@ -14,11 +14,12 @@
 namespace rocksdb {
 class DB;
 class Iterator;
+class Snapshot;
 }  // namespace rocksdb
 
 namespace stokefs {
 
-constexpr uint32_t kDatabaseFormat = 3;
+constexpr uint32_t kDatabaseFormat = 4;
 constexpr const char* kDatabaseName = "db";  // Within the service's directory.
 
 // A key is one of these letters, then ids, a name or a number.
@@ -27,12 +28,15 @@ enum class Table : char {
   blob = 'B',
   cluster = 'C',
   doomed = 'D',
+  session = 'E',
   format = 'F',
+  outcome = 'G',
   held = 'H',
   known_mark = 'K',
   last_mark = 'L',
   manifest = 'M',
   name = 'N',
+  volume = 'O',
   members = 'P',
   receipt = 'Q',
   reference = 'R',
@@ -40,6 +44,7 @@ enum class Table : char {
   store = 'T',
   upload = 'U',
   version = 'V',
+  scratch = 'W',
   ended = 'X',
 };
 
@@ -88,7 +93,7 @@ class Database {
   // `recover`, a damaged write-ahead log is read as far as it is sound, and a copy is kept.
   static Result<std::unique_ptr<Database>> open(const Path& directory, bool recover = false);
 
-  explicit Database(std::unique_ptr<rocksdb::DB> db);
+  explicit Database(std::shared_ptr<rocksdb::DB> db);
   ~Database();
 
   [[nodiscard]] Result<std::optional<std::string>> get(const std::string& key) const;
@@ -108,16 +113,24 @@ class Database {
 
   [[nodiscard]] std::unique_ptr<Snapshot> snapshot() const;
 
+  // For get() and scan() of the records as they are now.
+  [[nodiscard]] std::unique_ptr<Database> frozen() const;
+
   // Of what is stored, which may be older than kDatabaseFormat.
   [[nodiscard]] Result<uint32_t> format() const;
 
   Result<void> write(const Batch& batch, Durability durability);
 
-  // Makes the lazy writes so far durable.
+  // Those since it was opened, and one for what a killed process may have left unsynced.
+  [[nodiscard]] uint64_t writes() const { return writes_; }
+
+  // Makes the lazy writes so far durable. Any thread may call it.
   Result<void> sync();
 
  private:
-  std::unique_ptr<rocksdb::DB> db_;
+  std::shared_ptr<rocksdb::DB> db_;
+  const rocksdb::Snapshot* moment_ = nullptr;
+  uint64_t writes_ = 1;
 };
 
 }  // namespace stokefs

@@ -6,7 +6,7 @@
 
 namespace stokefs {
 
-Result<void> check_dataset_name(std::string_view name) {
+Result<void> check_dataset_name(std::string_view name, std::string_view noun) {
   const auto starts = [](char c) {
     return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
   };
@@ -14,9 +14,9 @@ Result<void> check_dataset_name(std::string_view name) {
   if (name.empty() || name.size() > kMaxDatasetNameBytes || !starts(name.front()) ||
       !std::ranges::all_of(name, continues)) {
     return fail(Errc::invalid,
-                "{} is not a valid dataset name.\n"
+                "{} is not a valid {} name.\n"
                 "Use up to {} letters, digits and \"_.-\", and do not begin with \".\" or \"-\".",
-                quote(name), kMaxDatasetNameBytes);
+                quote(name), noun, kMaxDatasetNameBytes);
   }
   return {};
 }

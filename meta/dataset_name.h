@@ -14,7 +14,7 @@ namespace stokefs {
 // Leaves room for "@N" within the 255 bytes of a file name.
 constexpr size_t kMaxDatasetNameBytes = 200;
 
-Result<void> check_dataset_name(std::string_view name);
+Result<void> check_dataset_name(std::string_view name, std::string_view noun = "dataset");
 
 // "NAME@N".
 std::string label_of(const wire::VersionInfoData& version);

@@ -13,8 +13,6 @@
 namespace stokefs {
 namespace {
 
-constexpr Duration kTick = 250ms;
-
 Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
   TRY(Result<void>(outcome));
   return wire::EmptyData();
@@ -50,6 +48,8 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
   TRY(service->blobs_.load());
   TRY(service->stores_.load());
   TRY(service->versions_.load());
+  TRY(service->volumes_.load());
+  TRY(service->scratch_.load());
   service->retention_.start();
 
   const Address bound =
@@ -75,10 +75,14 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
       blobs_(*database_),
       stores_(*database_, blobs_, options.repair_after),
       versions_(*database_, blobs_, options.lease),
-      copies_(transport.loop(), blobs_, stores_, versions_, options.repair_bytes_per_s),
+      volumes_(*database_, blobs_),
+      copies_(transport.loop(), blobs_, stores_, versions_, volumes_, options.repair_bytes_per_s),
       receipts_(*database_, blobs_, stores_),
       retention_(blobs_, stores_, versions_),
       backups_(*database_, cluster),
+      syncer_(transport.loop(), *database_),
+      scratch_(transport.loop(), {*database_, blobs_, stores_, volumes_, copies_, syncer_},
+               options.replicas, options.mount_lease),
       default_replicas_(options.replicas),
       server_(transport.loop(), key),
       tick_(transport.loop()) {
@@ -87,12 +91,24 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
   serve_sharing();
   serve_retention();
   serve_stores();
+  scratch_.serve(server_);
   server_.answer(meta_rpc::kRetire, [this](const auto& request) { return retire(request); });
   server_.answer(meta_rpc::kBackup, [this](const auto& request) { return backups_.page(request); });
 }
 
 void MetaService::serve_stores() {
-  server_.answer(meta_rpc::kHeartbeat, [this](const auto& request) { return hear(request); });
+  server_.handle(meta_rpc::kHeartbeat,
+                 [this](const auto& request, const Buffer&, const auto& exchange) {
+                   const Result<wire::OrdersData> orders = hear(request);
+                   if (!orders || orders->doomed.empty()) {
+                     exchange->reply(orders);
+                     return;
+                   }
+                   // No power cut may bring back a file whose blobs have been deleted.
+                   syncer_.when_durable([exchange, orders](const Result<void>& synced) {
+                     exchange->reply(synced ? orders : synced.error());
+                   });
+                 });
   server_.answer(meta_rpc::kInventory,
                  [this](const auto& inventory) { return copies_.compare(inventory); });
   server_.answer(meta_rpc::kOrphans,
@@ -141,7 +157,10 @@ void MetaService::serve_stages() {
   });
   server_.answer(meta_rpc::kAllocate, [this](const auto& request) -> Result<wire::PlacementsData> {
     TRY(check_count(request.blobs.size()));
-    return copies_.allocate(request);
+    const wire::LeaseData lease = TRY(versions_.renew(request.upload));
+    return copies_.allocate(request.blobs, {.owner = lease.dataset,
+                                            .replicas = versions_.replicas_of(request.upload),
+                                            .upload = request.upload});
   });
   server_.handle(meta_rpc::kPutSegment, [this](const auto& request, const Buffer& bytes,
                                                const auto& exchange) {
@@ -202,7 +221,8 @@ wire::CatalogData MetaService::catalog() const {
       .versions = versions_.published(),
       .stores = stores_.list(),
       .ailing = copies_.ailing(),
-      .health_is_unknown = !copies_.has_surveyed() && !versions_.published().empty()};
+      .health_is_unknown =
+          !copies_.has_surveyed() && !(versions_.published().empty() && volumes_.all().empty())};
   const std::set<Id> used = retention_.uses().in_use();
   for (const wire::VersionInfoData& version : catalog.versions) {
     if (used.contains(version.id)) {
@@ -299,6 +319,7 @@ Result<void> MetaService::check_mark(const wire::HeartbeatData& heartbeat) {
       "the store at {} has met a later state of this database; blobs that are unknown here stay",
       heartbeat.address);
   TRY(versions_.abandon_inherited_uploads());
+  TRY(scratch_.abandon_inherited_sessions());
   TRY(retention_.restart_expiry());
   // With a new mark the store can show the same to another copy of this database.
   Batch batch;
@@ -367,14 +388,15 @@ void MetaService::tick() {
   } else if (stores_.take_shrinkage() || (has_expired && *has_expired)) {
     announce_change();
   }
-  for (const auto& done : {has_expired ? Result<void>() : has_expired.error(), copies_.tick()}) {
+  for (const auto& done :
+       {has_expired ? Result<void>() : has_expired.error(), copies_.tick(), scratch_.tick()}) {
     if (!done) {
       log::error("{}", done.error().message);
     }
   }
   backups_.drop_idle();
   answer_watchers(now);
-  tick_.start(kTick, [this] { tick(); });
+  tick_.start(meta_rpc::kTick, [this] { tick(); });
 }
 
 }  // namespace stokefs

@@ -9,6 +9,7 @@
 #include "meta/copy_keeper.h"
 #include "meta/receipt_table.h"
 #include "meta/retention.h"
+#include "meta/scratch/service.h"
 #include "transport/cluster_file.h"
 #include "transport/rpc_server.h"
 
@@ -23,6 +24,7 @@ struct MetaOptions {
   uint8_t replicas = 1;                        // For stages that do not say.
   Duration repair_after = 30s;                 // As for StoreTable.
   std::optional<uint64_t> repair_bytes_per_s;  // As for RepairQueue.
+  Duration mount_lease = 30s;  // How long a silent mount of a volume keeps its locks.
 };
 
 class MetaService {
@@ -75,10 +77,13 @@ class MetaService {
   BlobTable blobs_;
   StoreTable stores_;
   VersionTable versions_;
+  scratch::VolumeTable volumes_;
   CopyKeeper copies_;
   ReceiptTable receipts_;
   Retention retention_;
   BackupSource backups_;
+  Syncer syncer_;
+  scratch::Service scratch_;
   uint8_t default_replicas_;
   Deadline stores_changed_;
 

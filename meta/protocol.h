@@ -62,6 +62,7 @@ constexpr Duration kStageStoppedAfter = 5s;
 // From then on, or once it is parked, its blobs may go when their room is needed.
 constexpr Duration kStageIdleAfter = 120s;
 
+constexpr Duration kTick = 250ms;
 constexpr Duration kLongestWatch = 5s;
 constexpr Duration kHeartbeatInterval = 500ms;
 constexpr Duration kStoreDownAfter = 3s;

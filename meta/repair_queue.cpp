@@ -25,7 +25,8 @@ RepairStep RepairQueue::step_for(const Id& blob, const BlobRecord& record,
     const auto has_receipt = blobs_.has_receipt(blob);
     return !has_receipt || !*has_receipt;
   };
-  if (assigned_.contains(blob) || (versions_.is_uploading(record.upload) && is_being_written())) {
+  if (assigned_.contains(blob) || record.is_pending ||
+      (versions_.is_uploading(record.upload) && is_being_written())) {
     return {};
   }
   Setback* setback = setbacks_.use(blob);

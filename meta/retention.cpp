@@ -153,6 +153,11 @@ Error Retention::no_room(const wire::RoomRequestData& request) const {
   Error error = request.is_short
                     ? stores_.no_room(request.replicas, "the stores have run out of space")
                     : stores_.too_little_room(request.stored_bytes, request.replicas);
+  if (std::ranges::count_if(stores_.list(), [this](const auto& each) {
+        return stores_.is_in_service(each.id);
+      }) < request.replicas) {
+    return error;
+  }
   if (request.evict) {
     error = error.with_remedy(
         "Evicting every version that is neither in use, pinned nor shared would not be enough.");

@@ -31,6 +31,13 @@ class StoreTable {
   [[nodiscard]] Standings standings() const;
   [[nodiscard]] Id visit_of(const Id& store) const { return stores_.at(store).visit; }
 
+  // It is up, and not leaving.
+  [[nodiscard]] bool is_in_service(const Id& store) const;
+
+  // What could be written now with so many copies, or with one on each store in service if those
+  // are fewer. With none it is not known.
+  [[nodiscard]] std::optional<uint64_t> room_bytes(size_t replicas) const;
+
   // Since the start, from every store that holds anything.
   [[nodiscard]] bool has_heard_all() const;
 

@@ -4,6 +4,7 @@
 
 #include "core/log.h"
 #include "meta/dataset_name.h"
+#include "meta/scratch/volume_table.h"
 
 namespace stokefs {
 namespace {
@@ -20,8 +21,14 @@ constexpr Duration kLeastRestWhileAmiss = 500ms;
 }  // namespace
 
 Survey::Survey(EventLoop& loop, const BlobTable& blobs, const StoreTable& stores,
-               const VersionTable& versions, RepairQueue& repairs)
-    : blobs_(blobs), stores_(stores), versions_(versions), repairs_(repairs), next_(loop) {}
+               const VersionTable& versions, const scratch::VolumeTable& volumes,
+               RepairQueue& repairs)
+    : blobs_(blobs),
+      stores_(stores),
+      versions_(versions),
+      volumes_(volumes),
+      repairs_(repairs),
+      next_(loop) {}
 
 void Survey::request() {
   is_requested_ = true;
@@ -57,6 +64,9 @@ void Survey::begin() {
   for (const wire::VersionInfoData& version : versions_.published()) {
     pass_.versions.push_back(version.id);
   }
+  for (const auto& [id, volume] : volumes_.all()) {
+    pass_.versions.push_back(id);
+  }
   go_on();
 }
 
@@ -89,11 +99,16 @@ void Survey::log_changes() const {
     }
     return found->second.lost_bytes > 0 ? "lost" : "degraded";
   };
-  for (const wire::VersionInfoData& version : versions_.published()) {
-    if (const auto now = state_in(pass_.findings, version.id);
-        now != state_in(findings_, version.id)) {
-      log::warning("{} is {}", label_of(version), now);
+  const auto compare = [&](const Id& id, std::string_view label) {
+    if (const auto now = state_in(pass_.findings, id); now != state_in(findings_, id)) {
+      log::warning("{} is {}", label, now);
     }
+  };
+  for (const wire::VersionInfoData& version : versions_.published()) {
+    compare(version.id, label_of(version));
+  }
+  for (const auto& [id, volume] : volumes_.all()) {
+    compare(id, "the volume " + volume.record.name);
   }
 }
 

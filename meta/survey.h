@@ -1,23 +1,27 @@
-// Goes through the blobs of all published versions, a slice at a time, to find out which versions
-// are degraded or lost and which blobs need repair. Belongs to one event loop.
+// Goes through the blobs of all published versions and volumes, a slice at a time, to find out
+// which are degraded or lost and which blobs need repair. Belongs to one event loop.
 #pragma once
 
 #include "meta/repair_queue.h"
 
 namespace stokefs {
 
+namespace scratch {
+class VolumeTable;
+}
+
 class Survey {
  public:
   struct Findings {
     Deadline begun;
-    std::map<Id, wire::HealthData> ailing;  // By version.
+    std::map<Id, wire::HealthData> ailing;  // By version or volume.
     std::map<Id, std::string> obstacles;    // By retiring store.
     bool is_all_well = true;
     bool missed_uploads = false;
   };
 
   Survey(EventLoop& loop, const BlobTable& blobs, const StoreTable& stores,
-         const VersionTable& versions, RepairQueue& repairs);
+         const VersionTable& versions, const scratch::VolumeTable& volumes, RepairQueue& repairs);
 
   // Has a pass begin after now: inside this call, unless one is under way or has just been.
   void request();
@@ -44,6 +48,7 @@ class Survey {
   const BlobTable& blobs_;
   const StoreTable& stores_;
   const VersionTable& versions_;
+  const scratch::VolumeTable& volumes_;
   RepairQueue& repairs_;
 
   Findings findings_;

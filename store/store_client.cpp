@@ -73,15 +73,15 @@ void StoreClient::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadli
   reader_.read(std::move(ranges), lane, deadline, std::move(done));
 }
 
-void StoreClient::write(const Id& store, const BlobHeader& header, const Buffer& sealed,
-                        Deadline deadline, Callback<void> done) {
+void StoreClient::write(const Id& store, const BlobHeader& header,
+                        const std::vector<Buffer>& sealed, Deadline deadline, Callback<void> done) {
   link(store).call(Lane::bulk, store_rpc::kPut,
                    {.store = store,
                     .blob = header.blob,
                     .owner = header.owner,
                     .length = header.length,
                     .upload = header.upload},
-                   header.length, deadline, outcome_to(std::move(done)), {sealed});
+                   header.length, deadline, outcome_to(std::move(done)), sealed);
 }
 
 void StoreClient::check(const Id& store, const Id& blob, Deadline deadline, Callback<void> done) {

@@ -19,8 +19,8 @@ class StoreClient {
   // As BlobReader::read.
   void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done);
 
-  void write(const Id& store, const BlobHeader& header, const Buffer& sealed, Deadline deadline,
-             Callback<void> done);
+  void write(const Id& store, const BlobHeader& header, const std::vector<Buffer>& sealed,
+             Deadline deadline, Callback<void> done);
 
   // Succeeds if the store finds its whole copy sound, and is not about to drop it.
   void check(const Id& store, const Id& blob, Deadline deadline, Callback<void> done);

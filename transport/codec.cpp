@@ -22,7 +22,8 @@ Error decode_error(const std::string& encoded) {
   }
   const auto code = static_cast<Errc>(failure->code);
   const bool known = failure->code >= static_cast<uint16_t>(Errc::io) &&
-                     failure->code <= static_cast<uint16_t>(Errc::stale);
+                     failure->code <= static_cast<uint16_t>(Errc::busy) &&
+                     code != Errc::interrupted && code != Errc::not_loaded;
   return {known ? code : Errc::io, std::move(failure->message)};
 }
 

@@ -3,16 +3,9 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 
-#include "fs/fuse/stats.h"
-#include "fs/host/process.h"
-
 namespace stokefs {
 namespace {
 
-// INTERRUPT comes once, whatever the signal, and never for read-ahead. And a caller that has a
-// harmless signal pending is not woken by a later SIGTERM. So the callers of slow requests are
-// watched.
-constexpr Duration kWatchInterval = 100ms;
 constexpr unsigned kMaxBackgroundRequests = 256;
 constexpr int kMaxGroups = 1024;
 
@@ -40,69 +33,10 @@ Caller caller_of(fuse_req_t request) {
 
 }  // namespace
 
-Adapter::Adapter(EventLoop& loop, FileSystem& file_system, std::function<std::string()> stats)
-    : file_system_(file_system), stats_(std::move(stats)), watch_(loop) {}
-
-template <class T, class Start, class Send>
-void Adapter::handle(fuse_req* request, const Start& start, Send reply) {
-  if (refusing_) {
-    fuse_reply_err(request, ENOTCONN);
-    return;
-  }
-  const auto call = std::make_shared<Call>(Call{request, std::move(next_hold_)});
-  start([this, call, reply = std::move(reply)](const Result<T>& outcome) {
-    fuse_req* const unanswered = std::exchange(call->request, nullptr);
-    waiting_.erase(call);
-    if (unanswered == nullptr) {
-      return;
-    }
-    if (outcome) {
-      reply(unanswered, outcome);
-    } else {
-      fuse_reply_err(unanswered, to_errno(outcome.error()));
-    }
-  });
-  if (call->request != nullptr) {
-    waiting_.insert(call);
-    if (!watch_.running()) {
-      watch_.start(kWatchInterval, [this] { release_dying_callers(); });
-    }
-  }
-}
-
-void Adapter::fail_calls(const std::function<bool(Call&)>& chosen, int number) {
-  std::erase_if(waiting_, [&](const SharedCall& call) {
-    if (!chosen(*call)) {
-      return false;
-    }
-    fuse_reply_err(std::exchange(call->request, nullptr), number);
-    return true;
-  });
-}
-
-void Adapter::release_dying_callers() {
-  fail_calls(
-      [](Call& call) {
-        return std::exchange(call.is_slow, true) &&
-               has_fatal_signal(fuse_req_ctx(call.request)->pid);
-      },
-      EINTR);
-  if (!waiting_.empty()) {
-    watch_.start(kWatchInterval, [this] { release_dying_callers(); });
-  }
-}
-
-void Adapter::refuse_all() {
-  refusing_ = true;
-  fail_calls([](Call&) { return true; }, ENOTCONN);
-}
-
 struct Adapter::Operations {
   using Found = FileSystem::Found;
 
-  static Adapter& of(fuse_req_t request) {
-    return **static_cast<Adapter**>(fuse_req_userdata(request));
-  }
+  static Adapter& of(fuse_req_t request) { return static_cast<Adapter&>(of_request(request)); }
 
   static void init(void* /*data*/, fuse_conn_info* connection) {
     // Left out: READDIRPLUS_AUTO, since a listing is what makes inodes known for pushing;
@@ -159,13 +93,7 @@ struct Adapter::Operations {
     self.handle<std::vector<Buffer>>(
         request,
         [&](auto done) { self.file_system_.read(inode, offset, size, direct, std::move(done)); },
-        [](fuse_req_t to, const Result<std::vector<Buffer>>& parts) {
-          std::vector<iovec> vectors;
-          for (const Buffer& part : *parts) {
-            vectors.push_back({part.data(), part.size()});
-          }
-          fuse_reply_iov(to, vectors.data(), static_cast<int>(vectors.size()));
-        });
+        reply_with_parts);
   }
 
   template <bool WithAttributes>
@@ -221,14 +149,9 @@ struct Adapter::Operations {
                     size_t input_size, size_t output_size) {
     if (command == kPlanIoctl && input_size == sizeof(PlanRequest)) {
       plan(request, inode, load<PlanRequest>({static_cast<const uint8_t*>(input), input_size}));
-      return;
+    } else {
+      of(request).reply_to_ioctl(request, inode, command, output_size);
     }
-    if (inode != kRootInode || command != kStatsIoctl) {
-      fuse_reply_err(request, ENOTTY);
-      return;
-    }
-    const std::string stats = of(request).stats_();
-    fuse_reply_ioctl(request, 0, stats.c_str(), std::min(stats.size() + 1, output_size));
   }
 };
 

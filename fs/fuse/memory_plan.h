@@ -19,10 +19,14 @@ struct MemoryPlan {
     return std::clamp(total_bytes / 16, 4 * kMiB, 256 * kMiB);
   }
 
+  // Some is kept back for the program itself, its tables, replies on their way in, and gaps between
+  // buffers.
+  static constexpr uint64_t usable_bytes(uint64_t total_bytes) {
+    return total_bytes - std::min((32 * kMiB) + (total_bytes / 16), total_bytes / 2);
+  }
+
   static constexpr MemoryPlan of(uint64_t total_bytes, bool has_cache) {
-    // For the program itself, its tables, replies on their way in, and gaps between buffers.
-    const uint64_t kept_back = std::min((32 * kMiB) + (total_bytes / 16), total_bytes / 2);
-    const uint64_t rest = total_bytes - kept_back;
+    const uint64_t rest = usable_bytes(total_bytes);
     const uint64_t cache_bytes = has_cache ? std::min(rest / 8, 32 * kMiB) : 0;
     const uint64_t plan_bytes = std::min(rest / 16, 256 * kMiB);
     const uint64_t shared = rest - cache_bytes - plan_bytes;

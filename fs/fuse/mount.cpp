@@ -7,10 +7,13 @@
 #include "core/log.h"
 #include "core/signals.h"
 #include "core/text.h"
+#include "fs/fuse/adapter.h"
 #include "fs/fuse/mount_table.h"
 #include "fs/fuse/supervisor.h"
 #include "fs/fuse/worker.h"
 #include "fs/host/memory.h"
+#include "fs/scratch/adapter.h"
+#include "fs/scratch/mount.h"
 #include "meta/dataset_name.h"
 
 namespace stokefs {
@@ -22,16 +25,24 @@ uint64_t default_memory() {
   return std::clamp(memory_limit() / 8, 32 * kMiB, 1 * kGiB);
 }
 
+struct Shown {
+  std::vector<Id> versions;
+  std::optional<scratch::VolumeData> volume;
+};
+
 // Also proves that the cluster answers, before there is a mount to hang on.
-Result<std::vector<Id>> choose_versions(const ClusterFile& file, const MountOptions& options) {
+Result<Shown> choose_what_is_shown(const ClusterFile& file, const MountOptions& options) {
   const auto cluster = TRY(Cluster::connect(file, std::min(options.timeout, kMaxFirstContact)));
   TRY(check_transport(cluster->catalog(), options.transport));
-  std::vector<Id> versions;
-  versions.reserve(options.datasets.size());
+  Shown shown;
   for (const std::string& dataset : options.datasets) {
-    versions.push_back(TRY(TRY(VersionName::parse(dataset)).find(cluster->catalog().versions)).id);
+    shown.versions.push_back(
+        TRY(TRY(VersionName::parse(dataset)).find(cluster->catalog().versions)).id);
   }
-  return versions;
+  if (!options.volume.empty()) {
+    shown.volume = TRY(scratch::find_mountable(*cluster, options.volume, options.timeout));
+  }
+  return shown;
 }
 
 bool is_within(const Path& path, const Path& directory) {
@@ -78,9 +89,10 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
                        const Action& on_ready) {
   const Path point = resolve_mount_point(options.point);
   TRY(check_fuse());
+  const Shown shown = TRY(choose_what_is_shown(cluster, options));
   const WorkerOptions worker{
       .cluster = cluster,
-      .file_system = {.only = TRY(choose_versions(cluster, options)),
+      .file_system = {.only = shown.versions,
                       .memory_bytes = options.memory_bytes.value_or(default_memory()),
                       .timeout = options.timeout,
                       .prefetch = options.prefetch,
@@ -96,16 +108,32 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
   const auto shared = TRY(SharedState::map());
 
   block_stop_signals();
-  const auto session = TRY(Session::mount(point, cluster.key, options.allow_other));
+  const Session::Kind kind{shown.volume ? scratch::Adapter::operations() : Adapter::operations(),
+                           shown.volume.has_value()};
+  const auto session = TRY(Session::mount(point, cluster.key, kind, options.allow_other));
   std::ignore = chdir("/");  // So as to keep no other file system busy.
-  auto outcome = supervise({.work = [&] { return run_worker(*session, *shared, worker); },
-                            .on_ready =
-                                [&] {
-                                  on_ready();
-                                  log::info("mounted at {}", quote(point.native()));
-                                },
-                            .on_restart = [&] { ++shared->worker_restarts; },
-                            .resend = [&] { session->resend(); }});
+  Supervision job{.work = [&] { return serve_datasets(*session, *shared, worker); },
+                  .on_ready =
+                      [&] {
+                        on_ready();
+                        log::info("mounted at {}", quote(point.native()));
+                      },
+                  .on_restart = [&] { ++shared->worker_restarts; },
+                  .resend = [&] { session->resend(); }};
+  if (shown.volume) {
+    TRY(scratch::announce_mount(cluster, *shown.volume, *shared));
+    job.work = [&, volume = *shown.volume] {
+      return scratch::serve_volume(*session, *shared, worker, volume);
+    };
+    // Just once, or the next worker's own requests would come again. This one has no thread that
+    // could be stuck in the kernel.
+    job.resend = [] {};
+    job.on_restart = [&] {
+      ++shared->worker_restarts;
+      session->resend();
+    };
+  }
+  auto outcome = supervise(job);
   log::info("leaving {}", quote(point.native()));
   return outcome;
 }

@@ -1,4 +1,4 @@
-// Serves a cluster's datasets at a mount point.
+// Serves a cluster's datasets, or one scratch volume, at a mount point.
 #pragma once
 
 #include "core/event_loop.h"
@@ -14,6 +14,7 @@ constexpr uint64_t kMinCacheBytes = 1 * kMiB;
 struct MountOptions {
   Path point;
   std::vector<std::string> datasets;  // NAME or NAME@N. If none, every dataset.
+  std::string volume;                 // If any, it is shown in their place.
   std::optional<uint64_t> memory_bytes;
   Duration timeout = 600s;
   bool allow_other = false;

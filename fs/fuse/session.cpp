@@ -17,7 +17,9 @@
 namespace stokefs {
 namespace {
 
-constexpr int kNotifyResend = 7;  // Newer than the oldest headers that we build with.
+// Newer than the oldest headers that we build with.
+constexpr int kNotifyResend = 7;
+constexpr uint64_t kResentBit = 1ULL << 63U;
 
 void log_from_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments) {
   std::array<char, 512> line{};
@@ -64,21 +66,21 @@ Result<void> check_fuse() {
   return {};
 }
 
-Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& key,
+Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& key, const Kind& kind,
                                                 bool allow_other) {
   TRY(allow_other ? check_others_allowed() : Result<void>());
   fuse_set_log_func(log_from_libfuse);
   std::string program = "stokefs";
   std::string options =
-      fmt::format("-oro,nosuid,nodev,default_permissions,subtype=stokefs,fsname={}{}",
-                  mount_source(getpid(), key), allow_other ? ",allow_other" : "");
+      fmt::format("-o{},nosuid,nodev,default_permissions,subtype=stokefs,fsname={}{}",
+                  kind.is_writable ? "rw,noatime" : "ro", mount_source(getpid(), key),
+                  allow_other ? ",allow_other" : "");
   std::array words{program.data(), options.data()};
   fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
 
   std::unique_ptr<Session> session(new Session(point, TRY(Journal::map())));
-  session->session_ =
-      fuse_session_new(&arguments, &Adapter::operations(), sizeof(fuse_lowlevel_ops),
-                       static_cast<void*>(&session->adapter_));
+  session->session_ = fuse_session_new(&arguments, &kind.operations, sizeof(fuse_lowlevel_ops),
+                                       static_cast<void*>(&session->responder_));
   fuse_opt_free_args(&arguments);
   if (session->session_ == nullptr || fuse_session_mount(session->session_, point.c_str()) != 0) {
     return fail(Errc::denied,
@@ -111,8 +113,8 @@ int Session::descriptor() const {
   return fuse_session_fd(session_);
 }
 
-void Session::take_over(Adapter& adapter) {
-  adapter_ = &adapter;
+void Session::take_over(Responder& responder) {
+  responder_ = &responder;
   // If the kernel had to fault this page in for a worker that is being killed, the request would
   // fail.
   volatile uint8_t& first = journal_->inbox().front();
@@ -120,21 +122,24 @@ void Session::take_over(Adapter& adapter) {
   first = same;
   if (!kernel_resends_) {
     for (Journal::Entry& entry : journal_->take_over()) {
-      process(std::move(entry));
+      process(std::move(entry), true);
     }
   }
 }
 
-void Session::process(Journal::Entry entry) {
-  if (const auto header = load<fuse_in_header>(entry.request); header.len > entry.request.size()) {
+void Session::process(Journal::Entry entry, bool is_repeated) {
+  const auto header = load<fuse_in_header>(entry.request);
+  is_repeated |= (header.unique & kResentBit) != 0;
+  if (header.len > entry.request.size() ||
+      (is_repeated && !responder_->may_repeat(header.opcode))) {
     const fuse_out_header refusal{.len = sizeof(refusal), .error = -EIO, .unique = header.unique};
     std::ignore = write(descriptor(), &refusal, sizeof(refusal));
     return;
   }
   const fuse_buf request{.size = entry.request.size(),
                          .mem = const_cast<uint8_t*>(entry.request.data())};
-  if (adapter_ != nullptr) {
-    adapter_->hold_until_answered(std::move(entry.hold));
+  if (responder_ != nullptr) {
+    responder_->hold_until_answered(std::move(entry.hold));
   }
   fuse_session_process_buf(session_, &request);
 }
@@ -149,12 +154,12 @@ Session::Served Session::serve_one() {
     return Served::unmounted;
   }
   if (const auto header = load<fuse_in_header>(inbox);
-      header.opcode == FUSE_NOTIFY_REPLY && adapter_ != nullptr) {
-    adapter_->on_cached(header.nodeid,
-                        load<fuse_notify_retrieve_in>(inbox.subspan(sizeof(header))).size > 0);
+      header.opcode == FUSE_NOTIFY_REPLY && responder_ != nullptr) {
+    responder_->on_cached(header.nodeid,
+                          load<fuse_notify_retrieve_in>(inbox.subspan(sizeof(header))).size > 0);
     return Served::notice;
   }
-  process({inbox.first(length), kernel_resends_ ? nullptr : journal_->record(length)});
+  process({inbox.first(length), kernel_resends_ ? nullptr : journal_->record(length)}, false);
   return Served::one;
 }
 
@@ -180,11 +185,11 @@ bool Session::store(uint64_t inode, Bytes content) {
 }
 
 void Session::forget_top_entry(const std::string& name) {
-  fuse_lowlevel_notify_inval_entry(session_, kRootInode, name.c_str(), name.size());
+  fuse_lowlevel_notify_inval_entry(session_, FUSE_ROOT_ID, name.c_str(), name.size());
 }
 
 void Session::forget_root_listing() {
-  fuse_lowlevel_notify_inval_inode(session_, kRootInode, 0, 0);
+  fuse_lowlevel_notify_inval_inode(session_, FUSE_ROOT_ID, 0, 0);
 }
 
 }  // namespace stokefs

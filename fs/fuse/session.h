@@ -2,8 +2,10 @@
 // The KernelCache calls are for any thread.
 #pragma once
 
-#include "fs/fuse/adapter.h"
+#include "fs/client/kernel_cache.h"
 #include "fs/fuse/journal.h"
+#include "fs/fuse/responder.h"
+#include "transport/key.h"
 
 struct fuse_session;
 
@@ -14,8 +16,13 @@ Result<void> check_fuse();
 
 class Session final : public KernelCache {
  public:
+  struct Kind {
+    const fuse_lowlevel_ops& operations;
+    bool is_writable;
+  };
+
   // Mounts, and answers the kernel's INIT.
-  static Result<std::unique_ptr<Session>> mount(const Path& point, const Key& key,
+  static Result<std::unique_ptr<Session>> mount(const Path& point, const Key& key, const Kind& kind,
                                                 bool allow_other);
 
   Session(const Session&) = delete;
@@ -28,13 +35,14 @@ class Session final : public KernelCache {
   [[nodiscard]] int descriptor() const;
 
   // Once in each worker, first. Serves what the last one left, if the kernel will not resend it.
-  void take_over(Adapter& adapter);
+  void take_over(Responder& responder);
 
   enum class Served : uint8_t { one, notice, none, unmounted };
   Served serve_one();
 
   // Asks the kernel to send every unanswered request again. Does nothing before Linux 6.9.
   void resend() const;
+  [[nodiscard]] bool kernel_resends() const { return kernel_resends_; }
 
   bool ask_if_cached(uint64_t inode) override;
   bool store(uint64_t inode, Bytes content) override;
@@ -45,12 +53,12 @@ class Session final : public KernelCache {
   Session(Path point, std::unique_ptr<Journal> journal)
       : point_(std::move(point)), journal_(std::move(journal)) {}
 
-  void process(Journal::Entry entry);
+  void process(Journal::Entry entry, bool is_repeated);
 
   Path point_;
   std::unique_ptr<Journal> journal_;
   bool kernel_resends_ = true;
-  Adapter* adapter_ = nullptr;
+  Responder* responder_ = nullptr;
   fuse_session* session_ = nullptr;
 };
 

@@ -23,13 +23,14 @@ struct SharedState {
   // Empty for a slot that was never given out.
   [[nodiscard]] Id version_in(uint32_t slot) const;
 
-  Id client;
+  Id client;  // For a volume, its last session.
   std::atomic<uint64_t> fuse_requests;
   std::atomic<uint64_t> fuse_lookups;
   std::atomic<uint64_t> fuse_reads;
   std::atomic<uint64_t> bytes_fetched;
   std::atomic<uint64_t> bytes_pushed;
   std::atomic<uint64_t> bytes_requested;
+  std::atomic<uint64_t> bytes_written;
   std::atomic<uint64_t> cache_hit_bytes;
   std::atomic<uint64_t> cache_unkept_bytes;
   std::atomic<uint64_t> cache_writing_bytes;

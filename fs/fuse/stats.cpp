@@ -22,6 +22,7 @@ std::string describe_stats(const SharedState& shared, const FileSystemOptions& o
       {"bytes_fetched", shared.bytes_fetched.load()},
       {"bytes_pushed", shared.bytes_pushed.load()},
       {"bytes_requested", shared.bytes_requested.load()},
+      {"bytes_written", shared.bytes_written.load()},
       {"transport", transport},
       {"rdma_bytes_fetched", shared.rdma_bytes_fetched.load()},
       {"hedged_reads", shared.hedged_reads.load()},

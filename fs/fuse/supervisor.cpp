@@ -35,15 +35,15 @@ constexpr Duration kHealthyTime = 10s;
 
 enum class Ending : uint8_t { none, finished, failed };
 
-class Worker {
+class Child {
  public:
-  static Result<std::unique_ptr<Worker>> start(const std::function<Result<void>()>& work) {
+  static Result<std::unique_ptr<Child>> start(const std::function<Result<void>()>& work) {
     void* memory =
         mmap(nullptr, sizeof(Life), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
       return os_error(errno, "cannot start a worker");
     }
-    auto worker = std::make_unique<Worker>(memory);
+    auto worker = std::make_unique<Child>(memory);
     std::array<int, 2> ends{};
     if (pipe2(ends.data(), O_CLOEXEC) != 0) {
       return os_error(errno, "cannot start a worker");
@@ -67,16 +67,16 @@ class Worker {
     return worker;
   }
 
-  explicit Worker(void* memory) : life_(new(memory) Life) {
+  explicit Child(void* memory) : life_(new(memory) Life) {
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&life_->held, &attributes);
   }
-  Worker(const Worker&) = delete;
-  Worker& operator=(const Worker&) = delete;
-  ~Worker() { munmap(life_, sizeof(Life)); }
+  Child(const Child&) = delete;
+  Child& operator=(const Child&) = delete;
+  ~Child() { munmap(life_, sizeof(Life)); }
 
   [[nodiscard]] pid_t pid() const { return pid_; }
   [[nodiscard]] Ending ending() const { return life_->ending; }
@@ -118,7 +118,7 @@ class Supervisor {
   Result<void> run() {
     job_.on_ready();
     while (true) {
-      const auto worker = TRY(Worker::start(job_.work));
+      const auto worker = TRY(Child::start(job_.work));
       const Deadline started = Clock::now();
       TRY(watch(*worker));
       if (stop_by_ || worker->ending() == Ending::finished) {
@@ -135,7 +135,7 @@ class Supervisor {
 
  private:
   // Returns when the worker has ended.
-  Result<void> watch(const Worker& worker) {
+  Result<void> watch(const Child& worker) {
     do {
       if (const auto tended = tend_the_dead(); !tended) {
         kill(worker.pid(), SIGTERM);

@@ -1,6 +1,6 @@
 #include "fs/fuse/worker.h"
 
-#include "core/signals.h"
+#include "fs/fuse/adapter.h"
 #include "fs/fuse/stats.h"
 
 namespace stokefs {
@@ -9,51 +9,54 @@ namespace {
 // Leaves turns for the replies of the stores.
 constexpr int kRequestsPerTurn = 64;
 
-// Requests wait in the kernel meanwhile, where their callers can be killed.
-void await_catalog(Cluster& cluster, const StopSignal& stop, Duration timeout) {
-  Timer limit(cluster.loop());
-  limit.start(timeout, [] {});
-  cluster.watch();
-  cluster.loop().run_until(
-      [&] { return !cluster.catalog().revision.empty() || stop.received() || !limit.running(); });
-}
-
 }  // namespace
 
-Result<void> run_worker(Session& session, SharedState& shared, const WorkerOptions& options) {
-  const auto cluster = TRY(Cluster::open(
+Result<std::unique_ptr<Worker>> Worker::start(const WorkerOptions& options) {
+  auto worker = std::make_unique<Worker>(TRY(Cluster::open(
       options.cluster,
       {.choice = options.transport,
-       .rdma = {.memory_bytes = MemoryPlan::rdma_bytes(options.file_system.memory_bytes)}}));
-  EventLoop& loop = cluster->loop();
-  const StopSignal stop(loop);
-  await_catalog(*cluster, stop, options.file_system.timeout);
-
-  FileSystem file_system(*cluster, shared, session, options.file_system);
-  Adapter adapter(loop, file_system, [&] {
-    file_system.tally();
-    return describe_stats(shared, options.file_system, options.log, cluster->stores().transport());
+       .rdma = {.memory_bytes = MemoryPlan::rdma_bytes(options.file_system.memory_bytes)}})));
+  Cluster& cluster = worker->cluster();
+  Timer limit(cluster.loop());
+  limit.start(options.file_system.timeout, [] {});
+  cluster.watch();
+  cluster.loop().run_until([&] {
+    return !cluster.catalog().revision.empty() || worker->stop_.received() || !limit.running();
   });
-  bool mounted = true;
-  const Completion serve = [&](int) {
+  return worker;
+}
+
+void Worker::serve(Session& session, SharedState& shared, Responder& responder, Action after_turn) {
+  EventLoop& loop = cluster_->loop();
+  take_turn_ = [this, &session, &shared, &loop, after_turn = std::move(after_turn)](int) {
     auto served = Session::Served::one;
     for (int i = 0; i < kRequestsPerTurn && served < Session::Served::none; ++i) {
       served = session.serve_one();
       shared.fuse_requests += served == Session::Served::one ? 1 : 0;
     }
-    file_system.tally();
-    mounted = served != Session::Served::unmounted;
-    if (mounted) {
-      loop.when_ready(session.descriptor(), Direction::in, serve);
+    after_turn();
+    is_mounted_ = served != Session::Served::unmounted;
+    if (is_mounted_) {
+      loop.when_ready(session.descriptor(), Direction::in, [this](int) { take_turn_(0); });
     }
   };
-  session.take_over(adapter);
-  serve(0);
-  loop.run_until([&] { return !mounted || stop.received(); });
+  session.take_over(responder);
+  take_turn_(0);
+  loop.run_until([&] { return !is_mounted_ || stop_.received(); });
+  responder.refuse_all();
+}
 
-  adapter.refuse_all();
+Result<void> serve_datasets(Session& session, SharedState& shared, const WorkerOptions& options) {
+  const auto worker = TRY(Worker::start(options));
+  Cluster& cluster = worker->cluster();
+  FileSystem file_system(cluster, shared, session, options.file_system);
+  Adapter adapter(cluster.loop(), file_system, [&] {
+    file_system.tally();
+    return describe_stats(shared, options.file_system, options.log, cluster.stores().transport());
+  });
+  worker->serve(session, shared, adapter, [&] { file_system.tally(); });
   file_system.leave();
-  loop.run_until([&] { return !file_system.is_in_kernel(); });
+  cluster.loop().run_until([&] { return !file_system.is_in_kernel(); });
   return {};
 }
 

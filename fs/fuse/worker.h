@@ -1,6 +1,9 @@
-// The process that answers a mount's requests. It holds nothing that it could not fetch again.
+// The process that answers a mount's requests. For datasets, it holds nothing that it could not
+// fetch again.
 #pragma once
 
+#include "core/signals.h"
+#include "fs/fuse/file_system.h"
 #include "fs/fuse/session.h"
 
 namespace stokefs {
@@ -12,7 +15,28 @@ struct WorkerOptions {
   TransportChoice transport{};
 };
 
-// Returns when the mount is gone, or a stop signal has come.
-Result<void> run_worker(Session& session, SharedState& shared, const WorkerOptions& options);
+// What every kind of worker does first and last.
+class Worker {
+ public:
+  // Waits for the catalog. Requests wait in the kernel meanwhile, where their callers can be
+  // killed.
+  static Result<std::unique_ptr<Worker>> start(const WorkerOptions& options);
+
+  explicit Worker(std::unique_ptr<Cluster> cluster)
+      : cluster_(std::move(cluster)), stop_(cluster_->loop()) {}
+
+  [[nodiscard]] Cluster& cluster() const { return *cluster_; }
+
+  // Returns when the mount is gone, or a stop signal has come. Requests are refused from then on.
+  void serve(Session& session, SharedState& shared, Responder& responder, Action after_turn);
+
+ private:
+  std::unique_ptr<Cluster> cluster_;
+  StopSignal stop_;
+  bool is_mounted_ = true;
+  Completion take_turn_;
+};
+
+Result<void> serve_datasets(Session& session, SharedState& shared, const WorkerOptions& options);
 
 }  // namespace stokefs

@@ -204,6 +204,37 @@ bool shows_fatal_signal(std::string_view proc_status) {
   return ((mask("SigPnd:") | mask("ShdPnd:")) & ~harmless) != 0;
 }
 
+pid_t process_of_threads(pid_t one, pid_t other) {
+  const auto status = read_small_file(fmt::format("/proc/{}/task/{}/status", one, other));
+  return status ? parse_number<pid_t>(labelled_value(*status, "Tgid:")).value_or(0) : 0;
+}
+
+std::optional<bool> can_write_to(pid_t process, uint64_t inode) {
+  const Path folder = fmt::format("/proc/{}/fdinfo", process);
+  const auto names = list_directory(folder);
+  if (!names) {
+    return names.error().code == Errc::not_found && process != 0 ? std::optional(false)
+                                                                 : std::nullopt;
+  }
+  for (const std::string& name : *names) {
+    const auto about = read_small_file(folder / name);
+    if (!about && about.error().code == Errc::not_found) {
+      continue;
+    }
+    // Linux before 5.14 does not give the number.
+    const auto number =
+        about ? parse_number<uint64_t>(labelled_value(*about, "ino:")) : std::nullopt;
+    if (!number) {
+      return std::nullopt;
+    }
+    if (number == inode && (parse_number<int>(labelled_value(*about, "flags:"), 8).value_or(0) &
+                            O_ACCMODE) != O_RDONLY) {
+      return true;
+    }
+  }
+  return false;
+}
+
 bool has_fatal_signal(pid_t thread) {
   const auto status = read_small_file(fmt::format("/proc/{}/status", thread));
   return status && shows_fatal_signal(*status);

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <ctime>
 #include <pugixml.hpp>
+#include <sstream>
 
 #include "core/text.h"
 
 namespace stokefs {
 namespace {
+
+// Else libcurl would call it a form.
+constexpr const char* kBinary = "Content-Type: application/octet-stream";
 
 Error malformed() {
   return fail(Errc::io, "the answer is not an S3 listing.\nCheck --endpoint.");
@@ -106,7 +110,7 @@ Result<void> Bucket::list(const std::string& prefix,
 }
 
 Result<S3Object> Bucket::find(const std::string& key) {
-  S3Response response = TRY(connection_.perform({.key = key, .is_head = true}));
+  S3Response response = TRY(connection_.perform({.key = key, .method = "HEAD"}));
   const auto size = parse_number<uint64_t>(response.headers["content-length"]);
   if (!size) {
     return fail(Errc::io, "S3 did not say how large it is");
@@ -138,6 +142,70 @@ Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes 
   if (!is_in_place || response.received_bytes != into.size()) {
     return fail(Errc::io, "S3 did not give the bytes that it was asked for, {}", range);
   }
+  return {};
+}
+
+Result<void> Bucket::put(const std::string& key, Bytes content) {
+  TRY(connection_.perform({.key = key, .headers = {kBinary}, .method = "PUT", .body = content}));
+  return {};
+}
+
+Result<void> Bucket::remove(const std::string& key) {
+  TRY(connection_.perform({.key = key, .method = "DELETE"}));
+  return {};
+}
+
+Result<Bucket::Upload> Bucket::begin_upload(const std::string& key) {
+  const S3Response response = TRY(connection_.perform(
+      {.key = key, .query = {{"uploads", ""}}, .headers = {kBinary}, .method = "POST"}));
+  pugi::xml_document document;
+  document.load_buffer(response.body.data(), response.body.size());
+  const std::string id = document.child("InitiateMultipartUploadResult").child_value("UploadId");
+  if (id.empty()) {
+    return fail(Errc::io, "S3 did not begin an upload");
+  }
+  return Upload{.key = key, .id = id};
+}
+
+Result<void> Bucket::add_part(Upload& upload, Bytes part) {
+  S3Response response = TRY(connection_.perform(
+      {.key = upload.key,
+       .query = {{"partNumber", std::to_string(upload.etags.size() + 1)}, {"uploadId", upload.id}},
+       .headers = {kBinary},
+       .method = "PUT",
+       .body = part}));
+  upload.etags.push_back(quoted_etag(response.headers["etag"]));
+  return {};
+}
+
+Result<void> Bucket::finish(const Upload& upload) {
+  pugi::xml_document document;
+  pugi::xml_node parts = document.append_child("CompleteMultipartUpload");
+  for (size_t i = 0; i < upload.etags.size(); ++i) {
+    pugi::xml_node part = parts.append_child("Part");
+    part.append_child("PartNumber").text() = std::to_string(i + 1).c_str();
+    part.append_child("ETag").text() = upload.etags[i].c_str();
+  }
+  std::ostringstream stream;
+  document.save(stream, "", pugi::format_raw);
+  const std::string body = stream.str();
+  const S3Response response = TRY(connection_.perform({.key = upload.key,
+                                                       .query = {{"uploadId", upload.id}},
+                                                       .headers = {"Content-Type: application/xml"},
+                                                       .method = "POST",
+                                                       .body = bytes_of(body)}));
+  // It can fail after it has answered 200.
+  document.load_buffer(response.body.data(), response.body.size());
+  if (!document.child("CompleteMultipartUploadResult")) {
+    return fail(Errc::io, "S3 did not finish an upload: {}",
+                quote(document.child("Error").child_value("Message")));
+  }
+  return {};
+}
+
+Result<void> Bucket::abort(const Upload& upload) {
+  TRY(connection_.perform(
+      {.key = upload.key, .query = {{"uploadId", upload.id}}, .method = "DELETE"}));
   return {};
 }
 

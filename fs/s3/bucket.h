@@ -1,4 +1,4 @@
-// Lists and reads the objects of an S3 bucket. Thread-safe; its calls block.
+// Lists, reads and writes the objects of an S3 bucket. Thread-safe; its calls block.
 #pragma once
 
 #include "fs/s3/connection.h"
@@ -38,6 +38,20 @@ class Bucket {
 
   // Errc::conflict or not_found if the object is no longer as it was listed.
   Result<void> read(const S3Object& object, uint64_t offset, MutableBytes into);
+
+  Result<void> put(const std::string& key, Bytes content);
+  Result<void> remove(const std::string& key);
+
+  // An object that is sent in parts, and appears only once it is finished.
+  struct Upload {
+    std::string key;
+    std::string id;
+    std::vector<std::string> etags;
+  };
+  Result<Upload> begin_upload(const std::string& key);
+  Result<void> add_part(Upload& upload, Bytes part);
+  Result<void> finish(const Upload& upload);
+  Result<void> abort(const Upload& upload);
 
  private:
   S3Connection connection_;

@@ -1,6 +1,8 @@
 #include "fs/s3/connection.h"
 
 #include <curl/curl.h>
+#include <fmt/ranges.h>
+#include <sodium.h>
 
 #include <algorithm>
 #include <array>
@@ -21,8 +23,25 @@ constexpr Duration kLongestSilence = 20s;
 constexpr Duration kFirstContactPatience = 3s;
 
 // libcurl 7.88 signs the payload's hash only if it is given this header.
-constexpr const char* kEmptyPayloadHeader =
-    "x-amz-content-sha256: e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855";
+std::string payload_header(Bytes body) {
+  std::array<uint8_t, crypto_hash_sha256_BYTES> hash{};
+  crypto_hash_sha256(hash.data(), body.data(), body.size());
+  return fmt::format("x-amz-content-sha256: {:02x}", fmt::join(hash, ""));
+}
+
+void set_method(CURL* handle, const S3Request& request) {
+  const std::string_view method = request.method;
+  curl_easy_setopt(handle, CURLOPT_NOBODY, method == "HEAD" ? 1L : 0L);
+  if (method == "PUT" || method == "POST") {
+    curl_easy_setopt(handle, CURLOPT_POSTFIELDSIZE_LARGE,
+                     static_cast<curl_off_t>(request.body.size()));
+    curl_easy_setopt(handle, CURLOPT_POSTFIELDS,
+                     request.body.empty() ? "" : text_of(request.body).data());
+  }
+  if (method == "PUT" || method == "DELETE") {
+    curl_easy_setopt(handle, CURLOPT_CUSTOMREQUEST, request.method);
+  }
+}
 
 struct Transfer {
   CURL* handle = nullptr;
@@ -175,7 +194,7 @@ Result<S3Response> S3Connection::attempt(const S3Request& request) {
     return fail(Errc::io, "libcurl cannot start");
   }
 
-  curl_slist* headers = curl_slist_append(nullptr, kEmptyPayloadHeader);
+  curl_slist* headers = curl_slist_append(nullptr, payload_header(request.body).c_str());
   for (const std::string& header : request.headers) {
     headers = curl_slist_append(headers, header.c_str());
   }
@@ -187,7 +206,7 @@ Result<S3Response> S3Connection::attempt(const S3Request& request) {
   configure(handle.get(), region);
   curl_easy_setopt(handle.get(), CURLOPT_URL,
                    (service_url(region) + path_and_query(request)).c_str());
-  curl_easy_setopt(handle.get(), CURLOPT_NOBODY, request.is_head ? 1L : 0L);
+  set_method(handle.get(), request);
   curl_easy_setopt(handle.get(), CURLOPT_HTTPHEADER, headers);
   curl_easy_setopt(handle.get(), CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(handle.get(), CURLOPT_HEADERDATA, &transfer);

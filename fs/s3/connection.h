@@ -14,7 +14,8 @@ struct S3Request {
   std::string key;                           // Empty for the bucket.
   std::map<std::string, std::string> query;  // Not encoded.
   std::vector<std::string> headers;
-  bool is_head = false;
+  const char* method = "GET";
+  Bytes body;         // The service checks it against its hash.
   MutableBytes into;  // If it is not empty, takes the body of a success.
 };
 

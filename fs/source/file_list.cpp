@@ -109,6 +109,10 @@ Result<FileList> FileList::parse(std::string_view text, bool is_nul_separated,
   if (!is_nul_separated && text.find('\0') != std::string_view::npos) {
     return fail(Errc::invalid, "it has zero bytes.\nIf they separate its paths, add -0.");
   }
+  if (is_nul_separated && text.ends_with('\n') && text.find('\0') == std::string_view::npos) {
+    return fail(Errc::invalid,
+                "it has no zero byte.\nIf newlines separate its paths, leave out -0.");
+  }
   FileList list;
   TRY(visit_lines(is_nul_separated ? without_byte_order_mark(text) : text, is_nul_separated,
                   [&](std::string_view line, size_t number) -> Result<void> {
@@ -161,6 +165,14 @@ bool FileList::has_below(std::string_view folder) const {
   const std::string prefix = std::string(folder) + '/';
   const size_t number = lower_bound(prefix);
   return number < size() && at(number).starts_with(prefix);
+}
+
+bool FileList::is_all_within(std::string_view folder) const {
+  const std::string prefix = std::string(folder) + '/';
+  return std::ranges::all_of(starts_, [&](size_t start) {
+    const std::string_view path = &text_[start];
+    return path == folder || path.starts_with(prefix);
+  });
 }
 
 Id FileList::digest() const {

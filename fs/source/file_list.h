@@ -25,6 +25,10 @@ class FileList {
   // Whether it names the path, or a folder above that stands for all in it.
   [[nodiscard]] bool covers(std::string_view path) const;
   [[nodiscard]] bool has_below(std::string_view folder) const;
+  [[nodiscard]] bool is_all_within(std::string_view folder) const;
+
+  // Then no folder stands for what is in it.
+  [[nodiscard]] bool spells_out_folders() const { return spells_out_folders_; }
 
   [[nodiscard]] Id digest() const;
 

@@ -61,6 +61,7 @@ Glob::Match Glob::match(std::span<const std::string> names, bool is_directory) c
     states = with_skips(next);
     if ((states & bit(steps_.size())) != 0 &&
         (is_directory || &name != &names.back() || !pattern_.ends_with('/'))) {
+      has_matched_->store(true, std::memory_order_relaxed);
       return Match::yes;
     }
   }

@@ -1,6 +1,8 @@
 // A pattern for paths. docs/staging.md gives the rules.
 #pragma once
 
+#include <atomic>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
@@ -20,11 +22,15 @@ class Glob {
 
   [[nodiscard]] const std::string& pattern() const { return pattern_; }
 
+  // It, or any copy of it.
+  [[nodiscard]] bool has_matched() const { return *has_matched_; }
+
  private:
   [[nodiscard]] uint64_t with_skips(uint64_t states) const;
 
   std::string pattern_;
   std::vector<std::string> steps_;
+  std::shared_ptr<std::atomic<bool>> has_matched_ = std::make_shared<std::atomic<bool>>();
 };
 
 }  // namespace stokefs

@@ -52,7 +52,10 @@ class S3Source final : public Source {
       return listed.error().within("cannot list " + quote(identity()));
     }
     return has_any ? Result<void>()
-                   : fail(Errc::not_found, "there is no object at or under {}", quote(identity()));
+                   : fail(Errc::not_found, "there is no object at or under {}{}", quote(identity()),
+                          address_.key.find('*') == std::string::npos
+                              ? ""
+                              : ".\nGive a prefix, and the pattern with --include.");
   }
 
   Result<void> read(std::span<const Read> reads) override {

@@ -1,4 +1,4 @@
-// Where a stage reads from: a local folder or file, or an S3 prefix or object.
+// Where a stage reads from: a local folder or file, an S3 prefix or object, or a scratch volume.
 #pragma once
 
 #include <sys/stat.h>
@@ -9,6 +9,7 @@
 
 #include "core/crew.h"
 #include "fs/source/selection.h"
+#include "transport/cluster_file.h"
 
 namespace stokefs {
 
@@ -80,6 +81,11 @@ Result<std::unique_ptr<Source>> open_local_source(const std::string& path, bool 
 Result<std::unique_ptr<Source>> open_s3_source(const std::string& address,
                                                const std::string& endpoint, Duration patience,
                                                const Halt& halt);
+
+constexpr std::string_view kScratchScheme = "scratch://";
+Result<std::unique_ptr<Source>> open_scratch_source(const std::string& address,
+                                                    const ClusterFile& cluster, Duration patience,
+                                                    const Halt& halt);
 
 // Both must outlive it.
 inline auto reader_of(Source& source, const Found& file) {

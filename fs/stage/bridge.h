@@ -14,9 +14,10 @@ class Bridge {
   // From here on a stop signal raises the halt, in place of ending the process.
   Bridge(Cluster& cluster, Halt& halt, Duration timeout, Progress& progress);
 
-  // These three are for the loop's thread. It runs until the work has ended on another.
+  // These are for the loop's thread. It runs until the work has ended on another.
   Result<void> run(const Crew::Task& work);
   [[nodiscard]] Cluster& cluster() const { return cluster_; }
+  [[nodiscard]] Duration timeout() const { return timeout_; }
   [[nodiscard]] Deadline deadline() const { return Clock::now() + timeout_; }
 
   // The rest is for any other thread. An action is dropped if the halt has been raised.

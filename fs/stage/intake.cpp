@@ -30,16 +30,34 @@ void add_to_sum(Id& sum, std::string_view path, const Facts& facts, std::string_
   sum = {sum.high + hash.high, sum.low + hash.low};
 }
 
+// `find data` writes data/x for the source's x, and the source may have a data/x too.
+Result<void> check_is_unambiguous(const FileList& list, std::span<const std::string> sources) {
+  for (const Path source : sources) {
+    std::error_code unknown;
+    const std::string plain = (source.lexically_normal() / "").parent_path();
+    if (source.is_relative() && list.is_all_within(plain) &&
+        std::filesystem::exists(source / plain, unknown)) {
+      return fail(
+          Errc::invalid,
+          "the list's paths all begin with {}, which is both the source and a folder in it.\n"
+          "Write them from the source's top, and give the source as an absolute path.",
+          quote(plain));
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
-Result<std::unique_ptr<Intake>> Intake::open(const StageOptions& options, const Halt& halt) {
+Result<std::unique_ptr<Intake>> Intake::open(const ClusterFile& cluster,
+                                             const StageOptions& options, const Halt& halt) {
   auto intake = std::make_unique<Intake>(options);
   STOKEFS_CHECK(!options.sources.empty());
   if (std::ranges::count(options.sources, "-") + (options.files_from == "-" ? 1 : 0) > 1) {
     return fail(Errc::invalid, "standard input can be read only once");
   }
   for (const std::string& source : options.sources) {
-    TRY(intake->add_source(source, halt));
+    TRY(intake->add_source(source, cluster, halt));
   }
   if (options.parts > 1 && !intake->archives_.empty()) {
     return fail(Errc::invalid, "parts cannot share {}.\nStage it without --part.",
@@ -50,11 +68,13 @@ Result<std::unique_ptr<Intake>> Intake::open(const StageOptions& options, const 
   if (!options.files_from.empty()) {
     intake->selection_.list =
         TRY(FileList::read(options.files_from, options.is_nul_separated, intake->list_roots()));
+    TRY(check_is_unambiguous(*intake->selection_.list, options.sources));
   }
   return intake;
 }
 
-Result<void> Intake::add_source(const std::string& text, const Halt& halt) {
+Result<void> Intake::add_source(const std::string& text, const ClusterFile& cluster,
+                                const Halt& halt) {
   std::error_code unknown;
   const bool is_input = text == "-" && (options_.unpack || !std::filesystem::exists(text, unknown));
   if (is_input && !options_.unpack) {
@@ -71,9 +91,17 @@ Result<void> Intake::add_source(const std::string& text, const Halt& halt) {
     identities_.emplace_back("-");
     return {};
   }
-  sources_.push_back(TRY(S3Address::is_one(text)
-                             ? open_s3_source(text, options_.endpoint, options_.timeout, halt)
-                             : open_local_source(text, options_.follow_links)));
+  if (text.starts_with(kScratchScheme)) {
+    if (options_.follow_links) {
+      return fail(Errc::unsupported,
+                  "links in a volume cannot be followed here.\nStage from its mount.");
+    }
+    sources_.push_back(TRY(open_scratch_source(text, cluster, options_.timeout, halt)));
+  } else if (S3Address::is_one(text)) {
+    sources_.push_back(TRY(open_s3_source(text, options_.endpoint, options_.timeout, halt)));
+  } else {
+    sources_.push_back(TRY(open_local_source(text, options_.follow_links)));
+  }
   identities_.push_back(sources_.back()->identity());
   return {};
 }

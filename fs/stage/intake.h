@@ -21,7 +21,8 @@ struct ArchiveJob {
 class Intake {
  public:
   // Reads the selection's list, and contacts nobody.
-  static Result<std::unique_ptr<Intake>> open(const StageOptions& options, const Halt& halt);
+  static Result<std::unique_ptr<Intake>> open(const ClusterFile& cluster,
+                                              const StageOptions& options, const Halt& halt);
   explicit Intake(const StageOptions& options) : options_(options) {}
 
   // For people, and a digest that is the same however the sources were written.
@@ -53,7 +54,7 @@ class Intake {
   [[nodiscard]] std::string shown(uint32_t origin, std::string_view path) const;
 
  private:
-  Result<void> add_source(const std::string& text, const Halt& halt);
+  Result<void> add_source(const std::string& text, const ClusterFile& cluster, const Halt& halt);
   [[nodiscard]] std::vector<std::string> list_roots() const;
   Result<void> sort_out(uint32_t origin, Found found);
   Result<void> sort_out_lone_file(uint32_t origin, Found found);

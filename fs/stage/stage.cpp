@@ -342,7 +342,7 @@ class Stager {
 Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& options,
                      Progress& progress) {
   Halt halt;
-  const auto intake = TRY(Intake::open(options, halt));
+  const auto intake = TRY(Intake::open(cluster_file, options, halt));
   wire::UploadData upload{.id = Id::random(),
                           .name = options.name,
                           .source = intake->description(),

@@ -25,10 +25,27 @@ Result<void> check_list(const FileList& list, const std::vector<bool>& is_found,
   if (missing.empty()) {
     return {};
   }
-  return fail(Errc::not_found,
-              "the list names {}{}, which no source has.\nWrite its paths from the source's top.",
+  return fail(Errc::not_found, "the list names {}{}, which no source has.\n{}",
               quote(missing.front()),
-              missing.size() > 1 ? fmt::format(" and {} more", missing.size() - 1) : "");
+              missing.size() > 1 ? fmt::format(" and {} more", missing.size() - 1) : "",
+              missing.front().ends_with(' ') ? "Spaces at the end of a line are part of its path."
+                                             : "Write its paths from the source's top.");
+}
+
+// An exclusion with no slash is often just a precaution.
+void warn_of_idle_patterns(const Selection& selection, Bridge& bridge) {
+  for (const auto* globs : {&selection.includes, &selection.excludes}) {
+    for (const Glob& glob : *globs) {
+      const std::string& pattern = glob.pattern();
+      const bool has_braces = pattern.find('{') != std::string::npos;
+      if (!glob.has_matched() &&
+          (globs == &selection.includes || has_braces || pattern.find('/') < pattern.size() - 1)) {
+        bridge.warn(fmt::format("the pattern {} matches nothing; {}", quote(pattern),
+                                has_braces ? "braces are not expanded"
+                                           : "patterns speak of paths from the dataset's top"));
+      }
+    }
+  }
 }
 
 }  // namespace
@@ -37,12 +54,20 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
                         Bridge& bridge) {
   const std::optional<FileList>& list = intake.selection().list;
   std::vector<bool> is_found(list ? list->size() : 0);
+  uint64_t bare = 0;
   uint64_t leaving = 0;
   bool could_follow = false;
   TRY(tree.walk([&](const TreeEntry& entry) {
     const Found& found = entry.settled.found;
     if (const auto number = list ? list->find(found.path) : std::nullopt) {
       is_found[*number] = true;
+      if (S_ISDIR(found.facts.mode) && list->spells_out_folders() && !list->has_below(found.path) &&
+          ++bare == 1) {
+        bridge.warn(
+            fmt::format("the list names what is in some of its folders, so others, such as {}, are "
+                        "staged empty",
+                        quote(found.path)));
+      }
     }
     if (S_ISLNK(found.facts.mode) &&
         leaves_tree(found.extra, std::ranges::count(found.path, '/'))) {
@@ -62,7 +87,12 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
                     could_follow ? "; add --follow-links to stage what links point to" : ""));
   }
   TRY(list ? check_list(*list, is_found, intake) : Result<void>());
-  if (tree.entries() == 1 && !intake.selection().is_all()) {
+  if (intake.options().parts == 1) {
+    warn_of_idle_patterns(intake.selection(), bridge);
+  }
+  if (tree.entries() == 1 && intake.selection().is_all()) {
+    bridge.warn("the sources are empty");
+  } else if (tree.entries() == 1) {
     return fail(
         Errc::not_found,
         "nothing in the sources is chosen.\n"

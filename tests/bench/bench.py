@@ -21,6 +21,7 @@ import plot
 import pool
 import report
 import scale
+import scratch
 import sources
 from machine import DROP_CACHES, describe_machine
 from network import Network
@@ -30,7 +31,7 @@ from suites import Runner, shrunk
 from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
-SUITES += ["pool", "faults", "crowd", "sources", "library"]
+SUITES += ["pool", "faults", "crowd", "sources", "library", "scratch"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -42,7 +43,7 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
         network = Network(outer, options.build, work)
         with ExitStack() as stack:
             peers: list[Side] = []
-            if options.peers:
+            if options.peers and chosen:
                 peers.append(MooseFS(stack, work / "moosefs", network))
                 peers.append(GlusterFS(stack, work / "glusterfs", network))
                 peers.append(SquashFUSE(work / "squashfuse"))
@@ -61,8 +62,12 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
         sizes = scale.measure(options.build, work, network, options.shrink) if has_scale else {}
         several = pool.Bench(options.build, work, network, options.runs, options.shrink)
         figures = [asdict(figure) for figure in pool.measure(several, suites)]
-        for name, measure in {"sources": sources.measure, "library": library.measure}.items():
-            results[name] = [asdict(each) for each in measure(several)] if name in suites else []
+        for name, lazily in {
+            "sources": sources.measure(several),
+            "library": library.measure(several),
+            "scratch": scratch.measure(several, options.peers),
+        }.items():
+            results[name] = [asdict(each) for each in lazily] if name in suites else []
     return {**results, "rows": rows, "scale": sizes, "pool": figures}
 
 

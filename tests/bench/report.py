@@ -160,6 +160,7 @@ FIGURE_TITLES = {
     "pool": "Several stores",
     "sources": "Archives, and staging again",
     "library": "The library, with no mount",
+    "scratch": "Scratch volumes",
 }
 
 

@@ -2,8 +2,9 @@
 
 import json
 import os
+import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -48,7 +49,10 @@ class StokeFS:
 
     name = "StokeFS"
 
-    def __init__(self, stack: ExitStack, build: Path, work: Path, network: Network) -> None:
+    def __init__(
+        self, stack: ExitStack, build: Path, work: Path, network: Network, store: Sequence[str] = ()
+    ) -> None:
+        """`store` has further options for that."""
         self.work = work
         self.program: Words = [build / "stokefs", "--cluster", work / "meta/cluster.toml"]
         self.nearby = [*network.enter(), *self.program]
@@ -60,6 +64,7 @@ class StokeFS:
                     work / f"{role}.log",
                     *self.nearby,
                     *[role, "--dir", work / role, "--listen", f"{SERVER}:0"],
+                    *(store if role == "store" else []),
                 )
             )
             for role in ["meta", "store"]
@@ -69,17 +74,20 @@ class StokeFS:
     def load(self, source: Path) -> None:
         run(*self.nearby, "stage", source, source.name)
 
+    def blobs(self) -> int:
+        return len(list(self.work.glob("store/blobs/*/*")))
+
     def remove(self, name: str) -> None:
-        """Returns when the store has deleted it, which would disturb the next run."""
-
-        def blobs() -> int:
-            return len(list(self.work.glob("store/blobs/*/*")))
-
-        before = blobs()
+        before = self.blobs()
         run(*self.nearby, "rm", name)
-        wait_for("the store to delete", lambda: blobs() < before, self.work / "store.log")
-        while before > (before := blobs()):
-            time.sleep(0.2)
+        wait_for("the store to delete", lambda: self.blobs() < before, self.work / "store.log")
+        self.wait_for_deletions(0.2)
+
+    def wait_for_deletions(self, quiet_seconds: float = 1.5) -> None:
+        """They would disturb the next run."""
+        before = sys.maxsize
+        while before > (before := self.blobs()):
+            time.sleep(quiet_seconds)
 
     @contextmanager
     def view(self, source: Path, launcher: Words) -> Iterator[View]:

@@ -29,7 +29,7 @@ class IndexedTree {
     const StageOptions options{.sources = {source.path()}};
     const auto unused = must(Cluster::open(cluster.meta->cluster_file()));
     Bridge bridge(*unused, halt, 10s, silence);
-    const auto intake = must(Intake::open(options, halt));
+    const auto intake = must(Intake::open({}, options, halt));
     must(intake->list(bridge));
     Tree tree = must(Tree::settle(*intake, halt));
     must(cluster.ask(meta_rpc::kBeginUpload, {.id = id_, .name = "tree"}));

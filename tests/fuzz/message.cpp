@@ -1,5 +1,6 @@
 #include "meta/protocol.h"
 #include "meta/records_generated.h"
+#include "meta/scratch/protocol.h"
 #include "store/protocol.h"
 #include "tests/fuzz/fuzz.h"
 #include "transport/codec.h"
@@ -26,6 +27,9 @@ void decode_all(const std::string& encoded) {
   decode_as_each<AbortRequestData, KeepRequestData, MemberPageData, PinRequestData, ReceiptsData,
                  ReceiptsRequestData, ReleaseRequestData, RoomData, RoomRequestData,
                  UploadReportData, UploadsData, UploadsRequestData>(encoded);
+  using namespace scratch;
+  decode_as_each<CallData, CommitRequestData, CreateRequestData, ListingData, LockReplyData,
+                 MapData, MirrorsData, OutcomeData, SetRequestData, VolumesData>(encoded);
   std::ignore = decode_error(encoded);
 }
 

@@ -8,7 +8,7 @@ namespace {
 Result<void> write(LocalCluster& cluster, const Id& store, const Id& blob, size_t length,
                    const Buffer& sealed) {
   return cluster.loop->await<void>([&](auto done) {
-    cluster.blobs.write(store, {.blob = blob, .length = static_cast<uint32_t>(length)}, sealed,
+    cluster.blobs.write(store, {.blob = blob, .length = static_cast<uint32_t>(length)}, {sealed},
                         Clock::now() + 10s, done);
   });
 }

@@ -49,6 +49,12 @@ def cluster(site):
 
 
 @pytest.fixture
+def mounts(cluster):
+    """Two of one scratch volume."""
+    return cluster.volume(), cluster.mount_volume()
+
+
+@pytest.fixture
 def source(site):
     folder = site.root / "source"
     folder.mkdir()

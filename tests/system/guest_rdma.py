@@ -185,3 +185,11 @@ def test_with_no_locked_memory_auto_takes_tcp(site, source):
     assert "locked memory" in site.fails(
         "stage", source, "set", "--transport", "rdma", "--timeout", 2
     )
+
+
+def test_a_scratch_volume_is_written_and_read_over_rdma(site):
+    site.start_cluster(store=[*LISTEN, "--transport", "rdma"])
+    (site.volume() / "file").write_bytes(LARGE)
+    other = site.mount_volume()
+    assert (other / "file").read_bytes() == LARGE
+    assert site.json("stats", other)["rdma_bytes_fetched"] >= len(LARGE)

@@ -1,6 +1,8 @@
 """Runs real StokeFS processes and mounts for a test, and clears them all away after it."""
 
+import errno
 import json
+import multiprocessing
 import os
 import re
 import signal
@@ -8,6 +10,7 @@ import socket
 import subprocess
 import time
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -41,6 +44,34 @@ def wait_until(condition, seconds=30):
     return outcome
 
 
+def errno_of(call, *arguments, **options):
+    """The name of the error that a call gives, or None."""
+    try:
+        call(*arguments, **options)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+    return None
+
+
+def tool(*words):
+    """The path of a program that tests/install-tool installs."""
+    words = [ROOT / "tests/install-tool", *words]
+    found = subprocess.run(words, capture_output=True, text=True, check=False)
+    need(found.returncode == 0, found.stderr)
+    return found.stdout.strip()
+
+
+def current_python():
+    """conda-forge's, with its PyTorch."""
+    return tool("--own", "python", "pytorch-cpu", "torchvision=*=cpu*", "safetensors")
+
+
+def another_process():
+    """For writing while a server is restarted. A child of the writer would wait for that server
+    as it closed the files that it inherited, before it could become the server."""
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
@@ -68,16 +99,21 @@ def mount_table():
 
 
 @contextmanager
-def stopped(*daemons):
-    """Makes servers silent for a while."""
-    for daemon in daemons:
-        daemon.process.send_signal(signal.SIGSTOP)
-        wait_until(lambda daemon=daemon: process_state(daemon.process.pid) == "T")
+def frozen(*pids):
+    for pid in pids:
+        os.kill(pid, signal.SIGSTOP)
+        wait_until(lambda pid=pid: process_state(pid) == "T")
     try:
         yield
     finally:
-        for daemon in daemons:
-            daemon.process.send_signal(signal.SIGCONT)
+        for pid in pids:
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGCONT)
+
+
+def stopped(*daemons):
+    """Makes servers silent for a while."""
+    return frozen(*(daemon.process.pid for daemon in daemons))
 
 
 class Daemon:
@@ -185,6 +221,21 @@ class Site:
     def mount(self, *options, at="mount"):
         self.run("mount", self.root / at, *options)
         return self.root / at
+
+    def volume(self, *options, name="vol"):
+        """Creates one, and gives a mount of it."""
+        self.run("scratch", "create", name, *options)
+        return self.mount_volume(at=name, name=name)
+
+    def mount_volume(self, *options, at="other", name="vol"):
+        return self.mount("--scratch", name, "--timeout", 90, *options, at=at)
+
+    def volume_state(self, name="vol"):
+        [found] = [each for each in self.json("scratch", "ls")["volumes"] if each["name"] == name]
+        return found
+
+    def worker(self, mount):
+        return self.json("stats", mount)["worker_pid"]
 
     def labels(self):
         return [f"{each['name']}@{each['version']}" for each in self.json("ls")["datasets"]]

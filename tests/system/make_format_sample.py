@@ -1,6 +1,7 @@
 """Stores a small cluster with the program as built, for tests/formats. Run it as root."""
 
 import json
+import os
 import shutil
 import sys
 import tarfile
@@ -31,8 +32,20 @@ def fill(site):
     site.meta.start()
     make_files(many, 2100, 1)
     stage(many, "--replicas", 2)
-    site.run("backup", site.root / "backup")
     return expected
+
+
+def fill_volume(site):
+    """Its target is /proc/self/cwd/target, so that it can be drained wherever it is unpacked."""
+    site.run("scratch", "create", "vol", "--drain-to", "/proc/self/cwd/target", cwd=site.root)
+    mount = site.mount_volume()
+    site.finish(site.spawn("cp", "-a", site.root / "awkward", mount))
+    site.run("drain", "vol", cwd=site.root)
+    (mount / "awkward").rename(mount / "renamed")
+    with (mount / "renamed/two-blobs").open("r+b") as file:
+        os.pwrite(file.fileno(), b"A patch.", 5000)
+        os.setxattr(file.fileno(), "user.note", b"kept")
+    return digest_of(describe(mount))
 
 
 def anonymous(member):
@@ -46,12 +59,15 @@ def main(folder):
     site = Site(Path(tempfile.mkdtemp(prefix="stokefs-sample-", dir="/var/tmp")))
     try:
         expected = fill(site.start_cluster(stores=2))
+        volume = fill_volume(site)
+        site.run("backup", site.root / "backup")
     finally:
         site.close()
     with tarfile.open(folder / "cluster.tar.xz", "w:xz") as archive:
         for name in ["backup", "meta", "store0", "store1"]:
             archive.add(site.root / name, name, filter=anonymous)
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+    (folder / "volume.sha256").write_text(volume + "\n")
     shutil.rmtree(site.root)
 
 

@@ -9,20 +9,13 @@ from contextlib import contextmanager, suppress
 
 import boto3
 import botocore.config
-from harness import ROOT, free_port, need, wait_until
+from harness import free_port, tool, wait_until
 
 KEYS = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "se/cr+et:word"}
 
 
 class Server:
     def __init__(self, directory):
-        found = subprocess.run(
-            [ROOT / "tests/install-tool", "minio", "minio-server"],
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        need(found.returncode == 0, found.stderr)
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         env = {
@@ -37,7 +30,7 @@ class Server:
             "MINIO_CI_CD": "on",
         }
         words = ["server", "--quiet", "--address", f"127.0.0.1:{self.port}", directory / "data"]
-        self.process = subprocess.Popen([found.stdout.strip(), *words], env=env)
+        self.process = subprocess.Popen([tool("minio", "minio-server"), *words], env=env)
         self.client = self.client_of("s3")
 
     def client_of(self, service):

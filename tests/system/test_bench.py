@@ -92,3 +92,4 @@ def test_every_suite_of_the_benchmark_runs_and_reports(site, disk):
     assert results["scale"]["25000"]["index beyond names, bytes a file"] <= 64
     assert {each["name"]: each["value"] for each in results["pool"]}["20 clients: errors"] == 0
     assert "against tar -x alone" in printed
+    assert "Reading back, one file: against ext4" in printed

@@ -61,9 +61,10 @@ def test_the_manual_has_every_command_and_option(site):
         [section] = re.findall(
             rf"^## {command}\n(.*?)(?=^## |\Z)", manual, re.MULTILINE | re.DOTALL
         )
-        options = set(
-            re.findall(r"^  (--[a-z-]+)", site.run(command, "--help").stdout, re.MULTILINE)
-        )
+        text = site.run(command, "--help").stdout
+        for inner in re.findall(r"^  ([a-z]+)  ", text, re.MULTILINE):
+            text += site.run(command, inner, "--help").stdout
+        options = set(re.findall(r"^  (--[a-z-]+)", text, re.MULTILINE))
         assert options - {"--cluster"} <= set(re.findall(r"--[a-z-]+", section))
 
 

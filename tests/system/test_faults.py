@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from disks import Disk, flip
+from fault_writer import Writer
 from harness import KIB, MIB, Daemon, stopped, wait_until
 from relay import Relay
 from trees import noise
@@ -43,6 +44,7 @@ class Run:
         self.damaged = set()
         self.counts = Counter()
         self.is_over = threading.Event()
+        self.writer = Writer(self)
 
     def content(self, name, number, size):
         return noise(size, f"{self.seed} {name} {number}")
@@ -138,13 +140,17 @@ class Run:
             retiring.communicate()
             self.site.run("retire", node.daemon.id(), "--cancel")
 
+    def kill_worker_of(self, mount):
+        os.kill(self.site.worker(mount), signal.SIGKILL)
+
     def kill_worker(self, _node, _seconds):
-        os.kill(self.site.json("stats", self.mount)["worker_pid"], signal.SIGKILL)
+        self.kill_worker_of(self.mount)
 
     def cause_faults(self, seconds, workers):
         dice = random.Random(f"{self.seed} faults")
         faults = [self.kill, self.cut_power, self.freeze, self.lose_replies, self.delay_replies]
         faults += [self.damage, self.retire_and_return, self.kill_worker]
+        faults += [self.writer.kill_worker, self.writer.kill_drainer]
         end = time.monotonic() + seconds
         while time.monotonic() < end and not any(worker.done() for worker in workers):
             for fault in dice.sample(faults, len(faults)):
@@ -167,7 +173,9 @@ class Run:
                 self.check_file(name, sizes, number)
         for name in listed:
             wait_until(lambda name=name: site.json("verify", name)["damaged_copies"] == 0, 120)
+        self.writer.check_the_end()
         wait_until(lambda: site.copies() == {2} and not site.json("status")["ailing"], 120)
+        site.run("scratch", "rm", "vol", "--force")
         for name in listed:
             site.run("rm", name, "--force")
         site.wait_until_empty()
@@ -177,8 +185,9 @@ def test_seeded_faults_give_no_wrong_byte_and_lose_nothing(site, pytestconfig):
     seed, seconds = pytestconfig.getoption("--seed"), pytestconfig.getoption("--seconds")
     print(f"To repeat this run: tests/run faults --seed {seed} --seconds {seconds}")
     run = Run(site, seed)
-    with ThreadPoolExecutor(3) as pool:
+    with ThreadPoolExecutor(4) as pool:
         workers = [pool.submit(run.stage_and_remove), *(pool.submit(run.read, n) for n in (1, 2))]
+        workers.append(pool.submit(run.writer.work))
         try:
             run.cause_faults(seconds, workers)
         finally:
@@ -188,4 +197,5 @@ def test_seeded_faults_give_no_wrong_byte_and_lose_nothing(site, pytestconfig):
     print(dict(run.counts))
     assert run.counts["stages acknowledged"] > 0
     assert run.counts["files read"] > 0
+    assert run.counts["writes acknowledged"] > 0
     run.check_the_end()

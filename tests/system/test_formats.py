@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 from harness import ROOT
-from trees import describe, digest_of
+from trees import contents_of, describe, digest_of
 
 SAMPLES = sorted((ROOT / "tests/formats").glob("*/cluster.tar.xz"))
 CACHES = sorted((ROOT / "tests/formats").glob("*/cache.tar.xz"))
@@ -38,6 +38,8 @@ def test_a_stored_cluster_opens_whole_and_takes_new_data(site, source, sample):
     assert site.stage(source, "awkward", "--replace") == "awkward@4"
     for name in ["awkward", "many"]:
         site.run("rm", name, "--all-versions", "--force")
+    for volume in site.json("scratch", "ls")["volumes"]:
+        site.run("scratch", "rm", volume["name"], "--force")
     site.wait_until_empty()
 
 
@@ -68,6 +70,18 @@ def test_stored_receipts_and_digests_still_match_the_same_files(site, sample):
         site.run("get", name, site.root / name)
         staged = site.staged(site.root / name, name, "--replace")
         assert (staged["bytes_sent"], staged["digest"]) == (0, listed["digest"])
+
+
+@pytest.mark.parametrize("sample", SAMPLES[3:], ids=lambda sample: sample.parent.name)
+def test_a_stored_volume_opens_whole_and_its_drain_goes_on(site, sample):
+    with tarfile.open(sample) as archive:
+        archive.extractall(site.root)
+    mount = site.start_cluster(stores=2).mount_volume()
+    assert digest_of(describe(mount)) == sample.with_name("volume.sha256").read_text().strip()
+    assert os.getxattr(mount / "renamed/two-blobs", "user.note") == b"kept"
+    (site.root / "target").mkdir()
+    site.run("drain", "vol", cwd=site.root)
+    assert contents_of(site.root / "target") == contents_of(mount)
 
 
 @pytest.mark.parametrize("sample", CACHES, ids=lambda sample: sample.parent.name)

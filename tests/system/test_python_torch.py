@@ -2,24 +2,18 @@
 
 import io
 import os
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
-from harness import BUILD, KIB, ROOT, need
+from harness import BUILD, KIB, ROOT, current_python
 from PIL import Image
 from trees import make_files, noise, write_files
 
 
 @pytest.fixture(params=["debian", "conda-forge"])
 def python(request):
-    if request.param == "debian":
-        return sys.executable
-    words = [ROOT / "tests/install-tool", "--own", "python", "pytorch-cpu", "torchvision=*=cpu*"]
-    found = subprocess.run(words, capture_output=True, text=True, check=False)
-    need(found.returncode == 0, found.stderr)
-    return found.stdout.strip()
+    return sys.executable if request.param == "debian" else current_python()
 
 
 def image(seed):

@@ -74,6 +74,27 @@ def test_a_list_may_begin_its_paths_with_the_source(cluster, source):
     assert chosen(cluster, "./source/", "--files-from", listed, cwd=cluster.root) == [0, 4]
 
 
+def test_a_list_that_could_mean_two_things_is_refused(cluster, source):
+    write_files(source, {"x": b"top", "source/x": b"inner"})
+    words = ["set", "--files-from", saved(cluster, "list", b"source/x\n")]
+    assert "both the source and" in cluster.fails("stage", "source", *words, cwd=cluster.root)
+    assert "leave out -0" in cluster.fails("stage", source, *words, "-0")
+    assert cluster.staged(source, *words)["bytes"] == len(b"inner")
+
+
+def test_a_choice_that_is_probably_a_mistake_gets_a_warning(cluster, source):
+    def warnings(name, *options):
+        return cluster.run("stage", source, name, *options).stderr
+
+    assert "empty" in warnings("empty")
+    write_files(source, dict.fromkeys(NAMES, b""))
+    assert "nothing" not in warnings("a", "--include", "val", "--exclude", ".svn")
+    assert '"source/val" matches nothing' in warnings("b", "--exclude", "source/val")
+    assert "braces" in warnings("c", "--include", "val", "--include", "*.{jpg,txt}")
+    listed = saved(cluster, "list", b"train\nval\nval/3.jpg\n")
+    assert '"train", are staged empty' in warnings("d", "--files-from", listed)
+
+
 def test_a_list_may_name_a_source_that_is_a_file(cluster, source):
     write_files(source, {"val/3.jpg": b"", "val/.git/x": b""})
     readme = saved(cluster, "README", b"")

@@ -1,0 +1,146 @@
+#include "fs/drain/drain.h"
+
+#include "core/text.h"
+
+namespace stokefs::drain {
+namespace {
+
+using namespace scratch;
+
+constexpr Duration kIdlePause = 200ms;
+constexpr Duration kReadyPause = 20ms;
+constexpr Duration kLongestRetryPause = 5s;
+constexpr Duration kTargetPatience = 10s;  // Then the failure is reported, and the round repeated.
+constexpr Duration kRepeatedWarning = 60s;
+
+class Drainer {
+ public:
+  Drainer(Remote& remote, const DrainOptions& options, Progress& progress)
+      : remote_(remote), options_(options), progress_(progress) {}
+
+  Result<Drained> run() {
+    while (true) {
+      const Result<bool> is_done = take_turn();
+      TRY(remote_.halt().check());
+      if (is_done && *is_done) {
+        return drained_;
+      }
+      TRY(is_done ? Result<void>() : bear(is_done.error()));
+    }
+  }
+
+  [[nodiscard]] const Drained& drained() const { return drained_; }
+
+ private:
+  Result<bool> take_turn() {
+    const auto [volume, state] = TRY(remote_.state());
+    if (volume.is_restoring) {
+      TRY(remote_.halt().pause(kIdlePause));
+      return !options_.follows;  // Nothing can have been written.
+    }
+    if (!options_.follows &&
+        (volume.undrained_files == 0 || volume.drained >= remote_.volume().clock)) {
+      return true;
+    }
+    const Result<void> joined = remote_.join();
+    if (!joined && joined.error().code != Errc::busy) {
+      return joined.error();
+    }
+    if (!joined && !state.drain_error.empty() && !options_.follows) {
+      return Error{Errc::io, state.drain_error};
+    }
+    if (joined && volume.changes > 0) {
+      TRY(drain_once());
+    }
+    if (failing_since_) {
+      progress_.warn("the drain is going on again");
+    }
+    failing_since_.reset();
+    pause_ = kIdlePause;
+    TRY(joined && !options_.follows ? Result<void>() : remote_.halt().pause(kIdlePause));
+    return false;
+  }
+
+  Result<void> drain_once() {
+    RoundData round = TRY(remote_.ask(kBeginRound, {}));
+    for (; !round.is_ready; round = TRY(remote_.ask(kBeginRound, {}))) {
+      TRY(remote_.halt().pause(kReadyPause));
+    }
+    Result<void> outcome = run_round(round);
+    if (!outcome) {
+      outcome = outcome.error().within("cannot drain to " + quote(remote_.volume().target));
+      TRY(remote_.ask(kFailRound, {.text = outcome.error().message}));
+    }
+    return outcome;
+  }
+
+  Result<void> run_round(const RoundData& round) {
+    // Anew each time, since credentials are renewed in their files.
+    const auto target = TRY(
+        open_target(remote_.volume(), std::min(options_.timeout, kTargetPatience), remote_.halt()));
+    TRY(run_plan(remote_, *target, TRY(make_plan(remote_, round)), progress_, drained_));
+    TextData after;
+    do {
+      after = TRY(remote_.ask(kEndRound, after));
+    } while (!after.text.empty());
+    return {};
+  }
+
+  // Reports a failure and waits to try again, unless that is no use.
+  Result<void> bear(const Error& error) {
+    const Deadline now = Clock::now();
+    const bool is_new = !failing_since_ || error.message != last_failure_;
+    const Deadline since = failing_since_.value_or(now);
+    failing_since_ = since;
+    if (error.code == Errc::stale ||
+        (!options_.follows && (error.code == Errc::timed_out || now - since >= options_.timeout))) {
+      return error;
+    }
+    if (is_new || now - warned_ > kRepeatedWarning) {
+      progress_.warn(error.message.substr(0, error.message.find('\n')) + "; trying again");
+      last_failure_ = error.message;
+      warned_ = now;
+    }
+    pause_ = std::min({2 * pause_, kLongestRetryPause, options_.timeout});
+    return remote_.halt().pause(pause_);
+  }
+
+  Remote& remote_;
+  const DrainOptions& options_;
+  Progress& progress_;
+  Drained drained_;
+  std::optional<Deadline> failing_since_;
+  std::string last_failure_;
+  Deadline warned_;
+  Duration pause_ = kIdlePause;
+};
+
+}  // namespace
+
+Result<void> check_drains(const VolumeData& volume) {
+  if (volume.target.empty()) {
+    return fail(Errc::invalid,
+                "the volume {} drains nowhere.\nOnly one that was created with --drain-to does.",
+                volume.name);
+  }
+  return {};
+}
+
+Result<Drained> drain(const ClusterFile& cluster, const DrainOptions& options, Progress& progress) {
+  Halt halt;
+  const auto remote = TRY(Remote::open({.cluster = cluster,
+                                        .volume = options.volume,
+                                        .role = Role::drainer,
+                                        .timeout = options.timeout,
+                                        .stopped_by_signals = &halt},
+                                       halt));
+  TRY(check_drains(remote->volume()));
+  Drainer drainer(*remote, options, progress);
+  auto drained = drainer.run();
+  if (!drained && options.follows && (halt.is_raised() || drained.error().code == Errc::stale)) {
+    return drainer.drained();
+  }
+  return drained;
+}
+
+}  // namespace stokefs::drain

@@ -1,0 +1,93 @@
+// What every kind of mount does with FUSE requests: answers each once, and lets go of callers that
+// are dying. Belongs to one event loop.
+#pragma once
+
+#include <set>
+
+#include "core/buffer.h"
+#include "core/event_loop.h"
+
+struct fuse_lowlevel_ops;
+struct fuse_req;
+
+namespace stokefs {
+
+class Responder {
+ public:
+  // Gives the mount's counters.
+  using Stats = std::function<std::string()>;
+
+  Responder(EventLoop& loop, Stats stats) : stats_(std::move(stats)), watch_(loop) {}
+  virtual ~Responder() = default;
+
+  // For the next request: something to keep for as long as that waits.
+  void hold_until_answered(std::shared_ptr<void> hold) { next_hold_ = std::move(hold); }
+
+  virtual void on_cached(uint64_t /*inode*/, bool /*is_cached*/) {}
+
+  // Whether a request that a dead worker may have carried out can be served again.
+  [[nodiscard]] virtual bool may_repeat(uint32_t /*opcode*/) const { return true; }
+
+  // Fails every request that is waiting, and each that is still to come.
+  void refuse_all();
+
+ protected:
+  // Answered once: by the file system, or when its caller is dying.
+  struct Call {
+    fuse_req* request = nullptr;  // Null once answered.
+    std::shared_ptr<void> hold;
+    bool is_slow = false;
+  };
+  using SharedCall = std::shared_ptr<Call>;
+
+  // The user data of libfuse is a pointer to a Responder*, which need only be set once INIT is
+  // done.
+  static Responder& of_request(fuse_req* request);
+
+  // start(callback) asks the file system, and reply(request, outcome) sends a success. `start` may
+  // take the call as a second argument. `undo` gets a success that nobody waits for any more.
+  template <class T, class Start, class Send>
+  void handle(fuse_req* request, const Start& start, Send reply, Callback<T> undo = nullptr) {
+    const SharedCall call = begin(request);
+    if (!call) {
+      return;
+    }
+    Callback<T> done = [this, call, reply = std::move(reply),
+                        undo = std::move(undo)](const Result<T>& outcome) {
+      if (fuse_req* const unanswered = conclude(call, outcome ? nullptr : &outcome.error())) {
+        reply(unanswered, outcome);
+      } else if (outcome && undo) {
+        undo(outcome);
+      }
+    };
+    if constexpr (std::is_invocable_v<Start, Callback<T>, SharedCall>) {
+      start(std::move(done), call);
+    } else {
+      start(std::move(done));
+    }
+    watch(call);
+  }
+
+  static void reply_with_parts(fuse_req* request, const Result<std::vector<Buffer>>& parts);
+
+  // Answers the ioctl for the counters, and refuses any other.
+  void reply_to_ioctl(fuse_req* request, uint64_t inode, unsigned command,
+                      size_t output_size) const;
+
+ private:
+  SharedCall begin(fuse_req* request);
+
+  // Gives the request if a success is still to be sent.
+  fuse_req* conclude(const SharedCall& call, const Error* error);
+  void watch(const SharedCall& call);
+  void fail_calls(const std::function<bool(Call&)>& chosen, int number);
+  void release_dying_callers();
+
+  Stats stats_;
+  bool refusing_ = false;
+  std::shared_ptr<void> next_hold_;
+  std::set<SharedCall> waiting_;
+  Timer watch_;
+};
+
+}  // namespace stokefs

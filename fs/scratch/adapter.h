@@ -1,0 +1,38 @@
+// Turns FUSE requests into calls of a volume, and its answers into replies. The kernel may keep no
+// name and no attribute. Belongs to the link's loop.
+#pragma once
+
+#include "fs/fuse/responder.h"
+#include "fs/scratch/file_system.h"
+#include "fs/scratch/listings.h"
+
+namespace stokefs::scratch {
+
+class Adapter final : public Responder {
+ public:
+  static const fuse_lowlevel_ops& operations();
+
+  // With `may_bypass_cache`, files that are open only for writing do without the page cache.
+  Adapter(VolumeLink& link, FileSystem& files, bool may_bypass_cache, Stats stats)
+      : Responder(link.cluster().loop(), std::move(stats)),
+        link_(link),
+        files_(files),
+        listings_(link),
+        may_bypass_cache_(may_bypass_cache) {}
+
+  [[nodiscard]] bool may_repeat(uint32_t opcode) const override;
+
+ private:
+  struct Common;
+  struct NameOperations;
+  struct FileOperations;
+
+  static void add_name_operations(fuse_lowlevel_ops& table);
+
+  VolumeLink& link_;
+  FileSystem& files_;
+  Listings listings_;
+  bool may_bypass_cache_;
+};
+
+}  // namespace stokefs::scratch

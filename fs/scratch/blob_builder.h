@@ -1,0 +1,32 @@
+// Makes a blob of bytes as they come, sealing each block while it is still in the CPU's cache.
+#pragma once
+
+#include "meta/scratch/protocol.h"
+#include "store/blob.h"
+
+namespace stokefs::scratch {
+
+class BlobBuilder {
+ public:
+  // Adds bytes that belong at an offset of a file. There must be room.
+  void add(uint64_t offset, Bytes bytes);
+
+  [[nodiscard]] const Id& id() const { return id_; }
+  [[nodiscard]] uint32_t length() const { return length_; }
+  [[nodiscard]] const std::vector<ExtentData>& extents() const { return extents_; }
+  [[nodiscard]] uint64_t memory_bytes() const;
+
+  // Once, and last.
+  std::vector<Buffer> take_sealed();
+
+ private:
+  [[nodiscard]] MutableBytes block(size_t number) const;
+  void seal(size_t number);
+
+  Id id_ = Id::random();
+  uint32_t length_ = 0;
+  std::vector<ExtentData> extents_;
+  std::vector<Buffer> chunks_;
+};
+
+}  // namespace stokefs::scratch

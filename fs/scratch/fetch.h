@@ -1,0 +1,22 @@
+// Gets a range of a volume's file: its map, and then its bytes. Belongs to the link's loop.
+#pragma once
+
+#include "fs/scratch/volume_link.h"
+
+namespace stokefs::scratch {
+
+struct Fetched {
+  Buffer bytes;            // Short only at the end of the file.
+  uint64_t version = 0;    // 0 if the file changed meanwhile.
+  bool is_hole = false;    // All of it,
+  uint64_t next_data = 0;  // and all that follows, up to here.
+};
+
+// Looks again if the blobs of a file that has been overwritten are gone.
+void fetch(VolumeLink& link, const MapRequestData& range, Lane lane, Callback<Fetched> done);
+
+// The bytes of the extents, joined. It may finish inside the call.
+void read_extents(VolumeLink& link, std::vector<ExtentData> extents, Lane lane,
+                  Callback<Buffer> done);
+
+}  // namespace stokefs::scratch

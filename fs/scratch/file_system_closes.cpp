@@ -1,0 +1,163 @@
+// Closing files, and telling the drain which flush was a file's last.
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "fs/host/process.h"
+#include "fs/scratch/file_system.h"
+
+namespace stokefs::scratch {
+namespace {
+
+// The kernel releases a handle right after its last flush. So the first is the usual time for that,
+// and the second the longest.
+constexpr Duration kTimeToLook = 5ms;
+constexpr Duration kTimeToRelease = 300ms;
+
+struct Changer {
+  pid_t process = 0;
+  bool has_closed = false;
+};
+
+// A child that was forked while a checkpoint was being written, such as a loader's worker, keeps
+// the handle from being released. But the file is closed if its writer has let go of it.
+std::optional<Parting> judge(std::span<const Changer> writers, uint64_t inode) {
+  std::optional<Parting> verdict = Parting::closed;
+  for (const Changer& writer : writers) {
+    const std::optional<bool> can_write = can_write_to(writer.process, inode);
+    if (can_write.value_or(false)) {
+      return Parting::still_open;
+    }
+    verdict = can_write && writer.has_closed ? verdict : std::nullopt;
+  }
+  return verdict;
+}
+
+}  // namespace
+
+bool FileSystem::drains() const {
+  return !link_.volume().target.empty() && !link_.volume().is_restoring;
+}
+
+void FileSystem::flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callback<void> done) {
+  const auto found = find(handle);
+  if (!found) {
+    done(found.error());
+    return;
+  }
+  const SharedHandle& closing = *found;
+  const auto outcome = std::make_shared<Result<void>>();
+  closing->was_flushed = true;
+  if (closing->has_changed_file) {
+    if (drains() && closing->has_written && (closing->flags & O_ACCMODE) == O_WRONLY) {
+      const pid_t process = process_of_threads(thread, closing->opener);
+      closing->closer = process == 0 ? closing->closer : process;
+    }
+    flush_as_close(closing, [outcome](const Result<void>& flushed) { *outcome = flushed; });
+  }
+  const std::pair locker(false, lock_owner);
+  if (closing->file->lockers.contains(locker)) {
+    unlock(closing->file, locker);
+  } else if (!closing->has_changed_file) {
+    done({});
+    return;
+  }
+  closing->file->queue.flush(false,
+                             [outcome, done = std::move(done)](const auto&) { done(*outcome); });
+}
+
+void FileSystem::flush_as_close(const SharedHandle& handle, Callback<void> done) {
+  const bool is_close = drains() && handle->soundness();
+  OpenFile& file = *handle->file;
+  if (is_close) {
+    file.close_watch.cancel();
+    ++file.closes;
+  }
+  file.queue.flush(is_close, [this, handle, is_close, close = file.closes,
+                              done = std::move(done)](const Result<void>& flushed) {
+    if (is_close && close == handle->file->closes) {
+      handle->file->close_watch.start(
+          kTimeToLook, [this, open = std::weak_ptr(handle->file)] { judge_close(open.lock()); });
+    }
+    done(flushed ? handle->soundness() : flushed);
+  });
+}
+
+void FileSystem::judge_close(const SharedFile& file) {
+  std::vector<Changer> writers;
+  for (const Handle* handle : file->handles) {
+    if (handle->has_changed_file) {
+      writers.push_back(
+          {handle->closer == 0 ? handle->opener : handle->closer, handle->closer != 0});
+    }
+  }
+  if (writers.empty()) {
+    return;
+  }
+  file->close_watch.start(kTimeToRelease, [this, open = std::weak_ptr(file)] {
+    part(open.lock(), Parting::still_open);
+  });
+  onlooker_.submit<std::optional<Parting>>(
+      [writers, inode = file->inode.number] { return Result(judge(writers, inode)); },
+      [this, file, close = file->closes](const auto& verdict) {
+        if (*verdict && close == file->closes && file->close_watch.running()) {
+          file->close_watch.cancel();
+          part(file, verdict->value_or(Parting::still_open));
+        }
+      });
+}
+
+void FileSystem::part(const SharedFile& file, Parting parting) {
+  bool is_changing = false;
+  for (const Handle* handle : file->handles) {
+    is_changing |= handle->has_changed_file;
+    if (handle->has_changed_file && (handle->closer == 0 || !handle->soundness())) {
+      parting = Parting::still_open;
+    }
+  }
+  for (Handle* handle : file->handles) {
+    handle->has_changed_file &= parting != Parting::closed;
+  }
+  if (is_changing) {
+    call_in_turn(
+        file, kClose, {.inode = file->inode.number, .parting = parting}, [](const auto&) {},
+        kEndlessPatience);
+  }
+}
+
+void FileSystem::release(uint64_t handle) {
+  const auto released = handles_.extract(handle);
+  if (!released) {
+    return;
+  }
+  const SharedHandle& gone = released.mapped();
+  const SharedFile& file = gone->file;
+  file->handles.erase(gone.get());
+  for (const auto& [locker, last_used] : std::map(file->lockers)) {
+    if (last_used == gone.get()) {
+      unlock(file, locker);
+    }
+  }
+  const bool is_last_writer =
+      gone->has_changed_file && std::ranges::none_of(file->handles, &Handle::has_changed_file);
+  file->queue.in_turn([this, gone, is_last_writer](const Action& next) {
+    const uint64_t inode = gone->file->inode.number;
+    const auto let_go = [this, inode, next](const auto&) {
+      link_.let_go(inode);
+      next();
+    };
+    if (is_last_writer && drains()) {
+      link_.call(
+          kClose,
+          {.inode = inode, .parting = gone->soundness() ? Parting::closed : Parting::abandoned},
+          let_go, {.session = gone->file->session, .patience = kEndlessPatience});
+    } else {
+      let_go(0);
+    }
+  });
+  if (file->handles.empty()) {
+    forget_later(file);
+  }
+}
+
+}  // namespace stokefs::scratch

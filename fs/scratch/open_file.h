@@ -1,0 +1,56 @@
+// What a client keeps of a file that it has open, and of each handle to it.
+#pragma once
+
+#include <sys/types.h>
+
+#include "fs/scratch/read_windows.h"
+#include "fs/scratch/write_queue.h"
+
+namespace stokefs::scratch {
+
+struct Handle;
+
+// It lasts for one session: after a lapse it can only be read.
+struct OpenFile {
+  OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first);
+
+  // Takes a record that may be older than the one that it has.
+  void learn(const InodeData& record);
+
+  // As this client's users must see it.
+  [[nodiscard]] InodeData shown() const;
+
+  InodeData inode;
+  Deadline learned = Clock::now();
+  Id session;
+  WriteQueue queue;
+  ReadWindows windows;
+  std::set<Handle*> handles;
+  size_t losses = 0;
+  Error last_loss;
+
+  // Owners that may hold locks, of flock's kind or not, each with the handle that it last used.
+  std::map<std::pair<bool, uint64_t>, const Handle*> lockers;
+  size_t closes = 0;  // Flushes that may have been the last.
+  Timer close_watch;  // Runs until it is known whether the newest was.
+};
+
+struct Handle {
+  std::shared_ptr<OpenFile> file;
+  int flags = 0;
+  pid_t opener = 0;  // A thread.
+  size_t losses_before = 0;
+  ReadWindows::Stream stream;
+  uint64_t append_from = 0;  // Where the kernel last took the file to end.
+  bool has_changed_file = false;
+  bool has_written = false;
+  bool was_flushed = false;
+  pid_t closer = 0;  // The opener's process, if that has written, and then closed a descriptor.
+
+  // An error once a write that it may have made has been lost.
+  [[nodiscard]] Result<void> soundness() const {
+    return file->losses > losses_before ? file->last_loss : Result<void>();
+  }
+};
+
+}  // namespace stokefs::scratch

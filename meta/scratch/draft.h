@@ -1,0 +1,109 @@
+// One operation's view of a volume's records, with its own changes laid over them. Nothing is
+// stored until the draft is applied, so a failed operation leaves no trace.
+#pragma once
+
+#include <map>
+
+#include "meta/database.h"
+#include "meta/scratch/protocol.h"
+
+namespace stokefs::scratch {
+
+// The kinds of records in a volume. docs/formats.md lists their keys.
+enum class Part : char {
+  xattr = 'a',
+  change = 'd',
+  inode = 'i',
+  kept_blob = 'k',
+  locks = 'l',
+  mirror = 'm',
+  entry = 'n',
+  listed = 'o',
+  name = 'p',
+  extent_of_blob = 'r',
+  shadow = 's',
+  chore = 't',
+  blob_use = 'u',
+  unclosed = 'w',
+  extent = 'x',
+  orphan = 'z',
+};
+
+// The number in a key's first eight bytes.
+uint64_t number_in(std::string_view key);
+
+class Draft {
+ public:
+  struct Record {
+    std::string rest;  // Of its key, after the prefix.
+    std::string value;
+  };
+
+  Draft(const Database& database, VolumeData record)
+      : volume(std::move(record)), stamp(volume.clock + 1), database_(&database) {}
+
+  // Of numbers, ids and text. Numbers sort by value.
+  template <class... Pieces>
+  [[nodiscard]] std::string key(Part part, const Pieces&... pieces) const {
+    std::string text = key_of(Table::scratch, volume.id) + static_cast<char>(part);
+    (append(text, pieces), ...);
+    return text;
+  }
+
+  template <class Piece>
+  static std::string rest_of(const Piece& piece) {
+    std::string text;
+    append(text, piece);
+    return text;
+  }
+
+  [[nodiscard]] Result<std::optional<std::string>> get(const std::string& key) const;
+
+  template <class Data>
+  [[nodiscard]] Result<std::optional<Data>> find(const std::string& key) const {
+    const auto value = TRY(get(key));
+    return value ? Result(std::optional(TRY(decode<Data>(*value)))) : std::optional<Data>();
+  }
+
+  // The first record with the prefix whose rest follows `after`.
+  [[nodiscard]] Result<std::optional<Record>> next(const std::string& prefix,
+                                                   std::string_view after = {}) const;
+
+  // Visits up to `limit` of those, and may change any record meanwhile. Says if it saw them all.
+  Result<bool> each(const std::string& prefix, const std::function<Result<void>(Record&)>& visit,
+                    size_t limit = SIZE_MAX, std::string after = {}) const;
+
+  void put(const std::string& key, std::string value) { changes_[key] = std::move(value); }
+  void erase(const std::string& key) { changes_[key].reset(); }
+
+  // Errc::stale if there is none.
+  [[nodiscard]] Result<InodeData> inode(uint64_t number) const;
+  void save(InodeData& inode);
+
+  [[nodiscard]] bool is_empty() const { return changes_.empty() && !changes_volume; }
+
+  // Adds the volume's own record, with its clock advanced.
+  void move_into(Batch& batch);
+
+  VolumeData volume;
+  uint64_t stamp;
+  Time now = time_now();
+  Id session;
+
+  std::vector<Id> adopted_blobs;  // From the session.
+  std::vector<Id> dead_blobs;
+  std::vector<std::pair<uint64_t, Duration>> orphans;  // New ones, and how long each must stay.
+  bool drops_undrained = false;
+  bool adds_chore = false;
+  bool changes_volume = false;  // Even if no other record.
+
+ private:
+  static void append(std::string& key, uint64_t number);
+  static void append(std::string& key, const Id& id) { key.append(text_of(memory_of(id))); }
+  static void append(std::string& key, std::string_view text) { key.append(text); }
+
+  const Database* database_;
+  std::map<std::string, std::optional<std::string>> changes_;
+};
+
+}  // namespace stokefs::scratch

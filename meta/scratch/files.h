@@ -1,0 +1,30 @@
+// Changes to what a volume's files hold, with their times, their quota and their drain.
+#pragma once
+
+#include "meta/blob_table.h"
+#include "meta/scratch/changes.h"
+#include "meta/scratch/content.h"
+
+namespace stokefs::scratch {
+
+class Files {
+ public:
+  explicit Files(Draft& draft) : draft_(draft), changes_(draft) {}
+
+  Result<InodeData> open(const OpenRequestData& request);
+  Result<void> resize(InodeData& inode, uint64_t size, bool is_by_handle);
+  Result<InodeData> punch(const PunchRequestData& request);
+  Result<InodeData> commit(const CommitRequestData& request, const BlobTable& blobs);
+
+ private:
+  [[nodiscard]] Result<void> check_is_file(const InodeData& inode) const;
+  [[nodiscard]] Result<uint64_t> kept_version(const InodeData& inode) const;
+  Result<void> adopt_blobs(Content& content, const CommitRequestData& request,
+                           const BlobTable& blobs) const;
+  void touch(InodeData& inode, const Time& time) const;
+
+  Draft& draft_;
+  Changes changes_;
+};
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,92 @@
+// The methods and operations of scratch volumes. scratch.fbs describes their messages.
+#pragma once
+
+#include "meta/protocol.h"
+#include "meta/scratch_generated.h"
+
+namespace stokefs::scratch {
+
+constexpr Method<VolumeRequestData, VolumesData> kListVolumes{43};
+constexpr Method<CreateRequestData, VolumeData> kCreateVolume{44};
+constexpr Method<VolumeRequestData, wire::EmptyData> kRemoveVolume{45};
+constexpr Method<SessionData, VolumeData> kJoin{46};
+constexpr Method<CallData, OutcomeData> kCall{47};
+
+// What a call carries. A change takes effect once however often it is sent, and is durable before
+// it is answered.
+enum class Effect : uint8_t { none, change };
+
+template <class Request, class Response>
+struct Operation {
+  uint16_t code;
+  Effect effect = Effect::none;
+};
+
+using Nothing = wire::EmptyData;
+
+constexpr Operation<RenewalData, RenewedData> kRenew{1};
+constexpr Operation<Nothing, Nothing> kLeave{2};
+constexpr Operation<Nothing, VolumeData> kDescribe{3};
+
+constexpr Operation<PlaceData, InodeData> kStat{10};  // Of the name in the inode, if there is one.
+constexpr Operation<ListRequestData, ListingData> kList{11};
+constexpr Operation<MakeRequestData, InodeData> kMake{12, Effect::change};
+constexpr Operation<LinkRequestData, InodeData> kLink{13, Effect::change};
+constexpr Operation<PlaceData, Nothing> kUnlink{14, Effect::change};
+constexpr Operation<PlaceData, Nothing> kRemoveDirectory{15, Effect::change};
+constexpr Operation<RenameRequestData, Nothing> kRename{16, Effect::change};
+constexpr Operation<SetRequestData, InodeData> kSet{17, Effect::change};
+constexpr Operation<PlaceData, TextData> kGetXattr{18};  // With no name, all names.
+constexpr Operation<XattrRequestData, Nothing> kSetXattr{19, Effect::change};
+constexpr Operation<PlaceData, Nothing> kRemoveXattr{20, Effect::change};
+
+constexpr Operation<OpenRequestData, InodeData> kOpen{30, Effect::change};
+constexpr Operation<MapRequestData, MapData> kMap{31};
+constexpr Operation<wire::AllocateRequestData, wire::PlacementsData> kAllocate{32};
+constexpr Operation<BlobListData, Nothing> kDiscard{33};
+constexpr Operation<CommitRequestData, InodeData> kCommit{34, Effect::change};
+constexpr Operation<PunchRequestData, InodeData> kPunch{35, Effect::change};
+constexpr Operation<CloseRequestData, Nothing> kClose{36, Effect::change};
+constexpr Operation<LockRequestData, LockReplyData> kLock{37, Effect::change};
+constexpr Operation<Nothing, MapData> kTakeChore{38};
+
+// Draining. A round sees the volume as it was at one moment; kBeginRound is asked until it is
+// ready. kListChanges takes a listing's `next`, and its entries have paths for names.
+constexpr Operation<Nothing, RoundData> kBeginRound{50, Effect::change};
+constexpr Operation<TextData, ListingData> kListChanges{51};
+constexpr Operation<MirrorRequestData, MirrorsData> kGetMirrors{52};
+constexpr Operation<MirrorsData, Nothing> kPutMirrors{53, Effect::change};
+constexpr Operation<TextData, TextData> kEndRound{54, Effect::change};  // Paged likewise.
+constexpr Operation<TextData, Nothing> kFailRound{55, Effect::change};
+constexpr Operation<Nothing, Nothing> kEndRestore{56, Effect::change};
+
+constexpr uint64_t kRoot = 1;
+constexpr size_t kMaxEntryNameBytes = 255;
+constexpr uint64_t kMaxSize = INT64_MAX;
+constexpr size_t kMaxExtentsPerMessage = 1024;
+constexpr size_t kMirrorsPerMessage = 256;
+constexpr uint16_t kSlots = 128;
+
+// A blob would cost such a write two more round trips and several syncs, and waste a page or two.
+constexpr size_t kMaxInlineBytes = 32 * kKiB;
+
+constexpr Duration kRenewalInterval = 500ms;
+constexpr Duration kDrainerLease = 8s;
+
+Time time_now();
+
+inline bool operator<(const Time& left, const Time& right) {
+  return std::pair(left.s(), left.ns()) < std::pair(right.s(), right.ns());
+}
+
+inline uint64_t end_of(const ExtentData& extent) {
+  return extent.offset + extent.length;
+}
+
+// What lies between two offsets of its file, of which there must be some.
+ExtentData clipped(const ExtentData& extent, uint64_t begin, uint64_t end);
+
+// Lengthens `extent` by `next`, if that follows it both in the file and in one blob.
+bool absorb(ExtentData& extent, const ExtentData& next);
+
+}  // namespace stokefs::scratch

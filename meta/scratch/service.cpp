@@ -1,0 +1,275 @@
+#include "meta/scratch/service.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "meta/history.h"
+#include "meta/scratch/changes.h"
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr Duration kTidyDelay = 5ms;
+constexpr Duration kDrainerMissedAfter = 3s;
+constexpr uint64_t kMaxInlineBytesPerVolume = 1 * kGiB;
+
+// The pool counts as full below this, since blobs have headers and come in whole pages.
+constexpr uint64_t kLeastRoomBytes = 64 * kKiB;
+
+bool has_two_hosts(const Standings& stores) {
+  std::vector<Id> seen;
+  for (const auto& [id, store] : stores) {
+    if (store.is_expected && store.stays() && (seen.empty() || closeness(stores, id, seen) < 2)) {
+      seen.push_back(id);
+    }
+  }
+  return seen.size() > 1;
+}
+
+}  // namespace
+
+Service::Service(EventLoop& loop, const Parts& parts, uint8_t least_replicas, Duration mount_lease)
+    : parts_(parts),
+      least_replicas_(least_replicas),
+      sessions_(parts.database, parts.blobs, parts.volumes, mount_lease),
+      tidy_(loop) {}
+
+template <class Request, class Response, class Answer>
+void Service::answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer) {
+  server.handle(method,
+                [this, answer](const Request& request, const Buffer&, const auto& exchange) {
+                  parts_.syncer.when_durable(
+                      [exchange, reply = (this->*answer)(request)](const Result<void>& synced) {
+                        exchange->reply(synced ? reply : synced.error());
+                      });
+                });
+}
+
+void Service::serve(RpcServer& server) {
+  server.answer(kListVolumes, [this](const auto& request) { return list(request); });
+  answer_durably(server, kCreateVolume, &Service::create);
+  answer_durably(server, kRemoveVolume, &Service::remove);
+  answer_durably(server, kJoin, &Service::join);
+  server.handle(kCall, [this](const CallData& call, const Buffer&, const auto& exchange) {
+    bool must_be_durable = false;
+    Result<OutcomeData> outcome = carry_out(call, must_be_durable);
+    if (!must_be_durable) {
+      exchange->reply(outcome);
+      return;
+    }
+    parts_.syncer.when_durable(
+        [exchange, outcome = std::move(outcome)](const Result<void>& synced) {
+          exchange->reply(synced ? outcome : synced.error());
+        });
+  });
+}
+
+Result<VolumeStateData> Service::state_of(const LiveVolume& volume) const {
+  VolumeStateData state{.drain_error = volume.desk.error()};
+  for (const Member* member : sessions_.members_of(volume.record.id)) {
+    if (member->record.role == Role::mount) {
+      state.mounts.push_back(member->record.host);
+    } else if (member->record.role == Role::drainer && member->silence < kDrainerMissedAfter) {
+      state.drainer_host = member->record.host;
+      state.drainer_pid = member->record.pid;
+    }
+  }
+  const Draft view = parts_.volumes.draft(volume);
+  TRY(view.each(view.key(Part::unclosed), [&](const Draft::Record& file) -> Result<void> {
+    const bool counts = !volume.orphans.contains(number_in(file.rest)) &&
+                        !is_closing(TRY(decode<UnclosedData>(file.value)));
+    state.unclosed_files += counts ? 1 : 0;
+    return {};
+  }));
+  return state;
+}
+
+Result<VolumesData> Service::list(const VolumeRequestData& request) const {
+  std::map<std::string_view, const LiveVolume*> by_name;
+  for (const auto& [id, volume] : parts_.volumes.all()) {
+    if (request.name.empty() || request.name == volume.record.name) {
+      by_name[volume.record.name] = &volume;
+    }
+  }
+  VolumesData listed;
+  for (const auto& [name, volume] : by_name) {
+    listed.volumes.push_back(volume->record);
+    listed.states.push_back(TRY(state_of(*volume)));
+  }
+  return listed;
+}
+
+Result<VolumeData> Service::create(const CreateRequestData& request) {
+  const Standings stores = parts_.stores.standings();
+  const uint8_t usual = std::max<uint8_t>(least_replicas_, has_two_hosts(stores) ? 2 : 1);
+  if (request.volume && parts_.volumes.named(request.volume->name) == nullptr) {
+    const uint8_t replicas = request.volume->replicas == 0 ? usual : request.volume->replicas;
+    const auto expected = std::ranges::count_if(
+        stores, [](const auto& each) { return each.second.is_expected && each.second.stays(); });
+    if (expected < replicas) {
+      return parts_.stores.no_room(replicas, "");
+    }
+  }
+  return parts_.volumes.create(request, usual);
+}
+
+Result<Nothing> Service::remove(const VolumeRequestData& request) {
+  const auto volume = parts_.volumes.find(request.id);
+  if (!volume) {
+    return Nothing();
+  }
+  const VolumeData& record = (*volume)->record;
+  const VolumeStateData state = TRY(state_of(**volume));
+  if (!request.force && record.undrained_files > 0) {
+    return fail(
+        Errc::conflict,
+        "it has undrained data: {}, {}.\nRun: stokefs drain {} --wait. Or add --force to lose it.",
+        count_of(record.undrained_files, "file"), format_size(record.undrained_bytes), record.name);
+  }
+  if (!request.force && !state.mounts.empty()) {
+    return fail(Errc::conflict, "it is mounted on {}{}.\nUnmount it, or add --force.",
+                state.mounts.front(),
+                state.mounts.size() > 1
+                    ? fmt::format(", and {} more", count_of(state.mounts.size() - 1, "time"))
+                    : "");
+  }
+  if (!request.force && state.unclosed_files > 0) {
+    return fail(Errc::conflict,
+                "it has undrained data: {} that a failure kept from being closed.\n"
+                "Mount it and copy out what you need, then add --force.",
+                count_of(state.unclosed_files, "file"));
+  }
+  const auto members = sessions_.members_of(request.id);
+  TRY(parts_.volumes.remove(request.id));
+  for (const Member* member : members) {
+    TRY(sessions_.end(member->record.id));
+  }
+  tidy_soon(0s);
+  return Nothing();
+}
+
+Result<VolumeData> Service::join(const SessionData& session) {
+  const VolumeData& volume = TRY(parts_.volumes.find(session.volume))->record;
+  if (volume.is_restoring && session.role != Role::drainer) {
+    return fail(Errc::unavailable, "the volume is being restored");
+  }
+  TRY(sessions_.join(session));
+  return volume;
+}
+
+Result<OutcomeData> Service::carry_out(const CallData& call, bool& must_be_durable) {
+  if (call.operation == kLeave.code) {
+    must_be_durable = true;
+    TRY(sessions_.end(call.session));
+    tidy_soon(0s);
+    return OutcomeData{.body = encode(Nothing())};
+  }
+  Member& member = *TRY(sessions_.find(call.session));
+  LiveVolume& volume = *TRY(parts_.volumes.find(member.record.volume));
+  const Handler* handler = handler_of(call.operation);
+  if (handler == nullptr || (handler->is_for_drainers && member.record.role != Role::drainer)) {
+    return fail(Errc::unsupported, "it has no operation {} for this client", call.operation);
+  }
+  member.hear(call);
+  Member::Slot once;
+  Member::Slot& slot =
+      handler->effect == Effect::change ? *TRY(sessions_.slot(member, call.slot)) : once;
+  if (call.serial < slot.serial || call.serial == 0) {
+    return fail(Errc::invalid, "the call is out of date");
+  }
+  const uint64_t writes_before = parts_.database.writes();
+  const bool is_repeated = call.serial == slot.serial;
+  if (!is_repeated) {
+    Result<std::string> body = run(*handler, call, member, volume);
+    if (!body && (body.error().code == Errc::unavailable ||
+                  may_find_room(call, volume, body.error().code))) {
+      return Error{Errc::unavailable, body.error().message};
+    }
+    slot = {call.serial, std::move(body)};
+  }
+  must_be_durable = is_repeated || parts_.database.writes() != writes_before;
+  if (!volume.orphans.empty() || volume.has_kept_blobs) {
+    tidy_soon(kTidyDelay);
+  }
+
+  const VolumeData& record = volume.record;
+  if (!pool_room_.contains(record.replicas) || call.operation == kAllocate.code) {
+    pool_room_[record.replicas] = parts_.stores.room_bytes(record.replicas);
+  }
+  const uint64_t pool_room =
+      minus_or_zero(pool_room_[record.replicas].value_or(kMaxSize), kLeastRoomBytes);
+  return OutcomeData{
+      .serial = call.serial,
+      .body = TRY(Result(slot.outcome)),
+      .room_bytes = std::min(pool_room, record.quota_bytes == 0
+                                            ? kMaxSize
+                                            : minus_or_zero(record.quota_bytes, record.used_bytes)),
+      .may_inline = pool_room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume};
+}
+
+Result<std::string> Service::run(const Handler& handler, const CallData& call, Member& member,
+                                 LiveVolume& volume) {
+  TRY(call.operation == kAllocate.code ? make_mark() : Result<void>());
+  Draft draft = parts_.volumes.draft(volume);
+  draft.session = call.session;
+  draft.now = call.time;
+  Context context{call, member, volume, draft, parts_.database, parts_.blobs, parts_.copies};
+  std::string body = TRY(handler.run(context));
+  if (!draft.is_empty()) {
+    Batch outcome;
+    if (handler.effect == Effect::change) {
+      outcome.put(key_of(Table::outcome, call.session, call.slot),
+                  encode(OutcomeData{.serial = call.serial, .body = body}));
+    }
+    for (const BlobRecord& adopted : TRY(parts_.volumes.apply(draft, std::move(outcome)))) {
+      parts_.copies.on_adoption(adopted);
+    }
+    volume.desk.note(call, draft);
+  }
+  return body;
+}
+
+// Space that has just been given up must not be missed.
+bool Service::may_find_room(const CallData& call, const LiveVolume& volume, Errc code) const {
+  if (code == Errc::no_space && call.operation == kAllocate.code) {
+    return parts_.volumes.is_purging() ||
+           std::ranges::any_of(parts_.volumes.all(), [](const auto& each) {
+             return each.second.has_fleeting_orphans() || each.second.has_kept_blobs;
+           });
+  }
+  return code == Errc::over_quota && volume.has_fleeting_orphans();
+}
+
+// So that the stores can tell a copy of the database from before this start that it is old.
+Result<void> Service::make_mark() {
+  if (!has_marked_) {
+    Batch batch;
+    add_mark(batch);
+    TRY(parts_.database.write(batch, Durability::synced));
+    has_marked_ = true;
+  }
+  return {};
+}
+
+void Service::tidy_soon(Duration delay) {
+  if (tidy_.running()) {
+    return;
+  }
+  tidy_.start(delay, [this] {
+    const auto has_more = parts_.volumes.tidy(std::bind_front(&SessionTable::is_held, &sessions_));
+    if (!has_more) {
+      log::error("cannot free a volume's space: {}", has_more.error().message);
+    } else if (*has_more) {
+      tidy_soon(1ms);
+    }
+  });
+}
+
+Result<void> Service::tick() {
+  pool_room_.clear();
+  tidy_soon(0s);
+  return sessions_.tick(parts_.stores.has_heard_all());
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,53 @@
+// The part of the metadata service that answers for scratch volumes. Belongs to its loop.
+#pragma once
+
+#include "meta/scratch/operations.h"
+#include "meta/syncer.h"
+#include "transport/rpc_server.h"
+
+namespace stokefs::scratch {
+
+class Service {
+ public:
+  struct Parts {
+    Database& database;
+    BlobTable& blobs;
+    const StoreTable& stores;
+    VolumeTable& volumes;
+    CopyKeeper& copies;
+    Syncer& syncer;
+  };
+
+  Service(EventLoop& loop, const Parts& parts, uint8_t least_replicas, Duration mount_lease);
+
+  Result<void> load() { return sessions_.load(); }
+  void serve(RpcServer& server);
+  Result<void> tick();
+  Result<void> abandon_inherited_sessions() { return sessions_.abandon_inherited(); }
+
+ private:
+  template <class Request, class Response, class Answer>
+  void answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer);
+
+  [[nodiscard]] Result<VolumeStateData> state_of(const LiveVolume& volume) const;
+  [[nodiscard]] Result<VolumesData> list(const VolumeRequestData& request) const;
+  Result<VolumeData> create(const CreateRequestData& request);
+  Result<Nothing> remove(const VolumeRequestData& request);
+  Result<VolumeData> join(const SessionData& session);
+
+  Result<OutcomeData> carry_out(const CallData& call, bool& must_be_durable);
+  Result<std::string> run(const Handler& handler, const CallData& call, Member& member,
+                          LiveVolume& volume);
+  [[nodiscard]] bool may_find_room(const CallData& call, const LiveVolume& volume, Errc code) const;
+  Result<void> make_mark();
+  void tidy_soon(Duration delay);
+
+  Parts parts_;
+  uint8_t least_replicas_;
+  SessionTable sessions_;
+  std::map<uint8_t, std::optional<uint64_t>> pool_room_;  // By replicas, as last worked out.
+  bool has_marked_ = false;
+  Timer tidy_;
+};
+
+}  // namespace stokefs::scratch

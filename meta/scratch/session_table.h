@@ -1,0 +1,65 @@
+// The clients of volumes: their leases, their open files, and the outcomes of their last changes.
+// A lease runs only while the service does, so no outage of its own ends one.
+#pragma once
+
+#include "meta/scratch/volume_table.h"
+
+namespace stokefs::scratch {
+
+struct Member {
+  struct Slot {
+    uint64_t serial = 0;
+    Result<std::string> outcome = std::string();
+  };
+
+  SessionData record;
+  Duration silence{};
+  std::map<uint64_t, uint64_t> open;  // Files, each with the last call that showed it.
+  bool knows_open = true;
+  std::map<uint16_t, Slot> slots;
+
+  // From before the start, until the stores could have shown that this database is an old copy.
+  bool is_inherited = false;
+
+  void hear(const CallData& call);
+  void hold(uint64_t inode, uint64_t serial) { open[inode] = std::max(open[inode], serial); }
+  void hold_only(std::span<const uint64_t> inodes, const CallData& call);
+};
+
+class SessionTable {
+ public:
+  SessionTable(Database& database, BlobTable& blobs, VolumeTable& volumes, Duration mount_lease)
+      : database_(database), blobs_(blobs), volumes_(volumes), mount_lease_(mount_lease) {}
+
+  Result<void> load();
+  Result<void> join(const SessionData& session);
+
+  // Errc::lapsed if it has ended.
+  Result<Member*> find(const Id& session);
+  [[nodiscard]] std::vector<const Member*> members_of(const Id& volume) const;
+  [[nodiscard]] bool is_held(const Id& volume, uint64_t inode) const;
+
+  // With the stored outcome, if memory has none.
+  Result<Member::Slot*> slot(Member& member, uint16_t number) const;
+
+  // Takes away its locks, and settles the files that it was writing.
+  Result<void> end(const Id& session);
+
+  // Ends those that have been silent too long, and frees the blobs that ended ones never used.
+  Result<void> tick(bool has_heard_all_stores);
+
+  // For a database that is an old copy. Their blobs stay on the stores.
+  Result<void> abandon_inherited();
+
+ private:
+  Result<void> settle(LiveVolume& volume, const Id& session, Batch more);
+  Result<void> clear_away(const Id& session, BlobTable::Fate fate);
+
+  Database& database_;
+  BlobTable& blobs_;
+  VolumeTable& volumes_;
+  Duration mount_lease_;
+  std::map<Id, Member> members_;
+};
+
+}  // namespace stokefs::scratch

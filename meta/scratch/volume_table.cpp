@@ -1,0 +1,238 @@
+#include "meta/scratch/volume_table.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "meta/dataset_name.h"
+#include "meta/scratch/tree.h"
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr size_t kMaxVolumes = 2000;
+constexpr size_t kMaxTargetBytes = 4095;
+constexpr size_t kOrphansPerSlice = 64;
+constexpr size_t kRecordsPerSlice = 2048;
+
+// By then every mount that had closed the file has said so.
+constexpr Duration kTimeToHearOfClose = 2 * kRenewalInterval;
+
+// A clock that starts from this repeats no stamp that was lost, or that a backup is too old for.
+uint64_t unix_microseconds() {
+  return std::chrono::system_clock::now().time_since_epoch() / 1us;
+}
+
+Result<void> check_agrees(const VolumeData& volume, const VolumeData& wanted) {
+  std::string difference;
+  if (wanted.replicas != 0 && wanted.replicas != volume.replicas) {
+    difference = "has " + count_of(volume.replicas, "replica");
+  } else if (!wanted.target.empty() && wanted.target != volume.target) {
+    difference = volume.target.empty() ? "does not drain" : "drains to " + quote(volume.target);
+  } else if (!wanted.target.empty() && wanted.drains_deletes != volume.drains_deletes) {
+    difference = volume.drains_deletes ? "drains deletions" : "does not drain deletions";
+  } else if (!wanted.endpoint.empty() && wanted.endpoint != volume.endpoint) {
+    difference = "has another endpoint";
+  } else {
+    return {};
+  }
+  return fail(Errc::conflict,
+              "it exists, and {}.\nChoose another name, or remove it with: stokefs scratch rm {}",
+              difference, volume.name);
+}
+
+}  // namespace
+
+bool LiveVolume::has_fleeting_orphans() const {
+  return std::ranges::any_of(orphans, [now = Clock::now()](const auto& each) {
+    return !each.second.is_held || now < each.second.stays_until + kTimeToHearOfClose;
+  });
+}
+
+Result<void> VolumeTable::load() {
+  return database_.scan(key_of(Table::volume),
+                        [this](std::string_view, const std::string& value) -> Result<void> {
+                          return load_volume(TRY(decode<VolumeData>(value)));
+                        });
+}
+
+Result<void> VolumeTable::load_volume(VolumeData record) {
+  if (record.is_removed) {
+    removed_.push_back(record.id);
+    return {};
+  }
+  LiveVolume& volume = volumes_[record.id];
+  record.clock = std::max(record.clock, unix_microseconds());
+  volume.record = std::move(record);
+  volume.has_kept_blobs = volume.may_have_chores = true;
+  const Draft view = draft(volume);
+  TRY(view.each(view.key(Part::orphan), [&](const Draft::Record& orphan) -> Result<void> {
+    volume.orphans[number_in(orphan.rest)] = {Clock::now()};
+    return {};
+  }));
+  return {};
+}
+
+const LiveVolume* VolumeTable::named(std::string_view name) const {
+  const auto found = std::ranges::find_if(
+      volumes_, [&](const auto& each) { return each.second.record.name == name; });
+  return found == volumes_.end() ? nullptr : &found->second;
+}
+
+Result<LiveVolume*> VolumeTable::find(const Id& volume) {
+  const auto found = volumes_.find(volume);
+  if (found == volumes_.end()) {
+    return fail(Errc::stale, "the volume has been removed");
+  }
+  return &found->second;
+}
+
+Result<VolumeData> VolumeTable::create(CreateRequestData request, uint8_t default_replicas) {
+  const VolumeData wanted = request.volume ? std::move(*request.volume) : VolumeData();
+  TRY(check_dataset_name(wanted.name, "volume"));
+  if (const LiveVolume* known = named(wanted.name)) {
+    TRY(check_agrees(known->record, wanted));
+    Draft change = draft(*known);
+    change.volume.quota_bytes =
+        wanted.quota_bytes == 0 ? change.volume.quota_bytes : wanted.quota_bytes;
+    TRY(apply(change));
+    return known->record;
+  }
+  if (wanted.replicas > meta_rpc::kMaxReplicas ||
+      std::max(wanted.target.size(), wanted.endpoint.size()) > kMaxTargetBytes) {
+    return fail(Errc::invalid, "it has too many replicas, or too long a target");
+  }
+  if (volumes_.size() >= kMaxVolumes) {
+    return fail(Errc::no_space,
+                "a cluster can have at most {} volumes.\nRemove some with: stokefs scratch rm",
+                kMaxVolumes);
+  }
+  Draft first(database_, {.id = Id::random(),
+                          .name = wanted.name,
+                          .replicas = wanted.replicas == 0 ? default_replicas : wanted.replicas,
+                          .quota_bytes = wanted.quota_bytes,
+                          .target = wanted.target,
+                          .endpoint = wanted.endpoint,
+                          .drains_deletes = wanted.drains_deletes,
+                          .is_restoring = wanted.is_restoring,
+                          .created_unix_s = std::time(nullptr),
+                          .clock = unix_microseconds()});
+  Tree(first).make_root(request.uid, request.gid);
+  TRY(apply(first));
+  log::info("made the volume {}", wanted.name);
+  return first.volume;
+}
+
+Result<void> VolumeTable::remove(const Id& id) {
+  VolumeData record = TRY(find(id))->record;
+  record.is_removed = true;
+  Batch batch;
+  batch.put(key_of(Table::volume, id), encode(record));
+  TRY(database_.write(batch, Durability::lazy));
+  volumes_.erase(id);
+  removed_.insert(removed_.begin(), id);
+  log::info("removed the volume {}", record.name);
+  return {};
+}
+
+Result<std::vector<BlobRecord>> VolumeTable::apply(Draft& draft, Batch more) {
+  const Id id = draft.volume.id;
+  const bool keeps_blobs = volumes_.contains(id) && volumes_.at(id).desk.has_round();
+  BlobTable::Edit edit{.batch = std::move(more)};
+  std::vector<std::pair<Id, Id>> ended;
+  std::vector<BlobRecord> adopted;
+  for (const Id& blob : draft.adopted_blobs) {
+    if (std::erase(draft.dead_blobs, blob) > 0) {
+      ended.emplace_back(draft.session, blob);
+      continue;
+    }
+    BlobRecord& record = adopted.emplace_back(TRY(blobs_.find(blob)).value_or(BlobRecord()));
+    record.is_pending = false;
+    blobs_.hand_over(edit, blob, record, id);
+  }
+  for (const Id& blob : draft.dead_blobs) {
+    keeps_blobs ? draft.put(draft.key(Part::kept_blob, blob), "")
+                : void(ended.emplace_back(id, blob));
+  }
+  TRY(blobs_.unshare(edit, std::move(ended), BlobTable::Fate::deleted));
+  draft.move_into(edit.batch);
+  TRY(blobs_.commit(std::move(edit), Durability::lazy));
+
+  LiveVolume& volume = volumes_[id];
+  volume.record = draft.volume;
+  volume.has_kept_blobs |= keeps_blobs && !draft.dead_blobs.empty();
+  volume.may_have_chores |= draft.adds_chore;
+  for (const auto& [inode, lingering] : draft.orphans) {
+    volume.orphans[inode] = {Clock::now() + lingering};
+  }
+  return adopted;
+}
+
+Result<bool> VolumeTable::tidy(const IsHeld& is_held) {
+  bool has_more = !removed_.empty();
+  TRY(has_more ? purge(removed_.back()) : Result<void>());
+  for (auto& [id, volume] : volumes_) {
+    has_more |= TRY(reclaim(volume, is_held));
+    has_more |= TRY(free_kept_blobs(volume));
+  }
+  return has_more;
+}
+
+Result<bool> VolumeTable::reclaim(LiveVolume& volume, const IsHeld& is_held) {
+  size_t left = kOrphansPerSlice;
+  for (auto orphan = volume.orphans.begin(); orphan != volume.orphans.end() && left > 0;) {
+    auto& [inode, state] = *orphan;
+    state.is_held = is_held(volume.record.id, inode);
+    if (state.is_held || Clock::now() < state.stays_until) {
+      ++orphan;
+      continue;
+    }
+    Draft change = draft(volume);
+    const bool is_gone = TRY(Tree(change).reclaim(inode));
+    TRY(apply(change));
+    left = is_gone ? minus_or_zero(left, 1 + (change.dead_blobs.size() / kOrphansPerSlice)) : 0;
+    orphan = is_gone ? volume.orphans.erase(orphan) : orphan;
+  }
+  return left == 0;
+}
+
+Result<bool> VolumeTable::free_kept_blobs(LiveVolume& volume) {
+  if (!volume.has_kept_blobs || volume.desk.has_round()) {
+    return false;
+  }
+  Draft change = draft(volume);
+  const std::string prefix = change.key(Part::kept_blob);
+  const auto let_go = [&](const Draft::Record& record) -> Result<void> {
+    change.erase(prefix + record.rest);
+    change.dead_blobs.push_back(last_id_of(record.rest));
+    return {};
+  };
+  const bool has_all = TRY(change.each(prefix, let_go, kRecordsPerSlice));
+  TRY(apply(change));
+  return volume.has_kept_blobs = !has_all;
+}
+
+Result<void> VolumeTable::purge(const Id& volume) {
+  BlobTable::Edit edit;
+  std::string last;
+  const auto erase = [&](std::string_view key, const std::string&) -> Result<void> {
+    edit.batch.erase(last = key);
+    return {};
+  };
+  TRY(database_.scan(key_of(Table::scratch, volume), erase, kRecordsPerSlice, purged_up_to_));
+  std::vector<std::pair<Id, Id>> references;
+  for (const Id& blob : TRY(blobs_.blobs_of(volume, kRecordsPerSlice))) {
+    references.emplace_back(volume, blob);
+  }
+  const bool is_done = last.empty() && references.empty();
+  if (is_done) {
+    edit.batch.erase(key_of(Table::volume, volume));
+  }
+  TRY(blobs_.unshare(edit, std::move(references), BlobTable::Fate::deleted));
+  TRY(blobs_.commit(std::move(edit), Durability::lazy));
+  purged_up_to_ = is_done ? "" : std::max(last, purged_up_to_);
+  removed_.resize(removed_.size() - (is_done ? 1 : 0));
+  return {};
+}
+
+}  // namespace stokefs::scratch

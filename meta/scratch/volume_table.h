@@ -1,0 +1,68 @@
+// The volumes: making and removing them, storing drafts, and freeing what no file needs.
+// Memory changes only after the database has. Drafts are written lazily.
+#pragma once
+
+#include "meta/blob_table.h"
+#include "meta/scratch/drain_desk.h"
+
+namespace stokefs::scratch {
+
+struct LiveVolume {
+  // A file with no name.
+  struct Orphan {
+    Deadline stays_until;
+    bool is_held = false;  // When it was last looked at.
+  };
+
+  VolumeData record;
+  std::map<uint64_t, Orphan> orphans;
+  bool has_kept_blobs = false;  // Which died during a round.
+  bool may_have_chores = false;
+  uint64_t last_chore = 0;  // Its file.
+  Deadline next_chore;
+  DrainDesk desk;
+
+  // Whether its use will soon fall with nobody's help.
+  [[nodiscard]] bool has_fleeting_orphans() const;
+};
+
+class VolumeTable {
+ public:
+  VolumeTable(Database& database, BlobTable& blobs) : database_(database), blobs_(blobs) {}
+
+  Result<void> load();
+
+  [[nodiscard]] const std::map<Id, LiveVolume>& all() const { return volumes_; }
+  [[nodiscard]] const LiveVolume* named(std::string_view name) const;
+
+  // Errc::stale if it has been removed.
+  Result<LiveVolume*> find(const Id& volume);
+
+  // One that exists must agree with the request, but takes its quota.
+  Result<VolumeData> create(CreateRequestData request, uint8_t default_replicas);
+  Result<void> remove(const Id& id);
+  [[nodiscard]] bool is_purging() const { return !removed_.empty(); }
+
+  [[nodiscard]] Draft draft(const LiveVolume& volume) const { return {database_, volume.record}; }
+
+  // Gives the records of the blobs that the volume has adopted. `more` is written along.
+  Result<std::vector<BlobRecord>> apply(Draft& draft, Batch more = {});
+
+  // Does a slice of the freeing that is due, and says whether there is more.
+  using IsHeld = std::function<bool(const Id& volume, uint64_t inode)>;
+  Result<bool> tidy(const IsHeld& is_held);
+
+ private:
+  Result<void> load_volume(VolumeData record);
+  Result<bool> reclaim(LiveVolume& volume, const IsHeld& is_held);
+  Result<bool> free_kept_blobs(LiveVolume& volume);
+  Result<void> purge(const Id& volume);
+
+  Database& database_;
+  BlobTable& blobs_;
+  std::map<Id, LiveVolume> volumes_;
+  std::vector<Id> removed_;  // Whose records remain.
+  std::string purged_up_to_;
+};
+
+}  // namespace stokefs::scratch
