@@ -183,7 +183,7 @@ class DirectoryTarget final : public Target {
     }
     // Where two names cannot be exchanged, as on NFS, the old one stays in sight until the new is
     // in.
-    const std::string aside = name.substr(0, kMaxStemBytes) + ".stokefs-replaced";
+    const std::string aside = name.substr(0, kMaxStemBytes).append(kAsideSuffix);
     if (faccessat(to, name.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
       TRY(remove_tree(to, aside));
       TRY(checked(renameat(to, name.c_str(), to, aside.c_str()), "cannot replace the old one"));
@@ -196,8 +196,6 @@ class DirectoryTarget final : public Target {
   }
 
  private:
-  static constexpr size_t kMaxStemBytes = 200;
-
   struct Made final : Prepared {
     std::string name = Id::random().hex();
   };
@@ -234,8 +232,7 @@ class DirectoryTarget final : public Target {
 
   // A folder that is in a file's way may hold what must not be deleted.
   static Result<void> move_aside(int folder, const std::string& name) {
-    const std::string aside = fmt::format("{}.replaced-{}", name.substr(0, kMaxStemBytes),
-                                          Id::random().hex().substr(0, 8));
+    const std::string aside = name_when_replaced(name);
     return unlinkat(folder, name.c_str(), AT_REMOVEDIR) == 0
                ? Result<void>()
                : checked(renameat(folder, name.c_str(), folder, aside.c_str()),

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "core/id.h"
 #include "core/text.h"
 #include "fs/source/path.h"
 
@@ -23,36 +24,50 @@ bool is_missing(const Result<Fd>& folder) {
   return !folder && folder.error().code == Errc::not_found;
 }
 
+// A link may be refused, as for another user's file.
+Result<void> carry_file(int from, int to, const std::string& name) {
+  if (linkat(from, name.c_str(), to, name.c_str(), 0) == 0 || errno == EEXIST) {
+    return {};
+  }
+  const auto in = [&](int folder) { return Path(fmt::format("/proc/self/fd/{}", folder)) / name; };
+  std::error_code problem;
+  std::filesystem::copy(in(from), in(to), std::filesystem::copy_options::copy_symlinks, problem);
+  if (problem) {
+    return os_error(problem.value(), "cannot keep the old folder's " + quote(name));
+  }
+  const auto copy = open_file(in(to), O_RDONLY | O_NOFOLLOW);
+  return copy ? checked(fsync(copy->get()), "cannot sync a file") : Result<void>();
+}
+
 Result<void> carry_one(int from, int to, const std::string& name, const std::string& path,
                        const std::set<std::string>& dropped) {
   const auto old_folder = enter(from, name);
   if (is_missing(old_folder)) {
-    const bool is_done = dropped.contains(path) ||
-                         linkat(from, name.c_str(), to, name.c_str(), 0) == 0 || errno == EEXIST;
-    // Where links are refused it moves, a moment early.
-    return is_done ? Result<void>()
-                   : checked(renameat(from, name.c_str(), to, name.c_str()),
-                             "cannot keep a file of the old folder");
+    return dropped.contains(path) ? Result<void>() : carry_file(from, to, name);
   }
   if (!old_folder) {
     return old_folder.error();
   }
   struct stat status{};
+  const bool is_taken =
+      fstatat(to, name.c_str(), &status, AT_SYMLINK_NOFOLLOW) == 0 && !S_ISDIR(status.st_mode);
+  const std::string new_name = is_taken ? name_when_replaced(name) : name;
   TRY(checked(fstat(old_folder->get(), &status), "cannot read a folder"));
-  const bool is_made = mkdirat(to, name.c_str(), (status.st_mode & ALLPERMS) | S_IRWXU) == 0;
+  const bool is_made = mkdirat(to, new_name.c_str(), (status.st_mode & ALLPERMS) | S_IRWXU) == 0;
   TRY(is_made || errno == EEXIST ? Result<void>() : os_error(errno, "cannot make a folder"));
-  const auto new_folder = enter(to, name);
-  if (!new_folder) {
-    return is_missing(new_folder) ? Result<void>() : new_folder.error();  // A file replaces it.
-  }
-  TRY(carry_over(old_folder->get(), new_folder->get(), path, dropped));
-  if (is_made && dropped.contains(path)) {
-    unlinkat(to, name.c_str(), AT_REMOVEDIR);  // If it is empty.
+  TRY(carry_over(old_folder->get(), TRY(enter(to, new_name)).get(), path, dropped));
+  if (is_made && (is_taken || dropped.contains(path))) {
+    unlinkat(to, new_name.c_str(), AT_REMOVEDIR);  // If it is empty.
   }
   return {};
 }
 
 }  // namespace
+
+std::string name_when_replaced(std::string_view name) {
+  return fmt::format("{}.replaced-{}", name.substr(0, kMaxStemBytes),
+                     Id::random().hex().substr(0, 8));
+}
 
 Result<Fd> open_folder(int root, std::string_view path) {
   Fd folder = TRY(enter(root, "."));

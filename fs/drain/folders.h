@@ -8,6 +8,15 @@
 
 namespace stokefs::drain {
 
+// Of a name that gets a suffix.
+constexpr size_t kMaxStemBytes = 200;
+
+// A folder's, for the moment in which another takes its place.
+constexpr std::string_view kAsideSuffix = ".stokefs-replaced";
+
+// For what must make way, and may not be deleted.
+std::string name_when_replaced(std::string_view name);
+
 // Errc::not_found also if something else is in the way.
 Result<Fd> open_folder(int root, std::string_view path);
 

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "fs/source/path.h"
 
@@ -38,13 +39,23 @@ class Planner {
       (goes ? plan_.removed : plan_.forgotten).insert(path);
     }
     std::ranges::sort(plan_.steps, comes_first, &Step::item);
+    for (const std::string& folder : replaced_folders_) {
+      // '0' follows '/'.
+      for (const auto& [path, mirror] : std::ranges::subrange(
+               plan_.mirrors.lower_bound(folder + '/'), plan_.mirrors.lower_bound(folder + '0'))) {
+        if (!S_ISDIR(mirror.mode) && (plan_.removed.contains(path) || outdated_.contains(path))) {
+          plan_.in_the_way[folder].push_back(path);
+        }
+      }
+    }
     return std::move(plan_);
   }
 
  private:
   // Where in the volume an entry was met.
   struct Setting {
-    Step* tree = nullptr;  // The renamed folder that it appears with.
+    Step* tree = nullptr;        // The renamed folder that it appears with.
+    uint64_t members_up_to = 0;  // By when their names came to be.
     bool has_moved = false;
   };
 
@@ -106,10 +117,17 @@ class Planner {
     if (setting.has_moved) {
       moved_.insert(inode.number);
     }
-    if (setting.tree != nullptr && entry.offset > setting.tree->item.order) {
+    if (setting.tree != nullptr && entry.offset > setting.members_up_to) {
       setting.tree = nullptr;
     }
     Step step{.item = {path, inode, is_folder ? entry.named : std::max(inode.closed, entry.named)}};
+    if (const auto old = plan_.mirrors.find(path);
+        old != plan_.mirrors.end() && !is_current(old->second, inode)) {
+      outdated_.insert(path);
+      if (is_folder && old->second.inode != inode.number) {
+        replaced_folders_.push_back(path);
+      }
+    }
     if (setting.tree != nullptr) {
       setting.tree->members.push_back(step.item);
       return is_folder ? take_children(step.item, setting) : Result<void>();
@@ -118,6 +136,8 @@ class Planner {
     if (mirror == nullptr && is_folder && entry.is_renamed) {
       step.kind = Step::Kind::place_tree;
       setting.tree = &step;
+      setting.members_up_to =
+          TRY(has_been_rewritten(inode.number, entry.named)) ? UINT64_MAX : entry.named;
     }
     TRY(is_folder ? take_children(step.item, setting) : Result<void>());
     if (mirror != nullptr) {
@@ -127,6 +147,22 @@ class Planner {
       plan_.steps.push_back(std::move(step));
     }
     return {};
+  }
+
+  // A file that a folder had as it was renamed, and that has changed since, may speak of any that
+  // came later. Those must then appear with it.
+  Result<bool> has_been_rewritten(uint64_t folder, uint64_t renamed) {
+    const ListingData listing = TRY(remote_.list(folder, true));
+    for (size_t i = 0; i < listing.entries.size(); ++i) {
+      const EntryData& entry = listing.entries[i];
+      const InodeData& inode = listing.inodes[i];
+      if (entry.offset <= renamed &&
+          (std::max(entry.named, inode.closed) > renamed ||
+           (S_ISDIR(inode.mode) && TRY(has_been_rewritten(inode.number, renamed))))) {
+        return true;
+      }
+    }
+    return false;
   }
 
   Result<void> take_children(const Item& folder, const Setting& setting) {
@@ -143,6 +179,8 @@ class Planner {
   Plan plan_;
   std::set<std::string, std::less<>> covered_;
   std::set<std::string> unmatched_;  // Mirrors with nothing at their paths in the volume.
+  std::set<std::string> outdated_;   // And those with something else there.
+  std::vector<std::string> replaced_folders_;
   std::set<uint64_t> moved_;
 };
 

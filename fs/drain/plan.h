@@ -21,6 +21,10 @@ struct Plan {
   // Paths that the volume no longer has.
   std::set<std::string> removed;
   std::set<std::string> forgotten;  // These stay at the target.
+
+  // By the path of a folder that takes another's place: the old files that must go before the first
+  // new one comes, or an old marker would vouch for a mixture.
+  std::map<std::string, std::vector<std::string>> in_the_way;
 };
 
 Result<Plan> make_plan(scratch::Remote& remote, const scratch::RoundData& round);

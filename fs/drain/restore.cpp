@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "fs/drain/folders.h"
 #include "fs/s3/bucket.h"
 #include "fs/source/path.h"
 #include "fs/source/source.h"
@@ -29,6 +30,10 @@ class Restorer {
 
   Result<Drained> run(const std::string& top) {
     TRY(list(top));
+    if (TRY(put_back_folders())) {
+      TRY(list(top));
+    }
+    part_files_from_folders();
     folders_[""] = kRoot;
     Crew crew(halt_, kCopiers);
     for (const auto& [path, found] : found_) {
@@ -54,7 +59,57 @@ class Restorer {
     return std::string(path.substr(0, minus_or_zero(folder_of(path).size(), 1)));
   }
 
+  static std::string path_when_replaced(std::string_view path) {
+    return std::string(folder_of(path)) + name_when_replaced(name_of(path));
+  }
+
+  // Those that a drainer had put aside as it died. Says whether there were any.
+  Result<bool> put_back_folders() {
+    bool has_any = false;
+    for (const auto& [path, found] : found_) {
+      const std::string stem = path.substr(0, minus_or_zero(path.size(), kAsideSuffix.size()));
+      if (path.ends_with(kAsideSuffix) && !found.facts.is(Facts::object) &&
+          !found_.contains(stem)) {
+        const Path target = remote_.volume().target;
+        TRY(checked(rename((target / path).c_str(), (target / stem).c_str()),
+                    "cannot put back " + quote(path)));
+        has_any = true;
+      }
+    }
+    return has_any;
+  }
+
+  // On S3 a name can be both, if deletions were not drained. The newer keeps it.
+  void part_files_from_folders() {
+    std::vector<std::pair<std::string, std::string>> moves;
+    for (const auto& [path, found] : found_) {
+      const auto first = found_.lower_bound(path + '/');
+      const auto beyond = found_.lower_bound(path + '0');
+      if (S_ISDIR(found.facts.mode) || first == beyond) {
+        continue;
+      }
+      const std::string aside = path_when_replaced(path);
+      if (std::any_of(first, beyond, [&, time = found.facts.mtime_s](const auto& each) {
+            return each.second.facts.mtime_s > time;
+          })) {
+        moves.emplace_back(path, aside);
+        continue;
+      }
+      for (auto inner = first; inner != beyond; ++inner) {
+        moves.emplace_back(inner->first, aside + inner->first.substr(path.size()));
+      }
+    }
+    for (const auto& [from, to] : moves) {
+      if (auto moved = found_.extract(from)) {
+        moved.key() = to;
+        found_.insert(std::move(moved));
+      }
+    }
+  }
+
   Result<void> list(const std::string& top) {
+    found_.clear();
+    total_bytes_ = 0;
     const auto add = [this](std::string path, Found found) -> Result<void> {
       if (found.facts.is(Facts::object) && S_ISREG(found.facts.mode) &&
           path.ends_with(kLinkSuffix) && found.facts.size <= kMaxLinkTargetBytes) {
@@ -63,6 +118,13 @@ class Restorer {
       }
       const std::scoped_lock lock(mutex_);
       total_bytes_ += S_ISREG(found.facts.mode) ? found.facts.size : 0;
+      // A link and a file of one name, likewise.
+      if (const auto rival = found_.find(path); rival != found_.end()) {
+        if (rival->second.facts.mtime_s <= found.facts.mtime_s) {
+          std::swap(rival->second, found);
+        }
+        path = path_when_replaced(path);
+      }
       found_[path] = std::move(found);
       progress_.counting(found_.size());
       return {};
@@ -181,9 +243,12 @@ class Restorer {
   }
 
   void note(const std::string& path, const InodeData& inode) {
-    // In microseconds, as stamps are: so what was written last is deleted first.
-    const uint64_t order =
-        (std::max<int64_t>(inode.mtime.s(), 0) * 1000000) + (inode.mtime.ns() / 1000);
+    // In microseconds, as stamps are: so what was written last is deleted first. Where times have
+    // only seconds, the smallest file of one is taken for its marker.
+    constexpr uint64_t kLast = 999999;
+    const uint64_t within =
+        inode.mtime.ns() != 0 ? inode.mtime.ns() / 1000 : kLast - std::min(inode.size, kLast);
+    const uint64_t order = (std::max<int64_t>(inode.mtime.s(), 0) * (kLast + 1)) + within;
     const std::scoped_lock lock(mutex_);
     mirrors_.push_back(mirror_of({path, inode, order}));
     restored_.files += S_ISDIR(inode.mode) ? 0 : 1;

@@ -203,6 +203,9 @@ class Runner {
       TRY(remove({plan_.removed.lower_bound(item.path + '/'),
                   plan_.removed.lower_bound(item.path + '0')}));
     }
+    if (const auto old = plan_.in_the_way.extract(item.path)) {
+      TRY(take_away(old.mapped()));
+    }
     TRY(check_lease());
     return about(item.path, target_.publish(item.path, item, prepared, old_mode));
   }
@@ -237,8 +240,16 @@ class Runner {
     return record(mirrors);
   }
 
+  Result<void> remove(const std::vector<std::string>& paths) {
+    TRY(take_away(paths));
+    for (const std::string& path : paths) {
+      plan_.removed.erase(path);
+    }
+    return forget(paths);
+  }
+
   // The newest file goes first, so a marker never outlasts what it vouches for.
-  Result<void> remove(std::vector<std::string> paths) {
+  Result<void> take_away(std::vector<std::string> paths) {
     TRY(doubt(paths));
     std::ranges::sort(paths, std::greater(), [this](const std::string& path) {
       const MirrorData& mirror = plan_.mirrors.at(path);
@@ -247,10 +258,8 @@ class Runner {
     for (const std::string& path : paths) {
       TRY(check_lease());
       TRY(about(path, target_.remove(path, plan_.mirrors.at(path).mode)));
-      plan_.removed.erase(path);
     }
-    TRY(target_.settle());
-    return forget(paths);
+    return target_.settle();
   }
 
   scratch::Remote& remote_;

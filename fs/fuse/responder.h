@@ -26,7 +26,7 @@ class Responder {
   virtual void on_cached(uint64_t /*inode*/, bool /*is_cached*/) {}
 
   // Whether a request that a dead worker may have carried out can be served again.
-  [[nodiscard]] virtual bool may_repeat(uint32_t /*opcode*/) const { return true; }
+  [[nodiscard]] virtual bool may_repeat(Bytes /*request*/) const { return true; }
 
   // Fails every request that is waiting, and each that is still to come.
   void refuse_all();

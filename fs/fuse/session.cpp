@@ -131,7 +131,7 @@ void Session::process(Journal::Entry entry, bool is_repeated) {
   const auto header = load<fuse_in_header>(entry.request);
   is_repeated |= (header.unique & kResentBit) != 0;
   if (header.len > entry.request.size() ||
-      (is_repeated && !responder_->may_repeat(header.opcode))) {
+      (is_repeated && !responder_->may_repeat(entry.request))) {
     const fuse_out_header refusal{.len = sizeof(refusal), .error = -EIO, .unique = header.unique};
     std::ignore = write(descriptor(), &refusal, sizeof(refusal));
     return;

@@ -191,11 +191,15 @@ struct Adapter::FileOperations : Common {
   }
 };
 
-bool Adapter::may_repeat(uint32_t opcode) const {
-  constexpr std::array kHarmless{FUSE_LOOKUP,  FUSE_GETATTR,  FUSE_READLINK,  FUSE_OPEN,
-                                 FUSE_STATFS,  FUSE_GETXATTR, FUSE_LISTXATTR, FUSE_OPENDIR,
-                                 FUSE_READDIR, FUSE_IOCTL};
-  return std::ranges::count(kHarmless, static_cast<fuse_opcode>(opcode)) > 0;
+bool Adapter::may_repeat(Bytes request) const {
+  const auto opcode = static_cast<fuse_opcode>(load<fuse_in_header>(request).opcode);
+  if (opcode == FUSE_OPEN) {
+    return (load<fuse_open_in>(request.subspan(sizeof(fuse_in_header))).flags & O_TRUNC) == 0;
+  }
+  constexpr std::array kHarmless{FUSE_LOOKUP,  FUSE_GETATTR,  FUSE_READLINK,
+                                 FUSE_STATFS,  FUSE_GETXATTR, FUSE_LISTXATTR,
+                                 FUSE_OPENDIR, FUSE_READDIR,  FUSE_IOCTL};
+  return std::ranges::count(kHarmless, opcode) > 0;
 }
 
 const fuse_lowlevel_ops& Adapter::operations() {

@@ -20,7 +20,7 @@ class Adapter final : public Responder {
         listings_(link),
         may_bypass_cache_(may_bypass_cache) {}
 
-  [[nodiscard]] bool may_repeat(uint32_t opcode) const override;
+  [[nodiscard]] bool may_repeat(Bytes request) const override;
 
  private:
   struct Common;

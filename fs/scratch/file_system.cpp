@@ -5,8 +5,12 @@
 namespace stokefs::scratch {
 namespace {
 
-constexpr Duration kFreshForReading = 500ms;
+constexpr Duration kFreshFor = 500ms;
 constexpr size_t kRememberedVersions = 16384;
+
+bool is_fresh(const OpenFile& file) {
+  return Clock::now() - file.learned < kFreshFor;
+}
 
 }  // namespace
 
@@ -31,8 +35,9 @@ Result<FileSystem::SharedHandle> FileSystem::find(uint64_t handle) const {
   return found->second;
 }
 
-Result<FileSystem::SharedHandle> FileSystem::find_for_change(uint64_t handle) const {
+Result<FileSystem::SharedHandle> FileSystem::find_for_change(uint64_t handle) {
   SharedHandle found = TRY(find(handle));
+  opened_versions_.erase(found->file->inode.number);  // The kernel's pages may never be stored.
   TRY(found->soundness());
   if (found->file->session != link_.session()) {
     return fail(Errc::lapsed, "the file was opened before the mount's lease lapsed");
@@ -55,7 +60,7 @@ Callback<InodeData> FileSystem::as_shown(Callback<InodeData> done) {
 }
 
 void FileSystem::refresh(const SharedFile& file, Callback<InodeData> done) {
-  if (Clock::now() - file->learned < kFreshForReading) {
+  if (is_fresh(*file)) {
     done(file->shown());
     return;
   }
@@ -121,13 +126,14 @@ Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, con
                                       .flags = opener.flags,
                                       .opener = opener.thread,
                                       .losses_before = file->losses,
-                                      .append_from = opened.inode.size,
                                       .has_changed_file = has_changed_file});
   file->handles.insert(handle.get());
 
   const uint64_t* version = opened_versions_.use(inode->number);
   opened.is_unchanged = version != nullptr && *version == file->inode.version && file->losses == 0;
-  opened_versions_.put(inode->number, file->inode.version);
+  if (!file->queue.has_writes()) {
+    opened_versions_.put(inode->number, file->inode.version);
+  }
   if (opened_versions_.size() > kRememberedVersions) {
     opened_versions_.erase_oldest();
   }
@@ -160,16 +166,26 @@ void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length,
 }
 
 void FileSystem::write(uint64_t handle, Write write, Callback<void> done) {
-  auto& [offset, bytes, appends, is_from_mapping] = write;
   const auto found = find_for_change(handle);
   if (!found) {
     done(found.error());
     return;
   }
-  const SharedHandle& writer = *found;
   // The kernel does not ask where the file ends, so it misses what another node has appended.
-  if (appends && !is_from_mapping &&
-      offset >= std::exchange(writer->append_from, offset + bytes.size())) {
+  if (!write.appends || write.is_from_mapping || is_fresh(*(*found)->file)) {
+    accept(*found, write, std::move(done));
+    return;
+  }
+  refresh((*found)->file, [this, writer = *found, copy = std::string(text_of(write.bytes)),
+                           done = std::move(done)](const Result<InodeData>& shown) {
+    const Result<void> sound = shown ? writer->soundness() : shown.error();
+    sound ? accept(writer, {.bytes = bytes_of(copy), .appends = true}, done) : done(sound);
+  });
+}
+
+void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> done) {
+  auto& [offset, bytes, appends, is_from_mapping] = write;
+  if (appends && !is_from_mapping) {
     offset = writer->file->shown().size;
   }
   writer->has_written = true;

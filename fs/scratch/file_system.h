@@ -73,9 +73,10 @@ class FileSystem {
   using SharedFile = std::shared_ptr<OpenFile>;
 
   Result<SharedHandle> find(uint64_t handle) const;
-  Result<SharedHandle> find_for_change(uint64_t handle) const;
+  Result<SharedHandle> find_for_change(uint64_t handle);
   Result<Opened> adopt(const Result<InodeData>& inode, const Opener& opener, bool has_changed_file);
   void refresh(const SharedFile& file, Callback<InodeData> done);
+  void accept(const SharedHandle& writer, Write write, Callback<void> done);
   void forget_later(const SharedFile& file);
 
   // After all that the file's queue has, and in its session.

@@ -22,15 +22,15 @@ struct Changer {
 // A child that was forked while a checkpoint was being written, such as a loader's worker, keeps
 // the handle from being released. But the file is closed if its writer has let go of it.
 std::optional<Parting> judge(std::span<const Changer> writers, uint64_t inode) {
-  std::optional<Parting> verdict = Parting::closed;
+  bool is_closed = true;
   for (const Changer& writer : writers) {
     const std::optional<bool> can_write = can_write_to(writer.process, inode);
     if (can_write.value_or(false)) {
       return Parting::still_open;
     }
-    verdict = can_write && writer.has_closed ? verdict : std::nullopt;
+    is_closed &= can_write.has_value() && writer.has_closed;
   }
-  return verdict;
+  return is_closed ? std::optional(Parting::closed) : std::nullopt;
 }
 
 }  // namespace

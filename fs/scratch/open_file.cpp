@@ -8,7 +8,8 @@ OpenFile::OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first)
     : inode(first),
       session(outbox.link().session()),
       queue(outbox, first.number, session,
-            {.on_commit = [this](const InodeData& record) { learn(record); },
+            {.version = [this] { return inode.version; },
+             .on_commit = [this](const InodeData& record) { learn(record); },
              .on_loss =
                  [this](const Error& error) {
                    log::error("writes to inode {} are lost: {}", inode.number, error.message);

@@ -41,7 +41,6 @@ struct Handle {
   pid_t opener = 0;  // A thread.
   size_t losses_before = 0;
   ReadWindows::Stream stream;
-  uint64_t append_from = 0;  // Where the kernel last took the file to end.
   bool has_changed_file = false;
   bool has_written = false;
   bool was_flushed = false;

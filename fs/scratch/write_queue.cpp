@@ -79,6 +79,7 @@ WriteQueue::~WriteQueue() = default;
 
 WriteQueue::Step& WriteQueue::gathering_step() {
   if (steps_.empty() || steps_.back()->state != Step::State::gathering) {
+    known_version_ = has_writes() ? known_version_ : hooks_.version();
     steps_.emplace_back(std::make_shared<Step>(outbox_))->state = Step::State::gathering;
     seal_.start(kLongestGathering, [this] {
       seal();
@@ -169,7 +170,7 @@ void WriteQueue::advance() {
 }
 
 void WriteQueue::commit() {
-  CommitRequestData request{.inode = inode_};
+  CommitRequestData request{.inode = inode_, .known_version = known_version_};
   size_t count = 0;
   for (const SharedStep& step : steps_) {
     const bool is_attended = step->done && step->bytes > 0;
@@ -191,8 +192,11 @@ void WriteQueue::commit() {
     return;
   }
   outbox_.link().call(kCommit, request,
-                      [this, count](const Result<InodeData>& inode) {
+                      [this, count, mtime = request.mtime](const Result<InodeData>& inode) {
                         if (inode) {
+                          const bool is_ours =
+                              inode->mtime.s() == mtime.s() && inode->mtime.ns() == mtime.ns();
+                          known_version_ = is_ours ? inode->version : known_version_;
                           hooks_.on_commit(*inode);
                         }
                         conclude(count, inode ? Result<void>() : inode.error());

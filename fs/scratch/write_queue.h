@@ -10,6 +10,7 @@ namespace stokefs::scratch {
 class WriteQueue {
  public:
   struct Hooks {
+    std::function<uint64_t()> version;  // The file's, as last heard.
     std::function<void(const InodeData&)> on_commit;
     std::function<void(const Error&)> on_loss;  // Of writes that were accepted.
   };
@@ -30,6 +31,7 @@ class WriteQueue {
   // Makes the inode show what has not been committed.
   void overlay(InodeData& inode) const;
   [[nodiscard]] bool overlaps(uint64_t begin, uint64_t end) const;
+  [[nodiscard]] bool has_writes() const { return overlaps(0, UINT64_MAX); }
   [[nodiscard]] bool is_empty() const { return steps_.empty(); }
 
  private:
@@ -47,6 +49,7 @@ class WriteQueue {
   Id session_;
   Hooks hooks_;
   std::deque<SharedStep> steps_;
+  uint64_t known_version_ = 0;  // Before which no other client's write is hidden by the overlay.
   bool is_busy_ = false;
   bool is_advancing_ = false;
   Timer seal_;

@@ -9,7 +9,8 @@
 namespace stokefs::scratch {
 
 bool is_closing(const UnclosedData& file) {
-  return !file.writers.empty() && std::ranges::all_of(file.writers, &WriterData::flushed);
+  return !file.is_torn && !file.writers.empty() &&
+         std::ranges::all_of(file.writers, &WriterData::flushed);
 }
 
 uint64_t last_flush(const UnclosedData& file) {
@@ -83,6 +84,7 @@ Result<uint64_t> Changes::begin_writing(const InodeData& inode, bool is_new) {
               .version = is_new ? 0 : inode.version, .size = inode.size, .mtime = inode.mtime});
   const auto writer = std::ranges::find(file.writers, draft_.session, &WriterData::session);
   if (writer == file.writers.end()) {
+    file.is_torn &= !file.writers.empty();
     file.writers.push_back({.session = draft_.session});
   } else if (std::exchange(writer->flushed, 0) == 0) {
     return file.version;
@@ -127,7 +129,8 @@ Result<bool> Changes::part(uint64_t number, Parting parting, bool is_awaited) {
   if (parting != Parting::still_open) {
     file.writers.erase(writer);
   }
-  if (!file.writers.empty() || (parting == Parting::abandoned && flushed == 0)) {
+  file.is_torn |= parting == Parting::abandoned && flushed == 0;
+  if (!file.writers.empty() || file.is_torn) {
     draft_.put(key, encode(file));
     return false;
   }

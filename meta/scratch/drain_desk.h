@@ -23,6 +23,7 @@ class DrainDesk {
 
   // With no error if all is at the target.
   void end(std::string error);
+  void note_progress() { error_.clear(); }
   void drop_round() { round_.reset(); }
   [[nodiscard]] const std::string& error() const { return error_; }
 

@@ -107,7 +107,7 @@ Result<InodeData> Files::commit(const CommitRequestData& request, const BlobTabl
   const uint64_t used_before = volume.used_bytes;
   if (writes) {
     TRY(content.write(request.extents));
-    touch(inode, request.mtime);
+    touch(inode, inode.version == request.known_version ? request.mtime : draft_.now);
   } else {
     TRY(content.replace_with_copies(request.extents, request.basis));
   }

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
+
 #include "meta/scratch/files.h"
 #include "meta/scratch/locks.h"
 #include "meta/scratch/tree.h"
@@ -227,6 +229,11 @@ class Handlers {
         [](Context& at, const auto& request) { return get_mirrors(at.draft, request); });
     add(kPutMirrors, [](Context& at, const auto& request) {
       put_mirrors(at.draft, request);
+      if (std::ranges::any_of(request.mirrors, [](const auto& each) {
+            return each.version != 0 && S_ISREG(each.mode);
+          })) {
+        at.volume.desk.note_progress();
+      }
       return Nothing();
     });
     add(kEndRound, end_round);

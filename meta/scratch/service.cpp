@@ -235,7 +235,9 @@ bool Service::may_find_room(const CallData& call, const LiveVolume& volume, Errc
   if (code == Errc::no_space && call.operation == kAllocate.code) {
     return parts_.volumes.is_purging() ||
            std::ranges::any_of(parts_.volumes.all(), [](const auto& each) {
-             return each.second.has_fleeting_orphans() || each.second.has_kept_blobs;
+             const LiveVolume& other = each.second;
+             return other.has_fleeting_orphans() ||
+                    (other.has_kept_blobs && !other.desk.has_round());
            });
   }
   return code == Errc::over_quota && volume.has_fleeting_orphans();

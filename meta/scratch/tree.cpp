@@ -260,7 +260,8 @@ Result<void> Tree::set(InodeData& inode, const SetRequestData& request) {
   inode.ctime = draft_.now;
   draft_.save(inode);
   // A file that is being written is noted when it is closed.
-  return TRY(changes_.unclosed(inode.number)) ? Result<void>() : changes_.note_all_names(inode);
+  const auto file = TRY(changes_.unclosed(inode.number));
+  return file && !is_closing(*file) ? Result<void>() : changes_.note_all_names(inode);
 }
 
 Result<TextData> Tree::xattr(const PlaceData& place) const {

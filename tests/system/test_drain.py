@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from checkpoints import save, whole_steps
 from disks import Disk
-from harness import GIB, KIB, MIB, frozen, wait_until
+from harness import GIB, KIB, MIB, errno_of, frozen, wait_until
 from model import compare
 from trees import contents_of, describe, make_awkward_tree, noise, without, write_files
 
@@ -49,6 +49,17 @@ def drained_view(root):
 def status(site):
     asking = site.start("drain", "vol", "--status", "--json")
     return json.loads(asking.communicate(timeout=60)[0])
+
+
+def traced_drain(site):
+    """Drains, and gives the names that came and went at the target, in order."""
+    log = site.root / "calls"
+    site.env["ASAN_OPTIONS"] += ":detect_leaks=0"
+    tracer = ["strace", "-fz", "-o", log, "-e", "trace=renameat,renameat2,unlinkat"]
+    site.run("drain", "vol", launcher=tracer)
+    calls = [line.split('"') for line in log.read_text().splitlines() if '"' in line]
+    names = [f"+{call[3]}" if "rename" in call[0] else f"-{call[1]}" for call in calls]
+    return [name for name in names if len(name) < 32]
 
 
 def test_every_kind_of_file_is_drained_and_restored(cluster, mount, source, target):
@@ -106,12 +117,14 @@ def test_deletions_stay_behind_but_renames_do_not(cluster, mount, target):
 
     shutil.rmtree(mount / "final")
     write_files(mount, {"new/other": b"4", "old/inside": b"5", "tmp": b"6"})
+    write_files(target, {"final/other/foreign": b"7"})
     (mount / "new").rename(mount / "final")
     cluster.run("drain", "vol")
     found = contents_of(target)
     assert (found["final/kept"], found["final/other"]) == (noise(MIB), b"4")
     assert (found["old/inside"], found["tmp"]) == (b"5", b"6")
     assert [path.read_text() for path in target.glob("tmp.replaced-*/gone")] == ["1"]
+    assert [path.read_text() for path in target.glob("final/other.replaced-*/*")] == ["7"]
 
 
 def test_a_file_is_drained_as_it_was_last_closed(cluster, mount, target):
@@ -170,13 +183,41 @@ def test_files_appear_in_the_order_of_their_closes(cluster, mount, target):
     for number, name in enumerate(names):
         files[name].write(noise(3 * MIB if number % 9 == 0 else 9))
         files[name].close()
-    log = cluster.root / "calls"
-    tracer = ["strace", "-f", "-o", log, "-e", "trace=renameat,renameat2"]
-    cluster.env["ASAN_OPTIONS"] += ":detect_leaks=0"
-    cluster.run("drain", "vol", launcher=tracer)
-    renamed = [line.split('"')[3] for line in log.read_text().splitlines() if "renameat" in line]
-    assert renamed == [name[2:] for name in names]
+    assert traced_drain(cluster) == [f"+{name[2:]}" for name in names]
     assert contents_of(target) == contents_of(mount)
+
+
+def test_an_old_marker_goes_before_a_new_folder_of_its_name_fills(cluster, mount, target):
+    write_files(mount, {"last/shard": b"old", "last/DONE": b"1"})
+    cluster.run("drain", "vol")
+    (mount / "last").rename(mount / "previous")
+    write_files(mount, {"last/shard": b"new", "last/DONE": b"2"})
+    assert traced_drain(cluster)[2:] == ["+previous", "-DONE", "-shard", "+shard", "+DONE"]
+    assert contents_of(target) == contents_of(mount)
+
+
+def test_a_pointer_in_a_renamed_folder_waits_for_what_it_names(cluster, mount):
+    write_files(mount, {"tmp/latest": b"none"})
+    (mount / "tmp").rename(mount / "run")
+    write_files(mount, {"run/step/shard": b"1", "run/latest": b"step"})
+    assert traced_drain(cluster) == ["+shard", "+latest", "+run"]
+
+
+def test_a_shared_file_that_one_of_its_writers_abandoned_is_not_drained(cluster, mount, target):
+    other, worker = cluster.mount_volume(), cluster.worker(mount)
+    (mount / "file").write_text("whole")
+    fds = [os.open(each / "file", os.O_WRONLY) for each in [mount, other]]
+    for offset, fd in enumerate(fds):
+        os.pwrite(fd, b"x", offset)
+        os.fsync(fd)
+    os.kill(worker, signal.SIGKILL)
+    os.listdir(mount)
+    assert [errno_of(os.close, fd) for fd in fds] == ["EIO", None]
+    cluster.run("drain", "vol")
+    assert contents_of(target) == {"file": b"whole"}
+    (mount / "file").write_text("again")
+    cluster.run("drain", "vol")
+    assert contents_of(target) == {"file": b"again"}
 
 
 def test_a_drainer_that_is_stopped_at_any_moment_leaves_a_whole_checkpoint(
@@ -277,9 +318,10 @@ def test_a_part_can_be_restored_and_only_what_the_volume_had_is_deleted(cluster,
 
 
 def test_a_restore_that_is_cut_short_hides_the_volume_and_goes_on(cluster, target):
-    write_files(target, {"a": noise(KIB), "b": noise(9 * MIB)})
+    write_files(target, {"a.stokefs-replaced/a": noise(KIB), "b": noise(9 * MIB)})
     create = ["scratch", "create", "vol", "--drain-to", target, "--restore"]
     assert "quota" in cluster.fails(*create, "--quota", "1M")
     assert "--restore" in cluster.fails("mount", cluster.root / "m", "--scratch", "vol")
     cluster.run(*create, "--quota", GIB)
     assert contents_of(cluster.mount_volume()) == contents_of(target)
+    assert sorted(os.listdir(target)) == ["a", "b"]

@@ -85,3 +85,12 @@ def test_a_refusal_or_an_outage_of_s3_is_reported_and_loses_nothing(cluster, ser
         assert server.url in cluster.fails("drain", "vol", "--timeout", 1)
     cluster.run("drain", "vol")
     assert objects(server) == {"file": noise(3 * MIB)}
+
+
+def test_of_a_link_and_a_folder_of_one_name_the_newer_is_restored_under_it(cluster, server):
+    server.client.put_object(Bucket="bucket", Key="my run/last/shard", Body=b"old")
+    server.client.put_object(Bucket="bucket", Key="my run/last.stokefs-link", Body=b"step")
+    cluster.run(*CREATE, "vol", "--restore")
+    mount = cluster.mount_volume()
+    assert os.readlink(mount / "last") == "step"
+    assert [path.read_text() for path in mount.glob("last.replaced-*/shard")] == ["old"]

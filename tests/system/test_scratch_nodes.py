@@ -49,6 +49,32 @@ def test_appends_to_an_open_file_show_to_a_reader_that_has_it_open(mounts):
             assert wait_until(tail.read) == line
 
 
+def test_nodes_that_hold_a_log_open_append_to_it_by_turns(mounts):
+    with (mounts[0] / "log").open("ab", 0) as one, (mounts[1] / "log").open("ab", 0) as other:
+        for log, line in [(one, b"a long line\n"), (other, b"b\n"), (one, b"c\n")]:
+            log.write(line)
+            os.fsync(log.fileno())
+            time.sleep(0.6)
+        assert (mounts[1] / "log").read_bytes() == b"a long line\nb\nc\n"
+        os.truncate(mounts[1] / "log", 0)
+        other.write(b"d\n")
+        os.truncate(mounts[1] / "log", 1)
+        fcntl.flock(one, fcntl.LOCK_EX)
+        one.write(b"e\n")
+    assert (mounts[0] / "log").read_bytes() == b"de\n"
+
+
+def test_a_writer_sees_what_another_node_wrote_just_before_its_own_commit(mounts):
+    (mounts[0] / "file").write_bytes(bytes(64 * KIB))
+    with (mounts[0] / "file").open("r+b", 0) as one, (mounts[1] / "file").open("r+b", 0) as other:
+        os.pwrite(one.fileno(), b"one", 0)
+        assert os.pread(one.fileno(), 5, 40 * KIB) == bytes(5)
+        os.pwrite(other.fileno(), b"other", 40 * KIB)
+        os.fsync(other.fileno())
+        os.fsync(one.fileno())
+        wait_until(lambda: os.pread(one.fileno(), 5, 40 * KIB) == b"other")
+
+
 def test_ranks_write_unaligned_ranges_of_one_file(mounts):
     part = 300_001
     (mounts[0] / "file").touch()
