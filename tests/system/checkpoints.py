@@ -13,7 +13,7 @@ def shards_of(step):
 
 
 def save(root, step):
-    """Odd ones are renamed into place. The marker comes last."""
+    """Odd ones are renamed into place. The marker comes last, and goes first."""
     folder = root / (f"step{step}.tmp" if step % 2 else f"step{step}")
     folder.mkdir()
     for name, content in shards_of(step).items():
@@ -22,6 +22,7 @@ def save(root, step):
     if step % 2:
         folder.rename(root / f"step{step}")
     if (root / f"step{step - 2}").exists():
+        (root / f"step{step - 2}/DONE").unlink()
         shutil.rmtree(root / f"step{step - 2}")
 
 
@@ -35,6 +36,6 @@ def whole_steps(contents):
             shards = shards_of(step)
             assert content == shards.get(name, b"%d" % step), f"{path} is torn"
             if name == "DONE":
-                assert all(f"{folder}/{each}" in contents for each in shards), f"{path} is early"
+                assert all(f"{folder}/{each}" in contents for each in shards), f"{path} is alone"
                 whole.add(step)
     return whole

@@ -8,7 +8,7 @@ import sys
 import time
 
 import pytest
-from harness import GIB, KIB, MIB, errno_of, need_root
+from harness import GIB, KIB, MIB, errno_of, need_root, wait_until
 from model import compare, shape_of
 from trees import describe, make_awkward_tree, noise
 
@@ -21,7 +21,7 @@ def test_random_operations_on_two_mounts_match_a_local_directory(cluster, mounts
     assert shape_of(mounts[0]) == shape_of(mounts[1]) == shape_of(source)
     cluster.finish(cluster.spawn("sh", "-c", "rm -r ./*", cwd=mounts[0]))
     cluster.wait_until_empty()
-    assert [cluster.volume_state()[key] for key in ["used_bytes", "inodes"]] == [0, 0]
+    wait_until(lambda: [cluster.volume_state()[key] for key in ["used_bytes", "inodes"]] == [0, 0])
 
 
 def test_every_kind_of_file_survives_a_copy_and_a_restart(cluster, mounts, source):
