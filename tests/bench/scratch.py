@@ -138,8 +138,10 @@ def measure(bench: Bench, with_peers: bool) -> Iterator[Figure]:
         ours = StokeFS(stack, bench.build, bench.work / "scratch", bench.network)
         run(*ours.nearby, "scratch", "create", "bench")
         ours.mount_options = ["--scratch", "bench"]
-        kinds = [MooseFS, GlusterFS] if with_peers else []
-        peers: list[Side] = [kind(stack, bench.work / kind.name, bench.network) for kind in kinds]
+        peers: list[Side] = []
+        if with_peers:
+            peers.append(MooseFS(stack, bench.work / "moosefs", bench.network))
+            peers.append(GlusterFS(stack, bench.work / "glusterfs", bench.network))
         scratch = Scratch(bench, ours, peers)
         yield from scratch.small_files()
         yield from scratch.appends()
