@@ -73,6 +73,9 @@ class Drain final : public Command {
     } else {
       fmt::print("Not safe yet: {} still to go to {}\n", undrained_in_words(record), record.target);
     }
+    if (record.is_restoring) {
+      fmt::print("It has not been restored to the end, and cannot be written to yet\n");
+    }
     if (state.unclosed_files > 0) {
       fmt::print("Not counted, since they have not been closed: changes to {}\n",
                  count_of(state.unclosed_files, "file"));

@@ -26,7 +26,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
   template <class Response>
   void reply(const Result<Response>& response, const std::vector<Buffer>& payload = {},
-             std::vector<Delivery> deliveries = {}) {
+             std::vector<Delivery> deliveries = {}) {  // NOLINT(*-value-param): it is moved.
     if (response) {
       send({.kind = kind::kReply,
             .body = encode(*response),

@@ -29,6 +29,34 @@ Result<std::string> path_within(const std::string& target, const std::string& gi
   return path ? path : fail(Errc::invalid, "the path {} {}", quote(given), path.error().message);
 }
 
+bool overlap(const VolumeData& one, const VolumeData& other) {
+  const std::string left = one.target + "/";
+  const std::string right = other.target + "/";
+  return !other.target.empty() && (left.starts_with(right) || right.starts_with(left)) &&
+         (one.endpoint == other.endpoint || one.endpoint.empty() || other.endpoint.empty());
+}
+
+// Two volumes would overwrite and delete each other's files. But one may succeed another.
+Result<void> check_unshared(Cluster& cluster, const CreateOptions& options, Progress& progress) {
+  const VolumesData listed = TRY(cluster.meta().ask(kListVolumes, {}, kCommandPatience));
+  for (const VolumeData& other : listed.volumes) {
+    if (other.name == options.volume.name || !overlap(options.volume, other)) {
+      continue;
+    }
+    const std::string sharing =
+        fmt::format("the volume {} drains to {}{}", other.name, quote(other.target),
+                    other.undrained_files > 0 ? ", and has undrained data" : "");
+    if (!options.restored_path && !options.overwrites) {
+      return fail(Errc::conflict,
+                  "{}.\nChoose another target, or add --restore or --overwrite if that volume is "
+                  "no longer written to.",
+                  sharing);
+    }
+    progress.warn(sharing + "; write to only one of the two");
+  }
+  return {};
+}
+
 // Says whether there is something to restore.
 Result<bool> check_target(const CreateOptions& options) {
   const VolumeData& volume = options.volume;
@@ -71,7 +99,7 @@ Result<std::optional<Drained>> see_restored(const ClusterFile& cluster,
   return {std::nullopt};
 }
 
-Result<Created> make(const ClusterFile& cluster_file, CreateOptions& options) {
+Result<Created> make(const ClusterFile& cluster_file, CreateOptions& options, Progress& progress) {
   VolumeData& wanted = options.volume;
   const auto cluster = TRY(Cluster::connect(cluster_file));
   const auto known = find_volume(*cluster, wanted.name);
@@ -85,6 +113,7 @@ Result<Created> make(const ClusterFile& cluster_file, CreateOptions& options) {
       return restores.error();
     }
     wanted.is_restoring = restores && *restores;
+    TRY(check_unshared(*cluster, options, progress));
   }
   CreateRequestData request;
   request.volume = std::make_unique<VolumeData>(wanted);
@@ -102,15 +131,16 @@ Result<Created> create_volume(const ClusterFile& cluster_file, CreateOptions opt
   if (!wanted.target.empty()) {
     wanted.target = TRY(target_in_normal_form(wanted.target));
   }
-  if (!wanted.endpoint.empty() &&
-      (!S3Address::is_one(wanted.target) || wanted.endpoint.find('@') != std::string::npos)) {
-    return fail(Errc::invalid,
-                "--endpoint is for a target on S3, and is stored: so it may hold no password");
+  if (!wanted.endpoint.empty() && !S3Address::is_one(wanted.target)) {
+    return fail(Errc::invalid, "--endpoint is for a target on S3");
+  }
+  if (wanted.endpoint.find('@') != std::string::npos) {
+    return fail(Errc::invalid, "--endpoint is stored, so it may hold no password");
   }
   if (options.restored_path) {
     options.restored_path = TRY(path_within(wanted.target, *options.restored_path));
   }
-  Created created = TRY(make(cluster_file, options));
+  Created created = TRY(make(cluster_file, options, progress));
   if (!created.volume.is_restoring) {
     return created;
   }

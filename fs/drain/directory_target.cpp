@@ -9,6 +9,7 @@
 #include "core/text.h"
 #include "fs/drain/folders.h"
 #include "fs/drain/target.h"
+#include "fs/fuse/mount_table.h"
 #include "fs/source/path.h"
 
 namespace stokefs::drain {
@@ -64,12 +65,25 @@ Result<void> write_file(int fd, uint64_t size, PieceReader& content) {
   return {};
 }
 
+Result<void> check_outside_mounts(const Path& target) {
+  std::error_code unknown;
+  for (Path way = std::filesystem::weakly_canonical(target, unknown); way.has_relative_path();
+       way = way.parent_path()) {
+    if (find_mount(way)) {
+      return fail(Errc::invalid, "it is on the StokeFS mount {}, which is no durable storage",
+                  quote(way.native()));
+    }
+  }
+  return {};
+}
+
 class DirectoryTarget final : public Target {
  public:
   explicit DirectoryTarget(const scratch::VolumeData& volume)
       : path_(volume.target), workshop_name_(std::string(kWorkshopPrefix) + volume.id.hex()) {}
 
   Result<bool> inspect() override {
+    TRY(check_outside_mounts(path_));
     std::error_code problem;
     if (std::filesystem::create_directories(path_, problem)) {
       TRY(sync_directory(path_.parent_path()));
@@ -84,6 +98,7 @@ class DirectoryTarget final : public Target {
   // A missing target is not made again: its file system may not be mounted. Clearing the workshop
   // also leaves a drainer whose lease has lapsed with nothing to publish.
   Result<void> begin_round() override {
+    TRY(check_outside_mounts(path_));
     root_ = TRY(open_file(path_, O_RDONLY | O_DIRECTORY));
     TRY(remove_tree(root_.get(), workshop_name_));
     workshop_ = Fd();
@@ -191,7 +206,7 @@ class DirectoryTarget final : public Target {
       TRY(carry_over(left->get(), TRY(open_folder(from, hidden)).get(), path, dropped));
     }
     TRY(checked(renameat(from, hidden.c_str(), to, name.c_str()), "cannot put it in place"));
-    renameat(to, aside.c_str(), from, hidden.c_str());  // If there is one.
+    std::ignore = renameat(to, aside.c_str(), from, hidden.c_str());  // If there is one.
     return settle();
   }
 

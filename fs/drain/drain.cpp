@@ -40,6 +40,10 @@ class Drainer {
     }
     if (!options_.follows &&
         (volume.undrained_files == 0 || volume.drained >= remote_.volume().clock)) {
+      if (state.unclosed_files > 0) {
+        progress_.warn(fmt::format("changes to {} have not been closed, and are not drained",
+                                   count_of(state.unclosed_files, "file")));
+      }
       return true;
     }
     const Result<void> joined = remote_.join();

@@ -19,8 +19,21 @@ constexpr size_t kCopiers = 16;
 Result<std::unique_ptr<Source>> open_source(const VolumeData& volume, const std::string& path,
                                             Duration patience, const Halt& halt) {
   const std::string place = joined(volume.target, path);
-  return S3Address::is_one(place) ? open_s3_source(place, volume.endpoint, patience, halt)
-                                  : open_local_source(place, false);
+  if (S3Address::is_one(place)) {
+    return open_s3_source(place, volume.endpoint, patience, halt);
+  }
+  // The volume would have a folder where the target has a link, and a drain would drop the link.
+  Path way = volume.target;
+  for (const std::string_view name : split(path, '/')) {
+    std::error_code is_no_link;
+    const Path next = std::filesystem::read_symlink(way /= name, is_no_link);
+    if (!is_no_link) {
+      return fail(Errc::invalid,
+                  "{} is a link to {}.\nGive --restore what it leads to, or no path.",
+                  quote(way.native()), quote(next.native()));
+    }
+  }
+  return open_local_source(place, false);
 }
 
 class Restorer {

@@ -1,3 +1,4 @@
+#include <flatbuffers/util.h>
 #include <sys/stat.h>
 
 #include "fs/drain/target.h"
@@ -11,6 +12,15 @@ namespace {
 constexpr uint64_t kMaxWholeBytes = 1 * kMiB;
 constexpr uint64_t kLeastPartBytes = 16 * kMiB;
 constexpr uint64_t kMaxParts = 10000;
+
+bool is_utf8(const std::string& text) {
+  for (const char* rest = text.c_str(); *rest != '\0';) {
+    if (flatbuffers::FromUTF8(&rest) < 0) {
+      return false;
+    }
+  }
+  return true;
+}
 
 class S3Target final : public Target {
  public:
@@ -38,6 +48,9 @@ class S3Target final : public Target {
 
   Result<SharedPrepared> prepare(const Item& item, const std::string& /*twin*/,
                                  PieceReader& content) override {
+    if (!S_ISDIR(item.inode.mode) && !is_utf8(item.path)) {
+      return fail(Errc::invalid, "S3 takes only names in UTF-8.\nRename it or remove it.");
+    }
     const auto object = std::make_shared<Object>(*this);
     const uint64_t size = item.inode.size;
     if (!S_ISREG(item.inode.mode) || size <= kMaxWholeBytes) {
@@ -73,7 +86,9 @@ class S3Target final : public Target {
   Result<void> set_attributes(const Item& /*item*/) override { return {}; }
 
   Result<void> remove(const std::string& path, uint32_t mode) override {
-    return S_ISDIR(mode) ? Result<void>() : bucket_.remove(key_of(path, mode));
+    const Result<void> gone = S_ISDIR(mode) ? Result<void>() : bucket_.remove(key_of(path, mode));
+    // No object has a name that S3 refuses.
+    return gone || gone.error().code == Errc::name_too_long ? Result<void>() : gone;
   }
 
   Result<void> settle() override { return {}; }

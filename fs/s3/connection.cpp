@@ -260,6 +260,8 @@ Error S3Connection::refusal(S3Response& response, const std::string& region) {
             : "Check the AWS keys, their rights, and this machine's clock.");
   } else if (status == 404) {
     error.code = Errc::not_found;
+  } else if (code == "KeyTooLongError" || code.ends_with("InvalidObjectName")) {
+    error.code = Errc::name_too_long;
   } else if (status == 412 || status == 416) {
     error.code = Errc::conflict;
   }

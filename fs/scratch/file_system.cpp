@@ -172,10 +172,12 @@ void FileSystem::write(uint64_t handle, Write write, Callback<void> done) {
     return;
   }
   // The kernel does not ask where the file ends, so it misses what another node has appended.
-  if (!write.appends || write.is_from_mapping || is_fresh(*(*found)->file)) {
+  OpenFile& file = *(*found)->file;
+  if (!write.appends || write.is_from_mapping || (file.queue.has_writes() && is_fresh(file))) {
     accept(*found, write, std::move(done));
     return;
   }
+  file.learned = {};
   refresh((*found)->file, [this, writer = *found, copy = std::string(text_of(write.bytes)),
                            done = std::move(done)](const Result<InodeData>& shown) {
     const Result<void> sound = shown ? writer->soundness() : shown.error();

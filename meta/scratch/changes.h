@@ -32,7 +32,7 @@ class Changes {
 
   // What has become of the session's writing. `is_awaited` says that the round under way will take
   // the file if it is closed now. Gives whether it is.
-  Result<bool> part(uint64_t inode, Parting parting, bool is_awaited);
+  Result<bool> part(uint64_t number, Parting parting, bool is_awaited);
 
   [[nodiscard]] bool are_kept() const {
     return !draft_.volume.target.empty() && !draft_.volume.is_restoring;

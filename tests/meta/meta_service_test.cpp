@@ -113,9 +113,10 @@ TEST_CASE("of two stages that race for a new name from different sources, one is
 TEST_CASE("a database of a newer format is refused by name") {
   const TempDir folder;
   Batch batch;
-  batch.put(key_of(Table::format), "4");
+  const std::string newer = std::to_string(kDatabaseFormat + 1);
+  batch.put(key_of(Table::format), newer);
   must(must(Database::open(folder.path()))->write(batch, Durability::synced));
-  CHECK(mentions(error_of(Database::open(folder.path())), "format 4"));
+  CHECK(mentions(error_of(Database::open(folder.path())), "format " + newer));
 }
 
 }  // namespace stokefs

@@ -325,3 +325,36 @@ def test_a_restore_that_is_cut_short_hides_the_volume_and_goes_on(cluster, targe
     cluster.run(*create, "--quota", GIB)
     assert contents_of(cluster.mount_volume()) == contents_of(target)
     assert sorted(os.listdir(target)) == ["a", "b"]
+
+
+@pytest.mark.parametrize("path", ["latest", "latest/file"])
+def test_a_restore_does_not_go_through_a_link(cluster, target, path):
+    write_files(target, {"step1/file": b"1"})
+    (target / "latest").symlink_to("step1")
+    refusal = cluster.fails("scratch", "create", "vol", "--drain-to", target, "--restore", path)
+    assert 'is a link to "step1"' in refusal
+
+
+def test_a_second_volume_takes_a_target_only_when_told_to(cluster, mount, target):
+    (mount / "file").write_text("1")
+    second = ["scratch", "create", "second", "--drain-to"]
+    for shared in [target, target / "inner"]:
+        assert "the volume vol drains to" in cluster.fails(*second, shared)
+    cluster.run("scratch", "create", "beside", "--drain-to", f"{target}2")
+    assert "has undrained data" in cluster.run(*second, target, "--restore").stderr
+
+
+def test_a_mount_is_no_target(cluster, target):
+    cluster.run("scratch", "create", "vol", "--drain-to", target)
+    mount = cluster.mount_volume(at=target.name)
+    (mount / "file").write_text("1")
+    assert "no durable storage" in cluster.fails("drain", "vol", "--timeout", 1)
+    assert "no durable" in cluster.fails("scratch", "create", "second", "--drain-to", mount / "in")
+    assert os.listdir(mount) == ["file"]
+
+
+def test_wait_tells_of_files_that_are_still_open(cluster, mount):
+    with (mount / "log").open("ab", 0) as log:
+        log.write(b"1")
+        os.fsync(log.fileno())
+        assert "1 file have not been closed" in cluster.run("drain", "vol").stderr

@@ -94,3 +94,14 @@ def test_of_a_link_and_a_folder_of_one_name_the_newer_is_restored_under_it(clust
     mount = cluster.mount_volume()
     assert os.readlink(mount / "last") == "step"
     assert [path.read_text() for path in mount.glob("last.replaced-*/shard")] == ["old"]
+
+
+@pytest.mark.parametrize(("name", "cause"), [("bad\udcff", "UTF-8"), ("x" * 250, "400")])
+def test_the_drain_goes_on_once_a_name_that_s3_refuses_is_gone(cluster, server, name, cause):
+    cluster.run(*CREATE, "vol")
+    mount = cluster.mount_volume()
+    (mount / name).symlink_to("there")
+    assert cause in cluster.fails("drain", "vol", "--timeout", 1)
+    (mount / name).rename(mount / "good")
+    cluster.run("drain", "vol", "--timeout", 5)
+    assert objects(server) == {"good.stokefs-link": b"there"}

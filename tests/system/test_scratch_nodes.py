@@ -54,7 +54,6 @@ def test_nodes_that_hold_a_log_open_append_to_it_by_turns(mounts):
         for log, line in [(one, b"a long line\n"), (other, b"b\n"), (one, b"c\n")]:
             log.write(line)
             os.fsync(log.fileno())
-            time.sleep(0.6)
         assert (mounts[1] / "log").read_bytes() == b"a long line\nb\nc\n"
         os.truncate(mounts[1] / "log", 0)
         other.write(b"d\n")
