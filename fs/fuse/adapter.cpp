@@ -92,7 +92,7 @@ struct Adapter::Operations {
     const bool direct = (file->flags & O_DIRECT) != 0;
     self.handle<std::vector<Buffer>>(
         request,
-        [&](auto done) { self.file_system_.read(inode, offset, size, direct, std::move(done)); },
+        [&](const auto& done) { self.file_system_.read(inode, offset, size, direct, done); },
         reply_with_parts);
   }
 

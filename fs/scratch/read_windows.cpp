@@ -80,7 +80,8 @@ void ReadWindows::read(Stream& stream, uint64_t offset, uint64_t length, uint64_
       continue;
     }
     const std::shared_ptr<Window>& window = read->windows.emplace_back(found->second);
-    if (window->end <= end || (window->outcome && !*window->outcome)) {
+    const auto& outcome = window->outcome;
+    if (window->end <= end || (outcome && !*outcome)) {
       windows_.erase(found);
     }
   }

@@ -66,9 +66,10 @@ Result<std::unique_ptr<Intake>> Intake::open(const ClusterFile& cluster,
   std::ranges::sort(intake->identities_);
   intake->selection_ = {.includes = options.includes, .excludes = options.excludes};
   if (!options.files_from.empty()) {
-    intake->selection_.list =
+    FileList list =
         TRY(FileList::read(options.files_from, options.is_nul_separated, intake->list_roots()));
-    TRY(check_is_unambiguous(*intake->selection_.list, options.sources));
+    TRY(check_is_unambiguous(list, options.sources));
+    intake->selection_.list = std::move(list);
   }
   return intake;
 }

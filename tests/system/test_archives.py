@@ -92,12 +92,14 @@ def test_a_zip_gives_what_unzip_would(cluster, source, options):
     for name, size in {"a/small": 10, "é": 0, "e\u0301": 3, "a b": 5 * MIB}.items():
         (source / name).write_bytes(noise(size))
     (source / "a/small").chmod(0o750)
-    (source / "link").symlink_to("a/small")
+    links = [] if "-fd" in options else ["link"]  # zip cannot write one with a descriptor.
+    for link in links:
+        (source / link).symlink_to("a/small")
     archive = cluster.root / "all.zip"
     subprocess.run(["zip", "-qry", *options, archive, "."], cwd=source, check=True)
     found = describe(unpacked(cluster, archive))
     expected = extracted(cluster, "env", "LC_ALL=C.UTF-8", "unzip", "-q", archive)
-    for path in ["", "link"]:  # Whose times unzip does not set.
+    for path in ["", *links]:  # Whose times unzip does not set.
         expected[path]["mtime_ns"] = found[path]["mtime_ns"]
     assert found == expected
 
