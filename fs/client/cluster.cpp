@@ -18,13 +18,16 @@ Result<void> check_transport(const wire::CatalogData& catalog, TransportChoice c
     return rdma.error().within("--transport is rdma").with_remedy("Use --transport auto or tcp.");
   }
   for (const wire::StoreInfoData& store : catalog.stores) {
-    if (store.up && choice == TransportChoice::rdma && store.rdma_port == 0) {
+    if (!store.up || store.leaving != wire::Leaving::no) {
+      continue;
+    }
+    if (choice == TransportChoice::rdma && store.rdma_port == 0) {
       return fail(Errc::unsupported,
                   "--transport is rdma, and the store at {} has no RDMA.\n"
                   "Use --transport auto, or see that store's log.",
                   store.address);
     }
-    if (store.up && store.rdma_only && !rdma) {
+    if (store.rdma_only && !rdma) {
       return rdma.error()
           .within(fmt::format("the store at {} serves RDMA alone", store.address))
           .with_remedy("Start that store with --transport auto.");

@@ -207,9 +207,9 @@ void registered(const Subject& subject) {
 }
 
 void threads(const Subject& subject) {
-  std::vector<std::jthread> readers;
-  for (uint64_t seed = 0; seed < 4; ++seed) {
-    readers.emplace_back([&subject, seed] { read_at_random(subject, seed, 15); });
+  std::vector<std::jthread> readers(4);
+  for (uint64_t seed = 0; seed < readers.size(); ++seed) {
+    readers[seed] = std::jthread([&subject, seed] { read_at_random(subject, seed, 15); });
   }
 }
 

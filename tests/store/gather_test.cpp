@@ -47,9 +47,9 @@ TEST_CASE("gathered ranges give the wanted bytes, and touch no other block") {
 }
 
 TEST_CASE("files that lie in turn in two blobs are read as two ranges") {
-  std::vector<BlobRange> wanted;
-  for (uint32_t file = 0; file < 100; ++file) {
-    wanted.push_back({.blob = {0, file % 2}, .offset = file / 2 * 1000, .length = 1000});
+  std::vector<BlobRange> wanted(100);
+  for (uint32_t file = 0; file < wanted.size(); ++file) {
+    wanted[file] = {.blob = {0, file % 2}, .offset = file / 2 * 1000, .length = 1000};
   }
   CHECK(Gather(wanted).ranges().size() == 2);
 }

@@ -183,7 +183,7 @@ def test_with_no_locked_memory_auto_takes_tcp(site, source):
     site.launcher = [PLAIN_USER[0], "--memlock=65536", *PLAIN_USER[2:]]
     assert site.json("stage", source, "set")["transport"] == "tcp"
     assert "locked memory" in site.fails(
-        "stage", source, "set", "--transport", "rdma", "--timeout", 2
+        "stage", source, "other", "--transport", "rdma", "--timeout", 2
     )
 
 
