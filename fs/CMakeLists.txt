@@ -19,7 +19,8 @@ stokefs_library(fs
           plan/admission.cpp plan/plan.cpp plan/plan_table.cpp plan/planner.cpp plan/submit.cpp
           s3/bucket.cpp s3/connection.cpp s3/settings.cpp
           scratch/adapter.cpp scratch/adapter_names.cpp scratch/blob_builder.cpp scratch/chores.cpp
-          scratch/fetch.cpp scratch/file_system.cpp scratch/file_system_closes.cpp
+          scratch/directory_cache.cpp scratch/fetch.cpp scratch/file_system.cpp
+          scratch/file_system_closes.cpp scratch/known_names.cpp
           scratch/file_system_locks.cpp scratch/listings.cpp scratch/mount.cpp scratch/open_file.cpp
           scratch/outbox.cpp scratch/read_windows.cpp scratch/remote.cpp
           scratch/volume_link.cpp scratch/write_queue.cpp

@@ -58,15 +58,24 @@ struct Adapter::NameOperations : Common {
     fuse_reply_attr(to, &attributes, 0);
   }
 
+  template <class Send>
+  static void look_at(fuse_req_t request, const PlaceData& place, Send reply) {
+    if (const auto known = of(request).link_.known(place)) {
+      *known ? reply(request, *known) : void(fuse_reply_err(request, to_errno(known->error())));
+    } else {
+      forward(request, kStat, place, reply);
+    }
+  }
+
   static void lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
-    forward(request, kStat, {.inode = parent, .name = name}, reply_entry);
+    look_at(request, {.inode = parent, .name = name}, reply_entry);
   }
 
   // The kernel names a handle only before a read or a seek.
   static void getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
     Adapter& self = of(request);
     if (file == nullptr) {
-      forward(request, kStat, {.inode = inode}, reply_attributes);
+      look_at(request, {.inode = inode}, reply_attributes);
       return;
     }
     self.handle<InodeData>(
@@ -191,6 +200,15 @@ struct Adapter::NameOperations : Common {
     fuse_reply_err(request, 0);
   }
 
+  // For files that have been created in it, and not yet closed.
+  static void fsyncdir(fuse_req_t request, fuse_ino_t /*inode*/, int /*only_data*/,
+                       fuse_file_info* /*file*/) {
+    acknowledge(request, [&](auto done) {
+      of(request).link_.call(kDescribe, {}, outcome_to(std::move(done)),
+                             {.syncs = Syncing::everything});
+    });
+  }
+
   static void readdir(fuse_req_t request, fuse_ino_t inode, size_t room, off_t offset,
                       fuse_file_info* file) {
     const auto page = std::make_shared<std::string>();
@@ -262,6 +280,7 @@ void Adapter::add_name_operations(fuse_lowlevel_ops& table) {
   table.removexattr = NameOperations::removexattr;
   table.opendir = NameOperations::opendir;
   table.releasedir = NameOperations::releasedir;
+  table.fsyncdir = NameOperations::fsyncdir;
   table.readdir = NameOperations::readdir;
   table.statfs = NameOperations::statfs;
 }

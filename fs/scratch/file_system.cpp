@@ -102,11 +102,18 @@ void FileSystem::open(const OpenRequestData& request, const Opener& opener, Call
 
 void FileSystem::create(const MakeRequestData& request, const Opener& opener,
                         Callback<Opened> done) {
+  // An exclusive creation may stand for a lock. Any other shares the sync of its first commit.
+  const bool syncs_later = request.may_exist;
   link_.call(kMake, request,
-             [this, opener, done = std::move(done)](const Result<InodeData>& inode) {
-               done(adopt(inode, opener, true));
+             [this, opener, syncs_later, done = std::move(done)](const Result<InodeData>& inode) {
+               const Result<Opened> opened = adopt(inode, opener, true);
+               if (opened && syncs_later) {
+                 files_.at(inode->number)->queue.owe_sync();
+               }
+               done(opened);
              },
-             {.thread = static_cast<uint32_t>(opener.thread)});
+             {.thread = static_cast<uint32_t>(opener.thread),
+              .syncs = syncs_later ? Syncing::nothing : Syncing::its_changes});
 }
 
 Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, const Opener& opener,

@@ -142,6 +142,8 @@ void VolumeLink::send(Pending pending) {
   if (pending.effect == Effect::change) {
     call.slot = free_slots_.extract(free_slots_.begin()).value();
   }
+  pending.visit.sent = Clock::now();
+  directories_.begin(pending.visit);
   const auto sent = std::make_shared<Pending>(std::move(pending));
   cluster_.meta().call(kCall, sent->call, sent->deadline,
                        [this, sent](auto reply) { take(std::move(*sent), std::move(reply)); });
@@ -149,6 +151,8 @@ void VolumeLink::send(Pending pending) {
 
 void VolumeLink::take(Pending pending, Result<Reply<OutcomeData>> reply) {
   unanswered_.erase(pending.call.serial);
+  static const OutcomeData none;
+  directories_.end(pending.visit, reply ? reply->body : none, Clock::now());
   if (pending.effect == Effect::change) {
     free_slots_.insert(pending.call.slot);
   }

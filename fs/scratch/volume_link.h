@@ -7,7 +7,7 @@
 #include <set>
 
 #include "fs/client/cluster.h"
-#include "meta/scratch/protocol.h"
+#include "fs/scratch/directory_cache.h"
 
 namespace stokefs::scratch {
 
@@ -27,6 +27,7 @@ struct Terms {
   Id session;  // If any, the only one that may make the call.
   uint32_t thread = 0;
   std::optional<Duration> patience;
+  Syncing syncs = Syncing::its_changes;
 };
 
 class VolumeLink {
@@ -52,13 +53,21 @@ class VolumeLink {
     start({.call = {.operation = operation.code,
                     .time = time_now(),
                     .thread = terms.thread,
-                    .body = encode(request)},
+                    .body = encode(request),
+                    .wants_leases = identity_.role == Role::mount,
+                    .syncs = terms.syncs},
            .effect = operation.effect,
+           .visit = DirectoryCache::visit_of(operation, request),
            .session = terms.session,
            .deadline = Clock::now() + terms.patience.value_or(timeout_),
            .done = [done = std::move(done)](const Result<std::string>& body) {
              done(body ? decode<Response>(*body) : body.error());
            }});
+  }
+
+  // What kStat would give, if the leases on directories tell.
+  std::optional<Result<InodeData>> known(const PlaceData& place) {
+    return directories_.find(place, Clock::now());
   }
 
   // A file that is held is not freed when it loses its last name. Holds are counted.
@@ -80,6 +89,7 @@ class VolumeLink {
   struct Pending {
     CallData call;
     Effect effect;
+    DirectoryCache::Visit visit;
     Id session;
     Deadline deadline;
     Callback<std::string> done;
@@ -108,6 +118,7 @@ class VolumeLink {
   Deadline heard_;
   bool is_renewing_ = false;
 
+  DirectoryCache directories_;
   std::map<uint64_t, size_t> held_;
   std::set<uint64_t> closed_;  // Since the last call.
   uint64_t room_bytes_ = 0;

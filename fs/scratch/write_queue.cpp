@@ -187,21 +187,23 @@ void WriteQueue::commit() {
       break;
     }
   }
-  if (request.extents.empty() && !request.flushes) {
+  if (request.extents.empty() && !request.flushes && !owes_sync_) {
     conclude(count, {});
     return;
   }
-  outbox_.link().call(kCommit, request,
-                      [this, count, mtime = request.mtime](const Result<InodeData>& inode) {
-                        if (inode) {
-                          const bool is_ours =
-                              inode->mtime.s() == mtime.s() && inode->mtime.ns() == mtime.ns();
-                          known_version_ = is_ours ? inode->version : known_version_;
-                          hooks_.on_commit(*inode);
-                        }
-                        conclude(count, inode ? Result<void>() : inode.error());
-                      },
-                      {.session = session_});
+  const bool owed_sync = std::exchange(owes_sync_, false);
+  outbox_.link().call(
+      kCommit, request,
+      [this, count, owed_sync, mtime = request.mtime](const Result<InodeData>& inode) {
+        owes_sync_ |= owed_sync && !inode;
+        if (inode) {
+          const bool is_ours = inode->mtime.s() == mtime.s() && inode->mtime.ns() == mtime.ns();
+          known_version_ = is_ours ? inode->version : known_version_;
+          hooks_.on_commit(*inode);
+        }
+        conclude(count, inode ? Result<void>() : inode.error());
+      },
+      {.session = session_, .syncs = owed_sync ? Syncing::everything : Syncing::its_changes});
 }
 
 void WriteQueue::conclude(size_t count, const Result<void>& outcome) {

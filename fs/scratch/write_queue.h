@@ -25,6 +25,9 @@ class WriteQueue {
   // Once all earlier writes are committed. `is_close` marks the place of a close for the drain.
   void flush(bool is_close, Callback<void> done);
 
+  // Has the next flush make all changes to the file durable, even if nothing has been written.
+  void owe_sync() { owes_sync_ = true; }
+
   // Runs the action after all that came earlier, and nothing else until it calls its argument.
   void in_turn(std::function<void(Action next)> action);
 
@@ -50,6 +53,7 @@ class WriteQueue {
   Hooks hooks_;
   std::deque<SharedStep> steps_;
   uint64_t known_version_ = 0;  // Before which no other client's write is hidden by the overlay.
+  bool owes_sync_ = false;
   bool is_busy_ = false;
   bool is_advancing_ = false;
   Timer seal_;

@@ -1,5 +1,7 @@
 #include "meta/scratch/draft.h"
 
+#include <sys/stat.h>
+
 namespace stokefs::scratch {
 
 uint64_t number_in(std::string_view key) {
@@ -60,8 +62,17 @@ Result<InodeData> Draft::inode(uint64_t number) const {
 }
 
 void Draft::save(InodeData& inode) {
+  note(inode);
   inode.changed = stamp;
   put(key(Part::inode, inode.number), encode(inode));
+  note(inode);
+}
+
+void Draft::note(const InodeData& inode) {
+  if (S_ISDIR(inode.mode)) {
+    directories[inode.number] = inode;
+    changed_before.try_emplace(inode.number, inode.changed);
+  }
 }
 
 void Draft::move_into(Batch& batch) {

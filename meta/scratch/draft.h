@@ -79,6 +79,7 @@ class Draft {
   // Errc::stale if there is none.
   [[nodiscard]] Result<InodeData> inode(uint64_t number) const;
   void save(InodeData& inode);
+  void note(const InodeData& inode);  // Among the `directories`, if it is one.
 
   [[nodiscard]] bool is_empty() const { return changes_.empty() && !changes_volume; }
 
@@ -93,6 +94,8 @@ class Draft {
   std::vector<Id> adopted_blobs;  // From the session.
   std::vector<Id> dead_blobs;
   std::vector<std::pair<uint64_t, Duration>> orphans;  // New ones, and how long each must stay.
+  std::map<uint64_t, InodeData> directories;  // Shown or changed. One that is erased has no links.
+  std::map<uint64_t, uint64_t> changed_before;  // Their stamps without this draft.
   bool drops_undrained = false;
   bool adds_chore = false;
   bool changes_volume = false;  // Even if no other record.

@@ -25,6 +25,12 @@ Result<RenewedData> renew(Context& at, const RenewalData& request) {
                          at.volume.may_have_chores && Clock::now() >= at.volume.next_chore};
 }
 
+Result<InodeData> look_at(Context& at, const PlaceData& place) {
+  InodeData inode = TRY(Tree(at.draft).stat(place));
+  at.draft.note(inode);
+  return inode;
+}
+
 Result<InodeData> open_file(Context& at, const OpenRequestData& request) {
   InodeData inode = TRY(Files(at.draft).open(request));
   at.session.hold(inode.number, at.call.serial);
@@ -187,7 +193,7 @@ class Handlers {
   void add_names() {
     add(kRenew, renew);
     add(kDescribe, [](Context& at, const auto&) { return at.draft.volume; });
-    add(kStat, [](Context& at, const auto& place) { return Tree(at.draft).stat(place); });
+    add(kStat, look_at);
     add(kList, list);
     add(kMake, make);
     add(kLink, [](Context& at, const auto& request) { return Tree(at.draft).link(request); });

@@ -13,7 +13,7 @@ constexpr Method<SessionData, VolumeData> kJoin{46};
 constexpr Method<CallData, OutcomeData> kCall{47};
 
 // What a call carries. A change takes effect once however often it is sent, and is durable before
-// it is answered.
+// it is answered unless the call says otherwise.
 enum class Effect : uint8_t { none, change };
 
 template <class Request, class Response>
@@ -72,6 +72,9 @@ constexpr size_t kMaxInlineBytes = 32 * kKiB;
 
 constexpr Duration kRenewalInterval = 500ms;
 constexpr Duration kDrainerLease = 8s;
+
+// So short that a lease is never recalled: a change waits for it to end.
+constexpr Duration kDirectoryLease = 20ms;
 
 Time time_now();
 

@@ -33,6 +33,7 @@ Service::Service(EventLoop& loop, const Parts& parts, uint8_t least_replicas, Du
     : parts_(parts),
       least_replicas_(least_replicas),
       sessions_(parts.database, parts.blobs, parts.volumes, mount_lease),
+      retry_(loop),
       tidy_(loop) {}
 
 template <class Request, class Response, class Answer>
@@ -52,17 +53,30 @@ void Service::serve(RpcServer& server) {
   answer_durably(server, kRemoveVolume, &Service::remove);
   answer_durably(server, kJoin, &Service::join);
   server.handle(kCall, [this](const CallData& call, const Buffer&, const auto& exchange) {
-    bool must_be_durable = false;
-    Result<OutcomeData> outcome = carry_out(call, must_be_durable);
-    if (!must_be_durable) {
-      exchange->reply(outcome);
-      return;
+    take_call(call, exchange);
+  });
+}
+
+void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange) {
+  Sequel sequel;
+  Result<OutcomeData> outcome = carry_out(call, sequel);
+  if (sequel.put_off_until != Deadline()) {
+    put_off_.emplace_back([this, call, exchange] { take_call(call, exchange); });
+    if (!retry_.running()) {
+      retry_.start(sequel.put_off_until - Clock::now(), [this] {
+        for (const Action& again : std::exchange(put_off_, {})) {
+          again();
+        }
+      });
     }
+  } else if (sequel.must_be_durable) {
     parts_.syncer.when_durable(
         [exchange, outcome = std::move(outcome)](const Result<void>& synced) {
           exchange->reply(synced ? outcome : synced.error());
         });
-  });
+  } else {
+    exchange->reply(outcome);
+  }
 }
 
 Result<VolumeStateData> Service::state_of(const LiveVolume& volume) const {
@@ -158,9 +172,9 @@ Result<VolumeData> Service::join(const SessionData& session) {
   return volume;
 }
 
-Result<OutcomeData> Service::carry_out(const CallData& call, bool& must_be_durable) {
+Result<OutcomeData> Service::carry_out(const CallData& call, Sequel& sequel) {
   if (call.operation == kLeave.code) {
-    must_be_durable = true;
+    sequel.must_be_durable = true;
     TRY(sessions_.end(call.session));
     tidy_soon(0s);
     return OutcomeData{.body = encode(Nothing())};
@@ -181,14 +195,16 @@ Result<OutcomeData> Service::carry_out(const CallData& call, bool& must_be_durab
   const uint64_t writes_before = parts_.database.writes();
   const bool is_repeated = call.serial == slot.serial;
   if (!is_repeated) {
-    Result<std::string> body = run(*handler, call, member, volume);
+    Result<std::string> body = run(*handler, call, member, volume, sequel);
     if (!body && (body.error().code == Errc::unavailable ||
                   may_find_room(call, volume, body.error().code))) {
       return Error{Errc::unavailable, body.error().message};
     }
     slot = {call.serial, std::move(body)};
   }
-  must_be_durable = is_repeated || parts_.database.writes() != writes_before;
+  sequel.must_be_durable = call.syncs == Syncing::its_changes
+                               ? is_repeated || parts_.database.writes() != writes_before
+                               : call.syncs != Syncing::nothing;
   if (!volume.orphans.empty() || volume.has_kept_blobs) {
     tidy_soon(kTidyDelay);
   }
@@ -205,18 +221,25 @@ Result<OutcomeData> Service::carry_out(const CallData& call, bool& must_be_durab
       .room_bytes = std::min(pool_room, record.quota_bytes == 0
                                             ? kMaxSize
                                             : minus_or_zero(record.quota_bytes, record.used_bytes)),
-      .may_inline = pool_room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume};
+      .may_inline = pool_room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume,
+      .leased = std::move(sequel.leased),
+      .changed_before = std::move(sequel.changed_before)};
 }
 
 Result<std::string> Service::run(const Handler& handler, const CallData& call, Member& member,
-                                 LiveVolume& volume) {
+                                 LiveVolume& volume, Sequel& sequel) {
   TRY(call.operation == kAllocate.code ? make_mark() : Result<void>());
   Draft draft = parts_.volumes.draft(volume);
   draft.session = call.session;
   draft.now = call.time;
   Context context{call, member, volume, draft, parts_.database, parts_.blobs, parts_.copies};
   std::string body = TRY(handler.run(context));
+  const Deadline now = Clock::now();
   if (!draft.is_empty()) {
+    if (const Deadline free = leases_.claim(draft, now); now < free) {
+      sequel.put_off_until = free;
+      return fail(Errc::unavailable, "another client has a lease on the directory");
+    }
     Batch outcome;
     if (handler.effect == Effect::change) {
       outcome.put(key_of(Table::outcome, call.session, call.slot),
@@ -226,6 +249,12 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
       parts_.copies.on_adoption(adopted);
     }
     volume.desk.note(call, draft);
+  }
+  if (call.wants_leases) {
+    sequel.leased = leases_.grant(draft, now);
+    for (const InodeData& directory : sequel.leased) {
+      sequel.changed_before.push_back(draft.changed_before.at(directory.number));
+    }
   }
   return body;
 }
@@ -270,6 +299,7 @@ void Service::tidy_soon(Duration delay) {
 
 Result<void> Service::tick() {
   pool_room_.clear();
+  leases_.forget_ended(Clock::now());
   tidy_soon(0s);
   return sessions_.tick(parts_.stores.has_heard_all());
 }

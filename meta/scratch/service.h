@@ -1,6 +1,7 @@
 // The part of the metadata service that answers for scratch volumes. Belongs to its loop.
 #pragma once
 
+#include "meta/scratch/directory_leases.h"
 #include "meta/scratch/operations.h"
 #include "meta/syncer.h"
 #include "transport/rpc_server.h"
@@ -26,6 +27,14 @@ class Service {
   Result<void> abandon_inherited_sessions() { return sessions_.abandon_inherited(); }
 
  private:
+  // What comes of a call, besides its outcome.
+  struct Sequel {
+    bool must_be_durable = false;
+    Deadline put_off_until;  // If set, it has not been carried out.
+    std::vector<InodeData> leased;
+    std::vector<uint64_t> changed_before;
+  };
+
   template <class Request, class Response, class Answer>
   void answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer);
 
@@ -35,9 +44,10 @@ class Service {
   Result<Nothing> remove(const VolumeRequestData& request);
   Result<VolumeData> join(const SessionData& session);
 
-  Result<OutcomeData> carry_out(const CallData& call, bool& must_be_durable);
+  void take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange);
+  Result<OutcomeData> carry_out(const CallData& call, Sequel& sequel);
   Result<std::string> run(const Handler& handler, const CallData& call, Member& member,
-                          LiveVolume& volume);
+                          LiveVolume& volume, Sequel& sequel);
   [[nodiscard]] bool may_find_room(const CallData& call, const LiveVolume& volume, Errc code) const;
   Result<void> make_mark();
   void tidy_soon(Duration delay);
@@ -47,6 +57,9 @@ class Service {
   SessionTable sessions_;
   std::map<uint8_t, std::optional<uint64_t>> pool_room_;  // By replicas, as last worked out.
   bool has_marked_ = false;
+  DirectoryLeases leases_{Clock::now()};
+  std::vector<Action> put_off_;  // The server's windows bound it.
+  Timer retry_;
   Timer tidy_;
 };
 

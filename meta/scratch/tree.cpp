@@ -190,6 +190,7 @@ Result<void> Tree::check_replaceable(const EntryData& victim, bool by_directory)
 
 Result<void> Tree::drop_link(const EntryData& entry, Duration lingering) {
   if (S_ISDIR(entry.type)) {
+    draft_.note({.number = entry.inode, .mode = S_IFDIR});
     return erase_inode(entry.inode);
   }
   InodeData inode = TRY(draft_.inode(entry.inode));

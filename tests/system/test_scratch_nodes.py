@@ -9,6 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from disks import Disk
 from harness import KIB, MIB, Daemon, another_process, errno_of, frozen, wait_until
 from relay import Relay
 from trees import noise
@@ -33,6 +34,56 @@ def test_what_is_closed_or_synced_shows_elsewhere_at_once(mounts):
             assert name in os.listdir(other)
             assert (other / name).stat().st_size == len(content)
             assert (other / name).read_bytes() == content
+
+
+def state_of(folder):
+    """With no listing, which would always ask the metadata service."""
+    paths = [folder, folder / "file", folder / "inner", folder.with_suffix(".moved")]
+    found = [path.stat() if path.exists() else None for path in paths]
+    return [each and (each.st_mode, each.st_nlink, each.st_ctime_ns) for each in found]
+
+
+@pytest.mark.parametrize("changer", [0, 1], ids=["by the same node", "by another node"])
+def test_a_change_to_a_folder_that_has_just_been_looked_at_shows_at_once(mounts, changer):
+    changes = [
+        lambda folder: (folder / "file").touch(),
+        lambda folder: (folder / "inner").mkdir(),
+        lambda folder: os.link(folder.parent / "seed", folder / "file"),
+        lambda folder: (folder.parent / "seed").rename(folder / "file"),
+        lambda folder: folder.chmod(0o700),
+        lambda folder: os.setxattr(folder, "user.note", b"1"),
+        lambda folder: folder.rename(folder.with_suffix(".moved")),
+        lambda folder: folder.rmdir(),
+    ]
+    for turn, change in enumerate(changes * 5):
+        # A folder that nodes have competed for is not cached, so each turn has its own.
+        folders = [mount / str(turn) / "folder" for mount in mounts]
+        folders[0].mkdir(parents=True)
+        (folders[0].parent / "seed").touch()
+        before = state_of(folders[0])
+        change(folders[changer])
+        assert before != state_of(folders[0]) == state_of(folders[1])
+
+
+@pytest.mark.parametrize("how", ["closed", "synced", "its folder synced", "exclusive"])
+def test_a_new_file_that_was_never_written_survives_a_power_cut(site, how):
+    disk = Disk(site, "meta")
+    mount = site.start_cluster().volume()
+    script = {
+        "closed": "os.close(os.open('file', os.O_CREAT))",
+        "synced": "os.fsync(os.open('file', os.O_CREAT))",
+        "its folder synced": "os.open('file', os.O_CREAT); os.fsync(os.open('.', 0))",
+        "exclusive": "os.open('file', os.O_CREAT | os.O_EXCL)",
+    }[how]
+    script = f"import os; {script}; print(flush=1); input()"
+    writer = site.spawn(sys.executable, "-c", script, cwd=mount, stdin=-1)
+    writer.stdout.readline()
+    disk.fail()
+    site.meta.kill()
+    disk.remount()
+    site.meta.start()
+    assert os.listdir(mount) == ["file"]
+    writer.kill()
 
 
 def test_a_rewrite_with_the_same_size_and_time_shows_at_the_next_open(mounts):
