@@ -200,13 +200,9 @@ struct Adapter::NameOperations : Common {
     fuse_reply_err(request, 0);
   }
 
-  // For files that have been created in it, and not yet closed.
   static void fsyncdir(fuse_req_t request, fuse_ino_t /*inode*/, int /*only_data*/,
                        fuse_file_info* /*file*/) {
-    acknowledge(request, [&](auto done) {
-      of(request).link_.call(kDescribe, {}, outcome_to(std::move(done)),
-                             {.syncs = Syncing::everything});
-    });
+    acknowledge(request, [&](auto done) { of(request).files_.sync_names(std::move(done)); });
   }
 
   static void readdir(fuse_req_t request, fuse_ino_t inode, size_t room, off_t offset,

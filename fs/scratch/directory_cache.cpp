@@ -38,7 +38,7 @@ void DirectoryCache::begin(const Visit& visit) {
 
 void DirectoryCache::end(const Visit& visit, const OutcomeData& outcome, Deadline now) {
   forget_expired(now);
-  const bool is_current = visit.sent > any_changed_;
+  const bool is_current = visit.sent > any_changed_ && visit.changes != kAny;
   if (visit.changes == kAny) {
     any_changed_ = now;
     directories_.clear();

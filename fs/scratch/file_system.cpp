@@ -113,7 +113,7 @@ void FileSystem::create(const MakeRequestData& request, const Opener& opener,
                done(opened);
              },
              {.thread = static_cast<uint32_t>(opener.thread),
-              .syncs = syncs_later ? Syncing::nothing : Syncing::its_changes});
+              .syncs = syncs_later ? Syncing::not_a_new_file : Syncing::its_changes});
 }
 
 Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, const Opener& opener,
@@ -224,10 +224,36 @@ void FileSystem::sync(uint64_t handle, Callback<void> done) {
     done(found.error());
     return;
   }
+  if ((*found)->file->is_new()) {
+    (*found)->file->queue.owe_sync();
+  }
   (*found)->file->queue.flush(
       false, [syncer = *found, done = std::move(done)](const Result<void>& flushed) {
         done(flushed ? syncer->soundness() : flushed);
       });
+}
+
+void FileSystem::sync_names(Callback<void> done) {
+  struct Joint {
+    size_t unfinished = 1;
+    Result<void> outcome;
+  };
+  const auto joint = std::make_shared<Joint>();
+  const Callback<void> finish = [joint, done = std::move(done)](const Result<void>& synced) {
+    joint->outcome = joint->outcome ? synced : joint->outcome;
+    if (--joint->unfinished == 0) {
+      done(joint->outcome);
+    }
+  };
+  // Their commits tell if a power cut has already undone them.
+  for (const auto& [number, file] : files_) {
+    if (file->is_new()) {
+      ++joint->unfinished;
+      file->queue.owe_sync();
+      file->queue.flush(false, finish);
+    }
+  }
+  link_.call(kDescribe, {}, outcome_to(finish), {.syncs = Syncing::everything});
 }
 
 // The queue is in the middle of a call as it becomes empty, so the file goes a moment later.

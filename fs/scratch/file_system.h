@@ -52,6 +52,7 @@ class FileSystem {
   void write(uint64_t handle, Write write, Callback<void> done);
   void punch(uint64_t handle, PunchRequestData request, Callback<void> done);
   void sync(uint64_t handle, Callback<void> done);
+  void sync_names(Callback<void> done);  // Of files that are new, and have not been closed.
 
   // For each close(), which also ends the owner's POSIX locks; and once, when the handle is gone.
   void flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callback<void> done);

@@ -20,6 +20,9 @@ struct OpenFile {
   // As this client's users must see it.
   [[nodiscard]] InodeData shown() const;
 
+  // Whether its creation may not be durable.
+  [[nodiscard]] bool is_new() const { return inode.version == inode.number; }
+
   InodeData inode;
   Deadline learned = Clock::now();
   Id session;

@@ -193,6 +193,7 @@ Result<OutcomeData> Service::carry_out(const CallData& call, Sequel& sequel) {
     return fail(Errc::invalid, "the call is out of date");
   }
   const uint64_t writes_before = parts_.database.writes();
+  const uint64_t inodes_before = volume.record.inodes;
   const bool is_repeated = call.serial == slot.serial;
   if (!is_repeated) {
     Result<std::string> body = run(*handler, call, member, volume, sequel);
@@ -202,9 +203,12 @@ Result<OutcomeData> Service::carry_out(const CallData& call, Sequel& sequel) {
     }
     slot = {call.serial, std::move(body)};
   }
-  sequel.must_be_durable = call.syncs == Syncing::its_changes
-                               ? is_repeated || parts_.database.writes() != writes_before
-                               : call.syncs != Syncing::nothing;
+  if (call.syncs == Syncing::not_a_new_file && volume.record.inodes > inodes_before) {
+    owes_sync_ = true;
+  } else {
+    sequel.must_be_durable = call.syncs == Syncing::everything || is_repeated ||
+                             parts_.database.writes() != writes_before;
+  }
   if (!volume.orphans.empty() || volume.has_kept_blobs) {
     tidy_soon(kTidyDelay);
   }
@@ -298,6 +302,9 @@ void Service::tidy_soon(Duration delay) {
 }
 
 Result<void> Service::tick() {
+  if (std::exchange(owes_sync_, false)) {
+    parts_.syncer.when_durable([](const auto&) {});
+  }
   pool_room_.clear();
   leases_.forget_ended(Clock::now());
   tidy_soon(0s);

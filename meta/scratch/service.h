@@ -57,6 +57,7 @@ class Service {
   SessionTable sessions_;
   std::map<uint8_t, std::optional<uint64_t>> pool_room_;  // By replicas, as last worked out.
   bool has_marked_ = false;
+  bool owes_sync_ = false;
   DirectoryLeases leases_{Clock::now()};
   std::vector<Action> put_off_;  // The server's windows bound it.
   Timer retry_;

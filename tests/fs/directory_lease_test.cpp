@@ -54,11 +54,12 @@ TEST_CASE("a client stops trusting a lease before the service ends it") {
 
 TEST_CASE("a reply that a client's own change has overtaken is not kept") {
   Client client;
-  DirectoryCache::Visit late = looking();
+  DirectoryCache::Visit late = GENERATE(looking(), DirectoryCache::visit_of(kRename, {}));
   DirectoryCache::Visit change = GENERATE(making("file"), DirectoryCache::visit_of(kRename, {}),
                                           DirectoryCache::visit_of(kSet, {.inode = kFolder}));
   client.call(looking(), folder(10, 5), 10, 0ms);
   late.sent = change.sent = kStart + 1ms;
+  client.cache.begin(late);
   client.cache.begin(change);
   CHECK(client.answer({.inode = kFolder}, 1ms) == "unknown");
   client.cache.end(change, {}, kStart + 2ms);

@@ -65,7 +65,7 @@ def test_a_change_to_a_folder_that_has_just_been_looked_at_shows_at_once(mounts,
         assert before != state_of(folders[0]) == state_of(folders[1])
 
 
-@pytest.mark.parametrize("how", ["closed", "synced", "its folder synced", "exclusive"])
+@pytest.mark.parametrize("how", ["closed", "synced", "its folder synced", "exclusive", "left open"])
 def test_a_new_file_that_was_never_written_survives_a_power_cut(site, how):
     disk = Disk(site, "meta")
     mount = site.start_cluster().volume()
@@ -74,8 +74,9 @@ def test_a_new_file_that_was_never_written_survives_a_power_cut(site, how):
         "synced": "os.fsync(os.open('file', os.O_CREAT))",
         "its folder synced": "os.open('file', os.O_CREAT); os.fsync(os.open('.', 0))",
         "exclusive": "os.open('file', os.O_CREAT | os.O_EXCL)",
+        "left open": "os.open('file', os.O_CREAT); time.sleep(2)",
     }[how]
-    script = f"import os; {script}; print(flush=1); input()"
+    script = f"import os, time; {script}; print(flush=1); input()"
     writer = site.spawn(sys.executable, "-c", script, cwd=mount, stdin=-1)
     writer.stdout.readline()
     disk.fail()
