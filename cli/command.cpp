@@ -140,6 +140,23 @@ Option json_flag(bool& given) {
   return flag("--json", given, "Print JSON");
 }
 
+Option metrics_option(std::optional<Address>& address) {
+  return {"--metrics", "HOST:PORT", "Serve /metrics for Prometheus, and /healthz, there",
+          [&address](const std::string& given) -> Result<void> {
+            address = TRY(Address::parse(given));
+            return {};
+          }};
+}
+
+Option command_argument(std::vector<std::string>& words) {
+  return texts("COMMAND...", "", words, "A program and its arguments, after --").required();
+}
+
+Option cluster_option(ClusterChoice& choice) {
+  return text("--cluster", "FILE", choice.flag,
+              "The cluster file (default $STOKEFS_CLUSTER, else the embedded cluster's)");
+}
+
 Option listen_option(ListenOptions& network) {
   return {"--listen", "HOST:PORT",
           "Where to listen; HOST may be an interface, and port 0 picks a free one (default "
@@ -157,6 +174,42 @@ Option advertise_option(ListenOptions& network) {
             TRY(advertised_address(network, network.listen));
             return {};
           }};
+}
+
+std::vector<CommandEntry> all_commands() {
+  return {up_command(),
+          down_command(),
+          run_command(),
+          agent_command(),
+          stage_command(),
+          mount_command(),
+          umount_command(),
+          ls_command(),
+          get_command(),
+          verify_command(),
+          rm_command(),
+          pin_command(),
+          unpin_command(),
+          {"scratch", "Create, list and remove writable volumes, for checkpoints"},
+          scratch_create_command(),
+          scratch_ls_command(),
+          scratch_rm_command(),
+          drain_command(),
+          status_command(),
+          stats_command(),
+          top_command(),
+          profile_command(),
+          warm_command(),
+          plan_command(),
+          bench_command(),
+          doctor_command(),
+          grant_command(),
+          revoke_command(),
+          retire_command(),
+          backup_command(),
+          meta_command(),
+          store_command(),
+          manual_command()};
 }
 
 Result<Path> ClusterChoice::path() const {

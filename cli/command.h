@@ -25,6 +25,7 @@ struct Option {
   std::string needs;            // Another option, without which this one is wrong usage.
   std::string excludes;         // And one with which it is.
   bool may_lack_value = false;  // It then takes an empty one.
+  bool takes_several = false;   // Values after one mention.
 
   Option excluding(std::string other) && {
     excludes = std::move(other);
@@ -59,6 +60,8 @@ Option rate(std::string name, std::optional<uint64_t>& bytes_per_s, std::string 
 Option replicas_option(uint8_t& replicas, std::string help);
 Option transport_option(TransportChoice& choice);
 Option json_flag(bool& given);
+Option metrics_option(std::optional<Address>& address);
+Option command_argument(std::vector<std::string>& words);
 Option listen_option(ListenOptions& network);
 Option advertise_option(ListenOptions& network);
 
@@ -79,14 +82,23 @@ class Command {
 
   // The options write to the command.
   virtual std::vector<Option> options() = 0;
+
+  // An error is wrong usage.
+  [[nodiscard]] virtual Result<void> check() const { return {}; }
   virtual Result<void> run(const ClusterChoice& choice) = 0;
+
+  // Of a program that it has run. Unless that is 0, it stands whatever run() has returned.
+  [[nodiscard]] virtual int exit_status() const { return 0; }
 };
 
 struct CommandEntry {
-  std::string_view name;  // Two words for one of a group, which has an entry with no command.
-  std::string_view summary;
+  std::string_view name;     // Two words for one of a group, which has an entry with no command.
+  std::string_view summary;  // Empty for one that is not for users.
   std::shared_ptr<Command> command;
 };
+
+std::vector<CommandEntry> all_commands();
+Option cluster_option(ClusterChoice& choice);
 
 CommandEntry up_command();
 CommandEntry down_command();
@@ -113,5 +125,12 @@ CommandEntry retire_command();
 CommandEntry backup_command();
 CommandEntry meta_command();
 CommandEntry store_command();
+CommandEntry run_command();
+CommandEntry agent_command();
+CommandEntry grant_command();
+CommandEntry revoke_command();
+CommandEntry profile_command();
+CommandEntry top_command();
+CommandEntry manual_command();
 
 }  // namespace stokefs::cli

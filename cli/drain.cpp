@@ -4,6 +4,8 @@
 #include "cli/progress_meter.h"
 #include "cli/volume.h"
 #include "core/text.h"
+#include "fs/host/loop_thread.h"
+#include "fs/observe/metrics_server.h"
 
 namespace stokefs::cli {
 namespace {
@@ -22,6 +24,7 @@ class Drain final : public Command {
             .excluding("--follow"),
         seconds("--timeout", options_.timeout,
                 "How long --wait bears a failing target or a silent server"),
+        metrics_option(metrics_).needing("--follow"),
         json_flag(json_)};
   }
 
@@ -30,6 +33,10 @@ class Drain final : public Command {
     if (only_asks_) {
       return report(TRY(scratch::find_volume(*TRY(Cluster::connect(cluster)), options_.volume)));
     }
+    const auto loop = TRY(EventLoop::create_epoll());
+    const auto server = TRY(observe::MetricsServer::start(
+        *loop, TRY(observe::listen_for_metrics(metrics_)), "drain", [this] { return metrics(); }));
+    const auto thread = server ? std::make_unique<LoopThread>(*loop) : nullptr;
     ProgressMeter meter("draining");
     const auto drained = drain::drain(cluster, options_, meter);
     if (!drained) {
@@ -48,6 +55,19 @@ class Drain final : public Command {
   }
 
  private:
+  [[nodiscard]] Metrics metrics() const {
+    const drain::Standing& standing = *options_.standing;
+    const Metrics::Labels labels{{"volume", options_.volume}};
+    Metrics metrics;
+    metrics.counter("drain_files_total", "Files drained", standing.files.load(), labels);
+    metrics.counter("drain_bytes_total", "File data drained", standing.bytes.load(), labels);
+    metrics.counter("drain_failures_total", "Rounds that failed", standing.failures.load(), labels);
+    if (standing.is_failing) {
+      metrics.health = fail(Errc::io, "the last round of draining failed");
+    }
+    return metrics;
+  }
+
   [[nodiscard]] Result<void> report(const scratch::ListedVolume& volume) const {
     const auto& [record, state] = volume;
     TRY(drain::check_drains(record));
@@ -89,6 +109,7 @@ class Drain final : public Command {
   }
 
   drain::DrainOptions options_;
+  std::optional<Address> metrics_;
   bool waits_ = false;
   bool only_asks_ = false;
   bool json_ = false;

@@ -15,12 +15,12 @@ namespace {
 constexpr int kFailure = 1;
 constexpr int kWrongUsage = 2;
 
-// CLI11 reads "[a,b]" as a list, and gives meanings to "++", "%%" and "{}", but all are file names.
+// CLI11 reads "[a,b]" as a list, and gives meanings to "++", "%%", "{}" and "", but all are words.
 // A zero byte, which no argument can hold, hides them from it.
 std::vector<std::string> shielded(std::span<char*> words) {
   std::vector<std::string> reversed(words.rbegin(), words.rend());
   for (std::string& word : reversed) {
-    if (word.ends_with(']') || word == "++" || word == "%%" || word == "{}") {
+    if (word.empty() || word.ends_with(']') || word == "++" || word == "%%" || word == "{}") {
       word += '\0';
     }
   }
@@ -69,7 +69,7 @@ void declare(CLI::App& app, const Option& option) {
   if (option.most > 1) {
     added->multi_option_policy(CLI::MultiOptionPolicy::TakeAll);
   }
-  if (option.most > 1 && is_positional) {
+  if (option.most > 1 && (is_positional || option.takes_several)) {
     added->expected(1, -1)->allow_extra_args();
   }
   if (option.may_lack_value) {
@@ -115,53 +115,24 @@ int wrong_usage(const CLI::App& app, std::string_view problem) {
   return kWrongUsage;
 }
 
-std::vector<CommandEntry> all_commands() {
-  return {up_command(),
-          down_command(),
-          stage_command(),
-          mount_command(),
-          umount_command(),
-          ls_command(),
-          get_command(),
-          verify_command(),
-          rm_command(),
-          pin_command(),
-          unpin_command(),
-          {"scratch", "Create, list and remove writable volumes, for checkpoints"},
-          scratch_create_command(),
-          scratch_ls_command(),
-          scratch_rm_command(),
-          drain_command(),
-          status_command(),
-          stats_command(),
-          warm_command(),
-          plan_command(),
-          bench_command(),
-          doctor_command(),
-          retire_command(),
-          backup_command(),
-          meta_command(),
-          store_command()};
-}
-
 int run(int count, char** words) {
   const std::vector<CommandEntry> commands = all_commands();
   ClusterChoice choice;
-  const Option cluster_option =
-      text("--cluster", "FILE", choice.flag,
-           "The cluster file (default $STOKEFS_CLUSTER, else the embedded cluster's)");
 
   CLI::App app("StokeFS: a burst-buffer file system for machine-learning datasets.", "stokefs");
   app.formatter(std::make_shared<HelpFormatter>());
   app.set_version_flag("--version", "stokefs " STOKEFS_VERSION);
   app.require_subcommand(0, 1);
-  declare(app, cluster_option);
+  declare(app, cluster_option(choice));
   for (const CommandEntry& entry : commands) {
     const std::vector<std::string_view> names = split(entry.name, ' ');
     CLI::App& group = names.size() > 1 ? *app.get_subcommand(std::string(names.front())) : app;
     CLI::App& parser = *group.add_subcommand(std::string(names.back()), std::string(entry.summary));
     declare_all(parser, entry.command ? entry.command->options() : std::vector<Option>());
-    declare(parser, cluster_option);
+    declare(parser, cluster_option(choice));
+    if (entry.summary.empty()) {
+      parser.group("");
+    }
   }
   try {
     app.parse(shielded(std::span(words, count).subspan(1)));
@@ -178,6 +149,9 @@ int run(int count, char** words) {
     fmt::print(stderr, "{}", app.help());
     return kWrongUsage;
   }
+  if (const Result<void> usage = chosen->command->check(); !usage) {
+    return wrong_usage(app, usage.error().message);
+  }
   Result<void> outcome = chosen->command->run(choice);
   if ((std::fflush(stdout) != 0 || std::ferror(stdout) != 0) && outcome) {
     outcome = os_error(errno, "cannot write the output");
@@ -185,7 +159,8 @@ int run(int count, char** words) {
   if (!outcome) {
     fmt::print(stderr, "stokefs: {}\n", outcome.error().message);
   }
-  return outcome ? 0 : kFailure;
+  const int status = chosen->command->exit_status();
+  return status == 0 && !outcome ? kFailure : status;
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include "core/log.h"
 #include "core/signals.h"
 #include "core/text.h"
+#include "fs/observe/metrics_server.h"
 #include "meta/meta_service.h"
 #include "transport/tcp/tcp_transport.h"
 
@@ -15,6 +16,11 @@ class Meta final : public Command {
         text("--dir", "DIR", directory_, "Where it keeps its database and cluster.toml").required(),
         listen_option(options_.network),
         advertise_option(options_.network),
+        flag("--encrypt", encrypts_,
+             "Have all TCP traffic of the cluster take TLS; it is remembered")
+            .excluding("--no-encrypt"),
+        flag("--no-encrypt", stops_encrypting_, "End that"),
+        metrics_option(metrics_),
         seconds("--lease", options_.lease,
                 "How long an interrupted stage keeps its blobs, to be resumed"),
         seconds("--mount-lease", options_.mount_lease,
@@ -35,13 +41,20 @@ class Meta final : public Command {
   Result<void> run(const ClusterChoice& /*choice*/) override {
     options_.directory = directory_;
     options_.restore = restore_;
+    if (encrypts_ || stops_encrypting_) {
+      options_.encrypts = encrypts_;
+    }
+    const auto socket = TRY(observe::listen_for_metrics(metrics_));
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
     TcpTransport transport(*loop);
     const auto service = TRY(MetaService::start(transport, options_));
+    const auto metrics = TRY(
+        observe::MetricsServer::start(*loop, socket, "meta", [&] { return service->metrics(); }));
     const ClusterFile& file = service->cluster_file();
-    log::info("serving metadata at {} on {}; the cluster file is {}", file.meta.text(),
-              loop->name(), quote(file.path.native()));
+    log::info("serving metadata at {} on {}{}; the cluster file is {}", file.meta.text(),
+              loop->name(), file.credential.encrypts ? ", with TLS" : "",
+              quote(file.path.native()));
     loop->run_until([&] { return stop.received() || service->failure(); });
     if (const auto& failure = service->failure()) {
       return *failure;
@@ -53,6 +66,9 @@ class Meta final : public Command {
  private:
   std::string directory_;
   std::string restore_;
+  bool encrypts_ = false;
+  bool stops_encrypting_ = false;
+  std::optional<Address> metrics_;
   MetaOptions options_;
 };
 

@@ -36,6 +36,7 @@ class Mount final : public Command {
             size("--cache-size", cache_bytes_, kMinCacheBytes, "The most that the cache may take")
                 .needing("--cache-dir"),
             transport_option(options_.transport),
+            metrics_option(options_.metrics),
             seconds("--timeout", options_.timeout, "How long a request waits for a silent server"),
             flag("--allow-other", options_.allow_other, "Let other users in, as file modes allow"),
             text("--log", "FILE", log_,

@@ -6,6 +6,8 @@
 #include <array>
 #include <ctime>
 
+#include "core/text.h"
+
 namespace stokefs::cli {
 
 void print_json(const Json& value) {
@@ -19,6 +21,22 @@ std::string local_time(time_t unix_s) {
   }
   std::array<char, 64> text{};
   return {text.data(), std::strftime(text.data(), text.size(), "%Y-%m-%d %H:%M", &parts)};
+}
+
+std::string printable(std::string_view name) {
+  const std::string quoted = quote(name);
+  return quoted.substr(1, quoted.size() - 2);
+}
+
+std::string percent(double share) {
+  return fmt::format("{:.0f}%", 100 * share);
+}
+
+std::string short_time(double seconds) {
+  if (seconds < 1e-3) {
+    return seconds == 0 ? "-" : fmt::format("{:.0f} us", seconds * 1e6);
+  }
+  return seconds < 1 ? fmt::format("{:.1f} ms", seconds * 1e3) : fmt::format("{:.1f} s", seconds);
 }
 
 void print_table(const std::vector<std::vector<std::string>>& rows) {

@@ -22,6 +22,13 @@ inline Json digest_json(const Id& digest) {
 // "2026-01-31 17:05".
 std::string local_time(time_t unix_s);
 
+// As quote() gives it, but with no quotation marks.
+std::string printable(std::string_view name);
+
+// "41%"; and "12 us", "3.5 ms" or "2.0 s".
+std::string percent(double share);
+std::string short_time(double seconds);
+
 // Left-aligned columns.
 void print_table(const std::vector<std::vector<std::string>>& rows);
 

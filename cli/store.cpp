@@ -2,6 +2,7 @@
 #include "core/log.h"
 #include "core/signals.h"
 #include "fs/client/cluster.h"
+#include "fs/observe/metrics_server.h"
 #include "store/store_service.h"
 
 namespace stokefs::cli {
@@ -20,6 +21,7 @@ class Store final : public Command {
         size("--capacity", options_.capacity, 1,
              "The most that it may hold (default: all but a tenth of the disk)"),
         transport_option(transport_),
+        metrics_option(metrics_),
         rate("--max-bandwidth", options_.max_bytes_per_s,
              "The most that it reads in a second, and the most that it writes"),
         seconds("--scrub-interval", options_.scrub_interval, "How often it checks every blob"),
@@ -32,11 +34,14 @@ class Store final : public Command {
     if (transport_ == TransportChoice::rdma) {
       TRY(check_transport({}, transport_));
     }
+    const auto socket = TRY(observe::listen_for_metrics(metrics_));
     const ClusterFile cluster = TRY(choice.await(kForever));
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
     Transports transports(*loop, {.choice = transport_, .rdma = {.memory_bytes = kRdmaBytes}});
     const auto service = TRY(StoreService::start(transports, cluster, options_));
+    const auto metrics = TRY(
+        observe::MetricsServer::start(*loop, socket, "store", [&] { return service->metrics(); }));
     log::info("listening at {} on {}", service->address().text(), loop->name());
     loop->run_until([&] { return stop.received() || service->failure(); });
     if (const auto& failure = service->failure()) {
@@ -48,6 +53,7 @@ class Store final : public Command {
 
  private:
   std::string directory_;
+  std::optional<Address> metrics_;
   StoreOptions options_;
   TransportChoice transport_ = TransportChoice::automatic;
 };

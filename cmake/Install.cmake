@@ -1,4 +1,4 @@
-# What cmake --install puts under its prefix. All of it can be moved to another prefix afterwards.
+# What cmake --install puts under its prefix. All but the systemd units can be moved afterwards.
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
@@ -23,3 +23,51 @@ Libs: -L${libdir} -lstokefs
 Cflags: -I${includedir}
 ]])
 install(FILES ${PROJECT_BINARY_DIR}/stokefs.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+# Each finds the program in the bin beside its own folder, or else on the PATH.
+install(PROGRAMS deploy/mount.stokefs TYPE SBIN)
+install(PROGRAMS deploy/slurm/stokefs-slurm-hook TYPE SBIN)
+
+set(manual ${PROJECT_BINARY_DIR}/manual)
+install(DIRECTORY ${manual}/ DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 FILES_MATCHING PATTERN *.1)
+install(FILES deploy/mount.stokefs.8 DESTINATION ${CMAKE_INSTALL_MANDIR}/man8)
+install(FILES ${manual}/stokefs.bash RENAME stokefs
+        DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
+
+set(docs ${CMAKE_INSTALL_DATAROOTDIR}/doc/stokefs)
+install(FILES README.md LICENSE DESTINATION ${docs})
+install(DIRECTORY docs DESTINATION ${docs})
+install(DIRECTORY deploy/monitoring deploy/slurm DESTINATION ${CMAKE_INSTALL_DATADIR}/stokefs
+        PATTERN stokefs-slurm-hook EXCLUDE)
+
+# The units alone name the prefix, which is known only as it is installed.
+install(CODE "
+  set(bin \"${CMAKE_INSTALL_BINDIR}\")
+  cmake_path(ABSOLUTE_PATH bin BASE_DIRECTORY \"\${CMAKE_INSTALL_PREFIX}\")
+  file(GLOB units \"${PROJECT_SOURCE_DIR}/deploy/systemd/*.service\")
+  foreach(unit \${units})
+    cmake_path(GET unit FILENAME name)
+    file(READ \"\${unit}\" text)
+    string(REPLACE /usr/bin/stokefs \"\\\"\${bin}/stokefs\\\"\" text \"\${text}\")
+    set(installed \"\${CMAKE_INSTALL_PREFIX}/lib/systemd/system/\${name}\")
+    file(WRITE \"\$ENV{DESTDIR}\${installed}\" \"\${text}\")
+    list(APPEND CMAKE_INSTALL_MANIFEST_FILES \"\${installed}\")
+  endforeach()")
+install(FILES deploy/systemd/sysusers.conf RENAME stokefs.conf DESTINATION lib/sysusers.d)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_NAME stokefs)
+set(CPACK_PACKAGE_CONTACT "The StokeFS project")
+set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Burst-buffer file system for machine-learning datasets")
+set(CPACK_PACKAGE_DESCRIPTION
+    "Stages datasets onto a pool of SSD servers and mounts them through FUSE.
+Checkpoints go the other way, and are drained to durable storage.")
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_SECTION utils)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_DEPENDS "fuse3")
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, ibverbs-providers")
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "bash-completion, slurm-client")
+set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_SOURCE_DIR}/deploy/debian/postinst)
+include(CPack)

@@ -35,6 +35,7 @@ int to_errno(const Error& error) {
       std::to_array<std::pair<Errc, int>>({{Errc::invalid, EINVAL},
                                            {Errc::not_found, ENOENT},
                                            {Errc::no_space, ENOSPC},
+                                           {Errc::denied, EACCES},
                                            {Errc::stale, ESTALE},
                                            {Errc::interrupted, EINTR},
                                            {Errc::not_directory, ENOTDIR},

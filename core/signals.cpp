@@ -3,6 +3,7 @@
 #include <sys/signalfd.h>
 
 #include <csignal>
+#include <cstdlib>
 
 namespace stokefs {
 namespace {
@@ -10,6 +11,10 @@ namespace {
 sigset_t stop_signals() {
   sigset_t set;
   sigemptyset(&set);
+  sigaddset(&set, private_stop_signal());
+  if (std::getenv(kShelterVariable) != nullptr) {
+    return set;
+  }
   for (const int number : {SIGTERM, SIGINT, SIGHUP}) {
     struct sigaction action{};
     sigaction(number, nullptr, &action);
@@ -21,6 +26,10 @@ sigset_t stop_signals() {
 }
 
 }  // namespace
+
+int private_stop_signal() {
+  return SIGRTMIN + 3;
+}
 
 void block_stop_signals() {
   const sigset_t set = stop_signals();

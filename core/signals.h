@@ -5,6 +5,11 @@
 
 namespace stokefs {
 
+// One more, which only StokeFS sends. It is the only one for a process that has the variable set,
+// whose parent has blocked the others for it: Slurm sends those to all processes of a job.
+int private_stop_signal();
+constexpr const char* kShelterVariable = "STOKEFS_SHELTERED";
+
 // Blocks the stop signals in this thread and the threads and children that it goes on to start.
 // Those that the process was told to ignore (as by nohup) stay ignored.
 void block_stop_signals();

@@ -12,10 +12,14 @@ stokefs_library(fs
           drain/piece_reader.cpp drain/plan.cpp drain/restore.cpp drain/round_runner.cpp
           drain/s3_target.cpp drain/target.cpp
           fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp
-          fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp
+          fuse/meter.cpp fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp
           fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp
           fuse/supervisor.cpp fuse/top_level.cpp fuse/worker.cpp
           host/defaults.cpp host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp
+          job/agent.cpp job/child.cpp job/node_mounts.cpp job/own_cluster.cpp job/place.cpp
+          job/relay.cpp job/run.cpp job/team.cpp job/versions.cpp
+          observe/metrics_server.cpp observe/observer.cpp observe/recording.cpp observe/sample.cpp
+          observe/verdict.cpp
           plan/admission.cpp plan/plan.cpp plan/plan_table.cpp plan/planner.cpp plan/submit.cpp
           s3/bucket.cpp s3/connection.cpp s3/settings.cpp
           scratch/adapter.cpp scratch/adapter_names.cpp scratch/blob_builder.cpp scratch/chores.cpp
@@ -31,9 +35,10 @@ stokefs_library(fs
           stage/sorting_window.cpp stage/stage.cpp stage/team.cpp stage/tree.cpp
           stage/tree_checks.cpp stage/unpacker.cpp stage/uploader.cpp
           warm/loader.cpp warm/warm.cpp
+  SCHEMAS job.fbs observe.fbs
   PUBLIC stokefs_store
-  PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE PkgConfig::SODIUM
-          nlohmann_json::nlohmann_json pugixml::pugixml ZLIB::ZLIB)
+  PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE PkgConfig::HTTPD PkgConfig::SODIUM
+          Prometheus nlohmann_json::nlohmann_json pugixml::pugixml ZLIB::ZLIB)
 target_compile_definitions(stokefs_fs PRIVATE FUSE_USE_VERSION=314)
 
 # The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.

@@ -32,6 +32,8 @@ enum class Table : char {
   format = 'F',
   outcome = 'G',
   held = 'H',
+  grant = 'I',
+  job = 'J',
   known_mark = 'K',
   last_mark = 'L',
   manifest = 'M',

@@ -3,11 +3,11 @@
 namespace stokefs {
 
 MetaClient::MetaClient(Transport& transport, const ClusterFile& cluster)
-    : RpcClient(transport.loop(), cluster.key, "the metadata service",
+    : RpcClient(transport.loop(), cluster.credential, "the metadata service",
                 [&transport, known = cluster, tried = false]() mutable -> Result<Route> {
                   if (std::exchange(tried, true)) {
                     const auto now = ClusterFile::read(known.path);
-                    if (now && now->key.matches(known.key.bytes)) {
+                    if (now && now->credential.key.matches(known.credential.key.bytes)) {
                       known.meta = now->meta;
                     }
                   }

@@ -43,12 +43,15 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
     return fail(Errc::damaged, "the cluster's key in {} is damaged",
                 quote(options.directory.native()));
   }
+  cluster.encrypts = options.encrypts.value_or(cluster.encrypts);
   std::unique_ptr<MetaService> service(
-      new MetaService(transport, options, std::move(lock), std::move(database), cluster.id, *key));
+      new MetaService(transport, options, std::move(lock), std::move(database), cluster.id,
+                      {.key = *key, .encrypts = cluster.encrypts}));
   TRY(service->blobs_.load());
   TRY(service->stores_.load());
   TRY(service->versions_.load());
   TRY(service->volumes_.load());
+  TRY(service->grants_.load());
   TRY(service->scratch_.load());
   service->retention_.start();
 
@@ -67,30 +70,36 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
 }
 
 MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lock,
-                         std::unique_ptr<Database> database, const Id& cluster, const Key& key)
+                         std::unique_ptr<Database> database, const Id& cluster,
+                         const Credential& credential)
     : lock_(std::move(lock)),
       database_(std::move(database)),
       cluster_(cluster),
-      cluster_file_{.key = key, .path = absolute_path(options.directory) / kClusterFileName},
+      cluster_file_{.credential = credential,
+                    .path = absolute_path(options.directory) / kClusterFileName},
       blobs_(*database_),
       stores_(*database_, blobs_, options.repair_after),
       versions_(*database_, blobs_, options.lease),
       volumes_(*database_, blobs_),
+      grants_(*database_, volumes_),
+      gate_(*database_, grants_, blobs_, versions_, volumes_),
+      jobs_(*database_, versions_),
       copies_(transport.loop(), blobs_, stores_, versions_, volumes_, options.repair_bytes_per_s),
       receipts_(*database_, blobs_, stores_),
       retention_(blobs_, stores_, versions_),
       backups_(*database_, cluster),
       syncer_(transport.loop(), *database_),
-      scratch_(transport.loop(), {*database_, blobs_, stores_, volumes_, copies_, syncer_},
+      scratch_(transport.loop(), {*database_, blobs_, stores_, volumes_, copies_, syncer_, grants_},
                options.replicas, options.mount_lease),
       default_replicas_(options.replicas),
-      server_(transport.loop(), key),
+      server_(transport.loop(), credential),
       tick_(transport.loop()) {
   serve_readers();
   serve_stages();
   serve_sharing();
   serve_retention();
   serve_stores();
+  serve_tenants();
   scratch_.serve(server_);
   server_.answer(meta_rpc::kRetire, [this](const auto& request) { return retire(request); });
   server_.answer(meta_rpc::kBackup, [this](const auto& request) { return backups_.page(request); });
@@ -115,13 +124,35 @@ void MetaService::serve_stores() {
                  [this](const auto& orphans) { return copies_.collect(orphans); });
 }
 
+void MetaService::serve_tenants() {
+  gate_.guard(server_);
+  server_.answer(meta_rpc::kGrant,
+                 [this](const auto& grant) { return empty_reply(grants_.add(grant)); });
+  server_.answer(meta_rpc::kRevoke, [this](const auto& request) {
+    return empty_reply(grants_.revoke(request.grant));
+  });
+  server_.answer(meta_rpc::kListGrants, [this](const auto&) {
+    wire::GrantsData reply{.grants = grants_.list(), .lagging = stores_.list()};
+    std::erase_if(reply.lagging, [this](const auto& store) { return !grants_.may_lag(store.id); });
+    return reply;
+  });
+  server_.answer(meta_rpc::kGetAccess,
+                 [this](const auto& request) { return grants_.access(request.known); });
+  server_.answer(meta_rpc::kCheckPut,
+                 [this](const auto& put) { return empty_reply(gate_.check_put(put)); });
+  server_.handle(meta_rpc::kAgree,
+                 [this](const auto& request, const Buffer&, const auto& exchange) {
+                   exchange->reply(jobs_.agree(request, exchange->peer().grant));
+                 });
+}
+
 void MetaService::serve_readers() {
   server_.handle(meta_rpc::kWatch,
                  [this](const auto& request, const Buffer&, const auto& exchange) {
                    if (request.known == revision_) {
                      watchers_.push_back({exchange, Clock::now() + meta_rpc::kLongestWatch});
                    } else {
-                     exchange->template reply<wire::CatalogData>(catalog());
+                     exchange->reply(gate_.shown(catalog(), exchange->peer()));
                    }
                  });
   server_.answer(meta_rpc::kGetManifest,
@@ -172,8 +203,10 @@ void MetaService::serve_stages() {
 }
 
 void MetaService::serve_sharing() {
-  server_.answer(meta_rpc::kListUploads,
-                 [this](const auto& request) { return versions_.leases().list(request.name); });
+  server_.handle(
+      meta_rpc::kListUploads, [this](const auto& request, const Buffer&, const auto& exchange) {
+        exchange->reply(gate_.shown(versions_.leases().list(request.name), exchange->peer()));
+      });
   server_.answer(meta_rpc::kGetReceipts, [this](const auto& request) -> Result<wire::ReceiptsData> {
     if (!request.borrower.empty()) {
       TRY(versions_.renew(request.borrower));
@@ -302,13 +335,15 @@ Result<wire::OrdersData> MetaService::hear(const wire::HeartbeatData& heartbeat)
   if (TRY(stores_.hear(heartbeat))) {
     on_stores_changed();
   }
+  grants_.hear(heartbeat.store, heartbeat.access);
   TRY(blobs_.forget(heartbeat.store, heartbeat.deleted));
   auto tasks = TRY(copies_.hear(heartbeat.store, heartbeat.reports));
   return wire::OrdersData{.cluster = cluster_,
                           .doomed = TRY(blobs_.doomed(heartbeat.store)),
                           .mark = TRY(last_mark(*database_)),
                           .tasks = std::move(tasks),
-                          .visit = stores_.visit_of(heartbeat.store)};
+                          .visit = stores_.visit_of(heartbeat.store),
+                          .access = grants_.revision()};
 }
 
 Result<void> MetaService::check_mark(const wire::HeartbeatData& heartbeat) {
@@ -357,7 +392,9 @@ void MetaService::answer_watchers(Deadline due_by) {
   }
   const Result<wire::CatalogData> current = catalog();
   for (; !watchers_.empty() && watchers_.front().answer_by <= due_by; watchers_.pop_front()) {
-    watchers_.front().exchange->reply(current);
+    Exchange& exchange = *watchers_.front().exchange;
+    exchange.peer().grant.empty() ? exchange.reply(current)
+                                  : exchange.reply(gate_.shown(*current, exchange.peer()));
   }
 }
 
@@ -388,9 +425,11 @@ void MetaService::tick() {
   } else if (stores_.take_shrinkage() || (has_expired && *has_expired)) {
     announce_change();
   }
-  for (const auto& done :
-       {has_expired ? Result<void>() : has_expired.error(), copies_.tick(), scratch_.tick()}) {
+  last_tick_ = {};
+  for (const auto& done : {has_expired ? Result<void>() : has_expired.error(), copies_.tick(),
+                           scratch_.tick(), jobs_.tick()}) {
     if (!done) {
+      last_tick_ = done;
       log::error("{}", done.error().message);
     }
   }

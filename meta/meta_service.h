@@ -7,6 +7,8 @@
 
 #include "meta/backup.h"
 #include "meta/copy_keeper.h"
+#include "meta/gate.h"
+#include "meta/job_table.h"
 #include "meta/receipt_table.h"
 #include "meta/retention.h"
 #include "meta/scratch/service.h"
@@ -24,7 +26,8 @@ struct MetaOptions {
   uint8_t replicas = 1;                        // For stages that do not say.
   Duration repair_after = 30s;                 // As for StoreTable.
   std::optional<uint64_t> repair_bytes_per_s;  // As for RepairQueue.
-  Duration mount_lease = 30s;  // How long a silent mount of a volume keeps its locks.
+  Duration mount_lease = 30s;    // How long a silent mount of a volume keeps its locks.
+  std::optional<bool> encrypts;  // It is remembered.
 };
 
 class MetaService {
@@ -38,6 +41,8 @@ class MetaService {
   // Set once it should stop.
   [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
 
+  [[nodiscard]] Metrics metrics() const;
+
  private:
   struct Watcher {
     std::shared_ptr<Exchange> exchange;
@@ -45,13 +50,14 @@ class MetaService {
   };
 
   MetaService(Transport& transport, const MetaOptions& options, Fd lock,
-              std::unique_ptr<Database> database, const Id& cluster, const Key& key);
+              std::unique_ptr<Database> database, const Id& cluster, const Credential& credential);
 
   void serve_readers();
   void serve_stages();
   void serve_sharing();
   void serve_retention();
   void serve_stores();
+  void serve_tenants();
 
   wire::CatalogData catalog() const;
   Result<wire::PlacementsData> placements(const wire::SegmentRequestData& request,
@@ -78,6 +84,9 @@ class MetaService {
   StoreTable stores_;
   VersionTable versions_;
   scratch::VolumeTable volumes_;
+  GrantTable grants_;
+  Gate gate_;
+  JobTable jobs_;
   CopyKeeper copies_;
   ReceiptTable receipts_;
   Retention retention_;
@@ -91,6 +100,7 @@ class MetaService {
   RpcServer server_;
   std::list<Watcher> watchers_;  // In order of arrival.
   std::optional<Error> failure_;
+  Result<void> last_tick_;
   bool cluster_file_was_missing_ = false;
   Timer tick_;
 };

@@ -44,6 +44,15 @@ constexpr Method<wire::RoomRequestData, wire::RoomData> kMakeRoom{40};
 constexpr Method<wire::KeepRequestData, wire::VersionInfoData> kKeep{41};
 constexpr Method<wire::PinRequestData, wire::VersionInfoData> kPin{42};
 
+// 43 to 47 are in scratch/protocol.h.
+constexpr Method<wire::GrantData, wire::EmptyData> kGrant{48};
+constexpr Method<wire::RevokeRequestData, wire::EmptyData> kRevoke{49};
+constexpr Method<wire::EmptyData, wire::GrantsData> kListGrants{50};
+constexpr Method<wire::WatchRequestData, wire::AccessTableData> kGetAccess{51};
+constexpr Method<wire::PutCheckData, wire::EmptyData> kCheckPut{52};
+constexpr Method<wire::JobRequestData, wire::JobVersionData> kAgree{53};
+
+constexpr uint32_t kMaxWeight = 1000;
 constexpr uint8_t kMaxReplicas = 8;
 constexpr size_t kMaxBlobsPerRequest = 1024;
 
@@ -71,6 +80,10 @@ constexpr Duration kStoreDownAfter = 3s;
 // kUseInterval, and a report is believed for three of those.
 constexpr Duration kUseTime = 60s;
 constexpr Duration kUseInterval = 5s;
+
+inline Error revoked() {
+  return fail(Errc::denied, "the grant has been revoked.\nAsk the cluster's owner for a new one.");
+}
 
 inline bool is_running(const wire::UploadStateData& upload) {
   return !upload.is_parked && upload.silent_ms * 1ms < kStageStoppedAfter;

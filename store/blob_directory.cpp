@@ -141,10 +141,10 @@ Result<void> BlobDirectory::write(const BlobHeader& header, const Buffer& sealed
   return sync_directory(path.parent_path());
 }
 
-Result<Fd> BlobDirectory::open_blob(const Id& blob) const {
+Result<std::pair<Fd, BlobHeader>> BlobDirectory::open_blob(const Id& blob) const {
   Fd fd = TRY(open_file(path_of(blob), O_RDONLY | direct_flag_));
-  TRY(read_header(fd, blob));
-  return fd;
+  const BlobHeader header = TRY(read_header(fd, blob));
+  return std::pair(std::move(fd), header);
 }
 
 Examined BlobDirectory::examine(const Id& blob, Depth depth) const {

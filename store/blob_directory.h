@@ -35,7 +35,7 @@ class BlobDirectory {
   Result<void> write(const BlobHeader& header, const Buffer& sealed);
 
   // Checks the header. Reads from the descriptor must be page-aligned.
-  [[nodiscard]] Result<Fd> open_blob(const Id& blob) const;
+  [[nodiscard]] Result<std::pair<Fd, BlobHeader>> open_blob(const Id& blob) const;
 
   // Durable when it returns. A blob that is not there is no error, and an error does not stop
   // the others from going.

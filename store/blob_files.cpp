@@ -4,12 +4,17 @@
 
 #include <algorithm>
 
+#include "store/jobs.h"
+
 namespace stokefs {
 namespace {
 
 constexpr size_t kOpenThreads = 8;
 constexpr size_t kExamineThreads = 4;
 constexpr size_t kWriteThreads = 8;
+constexpr uint64_t kLeastReadWindowBytes = 4 * kMiB;
+constexpr Duration kReadWindowTime = 2ms;
+constexpr uint64_t kWriteWindowBytes = 4 * kMaxBlobBytes;
 constexpr size_t kMaxOpenBlobs = 65536;
 constexpr size_t kRememberedRemovals = 65536;
 
@@ -26,16 +31,29 @@ BlobFiles::BlobFiles(EventLoop& loop, std::unique_ptr<BlobDirectory> directory,
     : loop_(loop),
       directory_(std::move(directory)),
       max_open_(std::min<size_t>(kMaxOpenBlobs, raise_descriptor_limit() / 4)),
-      read_throttle_(loop, max_bytes_per_s),
-      write_throttle_(loop, max_bytes_per_s),
+      reads_(loop, max_bytes_per_s, kLeastReadWindowBytes),
+      writes_(loop, max_bytes_per_s, kWriteWindowBytes),
       examiners_(loop, kExamineThreads),
       openers_(loop, kOpenThreads),
-      writers_(loop, kWriteThreads) {}
+      writers_(loop, kWriteThreads) {
+  own_reads_->weight = own_writes_->weight = kBackgroundWeight;
+}
 
-void BlobFiles::write(const BlobHeader& header, const Buffer& sealed, Callback<void> done) {
-  write_throttle_.admit(sealed.size(), [=, this, done = std::move(done)]() mutable {
-    write_now(header, sealed, std::move(done));
-  });
+void BlobFiles::set_speed(uint64_t bytes_per_s) {
+  reads_.set_window(std::max(kLeastReadWindowBytes, bytes_per_s / (1s / kReadWindowTime)));
+}
+
+void BlobFiles::write(const BlobHeader& header, const Buffer& sealed, Callback<void> done,
+                      const FairQueue::SharedFlow& flow) {
+  Callback<void> finish = [this, bytes = sealed.size(),
+                           done = std::move(done)](const Result<void>& written) {
+    writes_.finish(bytes);
+    done(written);
+  };
+  writes_.admit(flow ? flow : own_writes_, Urgency::demand, sealed.size(),
+                [=, this, finish = std::move(finish)]() mutable {
+                  write_now(header, sealed, std::move(finish));
+                });
 }
 
 void BlobFiles::write_now(const BlobHeader& header, const Buffer& sealed, Callback<void> done) {
@@ -75,9 +93,9 @@ void BlobFiles::open(const Id& blob, Callback<OpenBlob> done) {
   }
   openers_.submit<OpenBlob>(
       [this, blob]() -> Result<OpenBlob> {
-        Fd fd = TRY(directory_->open_blob(blob));
+        auto [fd, header] = TRY(directory_->open_blob(blob));
         const Duration changed = change_time(fd);
-        return std::make_shared<OpenFile>(OpenFile{std::move(fd), changed});
+        return std::make_shared<OpenFile>(OpenFile{std::move(fd), header.owner, changed});
       },
       [this, blob](const Result<OpenBlob>& file) {
         if (file && !removed_.contains(blob)) {
@@ -93,9 +111,20 @@ void BlobFiles::open(const Id& blob, Callback<OpenBlob> done) {
       });
 }
 
-void BlobFiles::read(const Id& blob, uint32_t first, uint32_t count, Callback<Buffer> done) {
-  read_throttle_.admit(uint64_t{count} * kBlockBytes, [=, this, done = std::move(done)]() mutable {
-    read_now(blob, first, count, std::move(done));
+void BlobFiles::owner_of(const Id& blob, Callback<Id> done) {
+  open(blob, [done = std::move(done)](const Result<OpenBlob>& file) {
+    done(file ? Result((*file)->owner) : file.error());
+  });
+}
+
+void BlobFiles::read(const Reader& reader, const Id& blob, uint32_t first, uint32_t count,
+                     Callback<Buffer> done) {
+  const uint64_t bytes = uint64_t{count} * kBlockBytes;
+  reads_.admit(reader.flow, reader.urgency, bytes, [=, this, done = std::move(done)]() mutable {
+    read_now(blob, first, count, [this, bytes, done = std::move(done)](Result<Buffer> blocks) {
+      reads_.finish(bytes);
+      done(std::move(blocks));
+    });
   });
 }
 
@@ -158,7 +187,10 @@ void BlobFiles::examine(const std::vector<Id>& blobs, Depth depth,
         for (const Examined& each : *found) {
           bytes += depth == Depth::whole ? each.stored_bytes : kBlobHeaderBytes;
         }
-        read_throttle_.admit(bytes, [done, found] { done(*found); });
+        reads_.admit(own_reads_, Urgency::demand, bytes, [this, bytes, done, found] {
+          reads_.finish(bytes);
+          done(*found);
+        });
       });
 }
 

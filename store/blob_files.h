@@ -9,7 +9,7 @@
 #include "core/lru_map.h"
 #include "core/work_pool.h"
 #include "store/blob_directory.h"
-#include "store/throttle.h"
+#include "store/fair_queue.h"
 
 namespace stokefs {
 
@@ -19,11 +19,24 @@ class BlobFiles {
   BlobFiles(EventLoop& loop, std::unique_ptr<BlobDirectory> directory,
             std::optional<uint64_t> max_bytes_per_s);
 
-  // Checks every block first.
-  void write(const BlobHeader& header, const Buffer& sealed, Callback<void> done);
+  // Checks every block first. With no flow, it is the store's own work.
+  void write(const BlobHeader& header, const Buffer& sealed, Callback<void> done,
+             const FairQueue::SharedFlow& flow = nullptr);
+
+  struct Reader {
+    FairQueue::SharedFlow flow;
+    Urgency urgency{};
+  };
 
   // Gives sealed blocks, unchecked. Blocks that the file lacks come as zeros, which fail the check.
-  void read(const Id& blob, uint32_t first, uint32_t count, Callback<Buffer> done);
+  void read(const Reader& reader, const Id& blob, uint32_t first, uint32_t count,
+            Callback<Buffer> done);
+  void owner_of(const Id& blob, Callback<Id> done);
+
+  void set_speed(uint64_t bytes_per_s);
+  [[nodiscard]] uint64_t queued_bytes() const {
+    return reads_.waiting_bytes() + writes_.waiting_bytes();
+  }
 
   // remove() is for ever: later writes of the blobs are refused. After drop() one may come back.
   void remove(const std::vector<Id>& blobs, Callback<void> done);
@@ -40,6 +53,7 @@ class BlobFiles {
  private:
   struct OpenFile {
     Fd fd;
+    Id owner;
     Duration changed{};  // Its ctime when it was opened.
   };
   using OpenBlob = std::shared_ptr<OpenFile>;
@@ -58,8 +72,10 @@ class BlobFiles {
   std::unordered_set<Id> removed_;
   std::deque<Id> removed_order_;
 
-  Throttle read_throttle_;
-  Throttle write_throttle_;
+  FairQueue reads_;
+  FairQueue writes_;
+  FairQueue::SharedFlow own_reads_ = std::make_shared<FairQueue::Flow>();
+  FairQueue::SharedFlow own_writes_ = std::make_shared<FairQueue::Flow>();
   Lifetime lifetime_;
   WorkPool examiners_;
   WorkPool openers_;

@@ -160,7 +160,7 @@ void BlobReader::dispatch(const SharedRead& read) {
 }
 
 void BlobReader::send(const SharedRead& read, Request request) {
-  wire::ReadRequestData message{.store = request.store};
+  wire::ReadRequestData message{.store = request.store, .is_ahead = read->lane == Lane::bulk};
   for (const Request::Member& member : request.members) {
     message.ranges.push_back(blocks_of(member.range));
   }
@@ -209,11 +209,12 @@ void BlobReader::take(Read& read, const Request& request,
       piece.refuse(request.store, reply.error());
     } else if (has_outcomes && reply->body.outcomes[i].code != 0) {
       const wire::FailureData& outcome = reply->body.outcomes[i];
-      const bool missing = outcome.code == static_cast<uint16_t>(Errc::not_found);
-      piece.refuse(
-          request.store,
-          fail(missing ? Errc::not_found : Errc::damaged, "the store at {} cannot read blob {}: {}",
-               address, range.blob.hex(), missing ? "it is missing" : outcome.message));
+      const auto code = static_cast<Errc>(outcome.code);
+      const bool missing = code == Errc::not_found;
+      piece.refuse(request.store,
+                   fail(missing || code == Errc::denied ? code : Errc::damaged,
+                        "the store at {} cannot read blob {}: {}", address, range.blob.hex(),
+                        missing ? "it is missing" : outcome.message));
     } else if (rest.size() < sealed_bytes) {
       piece.refuse(request.store,
                    fail(Errc::damaged, "the store at {} sent a malformed reply", address));

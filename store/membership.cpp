@@ -41,6 +41,13 @@ void Membership::report(wire::CopyReportData report) {
   hurry();
 }
 
+Result<void> Membership::health() const {
+  if (!trouble_.empty()) {
+    return Error{Errc::unavailable, trouble_};
+  }
+  return joined_ ? Result<void>() : fail(Errc::unavailable, "it has yet to join its cluster");
+}
+
 void Membership::hurry() {
   if (next_beat_.running() && trouble_.empty()) {
     next_beat_.start(0s, [this] { beat(); });
@@ -98,6 +105,7 @@ Result<void> Membership::obey(const wire::OrdersData& orders) {
       hurry();
     });
   }
+  hooks_.on_access(orders.access);
   keep_mark(orders.mark);
   delete_blobs(orders.doomed);
   for (const wire::TaskData& task : orders.tasks) {

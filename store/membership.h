@@ -17,6 +17,7 @@ class Membership {
     // For each time that the service has found the store down, or has restarted.
     std::function<void(Action done)> take_inventory;
     std::function<void(const wire::TaskData&)> on_task;
+    std::function<void(const Id& revision)> on_access;
   };
 
   Membership(EventLoop& loop, MetaClient& meta, BlobFiles& files, Path directory,
@@ -24,6 +25,9 @@ class Membership {
 
   void start(uint16_t port, Hooks hooks);
   void report(wire::CopyReportData report);
+
+  // An error unless the metadata service has answered the last heartbeat.
+  Result<void> health() const;
 
   // Set once the store should stop.
   [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }

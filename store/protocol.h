@@ -10,6 +10,7 @@ constexpr Method<wire::PutRequestData, wire::EmptyData> kPut{64};  // Durable on
 constexpr Method<wire::ReadRequestData, wire::ReadReplyData> kRead{65, true};
 constexpr Method<wire::SampleRequestData, wire::SampleData> kSample{66};
 constexpr Method<wire::CheckRequestData, wire::EmptyData> kCheck{67};
+constexpr Method<wire::SampleRequestData, wire::ActivityData> kActivity{68};
 
 constexpr size_t kMaxRangesPerRead = 256;
 constexpr size_t kMaxBlocksPerRead = 4096;

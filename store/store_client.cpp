@@ -17,13 +17,13 @@ auto outcome_to(Callback<void> done) {
 
 }  // namespace
 
-StoreClient::StoreClient(Transports& transports, MetaClient& meta, const Key& key)
+StoreClient::StoreClient(Transports& transports, MetaClient& meta, Credential credential)
     : transports_(transports),
-      key_(key),
+      credential_(std::move(credential)),
       reader_(transports.loop(), meta, std::bind_front(&StoreClient::link, this)) {}
 
 StoreLink& StoreClient::link(const Id& store) {
-  return links_.try_emplace(store, transports_, key_, store).first->second;
+  return links_.try_emplace(store, transports_, credential_, store).first->second;
 }
 
 void StoreClient::set_addresses(const std::vector<wire::StoreInfoData>& stores) {

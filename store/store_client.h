@@ -11,7 +11,7 @@ namespace stokefs {
 
 class StoreClient {
  public:
-  StoreClient(Transports& transports, MetaClient& meta, const Key& key);
+  StoreClient(Transports& transports, MetaClient& meta, Credential credential);
 
   // Of all the cluster's stores. Calls to one wait until it has an address.
   void set_addresses(const std::vector<wire::StoreInfoData>& stores);
@@ -41,7 +41,7 @@ class StoreClient {
 
  private:
   Transports& transports_;
-  Key key_;
+  Credential credential_;
   std::map<Id, StoreLink> links_;
   uint64_t breadth_ = 1;
   BlobReader reader_;

@@ -18,8 +18,11 @@ constexpr Duration kTrialPatience = 4s;
 
 }  // namespace
 
-StoreLink::StoreLink(Transports& transports, const Key& key, const Id& store)
-    : transports_(transports), key_(key), info_{.id = store}, next_trial_(transports.loop()) {}
+StoreLink::StoreLink(Transports& transports, Credential credential, const Id& store)
+    : transports_(transports),
+      credential_(std::move(credential)),
+      info_{.id = store},
+      next_trial_(transports.loop()) {}
 
 void StoreLink::update(const wire::StoreInfoData& info) {
   const bool moved = std::tie(info.address, info.rdma_port, info.rdma_only) !=
@@ -44,14 +47,14 @@ void StoreLink::reconnect() {
 RpcClient& StoreLink::connection(Lane lane) {
   Connection& chosen = connections_.at(static_cast<size_t>(lane));
   if (!chosen.client) {
-    chosen.client = std::make_unique<RpcClient>(transports_.loop(), key_, "the store",
+    chosen.client = std::make_unique<RpcClient>(transports_.loop(), credential_, "the store",
                                                 [this, &chosen] { return next_route(chosen); });
   }
   return *chosen.client;
 }
 
 std::unique_ptr<RpcClient> StoreLink::connect_over_rdma() {
-  return std::make_unique<RpcClient>(transports_.loop(), key_, "the store",
+  return std::make_unique<RpcClient>(transports_.loop(), credential_, "the store",
                                      [this] { return route(true); });
 }
 
@@ -121,6 +124,7 @@ void StoreLink::try_rdma_later() {
 StoreLink::OpenCalls::iterator StoreLink::begin(Lane lane, uint64_t bytes) {
   const Deadline now = Clock::now();
   last_progress_ = open_.empty() ? now : last_progress_;
+  busy_since_ = open_.empty() ? now : busy_since_;
   open_bytes_ += bytes;
   return open_.insert(open_.end(), {lane, bytes, now});
 }
@@ -136,7 +140,13 @@ void StoreLink::end(OpenCalls::iterator call, bool was_answered) {
   }
   last_progress_ = was_answered ? now : last_progress_;
   open_bytes_ -= call->bytes;
+  counts_.bytes += was_answered ? call->bytes : 0;
+  counts_.busy += now - std::exchange(busy_since_, now);
   open_.erase(call);
+}
+
+StoreLink::Counts StoreLink::counts() const {
+  return {counts_.bytes, counts_.busy + (open_.empty() ? Duration() : Clock::now() - busy_since_)};
 }
 
 void StoreLink::on_outrun(Deadline asked) {

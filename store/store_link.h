@@ -19,7 +19,7 @@ class StoreLink {
   // From best to worst.
   enum class Condition : uint8_t { well, slow, down, failing };
 
-  StoreLink(Transports& transports, const Key& key, const Id& store);
+  StoreLink(Transports& transports, Credential credential, const Id& store);
 
   // Calls wait until it has an address.
   void update(const wire::StoreInfoData& info);
@@ -55,6 +55,13 @@ class StoreLink {
 
   [[nodiscard]] const wire::StoreInfoData& info() const { return info_; }
 
+  // Of all its calls so far.
+  struct Counts {
+    uint64_t bytes = 0;
+    Duration busy{};  // With one or more open.
+  };
+  [[nodiscard]] Counts counts() const;
+
   // What a new connection would take, and what a lane's last one took.
   [[nodiscard]] bool uses_rdma();
   [[nodiscard]] bool is_on_rdma(Lane lane) const {
@@ -89,12 +96,14 @@ class StoreLink {
   void reconnect();
 
   Transports& transports_;
-  Key key_;
+  Credential credential_;
   wire::StoreInfoData info_;
   std::array<Connection, 2> connections_;
 
   OpenCalls open_;
   uint64_t open_bytes_ = 0;
+  Counts counts_;
+  Deadline busy_since_;
   Deadline last_progress_;
   Deadline outrun_call_;  // While a call this old is open, the store is slow.
   Deadline slow_until_;

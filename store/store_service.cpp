@@ -14,8 +14,21 @@ struct PendingRead {
   std::vector<Buffer> blocks;
   std::vector<wire::LandingData> landings;
   size_t unfinished = 0;
+  Deadline began = Clock::now();
+  std::optional<Error> to_repeat;
+
+  void note(size_t range, const Error& error) {
+    reply.outcomes[range] = {.code = static_cast<uint16_t>(error.code), .message = error.message};
+    if (error.code == Errc::unavailable) {
+      to_repeat = error;
+    }
+  }
 
   void answer() const {
+    if (to_repeat) {
+      exchange->refuse(*to_repeat);
+      return;
+    }
     std::vector<Buffer> rest;
     std::vector<Delivery> deliveries;
     for (size_t i = 0; i < landings.size(); ++i) {
@@ -38,6 +51,11 @@ bool landings_fit(const wire::ReadRequestData& request) {
       });
 }
 
+Credential for_repair(Credential credential) {
+  credential.self = {.job = "repair", .is_background = true};
+  return credential;
+}
+
 bool is_loopback(const Address& address) {
   return address.host.starts_with("127.") || address.host == "::1";
 }
@@ -46,12 +64,19 @@ bool is_loopback(const Address& address) {
 
 template <class Request, class Response, class Handler>
 void StoreService::serve(Method<Request, Response> method, Handler handler) {
-  server_.handle(method, [this, handler](const Request& request, const Buffer& payload,
+  server_.permit(method, [](const Request&, const Peer&) { return Result<void>(); });
+  server_.handle(method, [this, handler](Request request, const Buffer& payload,
                                          const std::shared_ptr<Exchange>& exchange) {
-    if (request.store == store_) {
+    if (request.store != store_) {
+      exchange->refuse(fail(Errc::unavailable, "another store has taken its address"));
+    } else if (exchange->peer().grant.empty()) {
       handler(request, payload, exchange);
     } else {
-      exchange->refuse(fail(Errc::unavailable, "another store has taken its address"));
+      access_.check_read(
+          exchange->peer().grant, {},
+          [handler, request = std::move(request), payload, exchange](const Result<void>& stands) {
+            stands ? handler(request, payload, exchange) : exchange->refuse(stands.error());
+          });
     }
   });
 }
@@ -59,6 +84,11 @@ void StoreService::serve(Method<Request, Response> method, Handler handler) {
 Result<std::unique_ptr<StoreService>> StoreService::start(Transports& transports,
                                                           const ClusterFile& cluster,
                                                           const StoreOptions& options) {
+  if (!cluster.credential.self.grant.empty()) {
+    return fail(Errc::denied,
+                "a store cannot run on a grant.\n"
+                "Give it the cluster.toml that the metadata service wrote.");
+  }
   Fd lock = TRY(lock_directory(options.directory));
   const StoreIdentity identity = TRY(StoreIdentity::load(options.directory));
   auto blobs = TRY(BlobDirectory::open(options.directory, options.capacity));
@@ -72,12 +102,16 @@ Result<std::unique_ptr<StoreService>> StoreService::start(Transports& transports
       new StoreService(transports, cluster, options, std::move(lock), identity, std::move(blobs)));
   StoreService& self = *service;
   const uint16_t port = TRY(self.listen(options.network, identity.last_port));
+  if (cluster.credential.encrypts && self.rdma_port_ != 0) {
+    log::warning("file data that takes RDMA is not encrypted; --transport tcp prevents that");
+  }
   self.measure_speed(options.max_bytes_per_s);
   self.membership_.start(
       port, {.describe = [&self] { return self.describe(); },
              .on_joined = [&self] { self.scrubber_.start(); },
              .take_inventory = [&self](Action done) { self.inventory_.sweep_now(std::move(done)); },
-             .on_task = [&self](const auto& task) { self.repairer_.offer(task); }});
+             .on_task = [&self](const auto& task) { self.repairer_.offer(task); },
+             .on_access = [&self](const Id& revision) { self.access_.hear(revision); }});
   return service;
 }
 
@@ -88,9 +122,10 @@ StoreService::StoreService(Transports& transports, const ClusterFile& cluster,
       directory_(options.directory),
       lock_(std::move(lock)),
       store_(identity.store),
-      server_(transports.loop(), cluster.key),
+      server_(transports.loop(), cluster.credential),
       meta_(transports.tcp(), cluster),
-      others_(transports, meta_, cluster.key),
+      access_(meta_),
+      others_(transports, meta_, for_repair(cluster.credential)),
       files_(transports.loop(), std::move(blobs), options.max_bytes_per_s),
       membership_(transports.loop(), meta_, files_, directory_, identity),
       checker_(files_, std::bind_front(&Membership::report, &membership_)),
@@ -106,6 +141,12 @@ StoreService::StoreService(Transports& transports, const ClusterFile& cluster,
   });
   serve(store_rpc::kSample,
         [this](const auto&, const Buffer&, const auto& exchange) { sample(exchange); });
+  serve(store_rpc::kActivity, [this](const auto&, const Buffer&, const auto& exchange) {
+    exchange->reply(Result(wire::ActivityData{.jobs = jobs_.list(exchange->peer().grant),
+                                              .read_bytes = read_bytes_,
+                                              .written_bytes = written_bytes_,
+                                              .queued_bytes = files_.queued_bytes()}));
+  });
 }
 
 // Gives the port of its address.
@@ -142,10 +183,29 @@ void StoreService::measure_speed(std::optional<uint64_t> max_bytes_per_s) {
   }
   speed_bytes_per_s_ = measured ? std::min(*measured, max_bytes_per_s.value_or(*measured))
                                 : max_bytes_per_s.value_or(0);
+  files_.set_speed(speed_bytes_per_s_);
+}
+
+Metrics StoreService::metrics() const {
+  Metrics metrics{.health = membership_.health()};
+  server_.describe(metrics);
+  metrics.gauge("store_used_bytes", "What it holds", files_.directory().used_bytes());
+  metrics.gauge("store_capacity_bytes", "What it may hold", files_.directory().capacity_bytes());
+  metrics.gauge("store_queued_bytes", "Reads and writes that wait for their turn",
+                files_.queued_bytes());
+  metrics.counter("store_read_bytes_total", "File data served", read_bytes_);
+  metrics.counter("store_written_bytes_total", "File data taken from clients", written_bytes_);
+  metrics.counter("store_failures_total", "Reads and writes that its disk has failed", failures_);
+  for (const auto& [kind, times] : {std::pair("read", &read_us_), {"write", &write_us_}}) {
+    metrics.latency("store_request_seconds", "From a request's arrival to its answer", *times,
+                    {{"kind", kind}});
+  }
+  return metrics;
 }
 
 Result<wire::HeartbeatData> StoreService::describe() {
   TRY(check_still_locked(lock_, directory_));
+  jobs_.forget_idle();
   if (checker_.take_news()) {
     inventory_.sweep_soon();  // Blobs seldom go missing alone.
   }
@@ -158,24 +218,36 @@ Result<wire::HeartbeatData> StoreService::describe() {
                              .rdma_port = rdma_port_,
                              .rdma_only = transports_.choice() == TransportChoice::rdma,
                              .unknown_bytes = inventory_.unknown_bytes(),
-                             .read_bytes = read_bytes_};
+                             .read_bytes = read_bytes_,
+                             .access = access_.revision()};
 }
 
 void StoreService::put(const wire::PutRequestData& request, const Buffer& sealed,
                        const std::shared_ptr<Exchange>& exchange) {
-  files_.write({.blob = request.blob,
-                .owner = request.owner,
-                .length = request.length,
-                .upload = request.upload},
-               sealed, [this, exchange](const Result<void>& written) {
-                 if (written) {
-                   exchange->reply<wire::EmptyData>(wire::EmptyData());
-                   return;
-                 }
-                 log::warning("cannot write a blob: {}", written.error().message);
-                 exchange->refuse(
-                     written.error().within("the store at " + address_.text() + " cannot write"));
-               });
+  const BlobHeader header{request.blob, request.owner, request.length, request.upload};
+  const auto answer = [this, exchange, header, began = Clock::now()](const Result<void>& written) {
+    if (written) {
+      written_bytes_ += header.length;
+      write_us_.add((Clock::now() - began) / 1us);
+      exchange->reply<wire::EmptyData>(wire::EmptyData());
+      return;
+    }
+    failures_ += written.error().code == Errc::io ? 1 : 0;
+    log::warning("cannot write a blob: {}", written.error().message);
+    exchange->refuse(written.error().within("the store at " + address_.text() + " cannot write"));
+  };
+  access_.check_put({.grant = exchange->peer().grant,
+                     .store = store_,
+                     .blob = header.blob,
+                     .owner = header.owner,
+                     .upload = header.upload,
+                     .length = header.length},
+                    [=, this](const Result<void>& allowed) {
+                      const Peer& peer = exchange->peer();
+                      allowed ? files_.write(header, sealed, answer,
+                                             jobs_.of(peer, access_.weight_of(peer.grant)).writes)
+                              : exchange->refuse(allowed.error());
+                    });
 }
 
 void StoreService::read(const wire::ReadRequestData& request,
@@ -202,24 +274,47 @@ void StoreService::read(const wire::ReadRequestData& request,
                                                 .landings = request.landings,
                                                 .unfinished = ranges});
   pending->reply.outcomes.resize(ranges);
+  const Peer& peer = exchange->peer();
+  const BlobFiles::Reader reader{jobs_.of(peer, access_.weight_of(peer.grant)).reads,
+                                 request.is_ahead ? Urgency::ahead : Urgency::demand};
   for (size_t i = 0; i < ranges; ++i) {
     const wire::BlockRangeData& range = request.ranges[i];
-    files_.read(range.blob, range.first, range.count,
-                [this, pending, i, range](const Result<Buffer>& sealed) {
-                  if (sealed) {
-                    pending->blocks[i] = *sealed;
-                    read_bytes_ += range.count * kBlockBytes;
-                  } else {
-                    checker_.suspect(range.blob);
-                    pending->reply.outcomes[i] = {
-                        .code = static_cast<uint16_t>(sealed.error().code),
-                        .message = sealed.error().message};
-                  }
-                  if (--pending->unfinished == 0) {
-                    pending->answer();
-                  }
-                });
+    read_range(reader, peer.grant, range, [this, pending, i, range](const Result<Buffer>& sealed) {
+      if (sealed) {
+        pending->blocks[i] = *sealed;
+        read_bytes_ += range.count * kBlockBytes;
+      } else {
+        pending->note(i, sealed.error());
+        if (sealed.error().code != Errc::denied && sealed.error().code != Errc::unavailable) {
+          failures_ += sealed.error().code == Errc::not_found ? 0 : 1;
+          checker_.suspect(range.blob);
+        }
+      }
+      if (--pending->unfinished == 0) {
+        read_us_.add((Clock::now() - pending->began) / 1us);
+        pending->answer();
+      }
+    });
   }
+}
+
+void StoreService::read_range(const BlobFiles::Reader& reader, const Id& grant,
+                              const wire::BlockRangeData& range, Callback<Buffer> done) {
+  if (grant.empty()) {
+    files_.read(reader, range.blob, range.first, range.count, std::move(done));
+    return;
+  }
+  const auto read_if = [=, this](const Result<void>& allowed) {
+    allowed ? files_.read(reader, range.blob, range.first, range.count, done)
+            : done(allowed.error());
+  };
+  files_.owner_of(range.blob, [this, grant, read_if](const Result<Id>& owner) {
+    if (owner && !owner->empty()) {
+      access_.check_read(grant, *owner, read_if);
+    } else {
+      read_if(owner ? fail(Errc::denied, "it has no owner") : owner.error());
+    }
+  });
 }
 
 void StoreService::check(const Id& blob, const std::shared_ptr<Exchange>& exchange) {
@@ -238,7 +333,8 @@ void StoreService::check(const Id& blob, const std::shared_ptr<Exchange>& exchan
 void StoreService::sample(const std::shared_ptr<Exchange>& exchange) {
   files_.any_blob([exchange](const Result<Id>& blob) {
     if (blob) {
-      exchange->reply<wire::SampleData>(wire::SampleData{.blob = *blob});
+      exchange->reply<wire::SampleData>(
+          wire::SampleData{.blob = exchange->peer().grant.empty() ? *blob : Id()});
     } else {
       exchange->refuse(blob.error());
     }

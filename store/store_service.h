@@ -2,6 +2,8 @@
 // help. It deletes a blob only on that service's order. Belongs to one event loop.
 #pragma once
 
+#include "store/access.h"
+#include "store/jobs.h"
 #include "store/membership.h"
 #include "store/repairer.h"
 #include "store/scrubber.h"
@@ -30,11 +32,13 @@ class StoreService {
   // Set once it should stop: the cluster refused it at the start, or its directory is gone.
   [[nodiscard]] const std::optional<Error>& failure() const { return membership_.failure(); }
 
+  [[nodiscard]] Metrics metrics() const;
+
  private:
   StoreService(Transports& transports, const ClusterFile& cluster, const StoreOptions& options,
                Fd lock, const StoreIdentity& identity, std::unique_ptr<BlobDirectory> blobs);
 
-  // Refuses a request that is meant for another store.
+  // Refuses a request that is meant for another store, or whose grant has been revoked.
   template <class Request, class Response, class Handler>
   void serve(Method<Request, Response> method, Handler handler);
 
@@ -45,6 +49,8 @@ class StoreService {
   void put(const wire::PutRequestData& request, const Buffer& sealed,
            const std::shared_ptr<Exchange>& exchange);
   void read(const wire::ReadRequestData& request, const std::shared_ptr<Exchange>& exchange);
+  void read_range(const BlobFiles::Reader& reader, const Id& grant,
+                  const wire::BlockRangeData& range, Callback<Buffer> done);
   void check(const Id& blob, const std::shared_ptr<Exchange>& exchange);
   void sample(const std::shared_ptr<Exchange>& exchange);
 
@@ -56,9 +62,15 @@ class StoreService {
   uint16_t rdma_port_ = 0;
   uint64_t speed_bytes_per_s_ = 0;
   uint64_t read_bytes_ = 0;
+  uint64_t written_bytes_ = 0;
+  uint64_t failures_ = 0;
+  Histogram read_us_;
+  Histogram write_us_;
+  Jobs jobs_;
 
   RpcServer server_;
   MetaClient meta_;
+  Access access_;
   StoreClient others_;
   BlobFiles files_;
   Membership membership_;

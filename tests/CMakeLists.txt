@@ -7,13 +7,13 @@ add_library(conformance OBJECT support/support.cpp transport/rpc_test.cpp)
 target_link_libraries(conformance PUBLIC stokefs_fs Catch2::Catch2WithMain)
 
 add_executable(unit_tests
-  core/buffer_test.cpp core/event_loop_test.cpp core/text_test.cpp
+  core/buffer_test.cpp core/event_loop_test.cpp core/histogram_test.cpp core/text_test.cpp
   fs/directory_lease_test.cpp fs/host_test.cpp fs/index_test.cpp fs/pack_shuffle_test.cpp
   fs/plan_test.cpp fs/prefetch_test.cpp fs/source_test.cpp fs/stage_test.cpp
-  meta/meta_service_test.cpp meta/placement_test.cpp meta/segment_test.cpp
-  store/blob_test.cpp store/gather_test.cpp store/store_service_test.cpp
+  meta/gate_test.cpp meta/meta_service_test.cpp meta/placement_test.cpp meta/segment_test.cpp
+  store/blob_test.cpp store/fair_queue_test.cpp store/gather_test.cpp store/store_service_test.cpp
   transport/frame_test.cpp transport/ring_test.cpp transport/settings_test.cpp
-  transport/tcp_subject.cpp)
+  transport/tcp_subject.cpp transport/tls_test.cpp)
 target_link_libraries(unit_tests PRIVATE conformance RapidCheck)
 catch_discover_tests(unit_tests)
 

@@ -10,6 +10,7 @@
 #include "core/buffer.h"
 #include "core/event_loop.h"
 #include "transport/address.h"
+#include "transport/credential.h"
 
 namespace stokefs {
 
@@ -59,6 +60,8 @@ struct Message {
   }
 };
 
+enum class Side : uint8_t { client, server };
+
 // An ordered, reliable connection. Destroying it closes it, even from within a handler.
 class Channel {
  public:
@@ -68,6 +71,9 @@ class Channel {
   };
 
   virtual ~Channel() = default;
+
+  // Before anything else. RDMA cannot, and goes on without.
+  virtual void encrypt(const Credential& /*credential*/, Side /*side*/) {}
 
   // Begins receiving, under kHandshakeLimits. A larger message closes the channel.
   virtual void start(Handlers handlers) = 0;

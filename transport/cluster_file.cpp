@@ -14,7 +14,8 @@
 namespace stokefs {
 namespace {
 
-constexpr int64_t kClusterFileFormat = 1;
+// Only a file with a grant or encryption says so, since format 1 would take it for a wrong key.
+constexpr int64_t kClusterFileFormat = 2;
 constexpr size_t kMaxClusterFileBytes = 16 * kKiB;
 
 // Classifying some characters is undefined behaviour in toml++ 3.1, and our settings have none of
@@ -33,6 +34,25 @@ Result<std::string> setting(const toml::table& table, std::string_view name) {
   return fail(Errc::invalid, "it needs a line {} = \"...\"", name);
 }
 
+Result<Credential> credential_in(const toml::table& table) {
+  const auto key = Key::from_hex(TRY(setting(table, "key")));
+  if (!key) {
+    return fail(Errc::invalid, "its key is not 64 hexadecimal digits");
+  }
+  const auto grant = table.contains("grant") ? Id::from_hex(TRY(setting(table, "grant"))) : Id();
+  if (!grant) {
+    return fail(Errc::invalid, "its grant is not 32 hexadecimal digits");
+  }
+  if (table.contains("encrypt") && !table["encrypt"].is_boolean()) {
+    return fail(Errc::invalid, "encrypt is neither true nor false");
+  }
+  return Credential{.key = *key,
+                    .self = {.grant = *grant,
+                             .expires_unix_s = table["expires_unix_s"].value_or(int64_t{0}),
+                             .job = own_job()},
+                    .encrypts = table["encrypt"].value_or(false)};
+}
+
 }  // namespace
 
 Result<ClusterFile> ClusterFile::parse(std::string_view text) {
@@ -45,7 +65,7 @@ Result<ClusterFile> ClusterFile::parse(std::string_view text) {
     return fail(Errc::invalid, "line {} is not valid TOML", parsed.error().source().begin.line);
   }
   if (const auto format = parsed.table()["format"].value_or(kClusterFileFormat);
-      format != kClusterFileFormat) {
+      format < 1 || format > kClusterFileFormat) {
     return fail(Errc::unsupported, "it has format {} and this release reads format {}", format,
                 kClusterFileFormat);
   }
@@ -54,11 +74,7 @@ Result<ClusterFile> ClusterFile::parse(std::string_view text) {
   if (address.port == 0) {
     return fail(Errc::invalid, "the address {} has no port to connect to", quote(meta));
   }
-  const auto key = Key::from_hex(TRY(setting(parsed.table(), "key")));
-  if (!key) {
-    return fail(Errc::invalid, "its key is not 64 hexadecimal digits");
-  }
-  return ClusterFile{.meta = address, .key = *key};
+  return ClusterFile{.meta = address, .credential = TRY(credential_in(parsed.table()))};
 }
 
 Result<ClusterFile> ClusterFile::read(const Path& path) {
@@ -74,9 +90,20 @@ Result<ClusterFile> ClusterFile::read(const Path& path) {
   return file;
 }
 
+std::string ClusterFile::text() const {
+  const Peer& self = credential.self;
+  std::string lines = credential.encrypts || !self.grant.empty()
+                          ? fmt::format("format = {}\n", kClusterFileFormat)
+                          : "";
+  lines += fmt::format("meta = \"{}\"\nkey = \"{}\"\n", meta.text(), credential.key.hex());
+  lines += self.grant.empty() ? "" : fmt::format("grant = \"{}\"\n", self.grant.hex());
+  lines +=
+      self.expires_unix_s == 0 ? "" : fmt::format("expires_unix_s = {}\n", self.expires_unix_s);
+  return lines + (credential.encrypts ? "encrypt = true\n" : "");
+}
+
 Result<void> ClusterFile::write() const {
-  return write_file_durably(path,
-                            fmt::format("meta = \"{}\"\nkey = \"{}\"\n", meta.text(), key.hex()));
+  return write_file_durably(path, text());
 }
 
 }  // namespace stokefs

@@ -5,7 +5,7 @@
 
 #include "core/file.h"
 #include "transport/address.h"
-#include "transport/key.h"
+#include "transport/credential.h"
 
 namespace stokefs {
 
@@ -13,13 +13,14 @@ constexpr const char* kClusterFileName = "cluster.toml";
 
 struct ClusterFile {
   Address meta;
-  Key key;
+  Credential credential;
   Path path;  // Where it was read from.
 
   // Unknown settings are ignored, so that a newer release's file still works.
   static Result<ClusterFile> parse(std::string_view text);
   static Result<ClusterFile> read(const Path& path);
 
+  [[nodiscard]] std::string text() const;
   Result<void> write() const;
 };
 

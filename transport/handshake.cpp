@@ -1,14 +1,11 @@
 #include "transport/handshake.h"
 
-#include <ctime>
-
 #include "transport/codec.h"
 
 namespace stokefs {
 namespace {
 
 constexpr size_t kNonceBytes = 32;
-constexpr std::string_view kClusterScope = "cluster";
 
 std::vector<uint8_t> make_nonce() {
   std::vector<uint8_t> nonce(kNonceBytes);
@@ -16,9 +13,8 @@ std::vector<uint8_t> make_nonce() {
   return nonce;
 }
 
-Key secret_for(const Key& cluster_key, const wire::HelloData& hello) {
-  return cluster_key.derive({bytes_of("stokefs credential"), memory_of(hello.credential),
-                             bytes_of(hello.scope), memory_of(hello.expires_unix_s)});
+std::string scope_of(const Id& grant) {
+  return grant.empty() ? "cluster" : "grant";
 }
 
 struct Transcript {
@@ -51,16 +47,21 @@ Error out_of_turn() {
 
 }  // namespace
 
-ClientHandshake::ClientHandshake(const Key& cluster_key) {
-  const wire::HelloData hello{.nonce = make_nonce(), .scope = std::string(kClusterScope)};
-  secret_ = secret_for(cluster_key, hello);
-  hello_ = encode(hello);
-}
+ClientHandshake::ClientHandshake(const Credential& credential)
+    : secret_(credential.secret()),
+      hello_(encode(wire::HelloData{.nonce = make_nonce(),
+                                    .credential = credential.self.grant,
+                                    .scope = scope_of(credential.self.grant),
+                                    .expires_unix_s = credential.self.expires_unix_s,
+                                    .job = credential.self.job,
+                                    .is_background = credential.self.is_background})) {}
 
 Result<std::optional<Message>> ClientHandshake::accept(const Message& message) {
   if (message.kind == kind::kFailure) {
     // Nothing that an unproven server says is believed, or shown.
-    return fail(Errc::denied, "authentication failed: it does not accept this key");
+    return decode_error(message.body).code == Errc::unsupported
+               ? fail(Errc::denied, "it takes only encrypted connections")
+               : fail(Errc::denied, "authentication failed: it does not accept this key");
   }
   if (!challenge_.empty()) {
     TRY(Transcript{secret_, hello_, challenge_}.check("server", message));
@@ -82,16 +83,16 @@ Result<Message> ServerHandshake::accept(const Message& message) {
     return transcript.proof("server");
   }
   const auto hello = decode<wire::HelloData>(message.body);
-  if (message.kind != kind::kHello || !hello || hello->nonce.size() != kNonceBytes) {
+  if (message.kind != kind::kHello || !hello || hello->nonce.size() != kNonceBytes ||
+      hello->job.size() > kMaxJobBytes) {
     return out_of_turn();
   }
-  if (hello->scope != kClusterScope) {
+  if (hello->scope != scope_of(hello->credential)) {
     return fail(Errc::denied, "the credential has a scope that this release does not know");
   }
-  if (hello->expires_unix_s != 0 && hello->expires_unix_s < std::time(nullptr)) {
-    return fail(Errc::denied, "the credential has expired");
-  }
-  secret_ = secret_for(cluster_key_, *hello);
+  // One that has expired is let in, so that it can be told so by a server that it believes.
+  peer_ = {hello->credential, hello->expires_unix_s, hello->job, hello->is_background};
+  secret_ = Credential{cluster_key_}.secret_of(peer_);
   hello_ = message.body;
   challenge_ = encode(wire::ChallengeData{.nonce = make_nonce()});
   return Message{.kind = kind::kChallenge, .body = challenge_};

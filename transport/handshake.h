@@ -10,7 +10,6 @@
 #include <optional>
 
 #include "transport/channel.h"
-#include "transport/key.h"
 
 namespace stokefs {
 
@@ -25,7 +24,7 @@ constexpr uint16_t kFailure = 5;
 
 class ClientHandshake {
  public:
-  explicit ClientHandshake(const Key& cluster_key);
+  explicit ClientHandshake(const Credential& credential);
 
   [[nodiscard]] Message hello() const { return {.kind = kind::kHello, .body = hello_}; }
 
@@ -46,9 +45,11 @@ class ServerHandshake {
   Result<Message> accept(const Message& message);
 
   [[nodiscard]] bool complete() const { return complete_; }
+  [[nodiscard]] const Peer& peer() const { return peer_; }
 
  private:
   Key cluster_key_;
+  Peer peer_;
   Key secret_;
   std::string hello_;
   std::string challenge_;

@@ -16,9 +16,9 @@ constexpr Duration kMaxSilenceLimit = 240s;
 
 }  // namespace
 
-RpcClient::RpcClient(EventLoop& loop, const Key& key, std::string server, Locate locate)
+RpcClient::RpcClient(EventLoop& loop, Credential credential, std::string server, Locate locate)
     : loop_(loop),
-      key_(key),
+      credential_(std::move(credential)),
       server_(std::move(server)),
       locate_(std::move(locate)),
       silence_limit_(kFirstSilenceLimit),
@@ -58,9 +58,12 @@ void RpcClient::connect() {
   address_ = route->address;
   waiting_since_ = Clock::now();
   channel_ = route->transport->connect(route->address);
+  if (credential_.encrypts) {
+    channel_->encrypt(credential_, Side::client);
+  }
   channel_->start({.message = [this](Message message) { on_message(std::move(message)); },
                    .closed = [this](const Error& error) { on_broken(error); }});
-  channel_->send(handshake_.emplace(key_).hello());
+  channel_->send(handshake_.emplace(credential_).hello());
 }
 
 void RpcClient::on_handshake(ClientHandshake& handshake, const Message& message) {

@@ -25,7 +25,7 @@ class RpcClient {
   using Locate = std::function<Result<Route>()>;
 
   // `server` names it in errors: "the metadata service".
-  RpcClient(EventLoop& loop, const Key& key, std::string server, Locate locate);
+  RpcClient(EventLoop& loop, Credential credential, std::string server, Locate locate);
 
   // The caller bounds how many calls it has waiting.
   template <class Request, class Response>
@@ -86,7 +86,7 @@ class RpcClient {
   [[nodiscard]] std::string where() const;
 
   EventLoop& loop_;
-  Key key_;
+  Credential credential_;
   std::string server_;
   Locate locate_;
 

@@ -16,6 +16,7 @@ struct RpcServer::Connection {
   std::unique_ptr<Channel> channel;
   ServerHandshake handshake;
   RpcServerLimits limits;
+  std::shared_ptr<const Peer> peer;  // Once it is proven.
   bool refused = false;
   size_t open_calls = 0;
   size_t open_bytes = 0;
@@ -28,7 +29,7 @@ struct RpcServer::Connection {
 class RpcServer::OpenExchange final : public Exchange {
  public:
   OpenExchange(const std::shared_ptr<Connection>& connection, uint64_t call)
-      : connection_(connection), call_(call) {
+      : connection_(connection), peer_(connection->peer), call_(call) {
     ++connection->open_calls;
   }
 
@@ -48,6 +49,8 @@ class RpcServer::OpenExchange final : public Exchange {
     }
   }
 
+  [[nodiscard]] const Peer& peer() const override { return *peer_; }
+
   [[nodiscard]] bool can_deliver() const override {
     const auto connection = connection_.lock();
     return connection && connection->channel->can_deliver();
@@ -64,12 +67,13 @@ class RpcServer::OpenExchange final : public Exchange {
   }
 
   std::weak_ptr<Connection> connection_;
+  std::shared_ptr<const Peer> peer_;
   uint64_t call_;
   size_t bytes_ = 0;
 };
 
-RpcServer::RpcServer(EventLoop& loop, const Key& key, RpcServerLimits limits)
-    : key_(key), limits_(limits), sweep_(loop) {
+RpcServer::RpcServer(EventLoop& loop, Credential credential, RpcServerLimits limits)
+    : credential_(std::move(credential)), limits_(limits), sweep_(loop) {
   // Strangers must not be able to use up the descriptors that real work needs.
   const uint64_t descriptors = raise_descriptor_limit();
   limits_.handshakes = std::min<size_t>(limits_.handshakes, descriptors / 8);
@@ -101,10 +105,13 @@ void RpcServer::on_accepted(std::unique_ptr<Channel> channel) {
     drop(unproven_.begin()->first, fail(Errc::denied, "too many connections are waiting"));
   }
   const uint64_t number = ++last_connection_;
+  if (credential_.encrypts) {
+    channel->encrypt(credential_, Side::server);
+  }
   channel->start({.message = [this, number](const Message& got) { on_message(number, got); },
                   .closed = [this, number](const Error& error) { drop(number, error); }});
-  connections_[number] =
-      std::make_shared<Connection>(Connection{std::move(channel), ServerHandshake(key_), limits_});
+  connections_[number] = std::make_shared<Connection>(
+      Connection{std::move(channel), ServerHandshake(credential_.key), limits_});
   unproven_[number] = Clock::now() + limits_.handshake_time;
 }
 
@@ -123,6 +130,7 @@ void RpcServer::on_handshake(uint64_t number, Connection& connection, const Mess
   }
   if (connection.handshake.complete()) {
     unproven_.erase(number);
+    connection.peer = std::make_shared<Peer>(connection.handshake.peer());
     connection.channel->set_limits(kMessageLimits);
   }
   connection.channel->send(std::move(*answer));
@@ -134,6 +142,7 @@ void RpcServer::on_message(uint64_t number, const Message& message) {
     on_handshake(number, *connection, message);
     return;
   }
+  ++requests_;
   const auto exchange = std::make_shared<OpenExchange>(connection, message.call);
   exchange->reserve(message.body.size() + message.payload_bytes());
   if (const auto handler = handlers_.find(message.kind); handler != handlers_.end()) {
@@ -146,7 +155,31 @@ void RpcServer::on_message(uint64_t number, const Message& message) {
   }
 }
 
+Result<void> RpcServer::admit(uint16_t kind, void* request, const Peer& peer) const {
+  if (peer.has_expired()) {
+    return fail(Errc::denied, "the grant has expired.\nAsk the cluster's owner for a new one.");
+  }
+  if (peer.grant.empty()) {
+    return {};
+  }
+  const auto permit = permits_.find(kind);
+  if (permit == permits_.end()) {
+    return fail(
+        Errc::denied,
+        "no grant allows that.\nIt takes the cluster.toml that the metadata service wrote.");
+  }
+  return permit->second(request, peer);
+}
+
+void RpcServer::describe(Metrics& metrics) const {
+  metrics.gauge("rpc_connections", "Open connections from clients", connections_.size());
+  metrics.counter("rpc_requests_total", "Requests received", requests_);
+  metrics.counter("rpc_refused_connections_total",
+                  "Connections dropped for a wrong key or malformed bytes", complaints_);
+}
+
 void RpcServer::complain(const Connection& connection, const Error& reason) {
+  ++complaints_;
   if (const Deadline now = Clock::now(); now >= next_complaint_) {
     next_complaint_ = now + kComplaintInterval;
     log::warning("dropping the connection from {}: {}", connection.channel->remote(),

@@ -1,11 +1,12 @@
 // Serves methods to peers that have proved the key, and drops every other connection.
-// Belongs to one event loop.
+// A grant's holder may call only those that have a permit. Belongs to one event loop.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <unordered_map>
 
+#include "core/metrics.h"
 #include "transport/codec.h"
 #include "transport/handshake.h"
 #include "transport/method.h"
@@ -20,6 +21,8 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
   // Counts memory that the reply will need against the window too.
   virtual void reserve(size_t bytes) = 0;
+
+  [[nodiscard]] virtual const Peer& peer() const = 0;
 
   // As its Channel's.
   [[nodiscard]] virtual bool can_deliver() const = 0;
@@ -54,7 +57,7 @@ struct RpcServerLimits {
 
 class RpcServer {
  public:
-  RpcServer(EventLoop& loop, const Key& key, RpcServerLimits limits = {});
+  RpcServer(EventLoop& loop, Credential credential, RpcServerLimits limits = {});
   ~RpcServer();
 
   // Gives the address that was bound. For port 0, `last_port` is tried before a free one, so that
@@ -64,13 +67,23 @@ class RpcServer {
   // handler(Request, Buffer payload, std::shared_ptr<Exchange>) replies now or later.
   template <class Request, class Response, class Handler>
   void handle(Method<Request, Response> method, Handler handler) {
-    handlers_[method.kind] = [handler](const Message& message,
-                                       const std::shared_ptr<Exchange>& exchange) {
-      if (auto request = decode<Request>(message.body)) {
+    handlers_[method.kind] = [this, handler](const Message& message,
+                                             const std::shared_ptr<Exchange>& exchange) {
+      auto request = decode<Request>(message.body);
+      if (const Result<void> admitted =
+              request ? admit(message.kind, &*request, exchange->peer()) : request.error()) {
         handler(std::move(*request), message.received_payload(), exchange);
       } else {
-        exchange->refuse(request.error());
+        exchange->refuse(admitted.error());
       }
+    };
+  }
+
+  // check(Request&, const Peer&) returns a Result<void>, and may narrow the request.
+  template <class Request, class Response, class Check>
+  void permit(Method<Request, Response> method, Check check) {
+    permits_[method.kind] = [check](void* request, const Peer& peer) -> Result<void> {
+      return check(*static_cast<Request*>(request), peer);
     };
   }
 
@@ -82,10 +95,13 @@ class RpcServer {
     });
   }
 
+  void describe(Metrics& metrics) const;
+
  private:
   struct Connection;
   class OpenExchange;
 
+  Result<void> admit(uint16_t kind, void* request, const Peer& peer) const;
   void on_accepted(std::unique_ptr<Channel> channel);
   void on_message(uint64_t number, const Message& message);
   void on_handshake(uint64_t number, Connection& connection, const Message& message);
@@ -93,14 +109,17 @@ class RpcServer {
   void drop(uint64_t number, const Error& reason);
   void sweep();
 
-  Key key_;
+  Credential credential_;
   RpcServerLimits limits_;
   std::unordered_map<uint16_t,
                      std::function<void(const Message&, const std::shared_ptr<Exchange>&)>>
       handlers_;
+  std::unordered_map<uint16_t, std::function<Result<void>(void*, const Peer&)>> permits_;
   std::map<uint64_t, std::shared_ptr<Connection>> connections_;
   std::map<uint64_t, Deadline> unproven_;  // In order of arrival, with their deadlines.
   uint64_t last_connection_ = 0;
+  uint64_t requests_ = 0;
+  uint64_t complaints_ = 0;
   Deadline next_complaint_;
   std::vector<std::unique_ptr<Listener>> listeners_;
   Timer sweep_;

@@ -41,7 +41,7 @@ Cluster::Cluster(std::unique_ptr<EventLoop> loop, const ClusterFile& file,
     : loop_(std::move(loop)),
       transports_(*loop_, transport),
       meta_(transports_.tcp(), file),
-      stores_(transports_, meta_, file.key),
+      stores_(transports_, meta_, file.credential),
       retry_(*loop_) {}
 
 Result<std::unique_ptr<Cluster>> Cluster::open(const ClusterFile& file,
@@ -100,13 +100,13 @@ void Cluster::poll() {
   meta_.call(meta_rpc::kWatch, {.known = catalog_.revision}, Clock::now() + kWatchPatience,
              [this](Result<Reply<wire::CatalogData>> reply) {
                if (!reply) {
-                 if (!std::exchange(troubled_, true)) {
+                 if (std::exchange(contact_, reply.error())) {
                    log::warning("{}; still trying", reply.error().message);
                  }
                  retry_.start(kWatchPause, [this] { poll(); });
                  return;
                }
-               if (std::exchange(troubled_, false)) {
+               if (!std::exchange(contact_, {})) {
                  log::info("the metadata service is back");
                }
                adopt(std::move(reply->body));

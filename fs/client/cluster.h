@@ -39,6 +39,9 @@ class Cluster {
   // Keeps the catalog, and with it the stores' addresses, fresh from now on.
   void watch(Action on_catalog = [] {});
 
+  // An error while that fails.
+  [[nodiscard]] const Result<void>& contact() const { return contact_; }
+
  private:
   Cluster(std::unique_ptr<EventLoop> loop, const ClusterFile& file,
           const TransportOptions& transport);
@@ -52,7 +55,7 @@ class Cluster {
   StoreClient stores_;
   wire::CatalogData catalog_;
   Action on_catalog_;
-  bool troubled_ = false;
+  Result<void> contact_;
   Timer retry_;
 };
 

@@ -22,6 +22,11 @@ class Drainer {
     while (true) {
       const Result<bool> is_done = take_turn();
       TRY(remote_.halt().check());
+      Standing& standing = *options_.standing;
+      standing.files = drained_.files;
+      standing.bytes = drained_.bytes;
+      standing.failures += is_done ? 0 : 1;
+      standing.is_failing = !is_done;
       if (is_done && *is_done) {
         return drained_;
       }
@@ -33,7 +38,9 @@ class Drainer {
 
  private:
   Result<bool> take_turn() {
-    const auto [volume, state] = TRY(remote_.state());
+    const Result<ListedVolume> listed = remote_.state();
+    is_shut_out_ = !listed && listed.error().code == Errc::denied;
+    const auto [volume, state] = TRY(Result(listed));
     if (volume.is_restoring) {
       TRY(remote_.halt().pause(kIdlePause));
       return !options_.follows;  // Nothing can have been written.
@@ -48,6 +55,7 @@ class Drainer {
     }
     const Result<void> joined = remote_.join();
     if (!joined && joined.error().code != Errc::busy) {
+      is_shut_out_ = joined.error().code == Errc::denied;
       return joined.error();
     }
     if (!joined && !state.drain_error.empty() && !options_.follows) {
@@ -96,7 +104,7 @@ class Drainer {
     const bool is_new = !failing_since_ || error.message != last_failure_;
     const Deadline since = failing_since_.value_or(now);
     failing_since_ = since;
-    if (error.code == Errc::stale ||
+    if (error.code == Errc::stale || is_shut_out_ ||
         (!options_.follows && (error.code == Errc::timed_out || now - since >= options_.timeout))) {
       return error;
     }
@@ -113,6 +121,7 @@ class Drainer {
   const DrainOptions& options_;
   Progress& progress_;
   Drained drained_;
+  bool is_shut_out_ = false;  // By its grant.
   std::optional<Deadline> failing_since_;
   std::string last_failure_;
   Deadline warned_;
@@ -130,9 +139,10 @@ Result<void> check_drains(const VolumeData& volume) {
   return {};
 }
 
-Result<Drained> drain(const ClusterFile& cluster, const DrainOptions& options, Progress& progress) {
+Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress& progress) {
+  cluster.credential.self.is_background = true;
   Halt halt;
-  const auto remote = TRY(Remote::open({.cluster = cluster,
+  const auto remote = TRY(Remote::open({.cluster = std::move(cluster),
                                         .volume = options.volume,
                                         .role = Role::drainer,
                                         .timeout = options.timeout,

@@ -5,14 +5,23 @@
 
 namespace stokefs::drain {
 
+// For another thread to read.
+struct Standing {
+  std::atomic<uint64_t> files = 0;
+  std::atomic<uint64_t> bytes = 0;
+  std::atomic<uint64_t> failures = 0;
+  std::atomic<bool> is_failing = false;
+};
+
 struct DrainOptions {
   std::string volume;
   bool follows = false;     // Else it ends once all that was closed before the call is safe.
   Duration timeout = 600s;  // For a silent server; and unless it follows, for a failing drain.
+  std::shared_ptr<Standing> standing = std::make_shared<Standing>();
 };
 
 // Blocks the stop signals for good. One of them is a success for a drainer that follows.
-Result<Drained> drain(const ClusterFile& cluster, const DrainOptions& options, Progress& progress);
+Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress& progress);
 
 Result<void> check_drains(const scratch::VolumeData& volume);
 

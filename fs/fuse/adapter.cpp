@@ -147,10 +147,11 @@ struct Adapter::Operations {
   static void ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void* /*argument*/,
                     fuse_file_info* /*file*/, unsigned /*flags*/, const void* input,
                     size_t input_size, size_t output_size) {
+    const Bytes given(static_cast<const uint8_t*>(input), input_size);
     if (command == kPlanIoctl && input_size == sizeof(PlanRequest)) {
-      plan(request, inode, load<PlanRequest>({static_cast<const uint8_t*>(input), input_size}));
+      plan(request, inode, load<PlanRequest>(given));
     } else {
-      of(request).reply_to_ioctl(request, inode, command, output_size);
+      of(request).reply_to_ioctl(request, inode, command, given, output_size);
     }
   }
 };

@@ -18,6 +18,10 @@ class Adapter final : public Responder {
     file_system_.on_cached(inode, is_cached);
   }
 
+  void path_of(uint64_t inode, Callback<std::string> done) override {
+    file_system_.path_of(inode, std::move(done));
+  }
+
  private:
   struct Operations;
 

@@ -351,6 +351,17 @@ void FileSystem::read(uint64_t inode, uint64_t offset, uint64_t length, bool dir
       inode, [](IndexView& view, const Node& file) { return view.first_link(file); }, on_file);
 }
 
+void FileSystem::path_of(uint64_t inode, Callback<std::string> done) {
+  const auto dataset = dataset_of(inode);
+  query<std::string>(
+      inode,
+      [top = dataset ? label_of((*dataset)->index->version()) : ""](
+          IndexView& view, const Node& file) -> Result<std::string> {
+        return top + "/" + TRY(view.path_of(file));
+      },
+      std::move(done));
+}
+
 void FileSystem::report_failed_read(uint64_t inode, const SharedDataset& dataset, const Node& file,
                                     const Error& error) {
   const FailedRead* failed = failed_reads_.use(inode);

@@ -51,6 +51,7 @@ class FileSystem {
 
   void lookup(uint64_t parent, std::string name, Callback<Found> done);
   void attributes(uint64_t inode, Callback<Found> done);
+  void path_of(uint64_t inode, Callback<std::string> done);  // Of a file, from NAME@N.
   void read_link(uint64_t inode, Callback<std::string> done);
 
   // Gives at least one entry, unless the listing is at its end.

@@ -28,6 +28,7 @@ uint64_t default_memory() {
 struct Shown {
   std::vector<Id> versions;
   std::optional<scratch::VolumeData> volume;
+  bool is_writable = false;
 };
 
 // Also proves that the cluster answers, before there is a mount to hang on.
@@ -40,7 +41,9 @@ Result<Shown> choose_what_is_shown(const ClusterFile& file, const MountOptions& 
         TRY(TRY(VersionName::parse(dataset)).find(cluster->catalog().versions)).id);
   }
   if (!options.volume.empty()) {
-    shown.volume = TRY(scratch::find_mountable(*cluster, options.volume, options.timeout));
+    const auto found = TRY(scratch::find_mountable(*cluster, options.volume, options.timeout));
+    shown.volume = found.record;
+    shown.is_writable = !found.state.is_read_only;
   }
   return shown;
 }
@@ -98,7 +101,9 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
                       .prefetch = options.prefetch,
                       .cache = options.cache},
       .log = options.log,
-      .transport = options.transport};
+      .transport = options.transport,
+      .is_volume = shown.volume.has_value(),
+      .metrics = TRY(observe::listen_for_metrics(options.metrics))};
   if (const Path file = resolve_mount_point(cluster.path); is_within(file, point)) {
     return fail(Errc::invalid, "it would hide the cluster file {}.\nChoose another mount point.",
                 quote(file.native()));
@@ -109,8 +114,9 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
 
   block_stop_signals();
   const Session::Kind kind{shown.volume ? scratch::Adapter::operations() : Adapter::operations(),
-                           shown.volume.has_value()};
-  const auto session = TRY(Session::mount(point, cluster.key, kind, options.allow_other));
+                           shown.is_writable};
+  const auto session =
+      TRY(Session::mount(point, cluster.credential.key, kind, options.allow_other));
   std::ignore = chdir("/");  // So as to keep no other file system busy.
   Supervision job{.work = [&] { return serve_datasets(*session, *shared, worker); },
                   .on_ready =

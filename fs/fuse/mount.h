@@ -21,7 +21,8 @@ struct MountOptions {
   bool prefetch = true;
   TransportChoice transport = TransportChoice::automatic;
   std::optional<CacheOptions> cache;  // At an absolute path.
-  Path log;                           // Only reported: where the caller sends standard error.
+  std::optional<Address> metrics;
+  Path log;  // Only reported: where the caller sends standard error.
 };
 
 // Calls on_ready once the mount can be used, and returns once it has been unmounted or a stop

@@ -123,6 +123,17 @@ Result<MountRecord> find_mount(const Path& point) {
   return find_mount_in(TRY(read_small_file("/proc/self/mountinfo")), point);
 }
 
+std::vector<Path> all_mount_points() {
+  std::vector<Path> points;
+  const auto table = read_small_file("/proc/self/mounts");
+  for (const std::string_view line : split(table ? *table : std::string_view(), '\n')) {
+    if (const auto fields = split(line, ' '); fields.size() > 2 && fields[2] == kType) {
+      points.emplace_back(unescape(fields[1]));
+    }
+  }
+  return points;
+}
+
 bool is_dead(const MountRecord& mount) {
   const pid_t probe = fork();
   if (probe == 0) {

@@ -33,6 +33,8 @@ Path resolve_mount_point(const Path& point);
 Result<MountRecord> find_mount(const Path& point);
 Result<MountRecord> find_mount_in(std::string_view mountinfo, const Path& point);
 
+std::vector<Path> all_mount_points();
+
 // A call on a dead mount gets ENOTCONN, or ECONNABORTED if it was waiting as the daemon died.
 constexpr bool means_dead_mount(int error_number) {
   return error_number == ENOTCONN || error_number == ECONNABORTED;

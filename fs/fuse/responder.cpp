@@ -4,6 +4,7 @@
 
 #include "fs/fuse/stats.h"
 #include "fs/host/process.h"
+#include "fs/observe/observer.h"
 
 namespace stokefs {
 namespace {
@@ -24,7 +25,19 @@ Responder::SharedCall Responder::begin(fuse_req* request) {
     fuse_reply_err(request, ENOTCONN);
     return nullptr;
   }
-  return std::make_shared<Call>(Call{request, std::move(next_hold_)});
+  return std::make_shared<Call>(
+      Call{request, std::move(next_hold_), std::exchange(next_timed_, {})});
+}
+
+void Responder::on_received(Bytes message) {
+  next_timed_ = observer_ == nullptr ? std::nullopt : observer_->begin(message);
+}
+
+void Responder::stop_timing(std::optional<Meter::Request>& timed) {
+  if (timed && observer_ != nullptr) {
+    observer_->end(*timed);
+  }
+  timed.reset();
 }
 
 fuse_req* Responder::conclude(const SharedCall& call, const Error* error) {
@@ -52,6 +65,7 @@ void Responder::fail_calls(const std::function<bool(Call&)>& chosen, int number)
       return false;
     }
     fuse_reply_err(std::exchange(call->request, nullptr), number);
+    stop_timing(call->timed);
     return true;
   });
 }
@@ -81,8 +95,21 @@ void Responder::reply_with_parts(fuse_req* request, const Result<std::vector<Buf
   fuse_reply_iov(request, vectors.data(), static_cast<int>(vectors.size()));
 }
 
-void Responder::reply_to_ioctl(fuse_req* request, uint64_t inode, unsigned command,
-                               size_t output_size) const {
+void Responder::reply_to_ioctl(fuse_req* request, uint64_t inode, unsigned command, Bytes input,
+                               size_t output_size) {
+  using observe::SamplePage;
+  if (inode == FUSE_ROOT_ID && command == observe::kSampleIoctl && observer_ != nullptr &&
+      input.size() == sizeof(SamplePage)) {
+    handle<SamplePage>(
+        request,
+        [&](const auto& done) {
+          observer_->answer(load<SamplePage>(input), fuse_req_ctx(request)->uid, done);
+        },
+        [](fuse_req* to, const Result<SamplePage>& page) {
+          fuse_reply_ioctl(to, 0, &*page, sizeof(SamplePage));
+        });
+    return;
+  }
   if (inode != FUSE_ROOT_ID || command != kStatsIoctl) {
     fuse_reply_err(request, ENOTTY);
     return;

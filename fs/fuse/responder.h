@@ -5,12 +5,16 @@
 #include <set>
 
 #include "core/buffer.h"
-#include "core/event_loop.h"
+#include "fs/fuse/meter.h"
 
 struct fuse_lowlevel_ops;
 struct fuse_req;
 
 namespace stokefs {
+
+namespace observe {
+class Observer;
+}
 
 class Responder {
  public:
@@ -22,6 +26,16 @@ class Responder {
 
   // For the next request: something to keep for as long as that waits.
   void hold_until_answered(std::shared_ptr<void> hold) { next_hold_ = std::move(hold); }
+
+  // Before the first request; with null after the last.
+  void observe_with(observe::Observer* observer) { observer_ = observer; }
+
+  // Around handing a request to libfuse.
+  void on_received(Bytes message);
+  void on_dispatched() { stop_timing(next_timed_); }
+
+  // From the mount's top.
+  virtual void path_of(uint64_t inode, Callback<std::string> done) = 0;
 
   virtual void on_cached(uint64_t /*inode*/, bool /*is_cached*/) {}
 
@@ -36,6 +50,7 @@ class Responder {
   struct Call {
     fuse_req* request = nullptr;  // Null once answered.
     std::shared_ptr<void> hold;
+    std::optional<Meter::Request> timed;
     bool is_slow = false;
   };
   using SharedCall = std::shared_ptr<Call>;
@@ -59,6 +74,7 @@ class Responder {
       } else if (outcome && undo) {
         undo(outcome);
       }
+      stop_timing(call->timed);
     };
     if constexpr (std::is_invocable_v<Start, Callback<T>, SharedCall>) {
       start(std::move(done), call);
@@ -70,15 +86,16 @@ class Responder {
 
   static void reply_with_parts(fuse_req* request, const Result<std::vector<Buffer>>& parts);
 
-  // Answers the ioctl for the counters, and refuses any other.
-  void reply_to_ioctl(fuse_req* request, uint64_t inode, unsigned command,
-                      size_t output_size) const;
+  // Answers the ioctls for the counters and for samples, and refuses any other.
+  void reply_to_ioctl(fuse_req* request, uint64_t inode, unsigned command, Bytes input,
+                      size_t output_size);
 
  private:
   SharedCall begin(fuse_req* request);
 
   // Gives the request if a success is still to be sent.
   fuse_req* conclude(const SharedCall& call, const Error* error);
+  void stop_timing(std::optional<Meter::Request>& timed);
   void watch(const SharedCall& call);
   void fail_calls(const std::function<bool(Call&)>& chosen, int number);
   void release_dying_callers();
@@ -86,6 +103,8 @@ class Responder {
   Stats stats_;
   bool refusing_ = false;
   std::shared_ptr<void> next_hold_;
+  observe::Observer* observer_ = nullptr;
+  std::optional<Meter::Request> next_timed_;
   std::set<SharedCall> waiting_;
   Timer watch_;
 };

@@ -138,10 +138,14 @@ void Session::process(Journal::Entry entry, bool is_repeated) {
   }
   const fuse_buf request{.size = entry.request.size(),
                          .mem = const_cast<uint8_t*>(entry.request.data())};
-  if (responder_ != nullptr) {
-    responder_->hold_until_answered(std::move(entry.hold));
+  if (responder_ == nullptr) {
+    fuse_session_process_buf(session_, &request);
+    return;
   }
+  responder_->hold_until_answered(std::move(entry.hold));
+  responder_->on_received(entry.request);
   fuse_session_process_buf(session_, &request);
+  responder_->on_dispatched();
 }
 
 Session::Served Session::serve_one() {

@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "core/id.h"
+#include "fs/fuse/meter.h"
 
 namespace stokefs {
 
@@ -41,6 +42,7 @@ struct SharedState {
   std::atomic<uint64_t> hedged_reads;
   std::atomic<uint64_t> failed_over_reads;
   std::atomic<uint64_t> worker_restarts;
+  RequestCounts requests;
 
   std::atomic<uint32_t> slot_count;
   std::array<std::array<uint64_t, 2>, kMaxSlots> slots;

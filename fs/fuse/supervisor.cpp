@@ -98,7 +98,7 @@ class Child {
   };
 
   [[noreturn]] void live(pid_t parent, const std::function<Result<void>()>& work) const {
-    prctl(PR_SET_PDEATHSIG, SIGTERM);
+    prctl(PR_SET_PDEATHSIG, private_stop_signal());
     const Result<void> outcome = getppid() == parent ? work() : Result<void>();
     if (!outcome) {
       log::error("{}", outcome.error().message);
@@ -138,12 +138,12 @@ class Supervisor {
   Result<void> watch(const Child& worker) {
     do {
       if (const auto tended = tend_the_dead(); !tended) {
-        kill(worker.pid(), SIGTERM);
+        kill(worker.pid(), private_stop_signal());
         return tended.error();
       }
       if (take_stop_signal() && !stop_by_) {
         stop_by_ = Clock::now() + kStopTime;
-        kill(worker.pid(), SIGTERM);
+        kill(worker.pid(), private_stop_signal());
       } else if (stop_by_ && Clock::now() > *stop_by_) {
         kill(worker.pid(), SIGKILL);
       }

@@ -1,7 +1,9 @@
 #include "fs/fuse/worker.h"
 
+#include "core/log.h"
 #include "fs/fuse/adapter.h"
 #include "fs/fuse/stats.h"
+#include "fs/observe/observer.h"
 
 namespace stokefs {
 namespace {
@@ -12,10 +14,11 @@ constexpr int kRequestsPerTurn = 64;
 }  // namespace
 
 Result<std::unique_ptr<Worker>> Worker::start(const WorkerOptions& options) {
-  auto worker = std::make_unique<Worker>(TRY(Cluster::open(
-      options.cluster,
-      {.choice = options.transport,
-       .rdma = {.memory_bytes = MemoryPlan::rdma_bytes(options.file_system.memory_bytes)}})));
+  auto worker = std::make_unique<Worker>(
+      options,
+      TRY(Cluster::open(options.cluster, {.choice = options.transport,
+                                          .rdma = {.memory_bytes = MemoryPlan::rdma_bytes(
+                                                       options.file_system.memory_bytes)}})));
   Cluster& cluster = worker->cluster();
   Timer limit(cluster.loop());
   limit.start(options.file_system.timeout, [] {});
@@ -26,9 +29,20 @@ Result<std::unique_ptr<Worker>> Worker::start(const WorkerOptions& options) {
   return worker;
 }
 
-void Worker::serve(Session& session, SharedState& shared, Responder& responder, Action after_turn) {
+void Worker::serve(Session& session, SharedState& shared, Responder& responder,
+                   const Action& after_turn) {
   EventLoop& loop = cluster_->loop();
-  take_turn_ = [this, &session, &shared, &loop, after_turn = std::move(after_turn)](int) {
+  observe::Observer observer(*cluster_, shared, options_.is_volume,
+                             std::bind_front(&Responder::path_of, &responder));
+  const auto metrics = observe::MetricsServer::start(loop, options_.metrics, "mount", [&] {
+    after_turn();
+    return observer.metrics();
+  });
+  if (!metrics) {
+    log::error("{}", metrics.error().message);
+  }
+  responder.observe_with(&observer);
+  take_turn_ = [this, &session, &shared, &loop, after_turn](int) {
     auto served = Session::Served::one;
     for (int i = 0; i < kRequestsPerTurn && served < Session::Served::none; ++i) {
       served = session.serve_one();
@@ -44,6 +58,7 @@ void Worker::serve(Session& session, SharedState& shared, Responder& responder, 
   take_turn_(0);
   loop.run_until([&] { return !is_mounted_ || stop_.received(); });
   responder.refuse_all();
+  responder.observe_with(nullptr);
 }
 
 Result<void> serve_datasets(Session& session, SharedState& shared, const WorkerOptions& options) {

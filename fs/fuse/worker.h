@@ -5,6 +5,7 @@
 #include "core/signals.h"
 #include "fs/fuse/file_system.h"
 #include "fs/fuse/session.h"
+#include "fs/observe/metrics_server.h"
 
 namespace stokefs {
 
@@ -13,6 +14,8 @@ struct WorkerOptions {
   FileSystemOptions file_system;
   Path log;
   TransportChoice transport{};
+  bool is_volume = false;
+  observe::SharedSocket metrics;
 };
 
 // What every kind of worker does first and last.
@@ -22,15 +25,16 @@ class Worker {
   // killed.
   static Result<std::unique_ptr<Worker>> start(const WorkerOptions& options);
 
-  explicit Worker(std::unique_ptr<Cluster> cluster)
-      : cluster_(std::move(cluster)), stop_(cluster_->loop()) {}
+  Worker(const WorkerOptions& options, std::unique_ptr<Cluster> cluster)
+      : options_(options), cluster_(std::move(cluster)), stop_(cluster_->loop()) {}
 
   [[nodiscard]] Cluster& cluster() const { return *cluster_; }
 
   // Returns when the mount is gone, or a stop signal has come. Requests are refused from then on.
-  void serve(Session& session, SharedState& shared, Responder& responder, Action after_turn);
+  void serve(Session& session, SharedState& shared, Responder& responder, const Action& after_turn);
 
  private:
+  const WorkerOptions& options_;
   std::unique_ptr<Cluster> cluster_;
   StopSignal stop_;
   bool is_mounted_ = true;

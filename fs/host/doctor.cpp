@@ -63,14 +63,20 @@ Finding examine_key(const ClusterFile& file) {
             fmt::format("accepted, but every user can read it.\nRun: chmod 600 {}",
                         quote(file.path.native()))};
   }
-  return {"key", State::ok, "accepted by the metadata service at " + file.meta.text()};
+  return {"key", State::ok,
+          "accepted by the metadata service at " + file.meta.text() +
+              (file.credential.encrypts ? ", over TLS" : "")};
 }
 
-Finding judge_store(const wire::StoreInfoData& store, const Result<bool>& had_data,
-                    bool over_rdma) {
+Finding judge_store(const wire::StoreInfoData& store, const Result<bool>& had_data, bool over_rdma,
+                    bool has_grant) {
   const std::string check = "store " + store.address;
   if (!had_data) {
     return {check, State::failed, had_data.error().message};
+  }
+  if (has_grant) {
+    return {check, State::ok,
+            fmt::format("accepts the grant, over {}", over_rdma ? "RDMA" : "TCP")};
   }
   if (!*had_data && store.used_bytes > 0) {
     return {check, State::failed,
@@ -83,7 +89,7 @@ Finding judge_store(const wire::StoreInfoData& store, const Result<bool>& had_da
                       over_rdma ? "RDMA" : "TCP")};
 }
 
-void examine_stores(Cluster& cluster, std::vector<Finding>& findings) {
+void examine_stores(Cluster& cluster, bool has_grant, std::vector<Finding>& findings) {
   const auto& stores = cluster.catalog().stores;
   if (std::ranges::none_of(stores, &wire::StoreInfoData::up)) {
     findings.push_back({"stores", State::failed, "none is up.\nStart one: stokefs store"});
@@ -96,7 +102,8 @@ void examine_stores(Cluster& cluster, std::vector<Finding>& findings) {
       cluster.stores().probe(store.id, Clock::now() + kCommandPatience,
                              [&, place = findings.size() - 1](const Result<bool>& had_data) {
                                findings[place] = judge_store(
-                                   store, had_data, cluster.stores().link(store.id).uses_rdma());
+                                   store, had_data, cluster.stores().link(store.id).uses_rdma(),
+                                   has_grant);
                                --unanswered;
                              });
     }
@@ -115,7 +122,7 @@ std::vector<Finding> examine(const Result<ClusterFile>& cluster_file) {
     return findings;
   }
   findings.push_back(examine_key(*cluster_file));
-  examine_stores(**cluster, findings);
+  examine_stores(**cluster, !cluster_file->credential.self.grant.empty(), findings);
   return findings;
 }
 

@@ -211,7 +211,8 @@ Result<void> run_mount_command(const Path& directory, const Path& point) {
 }
 
 Result<void> mount_at(const Path& directory, const Path& point) {
-  const std::string tag = cluster_tag(TRY(ClusterFile::read(directory / kClusterFileName)).key);
+  const std::string tag =
+      cluster_tag(TRY(ClusterFile::read(directory / kClusterFileName)).credential.key);
   if (const auto there = find_mount(point); !there || there->cluster != tag || is_dead(*there)) {
     TRY(run_mount_command(directory, point));
   }

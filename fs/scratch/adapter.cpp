@@ -185,9 +185,10 @@ struct Adapter::FileOperations : Common {
   }
 
   static void ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void* /*argument*/,
-                    fuse_file_info* /*file*/, unsigned /*flags*/, const void* /*input*/,
-                    size_t /*input_size*/, size_t output_size) {
-    of(request).reply_to_ioctl(request, inode, command, output_size);
+                    fuse_file_info* /*file*/, unsigned /*flags*/, const void* input,
+                    size_t input_size, size_t output_size) {
+    of(request).reply_to_ioctl(request, inode, command,
+                               {static_cast<const uint8_t*>(input), input_size}, output_size);
   }
 };
 
@@ -200,6 +201,14 @@ bool Adapter::may_repeat(Bytes request) const {
                                  FUSE_STATFS,  FUSE_GETXATTR, FUSE_LISTXATTR,
                                  FUSE_OPENDIR, FUSE_READDIR,  FUSE_IOCTL};
   return std::ranges::count(kHarmless, opcode) > 0;
+}
+
+void Adapter::path_of(uint64_t inode, Callback<std::string> done) {
+  link_.call(kGetPath, {.inode = inode},
+             [done = std::move(done)](const Result<TextData>& path) {
+               done(path ? Result(path->text) : path.error());
+             },
+             {.patience = kCommandPatience});
 }
 
 const fuse_lowlevel_ops& Adapter::operations() {

@@ -21,6 +21,7 @@ class Adapter final : public Responder {
         may_bypass_cache_(may_bypass_cache) {}
 
   [[nodiscard]] bool may_repeat(Bytes request) const override;
+  void path_of(uint64_t inode, Callback<std::string> done) override;
 
  private:
   struct Common;

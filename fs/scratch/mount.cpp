@@ -15,12 +15,12 @@ constexpr Duration kFlushingTime = 1500ms;  // The supervisor allows little more
 
 }  // namespace
 
-Result<VolumeData> find_mountable(Cluster& cluster, const std::string& name, Duration patience) {
+Result<ListedVolume> find_mountable(Cluster& cluster, const std::string& name, Duration patience) {
   const Deadline began = Clock::now();
   for (Deadline tended = began;; cluster.loop().run_for(kRestorePause)) {
-    const ListedVolume volume = TRY(find_volume(cluster, name));
+    ListedVolume volume = TRY(find_volume(cluster, name));
     if (!volume.record.is_restoring) {
-      return volume.record;
+      return volume;
     }
     tended = volume.state.drainer_host.empty() ? tended : Clock::now();
     if (Clock::now() - tended > kRestorerPatience || Clock::now() - began > patience) {

@@ -2,12 +2,12 @@
 #pragma once
 
 #include "fs/fuse/worker.h"
-#include "meta/scratch/protocol.h"
+#include "fs/scratch/volume_link.h"
 
 namespace stokefs::scratch {
 
 // Waits while it is being restored. Runs the loop.
-Result<VolumeData> find_mountable(Cluster& cluster, const std::string& name, Duration patience);
+Result<ListedVolume> find_mountable(Cluster& cluster, const std::string& name, Duration patience);
 
 // Has the volume count as mounted until the first worker takes over.
 Result<void> announce_mount(const ClusterFile& file, const VolumeData& volume,

@@ -21,8 +21,8 @@ Result<Nothing> nothing(const Result<void>& outcome) {
 
 Result<RenewedData> renew(Context& at, const RenewalData& request) {
   at.session.hold_only(request.open, at.call);
-  return RenewedData{.has_chores =
-                         at.volume.may_have_chores && Clock::now() >= at.volume.next_chore};
+  return RenewedData{.has_chores = at.may_write && at.volume.may_have_chores &&
+                                   Clock::now() >= at.volume.next_chore};
 }
 
 Result<InodeData> look_at(Context& at, const PlaceData& place) {
@@ -194,6 +194,9 @@ class Handlers {
     add(kRenew, renew);
     add(kDescribe, [](Context& at, const auto&) { return at.draft.volume; });
     add(kStat, look_at);
+    add(kGetPath, [](Context& at, const PlaceData& place) -> Result<TextData> {
+      return TextData{.text = TRY(Tree(at.draft).path_of(place.inode)).value_or("")};
+    });
     add(kList, list);
     add(kMake, make);
     add(kLink, [](Context& at, const auto& request) { return Tree(at.draft).link(request); });

@@ -14,6 +14,7 @@ struct Context {
   Database& database;
   BlobTable& blobs;
   CopyKeeper& copies;
+  bool may_write;
 };
 
 struct Handler {

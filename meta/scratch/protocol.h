@@ -39,6 +39,7 @@ constexpr Operation<SetRequestData, InodeData> kSet{17, Effect::change};
 constexpr Operation<PlaceData, TextData> kGetXattr{18};  // With no name, all names.
 constexpr Operation<XattrRequestData, Nothing> kSetXattr{19, Effect::change};
 constexpr Operation<PlaceData, Nothing> kRemoveXattr{20, Effect::change};
+constexpr Operation<PlaceData, TextData> kGetPath{21};  // Empty if it has none.
 
 constexpr Operation<OpenRequestData, InodeData> kOpen{30, Effect::change};
 constexpr Operation<MapRequestData, MapData> kMap{31};

@@ -48,7 +48,10 @@ void Service::answer_durably(RpcServer& server, Method<Request, Response> method
 }
 
 void Service::serve(RpcServer& server) {
-  server.answer(kListVolumes, [this](const auto& request) { return list(request); });
+  guard(server);
+  server.handle(kListVolumes, [this](const auto& request, const Buffer&, const auto& exchange) {
+    exchange->reply(list(request, exchange->peer()));
+  });
   answer_durably(server, kCreateVolume, &Service::create);
   answer_durably(server, kRemoveVolume, &Service::remove);
   answer_durably(server, kJoin, &Service::join);
@@ -99,10 +102,12 @@ Result<VolumeStateData> Service::state_of(const LiveVolume& volume) const {
   return state;
 }
 
-Result<VolumesData> Service::list(const VolumeRequestData& request) const {
+Result<VolumesData> Service::list(const VolumeRequestData& request, const Peer& peer) const {
+  const Rights& rights = *TRY(parts_.grants.rights_of(peer.grant));
   std::map<std::string_view, const LiveVolume*> by_name;
   for (const auto& [id, volume] : parts_.volumes.all()) {
-    if (request.name.empty() || request.name == volume.record.name) {
+    if (request.name.empty() ? rights.may_read(volume.record.name)
+                             : request.name == volume.record.name) {
       by_name[volume.record.name] = &volume;
     }
   }
@@ -110,8 +115,25 @@ Result<VolumesData> Service::list(const VolumeRequestData& request) const {
   for (const auto& [name, volume] : by_name) {
     listed.volumes.push_back(volume->record);
     listed.states.push_back(TRY(state_of(*volume)));
+    listed.states.back().is_read_only = !rights.may_write(name);
   }
   return listed;
+}
+
+void Service::describe(Metrics& metrics) const {
+  for (const auto& [id, volume] : parts_.volumes.all()) {
+    const VolumeData& record = volume.record;
+    const Metrics::Labels labels{{"volume", record.name}};
+    metrics.gauge("volume_used_bytes", "What the volume's files hold", record.used_bytes, labels);
+    if (const auto state = record.target.empty() ? Error() : state_of(volume)) {
+      metrics.gauge("volume_undrained_bytes", "What has been closed and is not yet at the target",
+                    record.undrained_bytes, labels);
+      metrics.gauge("volume_has_drainer", "Whether a drainer runs", !state->drainer_host.empty(),
+                    labels);
+      metrics.gauge("volume_drain_failing", "Whether the last round of draining failed",
+                    record.changes > 0 && !state->drain_error.empty(), labels);
+    }
+  }
 }
 
 Result<VolumeData> Service::create(const CreateRequestData& request) {
@@ -124,6 +146,7 @@ Result<VolumeData> Service::create(const CreateRequestData& request) {
     if (expected < replicas) {
       return parts_.stores.no_room(replicas, "");
     }
+    parts_.grants.touch();
   }
   return parts_.volumes.create(request, usual);
 }
@@ -236,7 +259,10 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
   Draft draft = parts_.volumes.draft(volume);
   draft.session = call.session;
   draft.now = call.time;
-  Context context{call, member, volume, draft, parts_.database, parts_.blobs, parts_.copies};
+  const bool may_write =
+      TRY(parts_.grants.rights_of(member.record.grant))->may_write(volume.record.name);
+  Context context{call,         member,        volume,   draft, parts_.database,
+                  parts_.blobs, parts_.copies, may_write};
   std::string body = TRY(handler.run(context));
   const Deadline now = Clock::now();
   if (!draft.is_empty()) {

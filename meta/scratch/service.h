@@ -1,6 +1,7 @@
 // The part of the metadata service that answers for scratch volumes. Belongs to its loop.
 #pragma once
 
+#include "meta/grant_table.h"
 #include "meta/scratch/directory_leases.h"
 #include "meta/scratch/operations.h"
 #include "meta/syncer.h"
@@ -17,12 +18,14 @@ class Service {
     VolumeTable& volumes;
     CopyKeeper& copies;
     Syncer& syncer;
+    GrantTable& grants;
   };
 
   Service(EventLoop& loop, const Parts& parts, uint8_t least_replicas, Duration mount_lease);
 
   Result<void> load() { return sessions_.load(); }
   void serve(RpcServer& server);
+  void describe(Metrics& metrics) const;
   Result<void> tick();
   Result<void> abandon_inherited_sessions() { return sessions_.abandon_inherited(); }
 
@@ -39,10 +42,15 @@ class Service {
   void answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer);
 
   [[nodiscard]] Result<VolumeStateData> state_of(const LiveVolume& volume) const;
-  [[nodiscard]] Result<VolumesData> list(const VolumeRequestData& request) const;
+  [[nodiscard]] Result<VolumesData> list(const VolumeRequestData& request, const Peer& peer) const;
   Result<VolumeData> create(const CreateRequestData& request);
   Result<Nothing> remove(const VolumeRequestData& request);
   Result<VolumeData> join(const SessionData& session);
+
+  // In gate.cpp.
+  void guard(RpcServer& server);
+  Result<void> check_join(SessionData& session, const Peer& peer);
+  Result<void> check_call(const CallData& call, const Peer& peer);
 
   void take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange);
   Result<OutcomeData> carry_out(const CallData& call, Sequel& sequel);

@@ -23,6 +23,7 @@ import report
 import scale
 import scratch
 import sources
+import tenants
 from machine import DROP_CACHES, describe_machine
 from network import Network
 from peers import GlusterFS, MooseFS, SquashFUSE
@@ -31,7 +32,7 @@ from suites import Runner, shrunk
 from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
-SUITES += ["pool", "faults", "crowd", "sources", "library", "scratch"]
+SUITES += ["pool", "faults", "crowd", "sources", "library", "scratch", "tenants"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -66,6 +67,7 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
             "sources": sources.measure(several),
             "library": library.measure(several),
             "scratch": scratch.measure(several, options.peers),
+            "tenants": tenants.measure(several),
         }.items():
             results[name] = [asdict(each) for each in lazily] if name in suites else []
     return {**results, "rows": rows, "scale": sizes, "pool": figures}

@@ -28,7 +28,7 @@ class Client {
       : name_(std::move(name)),
         tally_(tally),
         meta_(transports.tcp(), file),
-        stores_(transports, meta_, file.key),
+        stores_(transports, meta_, file.credential),
         next_use_(transports.loop()) {
     watch({});
   }

@@ -7,7 +7,7 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -41,7 +41,13 @@ class Pool:
     """A metadata service, and a store for each rate, which `stack` ends. None is no limit."""
 
     def __init__(
-        self, stack: ExitStack, build: Path, work: Path, network: Network, rates: list[int | None]
+        self,
+        stack: ExitStack,
+        build: Path,
+        work: Path,
+        network: Network,
+        rates: list[int | None],
+        meta_options: Sequence[str] = (),
     ) -> None:
         self.work = work / "pool"
         self.work.mkdir()
@@ -54,7 +60,7 @@ class Pool:
             daemon = running(self.work / f"{name}.log", *self.program, *words, *place)
             return stack.enter_context(daemon)
 
-        self.meta = start("meta", "meta")
+        self.meta = start("meta", "meta", *meta_options)
         self.stores = [
             start(f"store{number}", "store", *(["--max-bandwidth", rate] if rate else []))
             for number, rate in enumerate(rates)

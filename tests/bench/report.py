@@ -161,6 +161,7 @@ FIGURE_TITLES = {
     "sources": "Archives, and staging again",
     "library": "The library, with no mount",
     "scratch": "Scratch volumes",
+    "tenants": "Tenants",
 }
 
 

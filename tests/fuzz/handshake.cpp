@@ -9,7 +9,7 @@ void stokefs::fuzz(Bytes input) {
     input = input.subspan(few(input).size() / 2);
     return message;
   };
-  ClientHandshake client(Key{{1}});
+  ClientHandshake client(Credential{Key{{1}}});
   ServerHandshake server(Key{{2}});
   if (const auto challenge = server.accept(tampered(client.hello()))) {
     const auto answer = client.accept(tampered(*challenge));

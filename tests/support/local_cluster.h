@@ -55,7 +55,7 @@ struct LocalCluster {
   ClusterFile file = meta->cluster_file();
   std::vector<std::unique_ptr<StoreService>> stores;
   MetaClient client{transports.tcp(), file};
-  StoreClient blobs{transports, client, file.key};
+  StoreClient blobs{transports, client, file.credential};
 };
 
 }  // namespace stokefs

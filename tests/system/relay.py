@@ -1,4 +1,4 @@
-"""Stands between a daemon and its clients, and can lose its replies or make them late."""
+"""Stands between a daemon and its clients, and can lose its replies, make them late, or look on."""
 
 import socket
 import threading
@@ -14,6 +14,7 @@ class Relay:
         self.reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.reservation.bind(("127.0.0.1", 0))
         self.losing_until = self.late_until = 0
+        self.look = lambda data: data  # Gets all that passes, and gives what is to go on.
         threading.Thread(target=self.accept, daemon=True).start()
         site.cleanups.append(self.close)
 
@@ -49,7 +50,7 @@ class Relay:
                     break
                 if are_replies and time.monotonic() < self.late_until:
                     time.sleep(max(0, self.late_until - time.monotonic()))
-                target.sendall(data)
+                target.sendall(self.look(data))
         for end in [origin, target]:
             with suppress(OSError):
                 end.shutdown(socket.SHUT_RDWR)

@@ -15,7 +15,8 @@ struct Link {
   explicit Link(RpcServerLimits chosen = {}) : limits(chosen) { start_server(); }
 
   void start_server() {
-    server = std::make_unique<RpcServer>(*loop, key, limits);
+    server =
+        std::make_unique<RpcServer>(*loop, Credential{.key = key, .encrypts = encrypts}, limits);
     server->handle(kEcho, [this](const auto& text, const auto& data, const auto& exchange) {
       ++echoes;
       exchange->template reply<Text>(text, {data});
@@ -24,9 +25,9 @@ struct Link {
   }
 
   std::unique_ptr<RpcClient> client_with(const Key& held) {
-    return std::make_unique<RpcClient>(*loop, held, "the echo server", [this] {
-      return RpcClient::Route{transport.get(), address};
-    });
+    return std::make_unique<RpcClient>(
+        *loop, Credential{.key = held, .encrypts = encrypts}, "the echo server",
+        [this] { return RpcClient::Route{transport.get(), address}; });
   }
 
   // Opens a bare connection that sends the message, if any, and notes when it is closed.
@@ -44,6 +45,7 @@ struct Link {
   std::unique_ptr<EventLoop> loop =
       must(GENERATE(true, false) ? EventLoop::create() : EventLoop::create_epoll());
   std::unique_ptr<Transport> transport = make_subject(*loop);
+  bool encrypts = transport->name() == "tcp" && GENERATE(false, true);
   Key key = Key::random();
   std::unique_ptr<RpcServer> server;
   Address address;
@@ -132,7 +134,7 @@ TEST_CASE("a request sent without a handshake is not served") {
 
 TEST_CASE("a recorded proof is of no use on another connection") {
   const Key key = Key::random();
-  ClientHandshake client(key);
+  ClientHandshake client(Credential{key});
   ServerHandshake first(key);
   const Message proof = must(client.accept(must(first.accept(client.hello())))).value_or(Message());
   must(first.accept(proof));
@@ -180,7 +182,7 @@ TEST_CASE("a call waits out a stranger at the address of a server that it has us
   });
   CHECK(must(link.client->ask(kEcho, {.message = "again"}, 10s)).message == "again");
 
-  ClientHandshake alone(own);
+  ClientHandshake alone(Credential{own});
   CHECK(error_of(alone.accept(alone.hello())).code == Errc::unavailable);
 }
 

@@ -21,11 +21,11 @@ TEST_CASE("a daemon tells others an address that they can reach") {
 
 TEST_CASE("a cluster file is private, and reads back") {
   const TempDir folder;
-  const ClusterFile written{{"::1", 7000}, Key::random(), folder.path() / kClusterFileName};
+  const ClusterFile written{{"::1", 7000}, {Key::random()}, folder.path() / kClusterFileName};
   must(written.write());
   const ClusterFile read = must(ClusterFile::read(written.path));
   CHECK(read.meta == written.meta);
-  CHECK(read.key.bytes == written.key.bytes);
+  CHECK(read.credential.key.bytes == written.credential.key.bytes);
   CHECK(std::filesystem::status(written.path).permissions() == std::filesystem::perms(0600));
 }
 
@@ -38,7 +38,7 @@ TEST_CASE("a cluster file survives editors, and newer settings") {
 TEST_CASE("a bad cluster file is explained without showing the key") {
   const std::string key = Key::random().hex();
   CHECK(mentions(error_of(ClusterFile::parse("")), "meta"));
-  CHECK(mentions(error_of(ClusterFile::parse("format = 2")), "format 2"));
+  CHECK(mentions(error_of(ClusterFile::parse("format = 3")), "format 3"));
   CHECK(mentions(error_of(ClusterFile::parse("1.\xca\x9f")), "line 1"));
   CHECK(mentions(error_of(ClusterFile::parse("meta = \"a:1\"\nkey = \"12\"")), "64 hexadecimal"));
   const Error unquoted = error_of(ClusterFile::parse("meta = \"a:1\"\nkey = g" + key));

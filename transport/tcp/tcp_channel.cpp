@@ -7,7 +7,10 @@
 #include <deque>
 #include <system_error>
 
+#include "transport/codec.h"
 #include "transport/frame.h"
+#include "transport/handshake.h"
+#include "transport/tcp/tls.h"
 
 namespace stokefs {
 namespace {
@@ -48,6 +51,21 @@ struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
     std::string prefix;
     Message message;
     size_t size = 0;
+
+    // Visits its parts, without the first `skip` bytes.
+    template <class Visit>
+    void each_part(size_t skip, const Visit& visit) const {
+      const auto offer = [&](Bytes bytes) {
+        if (skip < bytes.size()) {
+          visit(bytes.subspan(skip));
+        }
+        skip = minus_or_zero(skip, bytes.size());
+      };
+      offer(bytes_of(prefix));
+      for (const Buffer& part : message.payload) {
+        offer(part.bytes());
+      }
+    }
   };
 
   explicit Stream(EventLoop& event_loop) : loop(event_loop) {}
@@ -71,15 +89,14 @@ struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
     while (!closed && !paused) {
       auto next = reader.next();
       if (!next) {
-        if (next.error().code == Errc::unsupported && outbox.empty()) {
+        if (next.error().code == Errc::unsupported && outbox.empty() && !tls) {
           // Any frame tells a peer of another protocol version which one this is.
-          const std::string frame = frame_prefix({});
-          ::send(socket->get(), frame.data(), frame.size(), MSG_NOSIGNAL);
+          say_last(bytes_of(frame_prefix({})));
         }
         fail(next.error());
       } else if (auto& message = *next) {
         handlers.message(std::move(*message));
-      } else {
+      } else if (!tls || !decrypt()) {
         receive();
         return;
       }
@@ -87,16 +104,45 @@ struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
     pumping = false;
   }
 
+  void say_last(Bytes bytes) const {
+    if (!sending) {
+      ::send(socket->get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
+    }
+  }
+
+  // False if it needs more from the network.
+  bool decrypt() {
+    const Result<size_t> count = tls->read(reader.space());
+    if (count && *count > 0) {
+      reader.filled(*count);
+      return true;
+    }
+    if (count) {
+      flush();  // The handshake may have an answer, or may have held up the outbox.
+      return false;
+    }
+    const std::string refusal = frame_prefix(
+        {.kind = kind::kFailure, .body = encode_error({Errc::unsupported, "it needs TLS"})});
+    say_last(tls->has_plain_peer() ? bytes_of(refusal) : tls->output());
+    fail(count.error());
+    return true;
+  }
+
   void receive() {
-    loop.receive(socket->get(), reader.space(), [self = shared_from_this()](int count) {
-      if (count <= 0) {
-        self->fail(lost(count));
-        return;
-      }
-      self->last_received = Clock::now();
-      self->reader.filled(count);
-      self->pump();
-    });
+    loop.receive(socket->get(), tls ? tls->space() : reader.space(),
+                 [self = shared_from_this()](int count) { self->received(count); });
+  }
+
+  void received(int count) {
+    if (count <= 0) {
+      Error error = lost(count);
+      error.message += tls && !tls->is_established() ? " before it was encrypted" : "";
+      fail(error);
+      return;
+    }
+    last_received = Clock::now();
+    tls ? tls->filled(count) : reader.filled(count);
+    pump();
   }
 
   void resume() {
@@ -105,25 +151,46 @@ struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
     }
   }
 
+  void drop_sent() {
+    while (!outbox.empty() && front_sent >= outbox.front().size) {
+      front_sent -= outbox.front().size;
+      outbox.pop_front();
+    }
+  }
+
+  void encrypt_outbox() {
+    for (bool has_room = true; has_room && !outbox.empty(); drop_sent()) {
+      outbox.front().each_part(front_sent, [&](Bytes rest) {
+        while (has_room && !rest.empty()) {
+          const size_t count = tls->write(rest);
+          has_room = count > 0;
+          front_sent += count;
+          rest = rest.subspan(count);
+        }
+      });
+    }
+  }
+
   // Sends everything that is queued with one call.
   void flush() {
-    if (!socket || closed || sending || outbox.empty()) {
+    if (!socket || closed || sending) {
       return;
     }
     parts.clear();
-    size_t skip = front_sent;
     const auto add = [&](Bytes bytes) {
-      if (skip < bytes.size() && parts.size() < kMaxPartsPerSend) {
-        parts.push_back({const_cast<uint8_t*>(bytes.data()) + skip, bytes.size() - skip});
+      if (!bytes.empty() && parts.size() < kMaxPartsPerSend) {
+        parts.push_back({const_cast<uint8_t*>(bytes.data()), bytes.size()});
       }
-      skip = minus_or_zero(skip, bytes.size());
     };
-    for (auto next = outbox.begin(); next != outbox.end() && parts.size() < kMaxPartsPerSend;
-         ++next) {
-      add(bytes_of(next->prefix));
-      for (const Buffer& part : next->message.payload) {
-        add(part.bytes());
-      }
+    if (tls) {
+      encrypt_outbox();
+      add(tls->output());
+    }
+    for (size_t i = 0; !tls && i < outbox.size() && parts.size() < kMaxPartsPerSend; ++i) {
+      outbox[i].each_part(i == 0 ? front_sent : 0, add);
+    }
+    if (parts.empty()) {
+      return;
     }
     header = {.msg_iov = parts.data(), .msg_iovlen = parts.size()};
     sending = true;
@@ -136,10 +203,11 @@ struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
       return;
     }
     last_sent = Clock::now();
-    front_sent += count;
-    while (!outbox.empty() && front_sent >= outbox.front().size) {
-      front_sent -= outbox.front().size;
-      outbox.pop_front();
+    if (tls) {
+      tls->sent(count);
+    } else {
+      front_sent += count;
+      drop_sent();
     }
     sending = false;
     flush();
@@ -147,6 +215,7 @@ struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
 
   EventLoop& loop;
   std::shared_ptr<Fd> socket;
+  std::unique_ptr<Tls> tls;  // Null if it is not encrypted.
   Handlers handlers;
   bool closed = false;
   Deadline last_received = Clock::now();
@@ -182,6 +251,10 @@ void TcpChannel::attach(Result<std::shared_ptr<Fd>> socket) {
   avoid_pacing(stream->socket->get());
   stream->resume();
   stream->flush();
+}
+
+void TcpChannel::encrypt(const Credential& credential, Side side) {
+  stream_->tls = std::make_unique<Tls>(credential, side);
 }
 
 void TcpChannel::start(Handlers handlers) {

@@ -54,11 +54,7 @@ class TcpListener final : public Listener {
 
   ~TcpListener() override { shutdown(socket_->get(), SHUT_RDWR); }
 
-  [[nodiscard]] Address address() const override {
-    SocketAddress bound;
-    getsockname(socket_->get(), bound.get(), &bound.length);
-    return bound.numeric();
-  }
+  [[nodiscard]] Address address() const override { return bound_address(*socket_); }
 
  private:
   void watch() {
@@ -93,7 +89,7 @@ class TcpListener final : public Listener {
 
 }  // namespace
 
-Result<std::unique_ptr<Listener>> TcpTransport::listen(const Address& address, Accepted accepted) {
+Result<Fd> open_listening_socket(const Address& address, std::string_view option) {
   const std::string context = "cannot listen on " + address.text();
   auto local = resolve_local(address);
   if (!local) {
@@ -105,8 +101,19 @@ Result<std::unique_ptr<Listener>> TcpTransport::listen(const Address& address, A
       bind(socket.get(), local->get(), local->length) != 0 ||
       ::listen(socket.get(), kBacklog) != 0) {
     return os_error(errno, context)
-        .with_remedy("Choose another --listen; port 0 picks a free one.");
+        .with_remedy(fmt::format("Choose another {}; port 0 picks a free one.", option));
   }
+  return socket;
+}
+
+Address bound_address(const Fd& socket) {
+  SocketAddress bound;
+  getsockname(socket.get(), bound.get(), &bound.length);
+  return bound.numeric();
+}
+
+Result<std::unique_ptr<Listener>> TcpTransport::listen(const Address& address, Accepted accepted) {
+  Fd socket = TRY(open_listening_socket(address, "--listen"));
   return {std::make_unique<TcpListener>(loop_, std::move(socket), std::move(accepted))};
 }
 

@@ -6,6 +6,10 @@
 
 namespace stokefs {
 
+// Non-blocking. `option` is the one that named the address.
+Result<Fd> open_listening_socket(const Address& address, std::string_view option);
+Address bound_address(const Fd& socket);
+
 class TcpTransport final : public Transport {
  public:
   explicit TcpTransport(EventLoop& loop) : loop_(loop), resolver_(loop) {}

@@ -1,0 +1,135 @@
+#include <fmt/ranges.h>
+
+#include "cli/command.h"
+#include "cli/output.h"
+#include "core/text.h"
+#include "fs/client/cluster.h"
+#include "meta/dataset_name.h"
+
+namespace stokefs::cli {
+namespace {
+
+Option names(std::string name, std::vector<std::string>& values, std::string help) {
+  return {.name = std::move(name),
+          .value_name = "NAME...",
+          .help = std::move(help),
+          .take = [&values](const std::string& given) -> Result<void> {
+            values.push_back(given);
+            return check_dataset_name(given);
+          },
+          .most = kAnyNumber,
+          .excludes = "--list",
+          .takes_several = true};
+}
+
+Json json_of(const wire::GrantData& grant) {
+  return {{"id", grant.id.hex()},
+          {"label", grant.label},
+          {"read", grant.reads},
+          {"write", grant.writes},
+          {"weight", grant.weight},
+          {"granted_unix_s", grant.granted_unix_s},
+          {"expires_unix_s", grant.expires_unix_s == 0 ? Json() : Json(grant.expires_unix_s)}};
+}
+
+std::string end_of(const wire::GrantData& grant) {
+  return grant.expires_unix_s == 0 ? "never" : local_time(grant.expires_unix_s);
+}
+
+std::string listed(const std::vector<std::string>& words) {
+  return words.empty() ? "-" : fmt::format("{}", fmt::join(words, " "));
+}
+
+class Grant final : public Command {
+ public:
+  std::vector<Option> options() override {
+    return {names("--read", grant_.reads, "Datasets and volumes that it may read"),
+            names("--write", grant_.writes, "Those that it may also make, change and remove"),
+            duration("--expires", lifetime_s_, "End it after this time, as in 30d (default never)")
+                .excluding("--list"),
+            count("--weight", weight_, meta_rpc::kMaxWeight,
+                  "Its share of stores that are saturated (default 1)")
+                .excluding("--list"),
+            text("--label", "TEXT", grant_.label, "Whom it is for, to be shown in lists")
+                .excluding("--list"),
+            text("--output", "FILE", output_, "Write the cluster file there, with mode 0600")
+                .excluding("--list"),
+            flag("--list", lists_, "List the grants instead"),
+            json_flag(json_)};
+  }
+
+  [[nodiscard]] Result<void> check() const override {
+    return lists_ || !grant_.reads.empty() || !grant_.writes.empty()
+               ? Result<void>()
+               : fail(Errc::invalid, "say what it allows, with --read or --write");
+  }
+
+  Result<void> run(const ClusterChoice& choice) override {
+    const ClusterFile own = TRY(choice.read());
+    const auto cluster = TRY(Cluster::connect(own));
+    if (lists_) {
+      print_list(TRY(cluster->meta().ask(meta_rpc::kListGrants, {}, kCommandPatience)).grants);
+      return {};
+    }
+    if (std::error_code unknown; !output_.empty() && equivalent(own.path, output_, unknown)) {
+      return fail(Errc::invalid, "{} is the cluster's own file.\nChoose another --output.",
+                  quote(output_));
+    }
+    grant_.id = Id::random();
+    grant_.weight = static_cast<uint32_t>(weight_.value_or(1));
+    grant_.granted_unix_s = std::time(nullptr);
+    grant_.expires_unix_s = lifetime_s_ == 0 ? 0 : grant_.granted_unix_s + lifetime_s_;
+    const ClusterFile file{own.meta, own.credential.narrowed(grant_.id, grant_.expires_unix_s),
+                           absolute_path(output_)};
+    TRY(cluster->meta().ask(meta_rpc::kGrant, grant_, kCommandPatience));
+    if (const auto written = output_.empty() ? Result<void>() : file.write(); !written) {
+      std::ignore = cluster->meta().ask(meta_rpc::kRevoke, {.grant = grant_.id}, kCommandPatience);
+      return written.error();
+    }
+    if (json_) {
+      Json json = json_of(grant_);
+      json["cluster_file"] = file.text();
+      print_json(json);
+      return {};
+    }
+    if (output_.empty()) {
+      fmt::print("{}", file.text());
+    }
+    fmt::print(stderr, "granted {}; it expires {}\n", grant_.id.hex(), end_of(grant_));
+    return {};
+  }
+
+ private:
+  void print_list(const std::vector<wire::GrantData>& grants) const {
+    Json list = Json::array();
+    std::vector<std::vector<std::string>> rows{
+        {"GRANT", "LABEL", "WEIGHT", "EXPIRES", "READ", "WRITE"}};
+    for (const wire::GrantData& grant : grants) {
+      list.push_back(json_of(grant));
+      rows.push_back({grant.id.hex().substr(0, 12), grant.label.empty() ? "-" : quote(grant.label),
+                      std::to_string(grant.weight), end_of(grant), listed(grant.reads),
+                      listed(grant.writes)});
+    }
+    if (json_) {
+      print_json({{"grants", list}});
+    } else {
+      grants.empty() ? fmt::print("There are no grants.\n") : print_table(rows);
+    }
+  }
+
+  wire::GrantData grant_;
+  uint32_t lifetime_s_ = 0;
+  std::optional<uint64_t> weight_;
+  std::string output_;
+  bool lists_ = false;
+  bool json_ = false;
+};
+
+}  // namespace
+
+CommandEntry grant_command() {
+  return {"grant", "Print a cluster file that can use only the named datasets and volumes",
+          std::make_shared<Grant>()};
+}
+
+}  // namespace stokefs::cli

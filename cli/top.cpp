@@ -1,0 +1,296 @@
+#include <unistd.h>
+
+#include "cli/command.h"
+#include "cli/output.h"
+#include "core/text.h"
+#include "fs/client/cluster.h"
+#include "fs/fuse/mount_table.h"
+#include "fs/observe/sample.h"
+#include "meta/scratch/protocol.h"
+
+namespace stokefs::cli {
+namespace {
+
+constexpr Duration kStorePatience = 1s;
+constexpr size_t kShownJobs = 20;
+
+struct Moment {
+  Deadline taken;
+  std::map<Id, wire::ActivityData> stores;
+  std::map<Path, observe::SampleData> mounts;
+};
+
+struct JobRates {
+  double weight = 0;
+  uint64_t read_bytes = 0;
+  uint64_t written_bytes = 0;
+  uint64_t queued_us = 0;  // On the store where it is most.
+};
+
+std::string rate_in(const Json& row, const char* key) {
+  return row[key].is_null() ? "?" : format_size(row[key].get<uint64_t>()) + "/s";
+}
+
+// For the stretch between two moments.
+class Frame {
+ public:
+  Frame(const Moment& before, const Moment& after)
+      : before_(before),
+        after_(after),
+        seconds_(std::chrono::duration<double>(after.taken - before.taken).count()) {}
+
+  Json stores(const wire::CatalogData& catalog) const {
+    Json rows = Json::array();
+    for (const wire::StoreInfoData& store : catalog.stores) {
+      Json& row = rows.emplace_back(Json{{"number", rows.size() + 1},
+                                         {"address", store.address},
+                                         {"state", store.up ? "up" : "down"},
+                                         {"used_bytes", store.used_bytes},
+                                         {"capacity_bytes", store.capacity_bytes},
+                                         {"read_bytes_per_s", nullptr},
+                                         {"written_bytes_per_s", nullptr},
+                                         {"queued_bytes", nullptr}});
+      if (before_.stores.contains(store.id) && after_.stores.contains(store.id)) {
+        const wire::ActivityData& first = before_.stores.at(store.id);
+        const wire::ActivityData& last = after_.stores.at(store.id);
+        row["read_bytes_per_s"] = rate(minus_or_zero(last.read_bytes, first.read_bytes));
+        row["written_bytes_per_s"] = rate(minus_or_zero(last.written_bytes, first.written_bytes));
+        row["queued_bytes"] = last.queued_bytes;
+      }
+    }
+    return rows;
+  }
+
+  [[nodiscard]] Json jobs() const {
+    const auto name_of = [](const wire::JobUseData& use) {
+      return std::tuple(use.job, use.grant, use.is_background);
+    };
+    std::map<std::tuple<std::string, Id, bool>, JobRates> sums;
+    for (const auto& [store, earlier] : before_.stores) {
+      const auto later = after_.stores.find(store);
+      for (size_t i = 0; later != after_.stores.end() && i < later->second.jobs.size(); ++i) {
+        const wire::JobUseData& last = later->second.jobs[i];
+        const auto found = std::ranges::find(earlier.jobs, name_of(last), name_of);
+        const wire::JobUseData first = found == earlier.jobs.end() ? wire::JobUseData() : *found;
+        JobRates& sum = sums[name_of(last)];
+        sum.weight = last.weight;
+        sum.read_bytes += minus_or_zero(last.read_bytes, first.read_bytes);
+        sum.written_bytes += minus_or_zero(last.written_bytes, first.written_bytes);
+        sum.queued_us = std::max(sum.queued_us, minus_or_zero(last.queued_us, first.queued_us));
+      }
+    }
+    std::multimap<uint64_t, Json, std::greater<>> busiest;
+    for (const auto& [name, sum] : sums) {
+      const auto& [job, grant, is_background] = name;
+      if (sum.read_bytes + sum.written_bytes > 0) {
+        busiest.emplace(sum.read_bytes + sum.written_bytes,
+                        Json{{"job", job},
+                             {"grant", digest_json(grant)},
+                             {"background", is_background},
+                             {"weight", sum.weight},
+                             {"read_bytes_per_s", rate(sum.read_bytes)},
+                             {"written_bytes_per_s", rate(sum.written_bytes)},
+                             {"queued_share", share(sum.queued_us * 1000)}});
+      }
+    }
+    Json rows = Json::array();
+    for (const auto& [bytes, row] : busiest) {
+      rows.push_back(row);
+    }
+    return rows;
+  }
+
+  [[nodiscard]] Json mounts() const {
+    Json rows = Json::array();
+    for (const auto& [point, last] : after_.mounts) {
+      if (const auto first = before_.mounts.find(point); first != before_.mounts.end()) {
+        const RequestCounts requests = observe::requests_between(first->second, last);
+        const RequestCounts::Kind& reads = requests.of(RequestKind::read);
+        rows.push_back(
+            {{"mountpoint", point.native()},
+             {"fetched_bytes_per_s",
+              rate(minus_or_zero(last.fetched_bytes, first->second.fetched_bytes))},
+             {"written_bytes_per_s", rate(requests.of(RequestKind::write).bytes.sum)},
+             {"reads_per_s", rate(reads.microseconds.count())},
+             {"metadata_per_s", rate(requests.of(RequestKind::metadata).microseconds.count())},
+             {"read_p99_seconds", static_cast<double>(reads.microseconds.percentile(99)) / 1e6},
+             {"waited_share", share(requests.busy_ns)}});
+      }
+    }
+    return rows;
+  }
+
+  [[nodiscard]] double seconds() const { return seconds_; }
+
+ private:
+  [[nodiscard]] uint64_t rate(uint64_t count) const {
+    return static_cast<uint64_t>(static_cast<double>(count) / seconds_);
+  }
+  [[nodiscard]] double share(uint64_t nanoseconds) const {
+    return std::min(1.0, static_cast<double>(nanoseconds) / 1e9 / seconds_);
+  }
+
+  const Moment& before_;
+  const Moment& after_;
+  double seconds_;
+};
+
+void print_rows(const Json& list, const std::vector<std::string>& heads,
+                const std::function<std::vector<std::string>(const Json&)>& cells,
+                size_t most = SIZE_MAX) {
+  std::vector<std::vector<std::string>> rows{heads};
+  for (size_t i = 0; i < std::min(list.size(), most); ++i) {
+    rows.push_back(cells(list[i]));
+  }
+  if (!list.empty()) {
+    fmt::print("\n");
+    print_table(rows);
+  }
+}
+
+void print_frame(const Json& frame) {
+  using Cells = std::vector<std::string>;
+  print_rows(frame["stores"], {"STORE", "ADDRESS", "STATE", "READ", "WRITE", "QUEUED", "USED"},
+             [](const Json& row) -> Cells {
+               return {
+                   row["number"].dump(),
+                   row["address"],
+                   row["state"],
+                   rate_in(row, "read_bytes_per_s"),
+                   rate_in(row, "written_bytes_per_s"),
+                   row["queued_bytes"].is_null() ? "?" : format_size(row["queued_bytes"]),
+                   format_size(row["used_bytes"]) + " of " + format_size(row["capacity_bytes"])};
+             });
+  print_rows(
+      frame["jobs"], {"JOB", "GRANT", "WEIGHT", "READ", "WRITE", "QUEUED"},
+      [](const Json& row) -> Cells {
+        return {
+            printable(row["job"].get<std::string>()) + (row["background"] ? " (background)" : ""),
+            row["grant"].is_null() ? "-" : row["grant"].get<std::string>().substr(0, 12),
+            fmt::format("{:.3g}", row["weight"].get<double>()),
+            rate_in(row, "read_bytes_per_s"),
+            rate_in(row, "written_bytes_per_s"),
+            percent(row["queued_share"])};
+      },
+      kShownJobs);
+  print_rows(frame["volumes"], {"VOLUME", "USED", "UNDRAINED", "DRAINER"},
+             [](const Json& row) -> Cells {
+               return {row["name"], format_size(row["used_bytes"]),
+                       format_size(row["undrained_bytes"]), row["has_drainer"] ? "yes" : "no"};
+             });
+  print_rows(frame["mounts"],
+             {"MOUNT", "FETCH", "WRITE", "READS/S", "METADATA/S", "READ P99", "WAITED"},
+             [](const Json& row) -> Cells {
+               return {printable(row["mountpoint"].get<std::string>()),
+                       rate_in(row, "fetched_bytes_per_s"),
+                       rate_in(row, "written_bytes_per_s"),
+                       row["reads_per_s"].dump(),
+                       row["metadata_per_s"].dump(),
+                       short_time(row["read_p99_seconds"]),
+                       percent(row["waited_share"])};
+             });
+}
+
+class Top final : public Command {
+ public:
+  std::vector<Option> options() override {
+    return {texts("MOUNTPOINT...", "", points_,
+                  "Mounts to show (default: all of this node's that you may read)"),
+            seconds("--interval", interval_, "The time between two views"),
+            count("--count", views_, UINT32_MAX, "End after so many views"),
+            flag("--json", json_, "Print each view as a line of JSON")};
+  }
+
+  Result<void> run(const ClusterChoice& choice) override {
+    for (const std::string& point : points_) {
+      TRY(observe::Watcher::open(point));
+    }
+    const ClusterFile file = TRY(choice.read());
+    const auto cluster = TRY(Cluster::connect(file));
+    cluster->watch();
+    Moment before = look(*cluster);
+    for (uint64_t view = 0; view < views_.value_or(UINT64_MAX); ++view) {
+      cluster->loop().run_for(before.taken + interval_ - Clock::now());
+      Moment after = look(*cluster);
+      const Frame frame(before, after);
+      const Json json{{"unix_s", std::time(nullptr)},
+                      {"seconds", frame.seconds()},
+                      {"stores", frame.stores(cluster->catalog())},
+                      {"jobs", frame.jobs()},
+                      {"volumes", volumes(*cluster)},
+                      {"mounts", frame.mounts()}};
+      if (json_) {
+        print_json(json);
+      } else {
+        const char* fresh = view == 0 ? "" : "\n";
+        fmt::print("{}StokeFS at {}, {}{}\n", isatty(STDOUT_FILENO) != 0 ? "\33[H\33[2J" : fresh,
+                   file.meta.text(), local_time(std::time(nullptr)),
+                   cluster->contact() ? "" : ": the metadata service does not answer");
+        print_frame(json);
+      }
+      if (std::fflush(stdout) != 0) {
+        break;
+      }
+      before = std::move(after);
+    }
+    return {};
+  }
+
+ private:
+  // A mount is opened only for a moment, so that it can be unmounted.
+  Moment look(Cluster& cluster) const {
+    Moment moment{.taken = Clock::now()};
+    for (const Path& point :
+         points_.empty() ? all_mount_points() : std::vector<Path>(points_.begin(), points_.end())) {
+      const auto watcher = observe::Watcher::open(point);
+      if (const auto sample = watcher ? watcher->sample(observe::Wish::counts) : watcher.error()) {
+        moment.mounts[watcher->point()] = *sample;
+      }
+    }
+    size_t unanswered = 0;
+    for (const wire::StoreInfoData& store : cluster.catalog().stores) {
+      if (store.up) {
+        ++unanswered;
+        cluster.stores().link(store.id).call(Lane::demand, store_rpc::kActivity,
+                                             {.store = store.id}, 0, Clock::now() + kStorePatience,
+                                             [&, id = store.id](const auto& reply) {
+                                               --unanswered;
+                                               if (reply) {
+                                                 moment.stores[id] = reply->body;
+                                               }
+                                             });
+      }
+    }
+    cluster.loop().run_until([&] { return unanswered == 0; });
+    return moment;
+  }
+
+  static Json volumes(Cluster& cluster) {
+    Json rows = Json::array();
+    const auto listed = cluster.meta().ask(scratch::kListVolumes, {}, kStorePatience);
+    for (size_t i = 0; listed && i < std::min(listed->volumes.size(), listed->states.size()); ++i) {
+      const scratch::VolumeData& volume = listed->volumes[i];
+      if (volume.undrained_files > 0 || !listed->states[i].mounts.empty()) {
+        rows.push_back({{"name", volume.name},
+                        {"used_bytes", volume.used_bytes},
+                        {"undrained_bytes", volume.undrained_bytes},
+                        {"has_drainer", !listed->states[i].drainer_host.empty()}});
+      }
+    }
+    return rows;
+  }
+
+  std::vector<std::string> points_;
+  Duration interval_ = 1s;
+  std::optional<uint64_t> views_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+CommandEntry top_command() {
+  return {"top", "Show, live, how busy the stores are, with which jobs, and this node's mounts",
+          std::make_shared<Top>()};
+}
+
+}  // namespace stokefs::cli

@@ -1,0 +1,61 @@
+#include "fs/job/place.h"
+
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "core/text.h"
+#include "fs/host/defaults.h"
+#include "transport/address.h"
+
+namespace stokefs::job {
+namespace {
+
+// The first that is set.
+std::string variable(std::initializer_list<const char*> names) {
+  for (const char* name : names) {
+    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') {
+      return value;
+    }
+  }
+  return "";
+}
+
+size_t count_in(std::initializer_list<const char*> names) {
+  return std::max<size_t>(1, parse_number<size_t>(variable(names)).value_or(1));
+}
+
+}  // namespace
+
+Place Place::here() {
+  Place place{.number = variable({"SLURM_JOB_ID", "SLURM_JOBID"}),
+              .node = variable({"SLURMD_NODENAME"})};
+  place.node = place.node.empty() ? host_name() : place.node;
+  if (place.number.empty()) {
+    return place;
+  }
+  place.job = fmt::format("{} {} {}", variable({"SLURM_CLUSTER_NAME"}), place.number, geteuid());
+  place.nodes = count_in({"SLURM_JOB_NUM_NODES", "SLURM_NNODES"});
+
+  // A batch script is told of all the job's tasks, but is only one. So is salloc's shell, whose
+  // step has one of the highest numbers.
+  const auto step = parse_number<int32_t>(variable({"SLURM_STEP_ID", "SLURM_STEPID"}));
+  const bool is_task = step ? *step >= 0
+                            : variable({"SLURM_STEP_ID", "SLURM_STEPID"}).empty() &&
+                                  variable({"ENVIRONMENT"}) != "BATCH" &&
+                                  !variable({"SLURM_PROCID"}).empty();
+  if (is_task) {
+    place.step = fmt::format("{} {}", variable({"SLURM_RESTART_COUNT"}), step.value_or(0));
+    place.tasks = count_in({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"});
+  }
+  return place;
+}
+
+Result<Path> runs_directory() {
+  const Path own = TRY(default_embedded_directory());
+  TRY(make_private_directory(own));
+  TRY(make_private_directory(own / "runs"));
+  return own / "runs";
+}
+
+}  // namespace stokefs::job

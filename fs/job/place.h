@@ -1,0 +1,24 @@
+// Where in a Slurm job this process is, going by its environment.
+#pragma once
+
+#include <string>
+
+#include "core/file.h"
+
+namespace stokefs::job {
+
+struct Place {
+  static Place here();
+
+  std::string number;  // Empty outside a job.
+  std::string job;     // The same for the job's whole life, also when it is requeued.
+  std::string step;    // Empty in a batch script.
+  std::string node;
+  size_t tasks = 1;  // Of the step.
+  size_t nodes = 1;  // Of the job.
+};
+
+// For mount points, locks and temporary clusters. It is made if need be.
+Result<Path> runs_directory();
+
+}  // namespace stokefs::job

@@ -1,0 +1,289 @@
+#include "fs/job/run.h"
+
+#include <fcntl.h>
+#include <fmt/ranges.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+#include "core/dir_lock.h"
+#include "core/hash.h"
+#include "core/text.h"
+#include "fs/host/embedded.h"
+#include "fs/job/node_mounts.h"
+#include "fs/job/own_cluster.h"
+#include "fs/job/team.h"
+#include "fs/scratch/volume_link.h"
+
+namespace stokefs::job {
+namespace {
+
+constexpr Duration kMetaPatience = 60s;
+constexpr int kNotFound = 127;
+
+Words joined(Words first, const Words& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+class Run {
+ public:
+  explicit Run(const RunOptions& options) : options_(options) {}
+
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+
+  ~Run() {
+    drainer_.reset();
+    mounts_.reset();
+    if (team_) {
+      team_->wind_down(Phase::ended, keeps_data_);
+    }
+    if (own_ && keeps_data_) {
+      own_->keep_data();
+    }
+    own_.reset();
+    if (!pool_.empty()) {
+      rmdir(pool_.front().c_str());
+    }
+  }
+
+  Ran run() {
+    if (const Result<void> prepared = prepare(); !prepared) {
+      return {relay_.interruption() == 0 ? 0 : kSignalled + relay_.interruption(), prepared};
+    }
+    Launch launch{
+        .words = options_.command,
+        .variables = {{"STOKEFS_CLUSTER", plan_.cluster_file},
+                      {"STOKEFS_MOUNT", plan_.point},
+                      {"STOKEFS_DATASETS", fmt::format("{}", fmt::join(plan_.datasets, " "))}}};
+    if (!plan_.volume.empty()) {
+      launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;
+    }
+    Ran ran{.status = relay_.run_command(std::move(launch))};
+    if (team_) {
+      team_->wind_down(Phase::unmounted);
+    }
+    ran.outcome = team_ || mounts_->leave() ? drain() : Result<void>();
+    keeps_data_ = own_ && !ran.outcome;
+    if (keeps_data_) {
+      ran.outcome = ran.outcome.error().with_remedy(way_to_data());
+    }
+    return ran;
+  }
+
+ private:
+  Result<void> prepare() {
+    TRY(options_.pool.empty() ? find_cluster() : start_pool());
+    plan_.datasets = TRY(settle_versions(file_, options_.wanted, place_, relay_));
+    TRY(options_.volume.empty() ? Result<void>() : open_volume());
+    TRY(choose_points());
+    TRY(relay_.check());
+    if (!team_ && spreads()) {
+      team_ = TRY(Team::start(place_, host(), relay_));
+    }
+    if (!team_) {
+      mounts_ = TRY(NodeMounts::join(plan_));
+      return relay_.check();
+    }
+    if (std::exchange(plan_.follows_drain, false)) {
+      drainer_.emplace(TRY(Service::start(
+          {"drain", "--cluster", file_.path, "--follow", plan_.volume}, TRY(default_mount_log()))));
+    }
+    return team_->advance({.phase = Phase::mounted, .mounts = {plan_}});
+  }
+
+  // Whether the command is to run on other nodes too.
+  [[nodiscard]] bool spreads() const {
+    return place_.step.empty() && place_.nodes > 1 &&
+           Path(options_.command.front()).filename() == "srun";
+  }
+
+  [[nodiscard]] std::string host() const {
+    return options_.interface.empty() ? "0.0.0.0" : options_.interface;
+  }
+
+  Result<void> check_volume_can_be_new() const {
+    if (!options_.volume.empty() && options_.target.empty()) {
+      return fail(Errc::invalid,
+                  "the volume {} would end with this run, and all that is written to it.\n"
+                  "Say where it is to be drained, with --drain-to.",
+                  options_.volume);
+    }
+    return {};
+  }
+
+  Result<void> find_cluster() {
+    const char* named = std::getenv("STOKEFS_CLUSTER");
+    const bool is_given = !options_.cluster_flag.empty() || (named != nullptr && *named != '\0');
+    if (!is_given && (place_.tasks > 1 || spreads())) {
+      return fail(
+          Errc::invalid,
+          "no cluster is given, and several tasks cannot share a temporary one.\n"
+          "Name one with --cluster or STOKEFS_CLUSTER, or make one for the job: stokefs run "
+          "--pool DIR -- srun ...");
+    }
+    if (is_given || directory_holder(TRY(default_embedded_directory()))) {
+      file_ = TRY(read_chosen_cluster(options_.cluster_flag));
+    } else {
+      TRY(check_volume_can_be_new());
+      if (std::ranges::any_of(options_.wanted.datasets, [this](const std::string& each) {
+            return !options_.wanted.sources.contains(each.substr(0, each.find('@')));
+          })) {
+        return fail(Errc::not_found,
+                    "no cluster is given or running, and a temporary one has no dataset.\n"
+                    "Name one with --cluster or STOKEFS_CLUSTER, or use --stage.");
+      }
+      own_ = TRY(OwnCluster::start_temporary(!options_.volume.empty(), relay_));
+      file_ = own_->file();
+    }
+    plan_.cluster_file = file_.path;
+    return {};
+  }
+
+  Result<void> start_pool() {
+    if (place_.job.empty() || place_.tasks > 1) {
+      return fail(Errc::invalid,
+                  "--pool is for a Slurm job's script, to be run once.\n"
+                  "Under sbatch or salloc, write: stokefs run --pool DIR -- srun ...");
+    }
+    TRY(check_volume_can_be_new());
+    const std::string name = fmt::format("stokefs-job{}-{:.8}", place_.number, Id::random().hex());
+    for (const std::string& directory : options_.pool) {
+      pool_.push_back(absolute_path(directory) / name);
+    }
+    const std::string listen = Address{.host = host()}.text();
+    TRY(make_private_directory(pool_.front()));
+    own_ = TRY(OwnCluster::start_meta(Path(pool_.front()) / "meta",
+                                      joined({"--listen", listen}, options_.meta_options), relay_));
+    file_ = own_->file();
+    plan_.cluster_file = Path(pool_.front()) / kClusterFileName;
+    team_ = TRY(Team::start(place_, host(), relay_));
+    TRY(team_->advance({.phase = Phase::serving,
+                        .directories = pool_,
+                        .cluster_text = file_.text(),
+                        .listen = listen,
+                        .store_options = options_.store_options}));
+    return own_->await_stores(place_.nodes * pool_.size(), relay_,
+                              [this] { return team_->check(); });
+  }
+
+  Result<void> open_volume() {
+    if (!options_.target.empty()) {
+      Words words = joined(TRY(own_command({"scratch", "create", "--cluster", file_.path,
+                                            options_.volume, "--drain-to=" + options_.target})),
+                           options_.create_options);
+      if (std::ranges::none_of(options_.create_options, [](const std::string& each) {
+            return each == "--overwrite" || each.starts_with("--restore");
+          })) {
+        words.emplace_back("--restore");
+      }
+      const Fd nowhere = TRY(open_file("/dev/null", O_WRONLY));
+      if (TRY(relay_.run_helper({.words = words, .output = nowhere.get()})) != 0) {
+        return fail(Errc::io, "the command has not been run");
+      }
+    }
+    const auto found = scratch::find_volume(*TRY(Cluster::connect(file_)), options_.volume);
+    if (!found && found.error().code == Errc::not_found) {
+      return found.error().with_remedy("To have it made, add --drain-to.");
+    }
+    const auto [record, state] = TRY(Result(found));
+    plan_.volume = record.name;
+    plan_.follows_drain = !record.target.empty() && !state.is_read_only;
+    unclosed_before_ = state.unclosed_files;
+    return {};
+  }
+
+  Result<void> choose_points() {
+    const auto point = [](const std::string& named) {
+      return named.empty() ? Path() : absolute_path(named);
+    };
+    plan_.point = point(options_.point);
+    plan_.scratch_point = point(options_.scratch_point);
+    plan_.options = options_.mount_options;
+    Hasher share;
+    share.add(place_.job).add(place_.step).add(place_.step.empty() ? Id::random() : Id());
+    plan_.share = share.add(encode(plan_)).result().hex();
+    plan_.own_directory = TRY(runs_directory()) / plan_.share.substr(0, 12);
+    plan_.point = plan_.point.empty() ? plan_.own_directory + "/data" : plan_.point;
+    if (plan_.scratch_point.empty()) {
+      plan_.scratch_point = plan_.own_directory + "/scratch";
+    }
+    return {};
+  }
+
+  Result<scratch::VolumesData> list_volumes() const {
+    return TRY(Cluster::open(file_))
+        ->meta()
+        .ask(scratch::kListVolumes, {.name = own_ ? "" : plan_.volume}, kMetaPatience);
+  }
+
+  // A cluster that is about to end is drained whole, since the command may have made volumes.
+  Result<void> drain() {
+    if (!own_ && plan_.volume.empty()) {
+      return {};
+    }
+    const scratch::VolumesData listed = TRY(list_volumes());
+    Result<void> outcome;
+    for (size_t i = 0; i < std::min(listed.volumes.size(), listed.states.size()); ++i) {
+      if (!listed.volumes[i].target.empty() && !listed.states[i].is_read_only) {
+        const Result<void> drained = drain(listed.volumes[i], listed.states[i]);
+        outcome = outcome ? drained : outcome;
+      }
+    }
+    return outcome;
+  }
+
+  Result<void> drain(const scratch::VolumeData& volume, const scratch::VolumeStateData& state) {
+    const Fd nowhere = TRY(open_file("/dev/null", O_WRONLY));
+    const Words words =
+        TRY(own_command({"drain", "--cluster", file_.path, "--wait", "--timeout",
+                         fmt::format("{}", options_.drain_timeout / 1.0s), volume.name}));
+    if (TRY(relay_.run_sheltered({.words = words, .output = nowhere.get()})) != 0) {
+      return fail(Errc::io, "the volume {} has data that is not at {}", volume.name,
+                  quote(volume.target));
+    }
+    if (state.mounts.empty() && state.unclosed_files > unclosed_before_) {
+      return fail(Errc::io, "changes to {} of the volume {} were never closed, and are not drained",
+                  count_of(state.unclosed_files - unclosed_before_, "file"), volume.name);
+    }
+    return {};
+  }
+
+  [[nodiscard]] std::string way_to_data() const {
+    if (pool_.empty()) {
+      return fmt::format("Its data is kept. To get at it: stokefs up --dir {}",
+                         quote(own_->directory().native()));
+    }
+    return fmt::format(
+        "Its data is kept, in {} on each node. To get at it, start stokefs meta and stokefs store "
+        "on "
+        "the folders there.",
+        quote(pool_.front()));
+  }
+
+  const RunOptions& options_;
+  Relay relay_;
+  const Place place_ = Place::here();
+  Words pool_;
+  std::unique_ptr<OwnCluster> own_;
+  ClusterFile file_;
+  MountPlanData plan_;
+  uint64_t unclosed_before_ = 0;
+  bool keeps_data_ = false;
+  std::unique_ptr<Team> team_;
+  std::unique_ptr<NodeMounts> mounts_;
+  std::optional<Service> drainer_;
+};
+
+}  // namespace
+
+Ran run(const RunOptions& options) {
+  const std::string& program = options.command.front();
+  if (program.find('/') == std::string::npos && (program.empty() || !is_on_path(program))) {
+    return {kNotFound, fail(Errc::not_found, "there is no program {} on the PATH", quote(program))};
+  }
+  return Run(options).run();
+}
+
+}  // namespace stokefs::job

@@ -1,0 +1,86 @@
+#include "fs/observe/sample.h"
+
+#include <fcntl.h>
+
+#include "core/text.h"
+#include "fs/fuse/mount_table.h"
+#include "transport/codec.h"
+
+namespace stokefs::observe {
+namespace {
+
+Histogram difference(const std::vector<uint64_t>& before, const std::vector<uint64_t>& after) {
+  Histogram found;
+  if (before.size() == Histogram::kBuckets + 1 && after.size() == before.size()) {
+    std::ranges::transform(std::span(after).first(Histogram::kBuckets), before,
+                           found.counts.begin(), minus_or_zero);
+    found.sum = minus_or_zero(after.back(), before.back());
+  }
+  return found;
+}
+
+}  // namespace
+
+std::vector<uint64_t> flatten(const Histogram& histogram) {
+  std::vector<uint64_t> numbers(histogram.counts.begin(), histogram.counts.end());
+  numbers.push_back(histogram.sum);
+  return numbers;
+}
+
+RequestCounts requests_between(const SampleData& before, const SampleData& after) {
+  RequestCounts counts{.busy_ns = after.busy_ns - before.busy_ns,
+                       .first_reads = after.first_reads - before.first_reads,
+                       .sequential_reads = after.sequential_reads - before.sequential_reads};
+  for (size_t i = 0; i < std::min({counts.kinds.size(), before.kinds.size(), after.kinds.size()});
+       ++i) {
+    counts.kinds.at(i) = {difference(before.kinds[i].microseconds, after.kinds[i].microseconds),
+                          difference(before.kinds[i].bytes, after.kinds[i].bytes),
+                          after.kinds[i].busy_ns - before.kinds[i].busy_ns};
+  }
+  return counts;
+}
+
+std::vector<StoreCountsData> stores_between(const SampleData& before, const SampleData& after) {
+  std::vector<StoreCountsData> stores = after.stores;
+  for (StoreCountsData& store : stores) {
+    const auto earlier = std::ranges::find(before.stores, store.address, &StoreCountsData::address);
+    if (earlier != before.stores.end() && before.worker_restarts == after.worker_restarts) {
+      store.bytes = minus_or_zero(store.bytes, earlier->bytes);
+      store.busy_ns = minus_or_zero(store.busy_ns, earlier->busy_ns);
+    }
+  }
+  return stores;
+}
+
+Result<Watcher> Watcher::open(const Path& path) {
+  Path point = resolve_mount_point(path);
+  while (!find_mount(point) && point.has_relative_path()) {
+    point = point.parent_path();
+  }
+  if (!find_mount(point)) {
+    return fail(Errc::not_found, "{} is not on a StokeFS mount", quote(path.native()));
+  }
+  Fd root = TRY(open_file(point, O_RDONLY | O_DIRECTORY));
+  return Watcher(std::move(point), std::move(root));
+}
+
+Result<SampleData> Watcher::sample(Wish wish) const {
+  std::string encoded;
+  const auto page = std::make_unique<SamplePage>();
+  do {
+    *page = {.watcher = id_,
+             .offset = static_cast<uint32_t>(encoded.size()),
+             .wish = static_cast<uint32_t>(wish)};
+    if (ioctl(root_.get(), kSampleIoctl, page.get()) != 0) {
+      const int cause = errno;
+      const Error error = os_error(cause, "cannot ask the mount at " + quote(point_.native()));
+      return cause == ENOTTY ? error.with_remedy("An older release serves it. Mount it again.")
+                             : error;
+    }
+    encoded.append(page->bytes.data(),
+                   std::min(page->bytes.size(), minus_or_zero(page->total_bytes, encoded.size())));
+  } while (encoded.size() < page->total_bytes);
+  return decode<SampleData>(encoded);
+}
+
+}  // namespace stokefs::observe

@@ -1,0 +1,152 @@
+"""Jobs on a real Slurm, as a user who is not root. Run them with tests/run slurm."""
+
+import os
+import re
+import shutil
+
+import pytest
+from harness import MIB, Daemon, wait_until
+from hosts import ROUTER
+from slurm import USER, Slurm
+from trees import noise
+
+LOOK = 'echo seen $(hostname) $(cat "$STOKEFS_MOUNT"/*/file) $(findmnt -no SOURCE "$STOKEFS_MOUNT")'
+
+# Until it has a checkpoint, it waits to be pre-empted, and only then saves one.
+TRAIN = """
+import os, signal, time
+rank, out = os.environ["SLURM_PROCID"], os.environ["STOKEFS_SCRATCH"]
+[name] = os.listdir(os.environ["STOKEFS_MOUNT"])
+data = os.path.join(os.environ["STOKEFS_MOUNT"], name, "big")
+if os.path.exists(f"{out}/{rank}.done"):
+    same = open(f"{out}/{rank}", "rb").read() == open(data, "rb").read()
+    os.write(1, f"resumed {same}\\n".encode())
+    raise SystemExit
+signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+os.write(1, b"training\\n")
+signal.sigwait([signal.SIGTERM])
+time.sleep(3)
+with open(f"{out}/{rank}", "wb") as file:
+    file.write(open(data, "rb").read())
+open(f"{out}/{rank}.done", "w").close()
+raise SystemExit(1)
+"""
+
+
+@pytest.fixture
+def slurm(site, source):
+    (source / "file").write_text("first")
+    (source / "big").write_bytes(noise(20 * MIB))
+    started = Slurm(site)
+    yield started
+    started.stop()
+    for output in started.home.glob("*.out"):
+        print(f"{output.name}:\n{output.read_text()[-3000:]}")
+
+
+@pytest.fixture
+def standing(site, slurm):
+    """A pool, and the user's grant for it."""
+    site.meta = Daemon(site, "meta", "meta", "--listen", f"{ROUTER}:0", "--encrypt")
+    site.add_store("8G", "--listen", f"{ROUTER}:0")
+    held = site.root / f"grants/{USER}.toml"
+    site.run("grant", "--write", "source", "kept", "--output", held)
+    os.chown(held, USER, USER)
+    slurm.env["STOKEFS_CLUSTER"] = str(held)
+    return slurm
+
+
+def assert_each_node_has_one_mount(output, content="first"):
+    seen = re.findall(r"seen (\w+) (\w+) (\S+)", output)
+    assert [each[:2] for each in sorted(seen)] == [("host2", content)] * 2 + [
+        ("host3", content)
+    ] * 2
+    assert len(set(seen)) == 2
+
+
+def test_tasks_stage_once_and_each_node_mounts_once(site, standing, source):
+    job = standing.submit(
+        "standing-pool.sbatch", source, standing.home / "kept", "sh", "-c", LOOK + "; sleep 2"
+    )
+    output = standing.finish(job)
+    assert_each_node_has_one_mount(output)
+    assert (output.count("staged"), output.count("nothing has changed")) == (1, 0)
+    assert (site.labels(), standing.leftovers()) == (["source@1"], [])
+
+
+def test_around_srun_it_mounts_on_every_node(standing, source):
+    script = f"stokefs run --stage source={source} -- srun sh -c '{LOOK}'\n"
+    assert_each_node_has_one_mount(standing.finish(standing.submit(script, options=["-N2", "-n4"])))
+    assert standing.leftovers() == []
+
+
+def test_a_pool_has_a_store_on_each_node_and_goes_with_the_job(slurm, source):
+    inner = f'stokefs status; srun stokefs run --stage set={source} -- sh -c "$LOOK"; exit 5'
+    script = (
+        f"export LOOK='{LOOK}'\nstokefs run --pool {slurm.ssd} -- sh -c '{inner}'\necho status $?\n"
+    )
+    output = slurm.finish(slurm.submit(script, options=["-N2", "-n4"]))
+    assert_each_node_has_one_mount(output)
+    assert sorted(re.findall(r"(host\d) +up", output)) == ["host2", "host3"]
+    assert ("status 5" in output, slurm.leftovers()) == (True, [])
+
+
+def test_what_cannot_work_is_refused_with_its_cause(slurm):
+    script = f"srun stokefs run -- true\nstokefs run -- srun true\n"
+    script += f"srun -N1 -n1 -w host3 touch {slurm.ssd}/blocked\n"
+    script += f"stokefs run --pool {slurm.ssd}/blocked -- echo ran\n"
+    output = slurm.finish(slurm.submit(script, options=["-N2", "-n2"]), "FAILED")
+    assert output.count("several tasks") == 3
+    assert "on host3: " in output
+    assert "ran\n" not in output
+    assert not list(slurm.root.glob("nodes/host2/blocked/*"))
+
+
+@pytest.mark.parametrize(
+    ("pool", "partition"), [("own", "low"), ("own", "patient"), ("standing", "low")]
+)
+def test_a_pre_empted_job_saves_drains_and_resumes(request, slurm, source, pool, partition):
+    kept = slurm.home / "kept"
+    if pool == "standing":
+        request.getfixturevalue("standing")
+    words = ["standing-pool.sbatch"] if pool == "standing" else ["job-pool.sbatch", slurm.ssd]
+    job = slurm.submit(
+        *words, source, kept, "/usr/bin/python3", "-c", TRAIN, options=["-p", partition]
+    )
+    wait_until(lambda: slurm.output(job).count("training") == 4, 60)
+    slurm.finish(slurm.submit("true\n", options=["-p", "high", "-N2", "--exclusive"]))
+    assert [(kept / str(rank)).read_bytes() == noise(20 * MIB) for rank in range(4)] == [True] * 4
+    assert slurm.leftovers() == []
+    if partition == "patient":  # Slurm does not requeue a job that ends within its grace time.
+        slurm.ask("scontrol", "requeue", job)
+    wait_until(lambda: slurm.state(job) == "PENDING")
+    slurm.ask("scontrol", "update", f"JobId={job}", "StartTime=now")
+    assert slurm.finish(job).count("resumed True") == 4
+
+
+def test_directives_stage_before_the_job_and_drain_after_it_as_its_owner(site, standing, source):
+    odd = standing.home / 'it\'s $(touch owned) `touch owned`; "a" --folder'
+    shutil.copytree(source, odd)
+    del standing.env["STOKEFS_CLUSTER"]
+    script = f"#BB_LUA stage source {odd}\n#BB_LUA scratch kept {odd} out\n"
+    script += (
+        "stokefs mount out --scratch kept; echo $STOKEFS_DATASETS >out/saved; stokefs umount out\n"
+    )
+    job = standing.submit(script)
+    standing.finish(job)
+    saved = odd.with_name(odd.name + " out") / "saved"
+    wait_until(saved.exists)
+    assert (saved.read_text(), saved.stat().st_uid) == ("source@1\n", USER)
+    assert not list(site.root.rglob("owned"))
+
+
+def test_a_directive_gets_no_more_than_its_owner_has(site, standing, source):
+    for line in ["stage source relative", "stage --replace /x", "run x /y", "stage source"]:
+        (site.root / "bad").write_text(f"#!/bin/sh\n#BB_LUA {line}\ntrue\n")
+        assert line in standing.run("sbatch", site.root / "bad", status=1).stderr
+    source.chmod(0o700)
+    job = standing.submit(f"#BB_LUA stage source {source}\necho ran\n")
+    wait_until(
+        lambda: "denied" in standing.ask("scontrol", "show", "job", job).replace("_", " "), 60
+    )
+    assert (site.labels(), standing.output(job)) == ([], "")

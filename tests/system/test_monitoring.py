@@ -1,0 +1,100 @@
+"""Metrics and health checks, the dashboard and alerts that use them, and top."""
+
+import json
+import re
+import urllib.error
+import urllib.request
+
+import pytest
+import yaml
+from harness import MIB, ROOT, free_port, stopped, wait_until
+from trees import noise
+
+NAME = r"stokefs_\w+"
+
+
+def fetch(port, path):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    try:
+        with direct.open(f"http://127.0.0.1:{port}{path}", timeout=10) as reply:
+            return reply.status, reply.read().decode()
+    except urllib.error.HTTPError as refusal:
+        return refusal.code, refusal.read().decode()
+
+
+def samples(port):
+    lines = [line for line in fetch(port, "/metrics")[1].splitlines() if line[0] != "#"]
+    return {line.rpartition(" ")[0]: float(line.rpartition(" ")[2]) for line in lines}
+
+
+@pytest.fixture
+def ports(site, source):
+    """Of one daemon of each kind, after a little work."""
+    ports = {role: free_port() for role in ["meta", "store", "mount", "drain"]}
+    flags = {role: ["--metrics", f"127.0.0.1:{port}"] for role, port in ports.items()}
+    site.start_cluster(meta=flags["meta"], store=flags["store"])
+    (source / "file").write_bytes(noise(5 * MIB))
+    site.stage(source)
+    (site.mount(*flags["mount"]) / "set/file").read_bytes()
+    (site.volume("--drain-to", site.root / "kept") / "saved").write_text("saved")
+    site.start("drain", "vol", "--follow", *flags["drain"])
+    wait_until((site.root / "kept/saved").exists)
+    return ports
+
+
+def test_every_daemon_counts_what_it_has_done(ports):
+    assert [fetch(port, "/healthz") for port in ports.values()] == [(200, "ok\n")] * 4
+    assert fetch(ports["meta"], "/other")[0] == 404
+    meta, store, mount = (samples(ports[role]) for role in ["meta", "store", "mount"])
+    assert (meta["stokefs_versions"], meta['stokefs_volume_used_bytes{volume="vol"}']) == (1, 5)
+    assert store["stokefs_store_written_bytes_total"] == 5 * MIB
+    assert mount["stokefs_mount_fetched_bytes_total"] >= 5 * MIB
+    reads = mount['stokefs_mount_request_seconds_count{kind="read"}']
+    assert reads == mount['stokefs_mount_request_seconds_bucket{kind="read",le="+Inf"}'] > 0
+    wait_until(lambda: samples(ports["drain"])['stokefs_drain_bytes_total{volume="vol"}'] == 5)
+
+
+def test_the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist(ports):
+    served = {re.match(NAME, key)[0] for port in ports.values() for key in samples(port)}
+    folder = ROOT / "deploy/monitoring"
+    panels = json.loads((folder / "dashboard.json").read_text())["panels"]
+    [group] = yaml.safe_load((folder / "alerts.yml").read_text())["groups"]
+    for query in [*group["rules"], *(target for panel in panels for target in panel["targets"])]:
+        assert set() < set(re.findall(NAME, query["expr"])) <= served, query
+    families = {re.sub("_(bucket|count|sum)$", "", name) for name in served}
+    assert set(re.findall(NAME, (ROOT / "docs/monitoring.md").read_text())) == families
+
+
+def test_health_follows_the_cluster_and_a_mount_s_metrics_outlive_its_worker(site, ports):
+    with stopped(site.meta):
+        wait_until(lambda: fetch(ports["store"], "/healthz")[0] == 503)
+        assert "metadata service" in fetch(ports["store"], "/healthz")[1]
+    wait_until(lambda: fetch(ports["store"], "/healthz")[0] == 200)
+    site.finish(site.spawn("kill", "-9", site.worker(site.root / "mount")))
+    site.worker(site.root / "mount")
+    assert samples(ports["mount"])["stokefs_mount_worker_restarts_total"] == 1
+    taken = f"127.0.0.1:{ports['meta']}"
+    assert "another --metrics" in site.fails("mount", site.root / "no", "--metrics", taken)
+
+
+def test_top_shows_which_job_reads_and_a_grant_sees_only_its_own(site, source):
+    site.start_cluster(store=["--max-bandwidth", "16M"])
+    (source / "file").write_bytes(noise(48 * MIB))
+    site.stage(source)
+    site.run("grant", "--read", "set", "--output", site.root / "grant.toml")
+    site.run("mount", site.root / "mount", env=site.env | {"SLURM_JOB_ID": "42"})
+    site.spawn(
+        "sh",
+        "-c",
+        f"while dd if={site.root}/mount/set/file iflag=direct bs=1M of=/dev/null; do :; done",
+    )
+    view = site.json("top", site.root / "mount", "--count", 1)
+    [store], [job], [mount] = view["stores"], view["jobs"], view["mounts"]
+    assert job["job"] == "slurm:42"
+    assert min(store["read_bytes_per_s"], job["read_bytes_per_s"], mount["waited_share"]) > 0
+    assert re.search(
+        r"slurm:42 .* MiB/s", site.run("top", site.root / "mount", "--count", 1).stdout
+    )
+    held = ["--cluster", site.root / "grant.toml"]
+    assert site.json("top", site.root / "mount", "--count", 1, *held)["jobs"] == []
+    assert "not on a StokeFS mount" in site.fails("top", site.root)

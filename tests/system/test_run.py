@@ -1,0 +1,210 @@
+"""stokefs run, by itself and as tasks that are told that they are Slurm's."""
+
+import os
+import signal
+import sys
+import time
+
+import pytest
+from harness import MIB, is_gone, mount_table, wait_until
+from trees import noise
+
+READ = ["sh", "-c", 'cat "$STOKEFS_MOUNT/set/file"']
+HOLD = ["sh", "-c", 'echo "$STOKEFS_MOUNT"; read -r _; cat "$STOKEFS_MOUNT/set/file"']
+SAVE_WHEN_TOLD = """
+import os, signal, sys, time
+signals = []
+signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
+print(flush=True)
+while not signals:
+    time.sleep(0.01)
+time.sleep(1)
+data = open(os.environ["STOKEFS_MOUNT"] + "/set/file").read()
+open(os.environ["STOKEFS_SCRATCH"] + "/saved", "w").write(f"{data} {len(signals)}")
+"""
+
+
+@pytest.fixture
+def file(source):
+    (source / "file").write_text("first")
+    return source / "file"
+
+
+@pytest.fixture
+def alone(site):
+    """With no cluster given."""
+    del site.env["STOKEFS_CLUSTER"]
+    return site
+
+
+def leftovers(site):
+    mounts = [point for point in mount_table() if point.is_relative_to(site.root)]
+    return mounts + [path for path in site.root.glob("embedded/runs/*") if path.name != "locks"]
+
+
+def descendants(pid):
+    with open(f"/proc/{pid}/task/{pid}/children") as listed:
+        return [
+            each
+            for child in map(int, listed.read().split())
+            for each in [child, *descendants(child)]
+        ]
+
+
+def as_task(site, rank, tasks=3, job=7, step=0):
+    place = {"JOB_ID": job, "STEP_ID": step, "PROCID": rank, "STEP_NUM_TASKS": tasks}
+    return site.env | {f"SLURM_{name}": str(value) for name, value in place.items()}
+
+
+def test_with_no_cluster_a_temporary_one_comes_and_goes(alone, file):
+    assert alone.run("run", "--stage", f"set={file.parent}", "--", *READ).stdout == "first"
+    assert leftovers(alone) == []
+
+
+def test_the_command_gets_its_arguments_and_input_and_gives_its_status(alone):
+    words = ["", "--json", "--", "[a,b]", "ls", "a b", "{}"]
+    script = "import sys; print(sys.argv[1:], input()); sys.exit(3)"
+    running = alone.start("run", "--", sys.executable, "-c", script, *words, stdin=-1)
+    running.stdin.write("typed\n")
+    assert alone.finish(running, 3).stdout == f"{words} typed\n"
+    alone.run("run", "--", "sh", "-c", "kill -USR1 $$", status=128 + signal.SIGUSR1)
+    assert "no program" in alone.run("run", "--", "no-such-program", status=127).stderr
+    alone.run("run", "--", "/etc/passwd", status=126)
+    assert leftovers(alone) == []
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (["--stage", "set"], 2, "NAME=SOURCE"),
+        (["--stage", "a b=/x"], 2, "name"),
+        (["--stage", "set=/no/such"], 1, "/no/such"),
+        (["--dataset", "set"], 1, "a temporary one has no dataset"),
+        (["--scratch", "vol"], 1, "--drain-to"),
+        (["--pool", "/x"], 1, "Slurm"),
+        (["--mount-option", "memory=1"], 2, "least allowed"),
+        (["--mount-option", "foreground"], 2, "can be passed"),
+        (["--stage-option", "unpack=yes"], 2, "no value"),
+        (["--mount", "/proc/no"], 1, "cannot mount"),
+    ],
+)
+def test_a_mistake_is_named_and_the_command_is_not_run(alone, words, status, message):
+    ran = alone.run("run", *words, "--", "echo", "ran", status=status)
+    assert (ran.stdout, message in ran.stderr, leftovers(alone)) == ("", True, []), ran.stderr
+
+
+def test_several_tasks_need_a_cluster(alone):
+    assert "several tasks" in alone.fails("run", "--", "true", env=as_task(alone, 0))
+    script = as_task(alone, 0) | {"ENVIRONMENT": "BATCH", "SLURM_STEP_ID": "", "SLURM_NTASKS": "3"}
+    alone.run("run", "--", "true", env=script)
+
+
+def test_checkpoints_are_drained_and_a_later_run_finds_them(alone):
+    words = ["run", "--scratch", "vol", "--drain-to", alone.root / "kept", "--", "sh", "-c"]
+    alone.run(*words, 'echo one >"$STOKEFS_SCRATCH/log"; exit 4', status=4)
+    alone.run(*words, 'echo two >>"$STOKEFS_SCRATCH/log"')
+    assert (alone.root / "kept/log").read_text() == "one\ntwo\n"
+    assert leftovers(alone) == []
+
+
+def test_what_cannot_be_drained_fails_the_run_and_is_kept(alone):
+    target = alone.root / "kept"
+    words = ["--scratch", "vol", "--drain-to", target, "--drain-timeout", 1]
+    script = f'rmdir {target}; touch {target}; echo saved >"$STOKEFS_SCRATCH/file"'
+    said = alone.fails("run", *words, "--", "sh", "-c", script)
+    [kept] = leftovers(alone)
+    assert f'stokefs up --dir "{kept}"' in said
+    target.unlink()
+    target.mkdir()
+    alone.run("run", "--", "true")
+    alone.run("up", "--dir", kept)
+    try:
+        alone.run("drain", "vol", "--cluster", kept / "cluster.toml")
+    finally:
+        alone.run("down", "--dir", kept)
+    assert (target / "file").read_text() == "saved\n"
+
+
+@pytest.mark.parametrize("to_whom", ["run", "its group", "every process"])
+def test_on_sigterm_the_command_saves_once_and_that_is_drained(alone, file, to_whom):
+    words = ["--stage", f"set={file.parent}", "--scratch", "vol", "--drain-to", alone.root / "kept"]
+    command = [sys.executable, "-c", SAVE_WHEN_TOLD]
+    running = alone.start("run", *words, "--", *command, process_group=0)
+    running.stdout.readline()
+    time.sleep(0.2)
+    mounts = [alone.json("stats", point) for point in leftovers(alone) if point in mount_table()]
+    daemons = [stats[key] for stats in mounts for key in ["worker_pid", "supervisor_pid"]]
+    everyone = {running.pid, *descendants(running.pid), *daemons}
+    for pid in {"run": [running.pid], "its group": [-running.pid]}.get(to_whom, everyone):
+        os.kill(pid, signal.SIGTERM)
+    alone.finish(running)
+    assert (alone.root / "kept/saved").read_text() == "first 1"
+    assert leftovers(alone) == []
+    wait_until(lambda: all(map(is_gone, everyone)))
+
+
+def test_a_run_that_is_killed_leaves_nothing_for_long(alone, file):
+    running = alone.start("run", "--stage", f"set={file.parent}", "--", *HOLD, stdin=-1)
+    running.stdout.readline()
+    everyone = descendants(running.pid)
+    running.kill()
+    wait_until(lambda: all(map(is_gone, everyone)))
+    alone.run("run", "--", "true")
+    assert leftovers(alone) == []
+
+
+def test_a_signal_ends_a_stage_and_the_command_is_not_run(site, source):
+    site.start_cluster(store=["--max-bandwidth", "2M"])
+    (source / "file").write_bytes(noise(40 * MIB))
+    running = site.start("run", "--stage", f"set={source}", "--", "echo", "ran")
+    wait_until(lambda: site.json("ls")["unfinished"])
+    running.terminate()
+    assert site.finish(running, 128 + signal.SIGTERM).stdout == ""
+
+
+def test_what_the_command_leaves_running_does_not_keep_the_mounts(cluster, file):
+    script = 'cd "$STOKEFS_MOUNT/set"; sleep 30 >/dev/null 2>&1 & echo $!'
+    pid = cluster.run("run", "--stage", f"set={file.parent}", "--", "sh", "-c", script).stdout
+    os.kill(int(pid), signal.SIGKILL)
+    assert leftovers(cluster) == []
+
+
+def test_tasks_stage_once_and_share_a_mount_until_the_last_has_left(cluster, file):
+    words = ["run", "--stage", f"set={file.parent}", "--", *HOLD]
+    tasks = [cluster.start(*words, env=as_task(cluster, rank), stdin=-1) for rank in range(3)]
+    [point] = {task.stdout.readline() for task in tasks}
+    said = []
+    for task in tasks:
+        assert point.strip() in map(str, mount_table())
+        ended = cluster.finish(task)
+        assert ended.stdout == "first"
+        said += ended.stderr.splitlines()
+    assert len(said) == 1, said
+    assert leftovers(cluster) == []
+
+
+@pytest.mark.parametrize("how", ["--stage", "--dataset"])
+def test_a_job_keeps_its_version_from_step_to_step(cluster, file, how):
+    words = ["run", how, f"set={file.parent}" if how == "--stage" else "set", "--", *READ]
+    cluster.stage(file.parent)
+    assert cluster.run(*words, env=as_task(cluster, 0)).stdout == "first"
+    file.write_text("second")
+    cluster.stage(file.parent)
+    cluster.meta.kill()
+    cluster.meta.start()
+    assert cluster.run(*words, env=as_task(cluster, 1, step=1)).stdout == "first"
+    assert cluster.run(*words, env=as_task(cluster, 0, job=8)).stdout == "second"
+    cluster.run("rm", "set@1", "--force")
+    if how == "--dataset":
+        assert "has been removed" in cluster.fails(*words, env=as_task(cluster, 0, step=2))
+    else:
+        assert cluster.run(*words, env=as_task(cluster, 0, step=2)).stdout == "second"
+
+
+def test_a_stage_that_fails_fails_every_task_and_is_tried_again_by_the_next_step(cluster, file):
+    words = ["run", "--stage", f"set={cluster.root}/late", "--", *READ]
+    tasks = [cluster.start(*words, env=as_task(cluster, rank)) for rank in range(3)]
+    said = "".join(cluster.finish(task, 1).stderr for task in tasks)
+    assert (said.count("failed on"), said.count("No such file")) == (3, 1), said
+    file.parent.rename(cluster.root / "late")
+    assert cluster.run(*words, env=as_task(cluster, 0, step=1)).stdout == "first"
