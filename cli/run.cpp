@@ -50,8 +50,11 @@ class Run final : public Command {
          .help = "Stage this, once for the job, and show it; may be repeated",
          .take = std::bind_front(&Run::add_stage, this),
          .most = kAnyNumber},
-        texts("--dataset", "NAME[@N]", wanted.datasets,
-              "Show this dataset, at one version for the whole job; may be repeated"),
+        {.name = "--dataset",
+         .value_name = "NAME[@N]",
+         .help = "Show this dataset, at one version for the whole job; may be repeated",
+         .take = std::bind_front(&Run::add_datasets, this),
+         .most = kAnyNumber},
         text("--mount", "DIR", options_.point, "Where datasets appear; it is $STOKEFS_MOUNT"),
         text("--scratch", "VOLUME", options_.volume, "Also mount this volume, and drain it"),
         text("--scratch-mount", "DIR", options_.scratch_point,
@@ -85,9 +88,6 @@ class Run final : public Command {
   }
 
   [[nodiscard]] Result<void> check() const override {
-    for (const std::string& dataset : options_.wanted.datasets) {
-      TRY(VersionName::parse(dataset));
-    }
     if (!options_.point.empty() && !options_.scratch_point.empty()) {
       const std::string one = absolute_path(options_.point) / "";
       const std::string other = absolute_path(options_.scratch_point) / "";
@@ -117,6 +117,14 @@ class Run final : public Command {
     }
     TRY(check_dataset_name(given.substr(0, sign)));
     options_.wanted.sources[given.substr(0, sign)].push_back(given.substr(sign + 1));
+    return {};
+  }
+
+  // Also a list, as in $STOKEFS_DATASETS.
+  Result<void> add_datasets(const std::string& given) {
+    for (const std::string_view dataset : split(given, ' ')) {
+      options_.wanted.datasets.push_back(TRY(VersionName::parse(dataset)).text());
+    }
     return {};
   }
 

@@ -2,6 +2,9 @@
 include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
+# Libraries outside the system's folders, as conda's are, stay where they were found.
+set_target_properties(stokefs libstokefs PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+
 install(TARGETS stokefs)
 install(TARGETS libstokefs EXPORT StokeFS INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(FILES fs/api/stokefs.h TYPE INCLUDE)

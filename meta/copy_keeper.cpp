@@ -33,7 +33,11 @@ bool CopyKeeper::fill(BlobRecord& record, Standings& standings) {
 Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWishData> wishes,
                                                   const BlobRecord& model) {
   for (const wire::BlobWishData& wish : wishes) {
-    std::ranges::for_each(wish.failed, [this](const Id& store) { stores_.shun(store); });
+    for (const Id& store : wish.failed.empty() ? wish.failed : TRY(blobs_.stores_of(wish.id))) {
+      if (contains(wish.failed, store)) {
+        stores_.shun(store);
+      }
+    }
   }
   Standings standings = stores_.standings();
   BlobTable::Edit edit;

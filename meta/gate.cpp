@@ -1,6 +1,15 @@
 #include "meta/gate.h"
 
 namespace stokefs {
+namespace {
+
+Result<void> check_count(std::span<const Id> versions) {
+  return versions.size() > 2 * meta_rpc::kMaxVersions
+             ? fail(Errc::invalid, "the request names more versions than there can be")
+             : Result<void>();
+}
+
+}  // namespace
 
 Result<void> check_id_is_free(const Database& database, const Id& id) {
   for (const Table table : {Table::version, Table::upload, Table::volume, Table::session}) {
@@ -34,7 +43,13 @@ void Gate::guard_readers(RpcServer& server) {
   permit(server, meta_rpc::kGetManifest, reads_version);
   permit(server, meta_rpc::kGetSegment, reads_version);
   permit(server, meta_rpc::kUse, [this](const Rights& rights, auto& report) {
-    std::erase_if(report.versions, [&](const Id& each) { return !check_read(rights, each); });
+    const std::set<Id> named(report.versions.begin(), report.versions.end());
+    report.versions.clear();
+    for (const wire::VersionInfoData& version : versions_.published()) {
+      if (named.contains(version.id) && rights.may_read(version.name)) {
+        report.versions.push_back(version.id);
+      }
+    }
     return Result<void>();
   });
   permit(server, meta_rpc::kAgree,
@@ -76,15 +91,23 @@ void Gate::guard_writers(RpcServer& server) {
          });
   permit(server, meta_rpc::kRemove,
          [this](const Rights& rights, const auto& request) -> Result<void> {
+           TRY(check_count(request.versions));
            for (const Id& version : request.versions) {
              TRY(check_write(rights, version));
            }
            return {};
          });
   permit(server, meta_rpc::kMakeRoom, [this](const Rights& rights, auto& request) -> Result<void> {
+    TRY(check_count(request.spared));
     for (const wire::VersionInfoData& version : versions_.published()) {
       if (!rights.may_write(version.name)) {
         request.spared.push_back(version.id);
+      }
+    }
+    // Nothing proves that it is short of room.
+    for (const auto& [id, open] : versions_.leases().all()) {
+      if (request.is_short && !rights.may_write(open.upload.name)) {
+        request.spared.push_back(id);
       }
     }
     return rights.writable.empty() ? fail(Errc::denied, "the grant allows only reading")
@@ -136,7 +159,7 @@ Result<void> Gate::check_sharing(const Rights& rights, wire::ReceiptsRequestData
   return check_write(rights, request.holder);
 }
 
-// So a grant can neither replace a blob that is in use, nor plant a false copy of one.
+// So a grant can neither replace a recorded blob, nor plant a false copy of one.
 Result<void> Gate::check_put(const wire::PutCheckData& put) const {
   const Rights& rights = *TRY(grants_.rights_of(put.grant));
   const auto record = TRY(blobs_.find(put.blob));

@@ -157,7 +157,7 @@ wire::AccessTableData GrantTable::access(const Id& known) const {
 
 bool GrantTable::may_lag(const Id& store) const {
   const auto heard = heard_.find(store);
-  return heard == heard_.end() || (!heard->second.empty() && heard->second != revision_);
+  return heard == heard_.end() || heard->second != revision_;
 }
 
 }  // namespace stokefs

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "store/jobs.h"
+#include "transport/rpc_server.h"
 
 namespace stokefs {
 namespace {
@@ -22,6 +23,25 @@ Duration change_time(const Fd& fd) {
   struct stat status{};
   fstat(fd.get(), &status);
   return status.st_ctim.tv_sec * 1s + status.st_ctim.tv_nsec * 1ns;
+}
+
+// start(Callback<T>) does the work.
+template <class T, class Start>
+void in_turn(FairQueue& queue, const BlobFiles::Asker& asker, uint64_t bytes, Callback<T> done,
+             Start start) {
+  queue.admit(asker.flow, asker.urgency, bytes,
+              [&queue, flow = asker.flow.get(), exchange = asker.exchange, bytes,
+               done = std::move(done), start = std::move(start)]() mutable {
+                if (exchange && exchange->is_abandoned()) {
+                  queue.skip(*flow, bytes);
+                  done(fail(Errc::unavailable, "its client has gone"));
+                  return;
+                }
+                start([&queue, bytes, done = std::move(done)](Result<T> outcome) {
+                  queue.finish(bytes);
+                  done(std::move(outcome));
+                });
+              });
 }
 
 }  // namespace
@@ -43,17 +63,10 @@ void BlobFiles::set_speed(uint64_t bytes_per_s) {
   reads_.set_window(std::max(kLeastReadWindowBytes, bytes_per_s / (1s / kReadWindowTime)));
 }
 
-void BlobFiles::write(const BlobHeader& header, const Buffer& sealed, Callback<void> done,
-                      const FairQueue::SharedFlow& flow) {
-  Callback<void> finish = [this, bytes = sealed.size(),
-                           done = std::move(done)](const Result<void>& written) {
-    writes_.finish(bytes);
-    done(written);
-  };
-  writes_.admit(flow ? flow : own_writes_, Urgency::demand, sealed.size(),
-                [=, this, finish = std::move(finish)]() mutable {
-                  write_now(header, sealed, std::move(finish));
-                });
+void BlobFiles::write(const Asker& asker, const BlobHeader& header, const Buffer& sealed,
+                      Callback<void> done) {
+  in_turn(writes_, asker.flow ? asker : Asker{own_writes_}, sealed.size(), std::move(done),
+          [=, this](Callback<void> written) { write_now(header, sealed, std::move(written)); });
 }
 
 void BlobFiles::write_now(const BlobHeader& header, const Buffer& sealed, Callback<void> done) {
@@ -117,15 +130,10 @@ void BlobFiles::owner_of(const Id& blob, Callback<Id> done) {
   });
 }
 
-void BlobFiles::read(const Reader& reader, const Id& blob, uint32_t first, uint32_t count,
+void BlobFiles::read(const Asker& asker, const Id& blob, uint32_t first, uint32_t count,
                      Callback<Buffer> done) {
-  const uint64_t bytes = uint64_t{count} * kBlockBytes;
-  reads_.admit(reader.flow, reader.urgency, bytes, [=, this, done = std::move(done)]() mutable {
-    read_now(blob, first, count, [this, bytes, done = std::move(done)](Result<Buffer> blocks) {
-      reads_.finish(bytes);
-      done(std::move(blocks));
-    });
-  });
+  in_turn(reads_, asker, uint64_t{count} * kBlockBytes, std::move(done),
+          [=, this](Callback<Buffer> got) { read_now(blob, first, count, std::move(got)); });
 }
 
 void BlobFiles::read_now(const Id& blob, uint32_t first, uint32_t count, Callback<Buffer> done) {

@@ -13,23 +13,27 @@
 
 namespace stokefs {
 
+class Exchange;
+
 class BlobFiles {
  public:
   // Reads are held to the bandwidth, and so, apart from them, are writes.
   BlobFiles(EventLoop& loop, std::unique_ptr<BlobDirectory> directory,
             std::optional<uint64_t> max_bytes_per_s);
 
-  // Checks every block first. With no flow, it is the store's own work.
-  void write(const BlobHeader& header, const Buffer& sealed, Callback<void> done,
-             const FairQueue::SharedFlow& flow = nullptr);
-
-  struct Reader {
+  struct Asker {
     FairQueue::SharedFlow flow;
     Urgency urgency{};
+    std::shared_ptr<const Exchange>
+        exchange;  // If any, the work is skipped once that is abandoned.
   };
 
+  // Checks every block first. With no flow, it is the store's own work.
+  void write(const Asker& asker, const BlobHeader& header, const Buffer& sealed,
+             Callback<void> done);
+
   // Gives sealed blocks, unchecked. Blocks that the file lacks come as zeros, which fail the check.
-  void read(const Reader& reader, const Id& blob, uint32_t first, uint32_t count,
+  void read(const Asker& asker, const Id& blob, uint32_t first, uint32_t count,
             Callback<Buffer> done);
   void owner_of(const Id& blob, Callback<Id> done);
 

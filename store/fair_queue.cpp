@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/buffer.h"
+
 namespace stokefs {
 namespace {
 
@@ -17,6 +19,15 @@ constexpr Duration kContestTime = 1s;
 // Of the window. Small reads are limited by their number.
 uint64_t room_for(uint64_t bytes) {
   return std::max(bytes, 32 * kKiB);
+}
+
+double cost_of(uint64_t bytes, double weight) {
+  return static_cast<double>(std::max<uint64_t>(bytes, kPageBytes)) / weight;
+}
+
+Duration time_for(uint64_t bytes, std::optional<uint64_t> bytes_per_s) {
+  return bytes_per_s ? std::chrono::ceil<Duration>(1.0s * static_cast<double>(bytes) / *bytes_per_s)
+                     : Duration();
 }
 
 }  // namespace
@@ -45,7 +56,7 @@ void FairQueue::admit(const SharedFlow& flow, Urgency urgency, uint64_t bytes, A
   // A flow that is behind does not wait for a turn, or one that asks for little at a time would
   // lose a turn of another's to each request. The others wait the longer for it.
   if (now < contested_until_ && !was_waiting &&
-      flow->served_ + (static_cast<double>(bytes) / flow->weight) <= front_ &&
+      flow->served_ + cost_of(bytes, flow->weight) <= front_ &&
       overtaking_bytes_ + bytes <= kMaxOvertakingBytes &&
       (!waiting_.empty() || !has_room(now) || now < paid_until_)) {
     overtaking_bytes_ += bytes;
@@ -67,18 +78,22 @@ void FairQueue::finish(uint64_t bytes) {
   release();
 }
 
+void FairQueue::skip(Flow& flow, uint64_t bytes) {
+  flow.bytes -= bytes;
+  flow.served_ -= cost_of(bytes, flow.weight);
+  paid_until_ -= time_for(bytes, bytes_per_s_);
+  finish(bytes);
+}
+
 bool FairQueue::has_room(Deadline now) const {
   return open_bytes_ < window_bytes_ * (now < contested_until_ ? 1 : kWindowsWhenAlone);
 }
 
 void FairQueue::begin(Flow& flow, uint64_t bytes, Deadline now) {
   flow.bytes += bytes;
-  flow.served_ += static_cast<double>(bytes) / flow.weight;
+  flow.served_ += cost_of(bytes, flow.weight);
   open_bytes_ += room_for(bytes);
-  if (bytes_per_s_) {
-    paid_until_ = std::max(paid_until_, now - kBurstTime) +
-                  std::chrono::ceil<Duration>(1.0s * static_cast<double>(bytes) / *bytes_per_s_);
-  }
+  paid_until_ = std::max(paid_until_, now - kBurstTime) + time_for(bytes, bytes_per_s_);
 }
 
 void FairQueue::release() {

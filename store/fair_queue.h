@@ -49,6 +49,9 @@ class FairQueue {
   void admit(const SharedFlow& flow, Urgency urgency, uint64_t bytes, Action work);
   void finish(uint64_t bytes);
 
+  // In its place, for work that nobody waits for any more. That costs the flow nothing.
+  void skip(Flow& flow, uint64_t bytes);
+
   [[nodiscard]] uint64_t waiting_bytes() const { return waiting_bytes_; }
 
  private:

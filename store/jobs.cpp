@@ -1,17 +1,23 @@
 #include "store/jobs.h"
 
+#include <algorithm>
+
 namespace stokefs {
 namespace {
 
 constexpr Duration kActiveFor = 1s;
 constexpr Duration kRememberedFor = 30s;
-constexpr size_t kMaxJobs = 4096;  // Beyond this, a grant's new jobs count as one.
+// For one grant, and for the cluster's key. Further jobs count as one.
+constexpr ptrdiff_t kMaxJobsOfGrant = 256;
+constexpr ptrdiff_t kMaxJobsOfKey = 4096;
 
 }  // namespace
 
 const Jobs::Job& Jobs::of(const Peer& peer, uint32_t weight) {
   Name name{peer.grant, peer.is_background, peer.job};
-  if (jobs_.size() >= kMaxJobs && !jobs_.contains(name)) {
+  if (!jobs_.contains(name) && std::ranges::count(jobs_, peer.grant, [](const auto& each) {
+                                 return std::get<Id>(each.first);
+                               }) >= (peer.grant.empty() ? kMaxJobsOfKey : kMaxJobsOfGrant)) {
     std::get<std::string>(name).clear();
   }
   Job& job = jobs_[std::move(name)];

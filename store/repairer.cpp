@@ -51,7 +51,7 @@ void Repairer::copy(const wire::TaskData& task) {
                  const Buffer sealed(sealed_size(header.length));
                  copy_bytes(data->bytes(), sealed.bytes());
                  seal_blocks(header.blob, sealed.bytes(), header.length);
-                 files_.write(header, sealed,
+                 files_.write({}, header, sealed,
                               [this, task](const Result<void>& written) { finish(task, written); });
                });
 }

@@ -244,8 +244,9 @@ void StoreService::put(const wire::PutRequestData& request, const Buffer& sealed
                      .length = header.length},
                     [=, this](const Result<void>& allowed) {
                       const Peer& peer = exchange->peer();
-                      allowed ? files_.write(header, sealed, answer,
-                                             jobs_.of(peer, access_.weight_of(peer.grant)).writes)
+                      allowed ? files_.write({jobs_.of(peer, access_.weight_of(peer.grant)).writes,
+                                              Urgency::demand, exchange},
+                                             header, sealed, answer)
                               : exchange->refuse(allowed.error());
                     });
 }
@@ -275,11 +276,11 @@ void StoreService::read(const wire::ReadRequestData& request,
                                                 .unfinished = ranges});
   pending->reply.outcomes.resize(ranges);
   const Peer& peer = exchange->peer();
-  const BlobFiles::Reader reader{jobs_.of(peer, access_.weight_of(peer.grant)).reads,
-                                 request.is_ahead ? Urgency::ahead : Urgency::demand};
+  const BlobFiles::Asker reader{jobs_.of(peer, access_.weight_of(peer.grant)).reads,
+                                request.is_ahead ? Urgency::ahead : Urgency::demand, exchange};
   for (size_t i = 0; i < ranges; ++i) {
     const wire::BlockRangeData& range = request.ranges[i];
-    read_range(reader, peer.grant, range, [this, pending, i, range](const Result<Buffer>& sealed) {
+    read_range(reader, range, [this, pending, i, range](const Result<Buffer>& sealed) {
       if (sealed) {
         pending->blocks[i] = *sealed;
         read_bytes_ += range.count * kBlockBytes;
@@ -298,8 +299,9 @@ void StoreService::read(const wire::ReadRequestData& request,
   }
 }
 
-void StoreService::read_range(const BlobFiles::Reader& reader, const Id& grant,
-                              const wire::BlockRangeData& range, Callback<Buffer> done) {
+void StoreService::read_range(const BlobFiles::Asker& reader, const wire::BlockRangeData& range,
+                              Callback<Buffer> done) {
+  const Id grant = reader.exchange->peer().grant;
   if (grant.empty()) {
     files_.read(reader, range.blob, range.first, range.count, std::move(done));
     return;

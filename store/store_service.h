@@ -49,8 +49,8 @@ class StoreService {
   void put(const wire::PutRequestData& request, const Buffer& sealed,
            const std::shared_ptr<Exchange>& exchange);
   void read(const wire::ReadRequestData& request, const std::shared_ptr<Exchange>& exchange);
-  void read_range(const BlobFiles::Reader& reader, const Id& grant,
-                  const wire::BlockRangeData& range, Callback<Buffer> done);
+  void read_range(const BlobFiles::Asker& reader, const wire::BlockRangeData& range,
+                  Callback<Buffer> done);
   void check(const Id& blob, const std::shared_ptr<Exchange>& exchange);
   void sample(const std::shared_ptr<Exchange>& exchange);
 

@@ -72,8 +72,8 @@ class Channel {
 
   virtual ~Channel() = default;
 
-  // Before anything else. RDMA cannot, and goes on without.
-  virtual void encrypt(const Credential& /*credential*/, Side /*side*/) {}
+  // Before anything else. RDMA cannot, and gives false.
+  virtual bool encrypt(const Credential& /*credential*/, Side /*side*/) { return false; }
 
   // Begins receiving, under kHandshakeLimits. A larger message closes the channel.
   virtual void start(Handlers handlers) = 0;

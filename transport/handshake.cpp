@@ -7,6 +7,10 @@ namespace {
 
 constexpr size_t kNonceBytes = 32;
 
+// Ends the scope. Else any grant's holder could pass on, within TLS of their own, a handshake that
+// they have seen in the clear.
+constexpr const char* kWithinTls = "+tls";
+
 std::vector<uint8_t> make_nonce() {
   std::vector<uint8_t> nonce(kNonceBytes);
   fill_random(nonce);
@@ -49,12 +53,13 @@ Error out_of_turn() {
 
 ClientHandshake::ClientHandshake(const Credential& credential)
     : secret_(credential.secret()),
-      hello_(encode(wire::HelloData{.nonce = make_nonce(),
-                                    .credential = credential.self.grant,
-                                    .scope = scope_of(credential.self.grant),
-                                    .expires_unix_s = credential.self.expires_unix_s,
-                                    .job = credential.self.job,
-                                    .is_background = credential.self.is_background})) {}
+      hello_(encode(wire::HelloData{
+          .nonce = make_nonce(),
+          .credential = credential.self.grant,
+          .scope = scope_of(credential.self.grant) + (credential.encrypts ? kWithinTls : ""),
+          .expires_unix_s = credential.self.expires_unix_s,
+          .job = credential.self.job,
+          .is_background = credential.self.is_background})) {}
 
 Result<std::optional<Message>> ClientHandshake::accept(const Message& message) {
   if (message.kind == kind::kFailure) {
@@ -87,7 +92,10 @@ Result<Message> ServerHandshake::accept(const Message& message) {
       hello->job.size() > kMaxJobBytes) {
     return out_of_turn();
   }
-  if (hello->scope != scope_of(hello->credential)) {
+  if (hello->scope.ends_with(kWithinTls) != is_within_tls_) {
+    return fail(Errc::denied, "the handshake was meant for another kind of connection");
+  }
+  if (hello->scope != scope_of(hello->credential) + (is_within_tls_ ? kWithinTls : "")) {
     return fail(Errc::denied, "the credential has a scope that this release does not know");
   }
   // One that has expired is let in, so that it can be told so by a server that it believes.

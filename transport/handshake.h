@@ -39,7 +39,8 @@ class ClientHandshake {
 
 class ServerHandshake {
  public:
-  explicit ServerHandshake(const Key& cluster_key) : cluster_key_(cluster_key) {}
+  explicit ServerHandshake(const Key& cluster_key, bool is_within_tls = false)
+      : cluster_key_(cluster_key), is_within_tls_(is_within_tls) {}
 
   // The answer to send.
   Result<Message> accept(const Message& message);
@@ -49,6 +50,7 @@ class ServerHandshake {
 
  private:
   Key cluster_key_;
+  bool is_within_tls_;
   Peer peer_;
   Key secret_;
   std::string hello_;

@@ -51,6 +51,8 @@ class RpcServer::OpenExchange final : public Exchange {
 
   [[nodiscard]] const Peer& peer() const override { return *peer_; }
 
+  [[nodiscard]] bool is_abandoned() const override { return connection_.expired(); }
+
   [[nodiscard]] bool can_deliver() const override {
     const auto connection = connection_.lock();
     return connection && connection->channel->can_deliver();
@@ -105,13 +107,11 @@ void RpcServer::on_accepted(std::unique_ptr<Channel> channel) {
     drop(unproven_.begin()->first, fail(Errc::denied, "too many connections are waiting"));
   }
   const uint64_t number = ++last_connection_;
-  if (credential_.encrypts) {
-    channel->encrypt(credential_, Side::server);
-  }
+  const bool is_within_tls = credential_.encrypts && channel->encrypt(credential_, Side::server);
   channel->start({.message = [this, number](const Message& got) { on_message(number, got); },
                   .closed = [this, number](const Error& error) { drop(number, error); }});
   connections_[number] = std::make_shared<Connection>(
-      Connection{std::move(channel), ServerHandshake(credential_.key), limits_});
+      Connection{std::move(channel), ServerHandshake(credential_.key, is_within_tls), limits_});
   unproven_[number] = Clock::now() + limits_.handshake_time;
 }
 

@@ -23,6 +23,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   virtual void reserve(size_t bytes) = 0;
 
   [[nodiscard]] virtual const Peer& peer() const = 0;
+  [[nodiscard]] virtual bool is_abandoned() const = 0;  // Its connection has gone.
 
   // As its Channel's.
   [[nodiscard]] virtual bool can_deliver() const = 0;

@@ -8,6 +8,7 @@
 
 local HOOK = "/usr/sbin/stokefs-slurm-hook"  -- As in the sudo rule.
 local GRANTS = "/etc/stokefs/grants"         -- Has UID.toml for each user, which only they can read.
+local NOTES = "/var/lib/slurm/stokefs"       -- Slurm's account must be able to make it.
 
 local DIRECTIVE = "#BB_LUA"
 local MAX_DIRECTIVES = 64
@@ -52,18 +53,18 @@ local function directives_of(job_script)
   return found
 end
 
--- Before 23.02 only `setup` is told the job's owner. Notes lie in Slurm's own folder for the job.
-local function note_path(job_script, name)
-  return job_script .. ".stokefs-" .. name
+-- Before 23.02 only `setup` is told the job's owner.
+local function note_path(job_id, name)
+  return string.format("%s/%d.%s", NOTES, job_id, name)
 end
 
-local function write_note(job_script, name, text)
-  local file = io.open(note_path(job_script, name), "w")
+local function write_note(job_id, name, text)
+  local file = io.open(note_path(job_id, name), "w")
   return file and file:write(text) and file:close()
 end
 
-local function read_note(job_script, name)
-  local file = io.open(note_path(job_script, name))
+local function read_note(job_id, name)
+  local file = io.open(note_path(job_id, name))
   local text = file and file:read("*a")
   return file and file:close() and text
 end
@@ -86,9 +87,9 @@ local function run_hook(uid, ...)
 end
 
 -- Goes through them all, since one volume's failure must not keep another from being drained.
-local function for_each(job_script, act)
+local function for_each(job_id, job_script, act)
   local directives, problem = directives_of(job_script)
-  local uid = (read_note(job_script, "owner") or ""):match("^%d+$")
+  local uid = (read_note(job_id, "owner") or ""):match("^%d+$")
   if not directives or not uid then
     return slurm.ERROR, problem or "the job's owner was not recorded"
   end
@@ -104,16 +105,17 @@ function slurm_bb_job_process(job_script)
   return directives and slurm.SUCCESS or slurm.ERROR, problem or ""
 end
 
-function slurm_bb_setup(_, uid, _, _, _, job_script)
-  if not write_note(job_script, "owner", string.format("%d", uid)) then
-    return slurm.ERROR, "cannot write beside " .. job_script
+function slurm_bb_setup(job_id, uid)
+  os.execute("/bin/mkdir -p -m 700 " .. NOTES)
+  if not write_note(job_id, "owner", string.format("%d", uid)) then
+    return slurm.ERROR, "cannot write in " .. NOTES
   end
   return slurm.SUCCESS, ""
 end
 
-function slurm_bb_data_in(_, job_script)
+function slurm_bb_data_in(job_id, job_script)
   local labels = {}
-  local outcome, problem = for_each(job_script, function(uid, directive)
+  local outcome, problem = for_each(job_id, job_script, function(uid, directive)
     if directive.verb == "scratch" then
       return run_hook(uid, "create", directive.name, directive.place)
     end
@@ -121,24 +123,24 @@ function slurm_bb_data_in(_, job_script)
     labels[#labels + 1] = said:match("[%w._-]+@%d+$")
     return succeeded, said
   end)
-  write_note(job_script, "datasets", table.concat(labels, " "))
+  write_note(job_id, "datasets", table.concat(labels, " "))
   return outcome, problem
 end
 
 -- It sets the job's variables.
-function slurm_bb_paths(_, job_script, path_file)
-  local uid, file = read_note(job_script, "owner"), io.open(path_file, "a")
+function slurm_bb_paths(job_id, _, path_file)
+  local uid, file = read_note(job_id, "owner"), io.open(path_file, "a")
   if not uid or not file then
     return slurm.ERROR, "cannot set the job's variables"
   end
   file:write("STOKEFS_CLUSTER=", cluster_file(uid), "\n",
-             "STOKEFS_DATASETS=", read_note(job_script, "datasets") or "", "\n")
+             "STOKEFS_DATASETS=", read_note(job_id, "datasets") or "", "\n")
   file:close()
   return slurm.SUCCESS, ""
 end
 
-function slurm_bb_data_out(_, job_script)
-  return for_each(job_script, function(uid, directive)
+function slurm_bb_data_out(job_id, job_script)
+  return for_each(job_id, job_script, function(uid, directive)
     if directive.verb == "scratch" then
       return run_hook(uid, "drain", directive.name)
     end
@@ -148,11 +150,14 @@ end
 
 -- A job that was cancelled has had no data_out, and may have left a checkpoint.
 function slurm_bb_job_teardown(job_id, job_script, hurry)
-  if read_note(job_script, "datasets") and tostring(hurry) ~= "true" then
-    slurm_bb_data_out(job_id, job_script)
+  if read_note(job_id, "datasets") and tostring(hurry) ~= "true" then
+    local outcome, problem = slurm_bb_data_out(job_id, job_script)
+    if outcome ~= slurm.SUCCESS then
+      slurm.log_error("job %s leaves undrained data in its volume: %s", job_id, problem)
+    end
   end
-  os.remove(note_path(job_script, "owner"))
-  os.remove(note_path(job_script, "datasets"))
+  os.remove(note_path(job_id, "owner"))
+  os.remove(note_path(job_id, "datasets"))
   return slurm.SUCCESS, ""
 end
 

@@ -15,8 +15,8 @@ std::optional<RequestKind> kind_of(uint32_t opcode) {
     case FUSE_FSYNCDIR:
     case FUSE_FLUSH:
     case FUSE_SETLK:
-    case FUSE_SETLKW:
       return RequestKind::sync;
+    case FUSE_SETLKW:  // It waits for another process.
     case FUSE_FORGET:
     case FUSE_BATCH_FORGET:
     case FUSE_INTERRUPT:

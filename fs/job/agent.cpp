@@ -10,7 +10,9 @@
 namespace stokefs::job {
 namespace {
 
-constexpr Duration kHeadPatience = 30s;
+// Not one long wait, which a job that is suspended would sleep through.
+constexpr Duration kPatience = 3s;
+constexpr int kTries = 10;
 
 class Agent {
  public:
@@ -41,12 +43,13 @@ class Agent {
     RpcClient client(*loop, head_.credential, "stokefs run",
                      [&] { return RpcClient::Route{&tcp, head_.meta}; });
     const bool is_last = report_.phase == Phase::ended;
-    while (true) {
+    for (int failures = 0;;) {
       for (Service& store : stores_) {
         note(store.check());
       }
-      OrderData order = TRY(client.ask(kReport, report_, is_last ? 1s : kHeadPatience));
-      if (order.phase > report_.phase || is_last) {
+      Result<OrderData> order = client.ask(kReport, report_, kPatience);
+      failures = order ? 0 : failures + 1;
+      if (is_last || failures == kTries || (order && order->phase > report_.phase)) {
         return order;
       }
     }

@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "core/signals.h"
 #include "core/text.h"
 
@@ -32,7 +34,8 @@ Words environment_of(const Launch& launch) {
   Words all;
   for (char** entry = environ; *entry != nullptr; ++entry) {
     const std::string text = *entry;
-    if (!added.contains(text.substr(0, text.find('=')))) {
+    const std::string name = text.substr(0, text.find('='));
+    if (!added.contains(name) && std::ranges::count(launch.unset_variables, name) == 0) {
       all.push_back(text);
     }
   }

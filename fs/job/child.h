@@ -13,6 +13,7 @@ constexpr int kSignalled = 128;  // Plus the signal's number, as a shell's exit 
 struct Launch {
   Words words;
   std::map<std::string, std::string> variables;
+  Words unset_variables;
 
   // Without one, it is sheltered: it keeps this process's blocked signals, and only stop() ends it.
   std::optional<sigset_t> mask;

@@ -1,7 +1,10 @@
 #include "fs/job/node_mounts.h"
 
 #include <fcntl.h>
+#include <sched.h>
 #include <unistd.h>
+
+#include <cstring>
 
 #include "core/hash.h"
 #include "core/log.h"
@@ -24,6 +27,20 @@ enum class Byte : uint8_t {
   present,  // Shared by those who have joined and still run.
   kept      // Shared by keepers.
 };
+
+// Only processes that would see each other's mounts can share them.
+std::string mount_table_name() {
+  std::error_code unknown;
+  const auto boot = read_small_file("/proc/sys/kernel/random/boot_id");
+  return (boot ? *boot : "") + std::filesystem::read_symlink("/proc/self/ns/mnt", unknown).native();
+}
+
+// The mounts serve all tasks, so they must not be bound to the first one's cores.
+void unbind_from_cores() {
+  cpu_set_t all;
+  memset(&all, 0xFF, sizeof(all));
+  sched_setaffinity(0, sizeof(all), &all);
+}
 
 Result<void> mount(const MountPlanData& plan, const std::string& point, const Words& shown) {
   Words words = TRY(own_command({"mount", "--cluster", plan.cluster_file}));
@@ -125,8 +142,9 @@ class NodeMounts::Locks {
 NodeMounts::NodeMounts(std::unique_ptr<Locks> locks) : locks_(std::move(locks)) {}
 
 Result<std::unique_ptr<NodeMounts>> NodeMounts::join(const MountPlanData& plan) {
-  auto locks = std::make_unique<Locks>(
-      TRY(open_file(TRY(runs_directory()) / "locks", O_RDWR | O_CREAT)), plan.share);
+  auto locks =
+      std::make_unique<Locks>(TRY(open_file(TRY(runs_directory()) / "locks", O_RDWR | O_CREAT)),
+                              mount_table_name() + plan.share);
   TRY(locks->set(Byte::turn, F_WRLCK));
   TRY(locks->set(Byte::users, F_RDLCK));
   if (locks->holding(Byte::mounted) == F_UNLCK) {
@@ -140,6 +158,7 @@ Result<std::unique_ptr<NodeMounts>> NodeMounts::join(const MountPlanData& plan) 
 
 Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks, const Action& ready) {
   setenv(kShelterVariable, "1", 1);
+  unbind_from_cores();
   TRY(locks.set(Byte::kept, F_RDLCK));
   TRY(locks.set(Byte::mounted, F_WRLCK));
   if (auto mounted = mount_all(plan); !mounted) {

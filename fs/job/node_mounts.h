@@ -9,7 +9,7 @@ namespace stokefs::job {
 
 class NodeMounts {
  public:
-  // Returns when they can be used. It forks, so the process must have no other thread; and it must
+  // Returns when they can be used. It forks, so other threads must be idle; and the process must
   // have a Relay.
   static Result<std::unique_ptr<NodeMounts>> join(const MountPlanData& plan);
 

@@ -74,6 +74,11 @@ Result<void> OwnCluster::await_stores(size_t count, Relay& relay,
       kStartTime, "the stores to join");
 }
 
+void OwnCluster::keep_data() {
+  keeps_data_ = true;
+  std::ignore = write_file_durably(directory_ / kPreciousName, "");
+}
+
 OwnCluster::~OwnCluster() {
   while (!services_.empty()) {
     services_.pop_back();

@@ -24,7 +24,7 @@ class OwnCluster {
   // `check` may end the wait.
   Result<void> await_stores(size_t count, Relay& relay, const std::function<Result<void>()>& check);
 
-  void keep_data() { keeps_data_ = true; }
+  void keep_data();
 
  private:
   explicit OwnCluster(Path directory) : directory_(std::move(directory)) {}

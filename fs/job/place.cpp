@@ -30,6 +30,7 @@ size_t count_in(std::initializer_list<const char*> names) {
 Place Place::here() {
   Place place{.number = variable({"SLURM_JOB_ID", "SLURM_JOBID"}),
               .node = variable({"SLURMD_NODENAME"})};
+  place.is_on_its_node = !place.node.empty();
   place.node = place.node.empty() ? host_name() : place.node;
   if (place.number.empty()) {
     return place;
@@ -44,7 +45,9 @@ Place Place::here() {
                             : variable({"SLURM_STEP_ID", "SLURM_STEPID"}).empty() &&
                                   variable({"ENVIRONMENT"}) != "BATCH" &&
                                   !variable({"SLURM_PROCID"}).empty();
-  if (is_task) {
+  // One that was submitted from a step has inherited that step's variables.
+  const auto groups = read_small_file("/proc/self/cgroup");
+  if (is_task && !(groups && groups->find("/step_batch") != std::string::npos)) {
     place.step = fmt::format("{} {}", variable({"SLURM_RESTART_COUNT"}), step.value_or(0));
     place.tasks = count_in({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"});
   }

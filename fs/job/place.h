@@ -14,8 +14,9 @@ struct Place {
   std::string job;     // The same for the job's whole life, also when it is requeued.
   std::string step;    // Empty in a batch script.
   std::string node;
-  size_t tasks = 1;  // Of the step.
-  size_t nodes = 1;  // Of the job.
+  bool is_on_its_node = false;  // Unlike salloc's shell.
+  size_t tasks = 1;             // Of the step.
+  size_t nodes = 1;             // Of the job.
 };
 
 // For mount points, locks and temporary clusters. It is made if need be.

@@ -1,6 +1,10 @@
 #include "fs/job/relay.h"
 
+#include <sys/prctl.h>
+#include <sys/wait.h>
 #include <unistd.h>
+
+#include <set>
 
 #include "core/text.h"
 
@@ -13,6 +17,7 @@ constexpr int kNotRunnable = 126;
 constexpr int kNotFound = 127;
 constexpr long kTickNs = 250'000'000;
 constexpr Duration kBroadcastTime = 50ms;
+constexpr Duration kOrphansTime = 300s;
 
 bool is_ignored(int number) {
   struct sigaction action{};
@@ -25,6 +30,8 @@ bool is_ignored(int number) {
 class Witness {
  public:
   Witness() { replace(); }
+
+  [[nodiscard]] pid_t pid() const { return child_ ? (*child_)->pid() : 0; }
 
   bool has_had(int number) {
     const uint64_t bit = uint64_t{1} << (number - 1);
@@ -48,6 +55,38 @@ class Witness {
 
   Result<std::unique_ptr<Child>> child_ = Error();
   uint64_t heard_ = 0;
+};
+
+std::set<pid_t> children() {
+  std::set<pid_t> found;
+  const auto listed = read_small_file(fmt::format("/proc/self/task/{}/children", getpid()));
+  for (const std::string_view word : split(listed ? *listed : std::string_view(), ' ')) {
+    found.insert(parse_number<pid_t>(word).value_or(0));
+  }
+  found.erase(0);
+  return found;
+}
+
+// The processes that the command has left to this one.
+class Orphans {
+ public:
+  Orphans() { prctl(PR_SET_CHILD_SUBREAPER, 1); }
+  Orphans(const Orphans&) = delete;
+  Orphans& operator=(const Orphans&) = delete;
+  ~Orphans() { prctl(PR_SET_CHILD_SUBREAPER, 0); }
+
+  // Reaps the dead. Those that have made sessions of their own are daemons, and do not count.
+  [[nodiscard]] std::set<pid_t> living(pid_t command, pid_t witness) const {
+    std::set<pid_t> found = children();
+    std::erase_if(found, [&](pid_t each) {
+      return own_.contains(each) || each == command || each == witness ||
+             waitpid(each, nullptr, WNOHANG) != 0 || getsid(each) != getsid(0);
+    });
+    return found;
+  }
+
+ private:
+  std::set<pid_t> own_ = children();
 };
 
 }  // namespace
@@ -81,7 +120,8 @@ int Relay::wait_for(Child& child, sigset_t signals, const std::function<void(int
   }
 }
 
-int Relay::run_command(Launch launch) {
+int Relay::run_command(Launch launch, const Action& terminate) {
+  const Orphans orphans;
   launch.mask = first_mask_;
   launch.keeps_descriptors = true;
   launch.stop_signal = SIGTERM;
@@ -94,11 +134,22 @@ int Relay::run_command(Launch launch) {
   }
   Child& command = **started;
   Witness witness;
+  int only_passed_on = 0;
   const int status = wait_for(command, all_, [&](int number) {
-    if (number != 0 && !(witness.has_had(number) && getpgid(command.pid()) == getpgrp())) {
-      kill(command.pid(), number);
+    if (number == 0) {
+      std::ignore = orphans.living(command.pid(), witness.pid());
+    } else if (!(witness.has_had(number) && getpgid(command.pid()) == getpgrp())) {
+      only_passed_on = number;
+      number == SIGTERM&& terminate ? terminate() : void(kill(command.pid(), number));
     }
   });
+  if (const int number = status - kSignalled; number == SIGTERM || number == SIGHUP) {
+    const bool is_unheard = number == only_passed_on;
+    for (const pid_t orphan : is_unheard ? orphans.living(0, witness.pid()) : std::set<pid_t>()) {
+      kill(orphan, number);
+    }
+    poll_until([&] { return orphans.living(0, witness.pid()).empty(); }, kOrphansTime);
+  }
   // The signal that has ended it may also be waiting here.
   for (const timespec no_wait{}; sigtimedwait(&all_, nullptr, &no_wait) > 0;) {
   }

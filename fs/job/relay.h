@@ -12,7 +12,8 @@ class Relay {
 
   // The user's command. Each signal reaches it once, whether it was sent to all or to this process.
   // One that cannot be started is reported, and has a shell's status for that.
-  int run_command(Launch launch);
+  // If a signal ends it, as it does a script, what it has started gets a while to finish too.
+  int run_command(Launch launch, const Action& terminate = nullptr);
 
   // One of ours, which only the signals that ask for an end reach. Calls `tick` now and then.
   Result<int> run_helper(Launch launch, const Action& tick = [] {});

@@ -44,6 +44,7 @@ class Run {
     }
     own_.reset();
     if (!pool_.empty()) {
+      unlink(keeps_data_ ? "" : plan_.cluster_file.c_str());
       rmdir(pool_.front().c_str());
     }
   }
@@ -60,11 +61,12 @@ class Run {
     if (!plan_.volume.empty()) {
       launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;
     }
-    Ran ran{.status = relay_.run_command(std::move(launch))};
+    Ran ran{.status = relay_.run_command(std::move(launch), way_to_terminate())};
+    const bool is_last = !mounts_ || mounts_->leave();
     if (team_) {
       team_->wind_down(Phase::unmounted);
     }
-    ran.outcome = team_ || mounts_->leave() ? drain() : Result<void>();
+    ran.outcome = team_ || is_last ? drain() : Result<void>();
     keeps_data_ = own_ && !ran.outcome;
     if (keeps_data_) {
       ran.outcome = ran.outcome.error().with_remedy(way_to_data());
@@ -82,21 +84,34 @@ class Run {
     if (!team_ && spreads()) {
       team_ = TRY(Team::start(place_, host(), relay_));
     }
-    if (!team_) {
-      mounts_ = TRY(NodeMounts::join(plan_));
-      return relay_.check();
-    }
-    if (std::exchange(plan_.follows_drain, false)) {
+    if (team_ && std::exchange(plan_.follows_drain, false)) {
       drainer_.emplace(TRY(Service::start(
           {"drain", "--cluster", file_.path, "--follow", plan_.volume}, TRY(default_mount_log()))));
     }
-    return team_->advance({.phase = Phase::mounted, .mounts = {plan_}});
+    if (!team_ || !place_.is_on_its_node) {
+      mounts_ = TRY(NodeMounts::join(plan_));
+    }
+    return team_ ? team_->advance({.phase = Phase::mounted, .mounts = {plan_}}) : relay_.check();
   }
 
-  // Whether the command is to run on other nodes too.
+  [[nodiscard]] bool runs_srun() const {
+    return !place_.job.empty() && Path(options_.command.front()).filename() == "srun";
+  }
+
+  // Whether the command may run on other nodes too. A script may, and would then write its
+  // checkpoints into a bare directory.
   [[nodiscard]] bool spreads() const {
-    return place_.step.empty() && place_.nodes > 1 &&
-           Path(options_.command.front()).filename() == "srun";
+    const bool may_write_elsewhere = place_.step.empty() && !own_ && !plan_.volume.empty();
+    return place_.tasks == 1 && (place_.nodes > 1 || !place_.is_on_its_node) &&
+           (runs_srun() || (may_write_elsewhere && !place_.job.empty() && is_on_path("srun")));
+  }
+
+  // srun answers SIGTERM by killing its tasks.
+  [[nodiscard]] Action way_to_terminate() const {
+    if (!runs_srun()) {
+      return nullptr;
+    }
+    return [this] { std::ignore = run_program({"scancel", "--signal=TERM", place_.number}); };
   }
 
   [[nodiscard]] std::string host() const {
@@ -158,6 +173,7 @@ class Run {
                                       joined({"--listen", listen}, options_.meta_options), relay_));
     file_ = own_->file();
     plan_.cluster_file = Path(pool_.front()) / kClusterFileName;
+    TRY(write_file_durably(plan_.cluster_file, file_.text()));
     team_ = TRY(Team::start(place_, host(), relay_));
     TRY(team_->advance({.phase = Phase::serving,
                         .directories = pool_,
@@ -243,7 +259,7 @@ class Run {
       return fail(Errc::io, "the volume {} has data that is not at {}", volume.name,
                   quote(volume.target));
     }
-    if (state.mounts.empty() && state.unclosed_files > unclosed_before_) {
+    if ((own_ || state.mounts.empty()) && state.unclosed_files > unclosed_before_) {
       return fail(Errc::io, "changes to {} of the volume {} were never closed, and are not drained",
                   count_of(state.unclosed_files - unclosed_before_, "file"), volume.name);
     }

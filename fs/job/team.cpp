@@ -41,17 +41,19 @@ Result<std::unique_ptr<Team>> Team::start(const Place& place, const std::string&
   team->thread_.emplace(*team->loop_);
 
   const std::string nodes = std::to_string(place.nodes);
-  team->srun_ = TRY(
-      Child::start({.words = {"srun", "--job-name=stokefs", "--nodes=" + nodes, "--ntasks=" + nodes,
-                              "--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none",
-                              "--mpi=none", "--kill-on-bad-exit=0", "--wait=0", "--export=ALL",
-                              "--input=none", "--chdir=/", TRY(own_program()), kAgentCommand},
-                    .variables = {{kHeadVariable, head.text()}},
-                    .mask = relay.first_mask(),
-                    .has_own_session = true,
-                    .output = team->srun_log_.get(),
-                    .errors = team->srun_log_.get(),
-                    .stop_signal = SIGKILL}));
+  team->srun_ = TRY(Child::start(
+      {.words = {"srun", "--job-name=stokefs", "--nodes=" + nodes, "--ntasks=" + nodes,
+                 "--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none",
+                 "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--input=none", "--chdir=/",
+                 TRY(own_program()), kAgentCommand},
+       .variables = {{kHeadVariable, head.text()}},
+       .unset_variables = {"SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES", "SLURM_HOSTFILE",
+                           "SLURM_DISTRIBUTION", "SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK"},
+       .mask = relay.first_mask(),
+       .has_own_session = true,
+       .output = team->srun_log_.get(),
+       .errors = team->srun_log_.get(),
+       .stop_signal = SIGKILL}));
   return team;
 }
 

@@ -4,6 +4,7 @@
 
 #include <set>
 
+#include "core/hash.h"
 #include "core/text.h"
 #include "fs/client/cluster.h"
 #include "meta/dataset_name.h"
@@ -37,8 +38,16 @@ class Settler {
     if (place_.job.empty()) {
       return stage(name, arguments, [] {});
     }
-    wire::JobRequestData request{
-        .job = place_.job, .name = name, .claimant = Id::random(), .step = place_.step};
+    // Other sources are another stage.
+    Hasher sources;
+    for (const std::string& word : arguments) {
+      const bool is_path = !word.starts_with('-') && word.find("://") == std::string::npos;
+      sources.add(is_path && &word != &arguments.back() ? absolute_path(word).native() : word);
+    }
+    wire::JobRequestData request{.job = place_.job + " " + sources.result().hex(),
+                                 .name = name,
+                                 .claimant = Id::random(),
+                                 .step = place_.step};
     wire::JobVersionData agreed = TRY(ask(request));
     for (Duration pause = 10ms; agreed.version.empty() && !agreed.is_claimant;
          pause = std::min(2 * pause, kLongestPause)) {
@@ -46,8 +55,11 @@ class Settler {
       TRY(relay_.check());
       agreed = TRY(ask(request));
     }
-    return label_for(agreed.version.empty() ? TRY(stage_for_all(request, arguments))
-                                            : agreed.version);
+    request.version =
+        agreed.version.empty() ? TRY(stage_for_all(request, arguments)) : agreed.version;
+    request.job = place_.job;
+    TRY(ask(request));  // For steps that only name the dataset.
+    return label_for(request.version);
   }
 
  private:

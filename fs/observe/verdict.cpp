@@ -54,7 +54,9 @@ void blame_data(const Recording& recording, uint64_t waited_ns, Verdict& verdict
 void blame(const Recording& recording, Verdict& verdict) {
   const auto busy = [&](RequestKind kind) { return recording.requests.of(kind).busy_ns; };
   const uint64_t writing = busy(RequestKind::write) + busy(RequestKind::sync);
-  const double percent = 100 * recording.share_of(recording.requests.busy_ns);
+  const uint64_t longest =
+      std::max({busy(RequestKind::metadata), busy(RequestKind::read), writing});
+  const double percent = 100 * recording.share_of(std::min(longest, recording.requests.busy_ns));
   if (busy(RequestKind::metadata) > std::max(busy(RequestKind::read), writing)) {
     verdict.cause = "metadata";
     verdict.sentence = fmt::format("The job waited {:.0f}% of the time, on metadata.", percent);

@@ -80,7 +80,7 @@ def sharing(bench: Bench) -> Iterator[Figure]:
             name = f"Weights 1 and 3, with {threads[0]} and {threads[1]} readers"
             yield Figure(f"{name}: off that split by", abs(high / max(low, 1) / 3 - 1), most=0.15)
             yield Figure(f"{name}: share of the store in use", (low + high) / RATE)
-        for name, options in {"": [], ", --prefetch off": ["--prefetch", "off"]}.items():
+        for name, options in [("", []), (", --prefetch off", ["--prefetch", "off"])]:
             rates = []
             for rivals in [0, 16]:
                 with (
@@ -96,8 +96,9 @@ def sharing(bench: Bench) -> Iterator[Figure]:
 
 def encryption(bench: Bench) -> Iterator[Figure]:
     seconds = defaultdict(list)
+    modes: list[list[str]] = [[], ["--encrypt"]]
     for turn in range(bench.runs):
-        for options in [[], ["--encrypt"]]:
+        for options in modes:
             with ExitStack() as stack:
                 pool = Pool(stack, bench.build, bench.work, bench.network, [None], options)
                 for shape, data in SHAPES.items():

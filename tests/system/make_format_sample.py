@@ -54,20 +54,43 @@ def anonymous(member):
     return None if Path(member.name).name.startswith(("LOG", "cluster.toml")) else member
 
 
-def main(folder):
-    folder.mkdir()
-    site = Site(Path(tempfile.mkdtemp(prefix="stokefs-sample-", dir="/var/tmp")))
+def pack(site, path, names):
+    with tarfile.open(path, "w:xz") as archive:
+        for name in names:
+            archive.add(site.root / name, name, filter=anonymous)
+
+
+def store_grants(site, folder):
+    try:
+        site.start_cluster(meta=["--encrypt"])
+        (site.root / "file").write_text("content")
+        for name in ["shared", "secret"]:
+            site.stage(site.root / "file", name)
+        for label in ["held", "revoked"]:
+            words = ["--read", "shared", "--write", "mine", "--weight", 3, "--expires", "30000d"]
+            site.run("grant", *words, "--label", label, "--output", site.root / f"{label}.toml")
+        site.run("revoke", site.root / "revoked.toml")
+    finally:
+        site.close()
+    pack(site, folder / "grants.tar.xz", ["held.toml", "revoked.toml", "meta", "store0"])
+
+
+def store_cluster(site, folder):
     try:
         expected = fill(site.start_cluster(stores=2))
         volume = fill_volume(site)
         site.run("backup", site.root / "backup")
     finally:
         site.close()
-    with tarfile.open(folder / "cluster.tar.xz", "w:xz") as archive:
-        for name in ["backup", "meta", "store0", "store1"]:
-            archive.add(site.root / name, name, filter=anonymous)
+    pack(site, folder / "cluster.tar.xz", ["backup", "meta", "store0", "store1"])
     (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
     (folder / "volume.sha256").write_text(volume + "\n")
+
+
+def main(folder):
+    folder.mkdir()
+    site = Site(Path(tempfile.mkdtemp(prefix="stokefs-sample-", dir="/var/tmp")))
+    (store_grants if folder.name.startswith("grants") else store_cluster)(site, folder)
     shutil.rmtree(site.root)
 
 

@@ -5,7 +5,7 @@ import os
 import shutil
 import subprocess
 
-from harness import BUILD, ROOT, need, wait_until
+from harness import BUILD, need, wait_until
 from hosts import ROUTER, Router
 
 USER, SLURM = 54321, 54320
@@ -92,6 +92,7 @@ class Slurm:
         def shipped(name):
             text = (self.prefix / "share/stokefs/slurm" / name).read_text()
             text = text.replace("/etc/stokefs/grants", f"{self.root}/grants")
+            text = text.replace("/var/lib/slurm/", f"{self.root}/state/")
             return text.replace("/usr/sbin/", f"{self.prefix}/sbin/")
 
         users = {"root": 0, "slurm": SLURM, "user": USER}.items()

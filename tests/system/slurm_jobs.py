@@ -92,7 +92,7 @@ def test_a_pool_has_a_store_on_each_node_and_goes_with_the_job(slurm, source):
 
 
 def test_what_cannot_work_is_refused_with_its_cause(slurm):
-    script = f"srun stokefs run -- true\nstokefs run -- srun true\n"
+    script = "srun stokefs run -- true\nstokefs run -- srun true\n"
     script += f"srun -N1 -n1 -w host3 touch {slurm.ssd}/blocked\n"
     script += f"stokefs run --pool {slurm.ssd}/blocked -- echo ran\n"
     output = slurm.finish(slurm.submit(script, options=["-N2", "-n2"]), "FAILED")
@@ -124,17 +124,34 @@ def test_a_pre_empted_job_saves_drains_and_resumes(request, slurm, source, pool,
     assert slurm.finish(job).count("resumed True") == 4
 
 
+def test_a_warning_to_the_script_alone_reaches_the_tasks(slurm, source):
+    kept = slurm.home / "kept"
+    job = slurm.submit("job-pool.sbatch", slurm.ssd, source, kept, "/usr/bin/python3", "-c", TRAIN)
+    wait_until(lambda: slurm.output(job).count("training") == 4, 60)
+    slurm.run("scancel", "--batch", "--signal=TERM", job)
+    slurm.finish(job, "FAILED")
+    assert (len(list(kept.glob("*.done"))), slurm.leftovers()) == (4, [])
+
+
+def test_from_salloc_s_shell_a_script_s_tasks_write_to_the_volume(standing):
+    script = "echo here >$STOKEFS_SCRATCH/here; srun sh -c 'hostname >$STOKEFS_SCRATCH/there'"
+    words = ["stokefs", "run", "--scratch", "kept", "--drain-to", "kept", "--", "sh", "-c", script]
+    standing.run("salloc", "-N1", "-w", "host3", *words)
+    kept = {path.name: path.read_text() for path in (standing.home / "kept").iterdir()}
+    assert (kept, standing.leftovers()) == ({"here": "here\n", "there": "host3\n"}, [])
+
+
 def test_directives_stage_before_the_job_and_drain_after_it_as_its_owner(site, standing, source):
     odd = standing.home / 'it\'s $(touch owned) `touch owned`; "a" --folder'
     shutil.copytree(source, odd)
     del standing.env["STOKEFS_CLUSTER"]
-    script = f"#BB_LUA stage source {odd}\n#BB_LUA scratch kept {odd} out\n"
+    script = f"#BB_LUA stage source {odd}\n#BB_LUA scratch kept {odd} %j\n"
     script += (
         "stokefs mount out --scratch kept; echo $STOKEFS_DATASETS >out/saved; stokefs umount out\n"
     )
     job = standing.submit(script)
     standing.finish(job)
-    saved = odd.with_name(odd.name + " out") / "saved"
+    saved = odd.with_name(f"{odd.name} {job}") / "saved"
     wait_until(saved.exists)
     assert (saved.read_text(), saved.stat().st_uid) == ("source@1\n", USER)
     assert not list(site.root.rglob("owned"))

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import tarfile
+import tomllib
 
 import pytest
 from harness import ROOT
@@ -11,11 +12,13 @@ from trees import contents_of, describe, digest_of
 
 SAMPLES = sorted((ROOT / "tests/formats").glob("*/cluster.tar.xz"))
 CACHES = sorted((ROOT / "tests/formats").glob("*/cache.tar.xz"))
+GRANTS = sorted((ROOT / "tests/formats").glob("*/grants.tar.xz"))
 
 
 def test_there_is_a_sample():
     assert SAMPLES
     assert CACHES
+    assert GRANTS
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.parent.name)
@@ -98,3 +101,21 @@ def test_a_stored_cache_serves_the_cluster_that_filled_it(site, sample):
     for label, tree in json.loads(SAMPLES[0].with_name("expected.json").read_text()).items():
         assert digest_of(describe(mount / label)) == tree["sha256"]
     assert site.json("stats", mount)["bytes_fetched"] == 0
+
+
+@pytest.mark.parametrize("sample", GRANTS, ids=lambda sample: sample.parent.name)
+def test_stored_grants_keep_their_rights_and_the_cluster_its_encryption(site, sample):
+    with tarfile.open(sample) as archive:
+        archive.extractall(site.root)
+    now = tomllib.loads(site.start_cluster().cluster_file.read_text())
+    assert now["encrypt"]
+    held, revoked = site.root / "held.toml", site.root / "revoked.toml"
+    for path in [held, revoked]:
+        text = path.read_text()
+        path.write_text(text.replace(tomllib.loads(text)["meta"], now["meta"]))
+    [grant] = site.json("grant", "--list")["grants"]
+    assert (grant["label"], grant["write"], grant["weight"]) == ("held", ["mine"], 3)
+    mount = site.mount("--cluster", held)
+    assert (os.listdir(mount), (mount / "shared/file").read_text()) == (["shared"], "content")
+    site.run("stage", mount / "shared", "mine", "--cluster", held)
+    assert "revoked" in site.fails("ls", "--cluster", revoked)

@@ -6,7 +6,7 @@ import sys
 import time
 
 import pytest
-from harness import MIB, is_gone, mount_table, wait_until
+from harness import MIB, PROGRAM, is_gone, mount_table, wait_until
 from trees import noise
 
 READ = ["sh", "-c", 'cat "$STOKEFS_MOUNT/set/file"']
@@ -107,11 +107,12 @@ def test_checkpoints_are_drained_and_a_later_run_finds_them(alone):
     assert leftovers(alone) == []
 
 
-def test_what_cannot_be_drained_fails_the_run_and_is_kept(alone):
+@pytest.mark.parametrize("outer", [[], ["run", "--", PROGRAM]], ids=["by itself", "within another"])
+def test_what_cannot_be_drained_fails_the_run_and_is_kept(alone, outer):
     target = alone.root / "kept"
     words = ["--scratch", "vol", "--drain-to", target, "--drain-timeout", 1]
     script = f'rmdir {target}; touch {target}; echo saved >"$STOKEFS_SCRATCH/file"'
-    said = alone.fails("run", *words, "--", "sh", "-c", script)
+    said = alone.fails(*outer, "run", *words, "--", "sh", "-c", script)
     [kept] = leftovers(alone)
     assert f'stokefs up --dir "{kept}"' in said
     target.unlink()
@@ -126,9 +127,12 @@ def test_what_cannot_be_drained_fails_the_run_and_is_kept(alone):
 
 
 @pytest.mark.parametrize("to_whom", ["run", "its group", "every process"])
-def test_on_sigterm_the_command_saves_once_and_that_is_drained(alone, file, to_whom):
+@pytest.mark.parametrize(
+    "wrapper", [[], ["sh", "-c", '"$@"; :', "sh"]], ids=["bare", "in a script"]
+)
+def test_on_sigterm_the_command_saves_once_and_that_is_drained(alone, file, to_whom, wrapper):
     words = ["--stage", f"set={file.parent}", "--scratch", "vol", "--drain-to", alone.root / "kept"]
-    command = [sys.executable, "-c", SAVE_WHEN_TOLD]
+    command = [*wrapper, sys.executable, "-c", SAVE_WHEN_TOLD]
     running = alone.start("run", *words, "--", *command, process_group=0)
     running.stdout.readline()
     time.sleep(0.2)
@@ -137,7 +141,7 @@ def test_on_sigterm_the_command_saves_once_and_that_is_drained(alone, file, to_w
     everyone = {running.pid, *descendants(running.pid), *daemons}
     for pid in {"run": [running.pid], "its group": [-running.pid]}.get(to_whom, everyone):
         os.kill(pid, signal.SIGTERM)
-    alone.finish(running)
+    alone.finish(running, 128 + signal.SIGTERM if wrapper else 0)
     assert (alone.root / "kept/saved").read_text() == "first 1"
     assert leftovers(alone) == []
     wait_until(lambda: all(map(is_gone, everyone)))
@@ -199,6 +203,15 @@ def test_a_job_keeps_its_version_from_step_to_step(cluster, file, how):
         assert "has been removed" in cluster.fails(*words, env=as_task(cluster, 0, step=2))
     else:
         assert cluster.run(*words, env=as_task(cluster, 0, step=2)).stdout == "second"
+
+
+def test_other_sources_within_a_job_are_staged_too(cluster, file):
+    (cluster.root / "other").mkdir()
+    (cluster.root / "other/file").write_text("other")
+    for step, folder in enumerate([file.parent, cluster.root / "other", file.parent]):
+        words = ["run", "--stage", f"set={folder}", "--stage-option", "replace", "--", *READ]
+        read = cluster.run(*words, env=as_task(cluster, 0, step=step)).stdout
+        assert read == (folder / "file").read_text()
 
 
 def test_a_stage_that_fails_fails_every_task_and_is_tried_again_by_the_next_step(cluster, file):

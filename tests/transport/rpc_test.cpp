@@ -149,6 +149,12 @@ TEST_CASE("a recorded proof is of no use on another connection") {
   CHECK(error_of(client.accept(proof)).code == Errc::denied);
 }
 
+TEST_CASE("a handshake that was made in the clear is of no use within TLS") {
+  const Key key = Key::random();
+  const Message hello = ClientHandshake(Credential{key}).hello();
+  CHECK(error_of(ServerHandshake(key, true).accept(hello)).code == Errc::denied);
+}
+
 TEST_CASE("idle strangers make way for a client") {
   Link link({.handshake_time = 60s, .handshakes = 2});
   std::array<bool, 2> closed{};

@@ -253,8 +253,9 @@ void TcpChannel::attach(Result<std::shared_ptr<Fd>> socket) {
   stream->flush();
 }
 
-void TcpChannel::encrypt(const Credential& credential, Side side) {
+bool TcpChannel::encrypt(const Credential& credential, Side side) {
   stream_->tls = std::make_unique<Tls>(credential, side);
+  return true;
 }
 
 void TcpChannel::start(Handlers handlers) {

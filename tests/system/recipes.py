@@ -1,0 +1,62 @@
+"""The code in docs/recipes.md, as it stands there. Run it with tests/run recipes."""
+
+import re
+import shutil
+
+import pytest
+from harness import ROOT, need, tool
+
+PACKAGES = ["python", "datasets", "webdataset", "python-lmdb", "h5py", "pytorch-cpu"]
+
+# Each makes 500 samples in the working directory.
+MAKERS = {
+    "Hugging Face datasets": """
+import datasets
+datasets.Dataset.from_dict({"text": [str(n) * 300 for n in range(500)]}).save_to_disk(".")
+""",
+    "WebDataset": """
+import webdataset
+with webdataset.ShardWriter("%03d.tar", maxcount=100) as shards:
+    for n in range(500):
+        shards.write({"__key__": str(n), "bin": bytes(9000)})
+""",
+    "LMDB": """
+import lmdb
+with lmdb.open(".", map_size=1 << 26) as database, database.begin(write=True) as writer:
+    for n in range(500):
+        writer.put(b"%d" % n, bytes(9000))
+""",
+    "HDF5": """
+import h5py, numpy
+with h5py.File("data.h5", "w") as file:
+    file.create_dataset("samples", data=numpy.ones((500, 2000)), chunks=(64, 2000))
+""",
+}
+
+
+def blocks(heading):
+    section = (ROOT / "docs/recipes.md").read_text().partition(f"## {heading}\n")[2]
+    return re.findall(r"```\w+\n(.*?)```", section.partition("\n## ")[0], re.S)
+
+
+@pytest.mark.parametrize("heading", MAKERS)
+def test_a_format_is_read_whole(cluster, source, heading):
+    python = tool("--own", "datasets-cli", *PACKAGES).replace("bin/datasets-cli", "bin/python")
+    cluster.env |= {"HF_HOME": str(cluster.root / "hub"), "HF_HUB_OFFLINE": "1"}
+    cluster.finish(cluster.spawn(python, "-c", MAKERS[heading], cwd=source))
+    [recipe] = blocks(heading)
+    assert (
+        cluster.run("run", "--stage", f"set={source}", "--", python, "-c", recipe).stdout == "500\n"
+    )
+
+
+@pytest.mark.parametrize("number", [0, 1], ids=["the kernel's", "fuse-overlayfs"])
+def test_an_overlay_takes_what_is_written_beside_the_data(cluster, source, number):
+    need(shutil.which("fuse-overlayfs"), "there is no fuse-overlayfs")
+    (source / "file").write_text("content")
+    recipe = blocks("Tools that write beside their data")[number]
+    ran = cluster.run(
+        "run", "--stage", f"set={source}", "--", "sh", "-ec", recipe, cwd=cluster.root
+    )
+    assert ran.stdout.split() == ["file", "labels.cache"]
+    assert (cluster.root / "changes/labels.cache").read_text() == "cached\n"
