@@ -80,7 +80,7 @@ def sharing(bench: Bench) -> Iterator[Figure]:
             name = f"Weights 1 and 3, with {threads[0]} and {threads[1]} readers"
             yield Figure(f"{name}: off that split by", abs(high / max(low, 1) / 3 - 1), most=0.15)
             yield Figure(f"{name}: share of the store in use", (low + high) / RATE)
-        for name, options in [("", []), (", --prefetch off", ["--prefetch", "off"])]:
+        for options in map(str.split, ["", "--prefetch off"]):
             rates = []
             for rivals in [0, 16]:
                 with (
@@ -89,7 +89,8 @@ def sharing(bench: Bench) -> Iterator[Figure]:
                 ):
                     modest, greedy = Job(own, 1, 128 * KIB, pause=0.008), Job(other, rivals, MIB)
                     rates.append(rates_of(seconds, modest, greedy))
-            name = f"A job that needs a fifth of the store, beside a greedy one{name}"
+            name = "A job that needs a fifth of the store, beside a greedy one"
+            name += ", --prefetch off" if options else ""
             yield Figure(f"{name}: slowed by", 1 - rates[1][0] / rates[0][0], most=0.1)
             yield Figure(f"{name}: share of the store in use", sum(rates[1]) / RATE)
 

@@ -107,7 +107,9 @@ def test_checkpoints_are_drained_and_a_later_run_finds_them(alone):
     assert leftovers(alone) == []
 
 
-@pytest.mark.parametrize("outer", [[], ["run", "--", PROGRAM]], ids=["by itself", "within another"])
+@pytest.mark.parametrize(
+    "outer", [[], ["run", "--drain-timeout", 1, "--", PROGRAM]], ids=["by itself", "within another"]
+)
 def test_what_cannot_be_drained_fails_the_run_and_is_kept(alone, outer):
     target = alone.root / "kept"
     words = ["--scratch", "vol", "--drain-to", target, "--drain-timeout", 1]
