@@ -12,7 +12,7 @@ dependencies:
   - isa-l
   - libarchive
   - libcurl
-  - libfuse >=3.14
+  - libfuse3
   - libmicrohttpd
   - libsodium
   - liburing
