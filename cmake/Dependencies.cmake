@@ -1,4 +1,13 @@
 # Every library comes from the system; deploy/install-deps installs Debian's packages.
+# With a conda environment's compiler, that environment comes first: the two do not mix.
+if(DEFINED ENV{CONDA_PREFIX})
+  set(conda "$ENV{CONDA_PREFIX}")
+  cmake_path(IS_PREFIX conda "${CMAKE_CXX_COMPILER}" NORMALIZE compiler_is_condas)
+  if(compiler_is_condas)
+    list(PREPEND CMAKE_PREFIX_PATH "${conda}")
+  endif()
+endif()
+
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
