@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/service_manager.h"
 #include "core/log.h"
 #include "core/signals.h"
 #include "core/text.h"
@@ -55,6 +56,7 @@ class Meta final : public Command {
     log::info("serving metadata at {} on {}{}; the cluster file is {}", file.meta.text(),
               loop->name(), file.credential.encrypts ? ", with TLS" : "",
               quote(file.path.native()));
+    report_ready();
     loop->run_until([&] { return stop.received() || service->failure(); });
     if (const auto& failure = service->failure()) {
       return *failure;

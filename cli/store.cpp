@@ -1,4 +1,5 @@
 #include "cli/command.h"
+#include "cli/service_manager.h"
 #include "core/log.h"
 #include "core/signals.h"
 #include "fs/client/cluster.h"
@@ -43,6 +44,7 @@ class Store final : public Command {
     const auto metrics = TRY(
         observe::MetricsServer::start(*loop, socket, "store", [&] { return service->metrics(); }));
     log::info("listening at {} on {}", service->address().text(), loop->name());
+    report_ready();
     loop->run_until([&] { return stop.received() || service->failure(); });
     if (const auto& failure = service->failure()) {
       return *failure;

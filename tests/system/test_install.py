@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import socket
 
 import pytest
 from harness import BUILD, need_root
@@ -60,6 +61,19 @@ def test_any_prefix_runs_a_job_and_its_units_name_it(site, source, prefix):
     assert in_own_machine(site, main_job(source, prefix / "bin/stokefs")) == "content\n" * 2
     units = list((prefix / "lib/systemd/system").iterdir())
     assert [f'ExecStart="{prefix}/bin/stokefs"' in unit.read_text() for unit in units] == [True] * 3
+
+
+@pytest.mark.parametrize("is_abstract", [False, True])
+def test_daemons_tell_the_service_manager_once_they_have_started(site, is_abstract):
+    name = str(site.root / "notify")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind("\0" * is_abstract + name)
+        manager.settimeout(30)
+        site.env["NOTIFY_SOCKET"] = "@" * is_abstract + name
+        site.start_cluster(stores=0)
+        assert (manager.recv(100), site.cluster_file.exists()) == (b"READY=1", True)
+        site.add_store()
+        assert manager.recv(100) == b"READY=1"
 
 
 def test_every_command_has_a_man_page_with_its_options(site, prefix):
