@@ -1,7 +1,6 @@
 #include "fs/plan/submit.h"
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/statfs.h>
 #include <unistd.h>
 
@@ -10,6 +9,7 @@
 
 #include "core/id.h"
 #include "core/text.h"
+#include "fs/host/file_system_types.h"
 #include "fs/plan/protocol.h"
 
 namespace stokefs {
@@ -124,7 +124,7 @@ Result<void> add_line(Sender& sender, std::string_view line, bool is_nul_separat
 
 Result<Submitted> submit_plan(const Path& folder, const std::string& list, bool is_nul_separated) {
   Fd opened = TRY(open_file(folder, O_RDONLY | O_DIRECTORY));
-  if (struct statfs kind{}; fstatfs(opened.get(), &kind) == 0 && kind.f_type != FUSE_SUPER_MAGIC) {
+  if (struct statfs kind{}; fstatfs(opened.get(), &kind) == 0 && kind.f_type != kFuseType) {
     return not_a_mount();
   }
   Sender sender(std::move(opened), folder);

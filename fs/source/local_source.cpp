@@ -1,5 +1,4 @@
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
@@ -7,6 +6,7 @@
 
 #include "core/hash.h"
 #include "core/text.h"
+#include "fs/host/file_system_types.h"
 #include "fs/source/path.h"
 #include "fs/source/source.h"
 #include "meta/segment.h"
@@ -28,7 +28,7 @@ constexpr Duration kCoarseTick = 2s;
 bool has_lasting_inodes(const Path& path) {
   struct statfs about{};
   const auto type = static_cast<uint32_t>(statfs(path.c_str(), &about) == 0 ? about.f_type : 0);
-  return type != FUSE_SUPER_MAGIC && type != CIFS_SUPER_MAGIC && type != SMB2_SUPER_MAGIC;
+  return type != kFuseType && type != kCifsType && type != kSmb2Type;
 }
 
 class LocalSource final : public Source {
