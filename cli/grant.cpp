@@ -1,4 +1,6 @@
 #include <fmt/ranges.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "cli/command.h"
 #include "cli/output.h"
@@ -38,6 +40,15 @@ std::string end_of(const wire::GrantData& grant) {
 
 std::string listed(const std::vector<std::string>& words) {
   return words.empty() ? "-" : fmt::format("{}", fmt::join(words, " "));
+}
+
+void warn_if_output_is_public() {
+  if (struct stat file{}; fstat(STDOUT_FILENO, &file) == 0 && S_ISREG(file.st_mode) &&
+                          (file.st_mode & (S_IRGRP | S_IROTH)) != 0) {
+    fmt::print(stderr,
+               "warning: the key goes to a file that others can read. Give that mode 0600, as "
+               "--output does.\n");
+  }
 }
 
 class Grant final : public Command {
@@ -85,6 +96,9 @@ class Grant final : public Command {
     if (const auto written = output_.empty() ? Result<void>() : file.write(); !written) {
       std::ignore = cluster->meta().ask(meta_rpc::kRevoke, {.grant = grant_.id}, kCommandPatience);
       return written.error();
+    }
+    if (json_ || output_.empty()) {
+      warn_if_output_is_public();
     }
     if (json_) {
       Json json = json_of(grant_);

@@ -7,6 +7,25 @@
 namespace stokefs::cli {
 namespace {
 
+constexpr std::string_view kRunSections = R"(.SH ENVIRONMENT
+The command gets these.
+.TP
+.BR STOKEFS_MOUNT ", " STOKEFS_SCRATCH
+Where the datasets and the volume appear.
+.TP
+.B STOKEFS_DATASETS
+The versions, as NAME@N, with spaces between them.
+.TP
+.B STOKEFS_CLUSTER
+The cluster file.
+.SH SIGNALS
+HUP, INT, QUIT, TERM, USR1, USR2, ALRM, XCPU and URG are passed to the command.
+The mounts and daemons last until it has exited and its volume is drained.
+.SH EXIT STATUS
+The command's, or 128 plus its signal. In place of 0 it is 1 if anything stays undrained.
+jobs.md in the manual has all the rules, and those for Slurm.
+)";
+
 std::string roff(std::string_view text) {
   std::string safe = "\\&";
   for (const char c : text) {
@@ -47,9 +66,10 @@ std::string command_page(const CommandEntry& entry) {
     items += fmt::format(".TP\n\\fB{}\\fR\n{}.\n", roff(shown), roff(option.help));
   }
   return fmt::format(
-      "{}.SH SYNOPSIS\n\\fBstokefs {}\\fR [OPTION]...{}\n.SH OPTIONS\n{}.SH SEE ALSO\n"
+      "{}.SH SYNOPSIS\n\\fBstokefs {}\\fR [OPTION]...{}\n.SH OPTIONS\n{}{}.SH SEE ALSO\n"
       ".BR stokefs (1),\nand commands.md in the manual.\n",
-      page_head(page_name(entry.name), entry.summary), entry.name, roff(usage), items);
+      page_head(page_name(entry.name), entry.summary), entry.name, roff(usage), items,
+      entry.name == "run" ? kRunSections : "");
 }
 
 std::string main_page(const std::vector<CommandEntry>& commands) {

@@ -39,7 +39,7 @@ std::string short_time(double seconds) {
   return seconds < 1 ? fmt::format("{:.1f} ms", seconds * 1e3) : fmt::format("{:.1f} s", seconds);
 }
 
-void print_table(const std::vector<std::vector<std::string>>& rows) {
+std::string format_table(const std::vector<std::vector<std::string>>& rows) {
   std::vector<size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));
@@ -47,13 +47,19 @@ void print_table(const std::vector<std::vector<std::string>>& rows) {
       widths[i] = std::max(widths[i], row[i].size());
     }
   }
+  std::string table;
   for (const auto& row : rows) {
     std::string line;
     for (size_t i = 0; i < row.size(); ++i) {
       line.append(row[i]).append(widths[i] - row[i].size() + 2, ' ');
     }
-    fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
+    table += line.substr(0, line.find_last_not_of(' ') + 1) + '\n';
   }
+  return table;
+}
+
+void print_table(const std::vector<std::vector<std::string>>& rows) {
+  fmt::print("{}", format_table(rows));
 }
 
 }  // namespace stokefs::cli

@@ -30,6 +30,7 @@ std::string percent(double share);
 std::string short_time(double seconds);
 
 // Left-aligned columns.
+std::string format_table(const std::vector<std::vector<std::string>>& rows);
 void print_table(const std::vector<std::vector<std::string>>& rows);
 
 }  // namespace stokefs::cli

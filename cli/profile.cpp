@@ -64,6 +64,10 @@ class ProfileCommand final : public Command {
     if (!page_.empty()) {
       TRY(open_file(page_, O_WRONLY | O_CREAT, 0666));  // Better to fail now than after the job.
     }
+    if (const auto found = job::find_program(profile_.command.front()); !found) {
+      profile_.status = job::kNotFound;
+      return found;
+    }
     job::Relay relay;
     const auto recorder = TRY(observe::Recorder::start(std::move(watcher)));
     profile_.status =

@@ -9,7 +9,8 @@ namespace {
 
 using observe::Recording;
 
-constexpr std::array kSizeBounds{4 * kKiB, 16 * kKiB, 64 * kKiB, 128 * kKiB, 512 * kKiB, 16 * kMiB};
+constexpr std::array kSizeBounds{4 * kKiB,   16 * kKiB, 64 * kKiB, 128 * kKiB,
+                                 512 * kKiB, kMiB,      16 * kMiB};
 
 double seconds_of_ns(uint64_t nanoseconds) {
   return static_cast<double>(nanoseconds) / 1e9;
@@ -17,6 +18,11 @@ double seconds_of_ns(uint64_t nanoseconds) {
 
 double seconds_of_us(uint64_t microseconds) {
   return static_cast<double>(microseconds) / 1e6;
+}
+
+// A bucket's bound can be more than all the time that was waited.
+double latency(const RequestCounts::Kind& kind, uint64_t rank) {
+  return std::min(seconds_of_us(kind.microseconds.percentile(rank)), seconds_of_ns(kind.busy_ns));
 }
 
 double part(uint64_t some, uint64_t all) {
@@ -46,7 +52,7 @@ ProfileTable requests_table(const Recording& recording) {
                           kind.bytes.sum == 0 ? "-" : format_size(kind.bytes.sum),
                           short_time(seconds_of_ns(kind.busy_ns)), percent(table.bars.back())});
     for (const uint64_t rank : {50, 90, 99, 100}) {
-      table.rows.back().push_back(short_time(seconds_of_us(kind.microseconds.percentile(rank))));
+      table.rows.back().push_back(short_time(latency(kind, rank)));
     }
   }
   return table;
@@ -88,7 +94,8 @@ ProfileTable data_table(const Recording& recording) {
         {"taken from --cache-dir", recording.cache_hit_bytes},
         {"asked for by the kernel", recording.requests.of(RequestKind::read).bytes.sum},
         {"pushed into the page cache, perhaps unused", recording.pushed_bytes},
-        {"read by the job, from any file, without mmap", recording.job_read_bytes.value_or(0)}}) {
+        {"read by the job, from any file or pipe, without mmap",
+         recording.job_read_bytes.value_or(0)}}) {
     if (bytes > 0) {
       table.rows.push_back({name, format_size(bytes)});
       table.bars.push_back(
@@ -120,7 +127,6 @@ ProfileTable files_table(const Recording& recording) {
 }
 
 Json requests_json(const RequestCounts::Kind& kind) {
-  const auto at = [&](uint64_t rank) { return seconds_of_us(kind.microseconds.percentile(rank)); };
   Json sizes = Json::array();
   for (size_t band = 0; band < kSizeBounds.size() && kind.bytes.sum > 0; ++band) {
     sizes.push_back({{"up_to_bytes", kSizeBounds.at(band)}, {"count", count_in(kind.bytes, band)}});
@@ -128,10 +134,10 @@ Json requests_json(const RequestCounts::Kind& kind) {
   return {{"count", kind.microseconds.count()},
           {"bytes", kind.bytes.sum},
           {"waited_seconds", seconds_of_ns(kind.busy_ns)},
-          {"p50_seconds", at(50)},
-          {"p90_seconds", at(90)},
-          {"p99_seconds", at(99)},
-          {"max_seconds", at(100)},
+          {"p50_seconds", latency(kind, 50)},
+          {"p90_seconds", latency(kind, 90)},
+          {"p99_seconds", latency(kind, 99)},
+          {"max_seconds", latency(kind, 100)},
           {"sizes", sizes}};
 }
 

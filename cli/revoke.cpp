@@ -13,7 +13,8 @@ constexpr Duration kPause = 50ms;
 class Revoke final : public Command {
  public:
   std::vector<Option> options() override {
-    return {text("GRANT", "", named_, "Its cluster file, its id, or the id's first six digits")
+    return {text("GRANT", "", named_,
+                 "Its cluster file, its label, its id, or the id's first six digits")
                 .required(),
             json_flag(json_)};
   }
@@ -50,7 +51,8 @@ class Revoke final : public Command {
  private:
   Result<Id> find(const std::vector<wire::GrantData>& grants) const {
     std::string digits = lower_case(named_);
-    if (std::error_code unknown; std::filesystem::exists(named_, unknown)) {
+    if (std::error_code unknown; std::filesystem::exists(named_, unknown) &&
+                                 !std::filesystem::is_directory(named_, unknown)) {
       const Id held = TRY(ClusterFile::read(named_)).credential.self.grant;
       if (held.empty()) {
         return fail(Errc::invalid, "{} has a cluster's own key, which cannot be revoked",
@@ -60,14 +62,15 @@ class Revoke final : public Command {
     }
     std::vector<Id> found;
     for (const wire::GrantData& grant : grants) {
-      if (digits.size() >= kLeastDigits && grant.id.hex().starts_with(digits)) {
+      if ((digits.size() >= kLeastDigits && grant.id.hex().starts_with(digits)) ||
+          (!named_.empty() && grant.label == named_)) {
         found.push_back(grant.id);
       }
     }
     if (found.size() != 1) {
       return fail(Errc::not_found, "{} {}.\nSee: stokefs grant --list", quote(named_),
                   found.empty() ? "is no grant of this cluster, or has already ended"
-                                : "begins the ids of several grants");
+                                : "stands for several grants; give an id");
     }
     return found.front();
   }

@@ -39,6 +39,11 @@ Option passed_on(std::string name, CommandEntry (*entry)(), std::vector<std::str
       .most = kAnyNumber};
 }
 
+bool is_within(const std::string& inner, const std::string& outer) {
+  return !inner.empty() && !outer.empty() &&
+         (absolute_path(inner) / "").native().starts_with((absolute_path(outer) / "").native());
+}
+
 class Run final : public Command {
  public:
   std::vector<Option> options() override {
@@ -88,12 +93,14 @@ class Run final : public Command {
   }
 
   [[nodiscard]] Result<void> check() const override {
-    if (!options_.point.empty() && !options_.scratch_point.empty()) {
-      const std::string one = absolute_path(options_.point) / "";
-      const std::string other = absolute_path(options_.scratch_point) / "";
-      if (one.starts_with(other) || other.starts_with(one)) {
-        return fail(Errc::invalid, "--mount and --scratch-mount must be apart");
-      }
+    if (is_within(options_.point, options_.scratch_point) ||
+        is_within(options_.scratch_point, options_.point)) {
+      return fail(Errc::invalid, "--mount and --scratch-mount must be apart");
+    }
+    if (options_.target.find("://") == std::string::npos &&
+        (is_within(options_.target, options_.point) ||
+         is_within(options_.target, options_.scratch_point))) {
+      return fail(Errc::invalid, "--drain-to would be hidden by a mount; name a place outside it");
     }
     return options_.volume.empty() ? Result<void>() : check_dataset_name(options_.volume, "volume");
   }

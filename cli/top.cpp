@@ -1,3 +1,4 @@
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "cli/command.h"
@@ -135,33 +136,31 @@ class Frame {
   double seconds_;
 };
 
-void print_rows(const Json& list, const std::vector<std::string>& heads,
-                const std::function<std::vector<std::string>(const Json&)>& cells,
-                size_t most = SIZE_MAX) {
+std::string table_of(const Json& list, const std::vector<std::string>& heads,
+                     const std::function<std::vector<std::string>(const Json&)>& cells,
+                     size_t most = SIZE_MAX) {
   std::vector<std::vector<std::string>> rows{heads};
   for (size_t i = 0; i < std::min(list.size(), most); ++i) {
     rows.push_back(cells(list[i]));
   }
-  if (!list.empty()) {
-    fmt::print("\n");
-    print_table(rows);
-  }
+  return list.empty() ? "" : "\n" + format_table(rows);
 }
 
-void print_frame(const Json& frame) {
+std::string tables_of(const Json& frame) {
+  std::string text;
   using Cells = std::vector<std::string>;
-  print_rows(frame["stores"], {"STORE", "ADDRESS", "STATE", "READ", "WRITE", "QUEUED", "USED"},
-             [](const Json& row) -> Cells {
-               return {
-                   row["number"].dump(),
-                   row["address"],
-                   row["state"],
-                   rate_in(row, "read_bytes_per_s"),
-                   rate_in(row, "written_bytes_per_s"),
-                   row["queued_bytes"].is_null() ? "?" : format_size(row["queued_bytes"]),
-                   format_size(row["used_bytes"]) + " of " + format_size(row["capacity_bytes"])};
-             });
-  print_rows(
+  text += table_of(
+      frame["stores"], {"STORE", "ADDRESS", "STATE", "READ", "WRITE", "QUEUED", "USED"},
+      [](const Json& row) -> Cells {
+        return {row["number"].dump(),
+                row["address"],
+                row["state"],
+                rate_in(row, "read_bytes_per_s"),
+                rate_in(row, "written_bytes_per_s"),
+                row["queued_bytes"].is_null() ? "?" : format_size(row["queued_bytes"]),
+                format_size(row["used_bytes"]) + " of " + format_size(row["capacity_bytes"])};
+      });
+  text += table_of(
       frame["jobs"], {"JOB", "GRANT", "WEIGHT", "READ", "WRITE", "QUEUED"},
       [](const Json& row) -> Cells {
         return {
@@ -173,22 +172,37 @@ void print_frame(const Json& frame) {
             percent(row["queued_share"])};
       },
       kShownJobs);
-  print_rows(frame["volumes"], {"VOLUME", "USED", "UNDRAINED", "DRAINER"},
-             [](const Json& row) -> Cells {
-               return {row["name"], format_size(row["used_bytes"]),
-                       format_size(row["undrained_bytes"]), row["has_drainer"] ? "yes" : "no"};
-             });
-  print_rows(frame["mounts"],
-             {"MOUNT", "FETCH", "WRITE", "READS/S", "METADATA/S", "READ P99", "WAITED"},
-             [](const Json& row) -> Cells {
-               return {printable(row["mountpoint"].get<std::string>()),
-                       rate_in(row, "fetched_bytes_per_s"),
-                       rate_in(row, "written_bytes_per_s"),
-                       row["reads_per_s"].dump(),
-                       row["metadata_per_s"].dump(),
-                       short_time(row["read_p99_seconds"]),
-                       percent(row["waited_share"])};
-             });
+  text += table_of(
+      frame["volumes"], {"VOLUME", "USED", "UNDRAINED", "DRAINER"}, [](const Json& row) -> Cells {
+        return {row["name"], format_size(row["used_bytes"]), format_size(row["undrained_bytes"]),
+                row["has_drainer"] ? "yes" : "no"};
+      });
+  text += table_of(frame["mounts"],
+                   {"FETCH", "WRITE", "READS/S", "METADATA/S", "READ P99", "WAITED", "MOUNT"},
+                   [](const Json& row) -> Cells {
+                     return {rate_in(row, "fetched_bytes_per_s"),
+                             rate_in(row, "written_bytes_per_s"),
+                             row["reads_per_s"].dump(),
+                             row["metadata_per_s"].dump(),
+                             short_time(row["read_p99_seconds"]),
+                             percent(row["waited_share"]),
+                             printable(row["mountpoint"].get<std::string>())};
+                   });
+  return text;
+}
+
+// On a terminal it replaces the last view, and what does not fit is cut off.
+void show(std::string_view view, bool is_first) {
+  winsize screen{};
+  if (ioctl(STDOUT_FILENO, TIOCGWINSZ, &screen) != 0) {
+    fmt::print("{}{}", is_first ? "" : "\n", view);
+    return;
+  }
+  size_t end = 0;
+  for (size_t line = 1; line != screen.ws_row && end < view.size(); ++line) {
+    end = view.find('\n', end) + 1;
+  }
+  fmt::print("\33[H\33[2J\33[?7l{}\33[?7h", view.substr(0, end));
 }
 
 class Top final : public Command {
@@ -222,11 +236,11 @@ class Top final : public Command {
       if (json_) {
         print_json(json);
       } else {
-        const char* fresh = view == 0 ? "" : "\n";
-        fmt::print("{}StokeFS at {}, {}{}\n", isatty(STDOUT_FILENO) != 0 ? "\33[H\33[2J" : fresh,
-                   file.meta.text(), local_time(std::time(nullptr)),
-                   cluster->contact() ? "" : ": the metadata service does not answer");
-        print_frame(json);
+        show(
+            fmt::format("StokeFS at {}, {}{}\n{}", file.meta.text(), local_time(std::time(nullptr)),
+                        cluster->contact() ? "" : ": the metadata service does not answer",
+                        tables_of(json)),
+            view == 0);
       }
       if (std::fflush(stdout) != 0) {
         break;

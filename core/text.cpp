@@ -21,6 +21,15 @@ size_t utf8_length(std::string_view text) {
   return whole ? length : 0;
 }
 
+// Those beyond ASCII that a terminal obeys, or that turn the direction of text.
+bool is_control(std::string_view character) {
+  return (character >= "\xc2\x80" && character <= "\xc2\x9f") ||
+         (character.starts_with("\xe2\x80") && character.substr(2) >= "\xaa" &&
+          character.substr(2) <= "\xae") ||
+         (character.starts_with("\xe2\x81") && character.substr(2) >= "\xa6" &&
+          character.substr(2) <= "\xa9");
+}
+
 }  // namespace
 
 Result<uint64_t> parse_size(std::string_view text) {
@@ -111,12 +120,13 @@ std::string quote(std::string_view name) {
   while (!name.empty()) {
     const auto byte = static_cast<uint8_t>(name.front());
     const size_t plain = byte >= 0x20 && byte < 0x7f ? 1 : utf8_length(name);
-    if (plain > 0) {
+    if (plain > 0 && !is_control(name.substr(0, plain))) {
       out += name.substr(0, plain);
+      name.remove_prefix(plain);
     } else {
       out += fmt::format("\\x{:02x}", byte);
+      name.remove_prefix(1);
     }
-    name.remove_prefix(std::max<size_t>(plain, 1));
   }
   return out + '"';
 }

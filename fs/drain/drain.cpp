@@ -109,7 +109,8 @@ class Drainer {
       return error;
     }
     if (is_new || now - warned_ > kRepeatedWarning) {
-      progress_.warn(error.message.substr(0, error.message.find('\n')) + "; trying again");
+      const std::string cause = error.message.substr(0, error.message.find('\n'));
+      progress_.warn(cause.substr(0, cause.find_last_not_of('.') + 1) + "; trying again");
       last_failure_ = error.message;
       warned_ = now;
     }

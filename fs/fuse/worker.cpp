@@ -23,6 +23,11 @@ Result<std::unique_ptr<Worker>> Worker::start(const WorkerOptions& options) {
   Timer limit(cluster.loop());
   limit.start(options.file_system.timeout, [] {});
   cluster.watch();
+  const auto metrics = observe::MetricsServer::start(cluster.loop(), options.metrics, "mount", [&] {
+    return Metrics{.health = cluster.contact()
+                                 ? fail(Errc::unavailable, "it is waiting for the metadata service")
+                                 : cluster.contact()};
+  });
   cluster.loop().run_until([&] {
     return !cluster.catalog().revision.empty() || worker->stop_.received() || !limit.running();
   });

@@ -46,8 +46,11 @@ Words environment_of(const Launch& launch) {
 }
 
 // Between fork and exec, where other threads may have left locks held.
-void prepare(const Launch& launch, int stop_signal) {
+void prepare(const Launch& launch, pid_t parent, int stop_signal) {
   prctl(PR_SET_PDEATHSIG, stop_signal);
+  if (getppid() != parent) {
+    _exit(1);  // It has died too soon for that.
+  }
   if (launch.has_own_session) {
     setsid();
   }
@@ -68,6 +71,13 @@ void prepare(const Launch& launch, int stop_signal) {
 
 }  // namespace
 
+Result<void> find_program(const std::string& program) {
+  if (program.find('/') == std::string::npos && (program.empty() || !is_on_path(program))) {
+    return fail(Errc::not_found, "there is no program {} on the PATH", quote(program));
+  }
+  return {};
+}
+
 Result<Words> own_command(const Words& arguments) {
   Words words{TRY(own_program())};
   words.insert(words.end(), arguments.begin(), arguments.end());
@@ -87,9 +97,10 @@ Result<std::unique_ptr<Child>> Child::start(const Launch& launch) {
   }
   const Fd reading(ends[0]);
   Fd writing(ends[1]);
+  const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid == 0) {
-    prepare(launch, stop_signal);
+    prepare(launch, parent, stop_signal);
     execvpe(arguments.front(), arguments.data(), variables.data());
     const int cause = errno;
     std::ignore = write(writing.get(), &cause, sizeof(cause));

@@ -8,6 +8,7 @@
 
 namespace stokefs::job {
 
+constexpr int kNotFound = 127;
 constexpr int kSignalled = 128;  // Plus the signal's number, as a shell's exit status.
 
 struct Launch {
@@ -23,6 +24,9 @@ struct Launch {
   int errors = -1;
   int stop_signal = 0;  // 0 for the private one.
 };
+
+// A path is taken on trust, since it may be on a mount that is yet to be made.
+Result<void> find_program(const std::string& program);
 
 // This program, with these arguments.
 Result<Words> own_command(const Words& arguments);

@@ -1,6 +1,9 @@
 #include "fs/job/own_cluster.h"
 
+#include <unistd.h>
+
 #include "core/dir_lock.h"
+#include "core/text.h"
 #include "fs/client/cluster.h"
 #include "fs/job/place.h"
 
@@ -9,16 +12,33 @@ namespace {
 
 constexpr Duration kStartTime = 120s;
 constexpr std::string_view kTemporaryPrefix = "cluster-";
-constexpr const char* kPreciousName = "precious";
+constexpr const char* kPreciousName = "precious";  // Has the volume's name, if that is known.
 
+std::string way_to_drain_from(const Path& directory) {
+  const auto volume = read_small_file(directory / kPreciousName);
+  return fmt::format(
+      "To drain it, and then remove it:\n"
+      "  stokefs up --dir {0} && stokefs drain --cluster {1} --wait {2} && stokefs down --dir {0} "
+      "&& rm -r {0}",
+      quote(directory.native()), quote((directory / kClusterFileName).native()),
+      volume && !volume->empty() ? *volume : "VOLUME");
+}
+
+// What may be undrained is left to the user, since the target may have newer files by now.
 void clear_away_killed(const Path& runs) {
   const auto names = list_directory(runs);
   for (const std::string& name : names ? *names : Words()) {
     std::error_code problem;
     const Path left = runs / name;
     // The store's directory is made once the metadata service holds its own.
-    if (name.starts_with(kTemporaryPrefix) && exists(left / "store", problem) &&
-        !exists(left / kPreciousName, problem) && !directory_holder(left)) {
+    if (!name.starts_with(kTemporaryPrefix) || !exists(left / "store", problem) ||
+        directory_holder(left)) {
+      continue;
+    }
+    if (exists(left / kPreciousName, problem)) {
+      fmt::print(stderr, "warning: an earlier run has left a volume that may not be drained. {}\n",
+                 way_to_drain_from(left));
+    } else {
       remove_all(left, problem);
     }
   }
@@ -44,13 +64,13 @@ Result<std::unique_ptr<OwnCluster>> OwnCluster::start_meta(const Path& directory
   return own;
 }
 
-Result<std::unique_ptr<OwnCluster>> OwnCluster::start_temporary(bool may_be_precious,
+Result<std::unique_ptr<OwnCluster>> OwnCluster::start_temporary(const std::string& volume,
                                                                 Relay& relay) {
   const Path runs = TRY(runs_directory());
   clear_away_killed(runs);
   const Path directory = runs / fmt::format("{}{:.12}", kTemporaryPrefix, Id::random().hex());
   auto own = TRY(start_meta(directory, {}, relay));
-  TRY(may_be_precious ? write_file_durably(directory / kPreciousName, "") : Result<void>());
+  TRY(volume.empty() ? Result<void>() : write_file_durably(directory / kPreciousName, volume));
   own->services_.push_back(
       TRY(Service::start({"store", "--dir", directory / "store", "--cluster", own->file_.path},
                          directory / "store.log")));
@@ -74,12 +94,17 @@ Result<void> OwnCluster::await_stores(size_t count, Relay& relay,
       kStartTime, "the stores to join");
 }
 
-void OwnCluster::keep_data() {
-  keeps_data_ = true;
-  std::ignore = write_file_durably(directory_ / kPreciousName, "");
+std::string OwnCluster::way_to_drain() const {
+  return way_to_drain_from(directory_);
 }
 
 OwnCluster::~OwnCluster() {
+  const Path precious = directory_ / kPreciousName;
+  if (!keeps_data_) {
+    unlink(precious.c_str());
+  } else if (std::error_code unknown; !exists(precious, unknown)) {
+    std::ignore = write_file_durably(precious, "");
+  }
   while (!services_.empty()) {
     services_.pop_back();
   }

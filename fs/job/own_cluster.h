@@ -9,8 +9,9 @@ namespace stokefs::job {
 
 class OwnCluster {
  public:
-  // With `may_be_precious`, no later run clears it away if this one is killed.
-  static Result<std::unique_ptr<OwnCluster>> start_temporary(bool may_be_precious, Relay& relay);
+  // If it is for a volume and this run is killed, later ones warn of it and do not clear it away.
+  static Result<std::unique_ptr<OwnCluster>> start_temporary(const std::string& volume,
+                                                             Relay& relay);
   static Result<std::unique_ptr<OwnCluster>> start_meta(const Path& directory, const Words& options,
                                                         Relay& relay);
 
@@ -18,13 +19,15 @@ class OwnCluster {
   OwnCluster& operator=(const OwnCluster&) = delete;
   ~OwnCluster();
 
-  [[nodiscard]] const Path& directory() const { return directory_; }
   [[nodiscard]] const ClusterFile& file() const { return file_; }
 
   // `check` may end the wait.
   Result<void> await_stores(size_t count, Relay& relay, const std::function<Result<void>()>& check);
 
-  void keep_data();
+  void keep_data() { keeps_data_ = true; }
+
+  // For a temporary one that has been kept.
+  [[nodiscard]] std::string way_to_drain() const;
 
  private:
   explicit OwnCluster(Path directory) : directory_(std::move(directory)) {}

@@ -14,7 +14,6 @@ namespace {
 constexpr std::array kEndings{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 constexpr std::array kNotices{SIGUSR1, SIGUSR2, SIGALRM, SIGXCPU, SIGURG};
 constexpr int kNotRunnable = 126;
-constexpr int kNotFound = 127;
 constexpr long kTickNs = 250'000'000;
 constexpr Duration kBroadcastTime = 50ms;
 constexpr Duration kOrphansTime = 300s;

@@ -19,7 +19,6 @@ namespace stokefs::job {
 namespace {
 
 constexpr Duration kMetaPatience = 60s;
-constexpr int kNotFound = 127;
 
 Words joined(Words first, const Words& second) {
   first.insert(first.end(), second.begin(), second.end());
@@ -147,9 +146,9 @@ class Run {
           })) {
         return fail(Errc::not_found,
                     "no cluster is given or running, and a temporary one has no dataset.\n"
-                    "Name one with --cluster or STOKEFS_CLUSTER, or use --stage.");
+                    "Run stokefs up, name one with --cluster or STOKEFS_CLUSTER, or use --stage.");
       }
-      own_ = TRY(OwnCluster::start_temporary(!options_.volume.empty(), relay_));
+      own_ = TRY(OwnCluster::start_temporary(options_.volume, relay_));
       file_ = own_->file();
     }
     plan_.cluster_file = file_.path;
@@ -268,13 +267,11 @@ class Run {
 
   [[nodiscard]] std::string way_to_data() const {
     if (pool_.empty()) {
-      return fmt::format("Its data is kept. To get at it: stokefs up --dir {}",
-                         quote(own_->directory().native()));
+      return "The volume is kept. " + own_->way_to_drain();
     }
     return fmt::format(
         "Its data is kept, in {} on each node. To get at it, start stokefs meta and stokefs store "
-        "on "
-        "the folders there.",
+        "on the folders there.",
         quote(pool_.front()));
   }
 
@@ -295,9 +292,8 @@ class Run {
 }  // namespace
 
 Ran run(const RunOptions& options) {
-  const std::string& program = options.command.front();
-  if (program.find('/') == std::string::npos && (program.empty() || !is_on_path(program))) {
-    return {kNotFound, fail(Errc::not_found, "there is no program {} on the PATH", quote(program))};
+  if (const auto found = find_program(options.command.front()); !found) {
+    return {kNotFound, found};
   }
   return Run(options).run();
 }

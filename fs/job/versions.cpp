@@ -88,8 +88,7 @@ class Settler {
     Words words = TRY(own_command({"stage", "--cluster", file_.path}));
     words.insert(words.end(), arguments.begin(), arguments.end());
     if (TRY(relay_.run_helper({.words = words, .output = output.get()}, tick)) != 0) {
-      return fail(Errc::io, "the stage of {} failed on {}, which has said why", quote(name),
-                  place_.node);
+      return fail(Errc::io, "{} could not be staged, so the command has not been run", quote(name));
     }
     return last_lines(output.get());
   }
@@ -102,7 +101,8 @@ class Settler {
       }
     });
     if (!label) {
-      request.failure = label.error().message;
+      request.failure =
+          fmt::format("{}; the task on {} has said why", label.error().message, place_.node);
       std::ignore = ask(request, kClaimInterval);
       return label.error();
     }

@@ -33,7 +33,7 @@ SamplePage page_of(std::string_view sample, uint32_t offset) {
 
 void Observer::end(const Meter::Request& request) {
   const Duration took = meter_.end(request);
-  if (watches_.empty() || request.bytes == 0) {
+  if (watches_.empty() || request.kind == RequestKind::metadata) {
     return;
   }
   std::erase_if(watches_, [&](const auto& each) {

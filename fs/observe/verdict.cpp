@@ -41,11 +41,10 @@ void blame_data(const Recording& recording, uint64_t waited_ns, Verdict& verdict
         recording.stores.size() == 1
             ? "Add stores, or see with stokefs top which other jobs use this one."
             : "See with stokefs top whether that store is busy or slow. With --replicas 2, reads "
-              "go "
-              "around it.");
+              "go around it.");
   } else {
     verdict.cause = "stores";
-    verdict.sentence += ", on the stores alike.";
+    verdict.sentence += ", on all the stores.";
     verdict.advice.emplace_back(
         "See with stokefs top whether other jobs use them. If not, add readers or stores.");
   }

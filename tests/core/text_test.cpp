@@ -31,6 +31,7 @@ TEST_CASE("sizes and times are written briefly") {
 TEST_CASE("a quoted name cannot steer a terminal or break a log line") {
   CHECK(quote("café") == "\"café\"");
   CHECK(quote("a\nb\x1b") == R"("a\x0ab\x1b")");
+  CHECK(quote("\xc2\x9b[ \xc2\xa3") == R"("\xc2\x9b[ £")");
   CHECK(quote("\xff") == R"("\xff")");
 }
 

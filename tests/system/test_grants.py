@@ -5,7 +5,7 @@ import time
 import tomllib
 
 import pytest
-from harness import KIB, MIB, errno_of, mount_table, stopped, wait_until
+from harness import KIB, MIB, PROGRAM, errno_of, mount_table, stopped, wait_until
 from trees import noise
 
 
@@ -108,7 +108,7 @@ def test_the_stores_shut_out_a_mount_whose_grant_has_ended(cluster, end):
     if end == "revoked":
         assert cluster.json("revoke", made["id"][:6])["unaware_stores"] == []
     else:
-        time.sleep(max(0, made["expires_unix_s"] - time.time()))
+        time.sleep(max(0, made["expires_unix_s"] + 0.1 - time.time()))  # Their clock is coarse.
     assert errno_of((mount / "shared/1").read_bytes) in ("EACCES", "EIO")
     cluster.meta.kill()
     cluster.meta.start()
@@ -147,6 +147,14 @@ def test_an_edited_grant_is_no_grant(cluster):
     for dropped in ["expires", "grant"]:
         held[1].write_text("".join(line for line in lines if not line.startswith(dropped)))
         assert "authentication failed" in cluster.fails("ls", *held)
+
+
+def test_a_key_that_goes_to_a_public_file_is_warned_of(cluster):
+    for mask, warns in [("022", True), ("077", False)]:
+        script = f"umask {mask}; {PROGRAM} grant --read set --label twice >{cluster.root}/{mask}"
+        said = cluster.finish(cluster.spawn("sh", "-c", script)).stderr
+        assert ("others can read" in said) == warns
+    assert "several grants" in cluster.fails("revoke", "twice")
 
 
 def test_mistakes_in_granting_are_named(cluster):

@@ -7,7 +7,7 @@ import urllib.request
 
 import pytest
 import yaml
-from harness import MIB, ROOT, free_port, stopped, wait_until
+from harness import MIB, ROOT, free_port, is_gone, stopped, wait_until
 from trees import noise
 
 NAME = r"stokefs_\w+"
@@ -75,6 +75,24 @@ def test_health_follows_the_cluster_and_a_mount_s_metrics_outlive_its_worker(sit
     assert samples(ports["mount"])["stokefs_mount_worker_restarts_total"] == 1
     taken = f"127.0.0.1:{ports['meta']}"
     assert "another --metrics" in site.fails("mount", site.root / "no", "--metrics", taken)
+
+
+def test_a_worker_that_waits_for_the_metadata_service_says_so(site, ports):
+    worker = site.worker(site.root / "mount")
+    with stopped(site.meta):
+        site.finish(site.spawn("kill", "-9", worker))
+        wait_until(lambda: is_gone(worker))
+        status, cause = fetch(ports["mount"], "/healthz")
+    assert (status, "metadata service" in cause) == (503, True)
+    wait_until(lambda: fetch(ports["mount"], "/healthz")[0] == 200)
+
+
+def test_a_mount_whose_grant_has_ended_is_not_healthy(cluster):
+    held, port = cluster.root / "grant.toml", free_port()
+    cluster.run("grant", "--read", "set", "--label", "alice", "--output", held)
+    cluster.mount("--cluster", held, "--metrics", f"127.0.0.1:{port}")
+    cluster.run("revoke", "alice")
+    wait_until(lambda: "revoked" in fetch(port, "/healthz")[1])
 
 
 def test_top_shows_which_job_reads_and_a_grant_sees_only_its_own(site, source):

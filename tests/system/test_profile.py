@@ -18,6 +18,7 @@ HOSTILE = [
     "line\nbreak \x1b[2J",
     os.fsdecode(b"not utf-8 \xff"),
     "long" * 60,
+    "turned \u202egpj.exe",
 ]
 
 
@@ -80,12 +81,15 @@ def test_writes_to_a_volume_are_counted_by_file(cluster):
     found = profile(cluster, mount, *words)
     assert found["requests"]["write"]["bytes"] == 6400 * KIB
     assert found["requests"]["sync"]["count"] >= 2
-    assert [each["path"] for each in found["files"]] == ["folder/saved"]
+    [file] = found["files"]
+    counted = sum(found["requests"][kind]["count"] for kind in ["write", "sync"])
+    assert (file["path"], file["requests"]) == ("folder/saved", counted)
 
 
 def test_mistakes_are_found_before_the_command_runs(cluster):
     for words in [[cluster.root], [cluster.mount(), "--html", "/no/such/page"]]:
         assert cluster.run("profile", *words, "--", "echo", "ran", status=1).stdout == ""
+    assert cluster.run("profile", cluster.root / "mount", "--", "no-such", status=127).stdout == ""
 
 
 class Page(HTMLParser):
@@ -120,5 +124,11 @@ def test_in_a_browser_the_page_shows_hostile_names_as_text(cluster, source):
     assert "polyline" in shown.tags
     assert not shown.tags & {"script", "img", "b", "onload", "onerror", "src", "href"}
     assert "StokeFS profile" in shown.texts
-    for name in [HOSTILE[2], HOSTILE[3], HOSTILE[6], "not utf-8 \\xff"]:
+    for name in [
+        HOSTILE[2],
+        HOSTILE[3],
+        HOSTILE[6],
+        "not utf-8 \\xff",
+        "turned \\xe2\\x80\\xaegpj.exe",
+    ]:
         assert f"set@1/{name}" in shown.texts

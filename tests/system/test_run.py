@@ -81,6 +81,7 @@ def test_the_command_gets_its_arguments_and_input_and_gives_its_status(alone):
         (["--stage", "set=/no/such"], 1, "/no/such"),
         (["--dataset", "set"], 1, "a temporary one has no dataset"),
         (["--scratch", "vol"], 1, "--drain-to"),
+        (["--scratch", "vol", "--scratch-mount", "/x", "--drain-to", "/x/y"], 2, "hidden"),
         (["--pool", "/x"], 1, "Slurm"),
         (["--mount-option", "memory=1"], 2, "least allowed"),
         (["--mount-option", "foreground"], 2, "can be passed"),
@@ -159,6 +160,23 @@ def test_a_run_that_is_killed_leaves_nothing_for_long(alone, file):
     assert leftovers(alone) == []
 
 
+def test_a_killed_run_s_volume_is_named_with_commands_that_drain_it(alone):
+    target = alone.root / "kept"
+    script = f'rmdir {target}; touch {target}; echo saved >"$STOKEFS_SCRATCH/file"; echo; read x'
+    words = ["run", "--scratch", "vol", "--drain-to", target, "--", "sh", "-c", script]
+    running = alone.start(*words, stdin=-1)
+    running.stdout.readline()
+    everyone = descendants(running.pid)
+    running.kill()
+    wait_until(lambda: all(map(is_gone, everyone)))
+    target.unlink()
+    target.mkdir()
+    commands = alone.run("run", "--", "true").stderr.splitlines()[-1]
+    alone.finish(alone.spawn("sh", "-c", f'stokefs() {{ {PROGRAM} "$@"; }}; {commands}'))
+    assert (target / "file").read_text() == "saved\n"
+    assert (alone.run("run", "--", "true").stderr, leftovers(alone)) == ("", [])
+
+
 def test_a_signal_ends_a_stage_and_the_command_is_not_run(site, source):
     site.start_cluster(store=["--max-bandwidth", "2M"])
     (source / "file").write_bytes(noise(40 * MIB))
@@ -220,6 +238,6 @@ def test_a_stage_that_fails_fails_every_task_and_is_tried_again_by_the_next_step
     words = ["run", "--stage", f"set={cluster.root}/late", "--", *READ]
     tasks = [cluster.start(*words, env=as_task(cluster, rank)) for rank in range(3)]
     said = "".join(cluster.finish(task, 1).stderr for task in tasks)
-    assert (said.count("failed on"), said.count("No such file")) == (3, 1), said
+    assert [said.count(part) for part in ["not be staged", "task on", "No such"]] == [3, 2, 1], said
     file.parent.rename(cluster.root / "late")
     assert cluster.run(*words, env=as_task(cluster, 0, step=1)).stdout == "first"
