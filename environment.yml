@@ -13,6 +13,7 @@ dependencies:
   - libarchive
   - libcurl
   - libfuse3
+  - libiconv
   - libmicrohttpd
   - libsodium
   - liburing

@@ -38,7 +38,7 @@ stokefs_library(fs
   SCHEMAS job.fbs observe.fbs
   PUBLIC stokefs_store
   PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE PkgConfig::HTTPD PkgConfig::SODIUM
-          Prometheus nlohmann_json::nlohmann_json pugixml::pugixml ZLIB::ZLIB)
+          Prometheus nlohmann_json::nlohmann_json pugixml::pugixml ZLIB::ZLIB Iconv::Iconv)
 target_compile_definitions(stokefs_fs PRIVATE FUSE_USE_VERSION=314)
 
 # The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.
