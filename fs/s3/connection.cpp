@@ -29,6 +29,14 @@ std::string payload_header(Bytes body) {
   return fmt::format("x-amz-content-sha256: {:02x}", fmt::join(hash, ""));
 }
 
+// libcurl would resolve these and ask for another object. Its newer releases sign nothing once
+// they are told not to, so only such keys are given up.
+void keep_dots(CURL* handle, std::string_view key) {
+  const auto is_dots = [](std::string_view part) { return part == "." || part == ".."; };
+  curl_easy_setopt(handle, CURLOPT_PATH_AS_IS,
+                   std::ranges::any_of(split(key, '/'), is_dots) ? 1L : 0L);
+}
+
 void set_method(CURL* handle, const S3Request& request) {
   const std::string_view method = request.method;
   curl_easy_setopt(handle, CURLOPT_NOBODY, method == "HEAD" ? 1L : 0L);
@@ -160,7 +168,6 @@ std::string S3Connection::service_url(const std::string& region) const {
 void S3Connection::configure(void* handle, const std::string& region) const {
   const long silence_s = std::max<long>(1, std::min(patience_, kLongestSilence) / 1s);
   curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-  curl_easy_setopt(handle, CURLOPT_PATH_AS_IS, 1L);
   curl_easy_setopt(handle, CURLOPT_USERAGENT, "stokefs");
   curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, static_cast<long>(256 * kKiB));
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, silence_s);
@@ -206,6 +213,7 @@ Result<S3Response> S3Connection::attempt(const S3Request& request) {
   configure(handle.get(), region);
   curl_easy_setopt(handle.get(), CURLOPT_URL,
                    (service_url(region) + path_and_query(request)).c_str());
+  keep_dots(handle.get(), request.key);
   set_method(handle.get(), request);
   curl_easy_setopt(handle.get(), CURLOPT_HTTPHEADER, headers);
   curl_easy_setopt(handle.get(), CURLOPT_WRITEDATA, &transfer);
