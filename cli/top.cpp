@@ -198,11 +198,13 @@ void show(std::string_view view, bool is_first) {
     fmt::print("{}{}", is_first ? "" : "\n", view);
     return;
   }
-  size_t end = 0;
-  for (size_t line = 1; line != screen.ws_row && end < view.size(); ++line) {
-    end = view.find('\n', end) + 1;
+  const size_t width = screen.ws_col == 0 ? view.size() : screen.ws_col;
+  fmt::print("\33[H\33[2J");
+  for (size_t line = 1; line != screen.ws_row && !view.empty(); ++line) {
+    const size_t end = view.find('\n');
+    fmt::print("{:.{}}\n", view.substr(0, end), width);
+    view.remove_prefix(end + 1);
   }
-  fmt::print("\33[H\33[2J\33[?7l{}\33[?7h", view.substr(0, end));
 }
 
 class Top final : public Command {

@@ -1,13 +1,16 @@
 """Metrics and health checks, the dashboard and alerts that use them, and top."""
 
 import json
+import os
 import re
+import subprocess
+import termios
 import urllib.error
 import urllib.request
 
 import pytest
 import yaml
-from harness import MIB, ROOT, free_port, is_gone, stopped, wait_until
+from harness import MIB, PROGRAM, ROOT, errno_of, free_port, is_gone, stopped, wait_until
 from trees import noise
 
 NAME = r"stokefs_\w+"
@@ -93,6 +96,18 @@ def test_a_mount_whose_grant_has_ended_is_not_healthy(cluster):
     cluster.mount("--cluster", held, "--metrics", f"127.0.0.1:{port}")
     cluster.run("revoke", "alice")
     wait_until(lambda: "revoked" in fetch(port, "/healthz")[1])
+
+
+def test_top_fits_its_terminal(cluster):
+    screen, terminal = os.openpty()
+    termios.tcsetwinsize(terminal, (4, 20))
+    words = [PROGRAM, "top", cluster.mount(), "--count", "1"]
+    subprocess.run(words, env=cluster.env, stdout=terminal, check=True, timeout=30)
+    os.close(terminal)
+    with open(screen, "rb", buffering=0) as shown:
+        lines = [shown.readline().removeprefix(b"\33[H\33[2J").strip() for _ in range(3)]
+        assert errno_of(shown.readline) == "EIO"
+    assert lines == [b"StokeFS at 127.0.0.1", b"", b"STORE  ADDRESS"]
 
 
 def test_top_shows_which_job_reads_and_a_grant_sees_only_its_own(site, source):
