@@ -107,9 +107,11 @@ void FairQueue::release() {
     }
     const auto place = std::ranges::min_element(
         waiting_, {}, [](const SharedFlow& each) { return each->served_; });
-    const SharedFlow flow = *place;
+    const SharedFlow flow = std::move(*place);
     const Flow::Waiting next = flow->take_next();
-    if (!flow->is_waiting()) {
+    if (flow->is_waiting()) {
+      *place = flow;
+    } else {
       waiting_.erase(place);
     }
     waiting_bytes_ -= next.bytes;

@@ -16,7 +16,9 @@ struct Disk {
   }
 
   void ask(const FairQueue::SharedFlow& flow, uint64_t bytes) {
-    queue.admit(flow, Urgency::demand, bytes, [=, this] { begun.emplace_back(flow, bytes); });
+    queue.admit(flow, Urgency::demand, bytes, [this, held = std::weak_ptr(flow), bytes] {
+      begun.emplace_back(held.lock(), bytes);
+    });
   }
 
   void serve(uint64_t total_bytes) {
