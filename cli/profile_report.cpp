@@ -143,10 +143,6 @@ Json requests_json(const RequestCounts::Kind& kind) {
 
 }  // namespace
 
-const std::string_view kProfileCaveat =
-    "Reads that the page cache answers never reach the mount, and are not counted here. Sizes are "
-    "the kernel's, after its read-ahead. Other users of the mount are counted with the job.";
-
 std::string title_of(const Profile& profile) {
   return fmt::format("{} on {}: {}, exit status {}",
                      printable(fmt::format("{}", fmt::join(profile.command, " "))),

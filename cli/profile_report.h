@@ -23,7 +23,9 @@ struct ProfileTable {
 
 std::string title_of(const Profile& profile);
 std::vector<ProfileTable> tables_of(const Profile& profile);
-extern const std::string_view kProfileCaveat;
+constexpr std::string_view kProfileCaveat =
+    "Reads that the page cache answers never reach the mount, and are not counted here. Sizes are "
+    "the kernel's, after its read-ahead. Other users of the mount are counted with the job.";
 
 Json json_of(const Profile& profile);
 

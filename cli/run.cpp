@@ -9,8 +9,8 @@ namespace stokefs::cli {
 namespace {
 
 // Options for another command, which are checked now and not after an hour of staging.
-Option passed_on(std::string name, CommandEntry (*entry)(), std::vector<std::string> reserved,
-                 Words& words) {
+Option passed_on(std::string name, CommandEntry (*entry)(),
+                 const std::vector<std::string>& reserved, Words& words) {
   const std::string command(entry().name);
   return {
       .name = std::move(name),
