@@ -17,9 +17,8 @@ constexpr const char* kPreciousName = "precious";  // Has the volume's name, if 
 std::string way_to_drain_from(const Path& directory) {
   const auto volume = read_small_file(directory / kPreciousName);
   return fmt::format(
-      "To drain it, and then remove it:\n"
-      "  stokefs up --dir {0} && stokefs drain --cluster {1} --wait {2} && stokefs down --dir {0} "
-      "&& rm -r {0}",
+      "Drain it, and any other that the job has made; then remove the directory:\n"
+      "  stokefs up --dir {0} && stokefs drain --cluster {1} --wait {2} && stokefs down --dir {0}",
       quote(directory.native()), quote((directory / kClusterFileName).native()),
       volume && !volume->empty() ? *volume : "VOLUME");
 }
