@@ -11,9 +11,6 @@
 namespace stokefs::scratch {
 namespace {
 
-// Each may be a MiB of a mapping, which is held until the stores take it.
-constexpr unsigned kMaxBackgroundRequests = 32;
-
 LockRequestData lock_of(fuse_ino_t inode, const fuse_file_info& file, const struct flock& range) {
   const LockKind if_taken = range.l_type == F_WRLCK ? LockKind::exclusive : LockKind::shared;
   return {
@@ -142,9 +139,9 @@ struct Adapter::FileOperations : Common {
         request,
         [&](Callback<Rival> done, const SharedCall& call) {
           const auto goes_on = [call, waits] {
-            return waits && call->request != nullptr && fuse_req_interrupted(call->request) == 0;
+            return call->request != nullptr && (!waits || fuse_req_interrupted(call->request) == 0);
           };
-          self.files_.lock(file.fh, lock, goes_on, std::move(done));
+          self.files_.lock(file.fh, lock, waits, goes_on, std::move(done));
         },
         [refusal = waits ? EINTR : EAGAIN](fuse_req_t to, const Result<Rival>& rival) {
           fuse_reply_err(to, *rival ? refusal : 0);
@@ -171,7 +168,9 @@ struct Adapter::FileOperations : Common {
     Adapter& self = of(request);
     self.handle<Rival>(
         request,
-        [&](auto done) { self.files_.lock(file->fh, lock, [] { return false; }, std::move(done)); },
+        [&](auto done) {
+          self.files_.lock(file->fh, lock, false, [] { return true; }, std::move(done));
+        },
         [](fuse_req_t to, const Result<Rival>& rival) {
           struct flock found{.l_type = F_UNLCK};
           if (const Rival& held = *rival) {

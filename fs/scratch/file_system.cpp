@@ -154,6 +154,13 @@ void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length,
     done(found.error());
     return;
   }
+  ++background_requests_;
+  done = [this, file = (*found)->file, under_way = (*found)->file->reads.insert(Clock::now()),
+          reply = std::move(done)](Result<std::vector<Buffer>> parts) {
+    --background_requests_;
+    file->reads.erase(under_way);
+    reply(std::move(parts));
+  };
   const Callback<void> read_committed = [reader = *found, offset, length,
                                          done = std::move(done)](const Result<void>& ready) {
     OpenFile& file = *reader->file;
@@ -199,6 +206,13 @@ void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> 
   }
   writer->has_written = true;
   bytes_written_ += bytes.size();
+  if (is_from_mapping) {
+    ++background_requests_;
+    done = [this, reply = std::move(done)](const Result<void>& outcome) {
+      --background_requests_;
+      reply(outcome);
+    };
+  }
   if (!is_from_mapping || !writer->was_flushed) {
     writer->file->queue.write(offset, bytes, std::move(done));
     return;

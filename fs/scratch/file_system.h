@@ -12,6 +12,10 @@
 
 namespace stokefs::scratch {
 
+// The kernel's limit on read-ahead, writes of mappings and releases that are under way. Each may be
+// a MiB of a mapping, which is held until the stores take it.
+constexpr unsigned kMaxBackgroundRequests = 32;
+
 class FileSystem {
  public:
   struct Opened {
@@ -58,9 +62,9 @@ class FileSystem {
   void flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callback<void> done);
   void release(uint64_t handle);
 
-  // Gives the lock that is in the way, if one is. It tries again for as long as `waits` says.
+  // Gives the lock that is in the way, if one is. It tries again only while `goes_on` says so.
   using Rival = std::optional<LockData>;
-  void lock(uint64_t handle, LockRequestData request, std::function<bool()> waits,
+  void lock(uint64_t handle, LockRequestData request, bool waits, std::function<bool()> goes_on,
             Callback<Rival> done);
 
   // Sends what has been written. It is done once it is idle.
@@ -101,13 +105,18 @@ class FileSystem {
   // In file_system_closes.cpp.
   [[nodiscard]] bool drains() const;
   void flush_as_close(const SharedHandle& handle, Callback<void> done);
+  void watch_for_release(const OpenFile& file, Timer& watch, const Action& if_none,
+                         Deadline flushed = Clock::now());
   void judge_close(const SharedFile& file);
   void part(const SharedFile& file, Parting parting);
 
   // In file_system_locks.cpp.
   struct LockWait;
   void try_lock(const std::shared_ptr<LockWait>& wait);
-  void unlock(const SharedFile& file, std::pair<bool, uint64_t> locker);
+  void take_refusal(const std::shared_ptr<LockWait>& wait, LockData rival);
+  void unlock(const SharedFile& file, Locker::Name name);
+  void doubt_locks(const Handle& flushed, const Action& done);
+  void release_locks(const Handle& handle);
 
   VolumeLink& link_;
   Outbox outbox_;
@@ -118,6 +127,8 @@ class FileSystem {
   uint64_t last_handle_ = Id::random().low >> 1U;  // So that a dead worker's are unknown here.
   LruMap<uint64_t, uint64_t> opened_versions_;
   std::list<Timer> lock_timers_;
+  uint64_t last_doubt_ = 0;
+  size_t background_requests_ = 0;  // Or more: any read counts.
   uint64_t bytes_written_ = 0;
   WorkPool onlooker_;  // Looks at writers' descriptors.
 };

@@ -10,7 +10,7 @@ namespace stokefs::scratch {
 namespace {
 
 // The kernel releases a handle right after its last flush. So the first is the usual time for that,
-// and the second the longest.
+// and the second the longest, unless we hold it up.
 constexpr Duration kTimeToLook = 5ms;
 constexpr Duration kTimeToRelease = 300ms;
 
@@ -55,15 +55,17 @@ void FileSystem::flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callb
     }
     flush_as_close(closing, [outcome](const Result<void>& flushed) { *outcome = flushed; });
   }
-  const std::pair locker(false, lock_owner);
+  Action finish = [this, closing, outcome, done = std::move(done)] {
+    doubt_locks(*closing, [outcome, done] { done(*outcome); });
+  };
+  const Locker::Name locker(false, lock_owner);
   if (closing->file->lockers.contains(locker)) {
     unlock(closing->file, locker);
   } else if (!closing->has_changed_file) {
-    done({});
+    finish();
     return;
   }
-  closing->file->queue.flush(false,
-                             [outcome, done = std::move(done)](const auto&) { done(*outcome); });
+  closing->file->queue.flush(false, [finish = std::move(finish)](const auto&) { finish(); });
 }
 
 void FileSystem::flush_as_close(const SharedHandle& handle, Callback<void> done) {
@@ -83,6 +85,17 @@ void FileSystem::flush_as_close(const SharedHandle& handle, Callback<void> done)
   });
 }
 
+// The kernel keeps a release back until the handle's read-ahead is answered, and there is room for
+// another request in the background. The watch must not outlive the file.
+void FileSystem::watch_for_release(const OpenFile& file, Timer& watch, const Action& if_none,
+                                   Deadline flushed) {
+  watch.start(kTimeToRelease, [this, &file, &watch, if_none, flushed] {
+    const bool may_be_held_up = (!file.reads.empty() && *file.reads.begin() <= flushed) ||
+                                background_requests_ >= kMaxBackgroundRequests;
+    may_be_held_up ? watch_for_release(file, watch, if_none, flushed) : if_none();
+  });
+}
+
 void FileSystem::judge_close(const SharedFile& file) {
   std::vector<Changer> writers;
   for (const Handle* handle : file->handles) {
@@ -94,9 +107,8 @@ void FileSystem::judge_close(const SharedFile& file) {
   if (writers.empty()) {
     return;
   }
-  file->close_watch.start(kTimeToRelease, [this, open = std::weak_ptr(file)] {
-    part(open.lock(), Parting::still_open);
-  });
+  watch_for_release(*file, file->close_watch,
+                    [this, open = std::weak_ptr(file)] { part(open.lock(), Parting::still_open); });
   onlooker_.submit<std::optional<Parting>>(
       [writers, inode = file->inode.number] { return Result(judge(writers, inode)); },
       [this, file, close = file->closes](const auto& verdict) {
@@ -133,11 +145,7 @@ void FileSystem::release(uint64_t handle) {
   const SharedHandle& gone = released.mapped();
   const SharedFile& file = gone->file;
   file->handles.erase(gone.get());
-  for (const auto& [locker, last_used] : std::map(file->lockers)) {
-    if (last_used == gone.get()) {
-      unlock(file, locker);
-    }
-  }
+  release_locks(*gone);
   const bool is_last_writer =
       gone->has_changed_file && std::ranges::none_of(file->handles, &Handle::has_changed_file);
   file->queue.in_turn([this, gone, is_last_writer](const Action& next) {

@@ -10,6 +10,14 @@ namespace stokefs::scratch {
 
 struct Handle;
 
+// An owner that may hold locks.
+struct Locker {
+  using Name = std::pair<bool, uint64_t>;  // Whether they are of flock's kind, and the owner.
+
+  const Handle* handle = nullptr;  // That it last used.
+  bool holds_any = false;          // As far as its callers have been told.
+};
+
 // It lasts for one session: after a lapse it can only be read.
 struct OpenFile {
   OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first);
@@ -32,8 +40,8 @@ struct OpenFile {
   size_t losses = 0;
   Error last_loss;
 
-  // Owners that may hold locks, of flock's kind or not, each with the handle that it last used.
-  std::map<std::pair<bool, uint64_t>, const Handle*> lockers;
+  std::multiset<Deadline> reads;  // When those that are unanswered began.
+  std::map<Locker::Name, Locker> lockers;
   size_t closes = 0;  // Flushes that may have been the last.
   Timer close_watch;  // Runs until it is known whether the newest was.
 };

@@ -84,6 +84,8 @@ Result<uint64_t> Changes::begin_writing(const InodeData& inode, bool is_new) {
               .version = is_new ? 0 : inode.version, .size = inode.size, .mtime = inode.mtime});
   const auto writer = std::ranges::find(file.writers, draft_.session, &WriterData::session);
   if (writer == file.writers.end()) {
+    draft_.overtakes_close =
+        !file.writers.empty() && std::ranges::all_of(file.writers, &WriterData::flushed);
     file.is_torn &= !file.writers.empty();
     file.writers.push_back({.session = draft_.session});
   } else if (std::exchange(writer->flushed, 0) == 0) {

@@ -98,7 +98,8 @@ class Draft {
   std::map<uint64_t, uint64_t> changed_before;  // Their stamps without this draft.
   bool drops_undrained = false;
   bool adds_chore = false;
-  bool changes_volume = false;  // Even if no other record.
+  bool overtakes_close = false;  // It writes to a file whose close elsewhere is not yet confirmed.
+  bool changes_volume = false;   // Even if no other record.
 
  private:
   static void append(std::string& key, uint64_t number);

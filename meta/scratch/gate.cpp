@@ -20,8 +20,9 @@ Result<bool> only_reads(const CallData& call) {
     const auto request = TRY(decode<CommitRequestData>(call.body));
     return request.extents.empty() && !request.flushes && request.basis == 0;
   }
-  constexpr std::array kReading{kRenew.code, kLeave.code,    kDescribe.code, kStat.code,
-                                kList.code,  kGetXattr.code, kGetPath.code,  kMap.code};
+  constexpr std::array kReading{kRenew.code,   kLeave.code, kDescribe.code,
+                                kStat.code,    kList.code,  kGetXattr.code,
+                                kGetPath.code, kMap.code,   kDoubtLocks.code};
   return std::ranges::count(kReading, call.operation) > 0;
 }
 

@@ -18,6 +18,17 @@ bool is_in_the_way(const LockData& held, const LockData& wanted) {
          (held.kind == LockKind::exclusive || wanted.kind == LockKind::exclusive);
 }
 
+// One that is sure to stay comes first, since that spares the caller a wait.
+const LockData* rival_of(const LockData& wanted, const std::vector<LockData>& locks) {
+  const LockData* rival = nullptr;
+  for (const LockData& held : locks) {
+    if (is_in_the_way(held, wanted) && (rival == nullptr || rival->outlasted < rival->closed)) {
+      rival = &held;
+    }
+  }
+  return rival;
+}
+
 // The holder's own locks give way, or join the new one if they are of its kind and touch it.
 std::vector<LockData> with(const std::vector<LockData>& locks, LockData wanted) {
   std::vector<LockData> after;
@@ -64,9 +75,8 @@ Result<LockReplyData> lock(Draft& draft, const LockRequestData& request) {
   const std::string key = draft.key(Part::locks, request.inode);
   const std::vector<LockData> locks = TRY(draft.find<LocksData>(key)).value_or(LocksData()).locks;
   LockReplyData reply;
-  const auto rival =
-      std::ranges::find_if(locks, [&](const auto& held) { return is_in_the_way(held, wanted); });
-  if (rival != locks.end()) {
+  const LockData* rival = rival_of(wanted, locks);
+  if (rival != nullptr) {
     reply.locks = {*rival};
     // Two that turn a shared flock into an exclusive one must not wait for each other.
     wanted.kind = LockKind::none;
@@ -75,7 +85,7 @@ Result<LockReplyData> lock(Draft& draft, const LockRequestData& request) {
   }
   const bool holds_any =
       std::ranges::any_of(locks, [&](const auto& held) { return has_same_holder(held, wanted); });
-  if (request.only_tests || (rival != locks.end() && !wanted.is_flock) ||
+  if (request.only_tests || (rival != nullptr && !wanted.is_flock) ||
       (wanted.kind == LockKind::none && !holds_any)) {
     return reply;
   }
@@ -85,6 +95,23 @@ Result<LockReplyData> lock(Draft& draft, const LockRequestData& request) {
   }
   store(draft, key, std::move(after));
   return reply;
+}
+
+Result<void> doubt_locks(Draft& draft, const LockDoubtData& doubt) {
+  const std::string key = draft.key(Part::locks, doubt.inode);
+  std::vector<LockData> locks = TRY(draft.find<LocksData>(key)).value_or(LocksData()).locks;
+  bool holds_any = false;
+  for (LockData& held : locks) {
+    if (held.session == draft.session && std::ranges::count(doubt.owners, held.owner) > 0) {
+      held.closed = std::max(held.closed, doubt.closed);
+      held.outlasted = std::max(held.outlasted, doubt.outlasted);
+      holds_any = true;
+    }
+  }
+  if (holds_any) {
+    store(draft, key, std::move(locks));
+  }
+  return {};
 }
 
 Result<void> drop_all_locks(Draft& draft) {

@@ -7,6 +7,7 @@ namespace stokefs::scratch {
 
 // For the draft's session. It never waits.
 Result<LockReplyData> lock(Draft& draft, const LockRequestData& request);
+Result<void> doubt_locks(Draft& draft, const LockDoubtData& doubt);
 Result<void> drop_all_locks(Draft& draft);
 
 }  // namespace stokefs::scratch

@@ -226,6 +226,10 @@ class Handlers {
     add(kPunch, [](Context& at, const auto& request) { return Files(at.draft).punch(request); });
     add(kClose, close_file);
     add(kLock, [](Context& at, const auto& request) { return lock(at.draft, request); });
+    add(kDoubtLocks, [](Context& at, const LockDoubtData& doubt) -> Result<Nothing> {
+      TRY(doubt_locks(at.draft, doubt));
+      return Nothing();
+    });
     add(kTakeChore, take_chore);
   }
 

@@ -50,6 +50,7 @@ constexpr Operation<PunchRequestData, InodeData> kPunch{35, Effect::change};
 constexpr Operation<CloseRequestData, Nothing> kClose{36, Effect::change};
 constexpr Operation<LockRequestData, LockReplyData> kLock{37, Effect::change};
 constexpr Operation<Nothing, MapData> kTakeChore{38};
+constexpr Operation<LockDoubtData, Nothing> kDoubtLocks{39, Effect::change};
 
 // Draining. A round sees the volume as it was at one moment; kBeginRound is asked until it is
 // ready. kListChanges takes a listing's `next`, and its entries have paths for names.

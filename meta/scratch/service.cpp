@@ -11,6 +11,8 @@ namespace stokefs::scratch {
 namespace {
 
 constexpr Duration kTidyDelay = 5ms;
+constexpr Duration kClosePause = 2ms;
+constexpr Duration kTimeToConfirmClose = 5s;  // The mount may be dead.
 constexpr Duration kDrainerMissedAfter = 3s;
 constexpr uint64_t kMaxInlineBytesPerVolume = 1 * kGiB;
 
@@ -56,15 +58,16 @@ void Service::serve(RpcServer& server) {
   answer_durably(server, kRemoveVolume, &Service::remove);
   answer_durably(server, kJoin, &Service::join);
   server.handle(kCall, [this](const CallData& call, const Buffer&, const auto& exchange) {
-    take_call(call, exchange);
+    take_call(call, exchange, Clock::now());
   });
 }
 
-void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange) {
-  Sequel sequel;
+void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange,
+                        Deadline arrived) {
+  Sequel sequel{.arrived = arrived};
   Result<OutcomeData> outcome = carry_out(call, sequel);
   if (sequel.put_off_until != Deadline()) {
-    put_off_.emplace_back([this, call, exchange] { take_call(call, exchange); });
+    put_off_.emplace_back([this, call, exchange, arrived] { take_call(call, exchange, arrived); });
     if (!retry_.running()) {
       retry_.start(sequel.put_off_until - Clock::now(), [this] {
         for (const Action& again : std::exchange(put_off_, {})) {
@@ -265,6 +268,11 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
                   parts_.blobs, parts_.copies, may_write};
   std::string body = TRY(handler.run(context));
   const Deadline now = Clock::now();
+  // Else the drain would never have the file as it was at that close.
+  if (draft.overtakes_close && now < sequel.arrived + kTimeToConfirmClose) {
+    sequel.put_off_until = now + kClosePause;
+    return fail(Errc::unavailable, "another client is closing the file");
+  }
   if (!draft.is_empty()) {
     if (const Deadline free = leases_.claim(draft, now); now < free) {
       sequel.put_off_until = free;

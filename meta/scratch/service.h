@@ -32,6 +32,7 @@ class Service {
  private:
   // What comes of a call, besides its outcome.
   struct Sequel {
+    Deadline arrived;
     bool must_be_durable = false;
     Deadline put_off_until;  // If set, it has not been carried out.
     std::vector<InodeData> leased;
@@ -52,7 +53,7 @@ class Service {
   Result<void> check_join(SessionData& session, const Peer& peer);
   Result<void> check_call(const CallData& call, const Peer& peer);
 
-  void take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange);
+  void take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange, Deadline arrived);
   Result<OutcomeData> carry_out(const CallData& call, Sequel& sequel);
   Result<std::string> run(const Handler& handler, const CallData& call, Member& member,
                           LiveVolume& volume, Sequel& sequel);

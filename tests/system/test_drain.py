@@ -10,6 +10,7 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import pytest
 from checkpoints import save, whole_steps
@@ -218,6 +219,38 @@ def test_a_shared_file_that_one_of_its_writers_abandoned_is_not_drained(cluster,
     (mount / "file").write_text("again")
     cluster.run("drain", "vol")
     assert contents_of(target) == {"file": b"again"}
+
+
+@contextmanager
+def close_that_is_confirmed_late(cluster, mount, other):
+    """The kernel releases no handle while a store keeps its read-ahead waiting."""
+    (other / "file").write_bytes(noise(MIB))
+    cluster.run("drain", "vol")
+    fd = os.open(mount / "file", os.O_RDWR)
+    os.pwrite(fd, b"more", MIB)
+    with frozen(cluster.stores[0].process.pid):
+        os.posix_fadvise(fd, 0, 64 * KIB, os.POSIX_FADV_WILLNEED)
+        os.close(fd)
+        time.sleep(0.5)
+        yield {"file": noise(MIB) + b"more"}
+        time.sleep(0.5)
+
+
+def test_a_drain_waits_for_a_close_that_is_confirmed_late(cluster, mount, target):
+    with close_that_is_confirmed_late(cluster, mount, cluster.mount_volume()) as closed:
+        draining = cluster.start("drain", "vol", "--wait")
+    cluster.finish(draining)
+    assert contents_of(target) == closed
+
+
+def test_a_close_is_drained_though_another_node_rewrites_the_file_at_once(cluster, mount, target):
+    other = cluster.mount_volume()
+    with ThreadPoolExecutor(1) as pool:
+        with close_that_is_confirmed_late(cluster, mount, other) as closed:
+            opening = pool.submit((other / "file").open, "wb")
+        with opening.result():
+            cluster.run("drain", "vol", "--wait")
+            assert contents_of(target) == closed
 
 
 def test_a_drainer_that_is_stopped_at_any_moment_leaves_a_whole_checkpoint(

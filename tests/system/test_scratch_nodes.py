@@ -18,6 +18,10 @@ AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
 both_kinds_of_lock = pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf])
 
 
+def lock_description(file, _operation):
+    fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi4x", fcntl.F_WRLCK, 0, 0, 0, 0))
+
+
 def test_what_is_closed_or_synced_shows_elsewhere_at_once(mounts):
     one, other = mounts
     for turn in range(60):
@@ -221,6 +225,56 @@ def test_ranges_and_shared_locks(mounts):
         assert errno_of(fcntl.flock, other, AT_ONCE) is None
         (mounts[0] / "file").open().close()  # Any close ends a process's locks.
         assert rival_of(other, 0, 0) is None
+
+
+@pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf, lock_description])
+def test_a_lock_is_free_elsewhere_as_soon_as_its_file_is_closed(mounts, lock):
+    holder = (mounts[0] / "file").open("wb", 0)
+    for turn in range(1, 400):
+        following = (mounts[turn % 2] / "file").open("r+b", 0)
+        holder.close()
+        holder = following
+        assert errno_of(lock, holder, AT_ONCE) is None
+    holder.close()
+
+
+@pytest.mark.parametrize("lock", [fcntl.flock, lock_description])
+def test_a_lock_outlasts_every_close_but_the_last(mounts, lock):
+    with (mounts[0] / "file").open("w") as one, (mounts[1] / "file").open("r+") as other:
+        lock(one, AT_ONCE)
+        os.close(os.dup(one.fileno()))
+        assert errno_of(lock, other, AT_ONCE) == "EAGAIN"
+        with ThreadPoolExecutor(1) as pool:
+            refusal = pool.submit(errno_of, lock, other, AT_ONCE)
+            while not refusal.done():
+                os.close(os.dup(one.fileno()))
+            assert refusal.result() == "EAGAIN"
+            # Were the lock to stay in doubt, each of these would take 5 s.
+            refusals = pool.map(lambda _: errno_of(lock, other, AT_ONCE), range(20), timeout=60)
+            assert set(refusals) == {"EAGAIN"}
+        one.close()
+        assert errno_of(lock, other, AT_ONCE) is None
+
+
+def test_a_closed_file_s_lock_is_not_refused_while_its_read_ahead_is_late(cluster, mounts):
+    (mounts[1] / "file").write_bytes(noise(MIB))
+    with (mounts[0] / "file").open("rb") as one, (mounts[1] / "file").open("rb") as other:
+        fcntl.flock(one, AT_ONCE)
+        with ThreadPoolExecutor(1) as pool, frozen(cluster.stores[0].process.pid):
+            os.posix_fadvise(one.fileno(), 0, 64 * KIB, os.POSIX_FADV_WILLNEED)
+            one.close()
+            taking = pool.submit(errno_of, fcntl.flock, other, AT_ONCE)
+            time.sleep(1)
+        assert taking.result() is None
+
+
+def test_a_locked_file_can_be_closed_while_the_metadata_service_is_silent(cluster, mounts):
+    (mounts[0] / "file").touch()
+    with (mounts[0] / "file").open() as one, (mounts[1] / "file").open() as other:
+        fcntl.flock(one, AT_ONCE)
+        with frozen(cluster.meta.process.pid):
+            assert errno_of(one.close) is None
+        wait_until(lambda: errno_of(fcntl.flock, other, AT_ONCE) is None)
 
 
 def test_a_signal_ends_a_wait_for_a_lock_and_a_death_frees_one(cluster, mounts):
