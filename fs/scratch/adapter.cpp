@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 
+#include "fs/host/process.h"
 #include "fs/scratch/adapter_common.h"
 
 namespace stokefs::scratch {
@@ -158,6 +159,7 @@ struct Adapter::FileOperations : Common {
     LockRequestData lock =
         lock_of(inode, *file, {.l_type = (operation & LOCK_UN) != 0 ? short{F_UNLCK} : if_taken});
     lock.is_flock = true;
+    lock.pid = process_of_threads(fuse_req_ctx(request)->pid, fuse_req_ctx(request)->pid);
     take_lock(request, *file, lock, (operation & LOCK_NB) == 0);
   }
 

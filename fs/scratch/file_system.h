@@ -115,7 +115,7 @@ class FileSystem {
   void try_lock(const std::shared_ptr<LockWait>& wait);
   void take_refusal(const std::shared_ptr<LockWait>& wait, LockData rival);
   void unlock(const SharedFile& file, Locker::Name name);
-  void doubt_locks(const Handle& flushed, const Action& done);
+  void doubt_locks(const Handle& flushed, pid_t thread, const Action& done);
   void release_locks(const Handle& handle);
 
   VolumeLink& link_;

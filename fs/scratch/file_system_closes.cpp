@@ -55,8 +55,8 @@ void FileSystem::flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callb
     }
     flush_as_close(closing, [outcome](const Result<void>& flushed) { *outcome = flushed; });
   }
-  Action finish = [this, closing, outcome, done = std::move(done)] {
-    doubt_locks(*closing, [outcome, done] { done(*outcome); });
+  Action finish = [this, closing, thread, outcome, done = std::move(done)] {
+    doubt_locks(*closing, thread, [outcome, done] { done(*outcome); });
   };
   const Locker::Name locker(false, lock_owner);
   if (closing->file->lockers.contains(locker)) {

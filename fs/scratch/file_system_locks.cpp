@@ -2,10 +2,11 @@
 // metadata service never waits, so a caller who does is served by asking again.
 //
 // The locks of flock and F_OFD_SETLK end with their handle, but close() returns before the kernel
-// tells of that, and a flush does not say whether it is the last. So each flush puts them in doubt
-// until the handle is released or has outlasted it, and nobody is refused for a lock in doubt.
+// tells of that, and a flush does not say whether it is the last. So a flush that may be puts them
+// in doubt until the handle is released or has outlasted it. Nobody is refused for a lock in doubt.
 #include <algorithm>
 
+#include "fs/host/process.h"
 #include "fs/scratch/file_system.h"
 
 namespace stokefs::scratch {
@@ -65,7 +66,10 @@ void FileSystem::try_lock(const std::shared_ptr<LockWait>& wait) {
   const SharedFile& file = (*handle)->file;
   const LockRequestData& request = wait->request;
   if (!request.only_tests && request.kind != LockKind::none) {
-    file->lockers[{request.is_flock, request.owner}].handle = handle->get();
+    Locker& locker = file->lockers[{request.is_flock, request.owner}];
+    locker.handle = handle->get();
+    locker.process = static_cast<pid_t>(request.pid);
+    locker.may_have_closed = locker.process == 0;
   }
   call_in_turn(file, kLock, request,
                [this, wait, open = file.get()](const Result<LockReplyData>& reply) {
@@ -106,11 +110,16 @@ void FileSystem::unlock(const SharedFile& file, Locker::Name name) {
 }
 
 // These calls take no turn, so neither writes nor an outage hold up a close that changed nothing.
-void FileSystem::doubt_locks(const Handle& flushed, const Action& done) {
+void FileSystem::doubt_locks(const Handle& flushed, pid_t thread, const Action& done) {
   const SharedFile& file = flushed.file;
   std::vector<uint64_t> owners;
-  for (const auto& [name, locker] : file->lockers) {
-    if (locker.handle == &flushed && locker.holds_any) {
+  for (auto& [name, locker] : file->lockers) {
+    if (locker.handle != &flushed || !locker.holds_any) {
+      continue;
+    }
+    const pid_t closer = process_of_threads(thread, thread);
+    locker.may_have_closed |= closer == 0 || closer == locker.process;
+    if (locker.may_have_closed) {
       owners.push_back(name.second);
     }
   }

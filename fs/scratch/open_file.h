@@ -15,6 +15,8 @@ struct Locker {
   using Name = std::pair<bool, uint64_t>;  // Whether they are of flock's kind, and the owner.
 
   const Handle* handle = nullptr;  // That it last used.
+  pid_t process = 0;               // That last used it, if that can be seen.
+  bool may_have_closed = false;    // Until that process has, the handle cannot be released.
   bool holds_any = false;          // As far as its callers have been told.
 };
 

@@ -4,6 +4,7 @@ import fcntl
 import os
 import signal
 import struct
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -254,6 +255,17 @@ def test_a_lock_outlasts_every_close_but_the_last(mounts, lock):
             assert set(refusals) == {"EAGAIN"}
         one.close()
         assert errno_of(lock, other, AT_ONCE) is None
+
+
+@pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf, lock_description])
+def test_children_s_closes_do_not_put_their_parent_s_lock_in_doubt(cluster, mounts, lock):
+    (mounts[0] / "file").touch()
+    with (mounts[0] / "file").open("r+") as file:
+        lock(file, AT_ONCE)
+        # If one did, it would wait 5 s to tell the metadata service.
+        children = ["sh", "-c", "for each in $(seq 20); do /bin/true; done"]
+        with frozen(cluster.meta.process.pid):
+            assert subprocess.call(children, pass_fds=[file.fileno()], timeout=60) == 0
 
 
 def test_a_closed_file_s_lock_is_not_refused_while_its_read_ahead_is_late(cluster, mounts):
