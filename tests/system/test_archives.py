@@ -201,7 +201,7 @@ def test_sources_merge_where_they_agree(cluster, source):
 
 def test_nothing_is_written_to_disk_on_the_way(cluster):
     archive = saved(cluster, "all.tar.gz", tar_of({"in.zip": zip_of({"a": noise(MIB)})}, "gz"))
-    launcher = ["prlimit", "--fsize=0"]
+    launcher = ["env", "TMPDIR=/dev/null", "prlimit", "--fsize=0"]  # TSan would write there.
     assert cluster.staged("--unpack-nested", archive, "set", launcher=launcher)["bytes"] == MIB
 
 

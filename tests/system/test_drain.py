@@ -56,6 +56,7 @@ def traced_drain(site):
     """Drains, and gives the names that came and went at the target, in order."""
     log = site.root / "calls"
     site.env["ASAN_OPTIONS"] += ":detect_leaks=0"
+    site.env["TMPDIR"] = "/dev/null"  # TSan would make and remove a file there.
     tracer = ["strace", "-fz", "-o", log, "-e", "trace=renameat,renameat2,unlinkat"]
     site.run("drain", "vol", launcher=tracer)
     calls = [line.split('"') for line in log.read_text().splitlines() if '"' in line]
