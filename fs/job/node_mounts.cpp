@@ -2,9 +2,12 @@
 
 #include <fcntl.h>
 #include <sched.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "core/hash.h"
 #include "core/log.h"
@@ -13,12 +16,14 @@
 #include "fs/fuse/mount_table.h"
 #include "fs/host/embedded.h"
 #include "fs/job/child.h"
-#include "fs/job/place.h"
 
 namespace stokefs::job {
 namespace {
 
 constexpr Duration kExitTime = 5s;
+
+// It has a limit, since some tasks may run another program, or want other mounts.
+constexpr Duration kArrivalTime = 5s;
 
 enum class Byte : uint8_t {
   turn,     // Held while joining or leaving.
@@ -71,7 +76,14 @@ void end_mount(const Path& point) {
   }
 }
 
-void remove_own_directory(const MountPlanData& plan) {
+Path mark_of(const MountPlanData& plan, const std::string& rank) {
+  return plan.own_directory + "/task-" + rank;
+}
+
+void remove_own_directory(const MountPlanData& plan, const std::vector<Path>& marks) {
+  for (const Path& mark : marks) {
+    unlink(mark.c_str());
+  }
   for (const Path point : {plan.point, plan.scratch_point}) {
     if (point.parent_path() == plan.own_directory) {
       rmdir(point.c_str());
@@ -139,9 +151,16 @@ class NodeMounts::Locks {
   off_t first_;
 };
 
-NodeMounts::NodeMounts(std::unique_ptr<Locks> locks) : locks_(std::move(locks)) {}
+NodeMounts::NodeMounts(std::unique_ptr<Locks> locks, std::vector<Path> marks)
+    : locks_(std::move(locks)),
+      marks_(std::move(marks)),
+      awaits_until_(Clock::now() + kArrivalTime) {}
 
-Result<std::unique_ptr<NodeMounts>> NodeMounts::join(const MountPlanData& plan) {
+Result<std::unique_ptr<NodeMounts>> NodeMounts::join(const MountPlanData& plan,
+                                                     const Place& place) {
+  std::vector<Path> marks;
+  std::ranges::transform(place.ranks_on_node, std::back_inserter(marks),
+                         [&](const std::string& rank) { return mark_of(plan, rank); });
   auto locks =
       std::make_unique<Locks>(TRY(open_file(TRY(runs_directory()) / "locks", O_RDWR | O_CREAT)),
                               mount_table_name() + plan.share);
@@ -149,20 +168,26 @@ Result<std::unique_ptr<NodeMounts>> NodeMounts::join(const MountPlanData& plan) 
   TRY(locks->set(Byte::users, F_RDLCK));
   if (locks->holding(Byte::mounted) == F_UNLCK) {
     TRY(run_in_background(TRY(default_mount_log()),
-                          [&](const Action& ready) { return keep(plan, *locks, ready); }));
+                          [&](const Action& ready) { return keep(plan, *locks, marks, ready); }));
+  }
+  // One that cannot be made costs only a wait.
+  if (const Path own = mark_of(plan, place.rank); std::ranges::count(marks, own) != 0) {
+    mkdir(plan.own_directory.c_str(), S_IRWXU);
+    std::ignore = open_file(own, O_WRONLY | O_CREAT);
   }
   TRY(locks->set(Byte::present, F_RDLCK));
   locks->release(Byte::turn);
-  return std::unique_ptr<NodeMounts>(new NodeMounts(std::move(locks)));
+  return std::unique_ptr<NodeMounts>(new NodeMounts(std::move(locks), std::move(marks)));
 }
 
-Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks, const Action& ready) {
+Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
+                              const std::vector<Path>& marks, const Action& ready) {
   setenv(kShelterVariable, "1", 1);
   unbind_from_cores();
   TRY(locks.set(Byte::kept, F_RDLCK));
   TRY(locks.set(Byte::mounted, F_WRLCK));
   if (auto mounted = mount_all(plan); !mounted) {
-    remove_own_directory(plan);
+    remove_own_directory(plan, marks);
     return mounted;
   }
   ready();
@@ -177,16 +202,28 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks, con
     end_mount(plan.scratch_point);
   }
   end_mount(plan.point);
-  remove_own_directory(plan);
+  remove_own_directory(plan, marks);
   locks.release(Byte::mounted);
   locks.release(Byte::users);
   poll_until([&] { return locks.holding(Byte::present) == F_UNLCK; }, 24h * 365);
   return {};
 }
 
+// Whoever stays longer does the waiting.
+bool NodeMounts::is_anyone_awaited() const {
+  return Clock::now() < awaits_until_ && locks_->holding(Byte::users) != F_RDLCK &&
+         std::ranges::any_of(
+             marks_, [](const Path& mark) { return access(mark.c_str(), F_OK) != 0; });
+}
+
 bool NodeMounts::leave() {
   if (!was_last_) {
     std::ignore = locks_->set(Byte::turn, F_WRLCK);
+    while (is_anyone_awaited()) {
+      locks_->release(Byte::turn);
+      std::this_thread::sleep_for(20ms);
+      std::ignore = locks_->set(Byte::turn, F_WRLCK);
+    }
     locks_->release(Byte::users);
     was_last_ = locks_->holding(Byte::users) != F_RDLCK;
     if (*was_last_) {

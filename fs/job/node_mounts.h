@@ -2,7 +2,9 @@
 // keeper, which mounts, and unmounts once all have left or died.
 #pragma once
 
+#include "core/event_loop.h"
 #include "core/file.h"
+#include "fs/job/place.h"
 #include "fs/job_generated.h"
 
 namespace stokefs::job {
@@ -11,7 +13,7 @@ class NodeMounts {
  public:
   // Returns when they can be used. It forks, so other threads must be idle; and the process must
   // have a Relay.
-  static Result<std::unique_ptr<NodeMounts>> join(const MountPlanData& plan);
+  static Result<std::unique_ptr<NodeMounts>> join(const MountPlanData& plan, const Place& place);
 
   NodeMounts(const NodeMounts&) = delete;
   NodeMounts& operator=(const NodeMounts&) = delete;
@@ -19,18 +21,23 @@ class NodeMounts {
   // The keeper's drainer works until then.
   ~NodeMounts();
 
-  // Says whether this was the last, and then returns once they are unmounted.
+  // Says whether this was the last, and then returns once they are unmounted. Soon after joining,
+  // it first waits for the node's tasks that have yet to come.
   bool leave();
 
  private:
   class Locks;
 
-  explicit NodeMounts(std::unique_ptr<Locks> locks);
+  NodeMounts(std::unique_ptr<Locks> locks, std::vector<Path> marks);
 
   static Result<void> keep(const MountPlanData& plan, const Locks& locks,
-                           const std::function<void()>& ready);
+                           const std::vector<Path>& marks, const std::function<void()>& ready);
+
+  [[nodiscard]] bool is_anyone_awaited() const;
 
   std::unique_ptr<Locks> locks_;
+  std::vector<Path> marks_;  // One for each task of the node, made when that joins.
+  Deadline awaits_until_;
   std::optional<bool> was_last_;
 };
 

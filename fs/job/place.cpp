@@ -50,6 +50,10 @@ Place Place::here() {
   if (is_task && !(groups && groups->find("/step_batch") != std::string::npos)) {
     place.step = fmt::format("{} {}", variable({"SLURM_RESTART_COUNT"}), step.value_or(0));
     place.tasks = count_in({"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"});
+    place.rank = variable({"SLURM_PROCID"});
+    const std::string listed = variable({"SLURM_GTIDS"});
+    const auto ranks = split(listed, ',');
+    place.ranks_on_node.assign(ranks.begin(), ranks.end());
   }
   return place;
 }

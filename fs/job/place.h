@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "core/file.h"
 
@@ -17,6 +18,10 @@ struct Place {
   bool is_on_its_node = false;  // Unlike salloc's shell.
   size_t tasks = 1;             // Of the step.
   size_t nodes = 1;             // Of the job.
+
+  // Within the step. Both are empty where Slurm does not say.
+  std::string rank;
+  std::vector<std::string> ranks_on_node;
 };
 
 // For mount points, locks and temporary clusters. It is made if need be.

@@ -88,7 +88,7 @@ class Run {
           {"drain", "--cluster", file_.path, "--follow", plan_.volume}, TRY(default_mount_log()))));
     }
     if (!team_ || !place_.is_on_its_node) {
-      mounts_ = TRY(NodeMounts::join(plan_));
+      mounts_ = TRY(NodeMounts::join(plan_, place_));
     }
     return team_ ? team_->advance({.phase = Phase::mounted, .mounts = {plan_}}) : relay_.check();
   }

@@ -74,6 +74,13 @@ def test_tasks_stage_once_and_each_node_mounts_once(site, standing, source):
     assert (site.labels(), standing.leftovers()) == (["source@1"], [])
 
 
+def test_a_task_that_starts_late_finds_the_mount_of_one_that_is_done(standing, source):
+    task = f'sleep $SLURM_LOCALID; exec stokefs run --stage source={source} -- sh -c "$LOOK"'
+    script = f"export LOOK='{LOOK}'\nsrun sh -c '{task}'\n"
+    assert_each_node_has_one_mount(standing.finish(standing.submit(script, options=["-N2", "-n4"])))
+    assert standing.leftovers() == []
+
+
 def test_around_srun_it_mounts_on_every_node(standing, source):
     script = f"stokefs run --stage source={source} -- srun sh -c '{LOOK}'\n"
     assert_each_node_has_one_mount(standing.finish(standing.submit(script, options=["-N2", "-n4"])))

@@ -210,6 +210,28 @@ def test_tasks_stage_once_and_share_a_mount_until_the_last_has_left(cluster, fil
     assert leftovers(cluster) == []
 
 
+@pytest.mark.parametrize("is_named", [False, True], ids=["its own point", "a named point"])
+def test_a_task_that_ends_at_once_keeps_the_mount_for_one_that_is_late(cluster, file, is_named):
+    cluster.stage(file.parent)
+    look = ["sh", "-c", 'findmnt -no SOURCE "$STOKEFS_MOUNT"']
+    words = ["run", *(["--mount", cluster.root / "named"] if is_named else []), "--", *look]
+    early, late = (as_task(cluster, rank) | {"SLURM_GTIDS": "1,2"} for rank in [1, 2])
+    first = cluster.start(*words, env=early)
+    mount = first.stdout.readline()
+    time.sleep(0.5)
+    assert (mount.startswith("stokefs:"), cluster.run(*words, env=late).stdout) == (True, mount)
+    cluster.finish(first)
+    assert leftovers(cluster) == []
+
+
+def test_a_task_that_never_comes_does_not_keep_the_others(cluster, file):
+    words = ["run", "--stage", f"set={file.parent}", "--", *READ]
+    places = [as_task(cluster, rank) | {"SLURM_GTIDS": "0,1,2"} for rank in range(2)]
+    tasks = [cluster.start(*words, env=place) for place in places]
+    assert [cluster.finish(task).stdout for task in tasks] == ["first"] * 2
+    assert leftovers(cluster) == []
+
+
 @pytest.mark.parametrize("how", ["--stage", "--dataset"])
 def test_a_job_keeps_its_version_from_step_to_step(cluster, file, how):
     words = ["run", how, f"set={file.parent}" if how == "--stage" else "set", "--", *READ]
