@@ -61,7 +61,7 @@ class Agent {
     }
     mounts_.reset();
     if (order.phase == Phase::mounted && !order.mounts.empty()) {
-      mounts_ = TRY(NodeMounts::join(order.mounts.front(), Place::here()));
+      mounts_ = TRY(NodeMounts::join(order.mounts.front()));
     }
     if (order.phase == Phase::ended) {
       stores_.clear();

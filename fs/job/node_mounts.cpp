@@ -216,10 +216,10 @@ bool NodeMounts::is_anyone_awaited() const {
              marks_, [](const Path& mark) { return access(mark.c_str(), F_OK) != 0; });
 }
 
-bool NodeMounts::leave() {
+bool NodeMounts::leave(const std::function<bool()>& is_in_a_hurry) {
   if (!was_last_) {
     std::ignore = locks_->set(Byte::turn, F_WRLCK);
-    while (is_anyone_awaited()) {
+    while (is_anyone_awaited() && !is_in_a_hurry()) {
       locks_->release(Byte::turn);
       std::this_thread::sleep_for(20ms);
       std::ignore = locks_->set(Byte::turn, F_WRLCK);

@@ -13,7 +13,8 @@ class NodeMounts {
  public:
   // Returns when they can be used. It forks, so other threads must be idle; and the process must
   // have a Relay.
-  static Result<std::unique_ptr<NodeMounts>> join(const MountPlanData& plan, const Place& place);
+  static Result<std::unique_ptr<NodeMounts>> join(const MountPlanData& plan,
+                                                  const Place& place = {});
 
   NodeMounts(const NodeMounts&) = delete;
   NodeMounts& operator=(const NodeMounts&) = delete;
@@ -22,8 +23,8 @@ class NodeMounts {
   ~NodeMounts();
 
   // Says whether this was the last, and then returns once they are unmounted. Soon after joining,
-  // it first waits for the node's tasks that have yet to come.
-  bool leave();
+  // it first waits for the node's tasks that have yet to come, unless it `is_in_a_hurry`.
+  bool leave(const std::function<bool()>& is_in_a_hurry = [] { return true; });
 
  private:
   class Locks;

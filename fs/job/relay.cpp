@@ -119,6 +119,21 @@ int Relay::wait_for(Child& child, sigset_t signals, const std::function<void(int
   }
 }
 
+bool Relay::take(const sigset_t& signals) {
+  const timespec no_wait{};
+  const int number = sigtimedwait(&signals, nullptr, &no_wait);
+  note(number);
+  return number > 0;
+}
+
+void Relay::note(int number) {
+  is_told_to_end_ = is_told_to_end_ || (number > 0 && sigismember(&endings_, number) == 1);
+}
+
+bool Relay::is_told_to_end() {
+  return is_told_to_end_ || take(endings_);
+}
+
 int Relay::run_command(Launch launch, const Action& terminate) {
   const Orphans orphans;
   launch.mask = first_mask_;
@@ -135,6 +150,7 @@ int Relay::run_command(Launch launch, const Action& terminate) {
   Witness witness;
   int only_passed_on = 0;
   const int status = wait_for(command, all_, [&](int number) {
+    note(number);
     if (number == 0) {
       std::ignore = orphans.living(command.pid(), witness.pid());
     } else if (!(witness.has_had(number) && getpgid(command.pid()) == getpgrp())) {
@@ -150,7 +166,7 @@ int Relay::run_command(Launch launch, const Action& terminate) {
     poll_until([&] { return orphans.living(0, witness.pid()).empty(); }, kOrphansTime);
   }
   // The signal that has ended it may also be waiting here.
-  for (const timespec no_wait{}; sigtimedwait(&all_, nullptr, &no_wait) > 0;) {
+  while (take(all_)) {
   }
   return status;
 }

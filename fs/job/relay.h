@@ -26,16 +26,24 @@ class Relay {
   Result<void> wait_until(const std::function<Result<bool>()>& condition, Duration patience,
                           std::string_view what);
 
+  // Also if that was during the user's command. It takes the signal, which then ends nothing else.
+  bool is_told_to_end();
+
   [[nodiscard]] int interruption() const { return interruption_; }  // The signal, or 0.
   [[nodiscard]] const sigset_t& first_mask() const { return first_mask_; }
 
  private:
   static int wait_for(Child& child, sigset_t signals, const std::function<void(int)>& on_signal);
 
+  // Takes one of them that is waiting, if there is one.
+  bool take(const sigset_t& signals);
+  void note(int number);
+
   sigset_t first_mask_{};
   sigset_t endings_{};
   sigset_t all_{};
   int interruption_ = 0;
+  bool is_told_to_end_ = false;
 };
 
 }  // namespace stokefs::job

@@ -61,7 +61,7 @@ class Run {
       launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;
     }
     Ran ran{.status = relay_.run_command(std::move(launch), way_to_terminate())};
-    const bool is_last = !mounts_ || mounts_->leave();
+    const bool is_last = !mounts_ || mounts_->leave([this] { return relay_.is_told_to_end(); });
     if (team_) {
       team_->wind_down(Phase::unmounted);
     }

@@ -75,7 +75,11 @@ def test_tasks_stage_once_and_each_node_mounts_once(site, standing, source):
 
 
 def test_a_task_that_starts_late_finds_the_mount_of_one_that_is_done(standing, source):
-    task = f'sleep $SLURM_LOCALID; exec stokefs run --stage source={source} -- sh -c "$LOOK"'
+    done = f"{standing.home}/done.$SLURMD_NODENAME"
+    task = (
+        f"until [ $SLURM_LOCALID = 0 -o -e {done} ]; do sleep 0.1; done; sleep $SLURM_LOCALID; "
+        f'exec stokefs run --stage source={source} -- sh -c "$LOOK; touch {done}"'
+    )
     script = f"export LOOK='{LOOK}'\nsrun sh -c '{task}'\n"
     assert_each_node_has_one_mount(standing.finish(standing.submit(script, options=["-N2", "-n4"])))
     assert standing.leftovers() == []

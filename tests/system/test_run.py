@@ -143,7 +143,9 @@ def test_on_sigterm_the_command_saves_once_and_that_is_drained(alone, file, to_w
     mounts = [alone.json("stats", point) for point in leftovers(alone) if point in mount_table()]
     daemons = [stats[key] for stats in mounts for key in ["worker_pid", "supervisor_pid"]]
     everyone = {running.pid, *descendants(running.pid), *daemons}
-    for pid in {"run": [running.pid], "its group": [-running.pid]}.get(to_whom, everyone):
+    # A stall between two of these kills must not look like a signal to run alone.
+    run_last = sorted(everyone, key=lambda pid: pid == running.pid)
+    for pid in {"run": [running.pid], "its group": [-running.pid]}.get(to_whom, run_last):
         os.kill(pid, signal.SIGTERM)
     alone.finish(running, 128 + signal.SIGTERM if wrapper else 0)
     assert (alone.root / "kept/saved").read_text() == "first 1"
@@ -230,6 +232,18 @@ def test_a_task_that_never_comes_does_not_keep_the_others(cluster, file):
     tasks = [cluster.start(*words, env=place) for place in places]
     assert [cluster.finish(task).stdout for task in tasks] == ["first"] * 2
     assert leftovers(cluster) == []
+
+
+def test_an_interrupt_of_the_wait_for_other_tasks_does_not_end_the_drain(cluster):
+    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept", "--", "sh", "-c"]
+    place = as_task(cluster, 0) | {"SLURM_GTIDS": "0,1"}
+    task = cluster.start(*words, 'echo saved >"$STOKEFS_SCRATCH/file"; echo $$', env=place)
+    command = int(task.stdout.readline())
+    wait_until(lambda: is_gone(command))
+    time.sleep(0.5)
+    task.send_signal(signal.SIGINT)
+    cluster.finish(task)
+    assert ((cluster.root / "kept/file").read_text(), leftovers(cluster)) == ("saved\n", [])
 
 
 @pytest.mark.parametrize("how", ["--stage", "--dataset"])
