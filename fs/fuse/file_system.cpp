@@ -159,9 +159,13 @@ void FileSystem::on_catalog() {
     }
     return is_removed;
   });
+  // Forgetting the listing also makes the kernel discard the root's attributes that are on their
+  // way. Were those the first, it would take the mode for 000 and refuse the caller.
   notifier_.submit<void>(
-      [&kernel = kernel_, moved] {
-        kernel.forget_root_listing();
+      [&kernel = kernel_, moved, has_listing = shared_.has_listed_root.load()] {
+        if (has_listing) {
+          kernel.forget_root_listing();
+        }
         for (const std::string& name : moved) {
           kernel.forget_top_entry(name);
         }
@@ -291,6 +295,7 @@ void FileSystem::read_link(uint64_t inode, Callback<std::string> done) {
 // With no attributes, so that listing the root neither fetches an index nor uses a version.
 Result<void> FileSystem::list_root(uint64_t offset, const ListSink& sink) const {
   TRY(top_.check_known());
+  shared_.has_listed_root = true;
   bool has_room = list_dots(kRootInode, kRootInode, offset, sink);
   for (uint64_t i = minus_or_zero(offset, kDotEntries); has_room && i < top_.listed().size(); ++i) {
     const wire::VersionInfoData& version = *top_.listed()[i];

@@ -43,6 +43,7 @@ struct SharedState {
   std::atomic<uint64_t> failed_over_reads;
   std::atomic<uint64_t> worker_restarts;
   RequestCounts requests;
+  std::atomic<bool> has_listed_root;
 
   std::atomic<uint32_t> slot_count;
   std::array<std::array<uint64_t, 2>, kMaxSlots> slots;

@@ -1,9 +1,12 @@
 """Other users than root, and machines that lack something."""
 
+import os
 import shutil
+import time
+from pathlib import Path
 
 import pytest
-from harness import PROGRAM, need, need_root
+from harness import PROGRAM, frozen, mount_table, need, need_root, wait_until
 from trees import describe, make_awkward_tree
 
 OWNER, STRANGER, TEAM = 54321, 54322, 54323
@@ -169,3 +172,22 @@ def test_a_disk_that_fills_up_fails_the_stage_and_gets_its_space_back(cluster, s
     """
     assert "space" in in_own_namespace(cluster, script).stderr
     assert cluster.labels() == []
+
+
+def test_the_first_look_at_a_mount_is_not_refused_as_a_dataset_appears(cluster, source):
+    """Until the kernel has taken in the root's mode, it lets in only those who may override it."""
+    powerless = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    one_core = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+    cluster.run("stage", source, "old")
+    point = cluster.root / "mount"
+    daemon = cluster.start("mount", "--foreground", point, launcher=one_core)
+    workers = Path(f"/proc/{daemon.pid}/task/{daemon.pid}/children")
+    wait_until(lambda: point in mount_table() and workers.read_text())
+    time.sleep(0.3)  # Asking whether it is ready would be the first look.
+    with frozen(int(workers.read_text())):
+        cluster.run("stage", source, "new")
+        # It takes in the answer only when the mount has nothing left to do.
+        look = cluster.spawn(*one_core, "chrt", "--idle", 0, *powerless, "env", "-C", point, "true")
+        time.sleep(0.3)
+    cluster.finish(look)
+    wait_until(lambda: sorted(os.listdir(point)) == ["new", "old"])
