@@ -13,6 +13,7 @@ endif()
 include(cmake/Toolchain.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Library.cmake)
+include(cmake/Unity.cmake)
 
 add_subdirectory(core)
 add_subdirectory(transport)

@@ -1,13 +1,17 @@
-add_executable(stokefs
-  backup.cpp bench.cpp command.cpp doctor.cpp down.cpp drain.cpp get.cpp grant.cpp health.cpp ls.cpp
-  main.cpp manual.cpp meta.cpp mount.cpp output.cpp part.cpp pin.cpp plan.cpp profile.cpp
-  profile_page.cpp profile_report.cpp progress_meter.cpp retire.cpp revoke.cpp rm.cpp run.cpp
-  scratch_create.cpp scratch_ls.cpp scratch_rm.cpp service_manager.cpp stage.cpp stats.cpp status.cpp
-  store.cpp top.cpp umount.cpp up.cpp verify.cpp volume.cpp warm.cpp)
+add_executable(stokefs main.cpp)  # Alone, since only it needs the parser.
 target_link_libraries(stokefs PRIVATE stokefs_fs CLI11::CLI11 nlohmann_json::nlohmann_json)
-set_source_files_properties(main.cpp manual.cpp PROPERTIES
-  COMPILE_DEFINITIONS STOKEFS_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(stokefs PRIVATE STOKEFS_VERSION="${PROJECT_VERSION}")
 set_target_properties(stokefs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+stokefs_precompile(stokefs)
+stokefs_unit(stokefs plain
+  backup.cpp command.cpp down.cpp get.cpp manual.cpp meta.cpp mount.cpp part.cpp plan.cpp
+  profile.cpp progress_meter.cpp retire.cpp rm.cpp run.cpp scratch_rm.cpp service_manager.cpp
+  store.cpp umount.cpp warm.cpp)
+stokefs_unit(stokefs reports
+  bench.cpp doctor.cpp output.cpp profile_page.cpp profile_report.cpp stats.cpp top.cpp)
+stokefs_unit(stokefs catalog
+  drain.cpp grant.cpp health.cpp ls.cpp pin.cpp retention.cpp revoke.cpp scratch_create.cpp scratch_ls.cpp
+  stage.cpp status.cpp up.cpp verify.cpp volume.cpp)
 
 set(manual ${PROJECT_BINARY_DIR}/manual)
 add_custom_command(TARGET stokefs POST_BUILD

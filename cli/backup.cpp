@@ -1,4 +1,7 @@
 #include "meta/backup.h"
+
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/output.h"
 #include "core/text.h"

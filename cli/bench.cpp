@@ -1,4 +1,7 @@
 #include "fs/bench/bench.h"
+
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/progress_meter.h"
@@ -13,7 +16,7 @@ constexpr std::array kFileSizes{4 * kKiB, 110 * kKiB, 3 * kMiB, 128 * kMiB};
 
 using Rows = std::vector<std::pair<std::string, Measured>>;
 
-std::string rate(const Measured& measured, std::optional<double> seconds) {
+std::string speed_in_words(const Measured& measured, std::optional<double> seconds) {
   if (!seconds) {
     return "-";
   }
@@ -26,16 +29,16 @@ void print_rows(const Rows& rows) {
   std::vector<std::vector<std::string>> table{{"DATASET", "STEP", "SPEED", "NOTE"}};
   for (const auto& [name, each] : rows) {
     const double gibibytes = static_cast<double>(std::max<uint64_t>(each.bytes, 1)) / kGiB;
-    table.push_back({name, "cold epoch", rate(each, each.cold_seconds),
+    table.push_back({name, "cold epoch", speed_in_words(each, each.cold_seconds),
                      fmt::format("mount CPU {:.2f} s/GiB, {:.3f} s/1000 files",
                                  each.mount_cpu_seconds / gibibytes,
                                  each.mount_cpu_seconds * 1000 / static_cast<double>(each.files))});
-    table.push_back({"", "warm epoch", rate(each, each.warm_seconds), ""});
+    table.push_back({"", "warm epoch", speed_in_words(each, each.warm_seconds), ""});
     if (each.local_seconds) {
-      table.push_back({"", "local disk", rate(each, each.local_seconds),
+      table.push_back({"", "local disk", speed_in_words(each, each.local_seconds),
                        fmt::format("the cold epoch is {:.2f} x this",
                                    *each.local_seconds / each.cold_seconds)});
-      table.push_back({"", "staging", rate(each, each.stage_seconds), ""});
+      table.push_back({"", "staging", speed_in_words(each, each.stage_seconds), ""});
     }
   }
   print_table(table);

@@ -1,5 +1,8 @@
 #include "fs/host/doctor.h"
+
 #include <algorithm>
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/output.h"
 #include "core/text.h"

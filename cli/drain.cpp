@@ -1,5 +1,7 @@
 #include "fs/drain/drain.h"
 
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/progress_meter.h"
 #include "cli/volume.h"

@@ -1,5 +1,7 @@
 #include "cli/health.h"
 
+#include <nlohmann/json.hpp>
+
 #include "core/text.h"
 #include "meta/dataset_name.h"
 
@@ -13,6 +15,10 @@ void print_ailment(std::string_view subject, const Health& health, uint8_t repli
     fmt::print("{} is degraded: {} of it has fewer than {} sound copies on stores that are up.\n",
                subject, format_size(health.degraded_bytes), replicas);
   }
+}
+
+Json Health::json() const {
+  return {{"health", word()}, {"degraded_bytes", degraded_bytes}, {"lost_bytes", lost_bytes}};
 }
 
 void print_ailing(const wire::CatalogData& catalog) {

@@ -30,9 +30,7 @@ struct Health {
     return degraded_bytes > 0 ? "degraded" : "ok";
   }
 
-  [[nodiscard]] Json json() const {
-    return {{"health", word()}, {"degraded_bytes", degraded_bytes}, {"lost_bytes", lost_bytes}};
-  }
+  [[nodiscard]] Json json() const;
 
   bool is_unknown;
   uint64_t degraded_bytes = 0;

@@ -1,5 +1,7 @@
 #include <fmt/ranges.h>
 
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/health.h"
 #include "cli/retention.h"

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <ctime>
+#include <nlohmann/json.hpp>
 
 #include "core/text.h"
 
@@ -12,6 +13,10 @@ namespace stokefs::cli {
 
 void print_json(const Json& value) {
   fmt::print("{}\n", value.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+Json digest_json(const Id& digest) {
+  return digest.empty() ? Json() : Json(digest.hex());
 }
 
 std::string local_time(time_t unix_s) {

@@ -1,7 +1,7 @@
 // Printing data: as JSON, or as a table.
 #pragma once
 
-#include <nlohmann/json.hpp>
+#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <vector>
 
@@ -15,9 +15,7 @@ using Json = nlohmann::ordered_json;
 void print_json(const Json& value);
 
 // Null for a version that has none.
-inline Json digest_json(const Id& digest) {
-  return digest.empty() ? Json() : Json(digest.hex());
-}
+Json digest_json(const Id& digest);
 
 // "2026-01-31 17:05".
 std::string local_time(time_t unix_s);

@@ -1,3 +1,5 @@
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/retention.h"
 #include "fs/client/cluster.h"

@@ -1,4 +1,7 @@
 #include "fs/client/retire.h"
+
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/health.h"
 #include "cli/progress_meter.h"

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <nlohmann/json.hpp>
+
 #include "cli/output.h"
 #include "cli/part.h"
 #include "cli/progress_meter.h"

@@ -1,4 +1,7 @@
 #include "fs/fuse/stats.h"
+
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/output.h"
 

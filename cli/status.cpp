@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/health.h"
 #include "core/text.h"

@@ -1,4 +1,7 @@
 #include "fs/client/verify.h"
+
+#include <nlohmann/json.hpp>
+
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/progress_meter.h"

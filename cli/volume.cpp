@@ -1,5 +1,7 @@
 #include "cli/volume.h"
 
+#include <nlohmann/json.hpp>
+
 #include "core/text.h"
 
 namespace stokefs::cli {

@@ -1,13 +1,13 @@
-# stokefs_library(NAME SOURCES ... [SCHEMAS ...] [PUBLIC ...] [PRIVATE ...])
+# stokefs_library(NAME [SCHEMAS ...] [PUBLIC ...] [PRIVATE ...])
 #
-# Makes the static library stokefs_NAME from the current folder. The schema FOLDER/x.fbs becomes the
-# header "FOLDER/x_generated.h".
+# Makes the static library stokefs_NAME, to which stokefs_unit adds the current folder's sources.
+# The schema FOLDER/x.fbs becomes the header "FOLDER/x_generated.h".
 set(STOKEFS_GENERATED ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${STOKEFS_GENERATED})
 add_custom_target(schemas)  # Just the generated headers, for linters and editors.
 
 function(stokefs_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;SCHEMAS;PUBLIC;PRIVATE" ${ARGN})
+  cmake_parse_arguments(ARG "" "" "SCHEMAS;PUBLIC;PRIVATE" ${ARGN})
   set(headers)
   foreach(schema ${ARG_SCHEMAS})
     get_filename_component(stem ${schema} NAME_WE)
@@ -25,7 +25,7 @@ function(stokefs_library name)
   add_custom_target(${name}_schemas DEPENDS ${headers})
   add_dependencies(schemas ${name}_schemas)
 
-  add_library(stokefs_${name} STATIC ${ARG_SOURCES})
+  add_library(stokefs_${name} STATIC)
   add_dependencies(stokefs_${name} ${name}_schemas)
   target_include_directories(stokefs_${name} PUBLIC ${PROJECT_SOURCE_DIR})
   target_include_directories(stokefs_${name} SYSTEM PUBLIC ${STOKEFS_GENERATED})

@@ -18,7 +18,8 @@
 #include <vector>
 
 #include "core/bytes.h"
-#include "core/file.h"
+#include "core/fd.h"
+#include "core/result.h"
 
 namespace stokefs {
 

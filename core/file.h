@@ -1,4 +1,4 @@
-// Descriptors and blocking file operations. Everything that must be durable goes through here.
+// Blocking file operations. Everything that must be durable goes through here.
 #pragma once
 
 #include <sys/types.h>
@@ -7,34 +7,15 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/fd.h"
 #include "core/result.h"
 
 namespace stokefs {
 
 using Path = std::filesystem::path;
-
-// Owns a descriptor.
-class Fd {
- public:
-  Fd() = default;
-  explicit Fd(int number) : number_(number) {}
-  Fd(Fd&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
-  Fd& operator=(Fd&& other) noexcept {
-    std::swap(number_, other.number_);
-    return *this;
-  }
-  ~Fd();
-
-  [[nodiscard]] int get() const { return number_; }
-  explicit operator bool() const { return number_ >= 0; }
-
- private:
-  int number_ = -1;
-};
 
 // Adds O_CLOEXEC to the flags.
 Result<Fd> open_file(const Path& path, int flags, mode_t mode = 0600);

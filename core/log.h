@@ -1,7 +1,7 @@
 // The process's log: timestamped lines on standard error. Thread-safe.
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <cstdint>
 #include <string_view>

@@ -12,12 +12,25 @@ void invariant_broken(const char* condition, const char* file, int line) {
   std::abort();
 }
 
+Error::Error() = default;
+Error::Error(Errc cause) : code(cause) {}
+Error::Error(Errc cause, std::string words) : code(cause), message(std::move(words)) {}
+Error::Error(const Error& other) = default;
+Error::Error(Error&& other) noexcept = default;
+Error& Error::operator=(const Error& other) = default;
+Error& Error::operator=(Error&& other) noexcept = default;
+Error::~Error() = default;
+
 Error Error::within(std::string_view context) const {
   return {code, fmt::format("{}: {}", context, message)};
 }
 
 Error Error::with_remedy(std::string_view remedy) const {
   return {code, fmt::format("{}\n{}", message, remedy)};
+}
+
+Error formatted_error(Errc code, fmt::string_view format, fmt::format_args args) {
+  return {code, fmt::vformat(format, args)};
 }
 
 Error os_error(int number, std::string_view what) {

@@ -1,16 +1,17 @@
 // Operating errors as values, and checks of invariants.
 #pragma once
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <cerrno>
 #include <cstdint>
 #include <functional>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
-#include <variant>
 
 // Aborts when a condition that only a bug of ours can break is false. Always on.
 #define STOKEFS_CHECK(condition) \
@@ -66,16 +67,28 @@ enum class Errc : uint8_t {
 
 // The message's first line names the cause; a second line, if any, is the remedy.
 struct Error {
-  Errc code = Errc::io;
-  std::string message;
+  // None of these is inline: every TRY has them on its cold path, where they only slow the build.
+  Error();
+  explicit Error(Errc cause);
+  Error(Errc cause, std::string words);
+  Error(const Error& other);
+  Error(Error&& other) noexcept;
+  Error& operator=(const Error& other);
+  Error& operator=(Error&& other) noexcept;
+  ~Error();
 
   [[nodiscard]] Error within(std::string_view context) const;
   [[nodiscard]] Error with_remedy(std::string_view remedy) const;
+
+  Errc code = Errc::io;
+  std::string message;
 };
+
+[[nodiscard]] Error formatted_error(Errc code, fmt::string_view format, fmt::format_args args);
 
 template <class... Args>
 [[nodiscard]] Error fail(Errc code, fmt::format_string<Args...> format, Args&&... args) {
-  return {code, fmt::format(format, std::forward<Args>(args)...)};
+  return formatted_error(code, format, fmt::make_format_args(args...));
 }
 
 // "what: the system's words for number".
@@ -84,36 +97,77 @@ template <class... Args>
 // The one place where an error becomes an errno.
 [[nodiscard]] int to_errno(const Error& error);
 
+// A value or an error. It is a plain union, since a std::variant for each of some hundred types is
+// slow to compile.
 template <class T>
 class [[nodiscard]] Result {
  public:
-  Result(T value) : state_(std::move(value)) {}
-  Result(Error error) : state_(std::move(error)) {}
+  Result(T value) : value_(std::move(value)), has_value_(true) {}
+  Result(const Error& error) : error_(error) {}
+  Result(Error&& error) : error_(std::move(error)) {}
 
-  explicit operator bool() const { return state_.index() == 0; }
-  T& operator*() { return *held<T>(state_); }
-  const T& operator*() const { return *held<T>(state_); }
-  T* operator->() { return held<T>(state_); }
-  const T* operator->() const { return held<T>(state_); }
+  Result(const Result& other)
+    requires std::is_copy_constructible_v<T>
+  {
+    construct_from(other);
+  }
+  Result(Result&& other) noexcept { construct_from(std::move(other)); }
+  Result& operator=(Result other) noexcept {
+    destroy();
+    construct_from(std::move(other));
+    return *this;
+  }
+  ~Result() { destroy(); }
+
+  explicit operator bool() const { return has_value_; }
+  T& operator*() {
+    STOKEFS_CHECK(has_value_);
+    return value_;
+  }
+  const T& operator*() const {
+    STOKEFS_CHECK(has_value_);
+    return value_;
+  }
+  T* operator->() { return &**this; }
+  const T* operator->() const { return &**this; }
   T take() && { return std::move(**this); }
-  [[nodiscard]] const Error& error() const { return *held<Error>(state_); }
-
- private:
-  template <class Wanted, class State>
-  static auto* held(State& state) {
-    auto* found = std::get_if<Wanted>(&state);
-    STOKEFS_CHECK(found != nullptr);
-    return found;
+  [[nodiscard]] const Error& error() const {
+    STOKEFS_CHECK(!has_value_);
+    return error_;
   }
 
-  std::variant<T, Error> state_;
+ private:
+  template <class Other>
+  void construct_from(Other&& other) {
+    has_value_ = other.has_value_;
+    if (has_value_) {
+      new (&value_) T(std::forward<Other>(other).value_);
+    } else {
+      new (&error_) Error(std::forward<Other>(other).error_);
+    }
+  }
+
+  void destroy() {
+    if (has_value_) {
+      value_.~T();
+    } else {
+      error_.~Error();
+    }
+  }
+
+  union {
+    T value_;
+    Error error_;
+  };
+  bool has_value_ = false;
 };
 
 template <>
 class [[nodiscard]] Result<void> {
  public:
   Result() = default;
-  Result(Error error) : error_(std::move(error)) {}
+  Result(const Error& error) : error_(error) {}
+  Result(Error&& error) : error_(std::move(error)) {}
 
   explicit operator bool() const { return !error_; }
   void take() && {}

@@ -1,45 +1,60 @@
 stokefs_library(fs
-  SOURCES api/batch_reader.cpp api/engine.cpp api/pack_cache.cpp api/pack_shuffle.cpp
-          api/sample_index.cpp api/samples.cpp
-          archive/archive_reader.cpp archive/decompress.cpp archive/library.cpp archive/stream.cpp
-          archive/zip_directory.cpp
-          bench/bench.cpp bench/epoch.cpp
-          cache/cache_directory.cpp cache/cached_blob.cpp cache/local_cache.cpp
-          client/blob_sender.cpp client/cluster.cpp client/copy_out.cpp client/file_reader.cpp client/follow.cpp
-          client/index.cpp client/prefetch.cpp client/retire.cpp client/tree_reader.cpp
-          client/use_reporter.cpp client/verify.cpp
-          drain/create.cpp drain/directory_target.cpp drain/drain.cpp drain/folders.cpp
-          drain/piece_reader.cpp drain/plan.cpp drain/restore.cpp drain/round_runner.cpp
-          drain/s3_target.cpp drain/target.cpp
-          fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp
-          fuse/meter.cpp fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp
-          fuse/session.cpp fuse/shared_state.cpp fuse/stats.cpp
-          fuse/supervisor.cpp fuse/top_level.cpp fuse/worker.cpp
-          host/defaults.cpp host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp
-          job/agent.cpp job/child.cpp job/node_mounts.cpp job/own_cluster.cpp job/place.cpp
-          job/relay.cpp job/run.cpp job/team.cpp job/versions.cpp
-          observe/metrics_server.cpp observe/observer.cpp observe/recording.cpp observe/sample.cpp
-          observe/verdict.cpp
-          plan/admission.cpp plan/plan.cpp plan/plan_table.cpp plan/planner.cpp plan/submit.cpp
-          s3/bucket.cpp s3/connection.cpp s3/settings.cpp
-          scratch/adapter.cpp scratch/adapter_names.cpp scratch/blob_builder.cpp scratch/chores.cpp
-          scratch/directory_cache.cpp scratch/fetch.cpp scratch/file_system.cpp
-          scratch/file_system_closes.cpp scratch/known_names.cpp
-          scratch/file_system_locks.cpp scratch/listings.cpp scratch/mount.cpp scratch/open_file.cpp
-          scratch/outbox.cpp scratch/read_windows.cpp scratch/remote.cpp
-          scratch/volume_link.cpp scratch/write_queue.cpp
-          source/file_list.cpp source/glob.cpp source/local_source.cpp source/overrides.cpp
-          source/path.cpp source/s3_source.cpp source/scratch_source.cpp source/selection.cpp
-          stage/bridge.cpp stage/file_sender.cpp stage/index_writer.cpp stage/intake.cpp
-          stage/lease.cpp stage/ledger.cpp stage/listing.cpp stage/packer.cpp stage/sorter.cpp
-          stage/sorting_window.cpp stage/stage.cpp stage/team.cpp stage/tree.cpp
-          stage/tree_checks.cpp stage/unpacker.cpp stage/uploader.cpp
-          warm/loader.cpp warm/warm.cpp
   SCHEMAS job.fbs observe.fbs
   PUBLIC stokefs_store
   PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE PkgConfig::HTTPD PkgConfig::SODIUM
           Prometheus nlohmann_json::nlohmann_json pugixml::pugixml ZLIB::ZLIB Iconv::Iconv)
-target_compile_definitions(stokefs_fs PRIVATE FUSE_USE_VERSION=314)
+target_compile_definitions(stokefs_fs PRIVATE FUSE_USE_VERSION=314 ZLIB_CONST)
+stokefs_precompile(stokefs_fs)
+
+# What libstokefs takes: it must not load FUSE, RocksDB, libcurl or libarchive.
+stokefs_unit(stokefs_fs reading
+  api/batch_reader.cpp api/engine.cpp api/pack_cache.cpp api/pack_shuffle.cpp api/sample_index.cpp
+  api/samples.cpp client/cluster.cpp client/follow.cpp client/index.cpp client/prefetch.cpp
+  client/use_reporter.cpp host/defaults.cpp)
+
+stokefs_unit(stokefs_fs client
+  client/blob_sender.cpp client/copy_out.cpp client/file_reader.cpp client/retire.cpp
+  client/tree_reader.cpp client/verify.cpp cache/cache_directory.cpp cache/cached_blob.cpp
+  cache/local_cache.cpp)
+stokefs_unit(stokefs_fs drain
+  drain/create.cpp drain/drain.cpp drain/folders.cpp drain/plan.cpp drain/piece_reader.cpp
+  drain/round_runner.cpp)
+stokefs_unit(stokefs_fs targets
+  drain/directory_target.cpp drain/restore.cpp drain/s3_target.cpp drain/target.cpp s3/bucket.cpp
+  s3/connection.cpp s3/settings.cpp)
+stokefs_unit(stokefs_fs fuse
+  fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp fuse/meter.cpp
+  fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp fuse/session.cpp fuse/shared_state.cpp
+  fuse/stats.cpp fuse/supervisor.cpp fuse/top_level.cpp fuse/worker.cpp)
+stokefs_unit(stokefs_fs host
+  host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp bench/bench.cpp bench/epoch.cpp
+  warm/loader.cpp warm/warm.cpp)
+stokefs_unit(stokefs_fs job
+  job/agent.cpp job/child.cpp job/node_mounts.cpp job/own_cluster.cpp job/place.cpp job/relay.cpp
+  job/run.cpp job/team.cpp job/versions.cpp)
+stokefs_unit(stokefs_fs observe
+  observe/metrics_server.cpp observe/observer.cpp observe/recording.cpp observe/sample.cpp
+  observe/verdict.cpp plan/admission.cpp plan/plan.cpp plan/plan_table.cpp plan/planner.cpp
+  plan/submit.cpp)
+stokefs_unit(stokefs_fs volume_mount
+  scratch/adapter.cpp scratch/adapter_names.cpp scratch/chores.cpp scratch/directory_cache.cpp
+  scratch/known_names.cpp scratch/listings.cpp scratch/mount.cpp scratch/remote.cpp
+  scratch/volume_link.cpp)
+stokefs_unit(stokefs_fs volume_files
+  scratch/blob_builder.cpp scratch/fetch.cpp scratch/file_system.cpp scratch/file_system_closes.cpp
+  scratch/file_system_locks.cpp scratch/open_file.cpp scratch/outbox.cpp scratch/read_windows.cpp
+  scratch/write_queue.cpp)
+stokefs_unit(stokefs_fs source
+  archive/archive_reader.cpp archive/decompress.cpp archive/library.cpp archive/stream.cpp
+  archive/zip_directory.cpp source/file_list.cpp source/glob.cpp source/local_source.cpp
+  source/overrides.cpp source/path.cpp source/s3_source.cpp source/scratch_source.cpp
+  source/selection.cpp)
+stokefs_unit(stokefs_fs stage
+  stage/bridge.cpp stage/lease.cpp stage/ledger.cpp stage/stage.cpp stage/team.cpp
+  stage/uploader.cpp)
+stokefs_unit(stokefs_fs packing
+  stage/file_sender.cpp stage/index_writer.cpp stage/intake.cpp stage/listing.cpp stage/packer.cpp
+  stage/sorter.cpp stage/sorting_window.cpp stage/tree.cpp stage/tree_checks.cpp stage/unpacker.cpp)
 
 # The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.
 add_library(libstokefs SHARED api/stokefs.cpp)

@@ -1,12 +1,22 @@
 stokefs_library(meta
-  SOURCES backup.cpp blob_table.cpp copy_keeper.cpp database.cpp dataset_name.cpp gate.cpp
-          grant_table.cpp job_table.cpp leases.cpp meta_client.cpp meta_metrics.cpp meta_service.cpp
-          placement.cpp receipt_table.cpp repair_queue.cpp repair_step.cpp retention.cpp segment.cpp
-          segment_builder.cpp store_table.cpp survey.cpp syncer.cpp version_table.cpp
-          scratch/changes.cpp scratch/content.cpp scratch/directory_leases.cpp scratch/draft.cpp
-          scratch/drain_desk.cpp scratch/files.cpp scratch/gate.cpp scratch/locks.cpp
-          scratch/operations.cpp scratch/protocol.cpp scratch/round.cpp scratch/service.cpp
-          scratch/session_table.cpp scratch/tree.cpp scratch/volume_table.cpp
   SCHEMAS index.fbs protocol.fbs records.fbs scratch.fbs
   PUBLIC stokefs_transport
   PRIVATE RocksDb)
+stokefs_precompile(stokefs_meta)
+
+# Apart from the rest, so that libstokefs does not load RocksDB.
+stokefs_unit(stokefs_meta client
+  dataset_name.cpp meta_client.cpp segment.cpp segment_builder.cpp scratch/protocol.cpp)
+
+stokefs_unit(stokefs_meta service
+  backup.cpp gate.cpp grant_table.cpp job_table.cpp meta_metrics.cpp meta_service.cpp syncer.cpp)
+stokefs_unit(stokefs_meta versions
+  blob_table.cpp database.cpp leases.cpp receipt_table.cpp retention.cpp version_table.cpp)
+stokefs_unit(stokefs_meta stores
+  copy_keeper.cpp placement.cpp repair_queue.cpp repair_step.cpp store_table.cpp survey.cpp)
+stokefs_unit(stokefs_meta volume_service
+  scratch/directory_leases.cpp scratch/drain_desk.cpp scratch/gate.cpp scratch/operations.cpp
+  scratch/service.cpp scratch/session_table.cpp scratch/volume_table.cpp)
+stokefs_unit(stokefs_meta volume_records
+  scratch/changes.cpp scratch/content.cpp scratch/draft.cpp scratch/files.cpp scratch/locks.cpp
+  scratch/round.cpp scratch/tree.cpp)

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "meta/protocol_generated.h"
 
 namespace stokefs {
 

@@ -7,9 +7,12 @@
 #include <string_view>
 
 #include "core/result.h"
-#include "meta/protocol_generated.h"
 
 namespace stokefs {
+
+namespace wire {
+struct VersionInfoData;
+}
 
 // Leaves room for "@N" within the 255 bytes of a file name.
 constexpr size_t kMaxDatasetNameBytes = 200;

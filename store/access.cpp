@@ -3,7 +3,7 @@
 namespace stokefs {
 namespace {
 
-constexpr Duration kPatience = 2s;
+constexpr Duration kAccessPatience = 2s;
 
 Result<void> to_be_repeated(const Error& error) {
   return error.code == Errc::timed_out
@@ -54,7 +54,7 @@ void Access::check_put(const wire::PutCheckData& put, Callback<void> done) {
     done({});
     return;
   }
-  meta_.call(meta_rpc::kCheckPut, put, Clock::now() + kPatience,
+  meta_.call(meta_rpc::kCheckPut, put, Clock::now() + kAccessPatience,
              [done = std::move(done)](const auto& reply) {
                done(reply ? Result<void>() : to_be_repeated(reply.error()));
              });
@@ -65,7 +65,7 @@ void Access::fetch() {
     return;
   }
   meta_.call(
-      meta_rpc::kGetAccess, {.known = revision_}, Clock::now() + kPatience,
+      meta_rpc::kGetAccess, {.known = revision_}, Clock::now() + kAccessPatience,
       [this, callers = std::exchange(waiting_, {})](const auto& reply) {
         if (reply && std::exchange(revision_, reply->body.revision) != reply->body.revision) {
           grants_.clear();

@@ -8,7 +8,7 @@
 namespace stokefs {
 namespace {
 
-constexpr Duration kPatience = 30s;
+constexpr Duration kInventoryPatience = 30s;
 constexpr Duration kPauseAfterFailure = 1s;
 constexpr Duration kLeastRest = 60s;
 
@@ -77,7 +77,7 @@ void Inventory::take(unsigned folder, const Callback<std::vector<Id>>& done) {
     const std::vector<Id> blobs = listed ? *listed : std::vector<Id>();
     meta_.call(meta_rpc::kInventory,
                {.store = store_, .folder = static_cast<uint8_t>(folder), .blobs = blobs},
-               Clock::now() + kPatience, [=, this](const auto& reply) {
+               Clock::now() + kInventoryPatience, [=, this](const auto& reply) {
                  if (!reply) {
                    done(reply.error());
                    return;
@@ -133,7 +133,7 @@ void Inventory::settle_unrecorded(unsigned folder, const std::vector<Id>& blobs,
   files_.examine(blobs, Depth::header, [this, on_verdict](const std::vector<Examined>& found) {
     wire::OrphansData orphans{.store = store_};
     std::ranges::transform(found, std::back_inserter(orphans.blobs), report_of);
-    meta_.call(meta_rpc::kOrphans, orphans, Clock::now() + kPatience, on_verdict);
+    meta_.call(meta_rpc::kOrphans, orphans, Clock::now() + kInventoryPatience, on_verdict);
   });
 }
 

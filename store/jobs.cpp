@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "store/requests_generated.h"
+
 namespace stokefs {
 namespace {
 

@@ -4,10 +4,13 @@
 #include <map>
 
 #include "store/fair_queue.h"
-#include "store/requests_generated.h"
 #include "transport/credential.h"
 
 namespace stokefs {
+
+namespace wire {
+struct JobUseData;
+}
 
 // For repair, draining and checking, against a job's own weight.
 constexpr double kBackgroundWeight = 1.0 / 16;

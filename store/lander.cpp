@@ -5,9 +5,9 @@
 namespace stokefs {
 namespace {
 
-constexpr Duration kTick = 20ms;
-constexpr Duration kPatience = 1s;  // With no answer to any request.
-constexpr Duration kRest = 5s;      // After a failure.
+constexpr Duration kLandingTick = 20ms;
+constexpr Duration kSilenceLimit = 1s;  // With no answer to any request.
+constexpr Duration kRest = 5s;          // After a failure.
 
 }  // namespace
 
@@ -71,7 +71,7 @@ void Lander::read(const std::vector<Landing>& landings, Done done) {
     ended_.push_back({read});
   }
   if (shares.empty() || !tick_.running()) {
-    tick_.start(shares.empty() ? 0s : kTick, [this] { tick(); });
+    tick_.start(shares.empty() ? 0s : kLandingTick, [this] { tick(); });
   }
 }
 
@@ -178,12 +178,12 @@ void Lander::tick() {
   const Deadline now = Clock::now();
   for (auto& [store, line] : lines_) {
     if (line.has_failed || (!line.requests.empty() && (!line.client->breakage().empty() ||
-                                                       now - line.last_progress > kPatience))) {
+                                                       now - line.last_progress > kSilenceLimit))) {
       line.resting_until = now + kRest;
       close(line);
     }
     if (!line.requests.empty()) {
-      tick_.start(kTick, [this] { tick(); });
+      tick_.start(kLandingTick, [this] { tick(); });
     }
   }
   for (const Request& request : std::exchange(ended_, {})) {

@@ -6,7 +6,7 @@ namespace stokefs {
 namespace {
 
 constexpr size_t kTasksAtOnce = 8;
-constexpr Duration kPatience = 15s;
+constexpr Duration kRepairPatience = 15s;
 
 // Without a recorded length, all of its blocks, with the zeros that fill the last.
 uint32_t length_of(const wire::TaskData& task) {
@@ -43,7 +43,7 @@ void Repairer::copy(const wire::TaskData& task) {
   const Holders sources = holders_of({});
   std::ranges::transform(task.others, std::back_inserter(*sources), &wire::StoreInfoData::id);
   stores_.read({{.holders = sources, .blob = task.blob, .length = header.length}}, Lane::bulk,
-               Clock::now() + kPatience, [this, task, header](const Result<Buffer>& data) {
+               Clock::now() + kRepairPatience, [this, task, header](const Result<Buffer>& data) {
                  if (!data) {
                    finish(task, data.error());
                    return;
@@ -69,7 +69,7 @@ void Repairer::drop(const wire::TaskData& task, size_t vouched) {
     });
     return;
   }
-  stores_.check(task.others[vouched].id, task.blob, Clock::now() + kPatience,
+  stores_.check(task.others[vouched].id, task.blob, Clock::now() + kRepairPatience,
                 [this, task, vouched](const Result<void>& sound) {
                   if (sound) {
                     drop(task, vouched + 1);

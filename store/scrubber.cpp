@@ -5,7 +5,7 @@ namespace {
 
 // However short the interval, it rests for this many times as long as it has read.
 constexpr int kLeastRestFactor = 4;
-constexpr Duration kPauseAfterFailure = 1s;
+constexpr Duration kScrubRetryPause = 1s;
 
 }  // namespace
 
@@ -25,7 +25,7 @@ void Scrubber::start() {
 void Scrubber::next_folder() {
   inventory_.take(folder_, [this](Result<std::vector<Id>> blobs) {
     if (!blobs) {
-      pause_.start(kPauseAfterFailure, [this] { next_folder(); });
+      pause_.start(kScrubRetryPause, [this] { next_folder(); });
       return;
     }
     folder_ = (folder_ + 1) % kFolders;

@@ -3,17 +3,22 @@ include(Catch)
 stokefs_find(RapidCheck rapidcheck.h rapidcheck)
 
 # What every transport must do. Each program that has it links one transport for it to examine.
-add_library(conformance OBJECT support/support.cpp transport/rpc_test.cpp)
+add_library(conformance OBJECT)
+stokefs_unit(conformance conformance support/support.cpp transport/rpc_test.cpp)
 target_link_libraries(conformance PUBLIC stokefs_fs Catch2::Catch2WithMain)
+target_compile_options(conformance PUBLIC -O0)  # Optimising tests takes longer than running them.
 
-add_executable(unit_tests
+add_executable(unit_tests)
+stokefs_unit(unit_tests lower
   core/buffer_test.cpp core/event_loop_test.cpp core/histogram_test.cpp core/text_test.cpp
-  fs/directory_lease_test.cpp fs/host_test.cpp fs/index_test.cpp fs/pack_shuffle_test.cpp
-  fs/plan_test.cpp fs/prefetch_test.cpp fs/source_test.cpp fs/stage_test.cpp
-  meta/gate_test.cpp meta/meta_service_test.cpp meta/placement_test.cpp meta/segment_test.cpp
-  store/blob_test.cpp store/fair_queue_test.cpp store/gather_test.cpp store/store_service_test.cpp
   transport/frame_test.cpp transport/ring_test.cpp transport/settings_test.cpp
   transport/tcp_subject.cpp transport/tls_test.cpp)
+stokefs_unit(unit_tests servers
+  meta/gate_test.cpp meta/meta_service_test.cpp meta/placement_test.cpp meta/segment_test.cpp
+  store/blob_test.cpp store/fair_queue_test.cpp store/gather_test.cpp store/store_service_test.cpp)
+stokefs_unit(unit_tests fs
+  fs/directory_lease_test.cpp fs/host_test.cpp fs/index_test.cpp fs/pack_shuffle_test.cpp
+  fs/plan_test.cpp fs/prefetch_test.cpp fs/source_test.cpp fs/stage_test.cpp)
 target_link_libraries(unit_tests PRIVATE conformance RapidCheck)
 catch_discover_tests(unit_tests)
 
@@ -23,6 +28,7 @@ target_link_libraries(rdma_tests PRIVATE conformance)
 foreach(name crowd delay_line reader)
   add_executable(${name} bench/${name}.cpp)
   target_link_libraries(${name} PRIVATE stokefs_fs)
+  stokefs_precompile(${name})
 endforeach()
 
 # These know the C interface alone.

@@ -1,5 +1,7 @@
 #include "transport/codec.h"
 
+#include "transport/common_generated.h"
+
 stokefs::wire::Uid flatbuffers::Pack(const stokefs::Id& id) {
   return std::bit_cast<stokefs::wire::Uid>(id);
 }

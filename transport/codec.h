@@ -1,10 +1,12 @@
 // Turns FlatBuffers objects (the generated ...Data types) into bytes and back.
 #pragma once
 
+#include <flatbuffers/flatbuffers.h>
+
 #include <string>
 
 #include "core/bytes.h"
-#include "transport/common_generated.h"
+#include "core/result.h"
 
 namespace stokefs {
 

@@ -1,6 +1,7 @@
 #include "transport/handshake.h"
 
 #include "transport/codec.h"
+#include "transport/common_generated.h"
 
 namespace stokefs {
 namespace {

@@ -1,6 +1,5 @@
 #include "fs/archive/decompress.h"
 
-#define ZLIB_CONST
 #include <archive.h>
 #include <zlib.h>
 

@@ -109,7 +109,7 @@ Result<void> make_files(const Path& source, const Shape& shape) {
   return {};
 }
 
-Result<void> drop_from_memory(const Path& tree) {
+Result<void> drop_tree_from_memory(const Path& tree) {
   for (const std::string& path : TRY(list_files(tree))) {
     posix_fadvise(TRY(open_file(path, O_RDONLY)).get(), 0, 0, POSIX_FADV_DONTNEED);
   }
@@ -159,7 +159,7 @@ class Trial {
   Result<Measured> run(const std::string& label, bool has_source) {
     for (size_t run = 0; run < options_.runs; ++run) {
       if (has_source) {
-        TRY(drop_from_memory(place_.source()));
+        TRY(drop_tree_from_memory(place_.source()));
         local_.push_back(TRY(epoch(place_.source())).seconds);
       }
       TRY(run_mounted(label));

@@ -9,6 +9,7 @@
 #include <set>
 
 #include "core/event_loop.h"
+#include "core/file.h"
 #include "core/id.h"
 
 namespace stokefs {

@@ -15,7 +15,7 @@ constexpr Duration kPrefetchHandicap = 100ms;  // Demand reads go first, but can
 constexpr Duration kWatchInterval = 100ms;
 
 // A disk that keeps a read waiting this long is left alone for a while.
-constexpr Duration kStallTime = 2s;
+constexpr Duration kDiskStallTime = 2s;
 constexpr Duration kBypassTime = 20s;
 
 // A miss holds room for its write, but a silent store must not keep hits waiting.
@@ -260,7 +260,7 @@ Result<uint64_t> LocalCache::write_gaps(const Read& read, Bytes fetched,
 }
 
 void LocalCache::watch() {
-  const Deadline overdue = Clock::now() - kStallTime;
+  const Deadline overdue = Clock::now() - kDiskStallTime;
   const bool waits_for_disk = !waiting_.empty() && waiting_.begin()->first < overdue &&
                               looking_bytes_ + writing_bytes_ > fetching_bytes_;
   if (waits_for_disk || std::ranges::any_of(looking_, [&](const SharedRead& read) {

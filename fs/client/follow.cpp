@@ -11,10 +11,10 @@ Result<Node> follow(IndexView& view, Node node, std::string_view path, const May
                     unsigned& links) {
   for (const std::string_view name : split(path, '/')) {
     if (!is_directory(node.entry()) || (may_search && !may_search(node))) {
-      return Error{.code = Errc::not_found};
+      return Error(Errc::not_found);
     }
     if (name == ".." && node.position == 0) {
-      return Error{.code = Errc::denied};
+      return Error(Errc::denied);
     }
     if (name == "." || name == "..") {
       node = name == "." ? node : TRY(view.at(node.entry().inode()));
@@ -22,10 +22,10 @@ Result<Node> follow(IndexView& view, Node node, std::string_view path, const May
     }
     const auto child = TRY(view.child(node, name));
     if (!child || (is_link(child->entry()) && ++links > kMaxLinks)) {
-      return Error{.code = Errc::not_found};
+      return Error(Errc::not_found);
     }
     if (is_link(child->entry()) && child->link_target().starts_with('/')) {
-      return Error{.code = Errc::denied};
+      return Error(Errc::denied);
     }
     node = is_link(child->entry())
                ? TRY(follow(view, node, child->link_target(), may_search, links))

@@ -53,7 +53,7 @@ Result<Node> IndexView::at(uint32_t position) {
   const std::vector<uint32_t>& starts = index_->manifest_.starts;
   if (starts.empty()) {
     missing_ = Index::kManifest;
-    return Error{.code = Errc::not_loaded};
+    return Error(Errc::not_loaded);
   }
   if (position >= index_->manifest_.entries) {
     return inconsistent();
@@ -68,7 +68,7 @@ Result<Node> IndexView::at(uint32_t position) {
     return Node{std::move(cached), position};
   }
   missing_ = number;
-  return Error{.code = Errc::not_loaded};
+  return Error(Errc::not_loaded);
 }
 
 template <class Predicate>

@@ -14,7 +14,7 @@ namespace {
 
 using namespace scratch;
 
-constexpr size_t kCopiers = 16;
+constexpr size_t kRestoreCopiers = 16;
 
 Result<std::unique_ptr<Source>> open_source(const VolumeData& volume, const std::string& path,
                                             Duration patience, const Halt& halt) {
@@ -48,7 +48,7 @@ class Restorer {
     }
     part_files_from_folders();
     folders_[""] = kRoot;
-    Crew crew(halt_, kCopiers);
+    Crew crew(halt_, kRestoreCopiers);
     for (const auto& [path, found] : found_) {
       if (S_ISDIR(found.facts.mode)) {
         TRY(halt_.note(folder(path)));
@@ -151,7 +151,7 @@ class Restorer {
       selection.excludes = {TRY(Glob::parse("/lost+found")),
                             TRY(Glob::parse(fmt::format("/{}*", kWorkshopPrefix)))};
     }
-    Crew crew(halt_, kCopiers);
+    Crew crew(halt_, kRestoreCopiers);
     crew.submit([&] { return source_.list(selection, crew, sink); });
     TRY(crew.finish());
     std::erase_if(found_, [&](const auto& each) {

@@ -20,7 +20,7 @@ constexpr std::string_view kType = "fuse.stokefs";
 constexpr size_t kTagDigits = 8;
 constexpr Duration kProbeTime = 1s;
 constexpr Duration kExitTime = 5s;
-constexpr int kMaxLinks = 40;
+constexpr int kMaxLinksToMountPoint = 40;
 
 // The table writes spaces, tabs, newlines and backslashes as \ooo.
 std::string unescape(std::string_view field) {
@@ -81,7 +81,7 @@ std::string mount_source(pid_t daemon, const Key& key) {
 Path resolve_mount_point(const Path& point) {
   std::error_code problem;
   Path path = std::filesystem::absolute(point, problem);
-  for (int links = 0; links < kMaxLinks; ++links) {
+  for (int links = 0; links < kMaxLinksToMountPoint; ++links) {
     while (path.has_relative_path() && (!path.has_filename() || path.filename() == ".")) {
       path = path.parent_path();
     }

@@ -12,7 +12,7 @@ namespace {
 // INTERRUPT comes once, whatever the signal, and never for read-ahead. And a caller that has a
 // harmless signal pending is not woken by a later SIGTERM. So the callers of slow requests are
 // watched.
-constexpr Duration kWatchInterval = 100ms;
+constexpr Duration kCallerWatchInterval = 100ms;
 
 }  // namespace
 
@@ -54,7 +54,7 @@ void Responder::watch(const SharedCall& call) {
   if (call->request != nullptr) {
     waiting_.insert(call);
     if (!watch_.running()) {
-      watch_.start(kWatchInterval, [this] { release_dying_callers(); });
+      watch_.start(kCallerWatchInterval, [this] { release_dying_callers(); });
     }
   }
 }
@@ -78,7 +78,7 @@ void Responder::release_dying_callers() {
       },
       EINTR);
   if (!waiting_.empty()) {
-    watch_.start(kWatchInterval, [this] { release_dying_callers(); });
+    watch_.start(kCallerWatchInterval, [this] { release_dying_callers(); });
   }
 }
 

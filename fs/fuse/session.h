@@ -2,6 +2,7 @@
 // The KernelCache calls are for any thread.
 #pragma once
 
+#include "core/file.h"
 #include "fs/client/kernel_cache.h"
 #include "fs/fuse/journal.h"
 #include "fs/fuse/responder.h"

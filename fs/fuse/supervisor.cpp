@@ -27,7 +27,7 @@ constexpr Duration kResendInterval = 10ms;
 constexpr Duration kMaxResendInterval =
     10s;  // Each resend doubles up on the requests that are slow.
 constexpr Duration kSignalInterval = 100ms;
-constexpr Duration kStopTime = 3s;
+constexpr Duration kWorkerStopTime = 3s;
 
 // A request that crashes one worker would crash each that it is resent to.
 constexpr int kMaxCrashesInARow = 5;
@@ -142,7 +142,7 @@ class Supervisor {
         return tended.error();
       }
       if (take_stop_signal() && !stop_by_) {
-        stop_by_ = Clock::now() + kStopTime;
+        stop_by_ = Clock::now() + kWorkerStopTime;
         kill(worker.pid(), private_stop_signal());
       } else if (stop_by_ && Clock::now() > *stop_by_) {
         kill(worker.pid(), SIGKILL);

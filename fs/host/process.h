@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "core/event_loop.h"
+#include "core/file.h"
 
 namespace stokefs {
 

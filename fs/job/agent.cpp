@@ -11,7 +11,7 @@ namespace stokefs::job {
 namespace {
 
 // Not one long wait, which a job that is suspended would sleep through.
-constexpr Duration kPatience = 3s;
+constexpr Duration kReportPatience = 3s;
 constexpr int kTries = 10;
 
 class Agent {
@@ -47,7 +47,7 @@ class Agent {
       for (Service& store : stores_) {
         note(store.check());
       }
-      Result<OrderData> order = client.ask(kReport, report_, kPatience);
+      Result<OrderData> order = client.ask(kReport, report_, kReportPatience);
       failures = order ? 0 : failures + 1;
       if (is_last || failures == kTries || (order && order->phase > report_.phase)) {
         return order;

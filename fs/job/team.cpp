@@ -10,7 +10,7 @@ namespace stokefs::job {
 namespace {
 
 constexpr Duration kAnswerInterval = 1s;
-constexpr Duration kStartTime = 300s;
+constexpr Duration kAgentsStartTime = 300s;
 constexpr Duration kIdleSilence = 5s;
 constexpr Duration kBusySilence = 120s;
 constexpr Duration kSrunExitTime = 3s;
@@ -117,7 +117,7 @@ Result<void> Team::advance(const OrderData& order) {
         TRY(check());
         return done >= nodes_;
       },
-      kStartTime, "StokeFS on all of the job's nodes, which must be able to reach this one");
+      kAgentsStartTime, "StokeFS on all of the job's nodes, which must be able to reach this one");
 }
 
 void Team::wind_down(Phase phase, bool keeps_data) {

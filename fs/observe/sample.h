@@ -3,6 +3,7 @@
 
 #include <sys/ioctl.h>
 
+#include "core/file.h"
 #include "core/id.h"
 #include "fs/fuse/meter.h"
 #include "fs/observe_generated.h"

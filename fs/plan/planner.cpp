@@ -5,11 +5,11 @@
 namespace stokefs {
 namespace {
 
-constexpr size_t kPushThreads = 2;
+constexpr size_t kPlanPushThreads = 2;
 
 // For each store.
 constexpr uint64_t kMaxWindowBytes = 64 * kMiB;
-constexpr uint64_t kMaxLoadingBytes = 4 * kMiB;
+constexpr uint64_t kMaxPlanLoadingBytes = 4 * kMiB;
 
 // What is pushed must stay in the page cache until its turn.
 constexpr uint64_t kRoomPerWindow = 8;
@@ -19,13 +19,13 @@ constexpr uint64_t kRoomPerWindow = 8;
 constexpr uint64_t kMaxPushedBytes = 32 * kKiB;
 
 constexpr size_t kMaxLocatingSteps = 2;  // Each can hold a segment of the index for every file.
-constexpr uint64_t kBytesPerMember = 256;
+constexpr uint64_t kBytesPerPlannedFile = 256;
 
 // A step needs all its stores, and a reader only one.
 constexpr Duration kReadersPatience = 2s;
 
-constexpr Duration kIdleBeforeEviction = 2s;
-constexpr Duration kIdleBeforeEvictionAhead = 20s;  // Of a step that a reader may yet come to.
+constexpr Duration kStepIdleBeforeEviction = 2s;
+constexpr Duration kStepIdleBeforeEvictionAhead = 20s;  // Of a step that a reader may yet come to.
 constexpr Duration kIdleBeforeExpiry = 60s;
 
 }  // namespace
@@ -39,7 +39,7 @@ Planner::Planner(EventLoop& loop, FileReader& reader, KernelCache& kernel, Open 
       table_(options.plan_bytes),
       resume_(loop),
       patience_(loop),
-      pushers_(loop, kPushThreads) {}
+      pushers_(loop, kPlanPushThreads) {}
 
 size_t Planner::append(const PlanTable::Key& key, std::span<const Plan::File> files) {
   const size_t taken = table_.append(key, files, Clock::now());
@@ -76,7 +76,7 @@ void Planner::top_up(const std::shared_ptr<Plan>& plan, Plan::Place from) {
        files = plan->next_step(from, window)) {
     uint64_t bytes = 0;
     for (const auto& [place, file] : files) {
-      bytes += round_up(file.bytes, kPageBytes) + kBytesPerMember;
+      bytes += round_up(file.bytes, kPageBytes) + kBytesPerPlannedFile;
     }
     const auto version = open_(files.front().second.inode);
     const auto step = std::make_shared<Step>(Step{.number = ++last_step_,
@@ -133,8 +133,8 @@ std::shared_ptr<void> Planner::reserve(uint64_t bytes) {
     const SharedStep oldest = steps_.empty() ? nullptr : steps_.oldest();
     if (!oldest || oldest->phase != Step::Phase::held ||
         Clock::now() - oldest->last_used < (oldest->is_reached || oldest->plan.expired()
-                                                ? kIdleBeforeEviction
-                                                : kIdleBeforeEvictionAhead)) {
+                                                ? kStepIdleBeforeEviction
+                                                : kStepIdleBeforeEvictionAhead)) {
       return nullptr;
     }
     drop(oldest, oldest->is_reached ? Plan::State::passed : Plan::State::waiting);
@@ -188,7 +188,7 @@ void Planner::on_checked(const SharedStep& step) {
 
 void Planner::load_queued() {
   while (!queue_.empty() && locating_steps_ < kMaxLocatingSteps &&
-         loading_bytes_ < kMaxLoadingBytes * breadth_) {
+         loading_bytes_ < kMaxPlanLoadingBytes * breadth_) {
     const SharedStep next = std::move(queue_.front());
     queue_.pop_front();
     if (next->phase == Step::Phase::queued) {
@@ -315,7 +315,7 @@ void Planner::settle(const SharedStep& step) {
   }
   if (bytes < step->bytes / 2) {
     step->charge.reset();
-    step->charge = reserve(bytes + (step->members.size() * kBytesPerMember));
+    step->charge = reserve(bytes + (step->members.size() * kBytesPerPlannedFile));
     for (Member& member : step->members) {
       member.data = member.is_held ? Buffer::copy_of(member.data.bytes()) : Buffer();
     }

@@ -9,7 +9,7 @@ namespace stokefs {
 namespace {
 
 constexpr size_t kReaders = 8;
-constexpr uint64_t kBatchBytes = 32 * kMiB;
+constexpr uint64_t kLoadBatchBytes = 32 * kMiB;
 constexpr size_t kBatchFiles = 4096;
 constexpr uint64_t kNamedFailures = 10;
 constexpr Duration kTickInterval = 100ms;
@@ -37,10 +37,10 @@ bool Loader::has_given_up() const {
 
 void Loader::add(const Path& path, uint64_t size) {
   ++warmed_.files;
-  for (uint64_t offset = 0; offset < size; offset += kBatchBytes) {
-    batch_.push_back({path, offset, std::min(size - offset, kBatchBytes)});
+  for (uint64_t offset = 0; offset < size; offset += kLoadBatchBytes) {
+    batch_.push_back({path, offset, std::min(size - offset, kLoadBatchBytes)});
     batch_bytes_ += batch_.back().length;
-    if (batch_bytes_ >= kBatchBytes || batch_.size() == kBatchFiles) {
+    if (batch_bytes_ >= kLoadBatchBytes || batch_.size() == kBatchFiles) {
       submit();
     }
   }

@@ -14,7 +14,7 @@
 namespace stokefs {
 namespace {
 
-constexpr Duration kLastWritesTime = 3s;
+constexpr Duration kCacheFlushTime = 3s;
 
 struct Visitor {
   std::function<void(const Path&, uint64_t size)> file;
@@ -78,7 +78,7 @@ void drop_from_memory(const Path& file) {
 }
 
 void warn_of_unkept(const MountRecord& mount, uint64_t before, Progress& progress) {
-  poll_until([&] { return counter(mount, "cache_writing_bytes") == 0; }, kLastWritesTime);
+  poll_until([&] { return counter(mount, "cache_writing_bytes") == 0; }, kCacheFlushTime);
   if (const uint64_t bytes = minus_or_zero(counter(mount, "cache_unkept_bytes"), before);
       bytes > 0) {
     progress.warn(fmt::format(

@@ -11,7 +11,7 @@ namespace stokefs::scratch {
 namespace {
 
 constexpr uint32_t kMaxLinks = 65000;
-constexpr size_t kMaxTargetBytes = 4095;
+constexpr size_t kMaxLinkTargetBytes = 4095;
 constexpr uint32_t kMaxXattrBytes = 64 * kKiB;  // For a file's names and values together.
 constexpr size_t kEntriesPerPage = 256;
 constexpr size_t kExtentsPerReclaim = 4096;
@@ -139,8 +139,8 @@ Result<InodeData> Tree::make(const MakeRequestData& request) {
   if (TRY(find(request.parent, request.name))) {
     return taken(request.name);
   }
-  if (request.target.size() > kMaxTargetBytes) {
-    return fail(Errc::name_too_long, "a link's target has at most {} bytes", kMaxTargetBytes);
+  if (request.target.size() > kMaxLinkTargetBytes) {
+    return fail(Errc::name_too_long, "a link's target has at most {} bytes", kMaxLinkTargetBytes);
   }
   const bool is_directory = S_ISDIR(request.mode);
   const bool inherits = (folder.mode & S_ISGID) != 0;

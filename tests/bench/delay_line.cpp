@@ -16,6 +16,7 @@
 
 #include "core/buffer.h"
 #include "core/event_loop.h"
+#include "core/file.h"
 #include "core/text.h"
 
 namespace stokefs {

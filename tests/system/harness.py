@@ -17,9 +17,10 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("STOKEFS_BUILD", ROOT / "build/release")).resolve()
+BUILD = Path(os.environ.get("STOKEFS_BUILD", ROOT / "build")).resolve()
 PROGRAM = BUILD / "stokefs"
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+RESERVATIONS = []
 
 
 def need(condition, reason):
@@ -73,8 +74,13 @@ def another_process():
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """It stays bound and never listens, so a server can have it but the kernel gives it to no
+    other test."""
+    reservation = socket.socket()
+    reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    reservation.bind(("127.0.0.1", 0))
+    RESERVATIONS.append(reservation)
+    return reservation.getsockname()[1]
 
 
 def process_state(pid):
@@ -86,6 +92,10 @@ def process_state(pid):
 
 def is_gone(pid):
     return process_state(pid) in (None, "Z")
+
+
+def is_running(process):
+    return process.poll() is None
 
 
 def mount_table():
@@ -155,6 +165,7 @@ class Site:
         self.mount_log = root / "embedded/mount.log"
         self.env = {
             **{name: value for name, value in os.environ.items() if not is_outside_setting(name)},
+            "AWS_EC2_METADATA_DISABLED": "true",
             "STOKEFS_DIR": str(root / "embedded"),
             "STOKEFS_CLUSTER": str(self.cluster_file),
             "ASAN_OPTIONS": f"log_path={root}/sanitizer",

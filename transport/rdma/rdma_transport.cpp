@@ -1,17 +1,17 @@
 #include "transport/rdma/rdma_transport.h"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <atomic>
 
-#include <unistd.h>
-
+#include "core/file.h"
 #include "core/log.h"
 
 namespace stokefs {
 namespace {
 
-constexpr Duration kComplaintInterval = 60s;
+constexpr Duration kRefusalLogInterval = 60s;
 constexpr Duration kRetryInterval = 1s;
 
 class RdmaListener final : public Listener {
@@ -52,7 +52,7 @@ class RdmaListener final : public Listener {
     if (const auto answered = channel->answer(std::move(event))) {
       accepted_(std::move(channel));
     } else if (Clock::now() >= next_complaint_) {
-      next_complaint_ = Clock::now() + kComplaintInterval;
+      next_complaint_ = Clock::now() + kRefusalLogInterval;
       log::warning("refusing {}: {}", channel->remote(), answered.error().message);
     }
   }

@@ -6,6 +6,18 @@
 #include <array>
 
 namespace stokefs {
+
+// Tells the server, in the clear, which key the client has.
+struct PskIdentity {
+  Id grant;
+  int64_t expires_unix_s = 0;
+};
+
+struct TlsKeys {
+  Credential credential;
+  PskIdentity identity;
+};
+
 namespace {
 
 constexpr size_t kBufferBytes = 256 * kKiB;  // For each direction.
@@ -14,19 +26,8 @@ constexpr const char* kCipher = "TLS_AES_128_GCM_SHA256";
 constexpr std::array<uint8_t, 2> kCipherCode{0x13, 0x01};
 constexpr uint8_t kHandshakeRecord = 0x16;
 
-// Tells the server, in the clear, which key the client has.
-struct Identity {
-  Id grant;
-  int64_t expires_unix_s = 0;
-};
-
-struct Keys {
-  Credential credential;
-  Identity identity;
-};
-
-const Keys& keys_of(SSL* connection) {
-  return *static_cast<const Keys*>(SSL_get_app_data(connection));
+const TlsKeys& keys_of(SSL* connection) {
+  return *static_cast<const TlsKeys*>(SSL_get_app_data(connection));
 }
 
 SSL_SESSION* session_with(SSL* connection, const Key& secret) {
@@ -45,18 +46,18 @@ SSL_SESSION* session_with(SSL* connection, const Key& secret) {
 
 int offer_key(SSL* connection, const EVP_MD* /*digest*/, const unsigned char** identity,
               size_t* length, SSL_SESSION** session) {
-  const Keys& keys = keys_of(connection);
+  const TlsKeys& keys = keys_of(connection);
   *identity = memory_of(keys.identity).data();
-  *length = sizeof(Identity);
+  *length = sizeof(PskIdentity);
   *session = session_with(connection, keys.credential.secret());
   return *session == nullptr ? 0 : 1;
 }
 
 int find_key(SSL* connection, const unsigned char* identity, size_t length, SSL_SESSION** session) {
-  if (length != sizeof(Identity)) {
+  if (length != sizeof(PskIdentity)) {
     return 0;
   }
-  const auto named = load<Identity>({identity, length});
+  const auto named = load<PskIdentity>({identity, length});
   *session = session_with(
       connection, keys_of(connection).credential.secret_of({named.grant, named.expires_unix_s}));
   return *session == nullptr ? 0 : 1;
@@ -91,7 +92,7 @@ std::string last_reason() {
 }  // namespace
 
 struct Tls::State {
-  Keys keys;
+  TlsKeys keys;
   std::unique_ptr<BIO, decltype(&BIO_free)> network{nullptr, BIO_free};
   std::unique_ptr<SSL, decltype(&SSL_free)> connection{nullptr, SSL_free};
   bool was_established = false;
