@@ -10,6 +10,8 @@
 namespace stokefs::cli {
 namespace {
 
+constexpr Duration kRestartPause = 200ms;
+
 class Meta final : public Command {
  public:
   std::vector<Option> options() override {
@@ -46,32 +48,60 @@ class Meta final : public Command {
       options_.encrypts = encrypts_;
     }
     const auto socket = TRY(observe::listen_for_metrics(metrics_));
-    const auto loop = TRY(EventLoop::create());
-    const StopSignal stop(*loop);
-    TcpTransport transport(*loop);
-    const auto service = TRY(MetaService::start(transport, options_));
-    const auto metrics = TRY(
-        observe::MetricsServer::start(*loop, socket, "meta", [&] { return service->metrics(); }));
-    const ClusterFile& file = service->cluster_file();
-    log::info("serving metadata at {} on {}{}; the cluster file is {}", file.meta.text(),
-              loop->name(), file.credential.encrypts ? ", with TLS" : "",
-              quote(file.path.native()));
-    report_ready();
-    loop->run_until([&] { return stop.received() || service->failure(); });
-    if (const auto& failure = service->failure()) {
-      return *failure;
+    Result<Ending> ending = serve(socket);
+    options_.restore.clear();
+    options_.recover = false;
+    while (ending ? *ending == Ending::restart : is_disk_full_again(ending.error())) {
+      ending = serve(socket);
     }
+    TRY(std::move(ending));
     log::info("stopping");
     return {};
   }
 
  private:
+  enum class Ending : uint8_t { stop, restart };
+
+  // To its clients a restart within the process is like any other: they repeat their requests.
+  Result<Ending> serve(const observe::SharedSocket& metrics_socket) {
+    const auto loop = TRY(EventLoop::create());
+    const StopSignal stop(*loop);
+    if (has_served_) {
+      loop->run_for(kRestartPause);
+    }
+    if (stop.received()) {
+      return Ending::stop;
+    }
+    TcpTransport transport(*loop);
+    const auto service = TRY(MetaService::start(transport, options_));
+    const auto metrics = TRY(observe::MetricsServer::start(*loop, metrics_socket, "meta",
+                                                           [&] { return service->metrics(); }));
+    const ClusterFile& file = service->cluster_file();
+    log::info("serving metadata at {} on {}{}; the cluster file is {}", file.meta.text(),
+              loop->name(), file.credential.encrypts ? ", with TLS" : "",
+              quote(file.path.native()));
+    if (!std::exchange(has_served_, true)) {
+      report_ready();
+    }
+    loop->run_until(
+        [&] { return stop.received() || service->failure() || service->wants_restart(); });
+    if (const auto& failure = service->failure()) {
+      return *failure;
+    }
+    return stop.received() ? Ending::stop : Ending::restart;
+  }
+
+  [[nodiscard]] bool is_disk_full_again(const Error& error) const {
+    return has_served_ && (error.code == Errc::no_space || error.code == Errc::unavailable);
+  }
+
   std::string directory_;
   std::string restore_;
   bool encrypts_ = false;
   bool stops_encrypting_ = false;
   std::optional<Address> metrics_;
   MetaOptions options_;
+  bool has_served_ = false;
 };
 
 }  // namespace

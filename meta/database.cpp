@@ -1,15 +1,46 @@
 #include "meta/database.h"
 
 #include <rocksdb/db.h>
+#include <rocksdb/listener.h>
 #include <rocksdb/table.h>
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
+#include <sys/statvfs.h>
+
+#include <array>
+#include <cstdio>
 
 #include "core/log.h"
 #include "core/text.h"
 
 namespace stokefs {
 namespace {
+
+constexpr uint64_t kSpareBytes = 16 * kMiB;
+
+// RocksDB's own recovery from a full disk goes on with the log that has failed, and can abort.
+class NoAutomaticRecovery final : public rocksdb::EventListener {
+  void OnErrorRecoveryBegin(rocksdb::BackgroundErrorReason /*reason*/, rocksdb::Status /*error*/,
+                            bool* recovers) override {
+    *recovers = false;
+  }
+};
+
+// RocksDB's own log is a file beside the database, and writing to that on a full disk can abort.
+class ErrorLog final : public rocksdb::Logger {
+ public:
+  ErrorLog() : Logger(rocksdb::ERROR_LEVEL) {}
+
+  void Logv(const char* /*format*/, va_list /*values*/) override {}
+
+  void Logv(const rocksdb::InfoLogLevel level, const char* format, va_list values) override {
+    if (level == rocksdb::ERROR_LEVEL || level == rocksdb::FATAL_LEVEL) {
+      std::array<char, 1024> line{};
+      std::ignore = std::vsnprintf(line.data(), line.size(), format, values);
+      log::error("RocksDB: {}", line.data());
+    }
+  }
+};
 
 Result<void> checked(const rocksdb::Status& status) {
   if (status.ok()) {
@@ -32,8 +63,9 @@ rocksdb::Options pinned_options() {
   // By default a damaged log record silently drops every later write, published versions included.
   options.wal_recovery_mode = rocksdb::WALRecoveryMode::kTolerateCorruptedTailRecords;
   options.allow_fallocate = false;
-  options.keep_log_file_num = 4;
+  options.info_log = std::make_shared<ErrorLog>();
   options.max_open_files = 256;
+  options.listeners.push_back(std::make_shared<NoAutomaticRecovery>());
   return options;
 }
 
@@ -185,7 +217,36 @@ std::unique_ptr<Database::Snapshot> Database::snapshot() const {
 }
 
 Result<void> Database::sync() {
-  return checked(db_->SyncWAL());
+  const std::scoped_lock lock(sync_mutex_);
+  TRY(check_writable());
+  return note(checked(db_->SyncWAL()));
+}
+
+Result<void> Database::check_writable() const {
+  const std::scoped_lock lock(writable_mutex_);
+  return writable_;
+}
+
+Result<void> Database::note(const Result<void>& written) {
+  if (written) {
+    return {};
+  }
+  const std::scoped_lock lock(writable_mutex_);
+  if (writable_) {
+    writable_ = Error(Errc::unavailable, written.error().message);
+  }
+  return writable_;
+}
+
+bool Database::has_room_to_reopen() const {
+  uint64_t logged_bytes = 0;
+  db_->GetIntProperty(rocksdb::DB::Properties::kCurSizeAllMemTables, &logged_bytes);
+  return free_bytes() >= logged_bytes + kSpareBytes;
+}
+
+uint64_t Database::free_bytes() const {
+  struct statvfs disk{};
+  return statvfs(db_->GetName().c_str(), &disk) == 0 ? uint64_t{disk.f_bavail} * disk.f_frsize : 0;
 }
 
 Result<void> Database::write(const Batch& batch, Durability durability) {
@@ -196,10 +257,17 @@ Result<void> Database::write(const Batch& batch, Durability durability) {
   for (const auto& [key, value] : batch.changes_) {
     TRY(checked(value ? changes.Put(key, *value) : changes.Delete(key)));
   }
+  // Where RocksDB has its assertions, as in Debian, it aborts if a sync meets a write that has just
+  // failed. So on a disk that is nearly full they take turns.
+  std::unique_lock no_sync(sync_mutex_, std::defer_lock);
+  if (free_bytes() < changes.GetDataSize() + kSpareBytes) {
+    no_sync.lock();
+  }
+  TRY(check_writable());
   rocksdb::WriteOptions options;
   options.sync = durability == Durability::synced;
   ++writes_;
-  return checked(db_->Write(options, &changes));
+  return note(checked(db_->Write(options, &changes)));
 }
 
 }  // namespace stokefs

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -129,10 +130,23 @@ class Database {
   // Makes the lazy writes so far durable. Any thread may call it.
   Result<void> sync();
 
+  // After one failed write or sync, nobody knows what the log holds. So all later ones fail too,
+  // with Errc::unavailable, until the database has been opened again. Reading goes on.
+  [[nodiscard]] Result<void> check_writable() const;
+
+  // Opening it writes out what is only in its log.
+  [[nodiscard]] bool has_room_to_reopen() const;
+
  private:
+  [[nodiscard]] uint64_t free_bytes() const;
+  Result<void> note(const Result<void>& written);
+
   std::shared_ptr<rocksdb::DB> db_;
   const rocksdb::Snapshot* moment_ = nullptr;
   uint64_t writes_ = 1;
+  std::mutex sync_mutex_;
+  mutable std::mutex writable_mutex_;
+  Result<void> writable_;
 };
 
 }  // namespace stokefs

@@ -416,9 +416,15 @@ void MetaService::tend_directory() {
   }
 }
 
-void MetaService::tick() {
-  tend_directory();
-  const Deadline now = Clock::now();
+void MetaService::await_disk(const Error& cause) {
+  if (!std::exchange(awaits_disk_, true)) {
+    log::error("{}; changes wait until its disk takes writes again", cause.message);
+  }
+  last_tick_ = cause;
+  wants_restart_ = !failure_ && database_->has_room_to_reopen() && cluster_file_.write();
+}
+
+void MetaService::do_periodic_work() {
   const Result<bool> has_expired = retention_.tick();
   if (stores_.mark_silent_down()) {
     on_stores_changed();
@@ -433,8 +439,17 @@ void MetaService::tick() {
       log::error("{}", done.error().message);
     }
   }
+}
+
+void MetaService::tick() {
+  tend_directory();
+  if (const Result<void> writable = database_->check_writable()) {
+    do_periodic_work();
+  } else {
+    await_disk(writable.error());
+  }
   backups_.drop_idle();
-  answer_watchers(now);
+  answer_watchers(Clock::now());
   tick_.start(meta_rpc::kTick, [this] { tick(); });
 }
 

@@ -41,6 +41,9 @@ class MetaService {
   // Set once it should stop.
   [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
 
+  // Its disk has refused a write, and takes them again. Only a new service can go on from there.
+  [[nodiscard]] bool wants_restart() const { return wants_restart_; }
+
   [[nodiscard]] Metrics metrics() const;
 
  private:
@@ -74,6 +77,8 @@ class MetaService {
   void answer_watchers(Deadline due_by);
   void announce_change();
   void tend_directory();
+  void await_disk(const Error& cause);
+  void do_periodic_work();
   void tick();
 
   Fd lock_;
@@ -102,6 +107,8 @@ class MetaService {
   std::optional<Error> failure_;
   Result<void> last_tick_;
   bool cluster_file_was_missing_ = false;
+  bool awaits_disk_ = false;
+  bool wants_restart_ = false;
   Timer tick_;
 };
 

@@ -5,9 +5,9 @@ import os
 import struct
 import subprocess
 
-from harness import MIB, need_root
+from harness import MIB, errno_of, need_root
 
-HEADER, SEALED_BLOCK = 4096, 4100
+HEADER, BLOCK, SEALED_BLOCK = 4096, 4096, 4100
 EXT4_SHUTDOWN, WITHOUT_FLUSHING = 0x8004587D, 2
 
 
@@ -43,7 +43,17 @@ class Disk:
         subprocess.run(["umount", self.point], check=True, timeout=60)
         self.mount()
 
-    def fill(self):
-        free = os.statvfs(self.point)
+    def fill(self, leaving=MIB):
+        """In ever smaller pieces, since others may be writing too."""
         with (self.point / "filler").open("wb") as filler:
-            os.posix_fallocate(filler.fileno(), 0, free.f_bavail * free.f_frsize - MIB)
+            size, piece = 0, 64 * MIB
+            while piece >= BLOCK:
+                free = os.statvfs(self.point)
+                fits = free.f_bavail * free.f_frsize - piece >= leaving
+                if fits and not errno_of(os.posix_fallocate, filler.fileno(), size, piece):
+                    size += piece
+                else:
+                    piece //= 2
+
+    def free(self):
+        (self.point / "filler").unlink()

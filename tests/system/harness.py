@@ -38,10 +38,12 @@ def is_outside_setting(name):
 
 
 def wait_until(condition, seconds=30):
-    deadline = time.monotonic() + seconds
+    """The longer it has waited the less often it asks, which leaves the cores to other tests."""
+    began = time.monotonic()
     while not (outcome := condition()):
-        assert time.monotonic() < deadline, "the condition did not come true"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition did not come true"
+        time.sleep(min(0.01 + waited / 4, 0.25))
     return outcome
 
 
