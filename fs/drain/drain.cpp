@@ -1,5 +1,6 @@
 #include "fs/drain/drain.h"
 
+#include "core/signals.h"
 #include "core/text.h"
 
 namespace stokefs::drain {
@@ -12,6 +13,11 @@ constexpr Duration kReadyPause = 20ms;
 constexpr Duration kLongestRetryPause = 5s;
 constexpr Duration kTargetPatience = 10s;  // Then the failure is reported, and the round repeated.
 constexpr Duration kRepeatedWarning = 60s;
+
+std::string retry_notice(const Error& error) {
+  const std::string cause = error.message.substr(0, error.message.find('\n'));
+  return cause.substr(0, cause.find_last_not_of('.') + 1) + "; trying again";
+}
 
 class Drainer {
  public:
@@ -109,8 +115,7 @@ class Drainer {
       return error;
     }
     if (is_new || now - warned_ > kRepeatedWarning) {
-      const std::string cause = error.message.substr(0, error.message.find('\n'));
-      progress_.warn(cause.substr(0, cause.find_last_not_of('.') + 1) + "; trying again");
+      progress_.warn(retry_notice(error));
       last_failure_ = error.message;
       warned_ = now;
     }
@@ -143,12 +148,22 @@ Result<void> check_drains(const VolumeData& volume) {
 Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress& progress) {
   cluster.credential.self.is_background = true;
   Halt halt;
-  const auto remote = TRY(Remote::open({.cluster = std::move(cluster),
-                                        .volume = options.volume,
-                                        .role = Role::drainer,
-                                        .timeout = options.timeout,
-                                        .stopped_by_signals = &halt},
-                                       halt));
+  const Remote::Options reach{.cluster = std::move(cluster),
+                              .volume = options.volume,
+                              .role = Role::drainer,
+                              .timeout = options.timeout,
+                              .stopped_by_signals = &halt};
+  auto opened = Remote::open(reach, halt);
+  const auto is_away = [&] { return !opened && opened.error().code == Errc::timed_out; };
+  if (options.follows && is_away()) {
+    progress.warn(retry_notice(opened.error()));
+  }
+  for (; options.follows && is_away(); opened = Remote::open(reach, halt)) {
+    if (take_stop_signal()) {
+      return Drained();
+    }
+  }
+  const auto remote = TRY(std::move(opened));
   TRY(check_drains(remote->volume()));
   Drainer drainer(*remote, options, progress);
   auto drained = drainer.run();

@@ -292,6 +292,18 @@ def test_a_drainer_that_is_stopped_at_any_moment_leaves_a_whole_checkpoint(
     wait_until(lambda: sorted(os.listdir(target)) == sorted(os.listdir(mirrored)))
 
 
+def test_a_follower_that_starts_while_the_service_is_away_waits_for_it(cluster, mirrored, target):
+    (mirrored / "file").write_text("content")
+    cluster.meta.kill()
+    follower, stopped_one = (cluster.start("drain", "vol", "--follow") for _ in range(2))
+    assert "trying again" in follower.stderr.readline()
+    assert "trying again" in stopped_one.stderr.readline()
+    stopped_one.terminate()
+    cluster.finish(stopped_one)
+    cluster.meta.start()
+    wait_until(lambda: contents_of(target) == {"file": b"content"})
+
+
 def test_a_missing_or_full_target_is_reported_and_tried_again(cluster):
     disk = Disk(cluster, "disk", 32 * MIB)
     target = disk.point / "target"
