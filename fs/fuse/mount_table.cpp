@@ -10,6 +10,7 @@
 #include <csignal>
 
 #include "core/log.h"
+#include "core/signals.h"
 #include "core/text.h"
 #include "fs/host/process.h"
 
@@ -169,7 +170,7 @@ Result<void> unmount(const Path& point, bool force) {
   // A user who is not root may have been unable to abort it. And another mount namespace may still
   // have a copy of the mount, which then stays in service.
   if (force && daemon_runs(mount)) {
-    kill(mount.daemon, SIGTERM);
+    kill(mount.daemon, private_stop_signal());  // One that `run` started hears no other.
   }
   if (!poll_until([&] { return !daemon_runs(mount); }, kExitTime)) {
     log::warning(

@@ -60,10 +60,10 @@ Result<void> mount(const MountPlanData& plan, const std::string& point, const Wo
   return {};
 }
 
-// What the command has left running must not keep it.
+// What the command has left running must not keep it, nor a copy in another mount namespace.
 void end_mount(const Path& point) {
   const auto mounted = find_mount(resolve_mount_point(point));
-  if (!mounted || unmount(point, false)) {
+  if (!mounted || (unmount(point, false) && !is_running_as(mounted->daemon, "mount"))) {
     return;
   }
   log::warning("{} is still in use, and is being unmounted", quote(point.native()));

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import MIB, PROGRAM, is_gone, mount_table, wait_until
+from harness import MIB, PROGRAM, is_gone, mount_table, need_root, wait_until
 from trees import noise
 
 READ = ["sh", "-c", 'cat "$STOKEFS_MOUNT/set/file"']
@@ -161,6 +161,15 @@ def test_a_run_that_is_killed_leaves_nothing_for_long(alone, file):
     wait_until(lambda: all(map(is_gone, everyone)))
     alone.run("run", "--", "true")
     assert leftovers(alone) == []
+
+
+def test_a_copy_of_the_mount_in_another_namespace_does_not_keep_its_processes(alone, file):
+    need_root("make a mount namespace")
+    running = alone.start("run", "--stage", f"set={file.parent}", "--", *HOLD, stdin=-1)
+    worker = alone.worker(running.stdout.readline().strip())
+    alone.spawn("unshare", "--mount", "sh", "-c", "echo; exec sleep inf").stdout.readline()
+    alone.finish(running)
+    wait_until(lambda: is_gone(worker))
 
 
 def test_a_killed_run_s_volume_is_named_with_commands_that_drain_it(alone):
