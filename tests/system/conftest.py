@@ -1,3 +1,4 @@
+import ctypes
 import faulthandler
 import os
 import shutil
@@ -10,14 +11,26 @@ import pytest
 from harness import PROGRAM, Site, need
 
 TEST_SECONDS = 600
+CLONE_NEWNS = 0x20000
 
 # A shell's background job ignores SIGINT, and so would every program that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--seed", type=int, default=1, help="of the fault run")
-    parser.addoption("--seconds", type=int, default=40, help="that the fault run causes faults for")
+    parser.addoption("--seed", type=int, help="of the fault run (default: a random one)")
+    parser.addoption("--seconds", type=int, default=0, help="that the fault run lasts at least")
+
+
+def pytest_configure():
+    """Gives this process mounts of its own, if it may. Else a test that makes a mount namespace
+    would take copies of its neighbours' mounts, and keep them alive."""
+    if ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0:
+        subprocess.run(["mount", "--make-rslave", "/"], check=True)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
 
 
 @pytest.fixture

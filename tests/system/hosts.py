@@ -1,11 +1,17 @@
 """Hosts with their own names and network namespaces, and a router, all private to one test."""
 
+import ctypes
 import os
 import subprocess
+from contextlib import contextmanager
 
 from harness import need_root, wait_until
 
 ROUTER = "10.99.0.1"
+
+
+def enter(namespace):
+    assert ctypes.CDLL(None).setns(namespace.fileno(), 0) == 0
 
 
 class Host:
@@ -19,6 +25,16 @@ class Host:
 
     def shell(self, script):
         subprocess.run([*self.launcher, "sh", "-ec", script], check=True, timeout=60)
+
+    @contextmanager
+    def network(self):
+        """Sockets and threads that this thread makes meanwhile are on the host, and stay there."""
+        with open("/proc/thread-self/ns/net") as own, open(f"/proc/{self.pid}/ns/net") as its:
+            enter(its)
+            try:
+                yield
+            finally:
+                enter(own)
 
     def cut_off(self):
         """In silence: no packet leaves it, and nobody is told."""
@@ -42,6 +58,7 @@ class Router(Host):
         self.count += 1
         name, address = f"host{self.count}", f"10.99.0.{self.count}"
         host = Host(self.site, name)
+        host.address = address
         self.shell(
             f"ip link add {name} up type veth peer name eth0 netns {host.pid};"
             f"ip route add {address} dev {name}"
