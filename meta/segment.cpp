@@ -41,7 +41,7 @@ std::strong_ordering compare_siblings(std::string_view left, bool left_is_direct
 }
 
 Result<Segment> Segment::open(Buffer bytes, const Id& version, uint32_t number) {
-  const Error damaged = fail(Errc::damaged, "segment {} of the index is damaged", number);
+  Error damaged = fail(Errc::damaged, "segment {} of the index is damaged", number);
   const Bytes all = bytes.bytes();
   if (all.size() < sizeof(SegmentTrailer)) {
     return damaged;

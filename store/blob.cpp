@@ -27,7 +27,7 @@ uint32_t crc_of_header(Bytes page) {
 }  // namespace
 
 Result<BlobHeader> BlobHeader::parse(Bytes page) {
-  const Error damaged = fail(Errc::damaged, "its header is damaged");
+  Error damaged = fail(Errc::damaged, "its header is damaged");
   if (page.size() != kBlobHeaderBytes) {
     return damaged;
   }

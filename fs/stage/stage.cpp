@@ -163,7 +163,8 @@ class Stager {
 
   Result<void> read_receipts() {
     if (base_ && !options_.repack) {
-      base_->is_lost = TRY(read_receipts_of(base_->version.id, base_->is_evictable)) > 0;
+      auto& base = *base_;
+      base.is_lost = TRY(read_receipts_of(base.version.id, base.is_evictable)) > 0;
     }
     for (const auto& other :
          TRY(bridge_.ask(meta_rpc::kListUploads, {.name = options_.name})).uploads) {

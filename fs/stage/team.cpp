@@ -89,7 +89,7 @@ Result<uint32_t> Team::put_members(const Ledger& ledger) {
 }
 
 Result<void> Team::take_members(const wire::UploadStateData& other, Ledger& ledger) {
-  const Error malformed = fail(Errc::damaged, "part {}'s list of members is malformed", other.part);
+  Error malformed = fail(Errc::damaged, "part {}'s list of members is malformed", other.part);
   for (uint32_t number = 0; number < other.pages; ++number) {
     const auto page =
         TRY(bridge_.ask(meta_rpc::kGetMembers, {.upload = other.id, .number = number}));

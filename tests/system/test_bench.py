@@ -69,12 +69,14 @@ def benchmark(site, disk, *words):
     return site.finish(site.spawn(sys.executable, ROOT / "tests/bench/bench.py", *words)).stdout
 
 
+@pytest.mark.alone  # It empties the page cache.
 def test_the_benchmark_of_one_shape_reports_every_row(site, disk):
     report = json.loads(benchmark(site, disk, "--files", 1500, "--json"))
     assert [row["workload"] for row in report["rows"]] == ["cold epoch", "warm epoch", "staging"]
     assert report["cold_bytes_fetched"] >= 1500 * 4096
 
 
+@pytest.mark.alone  # It empties the page cache.
 def test_every_suite_of_the_benchmark_runs_and_reports(site, disk):
     need(os.access("/dev/net/tun", os.W_OK), "/dev/net/tun cannot be opened")
     need(site.spawn("unshare", "--net", "true").wait() == 0, "network namespaces are refused")

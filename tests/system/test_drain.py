@@ -254,6 +254,7 @@ def test_a_close_is_drained_though_another_node_rewrites_the_file_at_once(cluste
             assert contents_of(target) == closed
 
 
+@pytest.mark.slow
 def test_a_drainer_that_is_stopped_at_any_moment_leaves_a_whole_checkpoint(
     cluster, mirrored, target
 ):

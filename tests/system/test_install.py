@@ -39,6 +39,7 @@ def main_job(source, program):
     )
 
 
+@pytest.mark.slow
 def test_the_package_installs_runs_a_job_and_serves_fstab(cluster, source):
     cluster.finish(
         cluster.spawn("cpack", "--config", BUILD / "CPackConfig.cmake", cwd=cluster.root)

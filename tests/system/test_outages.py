@@ -8,6 +8,7 @@ import random
 import signal
 import sys
 import time
+from pathlib import Path
 
 import pytest
 from harness import KIB, MIB, is_gone, mount_table, process_state, stopped, wait_until
@@ -195,6 +196,7 @@ while True:
 """
 
 
+@pytest.mark.slow
 def test_readers_go_on_through_hundreds_of_deaths_of_the_worker(cluster, source):
     digest = hashlib.sha256(b"".join(make_files(source, 1000, 16 * KIB).values())).hexdigest()
     cluster.stage(source)
@@ -210,8 +212,10 @@ def test_readers_go_on_through_hundreds_of_deaths_of_the_worker(cluster, source)
             words = [sys.executable, "-c", IN_ORDER_READER, mount / "set", digest]
             readers.append(cluster.spawn(*words, stdout=output))
     generator = random.Random(1)
+    supervisor = cluster.json("stats", mount)["supervisor_pid"]
+    children = Path(f"/proc/{supervisor}/task/{supervisor}/children")
     for _ in range(200):
-        worker = cluster.json("stats", mount)["worker_pid"]
+        worker = int(children.read_text())
         time.sleep(generator.uniform(0, 0.03))
         os.kill(worker, signal.SIGKILL)
         wait_until(lambda worker=worker: process_state(worker) is None)

@@ -187,6 +187,7 @@ def test_threads_share_a_dataset(cluster, source):
         list(pool.map(lambda order: read_in_order(dataset, order, contents), orders))
 
 
+@pytest.mark.slow
 def test_the_installed_library_serves_pkg_config_cmake_and_pip(cluster, source):
     def run(*words, **settings):
         return cluster.finish(cluster.spawn(*words, env=env | settings, cwd=cluster.root)).stdout

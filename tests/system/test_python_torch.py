@@ -41,6 +41,7 @@ def images(cluster, source):
     return source
 
 
+@pytest.mark.slow
 def test_image_folder_and_the_sampler_match_torchvision(cluster, images, python):
     cluster.finish(cluster.spawn(python, Path(__file__).with_name("load.py"), images))
 
@@ -57,6 +58,7 @@ def test_a_class_that_is_a_link_out_of_the_dataset_is_an_error(cluster, images):
     assert "set/train/cat leads out" in cluster.finish(example, 1).stderr
 
 
+@pytest.mark.alone  # A mount drops what it has fetched for a reader that stalls.
 def test_a_prefetch_sampler_has_just_its_share_fetched_and_changes_no_index(
     cluster, source, python
 ):

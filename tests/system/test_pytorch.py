@@ -6,6 +6,7 @@ import json
 import sys
 from pathlib import Path
 
+import pytest
 from harness import need
 
 DATA = Path("/usr/share/datasets/fashion-mnist")
@@ -25,6 +26,7 @@ def write_class_folders(root):
         image.save(root / f"class{label}/{number:05}.png")
 
 
+@pytest.mark.slow
 def test_training_sees_the_same_batches_as_from_the_source(cluster, source):
     need(DATA.is_dir(), "the package dataset-fashion-mnist is not installed")
     need(importlib.util.find_spec("torchvision"), "python3-torchvision is not installed")

@@ -17,6 +17,10 @@ NUMBERS = itertools.count()
 FILES = {"small": b"small", "large": noise(21 * MIB)}
 
 
+# One process takes them all, and so starts one server.
+pytestmark = pytest.mark.xdist_group("s3")
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     started = Server(tmp_path_factory.mktemp("s3"))
@@ -145,17 +149,18 @@ def test_lasting_faults_and_wrong_answers_fail_by_name(cluster, bucket, server):
     def ignore_range(request, ask):
         return (200, {}, FILES["large"]) if "large" in request.path else ask()
 
-    for on_read, words in [
-        (lambda *_: (500, {}, b""), "gave up"),
-        (ignore_range, "did not give"),
-        (replace, "changed"),
+    for on_read, words, seconds in [
+        (lambda *_: (500, {}, b""), "gave up", 2),
+        (ignore_range, "did not give", 2),
+        (replace, "changed", 60),
     ]:
 
         def meddle(request, ask, on_read=on_read):
             return on_read(request, ask) if "large" in request.path else ask()
 
         with proxy(server, meddle) as url:
-            message = cluster.fails("stage", bucket.url, "set", "--endpoint", url, "--timeout", 2)
+            options = ["--endpoint", url, "--timeout", seconds]
+            message = cluster.fails("stage", bucket.url, "set", *options)
         assert f"{bucket.url}/large" in message
         assert words in message
     assert cluster.labels() == []
