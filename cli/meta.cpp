@@ -10,7 +10,7 @@
 namespace stokefs::cli {
 namespace {
 
-constexpr Duration kRestartPause = 200ms;
+constexpr Duration kRetryPause = 1s;
 
 class Meta final : public Command {
  public:
@@ -48,11 +48,15 @@ class Meta final : public Command {
       options_.encrypts = encrypts_;
     }
     const auto socket = TRY(observe::listen_for_metrics(metrics_));
-    Result<Ending> ending = serve(socket);
+    Result<Ending> ending = serve(socket, 0s);
     options_.restore.clear();
     options_.recover = false;
-    while (ending ? *ending == Ending::restart : is_disk_full_again(ending.error())) {
-      ending = serve(socket);
+    std::string trouble;
+    while (ending ? *ending == Ending::restart : may_pass(ending.error())) {
+      if (!ending && std::exchange(trouble, ending.error().message) != ending.error().message) {
+        log::warning("{}; still trying", trouble);
+      }
+      ending = serve(socket, ending ? 0s : kRetryPause);
     }
     TRY(std::move(ending));
     log::info("stopping");
@@ -63,11 +67,11 @@ class Meta final : public Command {
   enum class Ending : uint8_t { stop, restart };
 
   // To its clients a restart within the process is like any other: they repeat their requests.
-  Result<Ending> serve(const observe::SharedSocket& metrics_socket) {
+  Result<Ending> serve(const observe::SharedSocket& metrics_socket, Duration pause) {
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
-    if (has_served_) {
-      loop->run_for(kRestartPause);
+    if (pause > 0s) {
+      loop->run_for(pause);
     }
     if (stop.received()) {
       return Ending::stop;
@@ -91,8 +95,12 @@ class Meta final : public Command {
     return stop.received() ? Ending::stop : Ending::restart;
   }
 
-  [[nodiscard]] bool is_disk_full_again(const Error& error) const {
-    return has_served_ && (error.code == Errc::no_space || error.code == Errc::unavailable);
+  // The disk has failed again as it restarted. A database that is gone must not be made anew.
+  [[nodiscard]] bool may_pass(const Error& error) const {
+    std::error_code unknown;
+    return has_served_ && std::filesystem::exists(options_.directory / kDatabaseName, unknown) &&
+           (error.code == Errc::no_space || error.code == Errc::io ||
+            error.code == Errc::unavailable);
   }
 
   std::string directory_;

@@ -151,7 +151,8 @@ Result<std::unique_ptr<Database>> Database::open(const Path& directory, bool rec
   std::unique_ptr<rocksdb::DB> db(opened);
 #endif
   if (const auto outcome = checked(status); !outcome) {
-    const Error error = outcome.error().within("cannot open " + quote(directory.native()));
+    Error error = outcome.error().within("cannot open " + quote(directory.native()));
+    error.code = status.IsCorruption() ? Errc::damaged : error.code;
     return status.IsCorruption() && !recover
                ? error.with_remedy(
                      "A power cut can leave the end of its log damaged. To keep all that "

@@ -426,9 +426,7 @@ void MetaService::await_disk(const Error& cause) {
 
 void MetaService::do_periodic_work() {
   const Result<bool> has_expired = retention_.tick();
-  if (stores_.mark_silent_down()) {
-    on_stores_changed();
-  } else if (stores_.take_shrinkage() || (has_expired && *has_expired)) {
+  if (stores_.take_shrinkage() || (has_expired && *has_expired)) {
     announce_change();
   }
   last_tick_ = {};
@@ -443,6 +441,9 @@ void MetaService::do_periodic_work() {
 
 void MetaService::tick() {
   tend_directory();
+  if (stores_.mark_silent_down()) {
+    on_stores_changed();
+  }
   if (const Result<void> writable = database_->check_writable()) {
     do_periodic_work();
   } else {

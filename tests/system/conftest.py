@@ -40,7 +40,7 @@ def site(pytestconfig):
     need(os.access("/dev/fuse", os.R_OK | os.W_OK), "/dev/fuse cannot be opened")
     root = Path(tempfile.mkdtemp(prefix="stokefs-test-", dir="/var/tmp")).resolve()
     root.chmod(0o755)
-    # A test that hangs on a mount cannot be interrupted, so the whole run ends, with a traceback.
+    # A test that hangs on a mount cannot be interrupted, so its process ends, with a traceback.
     limit = TEST_SECONDS + pytestconfig.getoption("--seconds")
     faulthandler.dump_traceback_later(limit, exit=True, file=2)
     made = Site(root)

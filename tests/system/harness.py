@@ -37,13 +37,18 @@ def is_outside_setting(name):
     return name.startswith(("AWS_", "SLURM_")) or name.lower().endswith("_proxy")
 
 
-def wait_until(condition, seconds=30):
-    """The longer it has waited the less often it asks, which leaves the cores to other tests."""
+def comes_true(condition, seconds):
+    """Its last value. The longer this has waited the less often it asks, which leaves the cores to
+    other tests."""
     began = time.monotonic()
-    while not (outcome := condition()):
-        waited = time.monotonic() - began
-        assert waited < seconds, "the condition did not come true"
+    while not (outcome := condition()) and (waited := time.monotonic() - began) < seconds:
         time.sleep(min(0.01 + waited / 4, 0.25))
+    return outcome
+
+
+def wait_until(condition, seconds=30):
+    outcome = comes_true(condition, seconds)
+    assert outcome, "the condition did not come true"
     return outcome
 
 

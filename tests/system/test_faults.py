@@ -7,10 +7,7 @@ among the processes' own steps. planted_bugs.py shows that it can fail.
 import random
 
 import pytest
-from faults.run import Run
-
-WORK = ["stages", "stages again", "removals", "files read", "checks of the target", "write"]
-WORK += ["fsync", "mkdir", "rename", "unlink", "rmdir", "shared write", "flock", "fcntl"]
+from faults.run import WORK, Run
 
 
 @pytest.mark.slow

@@ -41,15 +41,18 @@ def test_a_full_disk_holds_changes_up_and_loses_none(site, source, disk):
     assert contents_of(site.mount_volume()) == {str(n): bytes(9000) for n in range(1, 51)}
 
 
-def test_a_service_that_waits_for_room_stops_when_told(site, disk):
+def test_a_service_that_waits_for_room_sees_a_store_die_and_stops_when_told(site, disk):
     volume = site.volume()
     disk.fill(leaving=0)
     writer = write_many(site, volume)
     wait_until(lambda: "No space left" in site.meta.log.read_text())
+    site.stores[0].kill()
+    wait_until(lambda: site.stores[0].status()["state"] == "down")
     site.meta.process.send_signal(signal.SIGTERM)
     assert site.meta.process.wait(30) == 0
     disk.free()
     site.meta.start()
+    site.stores[0].start()
     site.finish(writer)
 
 

@@ -4,12 +4,18 @@ import time
 
 from faults.window import Window
 
+NO_META = "timed out waiting for the metadata service"
+
+# A command waits 5 s for its first answer, and a minute for later ones, which no fault outlasts.
+QUICK_SECONDS = 30
+NOTICE_SECONDS = 5  # The service may count a store as down only after the fault has ended.
+
 
 class Commands:
     def __init__(self, site, counts):
         self.site, self.counts = site, counts
         self.meta_outage = Window()
-        self.pool_outage = Window()  # With fewer stores than a stage's replicas.
+        self.pool_outage = Window()  # The service may count fewer stores than a stage needs.
         self.running = set()
         self.is_aborted = False
 
@@ -21,9 +27,13 @@ class Commands:
         self.running.remove(process)
         if process.returncode == 0:
             return printed.strip()
-        excuses = {self.meta_outage: "timed out", self.pool_outage: "replicas need"}
-        is_excused = process.returncode == 1 and any(
-            window.was_open_since(began) and words in complaint for window, words in excuses.items()
+        gave_up_at_once = time.monotonic() - began < QUICK_SECONDS
+        is_excused = process.returncode == 1 and (
+            (self.meta_outage.was_open_since(began) and gave_up_at_once and NO_META in complaint)
+            or (
+                self.pool_outage.was_open_since(began - NOTICE_SECONDS)
+                and "replicas need" in complaint
+            )
         )
         assert is_excused, f"{process.args} ended with {process.returncode}:\n{complaint}"
         self.counts["commands that a fault failed"] += 1

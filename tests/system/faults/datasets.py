@@ -5,9 +5,11 @@ import os
 import random
 import signal
 import time
-from contextlib import suppress
+from array import array
+from contextlib import ExitStack, suppress
 
-from harness import KIB, MIB, wait_until
+from disks import BLOCK
+from harness import KIB, MIB, comes_true, wait_until
 from trees import noise
 
 from faults.calls import read_uncached
@@ -106,16 +108,20 @@ class Datasets:
                     raise
 
     def damage_cache(self, dice):
-        """Overwrites a part of each blob that the cache has."""
-        hits = self.site.json("stats", self.mounts[1])["cache_hit_bytes"]
-        files = list(self.cache.glob("*/*/*"))
-        damaged = 0
-        for path in files:
-            with suppress(FileNotFoundError), path.open("r+b") as file:
-                size = os.fstat(file.fileno()).st_size
-                os.pwrite(file.fileno(), dice.randbytes(min(size, 64 * KIB)), size // 2)
-                damaged += 1
-        return hits > 0 and damaged > 0
+        """Some blocks of each blob. It has taken effect once the mount has mended one."""
+        with ExitStack() as stack:
+            sound = []
+            for path in self.cache.glob("*/*/*"):
+                with suppress(FileNotFoundError):
+                    file = stack.enter_context(path.open("r+b", buffering=0)).fileno()
+                    sums = array("I", os.pread(file, BLOCK, 0))
+                    present = [number for number, checksum in enumerate(sums) if checksum]
+                    for number in dice.sample(present, min(8, len(present))):
+                        offset = BLOCK * (number + 1)
+                        byte = os.pread(file, 1, offset)
+                        os.pwrite(file, bytes(each ^ 1 for each in byte), offset)
+                        sound.append((file, offset, byte))
+            return comes_true(lambda: any(os.pread(fd, 1, at) == was for fd, at, was in sound), 3)
 
     def check_the_end(self):
         assert self.labels() == set(self.kept)

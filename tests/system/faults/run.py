@@ -19,9 +19,13 @@ from faults.commands import Commands
 from faults.datasets import Datasets
 from faults.servers import Server
 from faults.volume import Volume
+from faults.window import Window
 
 STORES = 4
 MOST_TRIES = 12  # Of a fault that has yet to take effect.
+OVERTIME_SECONDS = 300
+WORK = ["stages", "stages again", "removals", "files read", "checks of the target", "write"]
+WORK += ["fsync", "mkdir", "rename", "unlink", "rmdir", "shared write", "flock", "fcntl"]
 ONE_SERVER = [
     servers.freeze,
     servers.lose_replies,
@@ -38,6 +42,7 @@ class Run:
         self.counts, self.effects, self.worker_deaths = Counter(), Counter(), Counter()
         self.faults_done = 0
         self.damaged = set()
+        self.meta_power_cut = Window()
         self.is_over = threading.Event()
         self.commands = Commands(site, self.counts)
 
@@ -110,9 +115,13 @@ class Run:
         with ExitStack() as windows:
             if self.meta in victims:
                 windows.enter_context(self.commands.meta_outage.opened())
-            if set(self.stores) <= set(victims):
+            if self.meta in victims and fault is servers.cut_power:
+                windows.enter_context(self.meta_power_cut.opened())
+            if self.meta in victims or len(victims) > 1:
                 windows.enter_context(self.commands.pool_outage.opened())
-            return fault(victims[0] if fault in ONE_SERVER else victims, seconds)
+            took_effect = fault(victims[0] if fault in ONE_SERVER else victims, seconds)
+            self.site.wait_for_stores()
+        return took_effect
 
     def cause(self, name, fault, tries):
         # Some last long enough for a store to be given up and its copies made again.
@@ -126,14 +135,21 @@ class Run:
         time.sleep(self.dice.uniform(0, 0.7))
 
     def cause_faults(self, seconds, workers):
-        """All kinds in turn until the time is up, and then those that have yet to take effect."""
+        """All kinds in turn, until the time is up and each kind of work has been done. Then only
+        those that have yet to take effect."""
         faults, end, misses = self.faults(), time.monotonic() + seconds, Counter()
-        while time.monotonic() < end or not all(self.effects[name] for name in faults):
+
+        def goes_on():
+            undone = [name for name in WORK if not self.counts[name]]
+            assert not undone or time.monotonic() < end + OVERTIME_SECONDS, f"never done: {undone}"
+            return time.monotonic() < end or undone
+
+        while goes_on() or not all(self.effects[name] for name in faults):
             for name in self.dice.sample(sorted(faults), len(faults)):
                 for worker in workers:
                     if worker.done():
                         raise worker.exception()
-                if time.monotonic() < end or not self.effects[name]:
+                if goes_on() or not self.effects[name]:
                     self.cause(name, faults[name], 0 if self.effects[name] else misses[name])
                     misses[name] += not self.effects[name]
                     assert misses[name] < MOST_TRIES, f"{name} never took effect"

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from disks import Disk, flip
-from harness import MIB, Daemon, is_running, stopped, wait_until
+from harness import MIB, Daemon, comes_true, is_running, stopped, wait_until
 from relay import Relay
 
 READY = {"meta": "serving metadata", "store": "joined the cluster"}
@@ -134,11 +134,7 @@ def fill_disk(server, seconds):
     server.disk.fill(leaving=0)
     time.sleep(seconds)
     server.check_alive()
-    if server.kind == "store":
-        status = server.daemon.status()
-        was_felt = status["capacity_bytes"] - status["used_bytes"] < MIB
-    else:
-        was_felt = "No space left" in server.news()
+    was_felt = "No space left" in server.news() or "run out of space" in server.news()
     server.disk.free()
     if server.kind == "meta" and was_felt:
         server.wait_until_ready()
@@ -151,16 +147,20 @@ def damage(server, dice, damaged):
     site = server.site
     elsewhere = set().union(*(each.blob_names() for each in site.stores if each != server.daemon))
     blobs = [blob for blob in server.daemon.blobs() if blob.name in elsewhere - damaged]
-    status = site.json("status")
-    if status["ailing"] or status["ailing_volumes"]:
+    if not comes_true(lambda: is_healthy(site), 10):
         return False
-    flipped = 0
-    for blob in dice.sample(blobs, min(3, len(blobs))):
+    server.forget_news()
+    victims = dice.sample(blobs, min(5, len(blobs)))
+    for blob in victims:
         damaged.add(blob.name)
         with suppress(FileNotFoundError):
             flip(blob, dice.randrange(blob.stat().st_size - 4096))
-            flipped += 1
-    return flipped > 0
+    return comes_true(lambda: any(blob.name in server.news() for blob in victims), 8)
+
+
+def is_healthy(site):
+    status = site.json("status")
+    return not status["ailing"] and not status["ailing_volumes"]
 
 
 def retire_and_return(server, seconds):

@@ -5,7 +5,7 @@ import threading
 import time
 
 from disks import Disk
-from harness import MIB, is_running, wait_until
+from harness import MIB, comes_true, is_running, wait_until
 
 from faults.writer import LEDGERS, STRIPE_BYTES, Writer
 
@@ -65,28 +65,34 @@ class Volume:
         drainer = self.site.volume_state()["drainer"]
         return drainer is not None and drainer["pid"] == self.drainer.pid
 
+    def is_soon_draining(self):
+        """A new one waits for its predecessor's lease to lapse."""
+        return comes_true(self.is_draining, 10)
+
     def kill_drainer(self):
-        was_draining = self.is_draining()
+        if not self.is_soon_draining():
+            return False
         self.end_drainer()
         self.start_drainer()
-        return was_draining
+        return True
 
     def cut_target_s_power(self):
         with self.target_lock:
-            was_draining = self.is_draining()
+            if not self.is_soon_draining():
+                return False
             self.drainer.send_signal(signal.SIGSTOP)
             self.disk.fail()
             self.end_drainer()
             self.disk.remount()
             self.start_drainer()
-        return was_draining
+        return True
 
     def fill_target(self, seconds):
         self.disk.fill(leaving=0)
         time.sleep(seconds)
-        error = self.site.volume_state()["drain_error"]
+        was_felt = comes_true(lambda: "No space" in str(self.site.volume_state()["drain_error"]), 5)
         self.disk.free()
-        return "No space left" in (error or "")
+        return was_felt
 
     def check_the_end(self):
         for writer in self.writers:

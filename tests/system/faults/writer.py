@@ -52,13 +52,16 @@ class Writer:
     def call(self, function, *arguments):
         return self.process.submit(function, *arguments).result()
 
-    def succeeds(self, function, *arguments, since=None):
-        """Only the death of this mount's worker may fail a call."""
+    def succeeds(self, function, *arguments, since=None, creates=False):
+        """The death of this mount's worker may fail any call. A power cut of the metadata service
+        may take a file that has just been created, and has yet to be synced."""
         began = since or time.monotonic()
         try:
             self.call(function, *arguments)
         except OSError as error:
-            if error.errno != errno.EIO or not self.worker_death.was_open_since(began):
+            excuses = {errno.EIO: self.worker_death.was_open_since(began)}
+            excuses[errno.ESTALE] = creates and self.run.meta_power_cut.was_open_since(began)
+            if not excuses.get(error.errno):
                 raise
             self.run.counts["calls that a fault failed"] += 1
             return False
@@ -105,7 +108,8 @@ class Writer:
         """With no offset, it replaces the content."""
         mode, base = ("wb", b"") if offset is None else ("r+b", self.tree[path])
         piece, offset, syncs = self.piece(), offset or 0, self.dice.random() < 0.5
-        if self.succeeds(calls.write, self.home / path, mode, offset, piece, syncs):
+        words = [self.home / path, mode, offset, piece, syncs]
+        if self.succeeds(calls.write, *words, creates=path not in self.tree):
             self.tree[path] = calls.patched(base, offset, piece)
             self.run.counts["write"] += 1
         else:
@@ -114,7 +118,8 @@ class Writer:
     def append_to_log(self):
         self.log_opened = self.log_opened or time.monotonic()
         base, piece = self.tree.get("log", b""), self.dice.randbytes(self.dice.choice([90, 40_000]))
-        if self.succeeds(calls.append_and_sync, self.home / "log", piece, since=self.log_opened):
+        words = [calls.append_and_sync, self.home / "log", piece]
+        if self.succeeds(*words, since=self.log_opened, creates="log" not in self.tree):
             self.tree["log"] = base + piece
             self.run.counts["fsync"] += 1
         else:
@@ -154,7 +159,7 @@ class Writer:
     def change_a_folder(self):
         """As savers do: it is filled under another name, and the old one goes."""
         folder = self.dice.choice(FOLDERS)
-        if self.dice.random() < 0.3:
+        if folder in self.tree and self.dice.random() < 0.3:
             self.remove(folder)
             return
         while "partial" not in self.tree:
@@ -213,7 +218,7 @@ class Writer:
     def take_step(self):
         steps = {
             self.change_a_file: 5,
-            self.change_a_folder: 1,
+            self.change_a_folder: 2,
             self.append_to_log: 3,
             self.close_log: 0.5,
             self.write_stripe: 1,
