@@ -117,15 +117,15 @@ class Index : public std::enable_shared_from_this<Index> {
       done(std::move(outcome));
       return;
     }
+    // The request keeps the index alive. A waiter that did so too would never be freed without it.
     load(view.missing_, deadline,
-         [self = shared_from_this(), view, ask, deadline,
-          done](const Result<SharedSegment>& loaded) mutable {
+         [this, view, ask, deadline, done](const Result<SharedSegment>& loaded) mutable {
            if (loaded && *loaded) {
              view.pinned_.push_back(*loaded);
            }
            // A fetch that this query joined may have had an earlier deadline.
            if (loaded || (loaded.error().code == Errc::timed_out && Clock::now() < deadline)) {
-             self->attempt(std::move(view), std::move(ask), deadline, std::move(done));
+             this->attempt(std::move(view), std::move(ask), deadline, std::move(done));
            } else {
              done(decltype(outcome)(loaded.error()));
            }
