@@ -13,7 +13,7 @@ from faults.run import WORK, Run
 @pytest.mark.slow
 @pytest.mark.parametrize("traffic", ["plain", "tls"])
 def test_seeded_faults_give_no_wrong_byte_and_lose_nothing(site, pytestconfig, traffic):
-    seed, seconds = pytestconfig.getoption("--seed"), pytestconfig.getoption("--seconds")
+    seed, seconds = pytestconfig.getoption("--seed", None), pytestconfig.getoption("--seconds")
     seed = random.SystemRandom().getrandbits(32) if seed is None else seed
     print(f"To repeat this run: tests/run faults -k {traffic} --seed {seed} --seconds {seconds}")
     run = Run(site, f"{seed} {traffic}", encrypts=traffic == "tls")

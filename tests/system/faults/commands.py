@@ -1,6 +1,9 @@
 """Runs commands during the fault run, and lets none fail unless a fault has provoked it."""
 
+import math
 import time
+
+from harness import wait_until
 
 from faults.window import Window
 
@@ -8,6 +11,7 @@ NO_META = "timed out waiting for the metadata service"
 
 # A command waits 5 s for its first answer, and a minute for later ones, which no fault outlasts.
 QUICK_SECONDS = 30
+SLOW_SECONDS = 15
 NOTICE_SECONDS = 5  # The service may count a store as down only after the fault has ended.
 
 
@@ -16,15 +20,15 @@ class Commands:
         self.site, self.counts = site, counts
         self.meta_outage = Window()
         self.pool_outage = Window()  # The service may count fewer stores than a stage needs.
-        self.running = set()
+        self.running = {}  # When each process began.
         self.is_aborted = False
 
     def finish(self, process, began):
         """Its output, or None if it failed with the message that a fault calls for."""
-        self.running.add(process)
+        self.running[process] = began
         assert not self.is_aborted
         printed, complaint = process.communicate(timeout=240)
-        self.running.remove(process)
+        del self.running[process]
         if process.returncode == 0:
             return printed.strip()
         gave_up_at_once = time.monotonic() - began < QUICK_SECONDS
@@ -38,6 +42,15 @@ class Commands:
         assert is_excused, f"{process.args} ended with {process.returncode}:\n{complaint}"
         self.counts["commands that a fault failed"] += 1
         return None
+
+    def let_slow_ones_finish(self):
+        """On a slow machine, faults in a row could keep the pool from ever being ready for one."""
+
+        def is_none_slow():
+            earliest = min(self.running.copy().values(), default=math.inf)
+            return time.monotonic() - earliest < SLOW_SECONDS
+
+        wait_until(is_none_slow, 240)
 
     def abort(self):
         self.is_aborted = True

@@ -124,6 +124,7 @@ class Run:
         return took_effect
 
     def cause(self, name, fault, tries):
+        self.commands.let_slow_ones_finish()
         # Some last long enough for a store to be given up and its copies made again.
         seconds = self.dice.uniform(0.2, self.dice.choice([0.5, 1, 1, 5])) + tries / 2
         took_effect = fault(seconds)
