@@ -11,6 +11,7 @@ CopyKeeper::CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores,
     : blobs_(blobs),
       stores_(stores),
       versions_(versions),
+      volumes_(volumes),
       repairs_(blobs, stores, versions, repair_bytes_per_s),
       survey_(loop, blobs, stores, versions, volumes, repairs_) {}
 
@@ -145,6 +146,15 @@ Result<wire::InventoryReplyData> CopyKeeper::compare(const wire::InventoryData& 
   return reply;
 }
 
+// Whether no later state of this database can have recorded more blobs of the upload or session.
+Result<bool> CopyKeeper::knows_all_blobs_of(const Id& maker) const {
+  if (versions_.is_uploading(maker)) {
+    return !versions_.leases().all().at(maker).is_inherited;
+  }
+  return versions_.find(maker) != nullptr || TRY(versions_.has_ended(maker)) ||
+         (stores_.has_heard_all() && TRY(volumes_.has_session(maker)));
+}
+
 // Being unknown is no reason to delete a blob: this database may be an old one.
 Result<wire::OrphansData> CopyKeeper::collect(const wire::OrphansData& orphans) {
   wire::OrphansData unknown{.store = orphans.store};
@@ -155,7 +165,7 @@ Result<wire::OrphansData> CopyKeeper::collect(const wire::OrphansData& orphans) 
         TRY(blobs_.find(orphan.blob))) {
       continue;
     }
-    if (TRY(versions_.has_ended(orphan.upload))) {
+    if (TRY(knows_all_blobs_of(orphan.upload))) {
       TRY(blobs_.doom(edit, orphans.store, orphan.blob, orphan.stored_bytes));
     } else {
       unknown.blobs.push_back(orphan);

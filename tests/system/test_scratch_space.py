@@ -149,6 +149,19 @@ def test_a_damaged_copy_gives_no_wrong_byte_and_blobs_can_move(site):
     assert errno_of((site.root / "other/lone").read_bytes) == "EIO"
 
 
+def test_a_copy_that_arrives_after_its_blob_was_freed_is_deleted(cluster):
+    [store], mount = cluster.stores, cluster.volume()
+    (mount / "file").write_bytes(noise(MIB))
+    [freed] = store.blobs()
+    late = freed.read_bytes()
+    (mount / "file").unlink()
+    cluster.wait_until_empty()
+    store.kill()
+    freed.write_bytes(late)
+    store.start()
+    cluster.wait_until_empty()
+
+
 def test_an_older_database_deletes_nothing_that_a_volume_wrote_later(site):
     mount = site.start_cluster(meta=["--mount-lease", 1]).volume()
     (mount / "old").write_bytes(noise(MIB))

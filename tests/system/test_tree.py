@@ -40,6 +40,7 @@ def test_a_file_over_4_gib_has_every_byte_in_its_place(cluster, source):
     cluster.finish(cluster.spawn("cmp", source / "large", mounted / "large"))
 
 
+@pytest.mark.alone  # Else equal stores measure unequal speeds.
 def test_data_is_spread_over_the_stores(site, source):
     site.start_cluster(stores=3)
     (source / "large").write_bytes(noise(48 * MIB))
