@@ -147,12 +147,13 @@ Result<wire::InventoryReplyData> CopyKeeper::compare(const wire::InventoryData& 
 }
 
 // Whether no later state of this database can have recorded more blobs of the upload or session.
+// A store that has met such a state has shown so by now, which has taken the sessions away.
 Result<bool> CopyKeeper::knows_all_blobs_of(const Id& maker) const {
   if (versions_.is_uploading(maker)) {
     return !versions_.leases().all().at(maker).is_inherited;
   }
   return versions_.find(maker) != nullptr || TRY(versions_.has_ended(maker)) ||
-         (stores_.has_heard_all() && TRY(volumes_.has_session(maker)));
+         TRY(volumes_.has_session(maker));
 }
 
 // Being unknown is no reason to delete a blob: this database may be an old one.

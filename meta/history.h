@@ -1,7 +1,7 @@
 // Lets a store show that this database is older than one that it has met.
 //
-// Each publication makes a new random mark, which stores keep and repeat in their heartbeats. A
-// database that has never made a store's mark has missed a publication.
+// Each publication makes a new random mark, and so, now and then, does writing to volumes. Stores
+// keep the last and repeat it in their heartbeats. A database that has never made it is an old one.
 #pragma once
 
 #include "meta/database.h"

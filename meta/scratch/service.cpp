@@ -14,6 +14,7 @@ constexpr Duration kTidyDelay = 5ms;
 constexpr Duration kClosePause = 2ms;
 constexpr Duration kTimeToConfirmClose = 5s;  // The mount may be dead.
 constexpr Duration kDrainerMissedAfter = 3s;
+constexpr Duration kMarkInterval = 10s;
 constexpr uint64_t kMaxInlineBytesPerVolume = 1 * kGiB;
 
 // The pool counts as full below this, since blobs have headers and come in whole pages.
@@ -258,7 +259,10 @@ Result<OutcomeData> Service::carry_out(const CallData& call, Sequel& sequel) {
 
 Result<std::string> Service::run(const Handler& handler, const CallData& call, Member& member,
                                  LiveVolume& volume, Sequel& sequel) {
-  TRY(call.operation == kAllocate.code ? make_mark() : Result<void>());
+  if (call.operation == kAllocate.code) {
+    TRY(marked_ ? Result<void>() : make_mark());
+    has_unmarked_blobs_ = true;
+  }
   Draft draft = parts_.volumes.draft(volume);
   draft.session = call.session;
   draft.now = call.time;
@@ -310,14 +314,13 @@ bool Service::may_find_room(const CallData& call, const LiveVolume& volume, Errc
   return code == Errc::over_quota && volume.has_fleeting_orphans();
 }
 
-// So that the stores can tell a copy of the database from before this start that it is old.
+// So that the stores can tell an earlier copy of the database that it is old.
 Result<void> Service::make_mark() {
-  if (!has_marked_) {
-    Batch batch;
-    add_mark(batch);
-    TRY(parts_.database.write(batch, Durability::synced));
-    has_marked_ = true;
-  }
+  Batch batch;
+  add_mark(batch);
+  TRY(parts_.database.write(batch, Durability::synced));
+  marked_ = Clock::now();
+  has_unmarked_blobs_ = false;
   return {};
 }
 
@@ -338,6 +341,9 @@ void Service::tidy_soon(Duration delay) {
 Result<void> Service::tick() {
   if (std::exchange(owes_sync_, false)) {
     parts_.syncer.when_durable([](const auto&) {});
+  }
+  if (has_unmarked_blobs_ && Clock::now() - marked_.value_or(Deadline()) > kMarkInterval) {
+    TRY(make_mark());
   }
   pool_room_.clear();
   leases_.forget_ended(Clock::now());

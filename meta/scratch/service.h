@@ -65,7 +65,8 @@ class Service {
   uint8_t least_replicas_;
   SessionTable sessions_;
   std::map<uint8_t, std::optional<uint64_t>> pool_room_;  // By replicas, as last worked out.
-  bool has_marked_ = false;
+  std::optional<Deadline> marked_;
+  bool has_unmarked_blobs_ = false;
   bool owes_sync_ = false;
   DirectoryLeases leases_{Clock::now()};
   std::vector<Action> put_off_;  // The server's windows bound it.

@@ -172,14 +172,14 @@ Result<void> SessionTable::tick(bool has_heard_all_stores) {
   for (auto place = members_.begin(); place != members_.end();) {
     auto& [id, member] = *place;
     const SessionData& record = member.record;
-    member.is_inherited &= !has_heard_all_stores;
     member.silence += meta_rpc::kTick;
     if (!record.has_ended &&
         member.silence > (record.role == Role::drainer ? kDrainerLease : mount_lease_)) {
       log::warning("the lease of process {} on {} has lapsed", record.pid, record.host);
       TRY(end(id));
     }
-    if (record.has_ended && !member.is_inherited) {
+    // Until then a store may yet show that this database is an old copy.
+    if (record.has_ended && (!member.is_inherited || has_heard_all_stores)) {
       TRY(clear_away(id, BlobTable::Fate::deleted));
       place = members_.erase(place);
     } else {

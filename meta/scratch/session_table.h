@@ -18,8 +18,7 @@ struct Member {
   bool knows_open = true;
   std::map<uint16_t, Slot> slots;
 
-  // From before the start, until the stores could have shown that this database is an old copy.
-  bool is_inherited = false;
+  bool is_inherited = false;  // From before the service's start.
 
   void hear(const CallData& call);
   void hold(uint64_t inode, uint64_t serial) { open[inode] = std::max(open[inode], serial); }

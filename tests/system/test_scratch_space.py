@@ -186,6 +186,29 @@ def test_an_older_database_deletes_nothing_that_a_volume_wrote_later(site):
     assert site.stores[0].blob_names() == blobs
 
 
+@pytest.mark.parametrize("copied", ["empty", "running"])
+def test_an_older_database_keeps_the_blobs_of_a_mount_that_it_knows(cluster, copied):
+    [store], mount = cluster.stores, cluster.volume()
+    if copied == "running":
+        (mount / "old").write_bytes(noise(MIB))
+        time.sleep(1)
+    with stopped(cluster.meta):
+        shutil.copytree(cluster.meta.directory / "db", cluster.root / "copy")
+    identity = (store.directory / "identity").read_text()
+    (mount / "new").write_bytes(noise(5 * MIB))
+    wait_until(lambda: (store.directory / "identity").read_text() != identity)
+    blobs = store.blob_names()
+    for daemon in [cluster.meta, store]:
+        daemon.kill()
+    shutil.rmtree(cluster.meta.directory / "db")
+    (cluster.root / "copy").rename(cluster.meta.directory / "db")
+    cluster.meta.start()
+    time.sleep(1)
+    store.start()
+    wait_until(lambda: store.status()["unknown_bytes"] > 5 * MIB)
+    assert store.blob_names() == blobs
+
+
 def test_writers_wait_for_a_slow_store_instead_of_filling_memory(cluster):
     cluster.run("scratch", "create", "vol")
     mount = cluster.mount_volume("--memory", "64M")
