@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "meta/scratch/volume_table.h"
+
 namespace stokefs {
 
 CopyKeeper::CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores,

@@ -5,6 +5,7 @@ import random
 import shutil
 import time
 
+import pytest
 from disks import HEADER, flip
 from harness import KIB, MIB, errno_of, stopped, wait_until
 from hosts import Router
