@@ -33,7 +33,7 @@ bool is_control(std::string_view character) {
 }  // namespace
 
 Result<uint64_t> parse_size(std::string_view text) {
-  const auto refusal =
+  auto refusal =
       fail(Errc::invalid, "{} is not a size; write it like 512M, 512MiB or 1.5g", quote(text));
   const std::string_view digits = text.substr(0, text.find_first_not_of("0123456789."));
   double number = 0;

@@ -1,6 +1,7 @@
 #include "meta/blob_table.h"
 
 #include <algorithm>
+#include <chrono>
 #include <set>
 
 #include "core/log.h"
@@ -10,10 +11,24 @@ namespace {
 
 constexpr size_t kDeletionsPerOrder = 256;
 constexpr size_t kBlobsPerMigrationStep = 16384;
+constexpr size_t kFreedIdsPerStep = 1024;
 constexpr std::string_view kDamaged = "damaged";
 
 std::string folder_key(const Id& store, uint8_t folder) {
   return key_of(Table::held, store) + static_cast<char>(folder);
+}
+
+uint32_t today() {
+  return static_cast<uint32_t>(std::chrono::system_clock::now().time_since_epoch() /
+                               std::chrono::days(1));
+}
+
+std::string freed_key(uint32_t day) {
+  return key_of(Table::freed, text_of(memory_of(__builtin_bswap32(day))));
+}
+
+std::string freed_key(uint32_t day, const Id& blob) {
+  return freed_key(day).append(text_of(memory_of(blob)));
 }
 
 std::string held_key(const Id& store, const Id& blob) {
@@ -72,6 +87,32 @@ Result<void> BlobTable::migrate_from_format_1() {
 
 Result<std::optional<BlobRecord>> BlobTable::find(const Id& blob) const {
   return database_.find<BlobRecord>(key_of(Table::blob, blob));
+}
+
+Result<bool> BlobTable::was_freed(const Id& blob) const {
+  const uint32_t day = today();
+  return TRY(database_.get(freed_key(day, blob))).has_value() ||
+         TRY(database_.get(freed_key(day - 1, blob))).has_value();
+}
+
+Result<void> BlobTable::forget_long_freed() {
+  const std::string kept = freed_key(today() - 1);
+  if (forgotten_up_to_ >= kept) {
+    return {};
+  }
+  Batch batch;
+  std::string last = kept;
+  const auto forget = [&](std::string_view key, const std::string&) -> Result<void> {
+    last = std::min<std::string_view>(key, kept);
+    if (key < kept) {
+      batch.erase(last);
+    }
+    return {};
+  };
+  TRY(database_.scan(key_of(Table::freed), forget, kFreedIdsPerStep, forgotten_up_to_));
+  TRY(database_.write(batch, Durability::lazy));
+  forgotten_up_to_ = last;
+  return {};
 }
 
 Result<std::vector<Id>> BlobTable::stores_of(const Id& blob) const {
@@ -181,6 +222,7 @@ Result<void> BlobTable::unshare(Edit& edit, std::vector<std::pair<Id, Id>> refer
       edit.batch.erase(key_of(Table::ended, record.upload));  // Or it would be collected.
       continue;
     }
+    edit.batch.put(freed_key(today(), blob), "");
     for (const Id& store : record.stores) {
       TRY(doom(edit, store, blob, record.stored_bytes));
     }

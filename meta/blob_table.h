@@ -37,6 +37,11 @@ class BlobTable {
     return TRY(database_.get(key_of(Table::receipt, blob))).has_value();
   }
 
+  // A late copy of such a blob may be deleted. Readers may still ask for it, so its id must not be
+  // used again. That is remembered for a day at least.
+  [[nodiscard]] Result<bool> was_freed(const Id& blob) const;
+  Result<void> forget_long_freed();
+
   // Sound copies first. Empty for an unknown blob.
   [[nodiscard]] Result<std::vector<Id>> stores_of(const Id& blob) const;
 
@@ -78,6 +83,7 @@ class BlobTable {
 
   Database& database_;
   std::map<Id, wire::AccountData> accounts_;
+  std::string forgotten_up_to_;
 };
 
 }  // namespace stokefs

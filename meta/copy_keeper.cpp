@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "meta/scratch/volume_table.h"
-
 namespace stokefs {
 
 CopyKeeper::CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores,
@@ -13,7 +11,6 @@ CopyKeeper::CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores,
     : blobs_(blobs),
       stores_(stores),
       versions_(versions),
-      volumes_(volumes),
       repairs_(blobs, stores, versions, repair_bytes_per_s),
       survey_(loop, blobs, stores, versions, volumes, repairs_) {}
 
@@ -50,6 +47,9 @@ Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWish
     const auto before = TRY(blobs_.find(wish.id));
     if (!seen.insert(wish.id).second || (before && before->upload != model.upload)) {
       return fail(Errc::invalid, "the id of blob {} is taken", wish.id.hex());
+    }
+    if (!before && TRY(blobs_.was_freed(wish.id))) {
+      return fail(Errc::conflict, "blob {} has been freed", wish.id.hex());
     }
     BlobRecord record = before.value_or(model);
     if (!before) {
@@ -148,16 +148,6 @@ Result<wire::InventoryReplyData> CopyKeeper::compare(const wire::InventoryData& 
   return reply;
 }
 
-// Whether no later state of this database can have recorded more blobs of the upload or session.
-// A store that has met such a state has shown so by now, which has taken the sessions away.
-Result<bool> CopyKeeper::knows_all_blobs_of(const Id& maker) const {
-  if (versions_.is_uploading(maker)) {
-    return !versions_.leases().all().at(maker).is_inherited;
-  }
-  return versions_.find(maker) != nullptr || TRY(versions_.has_ended(maker)) ||
-         TRY(volumes_.has_session(maker));
-}
-
 // Being unknown is no reason to delete a blob: this database may be an old one.
 Result<wire::OrphansData> CopyKeeper::collect(const wire::OrphansData& orphans) {
   wire::OrphansData unknown{.store = orphans.store};
@@ -168,7 +158,7 @@ Result<wire::OrphansData> CopyKeeper::collect(const wire::OrphansData& orphans) 
         TRY(blobs_.find(orphan.blob))) {
       continue;
     }
-    if (TRY(knows_all_blobs_of(orphan.upload))) {
+    if (TRY(versions_.has_ended(orphan.upload)) || TRY(blobs_.was_freed(orphan.blob))) {
       TRY(blobs_.doom(edit, orphans.store, orphan.blob, orphan.stored_bytes));
     } else {
       unknown.blobs.push_back(orphan);
@@ -230,7 +220,7 @@ Result<void> CopyKeeper::tick() {
   if (TRY(repairs_.assign()) || std::exchange(records_changed_, false)) {
     survey_.request();
   }
-  return {};
+  return blobs_.forget_long_freed();
 }
 
 }  // namespace stokefs

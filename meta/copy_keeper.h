@@ -45,12 +45,10 @@ class CopyKeeper {
  private:
   bool fill(BlobRecord& record, Standings& standings);
   Result<void> take(const Id& store, const wire::CopyReportData& report);
-  [[nodiscard]] Result<bool> knows_all_blobs_of(const Id& maker) const;
 
   BlobTable& blobs_;
   StoreTable& stores_;
   VersionTable& versions_;
-  const scratch::VolumeTable& volumes_;
   Rota rota_;
   RepairQueue repairs_;
   Survey survey_;

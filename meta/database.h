@@ -49,6 +49,7 @@ enum class Table : char {
   version = 'V',
   scratch = 'W',
   ended = 'X',
+  freed = 'Y',
 };
 
 std::string key_of(Table table, std::string_view name = {});

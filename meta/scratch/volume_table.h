@@ -35,10 +35,6 @@ class VolumeTable {
   [[nodiscard]] const std::map<Id, LiveVolume>& all() const { return volumes_; }
   [[nodiscard]] const LiveVolume* named(std::string_view name) const;
 
-  [[nodiscard]] Result<bool> has_session(const Id& session) const {
-    return TRY(database_.get(key_of(Table::session, session))).has_value();
-  }
-
   // Errc::stale if it has been removed.
   Result<LiveVolume*> find(const Id& volume);
 

@@ -110,6 +110,17 @@ TEST_CASE("of two stages that race for a new name from different sources, one is
   CHECK(mentions(error_of(publish(cluster, slower)), "--replace"));
 }
 
+TEST_CASE("the id of a blob that has been freed is not given to another") {
+  LocalCluster cluster;
+  cluster.add_store();
+  auto request = wish_for(begin(cluster, "first"), 1, kMiB);
+  must(cluster.ask(meta_rpc::kAllocate, request));
+  must(cluster.ask(meta_rpc::kAbortUpload, {.version = request.upload}));
+  cluster.restart_meta();
+  request.upload = begin(cluster, "second");
+  CHECK(mentions(error_of(cluster.ask(meta_rpc::kAllocate, request)), "freed"));
+}
+
 TEST_CASE("a database of a newer format is refused by name") {
   const TempDir folder;
   Batch batch;

@@ -34,6 +34,7 @@ def read(path):
         os.close(descriptor)
 
 
+@pytest.mark.alone  # Some machines take back cached pages that are idle for seconds.
 @pytest.mark.usefixtures("contents")
 def test_a_cold_epoch_is_fetched_in_groups_and_a_warm_one_needs_no_requests(cluster, source):
     mount = cluster.mount()
