@@ -35,6 +35,7 @@ class Disk:
 
     def fail(self):
         """All that was not synced is lost, and every call gives EIO from now on."""
+        assert self.point.is_mount(), "this would shut down the machine's own file system"
         root = os.open(self.point, os.O_RDONLY)
         fcntl.ioctl(root, EXT4_SHUTDOWN, struct.pack("I", WITHOUT_FLUSHING))
         os.close(root)
