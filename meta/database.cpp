@@ -3,6 +3,7 @@
 #include <rocksdb/db.h>
 #include <rocksdb/listener.h>
 #include <rocksdb/table.h>
+#include <rocksdb/utilities/table_properties_collectors.h>
 #include <rocksdb/version.h>
 #include <rocksdb/write_batch.h>
 #include <sys/statvfs.h>
@@ -17,6 +18,10 @@ namespace stokefs {
 namespace {
 
 constexpr uint64_t kSpareBytes = 16 * kMiB;
+
+// A scan steps over each deleted key until that has been flushed and compacted away, and a drain
+// scans its list of changes for every round. So no run of them may stay much longer than this.
+constexpr size_t kMostDeletedKeys = 65536;
 
 // RocksDB's own recovery from a full disk goes on with the log that has failed, and can abort.
 class NoAutomaticRecovery final : public rocksdb::EventListener {
@@ -65,6 +70,8 @@ rocksdb::Options pinned_options() {
   options.allow_fallocate = false;
   options.info_log = std::make_shared<ErrorLog>();
   options.max_open_files = 256;
+  options.table_properties_collector_factories.push_back(
+      rocksdb::NewCompactOnDeletionCollectorFactory(kMostDeletedKeys / 2, kMostDeletedKeys / 4));
   options.listeners.push_back(std::make_shared<NoAutomaticRecovery>());
   return options;
 }
@@ -257,6 +264,7 @@ Result<void> Database::write(const Batch& batch, Durability durability) {
   rocksdb::WriteBatch changes;
   for (const auto& [key, value] : batch.changes_) {
     TRY(checked(value ? changes.Put(key, *value) : changes.Delete(key)));
+    unflushed_deletions_ += value ? 0 : 1;
   }
   // Where RocksDB has its assertions, as in Debian, it aborts if a sync meets a write that has just
   // failed. So on a disk that is nearly full they take turns.
@@ -268,7 +276,15 @@ Result<void> Database::write(const Batch& batch, Durability durability) {
   rocksdb::WriteOptions options;
   options.sync = durability == Durability::synced;
   ++writes_;
-  return note(checked(db_->Write(options, &changes)));
+  TRY(note(checked(db_->Write(options, &changes))));
+  if (unflushed_deletions_ >= kMostDeletedKeys && has_room_to_reopen()) {
+    unflushed_deletions_ = 0;
+    rocksdb::FlushOptions in_background;
+    in_background.wait = false;
+    in_background.allow_write_stall = true;
+    std::ignore = db_->Flush(in_background);  // The next write tells of a failure.
+  }
+  return {};
 }
 
 }  // namespace stokefs

@@ -145,6 +145,7 @@ class Database {
   std::shared_ptr<rocksdb::DB> db_;
   const rocksdb::Snapshot* moment_ = nullptr;
   uint64_t writes_ = 1;
+  size_t unflushed_deletions_ = 0;
   std::mutex sync_mutex_;
   mutable std::mutex writable_mutex_;
   Result<void> writable_;
