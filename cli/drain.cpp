@@ -20,7 +20,7 @@ class Drain final : public Command {
         flag("--follow", options_.follows, "Keep draining, until it is stopped")
             .excluding("--wait"),
         flag("--wait", waits_,
-             "Return once all that has been closed is at the target (the default)")
+             "Return once all that has been closed or synced is at the target (the default)")
             .excluding("--status"),
         flag("--status", only_asks_, "Say what is undrained, and fail if nobody is draining that")
             .excluding("--follow"),
@@ -51,20 +51,20 @@ class Drain final : public Command {
     if (json_) {
       print_json({{"name", options_.volume}, {"files", drained->files}, {"bytes", drained->bytes}});
     } else if (!options_.follows) {
-      fmt::print("All that was closed in {} is drained.\n", options_.volume);
+      fmt::print("All that was closed or synced in {} is drained.\n", options_.volume);
     }
     return {};
   }
 
  private:
   [[nodiscard]] Metrics metrics() const {
-    const drain::Standing& standing = *options_.standing;
+    const drain::Counters& counters = *options_.counters;
     const Metrics::Labels labels{{"volume", options_.volume}};
     Metrics metrics;
-    metrics.counter("drain_files_total", "Files drained", standing.files.load(), labels);
-    metrics.counter("drain_bytes_total", "File data drained", standing.bytes.load(), labels);
-    metrics.counter("drain_failures_total", "Rounds that failed", standing.failures.load(), labels);
-    if (standing.is_failing) {
+    metrics.counter("drain_files_total", "Files drained", counters.files.load(), labels);
+    metrics.counter("drain_bytes_total", "File data drained", counters.bytes.load(), labels);
+    metrics.counter("drain_failures_total", "Rounds that failed", counters.failures.load(), labels);
+    if (counters.is_failing) {
       metrics.health = fail(Errc::io, "the last round of draining failed");
     }
     return metrics;
@@ -91,7 +91,8 @@ class Drain final : public Command {
   static void print_status(const scratch::ListedVolume& volume) {
     const auto& [record, state] = volume;
     if (record.undrained_files == 0) {
-      fmt::print("Safe: all that has been closed in {} is at {}\n", record.name, record.target);
+      fmt::print("Safe: all that has been closed or synced in {} is at {}\n", record.name,
+                 record.target);
     } else {
       fmt::print("Not safe yet: {} still to go to {}\n", undrained_in_words(record), record.target);
     }
@@ -99,13 +100,13 @@ class Drain final : public Command {
       fmt::print("It has not been restored to the end, and cannot be written to yet\n");
     }
     if (state.unclosed_files > 0) {
-      fmt::print("Not counted, since they have not been closed: changes to {}\n",
+      fmt::print("Not counted, since they have not been closed or synced: changes to {}\n",
                  count_of(state.unclosed_files, "file"));
     }
     if (!state.drainer_host.empty()) {
       fmt::print("The drainer is process {} on {}\n", state.drainer_pid, state.drainer_host);
     }
-    if (!state.drain_error.empty() && record.changes > 0) {
+    if (!state.drain_error.empty()) {
       fmt::print("The last try failed: {}\n", state.drain_error);
     }
   }
@@ -120,8 +121,7 @@ class Drain final : public Command {
 }  // namespace
 
 CommandEntry drain_command() {
-  return {"drain", "Copy a scratch volume's closed files to durable storage",
-          std::make_shared<Drain>()};
+  return {"drain", "Copy a scratch volume to durable storage", std::make_shared<Drain>()};
 }
 
 }  // namespace stokefs::cli

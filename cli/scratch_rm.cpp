@@ -1,8 +1,10 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
-#include "cli/volume.h"
+#include "cli/output.h"
+#include "cli/progress_meter.h"
 #include "core/text.h"
+#include "fs/drain/remove.h"
 
 namespace stokefs::cli {
 namespace {
@@ -10,17 +12,15 @@ namespace {
 class ScratchRm final : public Command {
  public:
   std::vector<Option> options() override {
-    return {
-        text("VOLUME", "", name_, "Its target is left as it is").required(),
-        flag("--force", force_, "Even if it is mounted, or has undrained data, which is then lost"),
-        json_flag(json_)};
+    return {text("VOLUME", "", name_, "Its target is left as it is").required(),
+            flag("--force", force_,
+                 "Even if it is mounted, or has data that its target lacks, which is then lost"),
+            json_flag(json_)};
   }
 
   Result<void> run(const ClusterChoice& choice) override {
-    const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
-    const Id volume = TRY(scratch::find_volume(*cluster, name_)).record.id;
-    const auto removed = cluster->meta().ask(scratch::kRemoveVolume,
-                                             {.id = volume, .force = force_}, kCommandPatience);
+    ProgressMeter meter("checking");
+    const Result<void> removed = drain::remove_volume(TRY(choice.read()), name_, force_, meter);
     if (!removed) {
       return removed.error().within("cannot remove the volume " + quote(name_));
     }

@@ -30,7 +30,7 @@ Json drain_json(const scratch::ListedVolume& volume) {
           {"drainer", state.drainer_host.empty()
                           ? Json()
                           : Json{{"host", state.drainer_host}, {"pid", state.drainer_pid}}},
-          {"drain_error", unless_empty(record.changes == 0 ? "" : state.drain_error)}};
+          {"drain_error", unless_empty(state.drain_error)}};
 }
 
 std::string undrained_in_words(const scratch::VolumeData& volume) {

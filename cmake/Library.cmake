@@ -18,7 +18,8 @@ function(stokefs_library name)
               --keep-prefix -I ${PROJECT_SOURCE_DIR} -o ${STOKEFS_GENERATED}/${name}
               ${name}/${schema}
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-      DEPENDS ${schema} ${PROJECT_SOURCE_DIR}/transport/common.fbs)  # Which every schema includes.
+      DEPENDS ${schema} ${PROJECT_SOURCE_DIR}/transport/common.fbs  # Which others include.
+              ${PROJECT_SOURCE_DIR}/meta/scratch.fbs)
     list(APPEND headers ${header})
   endforeach()
 

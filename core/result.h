@@ -63,6 +63,8 @@ enum class Errc : uint8_t {
   lapsed = 23,  // The session has ended.
   no_lock = 24,
   busy = 25,
+  overtaken = 26,  // Another client has written first.
+  diverged = 27,   // A volume and its target have both changed.
 };
 
 // The message's first line names the cause; a second line, if any, is the remedy.

@@ -1,5 +1,5 @@
 stokefs_library(fs
-  SCHEMAS job.fbs observe.fbs
+  SCHEMAS drain.fbs job.fbs observe.fbs
   PUBLIC stokefs_store
   PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE PkgConfig::HTTPD PkgConfig::SODIUM
           Prometheus nlohmann_json::nlohmann_json pugixml::pugixml ZLIB::ZLIB Iconv::Iconv)
@@ -17,11 +17,16 @@ stokefs_unit(stokefs_fs client
   client/tree_reader.cpp client/verify.cpp cache/cache_directory.cpp cache/cached_blob.cpp
   cache/local_cache.cpp)
 stokefs_unit(stokefs_fs drain
-  drain/create.cpp drain/drain.cpp drain/folders.cpp drain/plan.cpp drain/piece_reader.cpp
-  drain/round_runner.cpp)
+  drain/audit.cpp drain/drain.cpp drain/mirrors.cpp drain/piece_reader.cpp drain/plan.cpp
+  drain/review.cpp drain/round.cpp)
+stokefs_unit(stokefs_fs restore
+  drain/create.cpp drain/reconcile.cpp drain/remove.cpp drain/restore.cpp drain/restored_tree.cpp
+  drain/target_files.cpp)
 stokefs_unit(stokefs_fs targets
-  drain/directory_target.cpp drain/restore.cpp drain/s3_target.cpp drain/target.cpp s3/bucket.cpp
-  s3/connection.cpp s3/settings.cpp)
+  drain/directory_finishing.cpp drain/directory_staging.cpp drain/directory_target.cpp
+  drain/entry.cpp drain/folders.cpp drain/record.cpp drain/record_log.cpp drain/target.cpp)
+stokefs_unit(stokefs_fs s3
+  drain/s3_target.cpp s3/bucket.cpp s3/connection.cpp s3/settings.cpp)
 stokefs_unit(stokefs_fs fuse
   fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp fuse/meter.cpp
   fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp fuse/session.cpp fuse/shared_state.cpp
@@ -30,8 +35,8 @@ stokefs_unit(stokefs_fs host
   host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp bench/bench.cpp bench/epoch.cpp
   warm/loader.cpp warm/warm.cpp)
 stokefs_unit(stokefs_fs job
-  job/agent.cpp job/child.cpp job/node_mounts.cpp job/own_cluster.cpp job/place.cpp job/relay.cpp
-  job/run.cpp job/team.cpp job/versions.cpp)
+  job/agent.cpp job/child.cpp job/killed_runs.cpp job/node_mounts.cpp job/own_cluster.cpp
+  job/place.cpp job/relay.cpp job/run.cpp job/team.cpp job/versions.cpp)
 stokefs_unit(stokefs_fs observe
   observe/metrics_server.cpp observe/observer.cpp observe/recording.cpp observe/sample.cpp
   observe/verdict.cpp plan/admission.cpp plan/plan.cpp plan/plan_table.cpp plan/planner.cpp
@@ -42,8 +47,8 @@ stokefs_unit(stokefs_fs volume_mount
   scratch/volume_link.cpp)
 stokefs_unit(stokefs_fs volume_files
   scratch/blob_builder.cpp scratch/fetch.cpp scratch/file_system.cpp scratch/file_system_closes.cpp
-  scratch/file_system_locks.cpp scratch/open_file.cpp scratch/outbox.cpp scratch/read_windows.cpp
-  scratch/write_queue.cpp)
+  scratch/file_system_locks.cpp scratch/mapped_pages.cpp scratch/open_file.cpp scratch/outbox.cpp
+  scratch/read_windows.cpp scratch/write_queue.cpp)
 stokefs_unit(stokefs_fs source
   archive/archive_reader.cpp archive/decompress.cpp archive/library.cpp archive/stream.cpp
   archive/zip_directory.cpp source/file_list.cpp source/glob.cpp source/local_source.cpp

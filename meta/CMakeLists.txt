@@ -15,8 +15,9 @@ stokefs_unit(stokefs_meta versions
 stokefs_unit(stokefs_meta stores
   copy_keeper.cpp placement.cpp repair_queue.cpp repair_step.cpp store_table.cpp survey.cpp)
 stokefs_unit(stokefs_meta volume_service
-  scratch/directory_leases.cpp scratch/drain_desk.cpp scratch/gate.cpp scratch/operations.cpp
+  scratch/directory_leases.cpp scratch/drain_operations.cpp scratch/gate.cpp scratch/operations.cpp
   scratch/service.cpp scratch/session_table.cpp scratch/volume_table.cpp)
 stokefs_unit(stokefs_meta volume_records
-  scratch/changes.cpp scratch/content.cpp scratch/draft.cpp scratch/files.cpp scratch/locks.cpp
-  scratch/round.cpp scratch/tree.cpp)
+  scratch/changes.cpp scratch/content.cpp scratch/draft.cpp scratch/drain_desk.cpp scratch/files.cpp
+  scratch/locks.cpp scratch/mapping_table.cpp scratch/mirrors.cpp scratch/round.cpp
+  scratch/save_tracker.cpp scratch/tree.cpp)

@@ -55,8 +55,8 @@ Result<void> BlobTable::load() {
   }
   log::info("bringing the metadata from format {} to format {}", format, kDatabaseFormat);
   TRY(format == 1 ? migrate_from_format_1() : Result<void>());
-  // Later formats need only the number. It keeps away releases that would delete a shared blob, or
-  // retire a store that has a volume's.
+  // Later formats need only the number. It keeps away releases that would delete a shared blob,
+  // retire a store that has a volume's, or drain past a target's record.
   Batch batch;
   batch.put(key_of(Table::format), std::to_string(kDatabaseFormat));
   return database_.write(batch, Durability::synced);

@@ -20,7 +20,7 @@ class Snapshot;
 
 namespace stokefs {
 
-constexpr uint32_t kDatabaseFormat = 4;
+constexpr uint32_t kDatabaseFormat = 5;
 constexpr const char* kDatabaseName = "db";  // Within the service's directory.
 
 // A key is one of these letters, then ids, a name or a number.

@@ -23,10 +23,10 @@ Error decode_error(const std::string& encoded) {
     return failure.error();
   }
   const auto code = static_cast<Errc>(failure->code);
-  const bool known = failure->code >= static_cast<uint16_t>(Errc::io) &&
-                     failure->code <= static_cast<uint16_t>(Errc::busy) &&
-                     code != Errc::interrupted && code != Errc::not_loaded;
-  return {known ? code : Errc::io, std::move(failure->message)};
+  // One of a later release passes too, and counts as Errc::io does.
+  const bool may_travel = failure->code > 0 && failure->code <= UINT8_MAX &&
+                          code != Errc::interrupted && code != Errc::not_loaded;
+  return {may_travel ? code : Errc::io, std::move(failure->message)};
 }
 
 }  // namespace stokefs

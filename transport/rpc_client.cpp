@@ -6,6 +6,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kTick = 100ms;
+constexpr Duration kLeastStop = 2s;
 constexpr Duration kFirstBackoff = 10ms;
 constexpr Duration kMaxBackoff = 500ms;
 
@@ -138,8 +139,23 @@ void RpcClient::send_unsent() {
   }
 }
 
+void RpcClient::make_up_for_stop(Deadline now) {
+  const Deadline before = std::exchange(ticked_, now);
+  if (now - before < kLeastStop) {
+    return;
+  }
+  waiting_since_ = now;
+  for (auto& [number, call] : calls_) {
+    const Duration lost = now - std::max(before, call.began);
+    if (lost >= kLeastStop && call.deadline < Deadline::max() - lost) {
+      call.deadline += lost;
+    }
+  }
+}
+
 void RpcClient::tick() {
   const Deadline now = Clock::now();
+  make_up_for_stop(now);
   if (channel_ && !calls_.empty() &&
       now - std::max(waiting_since_, channel_->last_received()) > silence_limit_) {
     silence_limit_ = std::min(2 * silence_limit_, kMaxSilenceLimit);

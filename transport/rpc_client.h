@@ -1,5 +1,6 @@
 // Calls one server: connects when needed, pipelines calls, and repeats them across broken
-// connections and Errc::unavailable until their deadlines.
+// connections and Errc::unavailable until their deadlines. Time for which this process was stopped
+// does not count.
 // Belongs to one event loop. Destroying it drops waiting callbacks; no callback may destroy it.
 #pragma once
 
@@ -73,6 +74,7 @@ class RpcClient {
     Deadline deadline;
     Callback<Message> done;
     bool sent = false;
+    Deadline began = Clock::now();
   };
 
   void start(Message request, Deadline deadline, Callback<Message> done);
@@ -82,6 +84,7 @@ class RpcClient {
   void on_broken(const Error& error);
   void send_unsent();
   void tick();
+  void make_up_for_stop(Deadline now);
   void fail_calls(Deadline up_to, const Error& error);
   [[nodiscard]] std::string where() const;
 
@@ -100,6 +103,7 @@ class RpcClient {
 
   std::string trouble_;  // Why calls are waiting, if that is known.
   Deadline waiting_since_;
+  Deadline ticked_;
   Duration silence_limit_;
   Duration backoff_;
   Timer retry_;

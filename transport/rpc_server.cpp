@@ -19,6 +19,7 @@ struct RpcServer::Connection {
   RpcServerLimits limits;
   std::shared_ptr<const Peer> peer;  // Once it is proven.
   bool refused = false;
+  bool is_kept = false;
   size_t open_calls = 0;
   size_t open_bytes = 0;
 
@@ -53,6 +54,12 @@ class RpcServer::OpenExchange final : public Exchange {
   [[nodiscard]] const Peer& peer() const override { return *peer_; }
 
   [[nodiscard]] bool is_abandoned() const override { return connection_.expired(); }
+
+  void keep_connection() override {
+    if (const auto connection = connection_.lock()) {
+      connection->is_kept = true;
+    }
+  }
 
   [[nodiscard]] bool can_deliver() const override {
     const auto connection = connection_.lock();
@@ -204,7 +211,8 @@ void RpcServer::sweep() {
   std::vector<uint64_t> idle;
   for (const auto& [number, connection] : connections_) {
     const Channel& channel = *connection->channel;
-    if (now - std::max(channel.last_received(), channel.last_sent()) > limits_.idle_time) {
+    if (!connection->is_kept &&
+        now - std::max(channel.last_received(), channel.last_sent()) > limits_.idle_time) {
       idle.push_back(number);
     }
   }

@@ -25,6 +25,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   [[nodiscard]] virtual const Peer& peer() const = 0;
   [[nodiscard]] virtual bool is_abandoned() const = 0;  // Its connection has gone.
 
+  // Its connection is not closed for being idle.
+  virtual void keep_connection() = 0;
+
   // As its Channel's.
   [[nodiscard]] virtual bool can_deliver() const = 0;
 

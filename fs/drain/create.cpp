@@ -10,7 +10,9 @@
 namespace stokefs::drain {
 namespace {
 
-using namespace scratch;
+using scratch::find_volume;
+using scratch::Remote;
+using scratch::VolumeData;
 
 constexpr Duration kRestorerPause = 200ms;
 
@@ -38,7 +40,8 @@ bool overlap(const VolumeData& one, const VolumeData& other) {
 
 // Two volumes would overwrite and delete each other's files. But one may succeed another.
 Result<void> check_unshared(Cluster& cluster, const CreateOptions& options, Progress& progress) {
-  const VolumesData listed = TRY(cluster.meta().ask(kListVolumes, {}, kCommandPatience));
+  const scratch::VolumesData listed =
+      TRY(cluster.meta().ask(scratch::kListVolumes, {}, kCommandPatience));
   for (const VolumeData& other : listed.volumes) {
     if (other.name == options.volume.name || !overlap(options.volume, other)) {
       continue;
@@ -57,46 +60,79 @@ Result<void> check_unshared(Cluster& cluster, const CreateOptions& options, Prog
   return {};
 }
 
-// Says whether there is something to restore.
-Result<bool> check_target(const CreateOptions& options) {
-  const VolumeData& volume = options.volume;
+// Sets whether the new volume is restored, or else where in the target's record it begins.
+Result<void> meet_target(CreateOptions& options) {
+  VolumeData& volume = options.volume;
   const Halt never;
-  const auto is_empty = TRY(open_target(volume, options.timeout, never))->inspect();
+  const auto target = TRY(open_target(volume, options.timeout, never));
+  TRY(target->make());
+  const HeaderData head = TRY(RecordLog(*target).recover()).header;
+  const bool is_empty = TRY(target->is_empty());
+  if (!options.restored_path) {
+    if (!is_empty && !options.overwrites) {
+      return fail(Errc::exists,
+                  "it is not empty.\nAdd --restore to load what it has into the volume, or "
+                  "--overwrite to drain over it.");
+    }
+    volume.record = head.record;
+    volume.round = head.round;
+    volume.overwrites = !is_empty || head.round != 0;
+    return {};
+  }
   if (!is_empty) {
-    return is_empty.error().within("cannot use " + quote(volume.target));
-  }
-  if (!*is_empty && !options.restored_path && !options.overwrites) {
-    return fail(Errc::conflict,
-                "{} is not empty.\nAdd --restore to load what it has into the volume, or "
-                "--overwrite to drain over it.",
-                quote(volume.target));
-  }
-  if (!*is_empty && options.restored_path) {
     TRY(check_restorable(volume, *options.restored_path, options.timeout));
   }
-  return !*is_empty && options.restored_path.has_value();
+  volume.is_restoring = !is_empty || head.round != 0;
+  volume.restored_path = is_empty ? "" : *options.restored_path;
+  return {};
 }
 
-// Of several that run at once, one restores and the others wait.
+Result<bool> is_up_to_date(const VolumeData& volume, Duration patience, const Halt& halt) {
+  if (volume.is_restoring) {
+    return false;
+  }
+  const auto target = TRY(open_target(volume, patience, halt));
+  const Standing standing = standing_of(volume, TRY(RecordLog(*target).peek()));
+  return standing != Standing::behind && standing != Standing::unrelated;
+}
+
+// Of several that run at once, one restores and the others wait. If the volume has a drainer, that
+// does it.
 Result<std::optional<Drained>> see_restored(const ClusterFile& cluster,
                                             const CreateOptions& options, Progress& progress) {
   Halt halt;
   const auto remote = TRY(Remote::open({.cluster = cluster,
                                         .volume = options.volume.name,
-                                        .role = Role::drainer,
+                                        .role = scratch::Role::drainer,
                                         .timeout = options.timeout,
                                         .stopped_by_signals = &halt},
                                        halt));
-  while (TRY(remote->state()).record.is_restoring) {
-    const Result<void> joined = remote->join();
-    if (!joined) {
-      TRY(joined.error().code == Errc::busy ? halt.pause(kRestorerPause) : joined);
-    } else if (TRY(remote->state()).record.is_restoring) {
-      return {TRY(
-          restore(*remote, options.restored_path.value_or(""), options.timeout, halt, progress))};
+  Id waiter;
+  for (Deadline last_well = Clock::now();;) {
+    const auto [volume, state] = TRY(remote->state(waiter));
+    if (TRY(is_up_to_date(volume, options.timeout, halt))) {
+      return {std::nullopt};
     }
+    const Result<void> joined = remote->join();
+    if (joined) {
+      const auto target = TRY(open_target(volume, options.timeout, halt));
+      return TRY(reconcile({*remote, *target, progress, options.timeout})).restored;
+    }
+    if (joined.error().code != Errc::busy) {
+      return joined.error();
+    }
+    if (state.waiting == scratch::Waiting::refused) {
+      return Error{Errc::diverged, state.drain_error};
+    }
+    last_well = state.drain_error.empty() ? Clock::now() : last_well;
+    if (Clock::now() - last_well > options.timeout) {
+      return Error{Errc::io, state.drain_error};
+    }
+    if (!volume.is_restoring && (waiter.empty() || state.waiting == scratch::Waiting::served)) {
+      waiter = Id::random();
+    }
+    TRY(halt.pause(kRestorerPause));
   }
-  return {std::nullopt};
 }
 
 Result<Created> make(const ClusterFile& cluster_file, CreateOptions& options, Progress& progress) {
@@ -107,20 +143,33 @@ Result<Created> make(const ClusterFile& cluster_file, CreateOptions& options, Pr
     return known.error();
   }
   if (!known && !wanted.target.empty()) {
-    const Result<bool> restores = check_target(options);
+    const Result<void> met = meet_target(options);
     // Another node may have made it meanwhile, and filled the target.
-    if (!restores && !find_volume(*cluster, wanted.name)) {
-      return restores.error();
+    if (!met && !find_volume(*cluster, wanted.name)) {
+      return met.error().within("cannot use " + quote(wanted.target));
     }
-    wanted.is_restoring = restores && *restores;
     TRY(check_unshared(*cluster, options, progress));
+  } else if (known && known->record.is_restoring && known->record.drained == 0) {
+    if (!options.restored_path) {
+      return fail(Errc::conflict,
+                  "it exists, and has not been restored to the end.\nAdd --restore, or remove it.");
+    }
+    wanted.is_restoring = true;
+    wanted.restored_path = *options.restored_path;
   }
-  CreateRequestData request;
+  scratch::CreateRequestData request;
   request.volume = std::make_unique<VolumeData>(wanted);
   request.uid = geteuid();
   request.gid = getegid();
-  return Created{.volume = TRY(cluster->meta().ask(kCreateVolume, request, kCommandPatience)),
-                 .existed = static_cast<bool>(known)};
+  request.removes_quota = options.removes_quota;
+  Created created{
+      .volume = TRY(cluster->meta().ask(scratch::kCreateVolume, request, kCommandPatience)),
+      .existed = static_cast<bool>(known)};
+  if (known && known->record.drains_deletes != created.volume.drains_deletes) {
+    progress.warn(created.volume.drains_deletes ? "deletions are drained from now on"
+                                                : "deletions are no longer drained");
+  }
+  return created;
 }
 
 }  // namespace
@@ -141,14 +190,26 @@ Result<Created> create_volume(const ClusterFile& cluster_file, CreateOptions opt
     options.restored_path = TRY(path_within(wanted.target, *options.restored_path));
   }
   Created created = TRY(make(cluster_file, options, progress));
-  if (!created.volume.is_restoring) {
+  if (created.volume.target.empty()) {
     return created;
   }
-  if (!options.restored_path) {
-    return fail(Errc::conflict,
-                "it exists, and has not been restored to the end.\nAdd --restore, or remove it.");
+  const Halt never;
+  const Result<bool> is_ready = is_up_to_date(created.volume, options.timeout, never);
+  if (!is_ready) {
+    Error error = is_ready.error().within("cannot tell whether " + quote(created.volume.target) +
+                                          " has newer files");
+    if (!wanted.target.empty()) {
+      return error;
+    }
+    progress.warn(error.message);
+  }
+  if (!is_ready || *is_ready) {
+    return created;
   }
   const auto restored = see_restored(cluster_file, options, progress);
+  if (!restored && restored.error().code == Errc::diverged) {
+    return restored.error();
+  }
   if (!restored) {
     return restored.error()
         .within("cannot restore")

@@ -1,12 +1,13 @@
 // Makes a volume, minding what its target holds.
 #pragma once
 
-#include "fs/drain/round_runner.h"
+#include "fs/drain/round.h"
 
 namespace stokefs::drain {
 
 struct CreateOptions {
   scratch::VolumeData volume;
+  bool removes_quota = false;
   bool overwrites = false;
   std::optional<std::string> restored_path;  // Empty for all of the target.
   Duration timeout = 60s;
@@ -18,7 +19,8 @@ struct Created {
   std::optional<Drained> restored;
 };
 
-// Safe to repeat, and to run on many nodes at once. May block the stop signals for good.
+// One that exists and is behind its target catches up. Safe to repeat, and to run on many nodes at
+// once. May block the stop signals for good.
 Result<Created> create_volume(const ClusterFile& cluster_file, CreateOptions options,
                               Progress& progress);
 

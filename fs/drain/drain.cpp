@@ -2,19 +2,27 @@
 
 #include "core/signals.h"
 #include "core/text.h"
+#include "fs/drain/audit.h"
+#include "fs/drain/mirrors.h"
+#include "fs/drain/reconcile.h"
 
 namespace stokefs::drain {
 namespace {
 
-using namespace scratch;
+using scratch::ListedVolume;
+using scratch::Remote;
+using scratch::Waiting;
 
 constexpr Duration kIdlePause = 200ms;
-constexpr Duration kReadyPause = 20ms;
+constexpr Duration kWaitingPause = 50ms;
 constexpr Duration kLongestRetryPause = 5s;
 constexpr Duration kTargetPatience = 10s;  // Then the failure is reported, and the round repeated.
 constexpr Duration kRepeatedWarning = 60s;
 
 std::string retry_notice(const Error& error) {
+  if (error.code == Errc::diverged) {
+    return error.message;
+  }
   const std::string cause = error.message.substr(0, error.message.find('\n'));
   return cause.substr(0, cause.find_last_not_of('.') + 1) + "; trying again";
 }
@@ -28,11 +36,11 @@ class Drainer {
     while (true) {
       const Result<bool> is_done = take_turn();
       TRY(remote_.halt().check());
-      Standing& standing = *options_.standing;
-      standing.files = drained_.files;
-      standing.bytes = drained_.bytes;
-      standing.failures += is_done ? 0 : 1;
-      standing.is_failing = !is_done;
+      Counters& counters = *options_.counters;
+      counters.files = drained_.files;
+      counters.bytes = drained_.bytes;
+      counters.failures += is_done ? 0 : 1;
+      counters.is_failing = !is_done;
       if (is_done && *is_done) {
         return drained_;
       }
@@ -43,21 +51,35 @@ class Drainer {
   [[nodiscard]] const Drained& drained() const { return drained_; }
 
  private:
+  // A grant that only reads cannot ask for a check of the target.
+  [[nodiscard]] bool is_served(const ListedVolume& listed) const {
+    const auto& [volume, state] = listed;
+    return state.waiting == Waiting::served ||
+           (state.is_read_only &&
+            (volume.changes == 0 || volume.drained >= remote_.volume().clock));
+  }
+
   Result<bool> take_turn() {
-    const Result<ListedVolume> listed = remote_.state();
+    const Result<ListedVolume> listed = remote_.state(waiter_);
     is_shut_out_ = !listed && listed.error().code == Errc::denied;
     const auto [volume, state] = TRY(Result(listed));
-    if (volume.is_restoring) {
+    if (volume.is_restoring && volume.drained == 0) {
+      if (!options_.follows) {
+        progress_.warn("the volume has not been restored to the end, so it has nothing to drain");
+      }
       TRY(remote_.halt().pause(kIdlePause));
       return !options_.follows;  // Nothing can have been written.
     }
-    if (!options_.follows &&
-        (volume.undrained_files == 0 || volume.drained >= remote_.volume().clock)) {
+    if (!options_.follows && is_served(*listed)) {
       if (state.unclosed_files > 0) {
-        progress_.warn(fmt::format("changes to {} have not been closed, and are not drained",
-                                   count_of(state.unclosed_files, "file")));
+        progress_.warn(
+            fmt::format("changes to {} have not been closed or synced, and are not drained",
+                        count_of(state.unclosed_files, "file")));
       }
       return true;
+    }
+    if (state.waiting == Waiting::refused) {
+      return Error{Errc::diverged, state.drain_error};
     }
     const Result<void> joined = remote_.join();
     if (!joined && joined.error().code != Errc::busy) {
@@ -67,40 +89,62 @@ class Drainer {
     if (!joined && !state.drain_error.empty() && !options_.follows) {
       return Error{Errc::io, state.drain_error};
     }
-    if (joined && volume.changes > 0) {
-      TRY(drain_once());
+    if (joined &&
+        (!has_seen_target_ || volume.is_restoring || volume.changes > 0 || state.has_waiters)) {
+      TRY(work_and_report());
     }
     if (failing_since_) {
       progress_.warn("the drain is going on again");
     }
     failing_since_.reset();
     pause_ = kIdlePause;
-    TRY(joined && !options_.follows ? Result<void>() : remote_.halt().pause(kIdlePause));
+    if (!joined || options_.follows) {
+      TRY(remote_.halt().pause(options_.follows ? kIdlePause : kWaitingPause));
+    }
     return false;
   }
 
-  Result<void> drain_once() {
-    RoundData round = TRY(remote_.ask(kBeginRound, {}));
-    for (; !round.is_ready; round = TRY(remote_.ask(kBeginRound, {}))) {
-      TRY(remote_.halt().pause(kReadyPause));
-    }
-    Result<void> outcome = run_round(round);
+  Result<void> work_and_report() {
+    const Result<void> outcome = work();
     if (!outcome) {
-      outcome = outcome.error().within("cannot drain to " + quote(remote_.volume().target));
-      TRY(remote_.ask(kFailRound, {.text = outcome.error().message}));
+      Error error = outcome.error().within("cannot drain to " + quote(remote_.volume().target));
+      TRY(remote_.ask(scratch::kReportFailure,
+                      {.text = error.message, .is_final = error.code == Errc::diverged}));
+      has_seen_target_ = false;
+      return error;
     }
-    return outcome;
+    if (!std::exchange(has_seen_target_, true)) {
+      TRY(remote_.ask(scratch::kReportFailure, {}));
+    }
+    return {};
   }
 
-  Result<void> run_round(const RoundData& round) {
+  Result<void> work() {
     // Anew each time, since credentials are renewed in their files.
-    const auto target = TRY(
-        open_target(remote_.volume(), std::min(options_.timeout, kTargetPatience), remote_.halt()));
-    TRY(run_plan(remote_, *target, TRY(make_plan(remote_, round)), progress_, drained_));
-    TextData after;
-    do {
-      after = TRY(remote_.ask(kEndRound, after));
-    } while (!after.text.empty());
+    const Duration patience = std::min(options_.timeout, kTargetPatience);
+    const auto target = TRY(open_target(remote_.volume(), patience, remote_.halt()));
+    const Context context{remote_, *target, progress_, patience};
+    const Reconciled reconciled = TRY(reconcile(context));
+    if (TRY(remote_.ask(scratch::kDescribe, {})).changes > 0) {
+      TRY(run_round(context, reconciled.head, drained_));
+    }
+    return TRY(remote_.ask(scratch::kBeginCheck, {})).holds ? check_target(context)
+                                                            : Result<void>();
+  }
+
+  Result<void> check_target(const Context& context) {
+    const scratch::VolumeData volume = TRY(remote_.ask(scratch::kDescribe, {}));
+    const std::vector<std::string> missing = TRY(find_missing(context, volume));
+    if (!missing.empty()) {
+      if (standing_of(volume, TRY(RecordLog(context.target).peek())) != Standing::in_step) {
+        return {};  // Another volume has deleted them, as the next turn will find.
+      }
+      progress_.warn(
+          fmt::format("the target has lost {}{}, which is copied again", quote(missing.front()),
+                      missing.size() > 1 ? fmt::format(" and {} more", missing.size() - 1) : ""));
+      TRY(note_missing(remote_, missing));
+    }
+    TRY(remote_.ask(scratch::kEndCheck, {.holds = missing.empty()}));
     return {};
   }
 
@@ -111,7 +155,8 @@ class Drainer {
     const Deadline since = failing_since_.value_or(now);
     failing_since_ = since;
     if (error.code == Errc::stale || is_shut_out_ ||
-        (!options_.follows && (error.code == Errc::timed_out || now - since >= options_.timeout))) {
+        (!options_.follows && (error.code == Errc::timed_out || error.code == Errc::diverged ||
+                               now - since >= options_.timeout))) {
       return error;
     }
     if (is_new || now - warned_ > kRepeatedWarning) {
@@ -127,6 +172,8 @@ class Drainer {
   const DrainOptions& options_;
   Progress& progress_;
   Drained drained_;
+  Id waiter_ = options_.follows ? Id() : Id::random();
+  bool has_seen_target_ = false;
   bool is_shut_out_ = false;  // By its grant.
   std::optional<Deadline> failing_since_;
   std::string last_failure_;
@@ -136,7 +183,7 @@ class Drainer {
 
 }  // namespace
 
-Result<void> check_drains(const VolumeData& volume) {
+Result<void> check_drains(const scratch::VolumeData& volume) {
   if (volume.target.empty()) {
     return fail(Errc::invalid,
                 "the volume {} drains nowhere.\nOnly one that was created with --drain-to does.",
@@ -150,7 +197,7 @@ Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress
   Halt halt;
   const Remote::Options reach{.cluster = std::move(cluster),
                               .volume = options.volume,
-                              .role = Role::drainer,
+                              .role = scratch::Role::drainer,
                               .timeout = options.timeout,
                               .stopped_by_signals = &halt};
   auto opened = Remote::open(reach, halt);

@@ -1,12 +1,12 @@
 // Drains a volume to its target, round by round, while it holds the volume's lease for that.
 #pragma once
 
-#include "fs/drain/round_runner.h"
+#include "fs/drain/round.h"
 
 namespace stokefs::drain {
 
 // For another thread to read.
-struct Standing {
+struct Counters {
   std::atomic<uint64_t> files = 0;
   std::atomic<uint64_t> bytes = 0;
   std::atomic<uint64_t> failures = 0;
@@ -15,9 +15,9 @@ struct Standing {
 
 struct DrainOptions {
   std::string volume;
-  bool follows = false;     // Else it ends once all that was closed before the call is safe.
+  bool follows = false;     // Else it ends once all that was closed or synced is safe.
   Duration timeout = 600s;  // For a silent server; and unless it follows, for a failing drain.
-  std::shared_ptr<Standing> standing = std::make_shared<Standing>();
+  std::shared_ptr<Counters> counters = std::make_shared<Counters>();
 };
 
 // Blocks the stop signals for good. One of them is a success for a drainer that follows.

@@ -2,26 +2,49 @@
 // lead. All of it blocks.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <set>
 
 #include "core/file.h"
+#include "meta/scratch/protocol.h"
 
 namespace stokefs::drain {
 
-// Of a name that gets a suffix.
-constexpr size_t kMaxStemBytes = 200;
-
-// A folder's, for the moment in which another takes its place.
-constexpr std::string_view kAsideSuffix = ".stokefs-replaced";
-
-// For what must make way, and may not be deleted.
-std::string name_when_replaced(std::string_view name);
-
-// Errc::not_found also if something else is in the way.
+// Errc::not_found also if something else is in the way. The second gives nothing for that.
 Result<Fd> open_folder(int root, std::string_view path);
+Result<std::optional<Fd>> find_folder(int root, std::string_view path);
 
-// Makes what is missing, durably, in place of any file or link.
-Result<Fd> make_folder(int root, std::string_view path);
+// Nothing if it is not there.
+Result<std::optional<struct stat>> status_of(int folder, const std::string& name);
+Result<scratch::Time> mtime_of(int folder);
+
+// Goes from folder to folder. If it syncs, the changes in one are durable before it gives the next.
+class FolderCursor {
+ public:
+  enum class Syncing : uint8_t { no, yes };
+
+  FolderCursor(int root, Syncing syncing) : root_(root), syncing_(syncing) {}
+
+  Result<int> enter(std::string_view path);
+
+  // Makes what is missing, durably. A file or link in the way is set aside.
+  Result<int> make(std::string_view path);
+  Result<void> settle();
+
+ private:
+  int root_;
+  Syncing syncing_;
+  Fd folder_;
+  std::string path_;
+};
+
+// Gives a file or link another name, by a copy if need be. A folder gets an empty one like it. What
+// has that name already stays.
+Result<void> duplicate(int from, const std::string& name, int to, const std::string& new_name);
+
+// Whether what has that name, or nothing, could be exchanged with a name in the other folder.
+Result<void> check_movable(int folder, const std::string& name, int other);
 
 // Succeeds if it is not there.
 Result<void> remove_tree(int folder, const std::string& name);

@@ -4,10 +4,10 @@ namespace stokefs::drain {
 
 void PieceReader::fetch(uint64_t piece_bytes) {
   coming_.reset();
-  if (offset_ < inode_.size) {
-    coming_ = remote_.fetch({.inode = inode_.number,
+  if (offset_ < file_.size) {
+    coming_ = remote_.fetch({.inode = file_.inode,
                              .offset = offset_,
-                             .length = std::min(piece_bytes, inode_.size - offset_),
+                             .length = std::min(piece_bytes, file_.size - offset_),
                              .in_round = true});
   }
 }
@@ -18,8 +18,8 @@ Result<PieceReader::Piece> PieceReader::next(uint64_t piece_bytes, bool skips_ho
   }
   while (coming_) {
     const scratch::Fetched fetched = TRY(coming_->get());
-    if (fetched.version != inode_.version ||
-        fetched.bytes.size() != std::min(piece_bytes, inode_.size - offset_)) {
+    if (fetched.version != file_.version ||
+        fetched.bytes.size() != std::min(piece_bytes, file_.size - offset_)) {
       return fail(Errc::conflict, "the metadata service gave another version of the file");
     }
     const Piece piece{offset_, fetched.bytes};

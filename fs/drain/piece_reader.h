@@ -13,9 +13,9 @@ class PieceReader {
   };
 
   // `on_progress` is told of each piece, and may end the reading with an error.
-  PieceReader(scratch::Remote& remote, const scratch::InodeData& inode,
+  PieceReader(scratch::Remote& remote, const scratch::MirrorData& file,
               std::function<Result<void>(uint64_t bytes)> on_progress)
-      : remote_(remote), inode_(inode), on_progress_(std::move(on_progress)) {}
+      : remote_(remote), file_(file), on_progress_(std::move(on_progress)) {}
 
   // Each call must give the same arguments.
   Result<Piece> next(uint64_t piece_bytes, bool skips_holes);
@@ -24,7 +24,7 @@ class PieceReader {
   void fetch(uint64_t piece_bytes);
 
   scratch::Remote& remote_;
-  const scratch::InodeData& inode_;
+  const scratch::MirrorData& file_;
   std::function<Result<void>(uint64_t)> on_progress_;
   uint64_t offset_ = 0;
   std::optional<scratch::Remote::Awaited<scratch::Fetched>> coming_;

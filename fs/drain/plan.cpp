@@ -1,193 +1,355 @@
 #include "fs/drain/plan.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 #include <ranges>
 
+#include "fs/drain/mirrors.h"
+#include "fs/drain/target.h"
 #include "fs/source/path.h"
 
 namespace stokefs::drain {
 namespace {
 
-using namespace scratch;
+using scratch::InodeData;
 
-bool comes_first(const Item& left, const Item& right) {
-  return std::tie(left.order, left.path) < std::tie(right.order, right.path);
+bool is_at_target(const Entry& entry) {
+  return entry.presence != Presence::missing && (is_object(entry.mode) || S_ISDIR(entry.mode));
+}
+
+// The highest of the set's paths that is `path` or lies above it. Empty if none does.
+std::string_view highest_of(const std::set<std::string, std::less<>>& paths,
+                            std::string_view path) {
+  for (size_t slash = path.find('/'); slash != std::string_view::npos;
+       slash = path.find('/', slash + 1)) {
+    if (paths.contains(path.substr(0, slash))) {
+      return path.substr(0, slash);
+    }
+  }
+  return paths.contains(path) ? path : "";
 }
 
 class Planner {
  public:
-  Planner(Remote& remote, const RoundData& round) : remote_(remote), round_(round) {}
+  Planner(const Context& context, const scratch::VolumeData& volume,
+          const scratch::RoundData& round)
+      : remote_(context.remote),
+        target_(context.target),
+        volume_(volume),
+        round_(round),
+        compares_all_(volume.compares_all || volume.overwrites || volume.round == 0),
+        drains_deletes_(volume.drains_deletes && round.drained >= volume.deletes_since) {}
 
   Result<Plan> run() {
-    std::map<std::string, std::pair<EntryData, InodeData>> changes;
-    TextData after;
-    do {
-      ListingData page = TRY(remote_.ask(kListChanges, after));
-      for (size_t i = 0; i < std::min(page.entries.size(), page.inodes.size()); ++i) {
-        changes[page.entries[i].name] = {page.entries[i], std::move(page.inodes[i])};
-      }
-      after.text = page.next;
-    } while (!after.text.empty());
-    for (const auto& [path, change] : changes) {
-      TRY(is_covered(path) ? Result<void>() : take_change(path, change.first, change.second));
-    }
-    for (const std::string& path : unmatched_) {
-      const bool goes =
-          remote_.volume().drains_deletes || moved_.contains(plan_.mirrors.at(path).inode);
-      (goes ? plan_.removed : plan_.forgotten).insert(path);
-    }
-    std::ranges::sort(plan_.steps, comes_first, &Step::item);
-    for (const std::string& folder : replaced_folders_) {
-      // '0' follows '/'.
-      for (const auto& [path, mirror] : std::ranges::subrange(
-               plan_.mirrors.lower_bound(folder + '/'), plan_.mirrors.lower_bound(folder + '0'))) {
-        if (!S_ISDIR(mirror.mode) && (plan_.removed.contains(path) || outdated_.contains(path))) {
-          plan_.in_the_way[folder].push_back(path);
-        }
-      }
-    }
+    TRY(compares_all_ ? compare_all() : compare_changes());
+    dispose_of_old();
+    find_twins();
+    put_in_order();
+    plan_.has_news |= compares_all_ || !plan_.changes_only_times;
     return std::move(plan_);
   }
 
  private:
-  // Where in the volume an entry was met.
-  struct Setting {
-    Step* tree = nullptr;        // The renamed folder that it appears with.
-    uint64_t members_up_to = 0;  // By when their names came to be.
-    bool has_moved = false;
+  struct Change {
+    scratch::EntryData entry;
+    InodeData inode;
+    Entry mirror;
   };
 
-  [[nodiscard]] bool is_covered(std::string_view path) const {
-    for (size_t slash = path.find('/'); slash != std::string_view::npos;
-         slash = path.find('/', slash + 1)) {
-      if (covered_.contains(path.substr(0, slash))) {
-        return true;
-      }
+  // Where in the volume a name was met.
+  struct Setting {
+    std::optional<size_t> top;  // The new folder that it appears with.
+    bool replaces = false;
+    bool is_free = false;
+    bool has_moved = false;
+    bool is_missing = false;  // A folder above it has been taken from the target.
+  };
+
+  // Gives whether there are more.
+  Result<bool> list_changes(scratch::TextData& after, std::map<std::string, Change>& changes) {
+    scratch::ListingData page = TRY(remote_.ask(scratch::kListChanges, after));
+    for (size_t i = 0; i < std::min({page.entries.size(), page.inodes.size(), page.mirrors.size()});
+         ++i) {
+      changes[page.entries[i].name] = {page.entries[i], std::move(page.inodes[i]),
+                                       std::move(page.mirrors[i])};
     }
-    return false;
+    after.text = page.next;
+    return !after.text.empty();
   }
 
-  [[nodiscard]] const MirrorData* current_mirror(const Item& item) const {
-    const auto found = plan_.mirrors.find(item.path);
-    return found != plan_.mirrors.end() && is_current(found->second, item.inode) ? &found->second
-                                                                                 : nullptr;
+  Result<void> load_mirrors_beneath(const std::string& path) {
+    return for_each_mirror(remote_, path, scratch::Reach::all, [this](Entry& mirror) {
+      unmatched_.insert(mirror.path);
+      plan_.old[mirror.path] = mirror;
+      return Result<void>();
+    });
   }
 
-  // Unless the target has this very folder, all that lies beneath the path is compared.
-  Result<void> take_change(const std::string& path, const EntryData& entry,
-                           const InodeData& inode) {
-    for (MirrorRequestData request{.path = path};;) {
-      const std::vector<MirrorData> page = TRY(remote_.ask(kGetMirrors, request)).mirrors;
-      if (S_ISDIR(inode.mode) && !page.empty() && page.front().path == path &&
-          is_current(page.front(), inode)) {
-        update(page.front(), {path, inode, page.front().order});
-        return {};
-      }
-      for (const MirrorData& mirror : page) {
-        plan_.mirrors[mirror.path] = mirror;
-        unmatched_.insert(request.after = mirror.path);
-      }
-      if (page.size() < kMirrorsPerMessage) {
-        break;
-      }
+  Result<void> compare_all() {
+    std::map<std::string, Change> changes;
+    scratch::TextData start;
+    TRY(list_changes(start, changes));
+    const Change& top = changes[""];
+    update(top.mirror, "", top.inode);
+    TRY(load_mirrors_beneath(""));
+    return take_children("", scratch::kRoot, {});
+  }
+
+  // Unless the target has this very folder, all that lies beneath a path is compared.
+  Result<void> compare_changes() {
+    std::map<std::string, Change> changes;
+    for (scratch::TextData after; TRY(list_changes(after, changes));) {
     }
-    covered_.insert(path);
-    return take(path, entry, inode, {});
-  }
-
-  void update(const MirrorData& mirror, const Item& item) {
-    if (mirror.attributes != attributes_hash(item.inode)) {
-      plan_.steps.push_back({.kind = Step::Kind::set_attributes, .item = item});
+    std::set<std::string, std::less<>> compared;
+    for (const auto& [path, change] : changes) {
+      const auto& [entry, inode, mirror] = change;
+      if (!highest_of(compared, path).empty()) {
+        continue;
+      }
+      if (path.empty() || (S_ISDIR(inode.mode) && is_current(mirror, inode))) {
+        update(mirror, path, inode);
+        continue;
+      }
+      if (mirror.mode != 0) {
+        unmatched_.insert(path);
+        plan_.old[path] = mirror;
+      }
+      if (S_ISDIR(mirror.mode)) {
+        TRY(load_mirrors_beneath(path));
+      }
+      if (S_ISDIR(mirror.mode) || S_ISDIR(inode.mode)) {
+        compared.insert(path);
+      }
+      TRY(take(path, entry, inode, {}));
     }
+    return {};
   }
 
-  Result<void> take(const std::string& path, const EntryData& entry, const InodeData& inode,
-                    Setting setting) {
+  [[nodiscard]] bool is_current(const Entry& mirror, const InodeData& inode) const {
+    return mirror.presence == Presence::present &&
+           mirror.content == scratch::content_of(volume_.id, inode);
+  }
+
+  size_t add_entry(const std::string& path, const InodeData& inode, uint64_t order) {
+    const size_t number = entries().size();
+    entries().emplace_back(entry_of(volume_.id, path, inode)).order = order;
+    if (inode.xattr_bytes > 0) {
+      plan_.with_xattrs.push_back(number);
+    }
+    if (S_ISREG(inode.mode) && inode.used_bytes != inode.size) {
+      plan_.with_holes.push_back(number);
+    }
+    return number;
+  }
+
+  void add_step(Move move, size_t entry, const Entry& old) {
+    plan_.record.steps.push_back({.move = move,
+                                  .entry = static_cast<uint32_t>(entry),
+                                  .old_mode = old.mode,
+                                  .old_mtime = old.mtime});
+  }
+
+  // The target has its content. A folder's time is set again in any case, since placing changes it.
+  void update(const Entry& old, const std::string& path, const InodeData& inode) {
+    const Entry entry = entry_of(volume_.id, path, inode);
     const bool is_folder = S_ISDIR(inode.mode);
-    if (!is_folder && !S_ISREG(inode.mode) && !S_ISLNK(inode.mode)) {
+    const bool is_same = has_same_attributes(old, entry);
+    if (is_same && !is_folder && !compares_all_) {
+      return;
+    }
+    plan_.has_news |= !is_same;
+    const bool is_only_time =
+        is_folder && (old.mode == 0 || has_same_access(old, entry)) && inode.ctime == inode.mtime;
+    plan_.changes_only_times &= is_same || is_only_time;
+    const size_t number = add_entry(path, inode, old.order);
+    entries()[number].fingerprint = old.fingerprint;
+    const bool shows = !has_same_access(old, entry) || old.mtime != entry.mtime;
+    if (target_.is_directory() && (is_folder || (is_object(inode.mode) && shows))) {
+      add_step(Move::set_attributes, number, old);
+    }
+  }
+
+  Result<void> take(const std::string& path, const scratch::EntryData& name, const InodeData& inode,
+                    Setting setting) {
+    const auto known = plan_.old.find(path);
+    const Entry old =
+        known == plan_.old.end() ? Entry{.presence = Presence::missing} : known->second;
+    if (inode.version == 0) {  // It is gone, or has never been closed or synced.
+      if (inode.number != 0 && !setting.top && is_object(old.mode)) {
+        being_replaced_.insert(path);
+      }
       return {};
     }
     unmatched_.erase(path);
-    if (inode.version == 0) {
-      return {};  // It has never been closed, and the target keeps what it has.
-    }
-    setting.has_moved |= entry.is_renamed && entry.named > round_.drained;
+    setting.has_moved |= name.is_renamed && name.named > round_.drained;
     if (setting.has_moved) {
       moved_.insert(inode.number);
     }
-    if (setting.tree != nullptr && entry.offset > setting.members_up_to) {
-      setting.tree = nullptr;
-    }
-    Step step{.item = {path, inode, is_folder ? entry.named : std::max(inode.closed, entry.named)}};
-    if (const auto old = plan_.mirrors.find(path);
-        old != plan_.mirrors.end() && !is_current(old->second, inode)) {
-      outdated_.insert(path);
-      if (is_folder && old->second.inode != inode.number) {
-        replaced_folders_.push_back(path);
-      }
-    }
-    if (setting.tree != nullptr) {
-      setting.tree->members.push_back(step.item);
-      return is_folder ? take_children(step.item, setting) : Result<void>();
-    }
-    const MirrorData* mirror = current_mirror(step.item);
-    if (mirror == nullptr && is_folder && entry.is_renamed) {
-      step.kind = Step::Kind::place_tree;
-      setting.tree = &step;
-      setting.members_up_to =
-          TRY(has_been_rewritten(inode.number, entry.named)) ? UINT64_MAX : entry.named;
-    }
-    TRY(is_folder ? take_children(step.item, setting) : Result<void>());
-    if (mirror != nullptr) {
-      update(*mirror, step.item);
+    setting.is_missing |= old.mode != 0 && old.presence == Presence::missing;
+    if (!setting.top && !setting.is_missing && is_current(old, inode)) {
+      update(old, path, inode);
     } else {
-      std::ranges::sort(step.members, comes_first);
-      plan_.steps.push_back(std::move(step));
+      TRY(add_new(path, S_ISDIR(inode.mode) ? name.named : std::max(inode.closed, name.named),
+                  inode, old, setting));
     }
+    return S_ISDIR(inode.mode) ? take_children(path, inode.number, setting) : Result<void>();
+  }
+
+  // Makes `setting` that of its children.
+  Result<void> add_new(const std::string& path, uint64_t order, const InodeData& inode,
+                       const Entry& old, Setting& setting) {
+    plan_.changes_only_times = false;
+    const size_t number = add_entry(path, inode, order);
+    const uint32_t old_mode = is_at_target(old) ? old.mode : 0;
+    if (old_mode != 0 && !(is_object(old_mode) && is_object(inode.mode))) {
+      replaced_.insert(path);
+    }
+    if (S_ISDIR(old.mode) && old.presence == Presence::missing) {
+      made_again_.insert(path);
+    }
+    if (old.content == entries()[number].content) {
+      unchanged_.insert(path);
+    }
+    if (!is_object(inode.mode) && !S_ISDIR(inode.mode)) {
+      if (old_mode != 0) {
+        add_step(Move::remove, number, old);
+      }
+      return {};
+    }
+    setting.replaces |= old_mode != 0;
+    if (S_ISDIR(inode.mode) && !setting.top) {
+      // One that the volume has never had stays, and takes the new one's files.
+      if (old_mode == 0 && TRY(target_.has_folder(path))) {
+        add_step(Move::set_attributes, number, {});
+        return {};
+      }
+      setting.top = number;
+      setting.is_free = old_mode == 0;
+    }
+    plan_.copies.push_back({.entry = number,
+                            .top = setting.top.value_or(number),
+                            .old_mode = old_mode,
+                            .replaces = setting.replaces,
+                            .is_free = setting.is_free});
     return {};
   }
 
-  // A file that a folder had as it was renamed, and that has changed since, may speak of any that
-  // came later. Those must then appear with it.
-  Result<bool> has_been_rewritten(uint64_t folder, uint64_t renamed) {
-    const ListingData listing = TRY(remote_.list(folder, true));
+  Result<void> take_children(const std::string& path, uint64_t folder, const Setting& setting) {
+    const scratch::ListingData listing = TRY(remote_.list(folder, true));
     for (size_t i = 0; i < listing.entries.size(); ++i) {
-      const EntryData& entry = listing.entries[i];
-      const InodeData& inode = listing.inodes[i];
-      if (entry.offset <= renamed &&
-          (std::max(entry.named, inode.closed) > renamed ||
-           (S_ISDIR(inode.mode) && TRY(has_been_rewritten(inode.number, renamed))))) {
-        return true;
+      // Only a volume of format 4 can have such a name.
+      if (!path.empty() || !listing.entries[i].name.starts_with(scratch::kReservedPrefix)) {
+        TRY(take(joined(path, listing.entries[i].name), listing.entries[i], listing.inodes[i],
+                 setting));
       }
     }
-    return false;
-  }
-
-  Result<void> take_children(const Item& folder, const Setting& setting) {
-    const ListingData listing = TRY(remote_.list(folder.inode.number, true));
-    for (size_t i = 0; i < listing.entries.size(); ++i) {
-      TRY(take(joined(folder.path, listing.entries[i].name), listing.entries[i], listing.inodes[i],
-               setting));
-    }
     return {};
   }
 
-  Remote& remote_;
-  RoundData round_;
+  [[nodiscard]] bool may_delete(const Entry& old) const {
+    return !is_at_target(old) || unchanged_.contains(old.path) ||
+           (old.presence == Presence::present && (drains_deletes_ || moved_.contains(old.inode)));
+  }
+
+  // Children come first, since a folder stays if one of them does.
+  void dispose_of_old() {
+    std::set<std::string_view> needed_folders;
+    for (const auto& [path, old] : plan_.old | std::views::reverse) {
+      const std::string_view replaced = highest_of(replaced_, path);
+      const bool is_unmatched = unmatched_.contains(path) &&
+                                (!being_replaced_.contains(path) || moved_.contains(old.inode));
+      if (replaced.empty() && !is_unmatched) {
+        continue;
+      }
+      const bool is_spare_folder = S_ISDIR(old.mode) && !replaced.empty();
+      const bool stays = needed_folders.contains(path) || !(is_spare_folder || may_delete(old));
+      if (stays) {
+        needed_folders.insert(parent_of(path));
+      }
+      if (stays && !replaced.empty()) {
+        const uint64_t identity = plan_.old.find(replaced)->second.content.low;
+        plan_.set_aside.push_back(
+            {path, path_when_replaced(replaced, identity) + path.substr(replaced.size()),
+             old.mode});
+      }
+      if (is_unmatched) {
+        dispose_of(old, stays && replaced.empty(), !replaced.empty());
+      }
+    }
+    std::ranges::reverse(plan_.set_aside);
+  }
+
+  void dispose_of(const Entry& old, bool stays, bool is_in_the_way) {
+    if (stays && (old.presence == Presence::unrestored ||
+                  (old.presence == Presence::leftover && !compares_all_))) {
+      return;
+    }
+    plan_.changes_only_times &= old.presence != Presence::present;
+    plan_.has_news = true;
+    // A restore has not found it, and the volume that drained it may have the last copy.
+    if (old.presence == Presence::missing && compares_all_ && !is_in_the_way &&
+        highest_of(made_again_, old.path).empty()) {
+      entries().push_back(old);
+      return;
+    }
+    entries().emplace_back(old).presence = stays ? Presence::leftover : Presence::erased;
+    if (!stays && is_at_target(old)) {
+      add_step(Move::remove, entries().size() - 1, old);
+      plan_.record.steps.back().is_in_the_way = is_in_the_way;
+    }
+  }
+
+  void find_twins() {
+    std::map<Id, const Entry*> by_content;
+    for (const auto& [path, old] : plan_.old) {
+      if (S_ISREG(old.mode) && is_at_target(old)) {
+        by_content[old.content] = &old;
+      }
+    }
+    for (Copy& copy : plan_.copies) {
+      if (const auto twin = by_content.find(entries()[copy.entry].content);
+          twin != by_content.end()) {
+        copy.twin = twin->second;
+      }
+    }
+  }
+
+  // Files come in the order of their closes, and go in the other. So a marker never stands without
+  // what it vouches for. Folders go, and get their times, last.
+  void put_in_order() {
+    const std::vector<Entry>& all = entries();
+    std::ranges::sort(plan_.copies, {}, [&](const Copy& copy) {
+      return std::tuple(all[copy.top].order, copy.top, copy.entry != copy.top,
+                        all[copy.entry].order, copy.entry);
+    });
+    std::ranges::sort(plan_.record.steps, std::greater(), [&](const StepData& step) {
+      const Entry& entry = all[step.entry];
+      return std::tuple(step.move == Move::remove, S_ISDIR(step.old_mode) ? 0 : entry.order + 1,
+                        std::string_view(entry.path));
+    });
+  }
+
+  std::vector<Entry>& entries() { return plan_.record.entries; }
+
+  scratch::Remote& remote_;
+  Target& target_;
+  const scratch::VolumeData& volume_;
+  scratch::RoundData round_;
+  bool compares_all_;
+  bool drains_deletes_;
   Plan plan_;
-  std::set<std::string, std::less<>> covered_;
   std::set<std::string> unmatched_;  // Mirrors with nothing at their paths in the volume.
-  std::set<std::string> outdated_;   // And those with something else there.
-  std::vector<std::string> replaced_folders_;
+  std::set<std::string, std::less<>> replaced_;  // Folders, and files that something else replaces.
+  std::set<std::string> unchanged_;              // Within those, and placed again.
+  std::set<std::string> being_replaced_;         // Their files stay until the new ones are whole.
+  std::set<std::string, std::less<>> made_again_;  // Where the target has lost a folder.
   std::set<uint64_t> moved_;
 };
 
 }  // namespace
 
-Result<Plan> make_plan(Remote& remote, const RoundData& round) {
-  return Planner(remote, round).run();
+Result<Plan> make_plan(const Context& context, const scratch::VolumeData& volume,
+                       const scratch::RoundData& round) {
+  return Planner(context, volume, round).run();
 }
 
 }  // namespace stokefs::drain

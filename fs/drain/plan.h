@@ -2,36 +2,48 @@
 // which say what the target has. docs/scratch.md gives the rules in words.
 #pragma once
 
-#include "fs/drain/target.h"
+#include <set>
+
+#include "fs/drain/record.h"
 
 namespace stokefs::drain {
 
-struct Step {
-  enum class Kind : uint8_t { place, set_attributes, place_tree };
+struct Context;
 
-  Kind kind = Kind::place;
-  Item item;
-  std::vector<Item> members;  // Of a renamed folder, in order.
+// A file, symbolic link or folder that must come to the target.
+struct Copy {
+  size_t entry = 0;
+  size_t top = 0;               // The new folder that it appears with, or else its own entry.
+  uint32_t old_mode = 0;        // Of what the volume had at its path, or 0.
+  bool replaces = false;        // It or its folder does.
+  bool is_free = false;         // The target has nothing at its path.
+  const Entry* twin = nullptr;  // Has the same content.
+};
+
+// What the round replaces and may not delete gets a second name first.
+struct SetAside {
+  std::string path;
+  std::string aside;
+  uint32_t mode = 0;
 };
 
 struct Plan {
-  std::vector<Step> steps;                             // In order.
-  std::map<std::string, scratch::MirrorData> mirrors;  // All that the round may touch.
-
-  // Paths that the volume no longer has.
-  std::set<std::string> removed;
-  std::set<std::string> forgotten;  // These stay at the target.
-
-  // By the path of a folder that takes another's place: the old files that must go before the first
-  // new one comes, or an old marker would vouch for a mixture.
-  std::map<std::string, std::vector<std::string>> in_the_way;
+  Record record;                    // But for its header, and the steps that place.
+  std::vector<Copy> copies;         // In the order in which they are to appear.
+  std::vector<SetAside> set_aside;  // A folder comes before what it has.
+  Entries old;                      // The mirrors of all that the round may touch.
+  std::vector<size_t> with_xattrs;  // Entries that are yet to be given those,
+  std::vector<size_t> with_holes;   // and their holes.
+  bool has_news = false;
+  bool changes_only_times = true;  // Of folders.
 };
 
-Result<Plan> make_plan(scratch::Remote& remote, const scratch::RoundData& round);
+Result<Plan> make_plan(const Context& context, const scratch::VolumeData& volume,
+                       const scratch::RoundData& round);
 
-// Whether the target is known to have the content of that inode.
-inline bool is_current(const scratch::MirrorData& mirror, const scratch::InodeData& inode) {
-  return mirror.inode == inode.number && mirror.version == inode.version;
-}
+// Completes its entries, and amends it for what others have done at the target: their files are not
+// deleted, nor replaced by older ones.
+Result<void> review_plan(const Context& context, Plan& plan,
+                         const std::set<std::string>& announced);
 
 }  // namespace stokefs::drain

@@ -2,227 +2,182 @@
 
 #include <unistd.h>
 
+#include <algorithm>
+#include <ranges>
+
 #include "core/text.h"
-#include "fs/drain/folders.h"
-#include "fs/s3/bucket.h"
+#include "fs/drain/mirrors.h"
+#include "fs/drain/restored_tree.h"
 #include "fs/source/path.h"
-#include "fs/source/source.h"
-#include "meta/segment.h"
 
 namespace stokefs::drain {
 namespace {
 
-using namespace scratch;
+using scratch::FileSystem;
+using scratch::InodeData;
+using Node = RestoredTree::Node;
 
 constexpr size_t kRestoreCopiers = 16;
+constexpr int kTriesToRestore = 20;  // Another volume may be draining to the target.
 
-Result<std::unique_ptr<Source>> open_source(const VolumeData& volume, const std::string& path,
-                                            Duration patience, const Halt& halt) {
-  const std::string place = joined(volume.target, path);
-  if (S3Address::is_one(place)) {
-    return open_s3_source(place, volume.endpoint, patience, halt);
-  }
-  // The volume would have a folder where the target has a link, and a drain would drop the link.
-  Path way = volume.target;
-  for (const std::string_view name : split(path, '/')) {
-    std::error_code is_no_link;
-    const Path next = std::filesystem::read_symlink(way /= name, is_no_link);
-    if (!is_no_link) {
-      return fail(Errc::invalid,
-                  "{} is a link to {}.\nGive --restore what it leads to, or no path.",
-                  quote(way.native()), quote(next.native()));
+struct Range {
+  uint64_t begin = 0;
+  uint64_t end = 0;
+};
+
+// What lies between the holes, cut at each multiple of a blob's size.
+std::vector<Range> data_ranges(std::span<const uint64_t> holes, uint64_t size) {
+  std::vector<Range> ranges;
+  for (size_t i = 0; i <= holes.size(); i += 2) {
+    const uint64_t end = i < holes.size() ? holes[i] : size;
+    for (uint64_t at = i == 0 ? 0 : holes[i - 1]; at < end; at = ranges.back().end) {
+      ranges.push_back({at, std::min(end, round_down(at, kMaxBlobBytes) + kMaxBlobBytes)});
     }
   }
-  return open_local_source(place, false);
+  return ranges;
 }
 
 class Restorer {
  public:
-  Restorer(Remote& remote, Source& source, Halt& halt, Progress& progress)
-      : remote_(remote), source_(source), halt_(halt), progress_(progress) {}
+  Restorer(const Context& context, RestoredTree& tree, bool trusts_volume, Drained& restored)
+      : context_(context),
+        remote_(context.remote),
+        tree_(tree),
+        trusts_volume_(trusts_volume),
+        restored_(restored) {}
 
-  Result<Drained> run(const std::string& top) {
-    TRY(list(top));
-    if (TRY(put_back_folders())) {
-      TRY(list(top));
-    }
-    part_files_from_folders();
-    folders_[""] = kRoot;
-    Crew crew(halt_, kRestoreCopiers);
-    for (const auto& [path, found] : found_) {
-      if (S_ISDIR(found.facts.mode)) {
-        TRY(halt_.note(folder(path)));
-      } else {
-        const PlaceData place{.inode = TRY(halt_.note(folder(parent_of(path)))),
-                              .name = std::string(name_of(path))};
-        crew.submit([this, place, entry = found_.find(path)] {
-          const Result<void> loaded = load(entry->first, place, entry->second);
-          return loaded ? loaded : loaded.error().within(quote(entry->first));
-        });
+  Result<void> run() {
+    inodes_[""] = TRY(remote_.ask(scratch::kStat, {.inode = scratch::kRoot}));
+    TRY(prune("", scratch::kRoot));
+    std::map<Id, std::vector<Node*>> by_content;
+    for (auto& [path, node] : tree_.nodes) {
+      take_ownership(node.entry);
+      if (!S_ISDIR(node.entry.mode)) {
+        by_content[node.entry.content].push_back(&node);
+        total_bytes_ += inodes_.contains(path) ? 0 : node.entry.size;
+      } else if (!inodes_.contains(path)) {
+        inodes_[path] = TRY(remote_.ask(scratch::kMake, making(node.entry)));
       }
     }
-    TRY(crew.finish());
-    TRY(put_mirrors(remote_, mirrors_));
-    TRY(remote_.ask(kEndRestore, {}));
-    return restored_;
+    std::vector<std::vector<Node*>> files;
+    files.reserve(by_content.size());
+    for (auto& [content, names] : by_content) {
+      files.push_back(std::move(names));
+    }
+    std::ranges::sort(
+        files, {}, [](const auto& names) { return std::string_view(names.front()->entry.path); });
+    TRY(in_parallel(
+        files.size(), failure_,
+        [&](size_t i) { return about(files[i].front()->entry.path, load(files[i])); },
+        kRestoreCopiers));
+    TRY(give_folders_attributes());
+    return replace_mirrors();
   }
 
  private:
-  static std::string parent_of(std::string_view path) {
-    return std::string(path.substr(0, minus_or_zero(folder_of(path).size(), 1)));
-  }
-
-  static std::string path_when_replaced(std::string_view path) {
-    return std::string(folder_of(path)) + name_when_replaced(name_of(path));
-  }
-
-  // Those that a drainer had put aside as it died. Says whether there were any.
-  Result<bool> put_back_folders() {
-    bool has_any = false;
-    for (const auto& [path, found] : found_) {
-      const std::string stem = path.substr(0, minus_or_zero(path.size(), kAsideSuffix.size()));
-      if (path.ends_with(kAsideSuffix) && !found.facts.is(Facts::object) &&
-          !found_.contains(stem)) {
-        const Path target = remote_.volume().target;
-        TRY(checked(rename((target / path).c_str(), (target / stem).c_str()),
-                    "cannot put back " + quote(path)));
-        has_any = true;
-      }
-    }
-    return has_any;
-  }
-
-  // On S3 a name can be both, if deletions were not drained. The newer keeps it.
-  void part_files_from_folders() {
-    std::vector<std::pair<std::string, std::string>> moves;
-    for (const auto& [path, found] : found_) {
-      const auto first = found_.lower_bound(path + '/');
-      const auto beyond = found_.lower_bound(path + '0');
-      if (S_ISDIR(found.facts.mode) || first == beyond) {
-        continue;
-      }
-      const std::string aside = path_when_replaced(path);
-      if (std::any_of(first, beyond, [&, time = found.facts.mtime_s](const auto& each) {
-            return each.second.facts.mtime_s > time;
-          })) {
-        moves.emplace_back(path, aside);
-        continue;
-      }
-      for (auto inner = first; inner != beyond; ++inner) {
-        moves.emplace_back(inner->first, aside + inner->first.substr(path.size()));
-      }
-    }
-    for (const auto& [from, to] : moves) {
-      if (auto moved = found_.extract(from)) {
-        moved.key() = to;
-        found_.insert(std::move(moved));
-      }
+  // Whoever is not root could not write to another's files.
+  static void take_ownership(Entry& entry) {
+    if (geteuid() != 0 && std::exchange(entry.uid, geteuid()) != geteuid()) {
+      entry.gid = getegid();
     }
   }
 
-  Result<void> list(const std::string& top) {
-    found_.clear();
-    total_bytes_ = 0;
-    const auto add = [this](std::string path, Found found) -> Result<void> {
-      if (found.facts.is(Facts::object) && S_ISREG(found.facts.mode) &&
-          path.ends_with(kLinkSuffix) && found.facts.size <= kMaxLinkTargetBytes) {
-        path.resize(path.size() - kLinkSuffix.size());
-        found.facts.mode = S_IFLNK | ACCESSPERMS;
-      }
-      const std::scoped_lock lock(mutex_);
-      total_bytes_ += S_ISREG(found.facts.mode) ? found.facts.size : 0;
-      // A link and a file of one name, likewise.
-      if (const auto rival = found_.find(path); rival != found_.end()) {
-        if (rival->second.facts.mtime_s <= found.facts.mtime_s) {
-          std::swap(rival->second, found);
-        }
-        path = path_when_replaced(path);
-      }
-      found_[path] = std::move(found);
-      progress_.counting(found_.size());
-      return {};
-    };
-    const Source::Sink sink{
-        .add = [&](const Found& found) { return add(joined(top, found.path), found); },
-        .add_lone_file = [&](const Found& found) { return add(top, found); },
-        .skip_special = [](uint32_t, const std::string&) {}};
-    Selection selection;
-    if (top.empty()) {
-      selection.excludes = {TRY(Glob::parse("/lost+found")),
-                            TRY(Glob::parse(fmt::format("/{}*", kWorkshopPrefix)))};
+  [[nodiscard]] scratch::MakeRequestData making(const Entry& entry) const {
+    return {.parent = inodes_.find(parent_of(entry.path))->second.number,
+            .name = std::string(name_of(entry.path)),
+            .mode = entry.mode,
+            .uid = entry.uid,
+            .gid = entry.gid,
+            .device = entry.device,
+            .target = entry.target};
+  }
+
+  // What others have taken from the target is not taken from the volume too.
+  bool keeps(const std::string& path, const InodeData& inode) {
+    const Id content = scratch::content_of(remote_.volume().id, inode);
+    if (const auto node = tree_.nodes.find(path); node != tree_.nodes.end()) {
+      const Entry& entry = node->second.entry;
+      return S_ISDIR(inode.mode) ? S_ISDIR(entry.mode) : trusts_volume_ && entry.content == content;
     }
-    Crew crew(halt_, kRestoreCopiers);
-    crew.submit([&] { return source_.list(selection, crew, sink); });
-    TRY(crew.finish());
-    std::erase_if(found_, [&](const auto& each) {
-      return selection.choose(each.first, S_ISDIR(each.second.facts.mode)) ==
-             Selection::Choice::left;
-    });
+    const auto missing = tree_.missing.find(path);
+    if (missing == tree_.missing.end() || missing->second.presence == Presence::leftover ||
+        missing->second.content != content || !trusts_volume_) {
+      return false;
+    }
+    missing->second.presence = Presence::missing;
+    tree_.has_last_copies = tree_.differs_from_record = true;
+    tree_.nodes[path] = {std::move(missing->second), nullptr, true};
+    tree_.missing.erase(missing);
+    return true;
+  }
+
+  Result<void> prune(const std::string& folder, uint64_t number, bool keeps_any = true) {
+    const scratch::ListingData listing = TRY(remote_.list(number, false));
+    for (size_t i = 0; i < listing.entries.size(); ++i) {
+      const std::string path = joined(folder, listing.entries[i].name);
+      const InodeData& inode = listing.inodes[i];
+      const bool is_kept = keeps_any && keeps(path, inode);
+      if (S_ISDIR(inode.mode)) {
+        TRY(prune(path, inode.number, is_kept));
+      }
+      if (is_kept) {
+        inodes_[path] = inode;
+      } else {
+        TRY(remote_.ask(S_ISDIR(inode.mode) ? scratch::kRemoveDirectory : scratch::kUnlink,
+                        {.inode = number, .name = listing.entries[i].name}));
+      }
+    }
     return {};
   }
 
-  static MakeRequestData making(const PlaceData& place, const Facts& facts) {
-    const bool keeps_owner = geteuid() == 0;
-    return {.parent = place.inode,
-            .name = place.name,
-            .mode = facts.mode,
-            .uid = keeps_owner ? facts.uid : geteuid(),
-            .gid = keeps_owner ? facts.gid : getegid()};
+  // One file, and all its names. It gets its attributes last, which shows that it is whole.
+  Result<void> load(const std::vector<Node*>& names) {
+    const auto is_there = [this](const Node* node) { return inodes_.contains(node->entry.path); };
+    const Entry& newest = std::ranges::max(names, [](const Node* one, const Node* other) {
+                            return one->entry.ctime < other->entry.ctime;
+                          })->entry;
+    const auto there = std::ranges::find_if(names, is_there);
+    const Node* first = there == names.end() ? names.front() : *there;
+    InodeData inode = there == names.end() ? TRY(make(*first)) : inodes_.at(first->entry.path);
+    uint64_t added = there == names.end() ? 1 : 0;
+    for (const Node* node : names) {
+      if (node != first && !is_there(node)) {
+        const scratch::MakeRequestData place = making(node->entry);
+        TRY(remote_.ask(scratch::kLink,
+                        {.inode = inode.number, .parent = place.parent, .name = place.name}));
+        ++added;
+      }
+    }
+    if (added > 0 || !has_same_attributes(entry_of({}, "", inode), newest)) {
+      inode = TRY(give_attributes(newest, inode.number));
+    }
+    for (Node* node : names) {
+      node->entry.inode = inode.number;
+      node->entry.version = inode.version;
+    }
+    const std::scoped_lock lock(mutex_);
+    restored_.files += is_object(inode.mode) ? added : 0;
+    return {};
   }
 
-  Result<std::optional<InodeData>> find(const PlaceData& place) {
-    auto there = remote_.ask(kStat, place);
-    if (!there) {
-      return there.error().code == Errc::not_found ? Result(std::optional<InodeData>())
-                                                   : there.error();
-    }
-    return {std::move(*there)};
+  Result<InodeData> give_attributes(Entry entry, uint64_t inode) {
+    entry.inode = inode;
+    entry.holes.clear();
+    return remote_.ask(scratch::kRestoreInode, std::move(entry));
   }
 
-  Result<uint64_t> folder(const std::string& path) {
-    if (const auto known = folders_.find(path); known != folders_.end()) {
-      return known->second;
-    }
-    const PlaceData place{.inode = TRY(folder(parent_of(path))),
-                          .name = std::string(name_of(path))};
-    const auto found = found_.find(path);
-    const Facts facts = found != found_.end()
-                            ? found->second.facts
-                            : Facts{.mode = S_IFDIR | 0755, .uid = geteuid(), .gid = getegid()};
-    const auto there = TRY(find(place));
-    if (!S_ISDIR(there ? there->mode : facts.mode)) {
-      return fail(Errc::conflict, "{} is both a file and a folder", quote(path));
-    }
-    const InodeData inode = there ? *there : TRY(remote_.ask(kMake, making(place, facts)));
-    note(path, inode);
-    return folders_[path] = inode.number;
-  }
-
-  // A file gets its time last, which shows that it is whole.
-  Result<void> load(const std::string& path, const PlaceData& place, const Found& found) {
-    const Facts& facts = found.facts;
-    const Time mtime(facts.mtime_s, facts.mtime_ns);
-    const auto there = TRY(find(place));
-    if (there && there->size == facts.size && !(there->mtime < mtime) && !(mtime < there->mtime)) {
-      note(path, *there);
-      return {};
-    }
-    TRY(there ? remote_.ask(kUnlink, place) : Nothing());
-    MakeRequestData request = making(place, facts);
-    if (S_ISLNK(facts.mode) && facts.is(Facts::object)) {
-      const Buffer target(facts.size);
-      TRY(reader_of(source_, found)(0, target.bytes()));
+  Result<InodeData> make(const Node& node) {
+    scratch::MakeRequestData request = making(node.entry);
+    if (S_ISLNK(request.mode) && !node.is_recorded && node.found->facts.is(Facts::object)) {
+      const Buffer target(node.entry.size);
+      TRY(reader_of(*tree_.files.source, *node.found)(0, target.bytes()));
       request.target = text_of(target.bytes());
-    } else if (S_ISLNK(facts.mode)) {
-      request.target = found.extra;
+    } else if (S_ISLNK(request.mode) && !node.is_recorded) {
+      request.target = node.found->extra;
     }
-    const uint64_t inode =
-        S_ISLNK(facts.mode) ? TRY(remote_.ask(kMake, request)).number : TRY(copy(request, found));
-    note(path, TRY(remote_.ask(kSet, {.inode = inode, .sets_mtime = true, .mtime = mtime})));
-    return {};
-  }
-
-  Result<uint64_t> copy(MakeRequestData request, const Found& found) {
+    if (!S_ISREG(request.mode)) {
+      return remote_.ask(scratch::kMake, request);
+    }
     request.opens = true;
     const FileSystem::Opened file =
         TRY(remote_
@@ -230,62 +185,148 @@ class Restorer {
                   files.create(request, {}, std::move(done));
                 })
                 .get());
-    for (uint64_t offset = 0; offset < found.facts.size; offset += kMaxBlobBytes) {
-      const Buffer piece(std::min<uint64_t>(kMaxBlobBytes, found.facts.size - offset));
-      TRY(reader_of(source_, found)(offset, piece.bytes()));
-      // Zeros become a hole, but for those that give the file its size.
-      const bool is_hole = offset + piece.size() < found.facts.size &&
-                           std::ranges::all_of(piece.bytes(), std::logical_not());
-      if (!is_hole) {
-        TRY(remote_
-                .begin<void>([handle = file.handle, offset, piece](FileSystem& files, auto done) {
-                  files.write(handle, {.offset = offset, .bytes = piece.bytes()}, std::move(done));
-                })
-                .get());
+    const Result<void> copied = copy(node, file.handle);
+    const auto closing = remote_.begin<void>([handle = file.handle](FileSystem& files, auto done) {
+      files.sync(handle, std::move(done));
+      files.release(handle);
+    });
+    TRY(Result<void>(copied));
+    TRY(closing.get());
+    return file.inode;
+  }
+
+  // Ranges that share a blob's span are read as one.
+  Result<void> copy(const Node& node, uint64_t handle) {
+    const Entry& entry = node.entry;
+    const std::vector<Range> ranges = data_ranges(
+        node.is_recorded ? entry.holes : TRY(context_.target.holes_of(entry.path, entry.size)),
+        entry.size);
+    uint64_t counted = 0;
+    for (auto first = ranges.begin(); first != ranges.end();) {
+      const auto beyond = std::find_if(first, ranges.end(), [&](const Range& each) {
+        return each.begin / kMaxBlobBytes != first->begin / kMaxBlobBytes;
+      });
+      const Range whole{first->begin, std::prev(beyond)->end};
+      const Buffer piece(whole.end - whole.begin);
+      TRY(reader_of(*tree_.files.source, *node.found)(whole.begin, piece.bytes()));
+      const bool is_hole =
+          !node.is_recorded && std::ranges::all_of(piece.bytes(), std::logical_not());
+      for (; first != beyond; ++first) {
+        if (!is_hole) {
+          TRY(write(handle, first->begin,
+                    piece.slice(first->begin - whole.begin, first->end - first->begin)));
+        }
       }
-      const std::scoped_lock lock(mutex_);
-      progress_.advanced(restored_.bytes += piece.size(), total_bytes_);
+      TRY(count(whole.end - std::exchange(counted, whole.end)));
     }
-    TRY(remote_
-            .begin<void>([handle = file.handle](FileSystem& files, auto done) {
-              files.sync(handle, std::move(done));
-              files.release(handle);
-            })
-            .get());
-    return file.inode.number;
+    return count(entry.size - counted);
   }
 
-  void note(const std::string& path, const InodeData& inode) {
-    // In microseconds, as stamps are: so what was written last is deleted first. Where times have
-    // only seconds, the smallest file of one is taken for its marker.
-    constexpr uint64_t kLast = 999999;
-    const uint64_t within =
-        inode.mtime.ns() != 0 ? inode.mtime.ns() / 1000 : kLast - std::min(inode.size, kLast);
-    const uint64_t order = (std::max<int64_t>(inode.mtime.s(), 0) * (kLast + 1)) + within;
+  Result<void> write(uint64_t handle, uint64_t offset, const Buffer& bytes) {
+    return remote_
+        .begin<void>([handle, offset, bytes](FileSystem& files, auto done) {
+          files.write(handle, {.offset = offset, .bytes = bytes.bytes()}, std::move(done));
+        })
+        .get();
+  }
+
+  Result<void> count(uint64_t bytes) {
     const std::scoped_lock lock(mutex_);
-    mirrors_.push_back(mirror_of({path, inode, order}));
-    restored_.files += S_ISDIR(inode.mode) ? 0 : 1;
+    context_.progress.advanced(restored_.bytes += bytes, total_bytes_);
+    TRY(failure_.check());
+    return remote_.halt().check();
   }
 
-  Remote& remote_;
-  Source& source_;
-  Halt& halt_;
-  std::map<std::string, Found> found_;  // By path in the volume.
-  std::map<std::string, uint64_t> folders_;
+  Result<void> give_folders_attributes() {
+    std::vector<Entry*> folders;
+    for (auto& [path, node] : tree_.nodes) {
+      if (S_ISDIR(node.entry.mode)) {
+        folders.push_back(&node.entry);
+      }
+    }
+    const auto give = [&](size_t i) -> Result<void> {
+      Entry& entry = *folders[i];
+      entry.inode = TRY(give_attributes(entry, inodes_.at(entry.path).number)).number;
+      return {};
+    };
+    return in_parallel(folders.size(), failure_, give, kRestoreCopiers);
+  }
+
+  Result<void> replace_mirrors() {
+    std::vector<Entry> mirrors;
+    TRY(for_each_mirror(remote_, "", scratch::Reach::all, [&](Entry& old) {
+      if (!tree_.nodes.contains(old.path)) {
+        mirrors.emplace_back(std::move(old)).presence = Presence::erased;
+      }
+      return Result<void>();
+    }));
+    for (auto& [path, node] : tree_.nodes) {
+      mirrors.push_back(std::move(node.entry));
+    }
+    for (const auto& [path, entry] : tree_.leftovers) {
+      mirrors.push_back(entry);
+    }
+    for (const auto& [path, entry] : tree_.missing) {
+      mirrors.emplace_back(entry).presence = Presence::missing;
+    }
+    return put_mirrors(remote_, std::move(mirrors));
+  }
+
+  const Context& context_;
+  scratch::Remote& remote_;
+  RestoredTree& tree_;
+  bool trusts_volume_;
+  std::map<std::string, InodeData, std::less<>> inodes_;  // Of folders, and of files that it had.
+  Halt failure_;
 
   std::mutex mutex_;
-  Progress& progress_;
-  std::vector<MirrorData> mirrors_;
-  Drained restored_;
-  uint64_t total_bytes_ = 0;
+  Drained& restored_;
+  uint64_t total_bytes_ = restored_.bytes;
 };
+
+void warn_of_gaps(const RestoredTree& tree, Progress& progress) {
+  auto gone = tree.missing | std::views::values | std::views::filter([](const Entry& entry) {
+                return entry.presence == Presence::present && is_object(entry.mode);
+              });
+  if (!gone.empty()) {
+    progress.warn(fmt::format("the target no longer has {} that had been drained, such as {}",
+                              count_of(std::ranges::distance(gone), "file"),
+                              quote(gone.front().path)));
+  }
+  if (!tree.changed.empty()) {
+    progress.warn(fmt::format("someone has changed {} at the target since the drain, such as {}",
+                              count_of(tree.changed.size(), "file"), quote(tree.changed.front())));
+  }
+  if (tree.disowned_files > 0) {
+    progress.warn(
+        fmt::format("{} from before --overwrite stayed behind; --restore PATH loads such files",
+                    count_of(tree.disowned_files, "file")));
+  }
+}
+
+Result<Head> try_to_restore(const Context& context, const scratch::VolumeData& volume,
+                            Drained& restored) {
+  const Head head = TRY(RecordLog(context.target).recover());
+  // An old copy of the database may name blobs that have been freed since.
+  const bool is_old_copy = std::ranges::any_of(head.header.authors, [&](const AuthorData& each) {
+    return each.volume == volume.id && each.stamp > volume.begun;
+  });
+  RestoredTree tree = TRY(read_restored_tree(context, head, volume.restored_path));
+  TRY(Restorer(context, tree, !is_old_copy, restored).run());
+  warn_of_gaps(tree, context.progress);
+  TRY(context.remote.ask(scratch::kEndRestore, {.record = head.header.record,
+                                                .round = head.header.round,
+                                                .compares_all = tree.differs_from_record,
+                                                .has_last_copies = tree.has_last_copies}));
+  return head;
+}
 
 }  // namespace
 
-Result<void> check_restorable(const VolumeData& volume, const std::string& path,
+Result<void> check_restorable(const scratch::VolumeData& volume, const std::string& path,
                               Duration patience) {
   Halt halt;
-  const auto source = TRY(open_source(volume, path, patience, halt));
+  const auto source = TRY(open_target_source(volume, path, patience, halt));
   // The first thing found is enough.
   const auto stop = [](const Found&) { return Result<void>(Error{Errc::interrupted, {}}); };
   Crew crew(halt, 1);
@@ -293,10 +334,21 @@ Result<void> check_restorable(const VolumeData& volume, const std::string& path,
   return listed || listed.error().code == Errc::interrupted ? Result<void>() : listed;
 }
 
-Result<Drained> restore(Remote& remote, const std::string& path, Duration patience, Halt& halt,
-                        Progress& progress) {
-  const auto source = TRY(open_source(remote.volume(), path, patience, halt));
-  return Restorer(remote, *source, halt, progress).run(path);
+Result<Reconciled> restore(const Context& context, const scratch::VolumeData& volume) {
+  Drained restored;
+  for (int tries = 1;; ++tries) {
+    const Result<Head> head = try_to_restore(context, volume, restored);
+    if (head) {
+      return Reconciled{*head, restored};
+    }
+    const Errc code = head.error().code;
+    if (code != Errc::conflict && code != Errc::not_found) {
+      return head.error();
+    }
+    if (tries == kTriesToRestore) {
+      return head.error().within("the target keeps changing");
+    }
+  }
 }
 
 }  // namespace stokefs::drain

@@ -1,15 +1,14 @@
-// Loads a target, or a path within it, into a new volume, as already drained.
+// Makes a volume what its target has, or a path within that, as already drained.
 #pragma once
 
-#include "fs/drain/round_runner.h"
+#include "fs/drain/reconcile.h"
 
 namespace stokefs::drain {
 
 Result<void> check_restorable(const scratch::VolumeData& volume, const std::string& path,
                               Duration patience);
 
-// The remote must hold the drain's lease. It goes on from where an earlier attempt stopped.
-Result<Drained> restore(scratch::Remote& remote, const std::string& path, Duration patience,
-                        Halt& halt, Progress& progress);
+// For a volume that is being restored. It keeps what that has already.
+Result<Reconciled> restore(const Context& context, const scratch::VolumeData& volume);
 
 }  // namespace stokefs::drain

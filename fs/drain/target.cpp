@@ -1,8 +1,5 @@
 #include "fs/drain/target.h"
 
-#include <sys/stat.h>
-
-#include "core/hash.h"
 #include "core/text.h"
 #include "fs/s3/bucket.h"
 
@@ -17,6 +14,12 @@ Result<std::string> target_in_normal_form(const std::string& given) {
     return fail(Errc::invalid, "{} is neither a directory nor like s3://bucket/prefix",
                 quote(given));
   }
+  if (given.starts_with("s3:") || given.starts_with('~')) {
+    return fail(Errc::invalid,
+                "{0} looks like a mistyped s3://bucket/prefix, or a ~ that the shell has left.\n"
+                "For a folder of that name, put ./ before it.",
+                quote(given));
+  }
   return absolute_path(given).native();
 }
 
@@ -26,25 +29,23 @@ Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, D
                                           : open_directory_target(volume);
 }
 
-uint64_t attributes_hash(const scratch::InodeData& inode) {
-  const scratch::Time time = S_ISDIR(inode.mode) ? scratch::Time() : inode.mtime;
-  return Hasher()
-      .add(inode.mode)
-      .add(inode.uid)
-      .add(inode.gid)
-      .add(time.s())
-      .add(time.ns())
-      .result()
-      .low;
+Result<void> in_parallel(size_t count, Halt& failure,
+                         const std::function<Result<void>(size_t)>& work, size_t threads) {
+  std::atomic<size_t> next = 0;
+  Crew crew(failure, threads);
+  for (size_t thread = 0; thread < std::min(count, threads); ++thread) {
+    crew.submit([&]() -> Result<void> {
+      for (size_t number = next++; number < count && !failure.is_raised(); number = next++) {
+        TRY(work(number));
+      }
+      return {};
+    });
+  }
+  return crew.finish();
 }
 
-scratch::MirrorData mirror_of(const Item& item) {
-  return {.path = item.path,
-          .inode = item.inode.number,
-          .version = item.inode.version,
-          .mode = item.inode.mode,
-          .attributes = attributes_hash(item.inode),
-          .order = item.order};
+Result<void> about(std::string_view path, const Result<void>& outcome) {
+  return outcome ? outcome : outcome.error().within(quote(path));
 }
 
 }  // namespace stokefs::drain

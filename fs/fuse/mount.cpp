@@ -131,8 +131,8 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
     job.work = [&, volume = *shown.volume] {
       return scratch::serve_volume(*session, *shared, worker, volume);
     };
-    // Just once, or the next worker's own requests would come again. This one has no thread that
-    // could be stuck in the kernel.
+    // Just once, or the next worker's own requests would come again. A thread of this one that is
+    // stuck in the kernel takes no request.
     job.resend = [] {};
     job.on_restart = [&] {
       ++shared->worker_restarts;

@@ -19,6 +19,7 @@ namespace {
 
 // Newer than the oldest headers that we build with.
 constexpr int kNotifyResend = 7;
+constexpr uint32_t kTmpfileOpcode = 51;
 constexpr uint64_t kResentBit = 1ULL << 63U;
 
 void log_from_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments) {
@@ -163,6 +164,10 @@ Session::Served Session::serve_one() {
                           load<fuse_notify_retrieve_in>(inbox.subspan(sizeof(header))).size > 0);
     return Served::notice;
   }
+  // libfuse 3.14 does not know it. It is a creation in all but its number, and its flags tell.
+  if (load<fuse_in_header>(inbox).opcode == kTmpfileOpcode) {
+    copy_bytes(memory_of(uint32_t{FUSE_CREATE}), inbox.subspan(offsetof(fuse_in_header, opcode)));
+  }
   process({inbox.first(length), kernel_resends_ ? nullptr : journal_->record(length)}, false);
   return Served::one;
 }
@@ -190,6 +195,10 @@ bool Session::store(uint64_t inode, Bytes content) {
 
 void Session::forget_top_entry(const std::string& name) {
   fuse_lowlevel_notify_inval_entry(session_, FUSE_ROOT_ID, name.c_str(), name.size());
+}
+
+void Session::drop_pages(uint64_t inode, uint64_t offset, uint64_t length) {
+  fuse_lowlevel_notify_inval_inode(session_, inode, offset, length);
 }
 
 void Session::forget_root_listing() {

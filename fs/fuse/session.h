@@ -50,6 +50,9 @@ class Session final : public KernelCache {
   void forget_top_entry(const std::string& name) override;
   void forget_root_listing() override;
 
+  // Writes back those that are dirty. Length 0 is up to the end. Like those three, it can wait.
+  void drop_pages(uint64_t inode, uint64_t offset, uint64_t length);
+
  private:
   Session(Path point, std::unique_ptr<Journal> journal)
       : point_(std::move(point)), journal_(std::move(journal)) {}

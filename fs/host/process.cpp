@@ -209,6 +209,22 @@ pid_t process_of_threads(pid_t one, pid_t other) {
   return status ? parse_number<pid_t>(labelled_value(*status, "Tgid:")).value_or(0) : 0;
 }
 
+namespace {
+
+std::optional<bool> has_shared_mapping(pid_t process, uint64_t inode) {
+  const auto maps = read_small_file(fmt::format("/proc/{}/maps", process));
+  if (!maps) {
+    return maps.error().code == Errc::not_found ? std::optional(false) : std::nullopt;
+  }
+  return std::ranges::any_of(split(*maps, '\n'), [&](std::string_view line) {
+    const auto fields = split(line, ' ');  // Addresses, rights, offset, device and inode.
+    return fields.size() > 4 && fields[1].ends_with('s') &&
+           parse_number<uint64_t>(fields[4]) == inode;
+  });
+}
+
+}  // namespace
+
 std::optional<bool> can_write_to(pid_t process, uint64_t inode) {
   const Path folder = fmt::format("/proc/{}/fdinfo", process);
   const auto names = list_directory(folder);
@@ -232,7 +248,7 @@ std::optional<bool> can_write_to(pid_t process, uint64_t inode) {
       return true;
     }
   }
-  return false;
+  return has_shared_mapping(process, inode);
 }
 
 bool has_fatal_signal(pid_t thread) {

@@ -36,8 +36,9 @@ bool is_running_as(pid_t pid, std::string_view command);
 // The process that has both threads. 0 if there is none, or it cannot be seen.
 pid_t process_of_threads(pid_t one, pid_t other);
 
-// Whether a process, or a thread's, has a descriptor for writing to a file with that inode number;
-// if that can be seen. It may have to wait for a process that is in exec.
+// Whether a process, or a thread's, has a descriptor for writing to a file with that inode number,
+// or a shared mapping of one; if that can be seen. It may have to wait for a process that is in
+// exec.
 std::optional<bool> can_write_to(pid_t process, uint64_t inode);
 
 // Whether the thread has a signal pending that will end it. False if it cannot be seen.

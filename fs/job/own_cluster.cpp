@@ -11,69 +11,74 @@ namespace stokefs::job {
 namespace {
 
 constexpr Duration kStartTime = 120s;
-constexpr std::string_view kTemporaryPrefix = "cluster-";
-constexpr const char* kPreciousName = "precious";  // Has the volume's name, if that is known.
-
-std::string way_to_drain_from(const Path& directory) {
-  const auto volume = read_small_file(directory / kPreciousName);
-  return fmt::format(
-      "Drain it, and any other that the job has made; then remove the directory:\n"
-      "  stokefs up --dir {0} && stokefs drain --cluster {1} --wait {2} && stokefs down --dir {0}",
-      quote(directory.native()), quote((directory / kClusterFileName).native()),
-      volume && !volume->empty() ? *volume : "VOLUME");
-}
-
-// What may be undrained is left to the user, since the target may have newer files by now.
-void clear_away_killed(const Path& runs) {
-  const auto names = list_directory(runs);
-  for (const std::string& name : names ? *names : Words()) {
-    std::error_code problem;
-    const Path left = runs / name;
-    // The store's directory is made once the metadata service holds its own.
-    if (!name.starts_with(kTemporaryPrefix) || !exists(left / "store", problem) ||
-        directory_holder(left)) {
-      continue;
-    }
-    if (exists(left / kPreciousName, problem)) {
-      fmt::print(stderr, "warning: an earlier run has left a volume that may not be drained. {}\n",
-                 way_to_drain_from(left));
-    } else {
-      remove_all(left, problem);
-    }
-  }
-}
 
 }  // namespace
+
+LeftVolume volume_left_in(const Path& directory) {
+  const auto read = read_small_file(directory / kPreciousName);
+  const std::string text = read ? *read : "";
+  const size_t end = std::min(text.find('\n'), text.size());
+  return {.name = text.substr(0, end), .target = text.substr(std::min(end + 1, text.size()))};
+}
+
+std::string way_to_drain_from(const Path& directory) {
+  const std::string volume = volume_left_in(directory).name;
+  return fmt::format(
+      "To do that now, drain it and any other that the job has made, and remove the directory:\n"
+      "  stokefs up --dir {0} && stokefs drain --cluster {1} --wait {2} && stokefs down --dir {0}",
+      quote(directory.native()), quote((directory / kClusterFileName).native()),
+      volume.empty() ? "VOLUME" : volume);
+}
+
+Result<void> OwnCluster::start_service(const Words& options, Relay& relay) {
+  Words words{"meta", "--dir", directory_};
+  words.insert(words.end(), options.begin(), options.end());
+  services_.push_back(TRY(Service::start(words, directory_ / "meta.log")));
+  return relay.wait_until(
+      [&]() -> Result<bool> {
+        TRY(services_.front().check());
+        const auto file = ClusterFile::read(directory_ / kClusterFileName);
+        file_ = file ? *file : ClusterFile();
+        return static_cast<bool>(file);
+      },
+      kStartTime, "the metadata service");
+}
+
+Result<void> OwnCluster::start_store(Relay& relay) {
+  services_.push_back(
+      TRY(Service::start({"store", "--dir", directory_ / "store", "--cluster", file_.path},
+                         directory_ / "store.log")));
+  return await_stores(1, relay, [] { return Result<void>(); });
+}
 
 Result<std::unique_ptr<OwnCluster>> OwnCluster::start_meta(const Path& directory,
                                                            const Words& options, Relay& relay) {
   TRY(make_private_directory(directory));
   std::unique_ptr<OwnCluster> own(new OwnCluster(directory));
-  Words words{"meta", "--dir", directory};
-  words.insert(words.end(), options.begin(), options.end());
-  own->services_.push_back(TRY(Service::start(words, directory / "meta.log")));
-  TRY(relay.wait_until(
-      [&]() -> Result<bool> {
-        TRY(own->services_.front().check());
-        const auto file = ClusterFile::read(directory / kClusterFileName);
-        own->file_ = file ? *file : ClusterFile();
-        return static_cast<bool>(file);
-      },
-      kStartTime, "the metadata service"));
+  TRY(own->start_service(options, relay));
   return own;
 }
 
-Result<std::unique_ptr<OwnCluster>> OwnCluster::start_temporary(const std::string& volume,
+Result<std::unique_ptr<OwnCluster>> OwnCluster::start_temporary(const LeftVolume& volume,
                                                                 Relay& relay) {
-  const Path runs = TRY(runs_directory());
-  clear_away_killed(runs);
-  const Path directory = runs / fmt::format("{}{:.12}", kTemporaryPrefix, Id::random().hex());
+  const Path directory =
+      TRY(runs_directory()) / fmt::format("{}{:.12}", kTemporaryPrefix, Id::random().hex());
   auto own = TRY(start_meta(directory, {}, relay));
-  TRY(volume.empty() ? Result<void>() : write_file_durably(directory / kPreciousName, volume));
-  own->services_.push_back(
-      TRY(Service::start({"store", "--dir", directory / "store", "--cluster", own->file_.path},
-                         directory / "store.log")));
-  TRY(own->await_stores(1, relay, [] { return Result<void>(); }));
+  own->owner_lock_ = TRY(lock_directory(directory / kOwnerName));
+  if (!volume.name.empty()) {
+    TRY(write_file_durably(directory / kPreciousName, volume.name + '\n' + volume.target));
+  }
+  TRY(own->start_store(relay));
+  return own;
+}
+
+// Its mounts are dead, so there is no reason to wait for them.
+Result<std::unique_ptr<OwnCluster>> OwnCluster::resume(const Path& directory, Relay& relay) {
+  std::unique_ptr<OwnCluster> own(new OwnCluster(directory));
+  own->keep_data();
+  unlink((directory / kClusterFileName).c_str());
+  TRY(own->start_service({"--mount-lease", "1"}, relay));
+  TRY(own->start_store(relay));
   return own;
 }
 

@@ -9,7 +9,9 @@
 #include "core/dir_lock.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "fs/drain/target.h"
 #include "fs/host/embedded.h"
+#include "fs/job/killed_runs.h"
 #include "fs/job/node_mounts.h"
 #include "fs/job/own_cluster.h"
 #include "fs/job/team.h"
@@ -76,6 +78,10 @@ class Run {
  private:
   Result<void> prepare() {
     TRY(options_.pool.empty() ? find_cluster() : start_pool());
+    if (!options_.target.empty() || (own_ && options_.pool.empty())) {
+      TRY(settle_killed_runs(TRY(normal_target()), options_.drain_timeout,
+                             own_ ? Path(file_.path).parent_path() : Path(), relay_));
+    }
     plan_.datasets = TRY(settle_versions(file_, options_.wanted, place_, relay_));
     TRY(options_.volume.empty() ? Result<void>() : open_volume());
     TRY(choose_points());
@@ -148,7 +154,7 @@ class Run {
                     "no cluster is given or running, and a temporary one has no dataset.\n"
                     "Run stokefs up, name one with --cluster or STOKEFS_CLUSTER, or use --stage.");
       }
-      own_ = TRY(OwnCluster::start_temporary(options_.volume, relay_));
+      own_ = TRY(OwnCluster::start_temporary({options_.volume, TRY(normal_target())}, relay_));
       file_ = own_->file();
     }
     plan_.cluster_file = file_.path;
@@ -193,10 +199,7 @@ class Run {
           })) {
         words.emplace_back("--restore");
       }
-      const Fd nowhere = TRY(open_file("/dev/null", O_WRONLY));
-      if (TRY(relay_.run_helper({.words = words, .output = nowhere.get()})) != 0) {
-        return fail(Errc::io, "the command has not been run");
-      }
+      TRY(prepare_volume(words));
     }
     const auto found = scratch::find_volume(*TRY(Cluster::connect(file_)), options_.volume);
     if (!found && found.error().code == Errc::not_found) {
@@ -206,6 +209,23 @@ class Run {
     plan_.volume = record.name;
     plan_.follows_drain = !record.target.empty() && !state.is_read_only;
     unclosed_before_ = state.unclosed_files;
+    if (options_.target.empty() && plan_.follows_drain) {  // It may be behind its target.
+      return prepare_volume(
+          TRY(own_command({"scratch", "create", "--cluster", file_.path, options_.volume})));
+    }
+    return {};
+  }
+
+  [[nodiscard]] Result<std::string> normal_target() const {
+    return options_.target.empty() ? Result(std::string())
+                                   : drain::target_in_normal_form(options_.target);
+  }
+
+  Result<void> prepare_volume(const Words& words) {
+    const Fd nowhere = TRY(open_file("/dev/null", O_WRONLY));
+    if (TRY(relay_.run_helper({.words = words, .output = nowhere.get()})) != 0) {
+      return fail(Errc::io, "the command has not been run");
+    }
     return {};
   }
 
@@ -259,7 +279,8 @@ class Run {
                   quote(volume.target));
     }
     if ((own_ || state.mounts.empty()) && state.unclosed_files > unclosed_before_) {
-      return fail(Errc::io, "changes to {} of the volume {} were never closed, and are not drained",
+      return fail(Errc::io,
+                  "changes to {} of the volume {} were never closed or synced, and are not drained",
                   count_of(state.unclosed_files - unclosed_before_, "file"), volume.name);
     }
     return {};
@@ -267,7 +288,8 @@ class Run {
 
   [[nodiscard]] std::string way_to_data() const {
     if (pool_.empty()) {
-      return "The volume is kept. " + own_->way_to_drain();
+      return "The volume is kept, and the next run with its target drains it. " +
+             own_->way_to_drain();
     }
     return fmt::format(
         "Its data is kept, in {} on each node. To get at it, start stokefs meta and stokefs store "

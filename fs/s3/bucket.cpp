@@ -13,6 +13,18 @@ namespace {
 // Else libcurl would call it a form.
 constexpr const char* kBinary = "Content-Type: application/octet-stream";
 
+constexpr std::string_view kLabelHeader = "x-amz-meta-stokefs";
+constexpr uint64_t kMaxCopyBytes = 5 * kGiB;
+constexpr uint64_t kCopiedPartBytes = 1 * kGiB;
+
+std::vector<std::string> headers_for(const Bucket::Destination& place) {
+  std::vector<std::string> headers{kBinary};
+  if (!place.label.empty()) {
+    headers.push_back(fmt::format("{}: {}", kLabelHeader, place.label));
+  }
+  return headers;
+}
+
 Error malformed() {
   return fail(Errc::io, "the answer is not an S3 listing.\nCheck --endpoint.");
 }
@@ -45,6 +57,17 @@ std::string quoted_etag(std::string_view etag) {
   std::string plain(etag);
   std::erase_if(plain, [](unsigned char c) { return c == '"' || c < ' '; });
   return plain.empty() ? plain : '"' + plain + '"';
+}
+
+// Such a request can fail after it has answered 200.
+Result<std::string> etag_in(const S3Response& response, const char* result, std::string_view work) {
+  pugi::xml_document document;
+  document.load_buffer(response.body.data(), response.body.size());
+  if (!document.child(result)) {
+    return fail(Errc::io, "S3 did not finish {}: {}", work,
+                quote(document.child("Error").child_value("Message")));
+  }
+  return quoted_etag(document.child(result).child_value("ETag"));
 }
 
 }  // namespace
@@ -119,7 +142,8 @@ Result<S3Object> Bucket::find(const std::string& key) {
                   .size = *size,
                   .etag = quoted_etag(response.headers["etag"]),
                   .modified_unix_s = parse_time(response.headers["last-modified"].c_str(),
-                                                "%a, %d %b %Y %H:%M:%S")};
+                                                "%a, %d %b %Y %H:%M:%S"),
+                  .label = response.headers[std::string(kLabelHeader)]};
 }
 
 Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes into) {
@@ -145,9 +169,60 @@ Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes 
   return {};
 }
 
-Result<void> Bucket::put(const std::string& key, Bytes content) {
-  TRY(connection_.perform({.key = key, .headers = {kBinary}, .method = "PUT", .body = content}));
-  return {};
+// Some services refuse the condition as not implemented.
+Result<S3Response> Bucket::write(S3Request request, const Destination& place) {
+  if (place.is_new && takes_conditions_) {
+    request.headers.emplace_back("If-None-Match: *");
+    Result<S3Response> response = connection_.perform(request);
+    if (response || response.error().code != Errc::unsupported) {
+      return response;
+    }
+    takes_conditions_ = false;
+    request.headers.pop_back();
+  }
+  return connection_.perform(request);
+}
+
+Result<S3Object> Bucket::put(const Destination& place, Bytes content) {
+  S3Response response = TRY(write(
+      {.key = place.key, .headers = headers_for(place), .method = "PUT", .body = content}, place));
+  return S3Object{.key = place.key,
+                  .size = content.size(),
+                  .etag = quoted_etag(response.headers["etag"]),
+                  .label = place.label};
+}
+
+Result<S3Object> Bucket::copy(const S3Object& object, const std::string& key) {
+  const std::string source =
+      fmt::format("x-amz-copy-source: /{}/{}", name_, percent_encoded(object.key, true));
+  if (object.size <= kMaxCopyBytes) {
+    const S3Response response = TRY(connection_.perform(
+        {.key = key, .headers = {kBinary, source}, .method = "PUT", .is_slow = true}));
+    return S3Object{.key = key,
+                    .size = object.size,
+                    .etag = TRY(etag_in(response, "CopyObjectResult", "a copy"))};
+  }
+  Upload upload = TRY(begin_upload({.key = key}));
+  const auto copy_parts = [&]() -> Result<S3Object> {
+    for (uint64_t at = 0; at < object.size; at += kCopiedPartBytes) {
+      const std::string range = fmt::format("x-amz-copy-source-range: bytes={}-{}", at,
+                                            std::min(at + kCopiedPartBytes, object.size) - 1);
+      const S3Response response = TRY(
+          connection_.perform({.key = key,
+                               .query = {{"partNumber", std::to_string(upload.etags.size() + 1)},
+                                         {"uploadId", upload.id}},
+                               .headers = {kBinary, source, range},
+                               .method = "PUT",
+                               .is_slow = true}));
+      upload.etags.push_back(TRY(etag_in(response, "CopyPartResult", "a copy")));
+    }
+    return finish(upload);
+  };
+  Result<S3Object> copied = copy_parts();
+  if (!copied) {
+    std::ignore = abort(upload);
+  }
+  return copied;
 }
 
 Result<void> Bucket::remove(const std::string& key) {
@@ -155,21 +230,23 @@ Result<void> Bucket::remove(const std::string& key) {
   return {};
 }
 
-Result<Bucket::Upload> Bucket::begin_upload(const std::string& key) {
-  const S3Response response = TRY(connection_.perform(
-      {.key = key, .query = {{"uploads", ""}}, .headers = {kBinary}, .method = "POST"}));
+Result<Bucket::Upload> Bucket::begin_upload(const Destination& place) {
+  const S3Response response = TRY(connection_.perform({.key = place.key,
+                                                       .query = {{"uploads", ""}},
+                                                       .headers = headers_for(place),
+                                                       .method = "POST"}));
   pugi::xml_document document;
   document.load_buffer(response.body.data(), response.body.size());
   const std::string id = document.child("InitiateMultipartUploadResult").child_value("UploadId");
   if (id.empty()) {
     return fail(Errc::io, "S3 did not begin an upload");
   }
-  return Upload{.key = key, .id = id};
+  return Upload{.place = place, .id = id};
 }
 
 Result<void> Bucket::add_part(Upload& upload, Bytes part) {
   S3Response response = TRY(connection_.perform(
-      {.key = upload.key,
+      {.key = upload.place.key,
        .query = {{"partNumber", std::to_string(upload.etags.size() + 1)}, {"uploadId", upload.id}},
        .headers = {kBinary},
        .method = "PUT",
@@ -178,7 +255,7 @@ Result<void> Bucket::add_part(Upload& upload, Bytes part) {
   return {};
 }
 
-Result<void> Bucket::finish(const Upload& upload) {
+Result<S3Object> Bucket::finish(const Upload& upload) {
   pugi::xml_document document;
   pugi::xml_node parts = document.append_child("CompleteMultipartUpload");
   for (size_t i = 0; i < upload.etags.size(); ++i) {
@@ -189,23 +266,19 @@ Result<void> Bucket::finish(const Upload& upload) {
   std::ostringstream stream;
   document.save(stream, "", pugi::format_raw);
   const std::string body = stream.str();
-  const S3Response response = TRY(connection_.perform({.key = upload.key,
-                                                       .query = {{"uploadId", upload.id}},
-                                                       .headers = {"Content-Type: application/xml"},
-                                                       .method = "POST",
-                                                       .body = bytes_of(body)}));
-  // It can fail after it has answered 200.
-  document.load_buffer(response.body.data(), response.body.size());
-  if (!document.child("CompleteMultipartUploadResult")) {
-    return fail(Errc::io, "S3 did not finish an upload: {}",
-                quote(document.child("Error").child_value("Message")));
-  }
-  return {};
+  const S3Response response = TRY(write({.key = upload.place.key,
+                                         .query = {{"uploadId", upload.id}},
+                                         .headers = {"Content-Type: application/xml"},
+                                         .method = "POST",
+                                         .body = bytes_of(body)},
+                                        upload.place));
+  TRY(etag_in(response, "CompleteMultipartUploadResult", "an upload"));
+  return find(upload.place.key);
 }
 
 Result<void> Bucket::abort(const Upload& upload) {
   TRY(connection_.perform(
-      {.key = upload.key, .query = {{"uploadId", upload.id}}, .method = "DELETE"}));
+      {.key = upload.place.key, .query = {{"uploadId", upload.id}}, .method = "DELETE"}));
   return {};
 }
 

@@ -18,6 +18,7 @@ struct S3Object {
   uint64_t size = 0;
   std::string etag;  // With its quotes.
   int64_t modified_unix_s = 0;
+  std::string label;  // That it was written with. Listings lack it.
 };
 
 struct S3Page {
@@ -30,7 +31,7 @@ struct S3Page {
 class Bucket {
  public:
   Bucket(S3Settings settings, std::string name, Duration patience, const Halt& halt)
-      : connection_(std::move(settings), std::move(name), patience, halt) {}
+      : name_(std::move(name)), connection_(std::move(settings), name_, patience, halt) {}
 
   Result<void> list(const std::string& prefix,
                     const std::function<Result<void>(const S3Object&)>& visit);
@@ -39,22 +40,32 @@ class Bucket {
   // Errc::conflict or not_found if the object is no longer as it was listed.
   Result<void> read(const S3Object& object, uint64_t offset, MutableBytes into);
 
-  Result<void> put(const std::string& key, Bytes content);
+  struct Destination {
+    std::string key;
+    std::string label;    // Of letters and digits.
+    bool is_new = false;  // Errc::conflict if the key is taken, where the service can tell.
+  };
+  Result<S3Object> put(const Destination& place, Bytes content);
+  Result<S3Object> copy(const S3Object& object, const std::string& key);
   Result<void> remove(const std::string& key);
 
   // An object that is sent in parts, and appears only once it is finished.
   struct Upload {
-    std::string key;
+    Destination place;
     std::string id;
     std::vector<std::string> etags;
   };
-  Result<Upload> begin_upload(const std::string& key);
+  Result<Upload> begin_upload(const Destination& place);
   Result<void> add_part(Upload& upload, Bytes part);
-  Result<void> finish(const Upload& upload);
+  Result<S3Object> finish(const Upload& upload);
   Result<void> abort(const Upload& upload);
 
  private:
+  Result<S3Response> write(S3Request request, const Destination& place);
+
+  std::string name_;
   S3Connection connection_;
+  std::atomic<bool> takes_conditions_ = true;
 };
 
 }  // namespace stokefs

@@ -18,6 +18,7 @@ constexpr size_t kMaxBodyBytes = 16 * kMiB;
 constexpr Duration kFirstPause = 100ms;
 constexpr Duration kLongestPause = 5s;
 constexpr Duration kLongestSilence = 20s;
+constexpr Duration kLongestSlowSilence = 10min;
 
 // An endpoint that has never answered is more likely wrong than restarting.
 constexpr Duration kFirstContactPatience = 3s;
@@ -215,6 +216,10 @@ Result<S3Response> S3Connection::attempt(const S3Request& request) {
                    (service_url(region) + path_and_query(request)).c_str());
   keep_dots(handle.get(), request.key);
   set_method(handle.get(), request);
+  if (request.is_slow) {
+    curl_easy_setopt(handle.get(), CURLOPT_LOW_SPEED_TIME,
+                     static_cast<long>(kLongestSlowSilence / 1s));
+  }
   curl_easy_setopt(handle.get(), CURLOPT_HTTPHEADER, headers);
   curl_easy_setopt(handle.get(), CURLOPT_WRITEDATA, &transfer);
   curl_easy_setopt(handle.get(), CURLOPT_HEADERDATA, &transfer);
@@ -272,6 +277,8 @@ Error S3Connection::refusal(S3Response& response, const std::string& region) {
     error.code = Errc::name_too_long;
   } else if (status == 412 || status == 416) {
     error.code = Errc::conflict;
+  } else if (status == 501) {
+    error.code = Errc::unsupported;
   }
   return error;
 }

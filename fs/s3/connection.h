@@ -15,8 +15,9 @@ struct S3Request {
   std::map<std::string, std::string> query;  // Not encoded.
   std::vector<std::string> headers;
   const char* method = "GET";
-  Bytes body;         // The service checks it against its hash.
-  MutableBytes into;  // If it is not empty, takes the body of a success.
+  Bytes body;            // The service checks it against its hash.
+  MutableBytes into;     // If it is not empty, takes the body of a success.
+  bool is_slow = false;  // The service may be silent for minutes.
 };
 
 struct S3Response {
@@ -30,8 +31,8 @@ class S3Connection {
  public:
   S3Connection(S3Settings settings, std::string bucket, Duration patience, const Halt& halt);
 
-  // Any status but a success is an error: Errc::conflict for 412, denied, not_found, or
-  // unavailable once it has run out of patience.
+  // Any status but a success is an error: Errc::conflict for 412, denied, not_found, unsupported,
+  // or unavailable once it has run out of patience.
   Result<S3Response> perform(const S3Request& request);
 
  private:

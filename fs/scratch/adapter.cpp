@@ -75,7 +75,8 @@ struct Adapter::FileOperations : Common {
                      fuse_file_info* file) {
     MakeRequestData wanted = making(request, parent, name, mode);
     wanted.opens = true;
-    wanted.may_exist = (file->flags & O_EXCL) == 0;
+    wanted.is_unnamed = (file->flags & O_TMPFILE) == O_TMPFILE;
+    wanted.may_exist = (file->flags & O_EXCL) == 0 && !wanted.is_unnamed;
     wanted.truncates = (file->flags & O_TRUNC) != 0;
     give_handle(request, *file, true, [&](FileSystem& files, const auto& opener, auto done) {
       files.create(wanted, opener, std::move(done));
@@ -86,17 +87,26 @@ struct Adapter::FileOperations : Common {
                    fuse_file_info* file) {
     Adapter& self = of(request);
     self.handle<std::vector<Buffer>>(
-        request, [&](auto done) { self.files_.read(file->fh, offset, size, std::move(done)); },
+        request,
+        [&](auto done) {
+          self.files_.read(file->fh, offset, size, (file->flags & O_DIRECT) == 0, std::move(done));
+        },
         reply_with_parts);
   }
 
   static void write(fuse_req_t request, fuse_ino_t /*inode*/, const char* data, size_t size,
                     off_t offset, fuse_file_info* file) {
     Adapter& self = of(request);
+    // The kernel sends the start of a write alone if that ends a page which it has not cached. It
+    // asks for an fsync itself after a write through the cache.
+    const bool is_cached = !self.may_bypass_cache_ || (file->flags & O_ACCMODE) != O_WRONLY;
+    const bool may_go_on = is_cached && size < kPageBytes && (offset + size) % kPageBytes == 0;
     const FileSystem::Write write{.offset = static_cast<uint64_t>(offset),
                                   .bytes = bytes_of({data, size}),
                                   .appends = (file->flags & O_APPEND) != 0,
-                                  .is_from_mapping = file->writepage != 0};
+                                  .is_from_mapping = file->writepage != 0,
+                                  .may_go_on = may_go_on,
+                                  .syncs = !may_go_on && (file->flags & O_DSYNC) != 0};
     self.handle<void>(
         request, [&](auto done) { self.files_.write(file->fh, write, std::move(done)); },
         [size](fuse_req_t to, const auto&) { fuse_reply_write(to, size); });

@@ -28,11 +28,24 @@ class Adapter final : public Responder {
   struct NameOperations;
   struct FileOperations;
 
+  struct Lookup {
+    PlaceData place;
+    uint64_t inode = 0;
+  };
+
+  // A thread's last two, of different names. The kernel asks twice if it had another file cached.
+  struct Lookups {
+    Lookup last;
+    Lookup before;
+    bool is_over = false;  // The thread has asked for attributes since.
+  };
+
   static void add_name_operations(fuse_lowlevel_ops& table);
 
   VolumeLink& link_;
   FileSystem& files_;
   Listings listings_;
+  LruMap<pid_t, Lookups> lookups_;
   bool may_bypass_cache_;
 };
 

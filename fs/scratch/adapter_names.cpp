@@ -8,6 +8,8 @@
 namespace stokefs::scratch {
 namespace {
 
+constexpr size_t kRememberedLookups = 1024;
+
 // Others would cost a call for each write, as the kernel looks for capabilities.
 bool is_kept(std::string_view attribute) {
   return attribute.starts_with("user.");
@@ -41,7 +43,26 @@ struct Adapter::NameOperations : Common {
           }
           self.link_.call(operation, body, std::move(done), terms_of(request));
         },
-        reply);
+        std::move(reply));
+  }
+
+  // For a new name of a file. Whoever finds it there must see what has been written.
+  template <class Request, class Response, class Send>
+  static void publish(fuse_req_t request, uint64_t inode, Operation<Request, Response> operation,
+                      const Request& body, Send reply) {
+    Adapter& self = of(request);
+    self.handle<Response>(
+        request,
+        [&](Callback<Response> done) {
+          if constexpr (std::is_same_v<Response, InodeData>) {
+            done = self.files_.as_shown(std::move(done));
+          }
+          self.files_.after_writes(
+              inode, [&self, operation, body, done = std::move(done), terms = terms_of(request)] {
+                self.link_.call(operation, body, done, terms);
+              });
+        },
+        std::move(reply));
   }
 
   static void reply_done(fuse_req_t to, const Result<Nothing>& /*outcome*/) {
@@ -63,17 +84,59 @@ struct Adapter::NameOperations : Common {
     if (const auto known = of(request).link_.known(place)) {
       *known ? reply(request, *known) : void(fuse_reply_err(request, to_errno(known->error())));
     } else {
-      forward(request, kStat, place, reply);
+      forward(request, kStat, place, std::move(reply));
     }
   }
 
+  // The thread's last lookup of another name. Its inode is 0 if there is none.
+  static Lookup lookup_before(fuse_req_t request, const PlaceData& place) {
+    const Lookups* known = of(request).lookups_.use(fuse_req_ctx(request)->pid);
+    if (known == nullptr || known->is_over) {
+      return {};
+    }
+    const PlaceData& last = known->last.place;
+    return last.inode == place.inode && last.name == place.name ? known->before : known->last;
+  }
+
+  static void give_found(fuse_req_t request, const PlaceData& place, const InodeData& inode) {
+    auto& lookups = of(request).lookups_;
+    lookups.put(fuse_req_ctx(request)->pid, {{place, inode.number}, lookup_before(request, place)});
+    if (lookups.size() > kRememberedLookups) {
+      lookups.erase_oldest();
+    }
+    reply_entry(request, inode);
+  }
+
+  // A rename looks its two names up with no request between. If another node has just made the same
+  // rename, both lead to one file, and the kernel would report a success without asking. ESTALE has
+  // it begin again.
   static void lookup(fuse_req_t request, fuse_ino_t parent, const char* name) {
-    look_at(request, {.inode = parent, .name = name}, reply_entry);
+    const PlaceData place{.inode = parent, .name = name};
+    look_at(request, place, [place](fuse_req_t to, const Result<InodeData>& found) {
+      Adapter& self = of(to);
+      const Lookup last = lookup_before(to, place);
+      if (last.inode != found->number) {
+        give_found(to, place, *found);
+        return;
+      }
+      self.handle<void>(
+          to,
+          [&](const Callback<void>& done) {
+            self.link_.call(
+                kStat, last.place, [done, number = found->number](const Result<InodeData>& first) {
+                  done(first && first->number == number ? Result<void>() : Error(Errc::stale));
+                });
+          },
+          [place, found](fuse_req_t again, const auto&) { give_found(again, place, *found); });
+    });
   }
 
   // The kernel names a handle only before a read or a seek.
   static void getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
     Adapter& self = of(request);
+    if (Lookups* known = self.lookups_.use(fuse_req_ctx(request)->pid)) {
+      known->is_over = true;
+    }
     if (file == nullptr) {
       look_at(request, {.inode = inode}, reply_attributes);
       return;
@@ -126,7 +189,7 @@ struct Adapter::NameOperations : Common {
   }
 
   static void link(fuse_req_t request, fuse_ino_t inode, fuse_ino_t parent, const char* name) {
-    forward(request, kLink, {.inode = inode, .parent = parent, .name = name}, reply_entry);
+    publish(request, inode, kLink, {.inode = inode, .parent = parent, .name = name}, reply_entry);
   }
 
   static void unlink(fuse_req_t request, fuse_ino_t parent, const char* name) {
@@ -147,7 +210,12 @@ struct Adapter::NameOperations : Common {
       fuse_reply_err(request, EINVAL);
       return;
     }
-    forward(request, kRename, move, reply_done);
+    uint64_t moved = 0;
+    if (const Lookups* known = of(request).lookups_.use(fuse_req_ctx(request)->pid)) {
+      const PlaceData& last = known->last.place;
+      moved = (last.inode == parent && last.name == name ? known->last : known->before).inode;
+    }
+    publish(request, moved, kRename, move, reply_done);
   }
 
   static void give_xattr(fuse_req_t request, const PlaceData& place, size_t room) {

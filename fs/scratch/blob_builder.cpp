@@ -17,7 +17,7 @@ MutableBytes BlobBuilder::block(size_t number) const {
       number % kBlocksPerChunk * kSealedBlockBytes, kSealedBlockBytes);
 }
 
-void BlobBuilder::seal(size_t number) {
+void BlobBuilder::seal_block(size_t number) {
   const MutableBytes sealed = block(number);
   const uint32_t crc = placed_crc32c(id_, number * kBlockBytes, sealed.first(kBlockBytes));
   copy_bytes(memory_of(crc), sealed.subspan(kBlockBytes));
@@ -43,7 +43,7 @@ void BlobBuilder::add(uint64_t offset, Bytes bytes) {
     bytes = bytes.subspan(count);
     length_ += static_cast<uint32_t>(count);
     if (used + count == kBlockBytes) {
-      seal(number);
+      seal_block(number);
     }
   }
 }
@@ -52,15 +52,27 @@ uint64_t BlobBuilder::memory_bytes() const {
   return chunks_.size() * kChunkBytes;
 }
 
-std::vector<Buffer> BlobBuilder::take_sealed() {
+std::vector<Buffer> BlobBuilder::seal() {
   STOKEFS_CHECK(length_ > 0);
   const size_t last = (length_ - 1) / kBlockBytes;
   if (const size_t used = length_ % kBlockBytes; used > 0) {
     std::ranges::fill(block(last).subspan(used), 0);
-    seal(last);
+    seal_block(last);
   }
   chunks_.back() = chunks_.back().slice(0, ((last % kBlocksPerChunk) + 1) * kSealedBlockBytes);
-  return std::exchange(chunks_, {});
+  return chunks_;
+}
+
+Buffer BlobBuilder::copy_of(const ExtentData& extent) const {
+  const Buffer copy(extent.length);
+  for (size_t done = 0; done < extent.length;) {
+    const size_t at = extent.blob_offset + done;
+    const size_t count = std::min(extent.length - done, kBlockBytes - (at % kBlockBytes));
+    copy_bytes(block(at / kBlockBytes).subspan(at % kBlockBytes, count),
+               copy.bytes().subspan(done));
+    done += count;
+  }
+  return copy;
 }
 
 }  // namespace stokefs::scratch

@@ -16,12 +16,16 @@ class BlobBuilder {
   [[nodiscard]] const std::vector<ExtentData>& extents() const { return extents_; }
   [[nodiscard]] uint64_t memory_bytes() const;
 
-  // Once, and last.
-  std::vector<Buffer> take_sealed();
+  // Once, after the last bytes.
+  std::vector<Buffer> seal();
+
+  // Until they are dropped.
+  [[nodiscard]] Buffer copy_of(const ExtentData& extent) const;
+  void drop_bytes() { chunks_.clear(); }
 
  private:
   [[nodiscard]] MutableBytes block(size_t number) const;
-  void seal(size_t number);
+  void seal_block(size_t number);
 
   Id id_ = Id::random();
   uint32_t length_ = 0;

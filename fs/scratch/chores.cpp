@@ -39,10 +39,8 @@ void Chores::copy(const MapData& chore, const Buffer& bytes) {
     is_busy_ = false;
     outcome ? start() : outbox_.discard(id);
   };
-  const Id session = outbox_.link().session();
-  outbox_.send(blob, session, [this, request, finish, session](const Result<void>& sent) {
-    sent ? outbox_.link().call(kCommit, request, outcome_to(finish), {.session = session})
-         : finish(sent);
+  outbox_.send(blob, [this, request, finish](const Result<void>& sent) {
+    sent ? outbox_.link().call(kCommit, request, outcome_to(finish)) : finish(sent);
   });
 }
 

@@ -29,6 +29,8 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   void take(uint64_t offset, MapData map) {
     fetched_.version = offset == range_.offset || map.version == fetched_.version ? map.version : 0;
     fetched_.next_data = map.end;
+    fetched_.first_version = offset == range_.offset ? map.version : fetched_.first_version;
+    fetched_.foreign_version = map.foreign_version;
     std::ranges::move(map.extents, std::back_inserter(extents_));
     const uint64_t end = std::clamp(map.size, range_.offset, range_.offset + range_.length);
     if (map.end < end) {
@@ -60,6 +62,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
   Result<Fetched> arrange(const Buffer& joined, uint64_t end) {
     uint64_t at = range_.offset;
     for (const ExtentData& extent : extents_) {
+      fetched_.newest_write = std::max(fetched_.newest_write, extent.version);
       if (extent.offset < std::exchange(at, end_of(extent))) {
         return malformed();
       }
@@ -132,7 +135,11 @@ void read_extents(VolumeLink& link, std::vector<ExtentData> extents, Lane lane,
   }
   auto join = [extents = std::move(extents), total_bytes,
                done = std::move(done)](const Result<Buffer>& stored) {
-    done(stored ? Result(with_inline_bytes(extents, *stored, total_bytes)) : stored);
+    if (stored) {
+      done(with_inline_bytes(extents, *stored, total_bytes));
+    } else {
+      done(as_failed_transfer(stored.error()));
+    }
   };
   if (ranges.empty()) {
     join(Buffer());

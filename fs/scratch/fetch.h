@@ -6,10 +6,13 @@
 namespace stokefs::scratch {
 
 struct Fetched {
-  Buffer bytes;            // Short only at the end of the file.
-  uint64_t version = 0;    // 0 if the file changed meanwhile.
-  bool is_hole = false;    // All of it,
-  uint64_t next_data = 0;  // and all that follows, up to here.
+  Buffer bytes;                  // Short only at the end of the file.
+  uint64_t version = 0;          // 0 if the file changed meanwhile.
+  bool is_hole = false;          // All of it,
+  uint64_t next_data = 0;        // and all that follows, up to here.
+  uint64_t first_version = 0;    // The file's, as the fetch began.
+  uint64_t newest_write = 0;     // The version that last wrote any of it.
+  uint64_t foreign_version = 0;  // As in a map.
 };
 
 // Looks again if the blobs of a file that has been overwritten are gone.

@@ -1,26 +1,66 @@
 #include "fs/scratch/file_system.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
 
 namespace stokefs::scratch {
 namespace {
 
 constexpr Duration kFreshFor = 500ms;
+constexpr Duration kPauseForTwins = 2ms;
+constexpr Duration kLongestWaitForTwins = 1s;
 constexpr size_t kRememberedVersions = 16384;
 
 bool is_fresh(const OpenFile& file) {
   return Clock::now() - file.learned < kFreshFor;
 }
 
+bool may_map(int flags) {
+  return (flags & O_ACCMODE) == O_RDWR;
+}
+
 }  // namespace
 
-FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes)
+FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_pages)
     : link_(link),
       outbox_(link, memory_bytes / 2),
       read_budget_{.bytes = memory_bytes / 3},
+      page_pool_(outbox_, memory_bytes / 6, std::move(drop_pages)),
       chores_(outbox_),
       onlooker_(link.cluster().loop(), 1) {
-  link.hooks.on_lapse = [this] { files_.clear(); };
+  link.hooks.on_lapse = [this](bool has_ended) { fence_after_lapse(has_ended); };
+  link.hooks.mappable = [this] {
+    std::vector<uint64_t> inodes;
+    for (const auto& [number, file] : files_) {
+      if (file->pages && file->pages->needs_base()) {
+        inodes.push_back(number);
+      }
+    }
+    return inodes;
+  };
+  link.hooks.on_overtaken = [this](uint64_t inode) {
+    if (const auto file = files_.find(inode); file != files_.end() && file->second->pages) {
+      file->second->pages->share();
+    }
+  };
+}
+
+void FileSystem::fence_after_lapse(bool has_ended) {
+  std::erase_if(files_, [has_ended](const auto& each) {
+    return *each.second->fence = has_ended || each.second->rests_on_locks();
+  });
+}
+
+void FileSystem::after(Duration pause, Action action) {
+  const auto timer = timers_.emplace(timers_.end(), link_.cluster().loop());
+  timer->start(pause, [this, timer, action = std::move(action)] {
+    timers_.erase(timer);
+    action();
+  });
 }
 
 void FileSystem::do_chores() {
@@ -39,10 +79,10 @@ Result<FileSystem::SharedHandle> FileSystem::find_for_change(uint64_t handle) {
   SharedHandle found = TRY(find(handle));
   opened_versions_.erase(found->file->inode.number);  // The kernel's pages may never be stored.
   TRY(found->soundness());
-  if (found->file->session != link_.session()) {
-    return fail(Errc::lapsed, "the file was opened before the mount's lease lapsed");
+  if (*found->file->fence) {
+    return fail(Errc::lapsed, "the file's locks were lost as the mount's lease lapsed");
   }
-  found->has_changed_file = true;
+  found->has_changed_file = found->file->has_unsynced_changes = true;
   found->closer = 0;
   return found;
 }
@@ -90,18 +130,36 @@ void FileSystem::set(SetRequestData request, std::optional<uint64_t> handle,
   }
 }
 
-void FileSystem::open(const OpenRequestData& request, const Opener& opener, Callback<Opened> done) {
-  auto take = [this, opener, truncates = request.truncates, done = std::move(done)](
-                  const Result<InodeData>& inode) { done(adopt(inode, opener, truncates)); };
-  if (const auto file = files_.find(request.inode); file != files_.end() && request.truncates) {
-    call_in_turn(SharedFile(file->second), kOpen, request, std::move(take));
+void FileSystem::open(OpenRequestData request, const Opener& opener, Callback<Opened> done) {
+  Action ask = [this, request, opener, done = std::move(done)]() mutable {
+    const auto file = files_.find(request.inode);
+    // The last handle may be released before the reply comes, and the base that it had stays.
+    std::optional<uint64_t> cached;
+    if (file != files_.end() && file->second->pages) {
+      cached = file->second->pages->coherent_version();
+    }
+    if (may_map(opener.flags)) {
+      request.mapping = cached ? Mapping::again : Mapping::first;
+    }
+    auto take = [this, opener, truncates = request.truncates, cached,
+                 done = std::move(done)](const Result<InodeData>& inode) {
+      done(adopt(inode, opener, truncates, cached));
+    };
+    if (file != files_.end() && request.truncates) {
+      call_in_turn(SharedFile(file->second), kOpen, request, std::move(take));
+    } else {
+      link_.call(kOpen, request, std::move(take));
+    }
+  };
+  if (request.truncates || (opener.flags & O_ACCMODE) != O_RDONLY) {
+    when_close_is_settled(request.inode, ask);
   } else {
-    link_.call(kOpen, request, std::move(take));
+    ask();
   }
 }
 
-void FileSystem::create(const MakeRequestData& request, const Opener& opener,
-                        Callback<Opened> done) {
+void FileSystem::create(MakeRequestData request, const Opener& opener, Callback<Opened> done) {
+  request.mapping = may_map(opener.flags) ? Mapping::again : Mapping::never;
   // An exclusive creation may stand for a lock. Any other shares the sync of its first commit.
   const bool syncs_later = request.may_exist;
   link_.call(kMake, request,
@@ -117,15 +175,30 @@ void FileSystem::create(const MakeRequestData& request, const Opener& opener,
 }
 
 Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, const Opener& opener,
-                                             bool has_changed_file) {
-  if (!inode || link_.session().empty()) {
-    return inode ? fail(Errc::lapsed, "the mount's lease has lapsed") : inode.error();
+                                             bool has_changed_file,
+                                             std::optional<uint64_t> cached_version) {
+  if (!inode) {
+    return inode.error();
   }
   SharedFile& file = files_[inode->number];
   if (!file) {
     file = std::make_shared<OpenFile>(outbox_, read_budget_, *inode);
   }
   file->learn(*inode);
+  file->has_unsynced_changes |= has_changed_file;
+  if (may_map(opener.flags) && !file->pages) {
+    file->pages = std::make_shared<MappedPages>(
+        page_pool_, inode->number, cached_version.value_or(file->inode.version),
+        [open = std::weak_ptr(file)](Action action) {
+          if (const SharedFile still = open.lock()) {
+            still->queue.in_turn([action = std::move(action)](const Action& next) {
+              action();
+              next();
+            });
+          }
+        });
+    file->pages->learn(file->inode.version, foreign_version_of(file->inode, link_.session()));
+  }
   link_.hold(inode->number);
   Opened opened{.inode = file->shown(), .handle = ++last_handle_};
   const SharedHandle& handle = handles_[opened.handle] =
@@ -147,7 +220,7 @@ Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, con
   return opened;
 }
 
-void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length,
+void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length, bool is_cached,
                       Callback<std::vector<Buffer>> done) {
   const auto found = find(handle);
   if (!found) {
@@ -156,9 +229,15 @@ void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length,
   }
   ++background_requests_;
   done = [this, file = (*found)->file, under_way = (*found)->file->reads.insert(Clock::now()),
-          reply = std::move(done)](Result<std::vector<Buffer>> parts) {
+          offset, is_cached, reply = std::move(done)](Result<std::vector<Buffer>> parts) {
     --background_requests_;
     file->reads.erase(under_way);
+    if (parts && is_cached && file->pages) {
+      file->pages->note_read(offset, *parts);
+    }
+    if (!parts) {
+      report_failed_read(*file, parts.error());
+    }
     reply(std::move(parts));
   };
   const Callback<void> read_committed = [reader = *found, offset, length,
@@ -167,16 +246,30 @@ void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length,
     ready ? file.windows.read(reader->stream, offset, length, file.inode.size, done)
           : done(ready.error());
   };
-  refresh((*found)->file,
-          [file = (*found)->file, offset, length, read_committed](const Result<InodeData>& shown) {
-            const uint64_t end = offset + length;
-            if (shown && (file->queue.overlaps(offset, end) ||
-                          std::min(end, shown->size) > file->inode.size)) {
-              file->queue.flush(false, read_committed);
-            } else {
-              read_committed(shown ? Result<void>() : shown.error());
-            }
-          });
+  const SharedFile& file = (*found)->file;
+  const auto read_current = [file, offset, length, read_committed](const Result<InodeData>& shown) {
+    const uint64_t end = offset + length;
+    if (shown &&
+        (file->queue.overlaps(offset, end) || std::min(end, shown->size) > file->inode.size)) {
+      file->queue.flush(WriteQueue::Mark::none, read_committed);
+    } else {
+      read_committed(shown ? Result<void>() : shown.error());
+    }
+  };
+  if (is_cached && file->pages && file->pages->is_shared()) {
+    when_twins_have_room([this, file, read_current] { refresh(file, read_current); });
+  } else {
+    refresh(file, read_current);
+  }
+}
+
+// The wait has a limit, since dropping pages may need what the kernel holds for this very read.
+void FileSystem::when_twins_have_room(const Action& action, Deadline since) {
+  if (page_pool_.is_full() && Clock::now() - since < kLongestWaitForTwins) {
+    after(kPauseForTwins, [=, this] { when_twins_have_room(action, since); });
+  } else {
+    action();
+  }
 }
 
 void FileSystem::write(uint64_t handle, Write write, Callback<void> done) {
@@ -185,42 +278,43 @@ void FileSystem::write(uint64_t handle, Write write, Callback<void> done) {
     done(found.error());
     return;
   }
-  // The kernel does not ask where the file ends, so it misses what another node has appended.
-  OpenFile& file = *(*found)->file;
-  if (!write.appends || write.is_from_mapping || (file.queue.has_writes() && is_fresh(file))) {
-    accept(*found, write, std::move(done));
-    return;
+  if (write.syncs && !write.is_from_mapping) {
+    done = [this, handle, reply = std::move(done)](const Result<void>& accepted) {
+      accepted ? sync(handle, reply) : reply(accepted);
+    };
   }
-  file.learned = {};
-  refresh((*found)->file, [this, writer = *found, copy = std::string(text_of(write.bytes)),
-                           done = std::move(done)](const Result<InodeData>& shown) {
-    const Result<void> sound = shown ? writer->soundness() : shown.error();
-    sound ? accept(writer, {.bytes = bytes_of(copy), .appends = true}, done) : done(sound);
-  });
+  accept(*found, write, std::move(done));
 }
 
 void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> done) {
-  auto& [offset, bytes, appends, is_from_mapping] = write;
-  if (appends && !is_from_mapping) {
-    offset = writer->file->shown().size;
-  }
+  OpenFile& file = *writer->file;
+  WriteQueue::Write queued{.offset = write.offset, .bytes = write.bytes};
   writer->has_written = true;
-  bytes_written_ += bytes.size();
-  if (is_from_mapping) {
-    ++background_requests_;
-    done = [this, reply = std::move(done)](const Result<void>& outcome) {
-      --background_requests_;
-      reply(outcome);
-    };
+  bytes_written_ += write.bytes.size();
+  if (!write.is_from_mapping) {
+    if (file.pages && file.pages->is_shared()) {
+      file.pages->note_write(write.offset, write.bytes, file.queue.has_write_backs());
+    }
+    queued.appends = write.appends;
+    queued.may_go_on = write.may_go_on;
+    queued.offset = write.appends ? file.shown().size : write.offset;
+    file.queue.write(queued, std::move(done));
+    return;
   }
-  if (!is_from_mapping || !writer->was_flushed) {
-    writer->file->queue.write(offset, bytes, std::move(done));
+  queued.pages = file.pages;
+  ++background_requests_;
+  done = [this, reply = std::move(done)](const Result<void>& outcome) {
+    --background_requests_;
+    reply(outcome);
+  };
+  if (!writer->was_flushed ||
+      (file.pages && write.bytes.size() <= kPageBytes && file.pages->is_dropping(write.offset))) {
+    file.queue.write(queued, std::move(done));
     return;
   }
   // Its descriptor may be closed, and then nothing else would wait for this.
   const auto written = std::make_shared<Result<void>>();
-  writer->file->queue.write(offset, bytes,
-                            [written](const Result<void>& outcome) { *written = outcome; });
+  file.queue.write(queued, [written](const Result<void>& outcome) { *written = outcome; });
   flush_as_close(writer, [written, done = std::move(done)](const Result<void>& flushed) {
     done(flushed ? *written : flushed);
   });
@@ -238,36 +332,75 @@ void FileSystem::sync(uint64_t handle, Callback<void> done) {
     done(found.error());
     return;
   }
-  if ((*found)->file->is_new()) {
-    (*found)->file->queue.owe_sync();
+  OpenFile& file = *(*found)->file;
+  file.queue.expect_no_rest();  // The kernel lets no fsync in between.
+  if (file.is_new()) {
+    file.queue.owe_sync();
   }
-  (*found)->file->queue.flush(
-      false, [syncer = *found, done = std::move(done)](const Result<void>& flushed) {
+  const bool counts_for_drain = drains() && (*found)->soundness() && !*file.fence &&
+                                std::exchange(file.has_unsynced_changes, false);
+  file.queue.flush(
+      counts_for_drain ? WriteQueue::Mark::sync : WriteQueue::Mark::none,
+      [syncer = *found, counts_for_drain, done = std::move(done)](const Result<void>& flushed) {
+        syncer->file->has_unsynced_changes |= counts_for_drain && !flushed;
         done(flushed ? syncer->soundness() : flushed);
       });
 }
 
-void FileSystem::sync_names(Callback<void> done) {
+void FileSystem::after_writes(uint64_t inode, const Action& action) {
+  const auto file = files_.find(inode);
+  if (file == files_.end() || !file->second->queue.has_writes()) {
+    action();
+    return;
+  }
+  file->second->queue.flush(WriteQueue::Mark::none, [action](const auto&) { action(); });
+}
+
+void FileSystem::report_failed_read(OpenFile& file, const Error& error) {
+  if (error.code == Errc::stale || std::exchange(file.has_failed_read, true)) {
+    return;
+  }
+  const uint64_t inode = file.inode.number;
+  link_.call(kGetPath, {.inode = inode}, [inode, error](const Result<TextData>& path) {
+    log::error("cannot read {}: {}", path ? quote(path->text) : fmt::format("inode {}", inode),
+               error.message);
+  });
+}
+
+void FileSystem::flush_files(const std::vector<SharedFile>& files, Callback<void> done) {
   struct Joint {
-    size_t unfinished = 1;
+    size_t unfinished = 0;
     Result<void> outcome;
   };
-  const auto joint = std::make_shared<Joint>();
-  const Callback<void> finish = [joint, done = std::move(done)](const Result<void>& synced) {
-    joint->outcome = joint->outcome ? synced : joint->outcome;
+  const auto joint = std::make_shared<Joint>(Joint{.unfinished = files.size() + 1});
+  const Callback<void> finish = [joint, done = std::move(done)](const Result<void>& flushed) {
+    joint->outcome = joint->outcome ? flushed : joint->outcome;
     if (--joint->unfinished == 0) {
       done(joint->outcome);
     }
   };
+  for (const SharedFile& file : files) {
+    file->queue.flush(WriteQueue::Mark::none, finish);
+  }
+  finish({});
+}
+
+void FileSystem::sync_names(Callback<void> done) {
   // Their commits tell if a power cut has already undone them.
+  std::vector<SharedFile> new_files;
   for (const auto& [number, file] : files_) {
     if (file->is_new()) {
-      ++joint->unfinished;
       file->queue.owe_sync();
-      file->queue.flush(false, finish);
+      new_files.push_back(file);
     }
   }
-  link_.call(kDescribe, {}, outcome_to(finish), {.syncs = Syncing::everything});
+  flush_files(new_files, [this, done = std::move(done)](const Result<void>& flushed) {
+    if (flushed) {
+      link_.call(kDescribe, {}, outcome_to(done), {.syncs = Syncing::everything});
+    } else {
+      done(flushed);
+    }
+  });
 }
 
 // The queue is in the middle of a call as it becomes empty, so the file goes a moment later.
@@ -287,7 +420,7 @@ void FileSystem::forget_later(const SharedFile& file) {
 
 void FileSystem::flush_all() {
   for (const auto& [number, handle] : handles_) {
-    handle->file->queue.flush(false, [](const auto&) {});
+    handle->file->queue.flush(WriteQueue::Mark::none, [](const auto&) {});
   }
 }
 

@@ -13,6 +13,8 @@ namespace {
 // and the second the longest, unless we hold it up.
 constexpr Duration kTimeToLook = 5ms;
 constexpr Duration kTimeToRelease = 300ms;
+constexpr Duration kReopenPause = 1ms;
+constexpr Duration kLongestReopenWait = 5s;
 
 struct Changer {
   pid_t process = 0;
@@ -36,7 +38,25 @@ std::optional<Parting> judge(std::span<const Changer> writers, uint64_t inode) {
 }  // namespace
 
 bool FileSystem::drains() const {
-  return !link_.volume().target.empty() && !link_.volume().is_restoring;
+  return !link_.volume().target.empty() && link_.role() == Role::mount;
+}
+
+// Else the drain might never have the file as it was at that close.
+void FileSystem::when_close_is_settled(uint64_t inode, const Action& action, Deadline since) {
+  const auto found = files_.find(inode);
+  bool may_be_closed = false;
+  if (found != files_.end() && found->second->close_watch.running()) {
+    const auto& handles = found->second->handles;
+    may_be_closed = std::ranges::any_of(handles, &Handle::has_changed_file) &&
+                    std::ranges::all_of(handles, [](const Handle* each) {
+                      return !each->has_changed_file || each->was_flushed;
+                    });
+  }
+  if (may_be_closed && Clock::now() - since < kLongestReopenWait) {
+    after(kReopenPause, [=, this] { when_close_is_settled(inode, action, since); });
+  } else {
+    action();
+  }
 }
 
 void FileSystem::flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callback<void> done) {
@@ -48,8 +68,11 @@ void FileSystem::flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callb
   const SharedHandle& closing = *found;
   const auto outcome = std::make_shared<Result<void>>();
   closing->was_flushed = true;
+  if (closing->has_written && thread == closing->opener) {
+    closing->file->queue.expect_no_rest();
+  }
   if (closing->has_changed_file) {
-    if (drains() && closing->has_written && (closing->flags & O_ACCMODE) == O_WRONLY) {
+    if (drains() && closing->has_written) {
       const pid_t process = process_of_threads(thread, closing->opener);
       closing->closer = process == 0 ? closing->closer : process;
     }
@@ -65,7 +88,8 @@ void FileSystem::flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callb
     finish();
     return;
   }
-  closing->file->queue.flush(false, [finish = std::move(finish)](const auto&) { finish(); });
+  closing->file->queue.flush(WriteQueue::Mark::none,
+                             [finish = std::move(finish)](const auto&) { finish(); });
 }
 
 void FileSystem::flush_as_close(const SharedHandle& handle, Callback<void> done) {
@@ -75,14 +99,17 @@ void FileSystem::flush_as_close(const SharedHandle& handle, Callback<void> done)
     file.close_watch.cancel();
     ++file.closes;
   }
-  file.queue.flush(is_close, [this, handle, is_close, close = file.closes,
-                              done = std::move(done)](const Result<void>& flushed) {
-    if (is_close && close == handle->file->closes) {
-      handle->file->close_watch.start(
-          kTimeToLook, [this, open = std::weak_ptr(handle->file)] { judge_close(open.lock()); });
-    }
-    done(flushed ? handle->soundness() : flushed);
-  });
+  file.queue.flush(is_close ? WriteQueue::Mark::close : WriteQueue::Mark::none,
+                   [this, handle, is_close, close = file.closes,
+                    done = std::move(done)](const Result<void>& flushed) {
+                     if (is_close && close == handle->file->closes) {
+                       handle->file->close_watch.start(kTimeToLook,
+                                                       [this, open = std::weak_ptr(handle->file)] {
+                                                         judge_close(open.lock());
+                                                       });
+                     }
+                     done(flushed ? handle->soundness() : flushed);
+                   });
 }
 
 // The kernel keeps a release back until the handle's read-ahead is answered, and there is room for
@@ -150,6 +177,11 @@ void FileSystem::release(uint64_t handle) {
       gone->has_changed_file && std::ranges::none_of(file->handles, &Handle::has_changed_file);
   file->queue.in_turn([this, gone, is_last_writer](const Action& next) {
     const uint64_t inode = gone->file->inode.number;
+    if (std::ranges::none_of(gone->file->handles, [](const Handle* each) {
+          return (each->flags & O_ACCMODE) == O_RDWR;
+        })) {
+      gone->file->pages.reset();
+    }
     const auto let_go = [this, inode, next](const auto&) {
       link_.let_go(inode);
       next();
@@ -158,7 +190,7 @@ void FileSystem::release(uint64_t handle) {
       link_.call(
           kClose,
           {.inode = inode, .parting = gone->soundness() ? Parting::closed : Parting::abandoned},
-          let_go, {.session = gone->file->session, .patience = kEndlessPatience});
+          let_go, {.fence = gone->file->fence, .patience = kEndlessPatience});
     } else {
       let_go(0);
     }

@@ -16,15 +16,10 @@ constexpr Duration kFirstPause = 1ms;
 constexpr Duration kLongestPause = 50ms;
 constexpr Duration kLongestDoubt = 5s;  // The holder's mount may be dead.
 
-void note_outcome(OpenFile& file, const LockRequestData& request, bool is_granted) {
+void note_outcome(OpenFile& file, const LockRequestData& request, const LockReplyData& reply) {
   const auto locker = file.lockers.find({request.is_flock, request.owner});
-  if (locker == file.lockers.end() || request.only_tests) {
-    return;
-  }
-  if (is_granted && request.kind != LockKind::none) {
-    locker->second.holds_any = true;
-  } else if (request.is_flock || (is_granted && request.first == 0 && request.last == kMaxSize)) {
-    locker->second.holds_any = false;
+  if (locker != file.lockers.end() && !request.only_tests) {
+    locker->second.holds_any = reply.holds_any;
   }
 }
 
@@ -65,6 +60,15 @@ void FileSystem::try_lock(const std::shared_ptr<LockWait>& wait) {
   }
   const SharedFile& file = (*handle)->file;
   const LockRequestData& request = wait->request;
+  // The kernel gives a new open file the owner's number of one that it has yet to tell us is gone.
+  if (const auto last = file->lockers.find({request.is_flock, request.owner});
+      last != file->lockers.end() && last->second.handle != handle->get() &&
+      last->second.doubt != 0 && Clock::now() < wait->began + kLongestDoubt) {
+    try_lock_later(wait, {});
+    return;
+  }
+  file->is_wal_index |=
+      !request.is_flock && request.first == kWalIndexLockByte && request.last == kWalIndexLockByte;
   if (!request.only_tests && request.kind != LockKind::none) {
     Locker& locker = file->lockers[{request.is_flock, request.owner}];
     locker.handle = handle->get();
@@ -77,10 +81,18 @@ void FileSystem::try_lock(const std::shared_ptr<LockWait>& wait) {
                    wait->done(reply.error());
                    return;
                  }
-                 note_outcome(*open, wait->request, reply->locks.empty());
+                 note_outcome(*open, wait->request, *reply);
                  if (reply->locks.empty()) {
                    open->learn(reply->inodes.empty() ? InodeData() : reply->inodes.front());
-                   wait->done(Rival());
+                   if (open->is_wal_index && wait->request.first == kWalIndexLockByte) {
+                     for (const auto& [number, other] : files_) {
+                       other->learned = {};
+                     }
+                   }
+                   const Action grant = [wait] { wait->done(Rival()); };
+                   open->pages && !reply->inodes.empty() && !wait->request.only_tests
+                       ? open->pages->refresh(grant)
+                       : grant();
                  } else {
                    take_refusal(wait, reply->locks.front());
                  }
@@ -93,20 +105,36 @@ void FileSystem::take_refusal(const std::shared_ptr<LockWait>& wait, LockData ri
     wait->done(Rival(rival));
     return;
   }
-  const auto timer = lock_timers_.emplace(lock_timers_.end(), link_.cluster().loop());
-  timer->start(wait->pause, [this, wait, timer, rival] {
-    lock_timers_.erase(timer);
-    wait->goes_on() ? try_lock(wait) : wait->done(Rival(rival));
-  });
+  try_lock_later(wait, rival);
+}
+
+void FileSystem::try_lock_later(const std::shared_ptr<LockWait>& wait, const LockData& rival) {
+  after(wait->pause,
+        [this, wait, rival] { wait->goes_on() ? try_lock(wait) : wait->done(Rival(rival)); });
   wait->pause = std::min(2 * wait->pause, kLongestPause);
 }
 
 void FileSystem::unlock(const SharedFile& file, Locker::Name name) {
-  file->lockers.erase(name);
+  const auto locker = file->lockers.extract(name);
+  const size_t held = locker && locker.mapped().holds_any ? 1 : 0;
+  file->unlocks_under_way += held;
+  // SQLite lets go of its index before it closes the log, which the next node must find whole.
+  if (file->is_wal_index) {
+    file->queue.in_turn([this, index = file.get()](const Action& next) {
+      std::vector<SharedFile> others;
+      for (const auto& [number, other] : files_) {
+        if (other.get() != index && !other->is_wal_index && other->queue.has_writes()) {
+          others.push_back(other);
+        }
+      }
+      flush_files(others, [next](const auto&) { next(); });
+    });
+  }
   call_in_turn(
       file, kLock,
       {.inode = file->inode.number, .is_flock = name.first, .last = kMaxSize, .owner = name.second},
-      [](const auto&) {}, kEndlessPatience);
+      [open = file.get(), held](const auto&) { open->unlocks_under_way -= held; },
+      kEndlessPatience);
 }
 
 // These calls take no turn, so neither writes nor an outage hold up a close that changed nothing.
@@ -121,6 +149,7 @@ void FileSystem::doubt_locks(const Handle& flushed, pid_t thread, const Action& 
     locker.may_have_closed |= closer == 0 || closer == locker.process;
     if (locker.may_have_closed) {
       owners.push_back(name.second);
+      locker.doubt = last_doubt_ + 1;
     }
   }
   if (owners.empty()) {
@@ -129,21 +158,24 @@ void FileSystem::doubt_locks(const Handle& flushed, pid_t thread, const Action& 
   }
   const uint64_t close = ++last_doubt_;
   const Action settle = [this, file, owners, close] {
+    for (auto& [name, locker] : file->lockers) {
+      locker.doubt = locker.doubt == close ? 0 : locker.doubt;
+    }
     if (!file->lockers.empty()) {
       link_.call(kDoubtLocks, {.inode = file->inode.number, .owners = owners, .outlasted = close},
-                 [](const auto&) {}, {.session = file->session, .patience = kEndlessPatience});
+                 [](const auto&) {}, {.fence = file->fence, .patience = kEndlessPatience});
     }
   };
   link_.call(kDoubtLocks, {.inode = file->inode.number, .owners = owners, .closed = close},
              [this, file, settle, done](const auto&) {
-               const auto watch = lock_timers_.emplace(lock_timers_.end(), link_.cluster().loop());
+               const auto watch = timers_.emplace(timers_.end(), link_.cluster().loop());
                watch_for_release(*file, *watch, [this, watch, settle] {
-                 lock_timers_.erase(watch);
+                 timers_.erase(watch);
                  settle();
                });
                done();
              },
-             {.session = file->session, .patience = kLongestDoubt});
+             {.fence = file->fence, .patience = kLongestDoubt});
 }
 
 void FileSystem::release_locks(const Handle& handle) {

@@ -49,7 +49,8 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
   VolumeLink link(cluster, volume, Role::mount, options.file_system.timeout, shared.client);
   link.hooks.on_new_session = [&](const Id& id) { shared.client = id; };
   link.join([](const auto&) {});
-  FileSystem files(link, MemoryPlan::usable_bytes(options.file_system.memory_bytes));
+  FileSystem files(link, MemoryPlan::usable_bytes(options.file_system.memory_bytes),
+                   std::bind_front(&stokefs::Session::drop_pages, &session));
   files.do_chores();
 
   const auto tally = [&, before = BlobReader::Counts(), written = uint64_t{0}]() mutable {
@@ -71,6 +72,7 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
   limit.start(kFlushingTime, [] {});
   files.flush_all();
   cluster.loop().run_until([&] { return files.is_idle() || !limit.running(); });
+  cluster.loop().run_until([&] { return !files.is_in_kernel(); });
   link.leave();
   return {};
 }

@@ -1,13 +1,15 @@
 #include "fs/scratch/open_file.h"
 
+#include <algorithm>
+
 #include "core/log.h"
 
 namespace stokefs::scratch {
 
 OpenFile::OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first)
     : inode(first),
-      session(outbox.link().session()),
-      queue(outbox, first.number, session,
+      link(outbox.link()),
+      queue(outbox, first.number, fence,
             {.version = [this] { return inode.version; },
              .on_commit = [this](const InodeData& record) { learn(record); },
              .on_loss =
@@ -17,7 +19,13 @@ OpenFile::OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first)
                    last_loss = error;
                  }}),
       windows(outbox.link(), budget, first.number),
-      close_watch(outbox.link().cluster().loop()) {}
+      close_watch(outbox.link().cluster().loop()) {
+  windows.on_fetched = [this](const Fetched& fetched) {
+    if (pages) {
+      pages->learn(fetched.first_version, fetched.foreign_version);
+    }
+  };
+}
 
 void OpenFile::learn(const InodeData& record) {
   if (record.changed >= inode.changed) {
@@ -26,7 +34,15 @@ void OpenFile::learn(const InodeData& record) {
     }
     inode = record;
     learned = Clock::now();
+    if (pages) {
+      pages->learn(inode.version, foreign_version_of(inode, link.session()));
+    }
   }
+}
+
+bool OpenFile::rests_on_locks() const {
+  return (unlocks_under_way > 0 && queue.has_writes()) ||
+         std::ranges::any_of(lockers, [](const auto& each) { return each.second.holds_any; });
 }
 
 InodeData OpenFile::shown() const {

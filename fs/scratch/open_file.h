@@ -18,9 +18,10 @@ struct Locker {
   pid_t process = 0;               // That last used it, if that can be seen.
   bool may_have_closed = false;    // Until that process has, the handle cannot be released.
   bool holds_any = false;          // As far as its callers have been told.
+  uint64_t doubt = 0;              // The close that may have been the handle's last, if any.
 };
 
-// It lasts for one session: after a lapse it can only be read.
+// Once it is fenced, because its locks or its session are gone, it can only be read.
 struct OpenFile {
   OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first);
 
@@ -30,22 +31,30 @@ struct OpenFile {
   // As this client's users must see it.
   [[nodiscard]] InodeData shown() const;
 
+  [[nodiscard]] bool rests_on_locks() const;
+
   // Whether its creation may not be durable.
   [[nodiscard]] bool is_new() const { return inode.version == inode.number; }
 
   InodeData inode;
   Deadline learned = Clock::now();
-  Id session;
+  Fence fence = std::make_shared<bool>(false);
+  VolumeLink& link;
   WriteQueue queue;
   ReadWindows windows;
+  std::shared_ptr<MappedPages> pages;  // While a handle could have a writable mapping.
   std::set<Handle*> handles;
+  bool has_unsynced_changes = false;
+  bool has_failed_read = false;
+  bool is_wal_index = false;  // Its locks guard other files.
   size_t losses = 0;
   Error last_loss;
 
   std::multiset<Deadline> reads;  // When those that are unanswered began.
   std::map<Locker::Name, Locker> lockers;
-  size_t closes = 0;  // Flushes that may have been the last.
-  Timer close_watch;  // Runs until it is known whether the newest was.
+  size_t unlocks_under_way = 0;  // Of owners that have left `lockers`.
+  size_t closes = 0;             // Flushes that may have been the last.
+  Timer close_watch;             // Runs until it is known whether the newest was.
 };
 
 struct Handle {

@@ -15,10 +15,14 @@ Outbox::Outbox(VolumeLink& link, uint64_t memory_bytes)
         link.call(kAllocate, {.blobs = std::move(wishes)}, std::move(done));
       }) {}
 
-void Outbox::send(BlobBuilder& blob, const Id& session, Callback<void> done) {
-  sender_.send(
-      {.blob = blob.id(), .owner = link_.volume().id, .length = blob.length(), .upload = session},
-      blob.take_sealed(), std::move(done));
+void Outbox::send(BlobBuilder& blob, Callback<void> done) {
+  sender_.send({.blob = blob.id(),
+                .owner = link_.volume().id,
+                .length = blob.length(),
+                .upload = link_.session()},
+               blob.seal(), [done = std::move(done)](const Result<void>& sent) {
+                 done(sent ? sent : as_failed_transfer(sent.error()));
+               });
 }
 
 void Outbox::discard(const Id& blob) {

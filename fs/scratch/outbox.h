@@ -13,7 +13,7 @@ class Outbox {
  public:
   Outbox(VolumeLink& link, uint64_t memory_bytes);
 
-  void send(BlobBuilder& blob, const Id& session, Callback<void> done);
+  void send(BlobBuilder& blob, Callback<void> done);
 
   // For a blob that was sent, or tried to be, and that no file has.
   void discard(const Id& blob);

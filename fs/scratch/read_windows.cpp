@@ -39,7 +39,11 @@ std::shared_ptr<ReadWindows::Window> ReadWindows::start(uint64_t begin, uint64_t
   window->end = end;
   window->memory.set(end - begin);
   fetch(link_, {.inode = inode_, .offset = begin, .length = end - begin}, lane,
-        [window](Result<Fetched> fetched) {
+        [window, tell = lifetime_.guard([this](const Fetched& got) { on_fetched(got); })](
+            Result<Fetched> fetched) mutable {
+          if (fetched) {
+            tell(*fetched);
+          }
           window->outcome.emplace(std::move(fetched));
           std::ranges::for_each(std::exchange(window->waiting, {}), gather);
         });

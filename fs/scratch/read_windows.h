@@ -25,6 +25,9 @@ class ReadWindows {
   ReadWindows(VolumeLink& link, ReadBudget& budget, uint64_t inode)
       : link_(link), budget_(budget), inode_(inode), expiry_(link.cluster().loop()) {}
 
+  // Told of each fetch before its readers are.
+  std::function<void(const Fetched&)> on_fetched = [](const Fetched&) {};
+
   // Short only at the end of the file, which is thought to have `size` bytes.
   void read(Stream& stream, uint64_t offset, uint64_t length, uint64_t size,
             Callback<std::vector<Buffer>> done);
@@ -45,6 +48,7 @@ class ReadWindows {
   uint64_t inode_;
   std::map<uint64_t, std::shared_ptr<Window>> windows_;  // By their ends.
   Timer expiry_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs::scratch

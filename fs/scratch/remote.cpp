@@ -64,10 +64,12 @@ Result<void> Remote::join() {
   return begin<void>([this](FileSystem&, auto done) { link_->join(std::move(done)); }).get();
 }
 
-Result<ListedVolume> Remote::state() {
-  const auto listed = begin<Reply<VolumesData>>([this](FileSystem&, auto done) {
-    cluster_->meta().call(kListVolumes, {.name = volume_.name}, Clock::now() + timeout_,
-                          std::move(done));
+Result<ListedVolume> Remote::state(const Id& waiter) {
+  const auto listed = begin<Reply<VolumesData>>([this, waiter](FileSystem&, auto done) {
+    cluster_->meta().call(
+        kListVolumes,
+        {.name = volume_.name, .id = volume_.id, .waiter = waiter, .stamp = volume_.clock},
+        Clock::now() + timeout_, std::move(done));
   });
   auto found = only_volume(TRY(listed.get()).body, volume_.name);
   if (!found || found->record.id != volume_.id) {

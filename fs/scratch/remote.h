@@ -69,7 +69,10 @@ class Remote {
   }
 
   Result<void> join();
-  Result<ListedVolume> state();
+
+  // With a waiter, it also asks for all up to the volume's stamp at first to be drained and
+  // checked.
+  Result<ListedVolume> state(const Id& waiter = {});
   Awaited<Fetched> fetch(const MapRequestData& range);
 
   // Of a directory's entries and their inodes.

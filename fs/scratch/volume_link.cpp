@@ -11,10 +11,11 @@
 namespace stokefs::scratch {
 namespace {
 
-// After so long a silence the session may have lapsed. A change that is sent in a lapsed session
+// After so long a silence the session may have ended. A change that is sent in such a session
 // must fail, since it may have been carried out, so changes then wait for a renewal.
 constexpr Duration kLongestTrust = 3 * kRenewalInterval;
 constexpr Duration kLeavingPatience = 1s;
+constexpr Duration kLeastStop = 2s;
 
 Error lapsed() {
   return fail(Errc::lapsed, "the lease on the volume has lapsed");
@@ -53,7 +54,7 @@ VolumeLink::VolumeLink(Cluster& cluster, VolumeData volume, Role role, Duration 
 }
 
 void VolumeLink::join(Callback<void> done) {
-  if (!session_.empty()) {
+  if (is_joined_) {
     done({});
     return;
   }
@@ -69,13 +70,17 @@ void VolumeLink::take_join(const Result<Reply<VolumeData>>& reply) {
   const auto joiners = std::exchange(joiners_, {});
   if (reply) {
     volume_ = reply->body;
-    session_ = identity_.id;
+    is_joined_ = true;
     heard_ = Clock::now();
     renew();
     send_waiting();
+  } else if (identity_.term > 0 && reply.error().code == Errc::lapsed) {
+    take_lapse(true);
   } else {
-    identity_.previous = std::exchange(identity_.id, Id::random());
-    fail_waiting(Deadline::max(), reply.error());
+    if (identity_.term == 0) {
+      identity_.previous = std::exchange(identity_.id, Id::random());
+    }
+    fail_waiting([](const Pending&) { return true; }, reply.error());
   }
   for (const Callback<void>& done : joiners) {
     done(reply ? Result<void>() : reply.error());
@@ -84,7 +89,7 @@ void VolumeLink::take_join(const Result<Reply<VolumeData>>& reply) {
 
 void VolumeLink::leave() {
   tick_.cancel();
-  if (!session_.empty() || !joiners_.empty()) {
+  if (is_joined_ || identity_.term > 0 || !joiners_.empty()) {
     std::ignore = cluster_.meta().ask(kCall, {.session = identity_.id, .operation = kLeave.code},
                                       kLeavingPatience);
   }
@@ -103,17 +108,15 @@ void VolumeLink::let_go(uint64_t inode) {
 }
 
 void VolumeLink::start(Pending pending) {
-  const bool is_refused = pending.session.empty()
-                              ? session_.empty() && identity_.role == Role::drainer
-                              : pending.session != session_;
-  if (is_refused) {
+  if ((pending.fence && *pending.fence) || (!is_joined_ && identity_.role == Role::drainer)) {
+    settle(pending);
     pending.done(lapsed());
-  } else if (session_.empty()) {
+  } else if (!is_joined_) {
     waiting_.push_back(std::move(pending));
     if (joiners_.empty()) {
       join([](const auto&) {});
     }
-  } else if (pending.effect == Effect::none) {
+  } else if (pending.effect == Effect::none || pending.is_in_doubt) {
     send(std::move(pending));
   } else {
     waiting_.push_back(std::move(pending));
@@ -126,21 +129,25 @@ void VolumeLink::send_waiting() {
     renew();
     return;
   }
-  for (; !waiting_.empty() && !session_.empty() && !free_slots_.empty(); waiting_.pop_front()) {
+  for (; !waiting_.empty() && is_joined_ && (waiting_.front().is_in_doubt || !free_slots_.empty());
+       waiting_.pop_front()) {
     send(std::move(waiting_.front()));
   }
 }
 
 void VolumeLink::send(Pending pending) {
   CallData& call = pending.call;
-  call.session = session_;
-  call.serial = ++last_serial_;
-  unanswered_.insert(call.serial);
-  call.settled = *unanswered_.begin();
-  call.closed.assign(closed_.begin(), closed_.end());
-  closed_.clear();
-  if (pending.effect == Effect::change) {
-    call.slot = free_slots_.extract(free_slots_.begin()).value();
+  call.session = identity_.id;
+  call.term = identity_.term;
+  if (!std::exchange(pending.is_in_doubt, true)) {
+    call.serial = ++last_serial_;
+    unanswered_.insert(call.serial);
+    call.settled = *unanswered_.begin();
+    call.closed.assign(closed_.begin(), closed_.end());
+    closed_.clear();
+    if (pending.effect == Effect::change) {
+      call.slot = free_slots_.extract(free_slots_.begin()).value();
+    }
   }
   pending.visit.sent = Clock::now();
   directories_.begin(pending.visit);
@@ -149,27 +156,38 @@ void VolumeLink::send(Pending pending) {
                        [this, sent](auto reply) { take(std::move(*sent), std::move(reply)); });
 }
 
-void VolumeLink::take(Pending pending, Result<Reply<OutcomeData>> reply) {
-  unanswered_.erase(pending.call.serial);
-  static const OutcomeData none;
-  directories_.end(pending.visit, reply ? reply->body : none, Clock::now());
-  if (pending.effect == Effect::change) {
-    free_slots_.insert(pending.call.slot);
-  }
-  const bool has_lapsed = !reply && reply.error().code == Errc::lapsed;
-  if (has_lapsed && pending.call.session == session_) {
-    log::warning("the lease on the volume {} has lapsed, or the volume is gone", volume_.name);
-    session_ = {};
-    identity_.previous = std::exchange(identity_.id, Id::random());
-    hooks.on_lapse();
-    for (Pending& other : std::exchange(waiting_, {})) {
-      start(std::move(other));
+void VolumeLink::settle(Pending& pending) {
+  if (std::exchange(pending.is_in_doubt, false)) {
+    unanswered_.erase(pending.call.serial);
+    if (pending.effect == Effect::change) {
+      free_slots_.insert(pending.call.slot);
     }
   }
-  if (has_lapsed && pending.effect == Effect::none) {
+}
+
+void VolumeLink::take(Pending pending, Result<Reply<OutcomeData>> reply) {
+  static const OutcomeData none;
+  directories_.end(pending.visit, reply ? reply->body : none, Clock::now());
+  const CallData& call = pending.call;
+  const bool has_lapsed = !reply && reply.error().code == Errc::lapsed;
+  if (has_lapsed && is_joined_ && call.session == identity_.id && call.term == identity_.term) {
+    log::warning("the lease on the volume {} has lapsed, or the volume is gone", volume_.name);
+    take_lapse(identity_.role == Role::drainer);
+  }
+  // A lock that was granted before the lapse is gone, so that must be asked for anew.
+  const bool is_harmless = pending.effect == Effect::none || call.operation == kLock.code;
+  // A renewal tells of its own moment, and the next follows the join.
+  if (has_lapsed && call.operation != kRenew.code &&
+      (is_harmless || call.session == identity_.id)) {
+    if (is_harmless) {
+      settle(pending);
+    }
+    pending.deadline = std::max(pending.deadline, Clock::now() + timeout_);
     start(std::move(pending));
+    std::ranges::stable_partition(waiting_, &Pending::is_in_doubt);
     return;
   }
+  settle(pending);
   if (reply) {
     heard_ = Clock::now();
     room_bytes_ = reply->body.room_bytes;
@@ -179,11 +197,34 @@ void VolumeLink::take(Pending pending, Result<Reply<OutcomeData>> reply) {
   send_waiting();
 }
 
-void VolumeLink::fail_waiting(Deadline due_by, const Error& error) {
+void VolumeLink::take_lapse(bool has_ended) {
+  is_joined_ = false;
+  identity_.term = has_ended ? 0 : identity_.term + 1;
+  if (has_ended) {
+    identity_.previous = std::exchange(identity_.id, Id::random());
+  }
+  hooks.on_lapse(has_ended);
+  fail_waiting(
+      [&](const Pending& each) {
+        return (each.fence && *each.fence) || identity_.role == Role::drainer ||
+               (has_ended && each.is_in_doubt);
+      },
+      lapsed());
+  if (identity_.role != Role::drainer && joiners_.empty()) {
+    join([](const auto&) {});
+  }
+}
+
+void VolumeLink::fail_waiting(const std::function<bool(const Pending&)>& is_chosen,
+                              const Error& error) {
   std::vector<Callback<std::string>> failed;
   for (Pending& pending : std::exchange(waiting_, {})) {
-    pending.deadline <= due_by ? failed.push_back(std::move(pending.done))
-                               : waiting_.push_back(std::move(pending));
+    if (is_chosen(pending)) {
+      settle(pending);
+      failed.push_back(std::move(pending.done));
+    } else {
+      waiting_.push_back(std::move(pending));
+    }
   }
   for (const auto& done : failed) {
     done(error);
@@ -192,29 +233,43 @@ void VolumeLink::fail_waiting(Deadline due_by, const Error& error) {
 
 void VolumeLink::tick() {
   tick_.start(kRenewalInterval, [this] { tick(); });
-  fail_waiting(Clock::now(), fail(Errc::timed_out, "timed out waiting for the metadata service"));
-  if (session_.empty() && joiners_.empty() && identity_.role == Role::mount) {
+  const Deadline now = Clock::now();
+  // Time for which the process was stopped does not count.
+  if (const Duration lost = now - std::exchange(ticked_, now); lost >= kLeastStop) {
+    for (Pending& pending : waiting_) {
+      pending.deadline += lost;
+    }
+  }
+  fail_waiting([now](const Pending& each) { return each.deadline <= now; },
+               fail(Errc::timed_out, "timed out waiting for the metadata service"));
+  if (!is_joined_ && joiners_.empty() && identity_.role == Role::mount) {
     join([](const auto&) {});
   }
   renew();
 }
 
 void VolumeLink::renew() {
-  if (session_.empty() || std::exchange(is_renewing_, true)) {
+  if (!is_joined_ || std::exchange(is_renewing_, true)) {
     return;
   }
-  RenewalData renewal;
+  RenewalData renewal{.mappable = hooks.mappable()};
   for (const auto& [inode, count] : held_) {
     renewal.open.push_back(inode);
   }
   call(kRenew, renewal,
        [this](const Result<RenewedData>& renewed) {
          is_renewing_ = false;
-         if (renewed && renewed->has_chores) {
+         if (!renewed) {
+           return;
+         }
+         for (const uint64_t inode : renewed->overtaken) {
+           hooks.on_overtaken(inode);
+         }
+         if (renewed->has_chores) {
            hooks.on_chores();
          }
        },
-       {.session = session_, .patience = kEndlessPatience});
+       {.patience = kEndlessPatience});
 }
 
 }  // namespace stokefs::scratch

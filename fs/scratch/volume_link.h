@@ -1,6 +1,9 @@
 // A client's session with one volume: joins, renews its lease, and makes its calls.
 // Belongs to the cluster's loop, which must not run once it is gone. A call that cannot be made
 // may fail inside the call.
+//
+// After a lapse it joins the same session again, and repeats the calls that were under way. Only if
+// the service has ended the session does it take a new one, and those calls fail.
 #pragma once
 
 #include <deque>
@@ -23,8 +26,11 @@ Result<ListedVolume> only_volume(VolumesData listed, std::string_view name);
 
 constexpr Duration kEndlessPatience = 24h * 3650;
 
+// Once it is true, the calls that have it fail, since what they rested on is gone.
+using Fence = std::shared_ptr<bool>;
+
 struct Terms {
-  Id session;  // If any, the only one that may make the call.
+  Fence fence;
   uint32_t thread = 0;
   std::optional<Duration> patience;
   Syncing syncs = Syncing::its_changes;
@@ -34,7 +40,9 @@ class VolumeLink {
  public:
   struct Hooks {
     std::function<void(const Id&)> on_new_session = [](const Id&) {};  // Before it joins.
-    Action on_lapse = [] {};
+    std::function<void(bool has_ended)> on_lapse = [](bool) {};
+    std::function<std::vector<uint64_t>()> mappable = [] { return std::vector<uint64_t>(); };
+    std::function<void(uint64_t inode)> on_overtaken = [](uint64_t) {};
     Action on_chores = [] {};
   };
 
@@ -58,7 +66,7 @@ class VolumeLink {
                     .syncs = terms.syncs},
            .effect = operation.effect,
            .visit = DirectoryCache::visit_of(operation, request),
-           .session = terms.session,
+           .fence = terms.fence,
            .deadline = Clock::now() + terms.patience.value_or(timeout_),
            .done = [done = std::move(done)](const Result<std::string>& body) {
              done(body ? decode<Response>(*body) : body.error());
@@ -77,7 +85,8 @@ class VolumeLink {
   [[nodiscard]] Cluster& cluster() const { return cluster_; }
   [[nodiscard]] Duration timeout() const { return timeout_; }
   [[nodiscard]] const VolumeData& volume() const { return volume_; }  // When it last joined.
-  [[nodiscard]] const Id& session() const { return session_; }        // Empty if it has none.
+  [[nodiscard]] const Id& session() const { return identity_.id; }    // That it has, or is to have.
+  [[nodiscard]] Role role() const { return identity_.role; }
 
   // As last heard.
   [[nodiscard]] uint64_t room_bytes() const { return room_bytes_; }
@@ -90,9 +99,10 @@ class VolumeLink {
     CallData call;
     Effect effect;
     DirectoryCache::Visit visit;
-    Id session;
+    Fence fence;
     Deadline deadline;
     Callback<std::string> done;
+    bool is_in_doubt = false;  // It has been sent, and keeps its serial and its slot.
   };
 
   void start(Pending pending);
@@ -100,15 +110,17 @@ class VolumeLink {
   void send(Pending pending);
   void take(Pending pending, Result<Reply<OutcomeData>> reply);
   void take_join(const Result<Reply<VolumeData>>& reply);
-  void fail_waiting(Deadline due_by, const Error& error);
+  void take_lapse(bool has_ended);
+  void settle(Pending& pending);
+  void fail_waiting(const std::function<bool(const Pending&)>& is_chosen, const Error& error);
   void tick();
   void renew();
 
   Cluster& cluster_;
   VolumeData volume_;
   Duration timeout_;
-  SessionData identity_;  // With the id of the session that it has, or is to have.
-  Id session_;
+  SessionData identity_;
+  bool is_joined_ = false;
   std::vector<Callback<void>> joiners_;
 
   std::deque<Pending> waiting_;
@@ -116,6 +128,7 @@ class VolumeLink {
   std::set<uint64_t> unanswered_;
   std::set<uint16_t> free_slots_;
   Deadline heard_;
+  Deadline ticked_ = Clock::now();
   bool is_renewing_ = false;
 
   DirectoryCache directories_;
@@ -125,6 +138,13 @@ class VolumeLink {
   bool may_inline_ = false;
   Timer tick_;
 };
+
+// A blob that is gone or refused must not look like a file that is gone, or a wrong argument.
+inline Error as_failed_transfer(const Error& error) {
+  const bool is_misleading =
+      error.code == Errc::not_found || error.code == Errc::stale || error.code == Errc::invalid;
+  return {is_misleading ? Errc::io : error.code, error.message};
+}
 
 // For a callback that wants no value.
 inline auto outcome_to(Callback<void> done) {

@@ -3,7 +3,7 @@
 // it is idle. A callback may run inside the call.
 #pragma once
 
-#include "fs/scratch/outbox.h"
+#include "fs/scratch/mapped_pages.h"
 
 namespace stokefs::scratch {
 
@@ -15,15 +15,29 @@ class WriteQueue {
     std::function<void(const Error&)> on_loss;  // Of writes that were accepted.
   };
 
-  WriteQueue(Outbox& outbox, uint64_t inode, const Id& session, Hooks hooks);
+  struct Write {
+    uint64_t offset = 0;  // For an append, where the file seems to end.
+    Bytes bytes;          // At most a blob's worth.
+    bool appends = false;
+    bool may_go_on = false;              // The kernel may have cut its caller's write here.
+    std::shared_ptr<MappedPages> pages;  // If it is the write-back of a mapping.
+  };
+
+  // What a flush is, for the drain.
+  enum class Mark : uint8_t { none, close, sync };
+
+  WriteQueue(Outbox& outbox, uint64_t inode, Fence fence, Hooks hooks);
   ~WriteQueue();
 
-  // Copies at most a blob's worth, and accepts it once there is memory to spare. Where the volume
+  // Copies it, and accepts it once there is memory to spare. Where the volume
   // is short of room it first commits it, so that the write itself fails.
-  void write(uint64_t offset, Bytes bytes, Callback<void> done);
+  void write(Write write, Callback<void> done);
 
-  // Once all earlier writes are committed. `is_close` marks the place of a close for the drain.
-  void flush(bool is_close, Callback<void> done);
+  // The last write was not cut, or its caller would not have got so far.
+  void expect_no_rest();
+
+  // Once all earlier writes are committed.
+  void flush(Mark mark, Callback<void> done);
 
   // Has the next flush make all changes to the file durable, even if nothing has been written.
   void owe_sync() { owes_sync_ = true; }
@@ -33,25 +47,32 @@ class WriteQueue {
 
   // Makes the inode show what has not been committed.
   void overlay(InodeData& inode) const;
-  [[nodiscard]] bool overlaps(uint64_t begin, uint64_t end) const;
+  [[nodiscard]] bool overlaps(uint64_t begin, uint64_t end) const;  // An append may land anywhere.
   [[nodiscard]] bool has_writes() const { return overlaps(0, UINT64_MAX); }
+  [[nodiscard]] bool has_write_backs() const;
   [[nodiscard]] bool is_empty() const { return steps_.empty(); }
 
  private:
   struct Step;
   using SharedStep = std::shared_ptr<Step>;
 
-  Step& gathering_step();
+  Step& gathering_step(const Write& write);
+  [[nodiscard]] bool awaits_rest() const;
+  void seal_when_due();
+  void add_after_writes(SharedStep step);
   void seal();
   void advance();
   void commit();
+  void take_commit(size_t count, const Time& mtime, const Result<InodeData>& inode);
+  void merge(Step& step);
   void conclude(size_t count, const Result<void>& outcome);
 
   Outbox& outbox_;
   uint64_t inode_;
-  Id session_;
+  Fence fence_;
   Hooks hooks_;
   std::deque<SharedStep> steps_;
+  std::vector<SharedStep> held_back_;  // Until the rest of an append has come.
   uint64_t known_version_ = 0;  // Before which no other client's write is hidden by the overlay.
   bool owes_sync_ = false;
   bool is_busy_ = false;

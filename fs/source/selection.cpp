@@ -26,6 +26,10 @@ Glob::Match best_match(std::span<const Glob> globs, std::string_view path, bool 
 }  // namespace
 
 Selection::Choice Selection::choose_by_excludes(std::string_view path, bool is_directory) const {
+  if (leaves_out_records && path.find(kRecordFolderName) != std::string_view::npos &&
+      std::ranges::count(split(path, '/'), kRecordFolderName) > 0) {
+    return Choice::left;
+  }
   return best_match(excludes, path, is_directory) == Glob::Match::yes ? Choice::left
                                                                       : Choice::taken;
 }

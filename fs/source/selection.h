@@ -8,6 +8,9 @@
 
 namespace stokefs {
 
+// The folder in which a drain keeps its record at a target.
+constexpr std::string_view kRecordFolderName = ".stokefs-drain-record";
+
 struct Selection {
   // A folder that is `passed` is in the dataset only if something in it is taken.
   enum class Choice : uint8_t { left, passed, taken };
@@ -15,6 +18,7 @@ struct Selection {
   std::vector<Glob> includes;
   std::vector<Glob> excludes;
   std::optional<FileList> list;
+  bool leaves_out_records = true;
 
   [[nodiscard]] bool is_all() const { return includes.empty() && excludes.empty() && !list; }
 

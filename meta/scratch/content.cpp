@@ -93,6 +93,7 @@ Result<void> Content::displace(const ExtentData& extent) {
   if (extent.version > kept_version_) {
     return add_use(extent.blob, -int64_t{extent.length});
   }
+  draft_.activity.destroys = true;
   draft_.put(draft_.key(Part::shadow, inode_.number, end_of(extent)), encode(extent));
   return {};
 }
@@ -175,6 +176,22 @@ Result<void> Content::drop_shadow() {
   return {};
 }
 
+Result<bool> Content::is_written_since(const ExtentData& range, uint64_t version) const {
+  const std::string prefix = draft_.key(Part::extent, inode_.number);
+  for (uint64_t at = range.offset; at < end_of(range);) {
+    const auto record = TRY(draft_.next(prefix, Draft::rest_of(at)));
+    if (!record) {
+      break;
+    }
+    const ExtentData extent = TRY(decode<ExtentData>(record->value));
+    if (extent.offset < end_of(range) && extent.version > version) {
+      return true;
+    }
+    at = end_of(extent);
+  }
+  return false;
+}
+
 // Gives the offset up to which it has them all.
 Result<uint64_t> Content::gather(Part part, uint64_t begin, uint64_t end,
                                  std::vector<ExtentData>& into) const {
@@ -202,7 +219,10 @@ Result<uint64_t> Content::gather(Part part, uint64_t begin, uint64_t end,
 }
 
 Result<MapData> Content::map(uint64_t begin, uint64_t end) const {
-  MapData map{.size = inode_.size, .version = inode_.version, .inode = inode_.number};
+  MapData map{.size = inode_.size,
+              .version = inode_.version,
+              .inode = inode_.number,
+              .foreign_version = foreign_version_of(inode_, draft_.session)};
   map.end = TRY(gather(Part::extent, begin, end, map.extents));
   if (kept_version_ != 0) {
     map.end = std::min(map.end, TRY(gather(Part::shadow, begin, end, map.extents)));

@@ -1,7 +1,7 @@
 // A file's extents, and the accounts of the blobs behind them. Its caller saves the inode.
 //
-// In a volume that drains, a file that is being written keeps what it had at its last close:
-// extents of that version which are overwritten or cut off become its shadow.
+// In a volume that drains, a file that is being written keeps what it had at its last close or
+// fsync: extents of that version which are overwritten or cut off become its shadow.
 #pragma once
 
 #include "meta/scratch/draft.h"
@@ -22,6 +22,8 @@ class Content {
   // Says whether it is done, which it may not be after `limit` extents.
   Result<bool> erase(uint64_t begin, uint64_t end, size_t limit = SIZE_MAX);
   Result<void> drop_shadow();
+
+  [[nodiscard]] Result<bool> is_written_since(const ExtentData& range, uint64_t version) const;
 
   // Of the file as it is, or of the kept version.
   [[nodiscard]] Result<MapData> map(uint64_t begin, uint64_t end) const;

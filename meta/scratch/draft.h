@@ -13,6 +13,7 @@ namespace stokefs::scratch {
 enum class Part : char {
   xattr = 'a',
   change = 'd',
+  mirrored_folder = 'f',
   inode = 'i',
   kept_blob = 'k',
   locks = 'l',
@@ -32,6 +33,17 @@ enum class Part : char {
 // The number in a key's first eight bytes.
 uint64_t number_in(std::string_view key);
 
+// What an operation does, as far as that shows whether a checkpoint is being saved.
+struct Activity {
+  uint64_t folder = 0;      // In which a name comes or goes.
+  uint64_t new_folder = 0;  // Made there.
+  uint64_t file = 0;        // Made there, written or closed.
+  uint64_t bytes = 0;
+  bool writes = false;    // The file's content changes,
+  bool closes = false;    // and needs no more to be of use.
+  bool destroys = false;  // A name or finished content goes.
+};
+
 class Draft {
  public:
   struct Record {
@@ -40,7 +52,10 @@ class Draft {
   };
 
   Draft(const Database& database, VolumeData record)
-      : volume(std::move(record)), stamp(volume.clock + 1), database_(&database) {}
+      : volume(std::move(record)),
+        stamp(volume.clock + 1),
+        seen(volume.begun),
+        database_(&database) {}
 
   // Of numbers, ids and text. Numbers sort by value.
   template <class... Pieces>
@@ -88,15 +103,19 @@ class Draft {
 
   VolumeData volume;
   uint64_t stamp;
+  uint64_t seen;  // No round has seen, or is set to see, a later stamp.
   Time now = time_now();
   Id session;
 
   std::vector<Id> adopted_blobs;  // From the session.
   std::vector<Id> dead_blobs;
+  std::vector<Id> freed_blobs;                         // Which no view shows either.
   std::vector<std::pair<uint64_t, Duration>> orphans;  // New ones, and how long each must stay.
+  std::vector<uint64_t> named_orphans;
+  std::map<uint64_t, std::optional<UnclosedData>> unclosed;  // Those records that it changes.
   std::map<uint64_t, InodeData> directories;  // Shown or changed. One that is erased has no links.
   std::map<uint64_t, uint64_t> changed_before;  // Their stamps without this draft.
-  bool drops_undrained = false;
+  Activity activity;
   bool adds_chore = false;
   bool overtakes_close = false;  // It writes to a file whose close elsewhere is not yet confirmed.
   bool changes_volume = false;   // Even if no other record.

@@ -30,7 +30,11 @@ Result<uint64_t> Files::kept_version(const InodeData& inode) const {
 }
 
 void Files::touch(InodeData& inode, const Time& time) const {
+  inode.before_writer = foreign_version_of(inode, draft_.session);
+  inode.writer = draft_.session.low;
   inode.version = draft_.stamp;
+  draft_.activity.file = inode.number;
+  draft_.activity.writes = true;
   inode.mtime = time;
   inode.ctime = std::max(inode.ctime, time);
 }
@@ -54,7 +58,10 @@ Result<void> Files::resize(InodeData& inode, uint64_t size, bool is_by_handle) {
   TRY(Content(draft_, inode, kept).erase(size, kMaxSize));
   inode.size = size;
   touch(inode, draft_.now);
-  TRY(is_by_handle ? Result<void>() : changes_.note_whole(inode));
+  if (!is_by_handle) {
+    draft_.activity.closes = true;
+    TRY(changes_.note_whole(inode));
+  }
   draft_.save(inode);
   return {};
 }
@@ -97,11 +104,36 @@ Result<void> Files::adopt_blobs(Content& content, const CommitRequestData& reque
   return {};
 }
 
-Result<InodeData> Files::commit(const CommitRequestData& request, const BlobTable& blobs) {
+Result<void> Files::check_not_overtaken(InodeData& inode, const CommitRequestData& request) const {
+  bool is_overtaken = request.if_alone_since != 0 &&
+                      foreign_version_of(inode, draft_.session) > request.if_alone_since;
+  if (request.if_unwritten_since != 0) {
+    for (const ExtentData& extent : request.extents) {
+      is_overtaken =
+          is_overtaken ||
+          TRY(Content(draft_, inode).is_written_since(extent, request.if_unwritten_since));
+    }
+  }
+  if (is_overtaken) {
+    return fail(Errc::overtaken, "another client has written to the file");
+  }
+  return {};
+}
+
+Result<InodeData> Files::commit(CommitRequestData request, const BlobTable& blobs) {
   InodeData inode = TRY(draft_.inode(request.inode));
   TRY(check_is_file(inode));
+  TRY(check_not_overtaken(inode, request));
+  uint64_t bytes = 0;
+  for (ExtentData& extent : request.extents) {
+    extent.offset = request.appends ? inode.size + bytes : extent.offset;
+    bytes += extent.length;
+  }
   const bool writes = request.basis == 0 && !request.extents.empty();
-  Content content(draft_, inode, TRY(writes ? changes_.begin_writing(inode) : kept_version(inode)));
+  const Changes::Writing how =
+      request.appends ? Changes::Writing::appends : Changes::Writing::other;
+  Content content(draft_, inode,
+                  TRY(writes ? changes_.begin_writing(inode, how) : kept_version(inode)));
   TRY(adopt_blobs(content, request, blobs));
   const VolumeData& volume = draft_.volume;
   const uint64_t used_before = volume.used_bytes;
@@ -115,10 +147,20 @@ Result<InodeData> Files::commit(const CommitRequestData& request, const BlobTabl
     return fail(Errc::over_quota, "the volume's quota of {} is used up",
                 format_size(volume.quota_bytes));
   }
+  if (request.basis == 0) {
+    draft_.activity.file = inode.number;
+    draft_.activity.bytes = bytes;
+    draft_.activity.closes = request.flushes || request.syncs || request.appends;
+  }
   if (!request.extents.empty()) {
     draft_.save(inode);
   }
-  TRY(request.flushes ? changes_.note_flush(inode) : Result<void>());
+  if (request.syncs) {
+    TRY(changes_.note_sync(inode));
+  }
+  if (request.flushes) {
+    TRY(changes_.note_flush(inode));
+  }
   return inode;
 }
 

@@ -14,10 +14,12 @@ class Files {
   Result<InodeData> open(const OpenRequestData& request);
   Result<void> resize(InodeData& inode, uint64_t size, bool is_by_handle);
   Result<InodeData> punch(const PunchRequestData& request);
-  Result<InodeData> commit(const CommitRequestData& request, const BlobTable& blobs);
+  Result<InodeData> commit(CommitRequestData request, const BlobTable& blobs);
 
  private:
   [[nodiscard]] Result<void> check_is_file(const InodeData& inode) const;
+  [[nodiscard]] Result<void> check_not_overtaken(InodeData& inode,
+                                                 const CommitRequestData& request) const;
   [[nodiscard]] Result<uint64_t> kept_version(const InodeData& inode) const;
   Result<void> adopt_blobs(Content& content, const CommitRequestData& request,
                            const BlobTable& blobs) const;

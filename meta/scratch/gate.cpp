@@ -18,11 +18,11 @@ Result<bool> only_reads(const CallData& call) {
   }
   if (call.operation == kCommit.code) {  // As for an fsync.
     const auto request = TRY(decode<CommitRequestData>(call.body));
-    return request.extents.empty() && !request.flushes && request.basis == 0;
+    return request.extents.empty() && !request.flushes && !request.syncs && request.basis == 0;
   }
-  constexpr std::array kReading{kRenew.code,   kLeave.code, kDescribe.code,
-                                kStat.code,    kList.code,  kGetXattr.code,
-                                kGetPath.code, kMap.code,   kDoubtLocks.code};
+  constexpr std::array kReading{kRenew.code,      kLeave.code,     kDescribe.code, kStat.code,
+                                kList.code,       kGetXattr.code,  kGetPath.code,  kMap.code,
+                                kDoubtLocks.code, kGetMirrors.code};
   return std::ranges::count(kReading, call.operation) > 0;
 }
 

@@ -55,6 +55,29 @@ std::vector<LockData> with(const std::vector<LockData>& locks, LockData wanted) 
   return after;
 }
 
+// A mapping is no memory that nodes share, so SQLite's WAL index is for one at a time. Told that
+// another node is setting it up, SQLite waits, and then fails the statement.
+Result<std::optional<LockData>> rival_for_wal_index(const Draft& draft, uint64_t inode,
+                                                    const LockData& wanted,
+                                                    const std::vector<LockData>& locks) {
+  const auto is_elsewhere = [&](const LockData& held) {
+    return held.session != wanted.session && !held.is_flock && held.first <= kWalIndexLockByte &&
+           kWalIndexLockByte <= held.last;
+  };
+  const auto held = std::ranges::find_if(locks, is_elsewhere);
+  if (wanted.kind == LockKind::none || wanted.is_flock || wanted.first != kWalIndexLockByte ||
+      held == locks.end()) {
+    return {std::nullopt};
+  }
+  const auto name = TRY(draft.next(draft.key(Part::name, inode)));
+  if (!name || !name->rest.ends_with("-shm")) {
+    return {std::nullopt};
+  }
+  LockData rival = *held;
+  rival.kind = LockKind::exclusive;
+  return {rival};
+}
+
 void store(Draft& draft, const std::string& key, std::vector<LockData> locks) {
   locks.empty() ? draft.erase(key) : draft.put(key, encode(LocksData{.locks = std::move(locks)}));
 }
@@ -75,7 +98,8 @@ Result<LockReplyData> lock(Draft& draft, const LockRequestData& request) {
   const std::string key = draft.key(Part::locks, request.inode);
   const std::vector<LockData> locks = TRY(draft.find<LocksData>(key)).value_or(LocksData()).locks;
   LockReplyData reply;
-  const LockData* rival = rival_of(wanted, locks);
+  const auto elsewhere = TRY(rival_for_wal_index(draft, request.inode, wanted, locks));
+  const LockData* rival = elsewhere ? &*elsewhere : rival_of(wanted, locks);
   if (rival != nullptr) {
     reply.locks = {*rival};
     // Two that turn a shared flock into an exclusive one must not wait for each other.
@@ -83,16 +107,17 @@ Result<LockReplyData> lock(Draft& draft, const LockRequestData& request) {
   } else if (wanted.kind != LockKind::none) {
     reply.inodes = {TRY(draft.inode(request.inode))};
   }
-  const bool holds_any =
-      std::ranges::any_of(locks, [&](const auto& held) { return has_same_holder(held, wanted); });
+  const auto is_own = [&](const LockData& held) { return has_same_holder(held, wanted); };
+  reply.holds_any = std::ranges::any_of(locks, is_own);
   if (request.only_tests || (rival != nullptr && !wanted.is_flock) ||
-      (wanted.kind == LockKind::none && !holds_any)) {
+      (wanted.kind == LockKind::none && !reply.holds_any)) {
     return reply;
   }
   std::vector<LockData> after = with(locks, wanted);
   if (after.size() > kMaxLocksPerFile) {
     return fail(Errc::no_lock, "a file has at most {} locks", kMaxLocksPerFile);
   }
+  reply.holds_any = std::ranges::any_of(after, is_own);
   store(draft, key, std::move(after));
   return reply;
 }

@@ -12,17 +12,12 @@ namespace stokefs::scratch {
 namespace {
 
 constexpr Duration kChoreTime = 10s;  // For which one mount has the volume's chores to itself.
-constexpr size_t kMaxErrorBytes = 4096;
-
-Result<Nothing> nothing(const Result<void>& outcome) {
-  TRY(Result<void>(outcome));
-  return Nothing();
-}
 
 Result<RenewedData> renew(Context& at, const RenewalData& request) {
   at.session.hold_only(request.open, at.call);
   return RenewedData{.has_chores = at.may_write && at.volume.may_have_chores &&
-                                   Clock::now() >= at.volume.next_chore};
+                                   Clock::now() >= at.volume.next_chore,
+                     .overtaken = at.volume.mappings.renew(at.call, request.mappable)};
 }
 
 Result<InodeData> look_at(Context& at, const PlaceData& place) {
@@ -34,6 +29,7 @@ Result<InodeData> look_at(Context& at, const PlaceData& place) {
 Result<InodeData> open_file(Context& at, const OpenRequestData& request) {
   InodeData inode = TRY(Files(at.draft).open(request));
   at.session.hold(inode.number, at.call.serial);
+  at.volume.mappings.open(at.call, inode.number, request.mapping);
   return inode;
 }
 
@@ -49,12 +45,15 @@ Result<InodeData> make(Context& at, const MakeRequestData& request) {
     if (!S_ISREG(inode.mode) || !may_use) {
       return fail(Errc::stale, "the name has just been taken");
     }
-    return open_file(at,
-                     {.inode = inode.number, .truncates = request.truncates, .uid = request.uid});
+    return open_file(at, {.inode = inode.number,
+                          .truncates = request.truncates,
+                          .uid = request.uid,
+                          .mapping = request.mapping});
   }
   InodeData inode = TRY(tree.make(request));
   if (request.opens) {
     at.session.hold(inode.number, at.call.serial);
+    at.volume.mappings.open(at.call, inode.number, request.mapping);
   }
   return inode;
 }
@@ -86,9 +85,18 @@ Result<MapData> map(Context& at, MapRequestData request) {
   if (request.in_round) {
     return located(at, TRY(TRY(at.volume.desk.round())->map(request)));
   }
-  InodeData inode = TRY(at.draft.inode(request.inode));
-  return located(
-      at, TRY(Content(at.draft, inode).map(request.offset, request.offset + request.length)));
+  std::optional<Draft> base;
+  if (request.in_base) {
+    const MappingTable::Base* found = at.volume.mappings.base_of(at.draft.session, request.inode);
+    if (found == nullptr) {
+      return fail(Errc::overtaken, "what the file held before is no longer known");
+    }
+    base.emplace(*found->frozen, found->volume).session = at.draft.session;
+  }
+  Draft& view = base ? *base : at.draft;
+  InodeData inode = TRY(view.inode(request.inode));
+  return located(at,
+                 TRY(Content(view, inode).map(request.offset, request.offset + request.length)));
 }
 
 Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestData& request) {
@@ -102,7 +110,7 @@ Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestDa
                                             .is_pending = true});
 }
 
-Result<Nothing> discard(Context& at, const BlobListData& request) {
+Result<void> discard(Context& at, const BlobListData& request) {
   std::vector<std::pair<Id, Id>> references;
   for (const Id& blob : request.blobs) {
     if (TRY(at.blobs.refers(at.draft.session, blob))) {
@@ -111,7 +119,7 @@ Result<Nothing> discard(Context& at, const BlobListData& request) {
   }
   BlobTable::Edit edit;
   TRY(at.blobs.unshare(edit, std::move(references), BlobTable::Fate::deleted));
-  return nothing(at.blobs.commit(std::move(edit), Durability::lazy));
+  return at.blobs.commit(std::move(edit), Durability::lazy);
 }
 
 Result<InodeData> commit(Context& at, const CommitRequestData& request) {
@@ -121,9 +129,11 @@ Result<InodeData> commit(Context& at, const CommitRequestData& request) {
   return Files(at.draft).commit(request, at.blobs);
 }
 
-Result<Nothing> close_file(Context& at, const CloseRequestData& request) {
-  TRY(Changes(at.draft).part(request.inode, request.parting, at.volume.desk.awaits(request.inode)));
-  return nothing(at.volume.desk.hear_of(request.inode, at.draft));
+Result<void> close_file(Context& at, const CloseRequestData& request) {
+  DrainDesk& desk = at.volume.desk;
+  TRY(Changes(at.draft).part(request.inode, request.parting,
+                             std::bind_front(&DrainDesk::awaits, &desk, request.inode)));
+  return desk.hear_of(request.inode, at.draft);
 }
 
 // Takes the files in turn. A map with no extents says to ask again.
@@ -152,124 +162,61 @@ Result<MapData> take_chore(Context& at, const Nothing& /*request*/) {
   return located(at, std::move(map));
 }
 
-Result<RoundData> begin_round(Context& at, const Nothing& /*request*/) {
-  // Else rounds that follow each other closely would keep those blobs for ever.
-  return at.volume.has_kept_blobs && !at.volume.desk.has_round()
-             ? RoundData()
-             : at.volume.desk.begin(at.draft, at.database);
+void add_name_handlers(Handlers& all) {
+  add_handler(all, kRenew, renew);
+  add_handler(all, kDescribe, [](Context& at, const auto&) { return at.draft.volume; });
+  add_handler(all, kStat, look_at);
+  add_handler(all, kGetPath, [](Context& at, const PlaceData& place) -> Result<TextData> {
+    return TextData{.text = TRY(Tree(at.draft).path_of(place.inode)).value_or("")};
+  });
+  add_handler(all, kList, list);
+  add_handler(all, kMake, make);
+  add_handler(all, kLink,
+              [](Context& at, const auto& request) { return Tree(at.draft).link(request); });
+  add_handler(all, kUnlink,
+              [](Context& at, const auto& place) { return Tree(at.draft).remove(place, false); });
+  add_handler(all, kRemoveDirectory,
+              [](Context& at, const auto& place) { return Tree(at.draft).remove(place, true); });
+  add_handler(all, kRename,
+              [](Context& at, const auto& request) { return Tree(at.draft).rename(request); });
+  add_handler(all, kSet, set);
+  add_handler(all, kGetXattr,
+              [](Context& at, const auto& place) { return Tree(at.draft).xattr(place); });
+  add_handler(all, kSetXattr, [](Context& at, const auto& request) {
+    return Tree(at.draft).set_xattr(request, false);
+  });
+  add_handler(all, kRemoveXattr, [](Context& at, const PlaceData& place) {
+    return Tree(at.draft).set_xattr({.inode = place.inode, .name = place.name}, true);
+  });
 }
 
-Result<TextData> end_round(Context& at, const TextData& after) {
-  TextData next{.text = TRY(TRY(at.volume.desk.round())->finish(at.draft, after.text))};
-  if (next.text.empty()) {
-    at.volume.desk.end("");
-  }
-  return next;
+void add_file_handlers(Handlers& all) {
+  add_handler(all, kOpen, open_file);
+  add_handler(all, kMap, map);
+  add_handler(all, kAllocate, allocate);
+  add_handler(all, kDiscard, discard);
+  add_handler(all, kCommit, commit);
+  add_handler(all, kPunch,
+              [](Context& at, const auto& request) { return Files(at.draft).punch(request); });
+  add_handler(all, kClose, close_file);
+  add_handler(all, kLock, [](Context& at, const auto& request) { return lock(at.draft, request); });
+  add_handler(all, kDoubtLocks,
+              [](Context& at, const auto& doubt) { return doubt_locks(at.draft, doubt); });
+  add_handler(all, kTakeChore, take_chore);
 }
-
-class Handlers {
- public:
-  Handlers() {
-    add_names();
-    add_files();
-    add_draining();
-  }
-
-  [[nodiscard]] const Handler* find(uint16_t code) const {
-    const auto found = handlers_.find(code);
-    return found == handlers_.end() ? nullptr : &found->second;
-  }
-
- private:
-  template <class Request, class Response, class Run>
-  void add(Operation<Request, Response> operation, Run run) {
-    handlers_[operation.code] = {
-        operation.effect, operation.code >= kBeginRound.code,
-        [run](Context& at) -> Result<std::string> {
-          return encode(TRY(Result<Response>(run(at, TRY(decode<Request>(at.call.body))))));
-        }};
-  }
-
-  void add_names() {
-    add(kRenew, renew);
-    add(kDescribe, [](Context& at, const auto&) { return at.draft.volume; });
-    add(kStat, look_at);
-    add(kGetPath, [](Context& at, const PlaceData& place) -> Result<TextData> {
-      return TextData{.text = TRY(Tree(at.draft).path_of(place.inode)).value_or("")};
-    });
-    add(kList, list);
-    add(kMake, make);
-    add(kLink, [](Context& at, const auto& request) { return Tree(at.draft).link(request); });
-    add(kUnlink, [](Context& at, const auto& place) {
-      return nothing(Tree(at.draft).remove(place, false));
-    });
-    add(kRemoveDirectory,
-        [](Context& at, const auto& place) { return nothing(Tree(at.draft).remove(place, true)); });
-    add(kRename,
-        [](Context& at, const auto& request) { return nothing(Tree(at.draft).rename(request)); });
-    add(kSet, set);
-    add(kGetXattr, [](Context& at, const auto& place) { return Tree(at.draft).xattr(place); });
-    add(kSetXattr, [](Context& at, const auto& request) {
-      return nothing(Tree(at.draft).set_xattr(request, false));
-    });
-    add(kRemoveXattr, [](Context& at, const PlaceData& place) {
-      return nothing(Tree(at.draft).set_xattr({.inode = place.inode, .name = place.name}, true));
-    });
-  }
-
-  void add_files() {
-    add(kOpen, open_file);
-    add(kMap, map);
-    add(kAllocate, allocate);
-    add(kDiscard, discard);
-    add(kCommit, commit);
-    add(kPunch, [](Context& at, const auto& request) { return Files(at.draft).punch(request); });
-    add(kClose, close_file);
-    add(kLock, [](Context& at, const auto& request) { return lock(at.draft, request); });
-    add(kDoubtLocks, [](Context& at, const LockDoubtData& doubt) -> Result<Nothing> {
-      TRY(doubt_locks(at.draft, doubt));
-      return Nothing();
-    });
-    add(kTakeChore, take_chore);
-  }
-
-  void add_draining() {
-    add(kBeginRound, begin_round);
-    add(kListChanges, [](Context& at, const TextData& after) -> Result<ListingData> {
-      return TRY(at.volume.desk.round())->changes(after.text);
-    });
-    add(kGetMirrors,
-        [](Context& at, const auto& request) { return get_mirrors(at.draft, request); });
-    add(kPutMirrors, [](Context& at, const auto& request) {
-      put_mirrors(at.draft, request);
-      if (std::ranges::any_of(request.mirrors, [](const auto& each) {
-            return each.version != 0 && S_ISREG(each.mode);
-          })) {
-        at.volume.desk.note_progress();
-      }
-      return Nothing();
-    });
-    add(kEndRound, end_round);
-    add(kFailRound, [](Context& at, const TextData& reason) {
-      at.volume.desk.end(reason.text.substr(0, kMaxErrorBytes));
-      return Nothing();
-    });
-    add(kEndRestore, [](Context& at, const auto&) {
-      at.draft.volume.is_restoring = false;
-      at.draft.volume.begun = at.draft.volume.drained = at.draft.stamp;
-      at.draft.changes_volume = true;
-      return Nothing();
-    });
-  }
-
-  std::map<uint16_t, Handler> handlers_;
-};
 
 }  // namespace
 
 const Handler* handler_of(uint16_t operation) {
-  static const Handlers handlers;
-  return handlers.find(operation);
+  static const Handlers handlers = [] {
+    Handlers all;
+    add_name_handlers(all);
+    add_file_handlers(all);
+    add_drain_handlers(all);
+    return all;
+  }();
+  const auto found = handlers.find(operation);
+  return found == handlers.end() ? nullptr : &found->second;
 }
 
 }  // namespace stokefs::scratch

@@ -1,12 +1,24 @@
 #include "meta/scratch/protocol.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
+
+#include "core/hash.h"
 
 namespace stokefs::scratch {
 
 Time time_now() {
   const auto time = std::chrono::system_clock::now().time_since_epoch();
   return {time / 1s, static_cast<uint32_t>((time % 1s) / 1ns)};
+}
+
+Id content_of(const Id& volume, const InodeData& inode) {
+  const bool is_folder = S_ISDIR(inode.mode);
+  if (!inode.origin.empty() && (is_folder || inode.origin_version == inode.version)) {
+    return inode.origin;
+  }
+  return Hasher().add(volume).add(inode.number).add(is_folder ? 0 : inode.version).result();
 }
 
 ExtentData clipped(const ExtentData& extent, uint64_t begin, uint64_t end) {

@@ -51,16 +51,30 @@ constexpr Operation<CloseRequestData, Nothing> kClose{36, Effect::change};
 constexpr Operation<LockRequestData, LockReplyData> kLock{37, Effect::change};
 constexpr Operation<Nothing, MapData> kTakeChore{38};
 constexpr Operation<LockDoubtData, Nothing> kDoubtLocks{39, Effect::change};
+constexpr Operation<MirrorRequestData, MirrorsData> kGetMirrors{40};
+constexpr Operation<PathsData, Nothing> kNoteMissing{41, Effect::change};  // At the target.
 
-// Draining. A round sees the volume as it was at one moment; kBeginRound is asked until it is
-// ready. kListChanges takes a listing's `next`, and its entries have paths for names.
+// The rest is the drainer's. A round sees the volume as it was at one moment; kBeginRound is asked
+// until it is ready. kListChanges takes a listing's `next`, and its entries have paths for names.
+// They include the top, and each folder that has a change.
 constexpr Operation<Nothing, RoundData> kBeginRound{50, Effect::change};
 constexpr Operation<TextData, ListingData> kListChanges{51};
-constexpr Operation<MirrorRequestData, MirrorsData> kGetMirrors{52};
+constexpr Operation<PlaceData, MirrorData> kGetXattrs{52};  // In the round.
 constexpr Operation<MirrorsData, Nothing> kPutMirrors{53, Effect::change};
 constexpr Operation<TextData, TextData> kEndRound{54, Effect::change};  // Paged likewise.
-constexpr Operation<TextData, Nothing> kFailRound{55, Effect::change};
-constexpr Operation<Nothing, Nothing> kEndRestore{56, Effect::change};
+constexpr Operation<FailureData, Nothing> kReportFailure{55, Effect::change};
+constexpr Operation<PositionData, Nothing> kSetPosition{57, Effect::change};
+
+// For waiters. The first says whether any is due a check, and the second is told if all was there.
+constexpr Operation<Nothing, VerdictData> kBeginCheck{58};
+constexpr Operation<VerdictData, Nothing> kEndCheck{59};
+
+// Restoring. kForgetChanges also takes those that were never acknowledged, and is paged.
+// kBeginRestore gives Errc::diverged if the volume has others. If it says no, both are asked again.
+constexpr Operation<ForgetRequestData, TextData> kForgetChanges{60, Effect::change};
+constexpr Operation<Nothing, VerdictData> kBeginRestore{61, Effect::change};
+constexpr Operation<MirrorData, InodeData> kRestoreInode{62, Effect::change};
+constexpr Operation<PositionData, Nothing> kEndRestore{63, Effect::change};
 
 constexpr uint64_t kRoot = 1;
 constexpr size_t kMaxEntryNameBytes = 255;
@@ -68,6 +82,12 @@ constexpr uint64_t kMaxSize = INT64_MAX;
 constexpr size_t kMaxExtentsPerMessage = 1024;
 constexpr size_t kMirrorsPerMessage = 256;
 constexpr uint16_t kSlots = 128;
+
+// A target keeps its record in a folder whose name begins so. No name at a volume's top may.
+constexpr std::string_view kReservedPrefix = ".stokefs-drain-";
+
+// Whoever uses SQLite's WAL index, a shared mapping of the file DATABASE-shm, has this byte locked.
+constexpr uint64_t kWalIndexLockByte = 128;
 
 // A blob would cost such a write two more round trips and several syncs, and waste a page or two.
 constexpr size_t kMaxInlineBytes = 32 * kKiB;
@@ -82,6 +102,18 @@ Time time_now();
 
 inline bool operator<(const Time& left, const Time& right) {
   return std::pair(left.s(), left.ns()) < std::pair(right.s(), right.ns());
+}
+
+inline bool operator==(const Time& left, const Time& right) {
+  return left.s() == right.s() && left.ns() == right.ns();
+}
+
+// Names one version of a file, or a folder, in all the volumes that it is ever restored to.
+Id content_of(const Id& volume, const InodeData& inode);
+
+// The last version of the file that any other session made.
+inline uint64_t foreign_version_of(const InodeData& inode, const Id& session) {
+  return inode.writer == session.low ? inode.before_writer : inode.version;
 }
 
 inline uint64_t end_of(const ExtentData& extent) {

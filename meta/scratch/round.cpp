@@ -1,25 +1,19 @@
 #include "meta/scratch/round.h"
 
 #include "meta/scratch/content.h"
+#include "meta/scratch/mirrors.h"
 #include "meta/scratch/tree.h"
 
 namespace stokefs::scratch {
-namespace {
 
-constexpr size_t kChangesPerPage = 512;
-
-}  // namespace
-
-Result<DrainRound> DrainRound::begin(const Database& database, const VolumeData& volume) {
-  DrainRound round(database.frozen(), volume);
-  TRY(round.view_.each(round.view_.key(Part::unclosed),
-                       [&](const Draft::Record& record) -> Result<void> {
-                         if (is_closing(TRY(decode<UnclosedData>(record.value)))) {
-                           round.awaited_.insert(number_in(record.rest));
-                         }
-                         return {};
-                       }));
-  return round;
+DrainRound::DrainRound(const Database& database, const VolumeData& volume,
+                       const std::map<uint64_t, UnclosedData>& unclosed)
+    : frozen_(database.frozen()), view_(*frozen_, volume) {
+  for (const auto& [inode, file] : unclosed) {
+    if (is_closing(file)) {
+      awaited_.insert(inode);
+    }
+  }
 }
 
 Result<void> DrainRound::hear_of(uint64_t inode, const Draft& now) {
@@ -56,34 +50,48 @@ Result<uint64_t> DrainRound::go_back_to_close(InodeData& inode) {
   }
   inode.size = file->size;
   inode.mtime = file->mtime;
+  inode.used_bytes = file->used_bytes;
   return inode.version = file->version;
 }
 
-Result<ListingData> DrainRound::changes(const std::string& after) {
+Result<ListingData> DrainRound::changes(const std::string& after, const Draft& now) {
   ListingData listing;
   const Tree tree(view_);
-  std::map<uint64_t, std::optional<std::string>> folders;
-  const auto add = [&](const Draft::Record& record) -> Result<void> {
-    listing.next = record.rest;
-    const uint64_t parent = number_in(record.rest);
-    if (!folders.contains(parent)) {
-      folders[parent] = TRY(tree.path_of(parent));
-    }
-    const std::optional<std::string>& folder = folders[parent];
-    if (!folder) {
-      return {};  // The folder's own name has a change.
-    }
-    const std::string name = record.rest.substr(sizeof(parent));
-    EntryData entry = TRY(tree.find(parent, name))
-                          .value_or(EntryData{.named = TRY(decode<ChangeData>(record.value)).last});
+  const auto add = [&](std::string path, EntryData entry) -> Result<void> {
     InodeData inode = entry.inode == 0 ? InodeData() : TRY(view_.inode(entry.inode));
     TRY(go_back_to_close(inode));
-    entry.name = folder->empty() ? name : *folder + "/" + name;
+    listing.mirrors.push_back(TRY(find_mirror(now, path)));
+    entry.name = std::move(path);
     listing.entries.push_back(std::move(entry));
     listing.inodes.push_back(std::move(inode));
     return {};
   };
-  if (TRY(view_.each(view_.key(Part::change), add, kChangesPerPage, after))) {
+  TRY(add("", {.inode = kRoot}));
+  std::map<uint64_t, std::optional<std::string>> folders{{kRoot, ""}};
+  const auto take = [&](const Draft::Record& record) -> Result<void> {
+    listing.next = record.rest;
+    const uint64_t parent = number_in(record.rest);
+    const auto [known, is_new] = folders.try_emplace(parent);
+    std::optional<std::string>& folder = known->second;
+    if (is_new) {
+      folder = TRY(tree.path_of(parent));
+    }
+    if (!folder) {
+      return {};  // The folder's own name has a change.
+    }
+    if (is_new) {
+      const auto own =
+          TRY(tree.find(TRY(view_.inode(parent)).parent, folder->substr(folder->rfind('/') + 1)));
+      TRY(add(*folder, own.value_or(EntryData())));
+    }
+    const std::string name = record.rest.substr(sizeof(parent));
+    if (name.empty()) {
+      return {};
+    }
+    return add(folder->empty() ? name : *folder + "/" + name,
+               TRY(tree.find(parent, name)).value_or(EntryData()));
+  };
+  if (TRY(view_.each(view_.key(Part::change), take, kChangesPerPage, after))) {
     listing.next.clear();
   }
   return listing;
@@ -103,46 +111,20 @@ Result<MapData> DrainRound::map(const MapRequestData& request) {
   return Content(view_, inode, kept).map(request.offset, request.offset + request.length);
 }
 
-Result<std::string> DrainRound::finish(Draft& draft, const std::string& after) const {
-  std::string next;
-  const std::string prefix = draft.key(Part::change);
-  const auto forget = [&](const Draft::Record& record) -> Result<void> {
-    next = record.rest;
-    const auto change = TRY(draft.find<ChangeData>(prefix + record.rest));
-    if (change && change->last <= stamp()) {
-      Changes(draft).forget(prefix + record.rest, *change);
-    }
+Result<MirrorData> DrainRound::xattrs(uint64_t inode) const {
+  MirrorData found;
+  TRY(view_.each(view_.key(Part::xattr, inode), [&](const Draft::Record& record) -> Result<void> {
+    found.xattrs.push_back({.name = record.rest, .value = record.value});
     return {};
-  };
-  draft.volume.drained = stamp();
-  draft.changes_volume = true;
-  return TRY(view_.each(prefix, forget, kChangesPerPage, after)) ? "" : next;
-}
-
-Result<MirrorsData> get_mirrors(const Draft& draft, const MirrorRequestData& request) {
-  MirrorsData found;
-  const auto add = [&](std::string path, const std::string& value) -> Result<void> {
-    found.mirrors.push_back(TRY(decode<MirrorData>(value)));
-    found.mirrors.back().path = std::move(path);
-    return {};
-  };
-  const std::string key = draft.key(Part::mirror, request.path);
-  if (const auto own = TRY(draft.get(key)); own && request.after.empty()) {
-    TRY(add(request.path, *own));
-  }
-  const std::string folder = request.path + "/";
-  TRY(draft.each(
-      key + "/", [&](const Draft::Record& each) { return add(folder + each.rest, each.value); },
-      kMirrorsPerMessage - found.mirrors.size(),
-      request.after.substr(std::min(request.after.size(), folder.size()))));
+  }));
   return found;
 }
 
-void put_mirrors(Draft& draft, const MirrorsData& request) {
-  for (MirrorData mirror : request.mirrors) {
-    const std::string key = draft.key(Part::mirror, std::exchange(mirror.path, {}));
-    mirror.inode == 0 ? draft.erase(key) : draft.put(key, encode(mirror));
-  }
+Result<std::string> DrainRound::finish(Draft& draft, const std::string& after) const {
+  draft.volume.drained = stamp();
+  draft.changes_volume = true;
+  return Changes(draft).forget_page(
+      view_, after, [this](const ChangeData& change) { return change.last <= stamp(); });
 }
 
 }  // namespace stokefs::scratch

@@ -1,5 +1,5 @@
-// A round of draining: the volume as it was at one moment, with each file as it was last closed.
-// While there is one, no blob of the volume is freed.
+// A round of draining: the volume as it was at one moment, with each file as it was last closed or
+// synced. While there is one, no blob that it shows is freed.
 #pragma once
 
 #include <set>
@@ -10,7 +10,8 @@ namespace stokefs::scratch {
 
 class DrainRound {
  public:
-  static Result<DrainRound> begin(const Database& database, const VolumeData& volume);
+  DrainRound(const Database& database, const VolumeData& volume,
+             const std::map<uint64_t, UnclosedData>& unclosed);
 
   [[nodiscard]] uint64_t stamp() const { return view_.volume.clock; }
 
@@ -20,17 +21,15 @@ class DrainRound {
   Result<void> hear_of(uint64_t inode, const Draft& now);
   Result<void> hear_of_all(const Draft& now);
 
-  [[nodiscard]] Result<ListingData> changes(const std::string& after);
+  [[nodiscard]] Result<ListingData> changes(const std::string& after, const Draft& now);
   [[nodiscard]] Result<ListingData> list(const ListRequestData& request);
   [[nodiscard]] Result<MapData> map(const MapRequestData& request);
+  [[nodiscard]] Result<MirrorData> xattrs(uint64_t inode) const;
 
   // Forgets a page of the changes that it has seen. Gives where to go on, or nothing at the end.
   Result<std::string> finish(Draft& draft, const std::string& after) const;
 
  private:
-  DrainRound(std::unique_ptr<Database> frozen, const VolumeData& volume)
-      : frozen_(std::move(frozen)), view_(*frozen_, volume) {}
-
   // Gives the version that it went back to, if it did. One that was never closed gets version 0.
   Result<uint64_t> go_back_to_close(InodeData& inode);
 
@@ -39,8 +38,5 @@ class DrainRound {
   std::set<uint64_t> awaited_;
   std::set<uint64_t> closed_late_;
 };
-
-Result<MirrorsData> get_mirrors(const Draft& draft, const MirrorRequestData& request);
-void put_mirrors(Draft& draft, const MirrorsData& request);
 
 }  // namespace stokefs::scratch

@@ -66,7 +66,7 @@ void Service::serve(RpcServer& server) {
 void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange,
                         Deadline arrived) {
   Sequel sequel{.arrived = arrived};
-  Result<OutcomeData> outcome = carry_out(call, sequel);
+  Result<OutcomeData> outcome = carry_out(call, exchange, sequel);
   if (sequel.put_off_until != Deadline()) {
     put_off_.emplace_back([this, call, exchange, arrived] { take_call(call, exchange, arrived); });
     if (!retry_.running()) {
@@ -86,10 +86,14 @@ void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& e
   }
 }
 
-Result<VolumeStateData> Service::state_of(const LiveVolume& volume) const {
-  VolumeStateData state{.drain_error = volume.desk.error()};
-  for (const Member* member : sessions_.members_of(volume.record.id)) {
-    if (member->record.role == Role::mount) {
+VolumeStateData Service::state_of(const LiveVolume& volume) const {
+  const VolumeData& record = volume.record;
+  VolumeStateData state{.has_waiters = volume.desk.has_waiters(record)};
+  if (record.changes > 0 || record.is_restoring || state.has_waiters) {
+    state.drain_error = volume.desk.error();
+  }
+  for (const Member* member : sessions_.members_of(record.id)) {
+    if (member->record.role == Role::mount && member->is_live()) {
       state.mounts.push_back(member->record.host);
     } else if (member->record.role == Role::drainer && member->silence < kDrainerMissedAfter) {
       state.drainer_host = member->record.host;
@@ -97,16 +101,16 @@ Result<VolumeStateData> Service::state_of(const LiveVolume& volume) const {
     }
   }
   const Draft view = parts_.volumes.draft(volume);
-  TRY(view.each(view.key(Part::unclosed), [&](const Draft::Record& file) -> Result<void> {
-    const bool counts = !volume.orphans.contains(number_in(file.rest)) &&
-                        !is_closing(TRY(decode<UnclosedData>(file.value)));
-    state.unclosed_files += counts ? 1 : 0;
-    return {};
-  }));
+  for (const auto& [number, file] : volume.unclosed) {
+    if (!volume.orphans.contains(number) && !is_closing(file)) {
+      const auto inode = view.inode(number);
+      state.unclosed_files += inode && inode->version == file.version ? 0 : 1;
+    }
+  }
   return state;
 }
 
-Result<VolumesData> Service::list(const VolumeRequestData& request, const Peer& peer) const {
+Result<VolumesData> Service::list(const VolumeRequestData& request, const Peer& peer) {
   const Rights& rights = *TRY(parts_.grants.rights_of(peer.grant));
   std::map<std::string_view, const LiveVolume*> by_name;
   for (const auto& [id, volume] : parts_.volumes.all()) {
@@ -118,8 +122,16 @@ Result<VolumesData> Service::list(const VolumeRequestData& request, const Peer& 
   VolumesData listed;
   for (const auto& [name, volume] : by_name) {
     listed.volumes.push_back(volume->record);
-    listed.states.push_back(TRY(state_of(*volume)));
-    listed.states.back().is_read_only = !rights.may_write(name);
+    DrainDesk& desk = TRY(parts_.volumes.find(volume->record.id))->desk;
+    const bool waits =
+        !request.waiter.empty() && request.id == volume->record.id && rights.may_write(name);
+    const Waiting waiting = waits ? desk.wait(request, volume->record) : Waiting::pending;
+    VolumeStateData& state = listed.states.emplace_back(state_of(*volume));
+    state.is_read_only = !rights.may_write(name);
+    state.waiting = waiting;
+    if (waiting == Waiting::refused) {
+      state.drain_error = desk.error();
+    }
   }
   return listed;
 }
@@ -129,13 +141,14 @@ void Service::describe(Metrics& metrics) const {
     const VolumeData& record = volume.record;
     const Metrics::Labels labels{{"volume", record.name}};
     metrics.gauge("volume_used_bytes", "What the volume's files hold", record.used_bytes, labels);
-    if (const auto state = record.target.empty() ? Error() : state_of(volume)) {
+    if (!record.target.empty()) {
+      const VolumeStateData state = state_of(volume);
       metrics.gauge("volume_undrained_bytes", "What has been closed and is not yet at the target",
                     record.undrained_bytes, labels);
-      metrics.gauge("volume_has_drainer", "Whether a drainer runs", !state->drainer_host.empty(),
+      metrics.gauge("volume_has_drainer", "Whether a drainer runs", !state.drainer_host.empty(),
                     labels);
       metrics.gauge("volume_drain_failing", "Whether the last round of draining failed",
-                    record.changes > 0 && !state->drain_error.empty(), labels);
+                    !state.drain_error.empty(), labels);
     }
   }
 }
@@ -161,7 +174,7 @@ Result<Nothing> Service::remove(const VolumeRequestData& request) {
     return Nothing();
   }
   const VolumeData& record = (*volume)->record;
-  const VolumeStateData state = TRY(state_of(**volume));
+  const VolumeStateData state = state_of(**volume);
   if (!request.force && record.undrained_files > 0) {
     return fail(
         Errc::conflict,
@@ -199,20 +212,27 @@ Result<VolumeData> Service::join(const SessionData& session) {
   return volume;
 }
 
-Result<OutcomeData> Service::carry_out(const CallData& call, Sequel& sequel) {
+Result<OutcomeData> Service::carry_out(const CallData& call,
+                                       const std::shared_ptr<Exchange>& exchange, Sequel& sequel) {
   if (call.operation == kLeave.code) {
     sequel.must_be_durable = true;
     TRY(sessions_.end(call.session));
     tidy_soon(0s);
     return OutcomeData{.body = encode(Nothing())};
   }
-  Member& member = *TRY(sessions_.find(call.session));
+  Member& member = *TRY(sessions_.find(call));
   LiveVolume& volume = *TRY(parts_.volumes.find(member.record.volume));
   const Handler* handler = handler_of(call.operation);
   if (handler == nullptr || (handler->is_for_drainers && member.record.role != Role::drainer)) {
     return fail(Errc::unsupported, "it has no operation {} for this client", call.operation);
   }
   member.hear(call);
+  if (call.operation == kRenew.code) {
+    member.last_renewal = exchange;
+    exchange->keep_connection();
+  } else if (volume.record.is_restoring && member.record.role != Role::drainer) {
+    return fail(Errc::unavailable, "the volume is being restored");
+  }
   Member::Slot once;
   Member::Slot& slot =
       handler->effect == Effect::change ? *TRY(sessions_.slot(member, call.slot)) : once;
@@ -236,7 +256,7 @@ Result<OutcomeData> Service::carry_out(const CallData& call, Sequel& sequel) {
     sequel.must_be_durable = call.syncs == Syncing::everything || is_repeated ||
                              parts_.database.writes() != writes_before;
   }
-  if (!volume.orphans.empty() || volume.has_kept_blobs) {
+  if (!volume.orphans.empty() || volume.may_free_blobs()) {
     tidy_soon(kTidyDelay);
   }
 
@@ -268,8 +288,8 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
   draft.now = call.time;
   const bool may_write =
       TRY(parts_.grants.rights_of(member.record.grant))->may_write(volume.record.name);
-  Context context{call,         member,        volume,   draft, parts_.database,
-                  parts_.blobs, parts_.copies, may_write};
+  Context context{call,         member,        volume,    draft,    parts_.database,
+                  parts_.blobs, parts_.copies, sessions_, may_write};
   std::string body = TRY(handler.run(context));
   const Deadline now = Clock::now();
   // Else the drain would never have the file as it was at that close.
@@ -281,6 +301,13 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
     if (const Deadline free = leases_.claim(draft, now); now < free) {
       sequel.put_off_until = free;
       return fail(Errc::unavailable, "another client has a lease on the directory");
+    }
+    if (volume.desk.keeps_moment_before(call, draft, context.present())) {
+      return run(handler, call, member, volume, sequel);
+    }
+    if (draft.activity.writes) {
+      volume.mappings.before_write(call.session, draft.activity.file, parts_.database,
+                                   volume.record);
     }
     Batch outcome;
     if (handler.effect == Effect::change) {
@@ -302,13 +329,13 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
 }
 
 // Space that has just been given up must not be missed.
-bool Service::may_find_room(const CallData& call, const LiveVolume& volume, Errc code) const {
+bool Service::may_find_room(const CallData& call, LiveVolume& volume, Errc code) const {
   if (code == Errc::no_space && call.operation == kAllocate.code) {
+    volume.desk.drop_kept_moment();
     return parts_.volumes.is_purging() ||
            std::ranges::any_of(parts_.volumes.all(), [](const auto& each) {
              const LiveVolume& other = each.second;
-             return other.has_fleeting_orphans() ||
-                    (other.has_kept_blobs && !other.desk.has_round());
+             return other.has_fleeting_orphans() || other.may_free_blobs();
            });
   }
   return code == Errc::over_quota && volume.has_fleeting_orphans();

@@ -42,8 +42,8 @@ class Service {
   template <class Request, class Response, class Answer>
   void answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer);
 
-  [[nodiscard]] Result<VolumeStateData> state_of(const LiveVolume& volume) const;
-  [[nodiscard]] Result<VolumesData> list(const VolumeRequestData& request, const Peer& peer) const;
+  [[nodiscard]] VolumeStateData state_of(const LiveVolume& volume) const;
+  Result<VolumesData> list(const VolumeRequestData& request, const Peer& peer);
   Result<VolumeData> create(const CreateRequestData& request);
   Result<Nothing> remove(const VolumeRequestData& request);
   Result<VolumeData> join(const SessionData& session);
@@ -54,10 +54,11 @@ class Service {
   Result<void> check_call(const CallData& call, const Peer& peer);
 
   void take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange, Deadline arrived);
-  Result<OutcomeData> carry_out(const CallData& call, Sequel& sequel);
+  Result<OutcomeData> carry_out(const CallData& call, const std::shared_ptr<Exchange>& exchange,
+                                Sequel& sequel);
   Result<std::string> run(const Handler& handler, const CallData& call, Member& member,
                           LiveVolume& volume, Sequel& sequel);
-  [[nodiscard]] bool may_find_room(const CallData& call, const LiveVolume& volume, Errc code) const;
+  bool may_find_room(const CallData& call, LiveVolume& volume, Errc code) const;
   Result<void> make_mark();
   void tidy_soon(Duration delay);
 

@@ -13,6 +13,9 @@ namespace {
 constexpr size_t kMaxSessions = 16384;
 constexpr size_t kMaxHostBytes = 255;
 
+// One that has lapsed and lost its connection then ends; at once if the table is half full.
+constexpr Duration kLongestAbsence = 24h;
+
 Error lapsed() {
   return fail(Errc::lapsed, "the lease on the volume has lapsed");
 }
@@ -40,17 +43,21 @@ Result<void> SessionTable::load() {
   return database_.scan(
       key_of(Table::session), [this](std::string_view, const std::string& value) -> Result<void> {
         const SessionData record = TRY(decode<SessionData>(value));
-        members_[record.id] = {.record = record, .knows_open = false, .is_inherited = true};
+        members_[record.id] = {
+            .record = record, .knows_open = record.has_lapsed, .is_inherited = true};
         return {};
       });
 }
 
 Result<void> SessionTable::join(const SessionData& session) {
-  if (members_.contains(session.id) || TRY(database_.get(key_of(Table::ended, session.id)))) {
-    TRY(find(session.id));
-    return {};
+  if (session.term > 0 || members_.contains(session.id) ||
+      TRY(database_.get(key_of(Table::ended, session.id)))) {
+    return revive(*TRY(find(session.id)), session.term);
   }
-  if (session.id.empty() || session.has_ended || session.role > Role::MAX ||
+  if (std::string_view(EnumNameRole(session.role)).empty()) {
+    return fail(Errc::unsupported, "this client is of another release.\nUpgrade it.");
+  }
+  if (session.id.empty() || session.has_ended || session.has_lapsed ||
       session.host.size() > kMaxHostBytes) {
     return fail(Errc::invalid, "a session is malformed");
   }
@@ -69,6 +76,33 @@ Result<void> SessionTable::join(const SessionData& session) {
   TRY(database_.write(batch, Durability::lazy));
   members_[session.id].record = session;
   return {};
+}
+
+Result<void> SessionTable::revive(Member& member, uint32_t term) {
+  if (term <= member.record.term && !member.record.has_lapsed) {
+    return {};  // It has been asked before.
+  }
+  if (term == 0) {
+    return lapsed();
+  }
+  SessionData record = member.record;
+  record.term = std::max(term, record.term);
+  record.has_lapsed = false;
+  Batch batch;
+  batch.put(key_of(Table::session, record.id), encode(record));
+  TRY(database_.write(batch, Durability::lazy));
+  member.record = record;
+  member.silence = {};
+  member.knows_open = member.is_released = false;
+  return {};
+}
+
+Result<Member*> SessionTable::find(const CallData& call) {
+  Member* member = TRY(find(call.session));
+  if (member->record.has_lapsed || member->record.term != call.term) {
+    return lapsed();
+  }
+  return member;
 }
 
 Result<Member*> SessionTable::find(const Id& session) {
@@ -93,7 +127,8 @@ bool SessionTable::is_held(const Id& volume, uint64_t inode) const {
   return std::ranges::any_of(members_, [&](const auto& each) {
     const Member& member = each.second;
     return member.record.volume == volume && member.record.role == Role::mount &&
-           !member.record.has_ended && (!member.knows_open || member.open.contains(inode));
+           !member.record.has_ended && (member.is_live() || member.is_connected()) &&
+           (!member.knows_open || member.open.contains(inode));
   });
 }
 
@@ -116,75 +151,101 @@ Result<void> SessionTable::end(const Id& session) {
   }
   SessionData record = (*member)->record;
   record.has_ended = true;
-  Batch batch;
-  batch.put(key_of(Table::session, session), encode(record));
-  if (const auto volume = volumes_.find(record.volume)) {
-    TRY(settle(**volume, session, std::move(batch)));
-    if (record.role == Role::drainer) {
-      (*volume)->desk.drop_round();
-    }
-  } else {
-    TRY(database_.write(batch, Durability::lazy));
-  }
-  (*member)->record = record;
-  return {};
+  return settle(**member, record);
 }
 
-Result<void> SessionTable::settle(LiveVolume& volume, const Id& session, Batch more) {
-  Draft draft = volumes_.draft(volume);
-  draft.session = session;
-  TRY(drop_all_locks(draft));
-  std::vector<uint64_t> closed;
-  TRY(draft.each(draft.key(Part::unclosed), [&](const Draft::Record& file) -> Result<void> {
-    const uint64_t inode = number_in(file.rest);
-    if (TRY(Changes(draft).part(inode, Parting::abandoned, volume.desk.awaits(inode)))) {
-      closed.push_back(inode);
-    }
+// `record` is what the member has from now on.
+Result<void> SessionTable::settle(Member& member, const SessionData& record) {
+  Batch batch;
+  batch.put(key_of(Table::session, record.id), encode(record));
+  const auto found = volumes_.find(record.volume);
+  if (!found) {
+    TRY(database_.write(batch, Durability::lazy));
+    member.record = record;
     return {};
-  }));
-  TRY(volumes_.apply(draft, std::move(more)));
-  for (const uint64_t inode : closed) {
+  }
+  LiveVolume& volume = **found;
+  Draft draft = volumes_.draft(volume);
+  draft.session = record.id;
+  TRY(drop_all_locks(draft));
+  for (const auto& [inode, file] : volume.unclosed) {
+    if (std::ranges::count(file.writers, record.id, &WriterData::session) > 0) {
+      TRY(Changes(draft).part(inode, Parting::abandoned,
+                              std::bind_front(&DrainDesk::awaits, &volume.desk, inode)));
+    }
+  }
+  TRY(volumes_.apply(draft, std::move(batch)));
+  member.record = record;
+  if (record.role == Role::drainer) {
+    volume.desk.note_drainer_gone();
+  }
+  for (const auto& [inode, file] : draft.unclosed) {
     TRY(volume.desk.hear_of(inode, draft));
   }
   return {};
 }
 
-Result<void> SessionTable::clear_away(const Id& session, BlobTable::Fate fate) {
+// If it has ended, its records go too.
+Result<void> SessionTable::release(Member& member, BlobTable::Fate fate) {
+  const Id& session = member.record.id;
   BlobTable::Edit edit;
   std::vector<std::pair<Id, Id>> references;
   for (const Id& blob : TRY(blobs_.blobs_of(session))) {
     references.emplace_back(session, blob);
   }
   TRY(blobs_.unshare(edit, std::move(references), fate));
-  TRY(database_.scan(key_of(Table::outcome, session),
-                     [&](std::string_view key, const std::string&) -> Result<void> {
-                       edit.batch.erase(std::string(key));
-                       return {};
-                     }));
-  edit.batch.erase(key_of(Table::session, session));
-  if (fate == BlobTable::Fate::deleted) {
+  if (member.record.has_ended) {
+    TRY(database_.scan(key_of(Table::outcome, session),
+                       [&](std::string_view key, const std::string&) -> Result<void> {
+                         edit.batch.erase(std::string(key));
+                         return {};
+                       }));
+    edit.batch.erase(key_of(Table::session, session));
+  }
+  if (member.record.has_ended && fate == BlobTable::Fate::deleted) {
     edit.batch.put(key_of(Table::ended, session), "");
   }
-  return blobs_.commit(std::move(edit), Durability::lazy);
+  TRY(blobs_.commit(std::move(edit), Durability::lazy));
+  if (const auto volume = volumes_.find(member.record.volume)) {
+    (*volume)->mappings.forget(session);
+  }
+  member.is_released = true;
+  member.slots.clear();
+  return {};
+}
+
+Result<void> SessionTable::expire(Member& member) {
+  SessionData record = member.record;
+  const bool is_drainer = record.role == Role::drainer;
+  if (member.is_live() && member.silence > (is_drainer ? kDrainerLease : mount_lease_)) {
+    log::warning("the lease of process {} on {} has lapsed", record.pid, record.host);
+    record.has_lapsed = true;
+    record.has_ended = is_drainer;
+    return settle(member, record);
+  }
+  if (record.has_lapsed && !member.is_connected() &&
+      (member.silence > kLongestAbsence || members_.size() > kMaxSessions / 2)) {
+    return end(record.id);
+  }
+  return {};
 }
 
 Result<void> SessionTable::tick(bool has_heard_all_stores) {
   for (auto place = members_.begin(); place != members_.end();) {
-    auto& [id, member] = *place;
-    const SessionData& record = member.record;
+    Member& member = place->second;
     member.silence += meta_rpc::kTick;
-    if (!record.has_ended &&
-        member.silence > (record.role == Role::drainer ? kDrainerLease : mount_lease_)) {
-      log::warning("the lease of process {} on {} has lapsed", record.pid, record.host);
-      TRY(end(id));
-    }
+    TRY(expire(member));
     // Until then a store may yet show that this database is an old copy.
-    if (record.has_ended && (!member.is_inherited || has_heard_all_stores)) {
-      TRY(clear_away(id, BlobTable::Fate::deleted));
+    const bool may_release = !member.is_inherited || has_heard_all_stores;
+    if (may_release && member.record.has_ended) {
+      TRY(release(member, BlobTable::Fate::deleted));
       place = members_.erase(place);
-    } else {
-      ++place;
+      continue;
     }
+    if (may_release && member.record.has_lapsed && !member.is_connected() && !member.is_released) {
+      TRY(release(member, BlobTable::Fate::deleted));
+    }
+    ++place;
   }
   return {};
 }
@@ -193,7 +254,7 @@ Result<void> SessionTable::abandon_inherited() {
   for (auto place = members_.begin(); place != members_.end();) {
     if (place->second.is_inherited) {
       TRY(end(place->first));
-      TRY(clear_away(place->first, BlobTable::Fate::left_on_stores));
+      TRY(release(place->second, BlobTable::Fate::left_on_stores));
       place = members_.erase(place);
     } else {
       ++place;

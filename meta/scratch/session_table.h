@@ -1,8 +1,12 @@
 // The clients of volumes: their leases, their open files, and the outcomes of their last changes.
 // A lease runs only while the service does, so no outage of its own ends one.
+//
+// A session whose lease lapses loses its locks, and may join again for another term. Its client may
+// only be suspended, so its open files and uncommitted blobs stay for as long as its connection.
 #pragma once
 
 #include "meta/scratch/volume_table.h"
+#include "transport/rpc_server.h"
 
 namespace stokefs::scratch {
 
@@ -18,7 +22,12 @@ struct Member {
   bool knows_open = true;
   std::map<uint16_t, Slot> slots;
 
-  bool is_inherited = false;  // From before the service's start.
+  bool is_inherited = false;               // From before the service's start.
+  std::shared_ptr<Exchange> last_renewal;  // Tells whether it is still connected.
+  bool is_released = false;                // Its blobs have been freed.
+
+  [[nodiscard]] bool is_live() const { return !record.has_ended && !record.has_lapsed; }
+  [[nodiscard]] bool is_connected() const { return last_renewal && !last_renewal->is_abandoned(); }
 
   void hear(const CallData& call);
   void hold(uint64_t inode, uint64_t serial) { open[inode] = std::max(open[inode], serial); }
@@ -33,8 +42,11 @@ class SessionTable {
   Result<void> load();
   Result<void> join(const SessionData& session);
 
-  // Errc::lapsed if it has ended.
+  // Errc::lapsed if it has ended; the second also if the call's term has.
   Result<Member*> find(const Id& session);
+  Result<Member*> find(const CallData& call);
+
+  // Those that have not ended.
   [[nodiscard]] std::vector<const Member*> members_of(const Id& volume) const;
   [[nodiscard]] bool is_held(const Id& volume, uint64_t inode) const;
 
@@ -44,15 +56,17 @@ class SessionTable {
   // Takes away its locks, and settles the files that it was writing.
   Result<void> end(const Id& session);
 
-  // Ends those that have been silent too long, and frees the blobs that ended ones never used.
+  // Lets leases lapse, and frees the blobs of clients that are gone.
   Result<void> tick(bool has_heard_all_stores);
 
   // For a database that is an old copy. Their blobs stay on the stores.
   Result<void> abandon_inherited();
 
  private:
-  Result<void> settle(LiveVolume& volume, const Id& session, Batch more);
-  Result<void> clear_away(const Id& session, BlobTable::Fate fate);
+  Result<void> revive(Member& member, uint32_t term);
+  Result<void> settle(Member& member, const SessionData& record);
+  Result<void> release(Member& member, BlobTable::Fate fate);
+  Result<void> expire(Member& member);
 
   Database& database_;
   BlobTable& blobs_;

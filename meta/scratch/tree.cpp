@@ -105,6 +105,7 @@ Result<void> Tree::count_entry(uint64_t parent, uint32_t type, int step) {
   folder.entries += step;
   folder.links += S_ISDIR(type) ? step : 0;
   folder.mtime = folder.ctime = draft_.now;
+  draft_.activity.folder = parent;
   draft_.save(folder);
   return {};
 }
@@ -112,6 +113,9 @@ Result<void> Tree::count_entry(uint64_t parent, uint32_t type, int step) {
 // A name that stands for another inode keeps its offset, so that a listing shows it once.
 Result<void> Tree::attach(uint64_t parent, const std::string& name, InodeData& inode,
                           EntryData entry) {
+  if (parent == kRoot && changes_.are_kept() && name.starts_with(kReservedPrefix)) {
+    return fail(Errc::invalid, "{} is kept for the record at the target", quote(name));
+  }
   const bool was_absent = entry.offset == 0;
   entry.inode = inode.number;
   entry.type = inode.mode & S_IFMT;
@@ -136,8 +140,11 @@ Result<void> Tree::detach(uint64_t parent, const std::string& name, const EntryD
 
 Result<InodeData> Tree::make(const MakeRequestData& request) {
   const InodeData folder = TRY(directory(request.parent));
-  if (TRY(find(request.parent, request.name))) {
+  if (!request.is_unnamed && TRY(find(request.parent, request.name))) {
     return taken(request.name);
+  }
+  if (request.is_unnamed && !(request.opens && S_ISREG(request.mode))) {
+    return fail(Errc::invalid, "only an open file can do without a name");
   }
   if (request.target.size() > kMaxLinkTargetBytes) {
     return fail(Errc::name_too_long, "a link's target has at most {} bytes", kMaxLinkTargetBytes);
@@ -155,10 +162,23 @@ Result<InodeData> Tree::make(const MakeRequestData& request) {
                   .mtime = draft_.now,
                   .version = draft_.stamp,
                   .closed = draft_.stamp,
-                  .target = request.target};
+                  .target = request.target,
+                  .writer = draft_.session.low,
+                  .awaits_name = request.is_unnamed};
   ++draft_.volume.inodes;
-  TRY(request.opens ? changes_.begin_writing(inode, true) : 0);
-  TRY(attach(request.parent, request.name, inode, {}));
+  if (request.opens) {
+    TRY(changes_.begin_writing(inode, Changes::Writing::creates));
+    draft_.activity.file = inode.number;
+    draft_.activity.writes = true;
+  }
+  draft_.activity.new_folder = is_directory ? inode.number : 0;
+  if (request.is_unnamed) {
+    inode.links = 0;
+    orphan(inode.number, 0s);
+    draft_.save(inode);
+  } else {
+    TRY(attach(request.parent, request.name, inode, {}));
+  }
   return inode;
 }
 
@@ -167,7 +187,10 @@ Result<InodeData> Tree::link(const LinkRequestData& request) {
   if (TRY(find(request.parent, request.name))) {
     return taken(request.name);
   }
-  if (inode.links == 0 || S_ISDIR(inode.mode)) {
+  if (std::exchange(inode.awaits_name, false)) {
+    draft_.erase(draft_.key(Part::orphan, inode.number));
+    draft_.named_orphans.push_back(inode.number);
+  } else if (inode.links == 0 || S_ISDIR(inode.mode)) {
     return fail(inode.links == 0 ? Errc::not_found : Errc::invalid, "it cannot be linked to");
   }
   if (++inode.links > kMaxLinks) {
@@ -188,7 +211,13 @@ Result<void> Tree::check_replaceable(const EntryData& victim, bool by_directory)
   return {};
 }
 
+void Tree::orphan(uint64_t number, Duration lingering) {
+  draft_.put(draft_.key(Part::orphan, number), "");
+  draft_.orphans.emplace_back(number, lingering);
+}
+
 Result<void> Tree::drop_link(const EntryData& entry, Duration lingering) {
+  draft_.activity.destroys = true;
   if (S_ISDIR(entry.type)) {
     draft_.note({.number = entry.inode, .mode = S_IFDIR});
     return erase_inode(entry.inode);
@@ -196,8 +225,7 @@ Result<void> Tree::drop_link(const EntryData& entry, Duration lingering) {
   InodeData inode = TRY(draft_.inode(entry.inode));
   inode.ctime = draft_.now;
   if (--inode.links == 0) {
-    draft_.put(draft_.key(Part::orphan, inode.number), "");
-    draft_.orphans.emplace_back(inode.number, lingering);
+    orphan(inode.number, lingering);
   }
   draft_.save(inode);
   return {};
@@ -245,7 +273,6 @@ Result<void> Tree::rename(const RenameRequestData& request) {
   } else {
     TRY(other ? drop_link(*other, kReplacedFilesLinger) : Result<void>());
     TRY(changes_.note_name(request.parent, request.name, nullptr));
-    draft_.drops_undrained = false;
   }
   InodeData inode = TRY(draft_.inode(moved.inode));
   return attach(request.new_parent, request.new_name, inode,
@@ -260,9 +287,33 @@ Result<void> Tree::set(InodeData& inode, const SetRequestData& request) {
   inode.mtime = request.sets_mtime ? request.mtime : inode.mtime;
   inode.ctime = draft_.now;
   draft_.save(inode);
-  // A file that is being written is noted when it is closed.
-  const auto file = TRY(changes_.unclosed(inode.number));
-  return file && !is_closing(*file) ? Result<void>() : changes_.note_all_names(inode);
+  return changes_.note_attributes(inode);
+}
+
+Result<InodeData> Tree::restore(const MirrorData& mirror) {
+  InodeData inode = TRY(draft_.inode(mirror.inode));
+  if (!draft_.volume.is_restoring || (S_ISREG(inode.mode) && mirror.size < inode.size) ||
+      mirror.size > kMaxSize) {
+    return fail(Errc::invalid, "it cannot be restored so");
+  }
+  TRY(erase_xattrs(inode));
+  inode.xattr_bytes = 0;
+  draft_.save(inode);
+  for (const XattrData& each : mirror.xattrs) {
+    TRY(set_xattr({.inode = inode.number, .name = each.name, .value = each.value}, false));
+  }
+  inode = TRY(draft_.inode(mirror.inode));
+  inode.mode = (inode.mode & S_IFMT) | (mirror.mode & ALLPERMS);
+  inode.uid = mirror.uid;
+  inode.gid = mirror.gid;
+  inode.size = S_ISREG(inode.mode) ? mirror.size : inode.size;
+  inode.atime = mirror.atime;
+  inode.mtime = mirror.mtime;
+  inode.ctime = mirror.ctime;
+  inode.origin = mirror.content;
+  inode.origin_version = inode.version;
+  draft_.save(inode);
+  return inode;
 }
 
 Result<TextData> Tree::xattr(const PlaceData& place) const {
@@ -298,17 +349,22 @@ Result<void> Tree::set_xattr(const XattrRequestData& request, bool removes) {
   inode.xattr_bytes = static_cast<uint32_t>(bytes);
   inode.ctime = draft_.now;
   draft_.save(inode);
-  return {};
+  return changes_.note_attributes(inode);
 }
 
-Result<void> Tree::erase_inode(uint64_t number) {
-  if (TRY(draft_.inode(number)).xattr_bytes > 0) {
-    const std::string prefix = draft_.key(Part::xattr, number);
+Result<void> Tree::erase_xattrs(const InodeData& inode) {
+  if (inode.xattr_bytes > 0) {
+    const std::string prefix = draft_.key(Part::xattr, inode.number);
     TRY(draft_.each(prefix, [&](const Draft::Record& record) -> Result<void> {
       draft_.erase(prefix + record.rest);
       return {};
     }));
   }
+  return {};
+}
+
+Result<void> Tree::erase_inode(uint64_t number) {
+  TRY(erase_xattrs(TRY(draft_.inode(number))));
   draft_.erase(draft_.key(Part::inode, number));
   draft_.volume.inodes = minus_or_zero(draft_.volume.inodes, 1);
   return {};
@@ -322,8 +378,7 @@ Result<bool> Tree::reclaim(uint64_t number) {
     return false;
   }
   if (TRY(changes_.unclosed(number))) {
-    TRY(content.drop_shadow());
-    draft_.erase(draft_.key(Part::unclosed, number));
+    TRY(changes_.forget_writing(inode));
   }
   draft_.erase(draft_.key(Part::orphan, number));
   TRY(erase_inode(number));

@@ -27,6 +27,9 @@ class Tree {
   // All but the size.
   Result<void> set(InodeData& inode, const SetRequestData& request);
 
+  // Gives an inode all the attributes that it had. A file may only grow.
+  Result<InodeData> restore(const MirrorData& mirror);
+
   // With no name, gives all names, each ended by a zero byte.
   [[nodiscard]] Result<TextData> xattr(const PlaceData& place) const;
   Result<void> set_xattr(const XattrRequestData& request, bool removes);
@@ -42,7 +45,9 @@ class Tree {
   Result<void> count_entry(uint64_t parent, uint32_t type, int step);
   Result<void> attach(uint64_t parent, const std::string& name, InodeData& inode, EntryData entry);
   Result<void> detach(uint64_t parent, const std::string& name, const EntryData& entry);
+  void orphan(uint64_t number, Duration lingering);
   Result<void> drop_link(const EntryData& entry, Duration lingering);
+  Result<void> erase_xattrs(const InodeData& inode);
   Result<void> erase_inode(uint64_t number);
 
   Draft& draft_;

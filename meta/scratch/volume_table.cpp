@@ -29,8 +29,6 @@ Result<void> check_agrees(const VolumeData& volume, const VolumeData& wanted) {
     difference = "has " + count_of(volume.replicas, "replica");
   } else if (!wanted.target.empty() && wanted.target != volume.target) {
     difference = volume.target.empty() ? "does not drain" : "drains to " + quote(volume.target);
-  } else if (!wanted.target.empty() && wanted.drains_deletes != volume.drains_deletes) {
-    difference = volume.drains_deletes ? "drains deletions" : "does not drain deletions";
   } else if (!wanted.endpoint.empty() && wanted.endpoint != volume.endpoint) {
     difference = "has another endpoint";
   } else {
@@ -64,13 +62,24 @@ Result<void> VolumeTable::load_volume(VolumeData record) {
   LiveVolume& volume = volumes_[record.id];
   record.clock = std::max(record.clock, unix_microseconds());
   volume.record = std::move(record);
-  volume.has_kept_blobs = volume.may_have_chores = true;
+  volume.kept_since = 0;
+  volume.may_have_chores = true;
   const Draft view = draft(volume);
   TRY(view.each(view.key(Part::orphan), [&](const Draft::Record& orphan) -> Result<void> {
     volume.orphans[number_in(orphan.rest)] = {Clock::now()};
     return {};
   }));
+  TRY(view.each(view.key(Part::unclosed), [&](const Draft::Record& file) -> Result<void> {
+    volume.unclosed[number_in(file.rest)] = TRY(decode<UnclosedData>(file.value));
+    return {};
+  }));
   return {};
+}
+
+Draft VolumeTable::draft(const LiveVolume& volume) const {
+  Draft made(database_, volume.record);
+  made.seen = std::max(made.seen, volume.desk.newest_stamp());
+  return made;
 }
 
 const LiveVolume* VolumeTable::named(std::string_view name) const {
@@ -87,20 +96,36 @@ Result<LiveVolume*> VolumeTable::find(const Id& volume) {
   return &found->second;
 }
 
+Result<VolumeData> VolumeTable::amend(const LiveVolume& volume, const VolumeData& wanted,
+                                      bool removes_quota) {
+  TRY(check_agrees(volume.record, wanted));
+  Draft change = draft(volume);
+  if (wanted.quota_bytes != 0 || removes_quota) {
+    change.volume.quota_bytes = wanted.quota_bytes;
+  }
+  if (!wanted.target.empty()) {
+    if (!volume.record.drains_deletes && volume.record.changes > 0) {
+      change.volume.deletes_since = volume.record.clock;
+    }
+    change.volume.drains_deletes = wanted.drains_deletes;
+  }
+  if (wanted.is_restoring && volume.record.is_restoring) {
+    change.volume.restored_path = wanted.restored_path;
+  }
+  TRY(apply(change));
+  return volume.record;
+}
+
 Result<VolumeData> VolumeTable::create(CreateRequestData request, uint8_t default_replicas) {
   const VolumeData wanted = request.volume ? std::move(*request.volume) : VolumeData();
   TRY(check_dataset_name(wanted.name, "volume"));
-  if (const LiveVolume* known = named(wanted.name)) {
-    TRY(check_agrees(known->record, wanted));
-    Draft change = draft(*known);
-    change.volume.quota_bytes =
-        wanted.quota_bytes == 0 ? change.volume.quota_bytes : wanted.quota_bytes;
-    TRY(apply(change));
-    return known->record;
-  }
   if (wanted.replicas > meta_rpc::kMaxReplicas ||
-      std::max(wanted.target.size(), wanted.endpoint.size()) > kMaxTargetBytes) {
+      std::max({wanted.target.size(), wanted.endpoint.size(), wanted.restored_path.size()}) >
+          kMaxTargetBytes) {
     return fail(Errc::invalid, "it has too many replicas, or too long a target");
+  }
+  if (const LiveVolume* known = named(wanted.name)) {
+    return amend(*known, wanted, request.removes_quota);
   }
   if (volumes_.size() >= kMaxVolumes) {
     return fail(Errc::no_space,
@@ -116,8 +141,13 @@ Result<VolumeData> VolumeTable::create(CreateRequestData request, uint8_t defaul
                           .drains_deletes = wanted.drains_deletes,
                           .is_restoring = wanted.is_restoring,
                           .created_unix_s = std::time(nullptr),
-                          .clock = unix_microseconds()});
+                          .clock = unix_microseconds(),
+                          .record = wanted.record,
+                          .round = wanted.round,
+                          .restored_path = wanted.restored_path,
+                          .overwrites = wanted.overwrites});
   Tree(first).make_root(request.uid, request.gid);
+  TRY(wanted.overwrites ? Changes(first).note_folder(kRoot, false) : Result<void>());
   TRY(apply(first));
   log::info("made the volume {}", wanted.name);
   return first.volume;
@@ -137,7 +167,7 @@ Result<void> VolumeTable::remove(const Id& id) {
 
 Result<std::vector<BlobRecord>> VolumeTable::apply(Draft& draft, Batch more) {
   const Id id = draft.volume.id;
-  const bool keeps_blobs = volumes_.contains(id) && volumes_.at(id).desk.has_round();
+  const bool keeps_blobs = volumes_.contains(id) && volumes_.at(id).oldest_view() != UINT64_MAX;
   BlobTable::Edit edit{.batch = std::move(more)};
   std::vector<std::pair<Id, Id>> ended;
   std::vector<BlobRecord> adopted;
@@ -151,8 +181,14 @@ Result<std::vector<BlobRecord>> VolumeTable::apply(Draft& draft, Batch more) {
     blobs_.hand_over(edit, blob, record, id);
   }
   for (const Id& blob : draft.dead_blobs) {
-    keeps_blobs ? draft.put(draft.key(Part::kept_blob, blob), "")
-                : void(ended.emplace_back(id, blob));
+    if (keeps_blobs) {
+      draft.put(draft.key(Part::kept_blob, draft.stamp, blob), "");
+    } else {
+      ended.emplace_back(id, blob);
+    }
+  }
+  for (const Id& blob : draft.freed_blobs) {
+    ended.emplace_back(id, blob);
   }
   TRY(blobs_.unshare(edit, std::move(ended), BlobTable::Fate::deleted));
   draft.move_into(edit.batch);
@@ -160,7 +196,19 @@ Result<std::vector<BlobRecord>> VolumeTable::apply(Draft& draft, Batch more) {
 
   LiveVolume& volume = volumes_[id];
   volume.record = draft.volume;
-  volume.has_kept_blobs |= keeps_blobs && !draft.dead_blobs.empty();
+  if (keeps_blobs && !draft.dead_blobs.empty() && !volume.kept_since) {
+    volume.kept_since = draft.stamp;
+  }
+  for (const auto& [inode, file] : draft.unclosed) {
+    if (file) {
+      volume.unclosed[inode] = *file;
+    } else {
+      volume.unclosed.erase(inode);
+    }
+  }
+  for (const uint64_t inode : draft.named_orphans) {
+    volume.orphans.erase(inode);
+  }
   volume.may_have_chores |= draft.adds_chore;
   for (const auto& [inode, lingering] : draft.orphans) {
     volume.orphans[inode] = {Clock::now() + lingering};
@@ -197,19 +245,27 @@ Result<bool> VolumeTable::reclaim(LiveVolume& volume, const IsHeld& is_held) {
 }
 
 Result<bool> VolumeTable::free_kept_blobs(LiveVolume& volume) {
-  if (!volume.has_kept_blobs || volume.desk.has_round()) {
+  if (!volume.may_free_blobs()) {
     return false;
   }
   Draft change = draft(volume);
   const std::string prefix = change.key(Part::kept_blob);
-  const auto let_go = [&](const Draft::Record& record) -> Result<void> {
-    change.erase(prefix + record.rest);
-    change.dead_blobs.push_back(last_id_of(record.rest));
-    return {};
+  auto kept = TRY(change.next(prefix, Draft::rest_of(volume.kept_since.value_or(0))));
+  // Format 4 had no stamp in these keys.
+  const auto died = [](const std::string& rest) {
+    return rest.size() > sizeof(Id) ? number_in(rest) : 0;
   };
-  const bool has_all = TRY(change.each(prefix, let_go, kRecordsPerSlice));
-  TRY(apply(change));
-  return volume.has_kept_blobs = !has_all;
+  while (kept && died(kept->rest) <= volume.oldest_view() &&
+         change.freed_blobs.size() < kRecordsPerSlice) {
+    change.erase(prefix + kept->rest);
+    change.freed_blobs.push_back(last_id_of(kept->rest));
+    kept = TRY(change.next(prefix, kept->rest));
+  }
+  if (!change.is_empty()) {
+    TRY(apply(change));
+  }
+  volume.kept_since = kept ? std::optional(died(kept->rest)) : std::nullopt;
+  return volume.may_free_blobs();
 }
 
 Result<void> VolumeTable::purge(const Id& volume) {

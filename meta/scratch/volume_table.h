@@ -4,6 +4,7 @@
 
 #include "meta/blob_table.h"
 #include "meta/scratch/drain_desk.h"
+#include "meta/scratch/mapping_table.h"
 
 namespace stokefs::scratch {
 
@@ -16,11 +17,20 @@ struct LiveVolume {
 
   VolumeData record;
   std::map<uint64_t, Orphan> orphans;
-  bool has_kept_blobs = false;  // Which died during a round.
+  std::map<uint64_t, UnclosedData> unclosed;  // As stored.
+
+  // A blob that dies is kept while an earlier view shows it. None of those died before this stamp.
+  std::optional<uint64_t> kept_since;
   bool may_have_chores = false;
   uint64_t last_chore = 0;  // Its file.
   Deadline next_chore;
   DrainDesk desk;
+  MappingTable mappings;
+
+  [[nodiscard]] uint64_t oldest_view() const {
+    return std::min(desk.oldest_stamp(), mappings.oldest_stamp());
+  }
+  [[nodiscard]] bool may_free_blobs() const { return kept_since && *kept_since <= oldest_view(); }
 
   // Whether its use will soon fall with nobody's help.
   [[nodiscard]] bool has_fleeting_orphans() const;
@@ -38,12 +48,13 @@ class VolumeTable {
   // Errc::stale if it has been removed.
   Result<LiveVolume*> find(const Id& volume);
 
-  // One that exists must agree with the request, but takes its quota.
+  // One that exists must agree with the request, but takes its quota and whether it drains
+  // deletions.
   Result<VolumeData> create(CreateRequestData request, uint8_t default_replicas);
   Result<void> remove(const Id& id);
   [[nodiscard]] bool is_purging() const { return !removed_.empty(); }
 
-  [[nodiscard]] Draft draft(const LiveVolume& volume) const { return {database_, volume.record}; }
+  [[nodiscard]] Draft draft(const LiveVolume& volume) const;
 
   // Gives the records of the blobs that the volume has adopted. `more` is written along.
   Result<std::vector<BlobRecord>> apply(Draft& draft, Batch more = {});
@@ -54,6 +65,7 @@ class VolumeTable {
 
  private:
   Result<void> load_volume(VolumeData record);
+  Result<VolumeData> amend(const LiveVolume& volume, const VolumeData& wanted, bool removes_quota);
   Result<bool> reclaim(LiveVolume& volume, const IsHeld& is_held);
   Result<bool> free_kept_blobs(LiveVolume& volume);
   Result<void> purge(const Id& volume);

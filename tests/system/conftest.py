@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 from harness import PROGRAM, Site, need
+from targets import Bucket, Directory
 
 TEST_SECONDS = 600
 CLONE_NEWNS = 0x20000
@@ -65,6 +66,11 @@ def cluster(site):
 def mounts(cluster):
     """Two of one scratch volume."""
     return cluster.volume(), cluster.mount_volume()
+
+
+@pytest.fixture(params=[Directory, Bucket], ids=["directory", "s3"])
+def any_target(cluster, request):
+    return request.param(cluster)
 
 
 @pytest.fixture

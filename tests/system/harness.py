@@ -8,6 +8,7 @@ import re
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
@@ -101,6 +102,14 @@ def is_gone(pid):
     return process_state(pid) in (None, "Z")
 
 
+def descendants(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        tasks = list(Path(f"/proc/{pid}/task").iterdir())
+        children = [int(each) for task in tasks for each in (task / "children").read_text().split()]
+        return children + [each for child in children for each in descendants(child)]
+    return []
+
+
 def is_running(process):
     return process.poll() is None
 
@@ -116,10 +125,11 @@ def mount_table():
 
 
 @contextmanager
-def frozen(*pids):
+def frozen(*pids, waits=True):
+    """A process that waits for a frozen mount stops only once that has answered."""
     for pid in pids:
         os.kill(pid, signal.SIGSTOP)
-        wait_until(lambda pid=pid: process_state(pid) == "T")
+        wait_until(lambda pid=pid: not waits or process_state(pid) == "T")
     try:
         yield
     finally:
@@ -218,6 +228,13 @@ class Site:
         for _ in range(stores):
             self.add_store(capacity, *store)
         return self
+
+    def another_pool(self):
+        """With nothing of this one's but its environment. It is closed along with it."""
+        pool = Site(Path(tempfile.mkdtemp(prefix="pool-", dir=self.root)))
+        pool.env = self.env | {name: pool.env[name] for name in ["STOKEFS_DIR", "STOKEFS_CLUSTER"]}
+        self.cleanups.append(pool.close)
+        return pool.start_cluster()
 
     def add_store(self, capacity="8G", *options, launcher=None):
         words = ["store", "--capacity", capacity, *options]

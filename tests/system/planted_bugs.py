@@ -19,7 +19,7 @@ BUGS = {
             "if (fdatasync(fd.get()) != 0) {": "if (false) {",
             "return sync_directory(path.parent_path());": "return {};",
         },
-        r"FileNotFoundError|Input/output error",
+        r"Input/output error",
     ),
     "a change to a volume is answered before it is synced": (
         "meta/scratch/service.cpp",
@@ -28,7 +28,7 @@ BUGS = {
     ),
     "the drainer skips deletions": (
         "fs/drain/plan.cpp",
-        {"remote_.volume().drains_deletes || ": ""},
+        {"volume_.drains_deletes || ": ""},
         r"target/writer\d has \{.*not missing",
     ),
     "locks do not bind other nodes": (

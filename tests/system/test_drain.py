@@ -1,9 +1,10 @@
-"""Draining a volume to a directory, and restoring one from it."""
+"""Draining a volume to a directory."""
 
 import itertools
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import sys
@@ -15,9 +16,19 @@ from contextlib import contextmanager
 import pytest
 from checkpoints import save, whole_steps
 from disks import Disk
-from harness import GIB, KIB, MIB, errno_of, frozen, wait_until
+from harness import KIB, MIB, errno_of, frozen, wait_until
 from model import compare
-from trees import contents_of, describe, make_awkward_tree, noise, without, write_files
+from trees import (
+    RECORD,
+    contents_of,
+    describe,
+    describe_volume,
+    make_awkward_tree,
+    names_in,
+    noise,
+    without,
+    write_files,
+)
 
 
 @pytest.fixture
@@ -41,8 +52,7 @@ def drained_view(root):
     for facts in found.values():
         mode = int(facts.pop("mode"), 8)
         is_folder = "size" not in facts
-        facts["mode"] = mode & 0o777 | (0o700 if is_folder else 0)
-        facts["mtime_ns"] *= not is_folder
+        facts["mode"] = mode & 0o777 | (0o700 if is_folder else 0o400)
     del found[""]
     return found
 
@@ -57,11 +67,15 @@ def traced_drain(site):
     log = site.root / "calls"
     site.env["ASAN_OPTIONS"] += ":detect_leaks=0"
     site.env["TMPDIR"] = "/dev/null"  # TSan would make and remove a file there.
-    tracer = ["strace", "-fz", "-o", log, "-e", "trace=renameat,renameat2,unlinkat"]
+    tracer = ["strace", "-fz", "-o", log, "-e", "trace=renameat,renameat2"]
     site.run("drain", "vol", launcher=tracer)
     calls = [line.split('"') for line in log.read_text().splitlines() if '"' in line]
-    names = [f"+{call[3]}" if "rename" in call[0] else f"-{call[1]}" for call in calls]
-    return [name for name in names if len(name) < 32]
+    moves = [(call[1], call[3]) for call in calls if "rename" in call[0]]
+    return [
+        f"+{new}" if "/staged-" in old else f"-{old}"
+        for old, new in moves
+        if "/staged-" in old + new and ("/" in old) != ("/" in new)
+    ]
 
 
 def test_every_kind_of_file_is_drained_and_restored(cluster, mount, source, target):
@@ -75,8 +89,9 @@ def test_every_kind_of_file_is_drained_and_restored(cluster, mount, source, targ
     assert "undrained data" in cluster.fails("scratch", "rm", "vol")
     assert cluster.json("drain", "vol", "--wait")["files"] == 32
     assert "Safe" in cluster.run("drain", "vol", "--status").stdout
-    (mount / "pipe").unlink()
-    assert drained_view(target) == drained_view(mount)
+    assert drained_view(target) == {
+        path: facts for path, facts in drained_view(mount).items() if path != "pipe"
+    }
     assert (target / "sparse").stat().st_blocks * 512 < 5 * MIB
 
     create = ["scratch", "create", "again", "--drain-to", target]
@@ -84,7 +99,7 @@ def test_every_kind_of_file_is_drained_and_restored(cluster, mount, source, targ
     racing = [cluster.start(*create, "--restore", "--json") for _ in range(3)]
     restored = [json.loads(cluster.finish(each).stdout)["restored_files"] for each in racing]
     assert sorted(restored) == [0, 0, 32]
-    assert drained_view(cluster.mount_volume(name="again")) == drained_view(mount)
+    assert describe_volume(cluster.mount_volume(name="again")) == describe_volume(mount)
     assert cluster.json("drain", "again")["files"] == 0
 
 
@@ -102,7 +117,7 @@ def test_random_operations_end_up_at_the_target(cluster, mirrored, source, targe
     compare(seed, 1200, source, [mirrored, cluster.mount_volume()], sometimes_check)
     cluster.finish(cluster.spawn("sh", "-c", "rm -r ./*", cwd=mirrored))
     cluster.run("drain", "vol")
-    wait_until(lambda: os.listdir(target) == [])
+    assert names_in(target) == []
     cluster.wait_until_empty()
 
 
@@ -123,10 +138,13 @@ def test_deletions_stay_behind_but_renames_do_not(cluster, mount, target):
     (mount / "new").rename(mount / "final")
     cluster.run("drain", "vol")
     found = contents_of(target)
-    assert (found["final/kept"], found["final/other"]) == (noise(MIB), b"4")
-    assert (found["old/inside"], found["tmp"]) == (b"5", b"6")
-    assert [path.read_text() for path in target.glob("tmp.replaced-*/gone")] == ["1"]
-    assert [path.read_text() for path in target.glob("final/other.replaced-*/*")] == ["7"]
+    assert {re.sub("-[0-9a-f]{8}", "", path): content for path, content in found.items()} == {
+        **contents_of(mount),
+        "final.replaced/kept": noise(MIB),
+        "final/other.replaced/foreign": b"7",
+        "old.replaced": b"2",
+        "tmp.replaced/gone": b"1",
+    }
 
 
 def test_a_file_is_drained_as_it_was_last_closed(cluster, mount, target):
@@ -134,7 +152,6 @@ def test_a_file_is_drained_as_it_was_last_closed(cluster, mount, target):
     with (mount / "file").open("wb", 0) as rewritten, (mount / "new").open("wb", 0) as new:
         for file in [rewritten, new]:
             file.write(b"half")
-            os.fsync(file.fileno())
             os.close(os.dup(file.fileno()))
         cluster.run("drain", "vol")
         assert contents_of(target) == {"file": noise(5 * MIB)}
@@ -144,10 +161,13 @@ def test_a_file_is_drained_as_it_was_last_closed(cluster, mount, target):
     cluster.wait_until_empty()
 
 
-def test_a_child_that_inherits_a_file_does_not_keep_it_from_the_target(cluster, mount, target):
+@pytest.mark.parametrize("mode", ["w", "w+"])
+def test_a_child_that_inherits_a_file_does_not_keep_it_from_the_target(
+    cluster, mount, target, mode
+):
     script = """
 import os, sys, time
-with open(sys.argv[1], "w") as file:
+with open(*sys.argv[1:]) as file:
     if os.fork() == 0:
         sys.stdin.read()
         os._exit(0)
@@ -155,7 +175,7 @@ with open(sys.argv[1], "w") as file:
 print(flush=True)
 os.wait()
 """
-    writer = cluster.spawn(sys.executable, "-c", script, mount / "file", stdin=-1)
+    writer = cluster.spawn(sys.executable, "-c", script, mount / "file", mode, stdin=-1)
     writer.stdout.readline()
     cluster.run("drain", "vol")
     assert contents_of(target) == {"file": b"whole"}
@@ -167,7 +187,7 @@ def test_a_file_whose_mount_died_is_not_drained(cluster, mount, target):
     worker = cluster.worker(mount)
     fd = os.open(mount / "file", os.O_WRONLY | os.O_TRUNC)
     os.write(fd, b"ha")
-    os.fsync(fd)
+    wait_until(lambda: cluster.volume_state()["used_bytes"] == 2)
     os.kill(worker, signal.SIGKILL)
     with pytest.raises(OSError, match="Input/output"):
         os.close(fd)
@@ -181,6 +201,7 @@ def test_files_appear_in_the_order_of_their_closes(cluster, mount, target):
     names = [f"{random.Random(number).randrange(3)}/{99 - number}" for number in range(40)]
     for folder in "012":
         (mount / folder).mkdir()
+    cluster.run("drain", "vol")
     files = {name: (mount / name).open("wb") for name in sorted(names)}
     for number, name in enumerate(names):
         files[name].write(noise(3 * MIB if number % 9 == 0 else 9))
@@ -189,20 +210,68 @@ def test_files_appear_in_the_order_of_their_closes(cluster, mount, target):
     assert contents_of(target) == contents_of(mount)
 
 
-def test_an_old_marker_goes_before_a_new_folder_of_its_name_fills(cluster, mount, target):
+def test_a_new_folder_appears_in_one_step_also_in_an_old_one_s_place(cluster, mount, target):
     write_files(mount, {"last/shard": b"old", "last/DONE": b"1"})
-    cluster.run("drain", "vol")
+    assert traced_drain(cluster) == ["+last"]
     (mount / "last").rename(mount / "previous")
-    write_files(mount, {"last/shard": b"new", "last/DONE": b"2"})
-    assert traced_drain(cluster)[2:] == ["+previous", "-DONE", "-shard", "+shard", "+DONE"]
+    write_files(mount, {"last/shard": b"new", "last/DONE": b"2", "latest": b"last"})
+    assert traced_drain(cluster) == ["+previous", "+last", "+latest"]
     assert contents_of(target) == contents_of(mount)
 
 
-def test_a_pointer_in_a_renamed_folder_waits_for_what_it_names(cluster, mount):
-    write_files(mount, {"tmp/latest": b"none"})
-    (mount / "tmp").rename(mount / "run")
-    write_files(mount, {"run/step/shard": b"1", "run/latest": b"step"})
-    assert traced_drain(cluster) == ["+shard", "+latest", "+run"]
+def test_a_marker_goes_before_its_shards(cluster, mirrored):
+    write_files(mirrored, {"step/b": b"1", "step/a": b"2", "step/DONE": b""})
+    cluster.run("drain", "vol")
+    shutil.rmtree(mirrored / "step")
+    assert traced_drain(cluster) == ["-DONE", "-a", "-b"]
+
+
+@pytest.mark.slow
+def test_a_folder_that_is_being_written_waits_but_not_for_ever(cluster, mount, target):
+    cluster.start("drain", "vol", "--follow")
+    wait_until(lambda: cluster.volume_state()["drainer"])
+    cluster.run("drain", "vol")
+    write_files(mount, {"checkpoint-2/weights": b"2"})
+    (mount / "checkpoint-4").mkdir()
+    began = time.monotonic()
+    for number in itertools.count():
+        (mount / f"checkpoint-4/{number}").write_text("4")
+        if (target / "checkpoint-4").exists():
+            break
+        assert (target / "checkpoint-2").exists() or time.monotonic() < began + 20
+        assert time.monotonic() < began + 120
+        time.sleep(0.1)
+    assert time.monotonic() > began + 25
+
+
+def test_what_is_synced_counts_whoever_still_has_the_file_open(cluster, mirrored, target):
+    write_files(mirrored, {"old/shard": b"old", "old/DONE": b"", "tmp/other": b""})
+    cluster.run("drain", "vol")
+    with (mirrored / "tmp/shard").open("w+b", 0) as shard:
+        shard.write(noise(MIB))
+        os.fsync(shard.fileno())
+        (mirrored / "tmp/DONE").touch()
+        (mirrored / "tmp").rename(mirrored / "new")
+        shutil.rmtree(mirrored / "old")
+        os.pwrite(shard.fileno(), b"later", 0)
+        cluster.run("drain", "vol")
+        assert contents_of(target) == {"new/shard": noise(MIB), "new/DONE": b"", "new/other": b""}
+
+
+@pytest.mark.parametrize("flags", [os.O_APPEND, os.O_DSYNC])
+def test_a_synced_log_is_delivered_though_its_mount_dies(cluster, mount, target, flags):
+    worker = cluster.worker(mount)
+    fd = os.open(mount / "log", os.O_CREAT | os.O_WRONLY | flags)
+    os.write(fd, b"line\n")
+    if flags != os.O_DSYNC:
+        os.fsync(fd)
+    os.kill(worker, signal.SIGKILL)
+    assert errno_of(os.close, fd) == "EIO"
+    cluster.run("umount", mount)
+    assert "undrained" in cluster.fails("scratch", "rm", "vol")
+    cluster.run("drain", "vol")
+    cluster.run("scratch", "rm", "vol")
+    assert contents_of(target) == {"log": b"line\n"}
 
 
 def test_a_shared_file_that_one_of_its_writers_abandoned_is_not_drained(cluster, mount, target):
@@ -211,7 +280,7 @@ def test_a_shared_file_that_one_of_its_writers_abandoned_is_not_drained(cluster,
     fds = [os.open(each / "file", os.O_WRONLY) for each in [mount, other]]
     for offset, fd in enumerate(fds):
         os.pwrite(fd, b"x", offset)
-        os.fsync(fd)
+    wait_until(lambda: (mount / "file").read_text() == (other / "file").read_text() == "xxole")
     os.kill(worker, signal.SIGKILL)
     os.listdir(mount)
     assert [errno_of(os.close, fd) for fd in fds] == ["EIO", None]
@@ -244,11 +313,13 @@ def test_a_drain_waits_for_a_close_that_is_confirmed_late(cluster, mount, target
     assert contents_of(target) == closed
 
 
-def test_a_close_is_drained_though_another_node_rewrites_the_file_at_once(cluster, mount, target):
+@pytest.mark.parametrize("by", ["the same node", "another node"])
+def test_a_close_is_drained_though_the_file_is_rewritten_at_once(cluster, mount, target, by):
     other = cluster.mount_volume()
+    rewriter = other if by == "another node" else mount
     with ThreadPoolExecutor(1) as pool:
         with close_that_is_confirmed_late(cluster, mount, other) as closed:
-            opening = pool.submit((other / "file").open, "wb")
+            opening = pool.submit((rewriter / "file").open, "wb")
         with opening.result():
             cluster.run("drain", "vol", "--wait")
             assert contents_of(target) == closed
@@ -290,7 +361,7 @@ def test_a_drainer_that_is_stopped_at_any_moment_leaves_a_whole_checkpoint(
     cluster.run("drain", "vol", "--wait")
     assert newest > 0
     assert training.result() in whole_steps(contents_of(target))
-    wait_until(lambda: sorted(os.listdir(target)) == sorted(os.listdir(mirrored)))
+    assert names_in(target) == names_in(mirrored)
 
 
 def test_a_follower_that_starts_while_the_service_is_away_waits_for_it(cluster, mirrored, target):
@@ -302,7 +373,8 @@ def test_a_follower_that_starts_while_the_service_is_away_waits_for_it(cluster, 
     stopped_one.terminate()
     cluster.finish(stopped_one)
     cluster.meta.start()
-    wait_until(lambda: contents_of(target) == {"file": b"content"})
+    wait_until(lambda: (target / "file").exists())
+    assert contents_of(target) == {"file": b"content"}
 
 
 def test_a_missing_or_full_target_is_reported_and_tried_again(cluster):
@@ -311,7 +383,7 @@ def test_a_missing_or_full_target_is_reported_and_tried_again(cluster):
     mount = cluster.volume("--drain-to", target)
     (mount / "file").write_bytes(noise(9 * MIB))
     target.rmdir()
-    assert "No such file" in cluster.fails("drain", "vol", "--timeout", 1)
+    assert "make it again with mkdir" in cluster.fails("drain", "vol", "--timeout", 1)
     target.mkdir()
     disk.fill()
     follower = cluster.start("drain", "vol", "--follow")
@@ -349,39 +421,6 @@ def test_no_link_at_the_target_is_followed(cluster, mirrored, source, target):
     assert contents_of(target) == {"way/file": b"inside"}
 
 
-def test_a_part_can_be_restored_and_only_what_the_volume_had_is_deleted(cluster, target):
-    write_files(target, {"run/old/a": b"1", "run/new/a": noise(5 * MIB), "notes": b"2"})
-    create = ["scratch", "create", "vol", "--drain-to", target, "--drain-deletes", "--restore"]
-    assert "absent" in cluster.fails(*create, "run/absent")
-    assert "not within" in cluster.fails(*create, cluster.root)
-    cluster.run(*create, target / "run/new")
-    mount = cluster.mount_volume()
-    assert contents_of(mount) == {"run/new/a": noise(5 * MIB)}
-    shutil.rmtree(mount / "run")
-    cluster.run(*create)
-    cluster.run("drain", "vol")
-    assert contents_of(target) == {"run/old/a": b"1", "notes": b"2"}
-    assert os.listdir(cluster.volume("--drain-to", target, "--overwrite", name="new")) == []
-
-
-def test_a_restore_that_is_cut_short_hides_the_volume_and_goes_on(cluster, target):
-    write_files(target, {"a.stokefs-replaced/a": noise(KIB), "b": noise(9 * MIB)})
-    create = ["scratch", "create", "vol", "--drain-to", target, "--restore"]
-    assert "quota" in cluster.fails(*create, "--quota", "1M")
-    assert "--restore" in cluster.fails("mount", cluster.root / "m", "--scratch", "vol")
-    cluster.run(*create, "--quota", GIB)
-    assert contents_of(cluster.mount_volume()) == contents_of(target)
-    assert sorted(os.listdir(target)) == ["a", "b"]
-
-
-@pytest.mark.parametrize("path", ["latest", "latest/file"])
-def test_a_restore_does_not_go_through_a_link(cluster, target, path):
-    write_files(target, {"step1/file": b"1"})
-    (target / "latest").symlink_to("step1")
-    refusal = cluster.fails("scratch", "create", "vol", "--drain-to", target, "--restore", path)
-    assert 'is a link to "step1"' in refusal
-
-
 def test_a_second_volume_takes_a_target_only_when_told_to(cluster, mount, target):
     (mount / "file").write_text("1")
     second = ["scratch", "create", "second", "--drain-to"]
@@ -403,5 +442,31 @@ def test_a_mount_is_no_target(cluster, target):
 def test_wait_tells_of_files_that_are_still_open(cluster, mount):
     with (mount / "log").open("ab", 0) as log:
         log.write(b"1")
-        os.fsync(log.fileno())
         assert "1 file have not been closed" in cluster.run("drain", "vol").stderr
+        os.fsync(log.fileno())
+        assert "closed" not in cluster.run("drain", "vol").stderr
+
+
+def test_the_record_s_name_is_refused_in_the_volume_and_not_staged(cluster, mount, target):
+    assert errno_of(os.mkdir, mount / RECORD) == "EINVAL"
+    (mount / "file").write_text("1")
+    cluster.run("drain", "vol")
+    assert (target / RECORD).stat().st_mode & 0o777 == 0o700
+    cluster.stage(target)
+    assert os.listdir(cluster.mount() / "set") == ["file"]
+
+
+def test_a_round_reads_and_writes_only_what_has_changed(cluster, mount, target):
+    write_files(mount, {f"{number % 10}/{number}": b"1" for number in range(1500)})
+    for _ in range(2):
+        cluster.run("drain", "vol")
+    [whole] = (target / RECORD).iterdir()
+    log = cluster.root / "calls"
+    cluster.env["ASAN_OPTIONS"] += ":detect_leaks=0"
+    for turn in range(12):
+        (mount / "0/0").write_text(str(turn))
+        cluster.run("drain", "vol", launcher=["strace", "-f", "-o", log, "-e", "trace=%file"])
+        assert len(log.read_text().splitlines()) < 600
+    record = list((target / RECORD).iterdir())
+    assert whole in record
+    assert len(record) < 6

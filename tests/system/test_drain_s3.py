@@ -2,49 +2,34 @@
 
 import os
 import shutil
-from contextlib import suppress
 
 import pytest
 from checkpoints import save, whole_steps
 from harness import MIB, frozen, wait_until
-from s3 import KEYS, Server
+from s3 import KEYS
+from targets import Bucket
 from trees import contents_of, noise, write_files
 
 CREATE = ["scratch", "create", "--drain-to", "s3://bucket/my run/", "--drain-deletes"]
 
 
 @pytest.fixture
-def server(cluster):
-    started = Server(cluster.root / "s3")
-    cluster.cleanups.append(started.stop)
-    started.wait()
-    started.client.create_bucket(Bucket="bucket")
-    cluster.env |= {**KEYS, "AWS_ENDPOINT_URL": started.url, "AWS_REGION": "eu-north-1"}
-    cluster.env["HOME"] = str(cluster.root)
-    return started
+def bucket(cluster):
+    return Bucket(cluster)
 
 
-def objects(server):
-    found = {}
-    for each in server.client.list_objects_v2(Bucket="bucket").get("Contents", []):
-        with suppress(server.client.exceptions.NoSuchKey):
-            body = server.client.get_object(Bucket="bucket", Key=each["Key"])["Body"]
-            found[each["Key"].removeprefix("my run/")] = body.read()
-    return found
-
-
-def test_files_links_renames_and_deletions_reach_s3_and_come_back(cluster, server):
+def test_files_links_renames_and_deletions_reach_s3_and_come_back(cluster, bucket):
     cluster.run(*CREATE, "vol")
     mount = cluster.mount_volume()
     write_files(mount, {"tmp/a b+é": noise(37 * MIB), "tmp/empty": b"", "gone": b"1", "last": b"2"})
     cluster.run("drain", "vol")
-    assert objects(server) == contents_of(mount)
+    assert bucket.contents() == contents_of(mount)
     (mount / "tmp").rename(mount / "final")
     for name in ["gone", "last"]:
         (mount / name).unlink()
     (mount / "last").symlink_to("final")
     cluster.run("drain", "vol")
-    assert objects(server) == {**contents_of(mount), "last.stokefs-link": b"final"}
+    assert bucket.contents() == {**contents_of(mount), "last.stokefs-link": b"final"}
 
     assert "not empty" in cluster.fails(*CREATE, "again")
     cluster.run(*CREATE, "again", "--restore")
@@ -53,19 +38,19 @@ def test_files_links_renames_and_deletions_reach_s3_and_come_back(cluster, serve
     assert os.readlink(again / "last") == "final"
     shutil.rmtree(again / "final")
     cluster.run("drain", "again")
-    assert list(objects(server)) == ["last.stokefs-link"]
+    assert list(bucket.contents()) == ["last.stokefs-link"]
     secret = KEYS["AWS_SECRET_ACCESS_KEY"].encode()
     assert not any(secret in content for content in contents_of(cluster.meta.directory).values())
 
 
-def test_a_marker_reaches_s3_after_its_checkpoint(cluster, server):
+def test_a_marker_reaches_s3_after_its_checkpoint(cluster, bucket):
     cluster.run(*CREATE, "vol")
     mount, drainer = cluster.mount_volume(), cluster.start("drain", "vol", "--follow")
 
     def has(step):
         with frozen(drainer.pid):
             # A request that was under way may end between two looks.
-            while (found := objects(server)) != objects(server):
+            while (found := bucket.contents()) != bucket.contents():
                 pass
         assert whole_steps(found) or step == 0
         return step in whole_steps(found)
@@ -75,21 +60,21 @@ def test_a_marker_reaches_s3_after_its_checkpoint(cluster, server):
         wait_until(lambda step=step: has(step))
 
 
-def test_a_refusal_or_an_outage_of_s3_is_reported_and_loses_nothing(cluster, server):
+def test_a_refusal_or_an_outage_of_s3_is_reported_and_loses_nothing(cluster, bucket):
     assert "NoSuchBucket" in cluster.fails("scratch", "create", "vol", "--drain-to", "s3://absent")
     cluster.run(*CREATE, "vol", "--endpoint", cluster.env.pop("AWS_ENDPOINT_URL"))
     (cluster.mount_volume() / "file").write_bytes(noise(3 * MIB))
     wrong = {**cluster.env, "AWS_SECRET_ACCESS_KEY": "wrong"}
     assert "403" in cluster.fails("drain", "vol", "--timeout", 1, env=wrong)
-    with frozen(server.process.pid):
-        assert server.url in cluster.fails("drain", "vol", "--timeout", 1)
+    with frozen(bucket.server.process.pid):
+        assert bucket.server.url in cluster.fails("drain", "vol", "--timeout", 1)
     cluster.run("drain", "vol")
-    assert objects(server) == {"file": noise(3 * MIB)}
+    assert bucket.contents() == {"file": noise(3 * MIB)}
 
 
-def test_of_a_link_and_a_folder_of_one_name_the_newer_is_restored_under_it(cluster, server):
-    server.client.put_object(Bucket="bucket", Key="my run/last/shard", Body=b"old")
-    server.client.put_object(Bucket="bucket", Key="my run/last.stokefs-link", Body=b"step")
+def test_of_a_link_and_a_folder_of_one_name_the_newer_is_restored_under_it(cluster, bucket):
+    bucket.client.put_object(Bucket="bucket", Key="my run/last/shard", Body=b"old")
+    bucket.client.put_object(Bucket="bucket", Key="my run/last.stokefs-link", Body=b"step")
     cluster.run(*CREATE, "vol", "--restore")
     mount = cluster.mount_volume()
     assert os.readlink(mount / "last") == "step"
@@ -97,11 +82,11 @@ def test_of_a_link_and_a_folder_of_one_name_the_newer_is_restored_under_it(clust
 
 
 @pytest.mark.parametrize(("name", "cause"), [("bad\udcff", "UTF-8"), ("x" * 250, "400")])
-def test_the_drain_goes_on_once_a_name_that_s3_refuses_is_gone(cluster, server, name, cause):
+def test_the_drain_goes_on_once_a_name_that_s3_refuses_is_gone(cluster, bucket, name, cause):
     cluster.run(*CREATE, "vol")
     mount = cluster.mount_volume()
     (mount / name).symlink_to("there")
     assert cause in cluster.fails("drain", "vol", "--timeout", 1)
     (mount / name).rename(mount / "good")
     cluster.run("drain", "vol", "--timeout", 5)
-    assert objects(server) == {"good.stokefs-link": b"there"}
+    assert bucket.contents() == {"good.stokefs-link": b"there"}

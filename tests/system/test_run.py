@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from harness import MIB, PROGRAM, is_gone, mount_table, need_root, wait_until
+from harness import MIB, PROGRAM, descendants, is_gone, mount_table, need_root, wait_until
 from trees import noise
 
 READ = ["sh", "-c", 'cat "$STOKEFS_MOUNT/set/file"']
@@ -41,15 +41,6 @@ def alone(site):
 def leftovers(site):
     mounts = [point for point in mount_table() if point.is_relative_to(site.root)]
     return mounts + [path for path in site.root.glob("embedded/runs/*") if path.name != "locks"]
-
-
-def descendants(pid):
-    with open(f"/proc/{pid}/task/{pid}/children") as listed:
-        return [
-            each
-            for child in map(int, listed.read().split())
-            for each in [child, *descendants(child)]
-        ]
 
 
 def as_task(site, rank, tasks=3, job=7, step=0):
@@ -172,8 +163,7 @@ def test_a_copy_of_the_mount_in_another_namespace_does_not_keep_its_processes(al
     wait_until(lambda: is_gone(worker))
 
 
-def test_a_killed_run_s_volume_is_named_with_commands_that_drain_it(alone):
-    target = alone.root / "kept"
+def kill_a_run_that_has_saved(alone, target):
     script = f'rmdir {target}; touch {target}; echo saved >"$STOKEFS_SCRATCH/file"; echo; read x'
     words = ["run", "--scratch", "vol", "--drain-to", target, "--", "sh", "-c", script]
     running = alone.start(*words, stdin=-1)
@@ -183,6 +173,40 @@ def test_a_killed_run_s_volume_is_named_with_commands_that_drain_it(alone):
     wait_until(lambda: all(map(is_gone, everyone)))
     target.unlink()
     target.mkdir()
+
+
+def test_a_killed_run_s_checkpoint_is_delivered_by_the_next(alone):
+    target = alone.root / "kept"
+    kill_a_run_that_has_saved(alone, target)
+    words = ["run", "--scratch", "vol", "--drain-to"]
+    assert "has left" in alone.run(*words, alone.root / "other", "--", "true").stderr
+    resuming = [*words, target, "--", "sh", "-c", 'cat "$STOKEFS_SCRATCH/file"']
+    for task in [alone.start(*resuming) for _ in range(2)]:
+        assert alone.finish(task).stdout == "saved\n"
+    assert leftovers(alone) == []
+
+
+def test_a_killed_run_s_checkpoint_does_not_replace_a_newer_one(alone):
+    target = alone.root / "kept"
+    kill_a_run_that_has_saved(alone, target)
+    words = ["run", "--scratch", "vol", "--drain-to", target, "--"]
+    elsewhere = alone.env | {"STOKEFS_DIR": str(alone.root / "elsewhere")}
+    alone.run(*words, "sh", "-c", 'echo newer >"$STOKEFS_SCRATCH/file"', env=elsewhere)
+    refusal = alone.fails(*words, "true")
+    assert "both changed" in refusal
+    assert "To give it up" in refusal
+    assert (target / "file").read_text() == "newer\n"
+
+
+def test_a_synced_log_that_is_open_as_the_command_ends_is_delivered(alone):
+    script = 'exec 3>>"$STOKEFS_SCRATCH/log"; echo line >&3; sync /dev/fd/3; sleep 2 >&- 2>&- &'
+    alone.run("run", "--scratch", "vol", "--drain-to", alone.root / "to", "--", "sh", "-c", script)
+    assert (alone.root / "to/log").read_text() == "line\n"
+
+
+def test_a_killed_run_s_volume_is_named_with_commands_that_drain_it(alone):
+    target = alone.root / "kept"
+    kill_a_run_that_has_saved(alone, target)
     commands = alone.run("run", "--", "true").stderr.splitlines()[-1]
     alone.finish(alone.spawn("sh", "-c", f'stokefs() {{ {PROGRAM} "$@"; }}; {commands}'))
     assert (target / "file").read_text() == "saved\n"

@@ -156,6 +156,25 @@ def test_a_time_set_while_writes_wait_is_kept(mounts):
     assert (mounts[1] / "file").stat().st_mtime_ns == 2
 
 
+def test_a_file_with_no_name_can_be_given_one(cluster, mounts):
+    def name(fd, path):
+        os.link(f"/proc/self/fd/{fd}", path, src_dir_fd=fd, follow_symlinks=True)
+
+    flags = os.O_TMPFILE | os.O_RDWR
+    kept, barred = (os.open(mounts[0], flags | extra, 0o640) for extra in [0, os.O_EXCL])
+    for fd in [kept, barred]:
+        os.write(fd, noise(MIB))
+    assert (os.listdir(mounts[1]), os.fstat(kept).st_nlink) == ([], 0)
+    time.sleep(1.5)
+    name(kept, mounts[0] / "file")
+    assert errno_of(name, barred, mounts[0] / "other") == "ENOENT"
+    assert (os.fstat(kept).st_nlink, os.fstat(kept).st_mode & 0o777) == (1, 0o640)
+    for fd in [kept, barred]:
+        os.close(fd)
+    wait_until(lambda: cluster.volume_state()["inodes"] == 1)
+    assert (mounts[1] / "file").read_bytes() == noise(MIB)
+
+
 def test_holes_take_no_room(cluster, mounts):
     with (mounts[0] / "file").open("wb") as file:
         file.seek(5000 * GIB)

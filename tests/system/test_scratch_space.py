@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import shutil
 import time
 
@@ -26,6 +27,7 @@ def test_create_can_be_repeated_and_refuses_other_settings(cluster):
         cluster.finish(each)
     assert cluster.json("scratch", "create", "vol")["quota_bytes"] == MIB
     assert cluster.json("scratch", "create", "vol", "--quota", "2M")["quota_bytes"] == 2 * MIB
+    assert cluster.json("scratch", "create", "vol", "--quota", "none")["quota_bytes"] is None
     assert "has 1 replica" in cluster.fails("scratch", "create", "vol", "--replicas", 2)
     assert "does not drain" in cluster.fails("scratch", "create", "vol", "--drain-to", cluster.root)
     assert "need 2 stores" in cluster.fails("scratch", "create", "two", "--replicas", 2)
@@ -161,6 +163,16 @@ def test_a_copy_that_arrives_after_its_blob_was_freed_is_deleted(cluster):
     freed.write_bytes(late)
     store.start()
     cluster.wait_until_empty()
+
+
+def test_a_lost_blob_gives_eio(cluster, mounts):
+    (mounts[0] / "file").write_bytes(noise(MIB))
+    cluster.stores[0].blobs()[0].unlink()
+    assert errno_of((mounts[1] / "file").read_bytes) == "EIO"
+    fd = os.open(mounts[1] / "file", os.O_RDONLY | os.O_DIRECT)
+    assert errno_of(os.read, fd, 4 * KIB) == "EIO"
+    os.close(fd)
+    wait_until(lambda: re.search('cannot read "/?file"', cluster.mount_log.read_text()))
 
 
 def test_an_older_database_deletes_nothing_that_a_volume_wrote_later(site):

@@ -8,6 +8,8 @@ import stat
 
 from harness import KIB, MIB
 
+RECORD = ".stokefs-drain-record"
+
 
 def noise(size, seed=0):
     return random.Random(f"{size} {seed}").randbytes(size)
@@ -58,6 +60,11 @@ def make_awkward_tree(root, large=True):
     os.utime(root / "A", ns=(0, 5_000_000_000_999_999_999))
 
 
+def names_in(folder):
+    """But for a drain's record."""
+    return sorted(set(os.listdir(folder)) - {RECORD})
+
+
 def describe(root):
     """Everything about a tree that StokeFS promises to keep, by path."""
     found, first_names = {}, {}
@@ -72,7 +79,7 @@ def describe(root):
             "mtime_ns": status.st_mtime_ns,
         }
         if stat.S_ISDIR(status.st_mode):
-            pending += sorted(os.path.join(name, child) for child in os.listdir(path))
+            pending += sorted(os.path.join(name, child) for child in names_in(path))
         else:
             facts |= {"size": status.st_size, "links": status.st_nlink}
         facts["same_as"] = first_names.setdefault(status.st_ino, name)
@@ -82,6 +89,30 @@ def describe(root):
             with open(path, "rb") as file:
                 facts["sha256"] = hashlib.file_digest(file, "sha256").hexdigest()
         found[name] = facts
+    return found
+
+
+def describe_volume(root):
+    """And all else that a volume keeps."""
+    found = describe(root)
+    for name, facts in found.items():
+        path = os.path.join(root, name)
+        status = os.lstat(path)
+        facts |= {"atime_ns": status.st_atime_ns, "ctime_ns": status.st_ctime_ns}
+        facts |= {"blocks": status.st_blocks, "device": status.st_rdev}
+        if not stat.S_ISLNK(status.st_mode):
+            facts["xattrs"] = {each: os.getxattr(path, each).hex() for each in os.listxattr(path)}
+    return found
+
+
+def describe_restored(root, target):
+    """What a restore gives to any user. Only a record has the folders' times, and the top."""
+    found = without(describe(root), "owner")
+    if not (target / RECORD).exists():
+        del found[""]
+        for facts in found.values():
+            if "size" not in facts:
+                del facts["mtime_ns"]
     return found
 
 
@@ -105,4 +136,6 @@ def write_files(root, contents):
 def contents_of(root):
     """Each regular file's bytes, by path."""
     files = [path for path in root.rglob("*") if path.is_file() and not path.is_symlink()]
-    return {str(path.relative_to(root)): path.read_bytes() for path in files}
+    return {
+        str(path.relative_to(root)): path.read_bytes() for path in files if RECORD not in path.parts
+    }

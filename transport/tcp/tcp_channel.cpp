@@ -248,6 +248,12 @@ void TcpChannel::attach(Result<std::shared_ptr<Fd>> socket) {
   stream->socket = *socket;
   const int on = 1;
   setsockopt(stream->socket->get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  // So that a host that is gone can be told from a process that is stopped, within two minutes.
+  const int probe_interval_s = 10;
+  setsockopt(stream->socket->get(), SOL_SOCKET, SO_KEEPALIVE, &on, sizeof(on));
+  for (const int option : {TCP_KEEPIDLE, TCP_KEEPINTVL}) {
+    setsockopt(stream->socket->get(), IPPROTO_TCP, option, &probe_interval_s, sizeof(int));
+  }
   avoid_pacing(stream->socket->get());
   stream->resume();
   stream->flush();

@@ -6,6 +6,7 @@ import time
 
 from disks import Disk
 from harness import MIB, comes_true, is_running, wait_until
+from trees import names_in
 
 from faults.writer import LEDGERS, STRIPE_BYTES, Writer
 
@@ -44,7 +45,6 @@ class Volume:
             writer.take_step()
 
     def check_target(self, writer):
-        writer.close_log()
         with self.target_lock:
             self.run.commands.repeat("drain", "vol", "--wait")
             writer.check(self.target)
@@ -89,9 +89,11 @@ class Volume:
 
     def fill_target(self, seconds):
         self.disk.fill(leaving=0)
+        hurrying = self.site.start("drain", "vol", "--wait")  # Else the next round may be far off.
         time.sleep(seconds)
         was_felt = comes_true(lambda: "No space" in str(self.site.volume_state()["drain_error"]), 5)
         self.disk.free()
+        hurrying.kill()
         return was_felt
 
     def check_the_end(self):
@@ -106,7 +108,7 @@ class Volume:
         self.site.run("drain", "vol", "--wait")
         for place in [*(writer.mount for writer in self.writers), self.target]:
             expected = {"stripes", *LEDGERS, *(writer.name for writer in self.writers)}
-            assert {path.name for path in place.iterdir()} == expected
+            assert set(names_in(place)) == expected
             for writer in self.writers:
                 writer.check(place)
                 writer.check_shared(place)
