@@ -3,13 +3,25 @@
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tarfile
 import tempfile
 from pathlib import Path
 
 from harness import MIB, Site
-from trees import describe, digest_of, make_awkward_tree, make_files
+from targets import killer
+from trees import (
+    RECORD,
+    describe,
+    describe_restored,
+    digest_of,
+    make_awkward_tree,
+    make_files,
+    write_files,
+)
+
+TARGET = ["--drain-to", "/proc/self/cwd/target"]  # It is found wherever a sample is unpacked.
 
 
 def fill(site):
@@ -36,8 +48,7 @@ def fill(site):
 
 
 def fill_volume(site):
-    """Its target is /proc/self/cwd/target, so that it can be drained wherever it is unpacked."""
-    site.run("scratch", "create", "vol", "--drain-to", "/proc/self/cwd/target", cwd=site.root)
+    site.run("scratch", "create", "vol", *TARGET, cwd=site.root)
     mount = site.mount_volume()
     site.finish(site.spawn("cp", "-a", site.root / "awkward", mount))
     site.run("drain", "vol", cwd=site.root)
@@ -87,10 +98,47 @@ def store_cluster(site, folder):
     (folder / "volume.sha256").write_text(volume + "\n")
 
 
+def drain_in_rounds(site):
+    """Where the program keeps a record, its last round is committed and not finished."""
+    site.run("scratch", "create", "vol", *TARGET, cwd=site.root)
+    mount = site.mount_volume()
+    make_awkward_tree(mount, large=False)
+    os.setxattr(mount / "a0", "user.note", b"kept")
+    for step in range(6):
+        write_files(mount, {f"step{step}/weights": b"%d" % step, "last": b"%d" % step})
+        if step == 3:
+            shutil.rmtree(mount / "step0")
+        site.run("drain", "vol", cwd=site.root)
+    record, count = site.root / "target" / RECORD, 0
+    write_files(mount, {"step6/weights": b"6", "last": b"6"})
+    while record.exists() and not list(record.glob("round-*/record")):
+        count += 1
+        site.start("drain", "vol", cwd=site.root, launcher=killer(site, "renameat", count)).wait()
+
+
+def store_target(site, folder):
+    archive = folder.resolve() / "target.tar.xz"
+    try:
+        drain_in_rounds(site.start_cluster())
+    finally:
+        site.close()
+    # Python's tarfile would round the times, by which a record knows its files.
+    words = ["tar", "--format=posix", "--numeric-owner", "--exclude=cluster.toml", "-cJf", archive]
+    subprocess.run([*words, "meta", "store0", "target"], cwd=site.root, check=True)
+    try:
+        pool = site.another_pool()
+        restored = pool.volume("--drain-to", site.root / "target", "--restore")
+        expected = describe_restored(restored, site.root / "target")
+    finally:
+        site.close()
+    (folder / "restored.sha256").write_text(digest_of(expected) + "\n")
+
+
 def main(folder):
     folder.mkdir()
     site = Site(Path(tempfile.mkdtemp(prefix="stokefs-sample-", dir="/var/tmp")))
-    (store_grants if folder.name.startswith("grants") else store_cluster)(site, folder)
+    kinds = {"grants": store_grants, "target": store_target}
+    kinds.get(folder.name.partition("-")[0], store_cluster)(site, folder)
     shutil.rmtree(site.root)
 
 

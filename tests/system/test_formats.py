@@ -4,21 +4,24 @@ import json
 import os
 import shutil
 import tarfile
+import time
 import tomllib
 
 import pytest
-from harness import ROOT
-from trees import contents_of, describe, digest_of
+from harness import ROOT, need_root
+from trees import contents_of, describe, describe_restored, describe_volume, digest_of
 
 SAMPLES = sorted((ROOT / "tests/formats").glob("*/cluster.tar.xz"))
 CACHES = sorted((ROOT / "tests/formats").glob("*/cache.tar.xz"))
 GRANTS = sorted((ROOT / "tests/formats").glob("*/grants.tar.xz"))
+TARGETS = sorted((ROOT / "tests/formats").glob("*/target.tar.xz"))
 
 
 def test_there_is_a_sample():
     assert SAMPLES
     assert CACHES
     assert GRANTS
+    assert TARGETS
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda sample: sample.parent.name)
@@ -85,6 +88,42 @@ def test_a_stored_volume_opens_whole_and_its_drain_goes_on(site, sample):
     (site.root / "target").mkdir()
     site.run("drain", "vol", cwd=site.root)
     assert contents_of(site.root / "target") == contents_of(mount)
+
+
+@pytest.mark.parametrize("sample", TARGETS, ids=lambda sample: sample.parent.name)
+def test_a_stored_target_restores(site, sample):
+    site.finish(site.spawn("tar", "-xpf", sample, "target", cwd=site.root))
+    mount = site.start_cluster().volume("--drain-to", site.root / "target", "--restore")
+    expected = sample.with_name("restored.sha256").read_text().strip()
+    assert digest_of(describe_restored(mount, site.root / "target")) == expected
+
+
+@pytest.mark.parametrize("sample", TARGETS, ids=lambda sample: sample.parent.name)
+def test_a_stored_volume_goes_on_draining_to_its_stored_target(site, sample):
+    need_root("restore others' files as theirs")
+    site.finish(site.spawn("tar", "-xpf", sample, cwd=site.root))
+    mount = site.start_cluster().mount_volume()
+    (mount / "step1").rename(mount / "renamed")
+    assert site.json("drain", "vol", cwd=site.root)["bytes"] < 10
+    restored = site.another_pool().volume("--drain-to", site.root / "target", "--restore")
+    found = describe_volume(restored)
+    if sample.parent.name == "target-v0":  # Nothing there says that the volume had deleted these.
+        del found["step0"], found["step0/weights"]
+    assert found == describe_volume(mount)
+
+
+@pytest.mark.parametrize("is_rewritten", [False, True])
+def test_a_newer_file_at_a_target_with_no_record_is_kept_whole(site, is_rewritten):
+    site.finish(site.spawn("tar", "-xpf", TARGETS[0], cwd=site.root))
+    mount = site.start_cluster().mount_volume()
+    if is_rewritten:
+        (mount / "step5/weights").write_text("ours")
+        time.sleep(0.05)
+    (site.root / "target/step5/weights").write_text("theirs")
+    site.run("drain", "vol", cwd=site.root)
+    assert b"theirs" in contents_of(site.root / "target/step5").values()
+    restored = site.another_pool().volume("--drain-to", site.root / "target", "--restore")
+    assert (restored / "step5/weights").read_text() == ("ours" if is_rewritten else "theirs")
 
 
 @pytest.mark.parametrize("sample", CACHES, ids=lambda sample: sample.parent.name)
