@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import basic
+import drain
 import library
 import plot
 import pool
@@ -32,7 +33,7 @@ from suites import Runner, shrunk
 from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
-SUITES += ["pool", "faults", "crowd", "sources", "library", "scratch", "tenants"]
+SUITES += ["pool", "faults", "crowd", "sources", "library", "scratch", "drain", "rounds", "tenants"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -67,6 +68,8 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
             "sources": sources.measure(several),
             "library": library.measure(several),
             "scratch": scratch.measure(several, options.peers),
+            "drain": drain.measure_speeds(several),
+            "rounds": drain.measure_rounds(several),
             "tenants": tenants.measure(several),
         }.items():
             results[name] = [asdict(each) for each in lazily] if name in suites else []

@@ -161,6 +161,8 @@ FIGURE_TITLES = {
     "sources": "Archives, and staging again",
     "library": "The library, with no mount",
     "scratch": "Scratch volumes",
+    "drain": "Draining",
+    "rounds": "A small round",
     "tenants": "Tenants",
 }
 

@@ -95,3 +95,5 @@ def test_every_suite_of_the_benchmark_runs_and_reports(site, disk):
     assert {each["name"]: each["value"] for each in results["pool"]}["20 clients: errors"] == 0
     assert "against tar -x alone" in printed
     assert "Reading back, one file: against ext4" in printed
+    assert "Draining a checkpoint: against cp and sync" in printed
+    assert "among 2,500, against that" in printed
