@@ -10,6 +10,7 @@ namespace {
 
 // Leaves turns for the replies of the stores.
 constexpr int kRequestsPerTurn = 64;
+constexpr Duration kTimeToAnswer = 1s;
 
 }  // namespace
 
@@ -31,6 +32,11 @@ Result<std::unique_ptr<Worker>> Worker::start(const WorkerOptions& options) {
   cluster.loop().run_until([&] {
     return !cluster.catalog().revision.empty() || worker->stop_.received() || !limit.running();
   });
+  // Another server takes this one's place, and a check that it has accepted must get its answer.
+  if (metrics && *metrics) {
+    limit.start(kTimeToAnswer, [] {});
+    cluster.loop().run_until([&] { return !(*metrics)->has_clients() || !limit.running(); });
+  }
   return worker;
 }
 

@@ -130,6 +130,11 @@ MetricsServer::~MetricsServer() {
   }
 }
 
+bool MetricsServer::has_clients() const {
+  const MHD_DaemonInfo* info = MHD_get_daemon_info(daemon_, MHD_DAEMON_INFO_CURRENT_CONNECTIONS);
+  return info != nullptr && info->num_connections > 0;
+}
+
 void MetricsServer::watch() {
   loop_.when_ready(events_->get(), Direction::in, lifetime_.guard([this, held = events_](int) {
     serve();

@@ -27,6 +27,8 @@ class MetricsServer {
   MetricsServer& operator=(const MetricsServer&) = delete;
   ~MetricsServer();
 
+  [[nodiscard]] bool has_clients() const;
+
  private:
   struct Http;
 
