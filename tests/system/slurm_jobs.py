@@ -8,7 +8,7 @@ import pytest
 from harness import MIB, Daemon, wait_until
 from hosts import ROUTER
 from slurm import USER, Slurm
-from trees import noise
+from trees import contents_of, noise
 
 LOOK = 'echo seen $(hostname) $(cat "$STOKEFS_MOUNT"/*/file) $(findmnt -no SOURCE "$STOKEFS_MOUNT")'
 
@@ -148,8 +148,8 @@ def test_from_salloc_s_shell_a_script_s_tasks_write_to_the_volume(standing):
     script = "echo here >$STOKEFS_SCRATCH/here; srun sh -c 'hostname >$STOKEFS_SCRATCH/there'"
     words = ["stokefs", "run", "--scratch", "kept", "--drain-to", "kept", "--", "sh", "-c", script]
     standing.run("salloc", "-N1", "-w", "host3", *words)
-    kept = {path.name: path.read_text() for path in (standing.home / "kept").iterdir()}
-    assert (kept, standing.leftovers()) == ({"here": "here\n", "there": "host3\n"}, [])
+    kept = contents_of(standing.home / "kept")
+    assert (kept, standing.leftovers()) == ({"here": b"here\n", "there": b"host3\n"}, [])
 
 
 def test_directives_stage_before_the_job_and_drain_after_it_as_its_owner(site, standing, source):
