@@ -28,7 +28,7 @@ BUGS = {
     ),
     "the drainer skips deletions": (
         "fs/drain/plan.cpp",
-        {"volume_.drains_deletes || ": ""},
+        {"drains_deletes_ || ": ""},
         r"target/writer\d has \{.*not missing",
     ),
     "locks do not bind other nodes": (

@@ -1,5 +1,6 @@
 """The fault run's datasets: they are staged, staged again, read on two mounts, and removed."""
 
+import glob
 import json
 import os
 import random
@@ -111,9 +112,10 @@ class Datasets:
         """Some blocks of each blob. It has taken effect once the mount has mended one."""
         with ExitStack() as stack:
             sound = []
-            for path in self.cache.glob("*/*/*"):
+            # Path.glob() fails if a folder goes meanwhile.
+            for path in glob.glob(f"{self.cache}/*/*/*"):
                 with suppress(FileNotFoundError):
-                    file = stack.enter_context(path.open("r+b", buffering=0)).fileno()
+                    file = stack.enter_context(open(path, "r+b", buffering=0)).fileno()
                     sums = array("I", os.pread(file, BLOCK, 0))
                     present = [number for number, checksum in enumerate(sums) if checksum]
                     for number in dice.sample(present, min(8, len(present))):
