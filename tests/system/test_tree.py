@@ -40,9 +40,9 @@ def test_a_file_over_4_gib_has_every_byte_in_its_place(cluster, source):
     cluster.finish(cluster.spawn("cmp", source / "large", mounted / "large"))
 
 
-@pytest.mark.alone  # Else equal stores measure unequal speeds.
 def test_data_is_spread_over_the_stores(site, source):
-    site.start_cluster(stores=3)
+    # The limit stands in for their measured speeds, which a busy disk makes unequal.
+    site.start_cluster(stores=3, store=["--max-bandwidth", "16M"])
     (source / "large").write_bytes(noise(48 * MIB))
     site.stage(source)
     assert [len(store.blobs()) for store in site.stores] == [4, 4, 4]
