@@ -13,9 +13,9 @@ stokefs_unit(stokefs_fs reading
   client/use_reporter.cpp host/defaults.cpp)
 
 stokefs_unit(stokefs_fs client
-  client/blob_sender.cpp client/copy_out.cpp client/file_reader.cpp client/retire.cpp
-  client/tree_reader.cpp client/verify.cpp cache/cache_directory.cpp cache/cached_blob.cpp
-  cache/local_cache.cpp)
+  client/blob_sender.cpp client/copy_out.cpp client/file_reader.cpp client/pass_reporter.cpp
+  client/retire.cpp client/tree_reader.cpp client/verify.cpp cache/cache_directory.cpp
+  cache/cached_blob.cpp cache/local_cache.cpp)
 stokefs_unit(stokefs_fs drain
   drain/audit.cpp drain/drain.cpp drain/mirrors.cpp drain/piece_reader.cpp drain/plan.cpp
   drain/review.cpp drain/round.cpp)

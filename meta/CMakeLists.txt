@@ -9,7 +9,8 @@ stokefs_unit(stokefs_meta client
   dataset_name.cpp meta_client.cpp segment.cpp segment_builder.cpp scratch/protocol.cpp)
 
 stokefs_unit(stokefs_meta service
-  backup.cpp gate.cpp grant_table.cpp job_table.cpp meta_metrics.cpp meta_service.cpp syncer.cpp)
+  backup.cpp cohort_table.cpp gate.cpp grant_table.cpp job_table.cpp meta_metrics.cpp
+  meta_service.cpp syncer.cpp)
 stokefs_unit(stokefs_meta versions
   blob_table.cpp database.cpp leases.cpp receipt_table.cpp retention.cpp version_table.cpp)
 stokefs_unit(stokefs_meta stores

@@ -42,6 +42,7 @@ void Gate::guard_readers(RpcServer& server) {
   permit(server, meta_rpc::kLocate, always);  // Only an index tells a blob's id.
   permit(server, meta_rpc::kGetManifest, reads_version);
   permit(server, meta_rpc::kGetSegment, reads_version);
+  permit(server, meta_rpc::kReportPass, reads_version);
   permit(server, meta_rpc::kUse, [this](const Rights& rights, auto& report) {
     const std::set<Id> named(report.versions.begin(), report.versions.end());
     report.versions.clear();

@@ -171,8 +171,17 @@ void MetaService::serve_readers() {
   });
   server_.answer(meta_rpc::kUse, [this](const wire::UseRequestData& report) {
     retention_.uses().hear(report);
+    if (report.versions.empty()) {
+      cohorts_.forget(report.client);
+    }
     return wire::EmptyData();
   });
+  server_.handle(
+      meta_rpc::kReportPass, [this](const auto& report, const Buffer&, const auto& exchange) {
+        exchange->reply(Result(
+            wire::CohortData{.mounts = cohorts_.hear(report, exchange->peer().job, Clock::now()),
+                             .spare_bytes_per_s = stores_.spare_bytes_per_s()}));
+      });
 }
 
 void MetaService::serve_stages() {
@@ -450,6 +459,7 @@ void MetaService::tick() {
     await_disk(writable.error());
   }
   backups_.drop_idle();
+  cohorts_.forget_silent(Clock::now());
   answer_watchers(Clock::now());
   tick_.start(meta_rpc::kTick, [this] { tick(); });
 }

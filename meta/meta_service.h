@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "meta/backup.h"
+#include "meta/cohort_table.h"
 #include "meta/copy_keeper.h"
 #include "meta/gate.h"
 #include "meta/job_table.h"
@@ -92,6 +93,7 @@ class MetaService {
   GrantTable grants_;
   Gate gate_;
   JobTable jobs_;
+  CohortTable cohorts_;
   CopyKeeper copies_;
   ReceiptTable receipts_;
   Retention retention_;

@@ -51,6 +51,7 @@ constexpr Method<wire::EmptyData, wire::GrantsData> kListGrants{50};
 constexpr Method<wire::WatchRequestData, wire::AccessTableData> kGetAccess{51};
 constexpr Method<wire::PutCheckData, wire::EmptyData> kCheckPut{52};
 constexpr Method<wire::JobRequestData, wire::JobVersionData> kAgree{53};
+constexpr Method<wire::PassReportData, wire::CohortData> kReportPass{54};
 
 constexpr uint32_t kMaxWeight = 1000;
 constexpr uint8_t kMaxReplicas = 8;

@@ -90,13 +90,26 @@ Result<bool> StoreTable::hear(const wire::HeartbeatData& heartbeat) {
   if (heartbeat.inventoried == visit && !store.is_inventoried && !store.was_empty) {
     last_inventory_ = Clock::now();
   }
+  const auto interval_ms = std::max<uint64_t>((Clock::now() - store.last_heard) / 1ms, 1);
+  const uint64_t read_bytes = arrived ? 0 : minus_or_zero(info.read_bytes, before.read_bytes);
   store = {.info = info,
            .was_heard = true,
            .shunned_until = arrived ? Deadline() : store.shunned_until,
            .visit = visit,
            .is_inventoried = heartbeat.inventoried == visit,
-           .was_empty = arrived ? blobs_.account(info.id).allocated_bytes == 0 : store.was_empty};
+           .was_empty = arrived ? blobs_.account(info.id).allocated_bytes == 0 : store.was_empty,
+           .read_bytes_per_s = read_bytes / interval_ms * 1000};
   return arrived;
+}
+
+uint64_t StoreTable::spare_bytes_per_s() const {
+  uint64_t spare = 0;
+  for (const auto& [id, store] : stores_) {
+    if (store.info.up) {
+      spare += minus_or_zero(store.info.speed_bytes_per_s, store.read_bytes_per_s);
+    }
+  }
+  return spare;
 }
 
 bool StoreTable::mark_silent_down() {

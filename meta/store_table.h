@@ -38,6 +38,9 @@ class StoreTable {
   // are fewer. With none it is not known.
   [[nodiscard]] std::optional<uint64_t> room_bytes(size_t replicas) const;
 
+  // How much faster the stores that are up could be read than they were of late.
+  [[nodiscard]] uint64_t spare_bytes_per_s() const;
+
   // Since the start, from every store that holds anything.
   [[nodiscard]] bool has_heard_all() const;
 
@@ -66,6 +69,7 @@ class StoreTable {
     Id visit;
     bool is_inventoried = false;
     bool was_empty = false;  // As it came up, so it can have lost nothing.
+    uint64_t read_bytes_per_s = 0;
   };
 
   // A heartbeat under a live store's id, from elsewhere.

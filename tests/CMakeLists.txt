@@ -14,9 +14,9 @@ stokefs_unit(unit_tests lower
   transport/frame_test.cpp transport/ring_test.cpp transport/settings_test.cpp
   transport/tcp_subject.cpp transport/tls_test.cpp)
 stokefs_unit(unit_tests servers
-  meta/gate_test.cpp meta/meta_service_test.cpp meta/placement_test.cpp meta/save_tracker_test.cpp
-  meta/segment_test.cpp store/blob_test.cpp store/fair_queue_test.cpp store/gather_test.cpp
-  store/store_service_test.cpp)
+  meta/cohort_table_test.cpp meta/gate_test.cpp meta/meta_service_test.cpp meta/placement_test.cpp
+  meta/save_tracker_test.cpp meta/segment_test.cpp store/blob_test.cpp store/fair_queue_test.cpp
+  store/gather_test.cpp store/store_service_test.cpp)
 stokefs_unit(unit_tests fs
   fs/directory_lease_test.cpp fs/host_test.cpp fs/index_test.cpp fs/pack_shuffle_test.cpp
   fs/plan_test.cpp fs/prefetch_test.cpp fs/record_test.cpp fs/source_test.cpp fs/stage_test.cpp)

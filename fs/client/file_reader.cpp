@@ -82,12 +82,13 @@ void FileReader::read(OpenVersion& version, const Request& request,
 }
 
 void FileReader::prefetch_groups(OpenVersion& version, const Request& request, const Unit& group) {
-  if (request.direct || request.is_planned || request.offset > 0 ||
+  if (budget_bytes_ == 0 || request.direct || request.is_planned || request.offset > 0 ||
       fetches_.use(key_of(version, group)) != nullptr) {
     return;
   }
-  const auto verdict =
-      version.policy.on_miss(request.file, group, version.fits_memory, Clock::now());
+  const Deadline now = Clock::now();
+  version.policy.set_cohort(version.pass->on_miss(now));
+  const auto verdict = version.policy.on_miss(request.file, group, version.fits_memory, now);
   if (verdict == GroupPolicy::Verdict::file_only) {
     return;
   }

@@ -5,7 +5,7 @@
 #include <tuple>
 
 #include "core/work_pool.h"
-#include "fs/client/prefetch.h"
+#include "fs/client/pass_reporter.h"
 
 namespace stokefs {
 
@@ -14,6 +14,7 @@ struct OpenVersion {
   std::shared_ptr<Index> index;
   uint64_t first_inode = 0;  // A file's inode number is this plus its position.
   bool fits_memory = false;
+  std::shared_ptr<PassReporter> pass;
   GroupPolicy policy;
 };
 

@@ -16,6 +16,16 @@ constexpr Duration kPause = 10s;
 constexpr uint32_t kMaxStepInOrder = 4;
 constexpr uint32_t kMissesInOrder = 3;
 
+// A rank may take every second file, or a short stretch. So in a cohort, a reader is given no more
+// than a quarter of what it has read with hardly a file left out.
+constexpr uint64_t kDenseBytesForGroup = 4 * kGroupBytes;
+constexpr uint64_t kDenseBytesForFollowing = 16 * kGroupBytes;
+
+// What a file costs beyond its bytes, read alone and as part of a group.
+constexpr uint64_t kMissCostBytes = 32 * kKiB;
+constexpr uint64_t kPushCostBytes = 8 * kKiB;
+constexpr uint64_t kGuessingBytesPerS = 256 * kMiB;  // What one mount takes, with tiny files.
+
 constexpr size_t kRememberedGroups = 65536;
 constexpr Duration kHistoryTime = 300s;
 constexpr uint32_t kMaxBackoffShift = 10;
@@ -79,6 +89,12 @@ std::optional<Unit> next_group(const Unit& group) {
   return std::nullopt;
 }
 
+bool Cohort::can_afford_guesses(const Unit& group) const {
+  const uint64_t file_bytes = group.size() / (group.last - group.first + 1);
+  return mounts <= 1 || (mounts * (file_bytes + kPushCostBytes) <= file_bytes + kMissCostBytes &&
+                         mounts * kGuessingBytesPerS <= spare_bytes_per_s);
+}
+
 GroupPolicy::Verdict GroupPolicy::on_miss(const Node& file, const Unit& group,
                                           bool version_fits_memory, Deadline now) {
   if (now - std::exchange(last_miss_, now) > kPause) {
@@ -87,11 +103,19 @@ GroupPolicy::Verdict GroupPolicy::on_miss(const Node& file, const Unit& group,
   }
   const uint64_t step_bytes = std::max(kLeastStepBytes, file.entry().size() / kStepsPerFile);
   credit_bytes_ = std::min(credit_bytes_ + (++misses_ * step_bytes), kMaxCreditBytes);
-  const bool in_order = is_in_order(file.position);
+  const Run* run = follow_run(file);
+  const bool in_order = run != nullptr;
   const bool is_spent = version_fits_memory && count_miss(file, group, now);
   if (!may_fetch_again(group, now) || credit_bytes_ < group.size() || (is_spent && !in_order) ||
       !(in_order || (version_fits_memory && misses_ > kMissesBeforeGroups))) {
     return Verdict::file_only;
+  }
+  if (!cohort_.can_afford_guesses(group)) {
+    const uint64_t dense_bytes = in_order ? run->dense_bytes : 0;
+    if (dense_bytes >= kDenseBytesForFollowing) {
+      return Verdict::group_and_following;
+    }
+    return dense_bytes >= kDenseBytesForGroup ? Verdict::group : Verdict::file_only;
   }
   if (in_order) {
     return Verdict::group_and_following;  // Costs no credit, since that reader will use it all.
@@ -124,7 +148,7 @@ GroupPolicy::History& GroupPolicy::remember(const Unit& group, const History& hi
 
 bool GroupPolicy::buy_unseen(const Unit& group) {
   const History* history = history_.use(group.first);
-  if (credit_bytes_ < group.size() + kGroupBytes ||
+  if (credit_bytes_ < group.size() + kGroupBytes || !cohort_.can_afford_guesses(group) ||
       (history != nullptr && (history->fetches > 0 || history->is_spent(group)))) {
     return false;
   }
@@ -132,15 +156,21 @@ bool GroupPolicy::buy_unseen(const Unit& group) {
   return true;
 }
 
-bool GroupPolicy::is_in_order(uint32_t position) {
+// Null unless the file's reader goes in order.
+const GroupPolicy::Run* GroupPolicy::follow_run(const Node& file) {
+  const uint32_t position = file.position;
   for (Run& run : runs_) {
     if (run.length > 0 && position > run.position && position - run.position <= kMaxStepInOrder) {
-      run = {.position = position, .length = std::min(run.length + 1, kMissesInOrder)};
-      return run.length == kMissesInOrder;
+      const uint64_t bytes = file.entry().size();
+      const uint64_t skipped_bytes = (position - run.position - 1) * bytes;
+      run = {.position = position,
+             .length = std::min(run.length + 1, kMissesInOrder),
+             .dense_bytes = minus_or_zero(run.dense_bytes + bytes, 4 * skipped_bytes)};
+      return run.length == kMissesInOrder ? &run : nullptr;
     }
   }
   runs_.at(oldest_run_++ % runs_.size()) = {.position = position, .length = 1};
-  return false;
+  return nullptr;
 }
 
 // A group that misses again was evicted before it was read. Each time, it has to miss four times as
@@ -164,6 +194,7 @@ void GroupPolicy::on_fetch(const Unit& group, Deadline now) {
     if (run.length == kMissesInOrder && run.position + kMaxStepInOrder >= group.first &&
         run.position < group.last) {
       run.position = group.last;
+      run.dense_bytes += group.size();
     }
   }
 }

@@ -31,10 +31,23 @@ Unit unit_of(const Node& file, uint64_t offset);
 // The group that follows another in the same segment, unless a large file comes first.
 std::optional<Unit> next_group(const Unit& group);
 
+// The mounts that divide a version among them, as the nodes of a job do.
+struct Cohort {
+  static constexpr uint32_t kUnknown = UINT32_MAX;
+
+  uint32_t mounts = 1;
+  uint64_t spare_bytes_per_s = 0;  // Of the stores.
+
+  // Whether a group pays for itself though this mount will read only its share of it.
+  [[nodiscard]] bool can_afford_guesses(const Unit& group) const;
+};
+
 // Decides, for one version, when a read of a small file fetches its whole group.
 class GroupPolicy {
  public:
   enum class Verdict : uint8_t { file_only, group, group_and_following };
+
+  void set_cohort(const Cohort& cohort) { cohort_ = cohort; }
 
   // For a read of a file's start that nothing fetched could answer.
   Verdict on_miss(const Node& file, const Unit& group, bool version_fits_memory, Deadline now);
@@ -51,6 +64,7 @@ class GroupPolicy {
   struct Run {
     uint32_t position = 0;
     uint32_t length = 0;
+    uint64_t dense_bytes = 0;  // What it has read, less a multiple of what it has skipped.
   };
 
   struct History {
@@ -65,9 +79,10 @@ class GroupPolicy {
 
   bool count_miss(const Node& file, const Unit& group, Deadline now);
   History& remember(const Unit& group, const History& history);
-  bool is_in_order(uint32_t position);
+  const Run* follow_run(const Node& file);
   bool may_fetch_again(const Unit& group, Deadline now);
 
+  Cohort cohort_;
   uint64_t misses_ = 0;
   uint64_t credit_bytes_ = 0;
   Deadline last_miss_;

@@ -186,7 +186,8 @@ Result<FileSystem::SharedDataset> FileSystem::dataset_of(uint64_t inode) {
     const auto dataset = std::make_shared<OpenVersion>(
         OpenVersion{.index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
                     .first_inode = Inode{.slot = slot}.number(),
-                    .fits_memory = fits_memory(*version, page_cache_room())});
+                    .fits_memory = fits_memory(*version, page_cache_room()),
+ .pass = std::make_shared<PassReporter>(cluster_.meta(), shared_.client, version->id)});
     open = datasets_.emplace(slot, dataset).first;
   }
   use_.touch(open->second->index->version().id);

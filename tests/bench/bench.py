@@ -18,6 +18,7 @@ from typing import Any
 import basic
 import drain
 import library
+import nodes
 import plot
 import pool
 import report
@@ -33,7 +34,8 @@ from suites import Runner, shrunk
 from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
-SUITES += ["pool", "faults", "crowd", "sources", "library", "scratch", "drain", "rounds", "tenants"]
+SUITES += ["pool", "faults", "crowd", "nodes", "sources", "library", "scratch", "drain", "rounds"]
+SUITES += ["tenants"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
@@ -65,6 +67,7 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
         several = pool.Bench(options.build, work, network, options.runs, options.shrink)
         figures = [asdict(figure) for figure in pool.measure(several, suites)]
         for name, lazily in {
+            "nodes": nodes.measure(several),
             "sources": sources.measure(several),
             "library": library.measure(several),
             "scratch": scratch.measure(several, options.peers),

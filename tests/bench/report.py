@@ -158,6 +158,7 @@ def scale_table(sizes: dict[Any, dict[str, float]]) -> str:
 
 FIGURE_TITLES = {
     "pool": "Several stores",
+    "nodes": "A job of many nodes",
     "sources": "Archives, and staging again",
     "library": "The library, with no mount",
     "scratch": "Scratch volumes",

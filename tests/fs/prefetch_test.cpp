@@ -130,6 +130,29 @@ TEST_CASE("a group that has largely been read file by file is not fetched") {
   CHECK(misses.until_a_group(1000, kScattered, true) == 0);
 }
 
+TEST_CASE("in a cohort, only tiny files on idle stores are worth a guess") {
+  const auto guesses = [](uint32_t file_bytes, const Cohort& cohort) {
+    Misses misses{.segment = segment_of(std::vector<uint32_t>(2000, file_bytes))};
+    misses.policy.set_cohort(cohort);
+    return misses.until_a_group(1000, kScattered, true) > 0 ||
+           misses.policy.buy_unseen(unit_of({misses.segment, 1}, 0));
+  };
+  CHECK(guesses(110 * kKiB, {1, 0}));
+  CHECK(guesses(4 * kKiB, {2, 4 * kGiB}));
+  CHECK_FALSE(guesses(4 * kKiB, {2, 100 * kMiB}));
+  CHECK_FALSE(guesses(4 * kKiB, {8, 4 * kGiB}));
+  CHECK_FALSE(guesses(110 * kKiB, {2, 4 * kGiB}));
+  CHECK_FALSE(guesses(4 * kKiB, {Cohort::kUnknown, 4 * kGiB}));
+}
+
+TEST_CASE("in a cohort, a reader in order gets groups once it has shown that it skips no file") {
+  Misses misses{.segment = segment_of(std::vector<uint32_t>(2000, 64 * kKiB))};
+  misses.policy.set_cohort({.mounts = 2});
+  CHECK(misses.until_a_group(500, 2, true) == 0);
+  CHECK(misses.until_a_group(500, 1, true) == 128);
+  CHECK(misses.last == Verdict::group);
+}
+
 TEST_CASE("chunks of a MiB or two from all over a file are no stream") {
   StreamDetector streams;
   for (uint64_t i = 1; i < 100; ++i) {
