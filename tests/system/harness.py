@@ -75,6 +75,12 @@ def current_python():
     return tool("--own", "python", "pytorch-cpu", "torchvision=*=cpu*", "safetensors")
 
 
+def frameworks_python():
+    """conda-forge's, with the training frameworks."""
+    packages = ["python", "pytorch-cpu", "transformers", "accelerate", "lightning", "torchdata"]
+    return tool("--own", "torchrun", *packages).replace("bin/torchrun", "bin/python")
+
+
 def another_process():
     """For writing while a server is restarted. A child of the writer would wait for that server
     as it closed the files that it inherited, before it could become the server."""

@@ -8,10 +8,9 @@ import time
 from contextlib import suppress
 
 import pytest
-from harness import ROOT, descendants, is_gone, mount_table, tool, wait_until
+from harness import ROOT, descendants, frameworks_python, is_gone, mount_table, wait_until
 from trees import RECORD
 
-PACKAGES = ["python", "pytorch-cpu", "transformers", "accelerate", "lightning"]
 DEATHS = 8
 
 
@@ -25,7 +24,7 @@ def wait_for_a_round(target):
 
 @pytest.mark.parametrize("saver", ["trainer", "lightning", "distributed"])
 def test_a_job_that_dies_with_its_pool_resumes(site, saver):
-    python = tool("--own", "accelerate", *PACKAGES).replace("bin/accelerate", "bin/python")
+    python = frameworks_python()
     del site.env["STOKEFS_CLUSTER"]
     site.env |= {"HF_HOME": str(site.root / "hub"), "HF_HUB_OFFLINE": "1", "OMP_NUM_THREADS": "1"}
     words = ["run", "--scratch", "vol", "--drain-to", site.root / "target", "--drain-deletes"]

@@ -1,11 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import Any
 
 import torch.distributed
 import torch.utils.data
 
+from ._accelerate import dealing_by_caller
 from ._dataset import Dataset
 from ._image_folder import ImageFolder
 
@@ -23,7 +25,11 @@ def files_of(dataset: Any) -> tuple[Dataset, Sequence[int] | None]:
     raise TypeError(f"{kind} is not a stokefs.Dataset or stokefs.torch.ImageFolder, nor a Subset")
 
 
-class PackShuffleSampler(torch.utils.data.Sampler[int]):
+def is_distributed() -> bool:
+    return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+class PackShuffleSampler(torch.utils.data.DistributedSampler[int]):
     """Shuffles packs of neighbouring samples, then the samples within windows of `window` packs.
 
     It is used as DistributedSampler is. The order follows from the version, the seed, the epoch
@@ -39,16 +45,29 @@ class PackShuffleSampler(torch.utils.data.Sampler[int]):
         seed: int = 0,
         window: int | None = None,
     ) -> None:
-        is_distributed = torch.distributed.is_available() and torch.distributed.is_initialized()
-        if num_replicas is None:
-            num_replicas = torch.distributed.get_world_size() if is_distributed else 1
-        if rank is None:
-            rank = torch.distributed.get_rank() if is_distributed else 0
+        self._num_replicas, self._rank = num_replicas, rank
         self._files, self._among = files_of(dataset)
-        self._files.pack_shuffle(rank=rank, ranks=num_replicas, window=window, among=[])
-        self.num_replicas, self.rank, self.seed, self.window = num_replicas, rank, seed, window
-        self.num_samples = -(-len(dataset) // num_replicas)
+        self._files.pack_shuffle(rank=self.rank, ranks=self.num_replicas, window=window, among=[])
+        self._length, self.seed, self.window = len(dataset), seed, window
         self.epoch = self.start = 0
+
+    # These are looked up when they are needed, since Lightning starts its ranks late.
+    @property
+    def num_replicas(self) -> int:
+        if self._num_replicas is not None:
+            return self._num_replicas
+        return int(torch.distributed.get_world_size()) if is_distributed() else 1
+
+    @property
+    def rank(self) -> int:
+        if self._rank is not None:
+            return self._rank
+        is_one_of_several = is_distributed() and self.num_replicas > 1
+        return int(torch.distributed.get_rank()) if is_one_of_several else 0
+
+    @property
+    def num_samples(self) -> int:
+        return -(-self._length // self.num_replicas)
 
     def set_epoch(self, epoch: int, start: int = 0) -> None:
         """To resume an epoch, `start` is how many samples this rank has trained on in it."""
@@ -57,15 +76,16 @@ class PackShuffleSampler(torch.utils.data.Sampler[int]):
         self.epoch, self.start = epoch, start
 
     def __len__(self) -> int:
+        if dealing_by_caller():
+            return max(self._length - self.start * self.num_replicas, 0)
         return self.num_samples - self.start
 
     def __iter__(self) -> Iterator[int]:
-        order = self._files.pack_shuffle(
-            self.seed,
-            self.epoch,
-            rank=self.rank,
-            ranks=self.num_replicas,
-            window=self.window,
-            among=self._among,
+        if dealing := dealing_by_caller():
+            return islice(dealing.arrange(self._order(0, 1)), self.start * self.num_replicas, None)
+        return iter(self._order(self.rank, self.num_replicas)[self.start :])
+
+    def _order(self, rank: int, ranks: int) -> Sequence[int]:
+        return self._files.pack_shuffle(
+            self.seed, self.epoch, rank=rank, ranks=ranks, window=self.window, among=self._among
         )
-        return iter(order[self.start :])

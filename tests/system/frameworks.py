@@ -1,0 +1,61 @@
+"""The samplers under real training frameworks, from conda-forge. Run tests/run frameworks."""
+
+import json
+from pathlib import Path
+
+import pytest
+from harness import BUILD, KIB, ROOT, frameworks_python, free_port
+from trees import make_files
+
+FILES = 1200
+
+
+@pytest.fixture
+def staged(cluster, source):
+    make_files(source, FILES, 16 * KIB)
+    cluster.stage(source)
+    cluster.env |= {"STOKEFS_LIBRARY": str(BUILD), "PYTHONPATH": str(ROOT / "fs/python")}
+    cluster.env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+    return cluster
+
+
+def run_ranks(site, framework, mounts):
+    """What each has printed."""
+    group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
+    words = [frameworks_python(), Path(__file__).with_name("ranks.py"), framework]
+    ranks = [
+        site.spawn(
+            *words,
+            mount / "set",
+            cwd=site.root,
+            env=site.env | group | dict.fromkeys(["RANK", "LOCAL_RANK"], str(rank)),
+        )
+        for rank, mount in enumerate(mounts)
+    ]
+    return [site.finish(rank).stdout for rank in ranks]
+
+
+@pytest.mark.parametrize(("framework", "ways"), [("lightning", 5), ("accelerate", 18)])
+def test_two_ranks_see_every_sample_once_in_each_epoch(staged, framework, ways):
+    first, second = (
+        [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
+        for printed in run_ranks(staged, framework, [staged.mount()] * 2)
+    )
+    assert len(first) == ways
+    for one, other in zip(first, second, strict=True):
+        for own, others in zip(one["epochs"], other["epochs"], strict=True):
+            assert sorted(own + others) == list(range(FILES)), one["name"]
+
+
+def test_under_accelerate_a_rank_plans_only_its_own_batches(staged):
+    mounts = [staged.mount(at=name) for name in ["one", "other"]]
+    run_ranks(staged, "reading", mounts)
+    share_bytes = FILES // 2 * 16 * KIB
+    for mount in mounts:
+        assert share_bytes / 2 < staged.json("stats", mount)["plan_bytes_fetched"] <= share_bytes
+
+
+@pytest.mark.parametrize("is_mounted", [True, False])
+def test_a_stateful_loader_resumes_as_with_the_bare_sampler(staged, source, is_mounted):
+    tree = staged.mount() / "set" if is_mounted else source
+    staged.finish(staged.spawn(frameworks_python(), Path(__file__).with_name("resume.py"), tree))
