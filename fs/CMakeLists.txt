@@ -51,9 +51,9 @@ stokefs_unit(stokefs_fs volume_files
   scratch/read_windows.cpp scratch/write_queue.cpp)
 stokefs_unit(stokefs_fs source
   archive/archive_reader.cpp archive/decompress.cpp archive/library.cpp archive/stream.cpp
-  archive/zip_directory.cpp source/file_list.cpp source/glob.cpp source/local_source.cpp
-  source/overrides.cpp source/path.cpp source/s3_source.cpp source/scratch_source.cpp
-  source/selection.cpp)
+  archive/zip_directory.cpp source/file_list.cpp source/glob.cpp source/list_reader.cpp
+  source/local_source.cpp source/overrides.cpp source/path.cpp source/s3_source.cpp
+  source/scratch_source.cpp source/selection.cpp)
 stokefs_unit(stokefs_fs stage
   stage/bridge.cpp stage/lease.cpp stage/ledger.cpp stage/stage.cpp stage/team.cpp
   stage/uploader.cpp)

@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "fs/host/file_system_types.h"
 #include "fs/plan/protocol.h"
+#include "fs/source/list_reader.h"
 
 namespace stokefs {
 namespace {
@@ -106,20 +107,6 @@ class Sender {
   Submitted total_;
 };
 
-Result<void> add_line(Sender& sender, std::string_view line, bool is_nul_separated) {
-  if (!is_nul_separated) {
-    if (line.find('\0') != std::string_view::npos) {
-      return fail(
-          Errc::invalid,
-          "the list has zero bytes.\nIf they separate its paths, add -0; else save it as UTF-8.");
-    }
-    line = without_byte_order_mark(line.substr(0, line.find_last_not_of('\r') + 1));
-  }
-  return line.find_first_not_of(is_nul_separated ? "" : " \t") == std::string_view::npos
-             ? Result<void>()
-             : sender.add(line);
-}
-
 }  // namespace
 
 Result<Submitted> submit_plan(const Path& folder, const std::string& list, bool is_nul_separated) {
@@ -129,31 +116,15 @@ Result<Submitted> submit_plan(const Path& folder, const std::string& list, bool 
   }
   Sender sender(std::move(opened), folder);
   TRY(sender.flush());
-  const Fd file = list == "-" ? Fd() : TRY(open_file(list, O_RDONLY));
-  std::array<char, 64 * kKiB> piece{};
-  std::string line;
-  for (ssize_t count = 1; count != 0;) {
-    count = read(file ? file.get() : STDIN_FILENO, piece.data(), piece.size());
-    if (count < 0 && errno != EINTR) {
-      return os_error(errno, "cannot read " + quote(list));
-    }
-    for (const char letter : std::string_view(piece.data(), std::max<ssize_t>(count, 0))) {
-      if (letter == (is_nul_separated ? '\0' : '\n')) {
-        TRY(add_line(sender, line, is_nul_separated));
-        line.clear();
-      } else if (line.size() < piece.size()) {
-        line.push_back(letter);
-      } else {
-        line.back() = letter;
-      }
-    }
-    if (count == 0 && is_nul_separated && line.ends_with('\n')) {
-      return fail(Errc::invalid,
-                  "the list ends with a newline.\nIf those separate its paths, leave out -0.");
-    }
-    TRY(count == 0 ? add_line(sender, line, is_nul_separated) : Result<void>());
-    TRY(sender.flush());
+  Result<void> sent;
+  ListReader reader(is_nul_separated,
+                    [&](std::string_view line, size_t) { return sent = sender.add(line); });
+  const Result<void> read = reader.read(list, [&] { return sent = sender.flush(); });
+  TRY(Result(sent));
+  if (!read) {
+    return read.error().within("cannot use the list " + quote(list));
   }
+  TRY(sender.flush());
   return sender.total();
 }
 

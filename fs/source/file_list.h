@@ -6,15 +6,19 @@
 #include <vector>
 
 #include "core/id.h"
+#include "core/result.h"
 
 namespace stokefs {
 
 class FileList {
  public:
+  using MayExist = std::function<bool(std::string_view path)>;
+
   // "-" is standard input. `roots` are the ways to write the sources, longest first: a path in the
-  // list may begin with a folder, which has a final slash, or be a file.
+  // list may begin with a folder, which has a final slash, or be a file. A long text that names
+  // nothing of the sources is refused near its start.
   static Result<FileList> read(const std::string& file, bool is_nul_separated,
-                               std::span<const std::string> roots);
+                               std::span<const std::string> roots, const MayExist& may_exist);
   static Result<FileList> parse(std::string_view text, bool is_nul_separated,
                                 std::span<const std::string> roots);
 
@@ -33,6 +37,8 @@ class FileList {
   [[nodiscard]] Id digest() const;
 
  private:
+  Result<void> add(std::string_view line, size_t number, std::span<const std::string> roots);
+  Result<void> sort();
   [[nodiscard]] size_t lower_bound(std::string_view path) const;
 
   std::string text_;            // Each path ends with a zero byte.

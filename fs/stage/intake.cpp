@@ -30,6 +30,14 @@ void add_to_sum(Id& sum, std::string_view path, const Facts& facts, std::string_
   sum = {sum.high + hash.high, sum.low + hash.low};
 }
 
+// Only of a local folder is it known before the listing.
+bool may_have_path(const StageOptions& options, std::string_view path) {
+  return options.unpack_nested || std::ranges::any_of(options.sources, [&](const Path& source) {
+           std::error_code unknown;
+           return !is_directory(source, unknown) || exists(symlink_status(source / path, unknown));
+         });
+}
+
 // `find data` writes data/x for the source's x, and the source may have a data/x too.
 Result<void> check_is_unambiguous(const FileList& list, std::span<const std::string> sources) {
   for (const Path source : sources) {
@@ -67,7 +75,8 @@ Result<std::unique_ptr<Intake>> Intake::open(const ClusterFile& cluster,
   intake->selection_ = {.includes = options.includes, .excludes = options.excludes};
   if (!options.files_from.empty()) {
     FileList list =
-        TRY(FileList::read(options.files_from, options.is_nul_separated, intake->list_roots()));
+        TRY(FileList::read(options.files_from, options.is_nul_separated, intake->list_roots(),
+                           [&](std::string_view path) { return may_have_path(options, path); }));
     TRY(check_is_unambiguous(list, options.sources));
     intake->selection_.list = std::move(list);
   }

@@ -1,4 +1,5 @@
 #include "fs/s3/bucket.h"
+#include "fs/source/list_reader.h"
 #include "fs/source/overrides.h"
 #include "fs/source/path.h"
 #include "tests/support/support.h"
@@ -69,6 +70,21 @@ TEST_CASE("a list means the same however it was saved") {
   CHECK(paths_in(must(FileList::parse(text, false, roots))) == std::vector{"a/b"sv, "c d"sv});
   CHECK(paths_in(must(FileList::parse("./a\nb\0c\r\0"sv, true, roots))) ==
         std::vector{"a\nb"sv, "c\r"sv});
+}
+
+TEST_CASE("a list gives the same lines in whatever pieces it arrives") {
+  const auto text = GENERATE("a\r\n\r\n\xC3\xA9\n"sv, "\xEF\xBB\xBF\x61\r\r\xC3\xA9"sv,
+                             "\xFE\xFF\0a\0\r\0\n\0\n\0\xE9"sv);
+  std::vector<std::pair<std::string, size_t>> lines;
+  ListReader reader(false, [&](std::string_view line, size_t number) {
+    lines.emplace_back(line, number);
+    return Result<void>();
+  });
+  for (size_t i = 0; i < text.size(); ++i) {
+    must(reader.add(text.substr(i, 1)));
+  }
+  must(reader.finish());
+  CHECK(lines == decltype(lines){{"a", 1}, {"\xC3\xA9", 3}});
 }
 
 TEST_CASE("a list that cannot be right is refused with its line") {

@@ -147,9 +147,11 @@ def test_every_kind_of_file_reads_right_under_a_plan(cluster, source):
 def test_lists_are_taken_as_people_save_them(job):
     one, two, three, four = job.shuffled()[:4]
     order = job.site.root / "order"
-    order.write_text(f"\ufeff{one}\r\n\r\n./{two}\r\nmount/set/{three}\n{job.tree}/{four}")
-    counts = job.site.json("plan", "mount/set/", "--order", order, cwd=job.site.root)
-    assert counts == {"files": 4, "unusable": 0, "left_out": 0}
+    text = f"{one}\n\n./{two}\nmount/set/{three}\n{job.tree}/{four}"
+    for encoding, newline in [("utf-8-sig", "\r\n"), ("utf-8", "\r"), ("utf-16", "\r\n")]:
+        order.write_text(text, encoding, newline=newline)
+        counts = job.site.json("plan", "mount/set/", "--order", order, cwd=job.site.root)
+        assert counts == {"files": 4, "unusable": 0, "left_out": 0}
 
 
 def test_bad_input_is_named(job, source):

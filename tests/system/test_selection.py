@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from archives import hard_link, member, saved, tar_of
+from harness import MIB
 from trees import contents_of, write_files
 
 NAMES = [
@@ -66,6 +67,24 @@ def test_a_list_chooses_the_same_however_it_was_saved(cluster, sources):
         assert chosen(cluster, *sources, "--files-from", "-", "--exclude", "val", stdin=file) == [0]
     listed = saved(cluster, "list", b"README\nval/4.jpg\n")
     assert "val/4.jpg" in cluster.fails("stage", *sources, "other", "--files-from", listed)
+
+
+@pytest.mark.parametrize(
+    ("endless", "options", "cause"),
+    [
+        ("cat /dev/zero", [], "zero bytes"),
+        ("tr '\\0' x </dev/zero", [], "longer than any path"),
+        ("yes 1,cat,0.75", [], "first 1000 paths"),
+        ("yes README", ["-0"], "leave out -0"),
+    ],
+)
+def test_what_is_no_list_is_refused_at_its_start(cluster, source, endless, options, cause):
+    (source / "README").touch()
+    stream = cluster.spawn("sh", "-c", f"{endless} | head -c 1G").stdout
+    words = ["stage", source, "set", "--files-from", "-", *options]
+    assert cause in cluster.fails(*words, stdin=stream)
+    assert len(stream.read(MIB)) == MIB
+    stream.close()
 
 
 def test_a_list_may_begin_its_paths_with_the_source(cluster, source):
