@@ -24,6 +24,9 @@ class Lease {
   Result<wire::RoomData> make_room(wire::RoomRequestData request);
   void spare(std::vector<Id> holders);  // From making room.
 
+  // For any thread.
+  void set_may_evict(bool may_evict) { may_evict_ = may_evict; }
+
   // And these are for the loop's.
   [[nodiscard]] const Id& owner() const { return owner_; }
   void make_room(wire::RoomRequestData request, Callback<wire::RoomData> done);
@@ -38,7 +41,7 @@ class Lease {
 
   Bridge& bridge_;
   const wire::UploadData upload_;
-  bool may_evict_;
+  std::atomic<bool> may_evict_;
   std::atomic<bool> has_begun_ = false;
   Id owner_;
   wire::UploadReportData report_;

@@ -13,8 +13,8 @@
 namespace stokefs {
 namespace {
 
-// Archives are read twice, to learn their size, before anything is evicted for them; unless the
-// stores have room for this many times what they take.
+// Archives are read twice, to learn their size, before anything is evicted for them. If the stores
+// have room for this many times what they take, they are first tried with no eviction.
 constexpr uint64_t kLikelyExpansion = 4;
 
 // The newest version when the stage began.
@@ -38,8 +38,9 @@ struct Base {
 
 class Stager {
  public:
-  Stager(Bridge& bridge, Intake& intake, wire::UploadData upload)
+  Stager(Bridge& bridge, Intake& intake, wire::UploadData upload, bool must_measure)
       : options_(intake.options()),
+        must_measure_(must_measure),
         bridge_(bridge),
         intake_(intake),
         base_(Base::find(bridge.cluster().catalog(), options_)),
@@ -74,6 +75,9 @@ class Stager {
     return staged_;
   }
 
+  // It was reading archives of unknown size, and so evicted nothing.
+  [[nodiscard]] bool was_on_trial() const { return is_on_trial_; }
+
  private:
   // On a thread of its own, as is all that it calls.
   Result<void> prepare() {
@@ -91,7 +95,11 @@ class Stager {
     TRY(read_receipts());
     const std::vector<const ArchiveJob*> archives = team_.own_archives();
     const bool measures = TRY(should_measure(archives));
+    is_on_trial_ = !measures && can_measure() && !archives.empty();
+    lease_.set_may_evict(options_.evict && !is_on_trial_);
     const uint64_t archive_bytes = TRY(read_archives(archives, measures, true));
+    is_on_trial_ = false;
+    lease_.set_may_evict(options_.evict);
     Tree tree = TRY(Tree::settle(intake_, bridge_.halt()));
     const bool is_whole = options_.parts == 1 || intake_.archives().empty();
     TRY(is_whole ? check(tree) : Result<void>());
@@ -237,15 +245,23 @@ class Stager {
     return !room.obstacle.empty() || !room.evicted.empty();
   }
 
+  // A pipe cannot be read twice.
+  [[nodiscard]] bool can_measure() const {
+    return options_.evict && !options_.dry_run && !intake_.state().empty();
+  }
+
   Result<bool> should_measure(std::span<const ArchiveJob* const> archives) {
+    if (!can_measure() || archives.empty()) {
+      return false;
+    }
+    if (must_measure_ || options_.parts > 1) {  // One part cannot begin again alone.
+      return true;
+    }
     uint64_t packed_bytes = 0;
     for (const ArchiveJob* archive : archives) {
       packed_bytes += archive->file.facts.size;
     }
-    const bool can_read_twice = !intake_.state().empty();
-    return options_.evict && !options_.dry_run && can_read_twice
-               ? is_tight(kLikelyExpansion * packed_bytes)
-               : false;
+    return is_tight(kLikelyExpansion * packed_bytes);
   }
 
   // Where room is tight, files that may prove unchanged are read first: nothing is evicted, and
@@ -325,6 +341,8 @@ class Stager {
   }
 
   const StageOptions& options_;
+  bool must_measure_;
+  bool is_on_trial_ = false;
   Bridge& bridge_;
   Intake& intake_;
   std::optional<Base> base_;
@@ -338,10 +356,10 @@ class Stager {
   Staged staged_;
 };
 
-}  // namespace
-
-Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& options,
-                     Progress& progress) {
+// Gives nothing if it has to be tried again, with `must_measure`.
+Result<std::optional<Staged>> try_to_stage(const ClusterFile& cluster_file,
+                                           const StageOptions& options, bool must_measure,
+                                           Progress& progress) {
   Halt halt;
   const auto intake = TRY(Intake::open(cluster_file, options, halt));
   wire::UploadData upload{.id = Id::random(),
@@ -375,7 +393,27 @@ Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& option
   }
   cluster->watch();
   Bridge bridge(*cluster, halt, options.timeout, progress);
-  return Stager(bridge, *intake, std::move(upload)).run(progress);
+  Stager stager(bridge, *intake, std::move(upload), must_measure);
+  Result<Staged> staged = stager.run(progress);
+  if (!staged && staged.error().code == Errc::no_space && stager.was_on_trial()) {
+    return {std::nullopt};
+  }
+  return {TRY(std::move(staged))};
+}
+
+}  // namespace
+
+Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& options,
+                     Progress& progress) {
+  std::error_code unknown;
+  const bool can_begin_again =
+      options.files_from.empty() || std::filesystem::is_regular_file(options.files_from, unknown);
+  for (bool must_measure = !can_begin_again;; must_measure = true) {
+    if (auto staged = TRY(try_to_stage(cluster_file, options, must_measure, progress))) {
+      return std::move(*staged);
+    }
+    progress.warn("the archives expand beyond the free room; reading them to learn their size");
+  }
 }
 
 }  // namespace stokefs

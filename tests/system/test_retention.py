@@ -1,5 +1,6 @@
 """Versions go only when a user has said that they may."""
 
+import gzip
 import errno
 import os
 import signal
@@ -81,6 +82,21 @@ def test_an_archive_evicts_only_if_it_will_fit_and_a_pipe_as_it_goes(small):
     assert small.staged("--unpack", archive, "e", "--evict")["evicted"] == ["a@1"]
     with archive.open() as file:
         assert small.staged("--unpack", "-", "f", "--evict", stdin=file)["evicted"] == ["b@1"]
+
+
+def test_a_small_archive_that_expands_greatly_evicts_only_if_it_will_fit(small):
+    for name in "ab":
+        stage_file(small, name)
+
+    def stage_zeros(size, **options):
+        archive = saved(small, "zeros.tar.gz", gzip.compress(tar_of({"x": bytes(size)})))
+        return small.run("stage", "--unpack", archive, "zeros", "--evict", **options)
+
+    assert "not be enough" in stage_zeros(60 * MIB, status=1).stderr
+    assert small.labels() == ["a@1", "b@1"]
+    stage_zeros(14 * MIB)
+    assert small.labels() == ["b@1", "zeros@1"]
+    assert (small.mount() / "zeros/x").read_bytes() == bytes(14 * MIB)
 
 
 def interrupt_a_stage(site):
