@@ -15,12 +15,13 @@ namespace stokefs::cli {
 namespace {
 
 constexpr Duration kStorePatience = 1s;
+constexpr Duration kMountPatience = 2s;
 constexpr size_t kShownJobs = 20;
 
 struct Moment {
   Deadline taken;
   std::map<Id, wire::ActivityData> stores;
-  std::map<Path, observe::SampleData> mounts;
+  std::map<Path, Result<observe::SampleData>> mounts;
 };
 
 struct JobRates {
@@ -105,19 +106,23 @@ class Frame {
 
   [[nodiscard]] Json mounts() const {
     Json rows = Json::array();
+    const auto is_silent = [](const Result<observe::SampleData>& sample) {
+      return !sample && sample.error().code == Errc::timed_out;
+    };
     for (const auto& [point, last] : after_.mounts) {
-      if (const auto first = before_.mounts.find(point); first != before_.mounts.end()) {
-        const RequestCounts requests = observe::requests_between(first->second, last);
-        const RequestCounts::Kind& reads = requests.of(RequestKind::read);
-        rows.push_back(
-            {{"mountpoint", point.native()},
-             {"fetched_bytes_per_s",
-              rate(minus_or_zero(last.fetched_bytes, first->second.fetched_bytes))},
-             {"written_bytes_per_s", rate(requests.of(RequestKind::write).bytes.sum)},
-             {"reads_per_s", rate(reads.microseconds.count())},
-             {"metadata_per_s", rate(requests.of(RequestKind::metadata).microseconds.count())},
-             {"read_p99_seconds", static_cast<double>(reads.microseconds.percentile(99)) / 1e6},
-             {"waited_share", share(requests.busy_ns)}});
+      const auto first = before_.mounts.find(point);
+      if (first == before_.mounts.end()) {
+        continue;
+      }
+      if (first->second && last) {
+        rows.push_back(mount_row(point, *first->second, *last));
+      } else if (is_silent(last) || (last && is_silent(first->second))) {
+        Json& row = rows.emplace_back(mount_row(point, {}, {}));
+        for (Json& value : row) {
+          value = nullptr;
+        }
+        row["mountpoint"] = point.native();
+        row["state"] = "silent";
       }
     }
     return rows;
@@ -126,6 +131,20 @@ class Frame {
   [[nodiscard]] double seconds() const { return seconds_; }
 
  private:
+  [[nodiscard]] Json mount_row(const Path& point, const observe::SampleData& first,
+                               const observe::SampleData& last) const {
+    const RequestCounts requests = observe::requests_between(first, last);
+    const RequestCounts::Kind& reads = requests.of(RequestKind::read);
+    return {{"mountpoint", point.native()},
+            {"state", "up"},
+            {"fetched_bytes_per_s", rate(minus_or_zero(last.fetched_bytes, first.fetched_bytes))},
+            {"written_bytes_per_s", rate(requests.of(RequestKind::write).bytes.sum)},
+            {"reads_per_s", rate(reads.microseconds.count())},
+            {"metadata_per_s", rate(requests.of(RequestKind::metadata).microseconds.count())},
+            {"read_p99_seconds", static_cast<double>(reads.microseconds.percentile(99)) / 1e6},
+            {"waited_share", share(requests.busy_ns)}};
+  }
+
   [[nodiscard]] uint64_t rate(uint64_t count) const {
     return static_cast<uint64_t>(static_cast<double>(count) / seconds_);
   }
@@ -182,13 +201,17 @@ std::string tables_of(const Json& frame) {
   text += table_of(frame["mounts"],
                    {"FETCH", "WRITE", "READS/S", "METADATA/S", "READ P99", "WAITED", "MOUNT"},
                    [](const Json& row) -> Cells {
+                     const std::string point = printable(row["mountpoint"].get<std::string>());
+                     if (row["state"] == "silent") {
+                       return {"?", "?", "?", "?", "?", "?", point + " (does not answer)"};
+                     }
                      return {rate_in(row, "fetched_bytes_per_s"),
                              rate_in(row, "written_bytes_per_s"),
                              row["reads_per_s"].dump(),
                              row["metadata_per_s"].dump(),
                              short_time(row["read_p99_seconds"]),
                              percent(row["waited_share"]),
-                             printable(row["mountpoint"].get<std::string>())};
+                             point};
                    });
   return text;
 }
@@ -221,7 +244,12 @@ class Top final : public Command {
 
   Result<void> run(const ClusterChoice& choice) override {
     for (const std::string& point : points_) {
-      TRY(observe::Watcher::open(point));
+      chosen_.push_back(TRY(observe::mount_point_of(point)));
+    }
+    for (const auto& [point, sample] : observe::sample_mounts(chosen_, kMountPatience)) {
+      if (!sample && sample.error().code != Errc::timed_out) {
+        return sample.error();
+      }
     }
     const ClusterFile file = TRY(choice.read());
     const auto cluster = TRY(Cluster::connect(file));
@@ -258,13 +286,6 @@ class Top final : public Command {
   // A mount is opened only for a moment, so that it can be unmounted.
   Moment look(Cluster& cluster) const {
     Moment moment{.taken = Clock::now()};
-    for (const Path& point :
-         points_.empty() ? all_mount_points() : std::vector<Path>(points_.begin(), points_.end())) {
-      const auto watcher = observe::Watcher::open(point);
-      if (const auto sample = watcher ? watcher->sample(observe::Wish::counts) : watcher.error()) {
-        moment.mounts[watcher->point()] = *sample;
-      }
-    }
     size_t unanswered = 0;
     for (const wire::StoreInfoData& store : cluster.catalog().stores) {
       if (store.up) {
@@ -280,6 +301,8 @@ class Top final : public Command {
       }
     }
     cluster.loop().run_until([&] { return unanswered == 0; });
+    moment.mounts =
+        observe::sample_mounts(chosen_.empty() ? all_mount_points() : chosen_, kMountPatience);
     return moment;
   }
 
@@ -299,6 +322,7 @@ class Top final : public Command {
   }
 
   std::vector<std::string> points_;
+  std::vector<Path> chosen_;
   Duration interval_ = 1s;
   std::optional<uint64_t> views_;
   bool json_ = false;

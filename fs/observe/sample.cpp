@@ -1,9 +1,15 @@
 #include "fs/observe/sample.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
 
 #include "core/text.h"
 #include "fs/fuse/mount_table.h"
+#include "fs/host/process.h"
 #include "transport/codec.h"
 
 namespace stokefs::observe {
@@ -18,6 +24,41 @@ Histogram difference(const std::vector<uint64_t>& before, const std::vector<uint
   }
   return found;
 }
+
+// A child that writes a sample to a file in memory, or else the error.
+class Asker {
+ public:
+  explicit Asker(const Path& point)
+      : answer_(memfd_create("sample", MFD_CLOEXEC)), child_(answer_ ? fork() : -1) {
+    if (child_ == 0) {
+      // If it gets stuck, it must not hold a caller's pipe open.
+      dup2(answer_.get(), 0);
+      close_range(1, ~0U, 0);
+      const auto watcher = Watcher::open(point);
+      const auto sample = watcher ? watcher->sample(Wish::counts) : watcher.error();
+      const std::string text = sample ? encode(*sample) : sample.error().message;
+      _exit(write_at(0, bytes_of(text), 0) && sample ? 0 : 1);
+    }
+  }
+
+  [[nodiscard]] Result<SampleData> await(Deadline deadline) const {
+    if (child_ < 0) {
+      return fail(Errc::io, "cannot start a process to ask a mount");
+    }
+    int status = 0;
+    if (!poll_until([&] { return waitpid(child_, &status, WNOHANG) != 0; },
+                    deadline - Clock::now())) {
+      kill(child_, SIGKILL);
+      return fail(Errc::timed_out, "the mount does not answer");
+    }
+    const std::string text = TRY(read_small_file(fmt::format("/proc/self/fd/{}", answer_.get())));
+    return status == 0 ? decode<SampleData>(text) : Error(Errc::io, text);
+  }
+
+ private:
+  Fd answer_;
+  pid_t child_;
+};
 
 }  // namespace
 
@@ -52,7 +93,7 @@ std::vector<StoreCountsData> stores_between(const SampleData& before, const Samp
   return stores;
 }
 
-Result<Watcher> Watcher::open(const Path& path) {
+Result<Path> mount_point_of(const Path& path) {
   Path point = resolve_mount_point(path);
   while (!find_mount(point) && point.has_relative_path()) {
     point = point.parent_path();
@@ -60,6 +101,26 @@ Result<Watcher> Watcher::open(const Path& path) {
   if (!find_mount(point)) {
     return fail(Errc::not_found, "{} is not on a StokeFS mount", quote(path.native()));
   }
+  return point;
+}
+
+std::map<Path, Result<SampleData>> sample_mounts(std::span<const Path> points, Duration patience) {
+  while (waitpid(-1, nullptr, WNOHANG) > 0) {  // Those that were given up.
+  }
+  std::map<Path, Asker> askers;
+  for (const Path& point : points) {
+    askers.try_emplace(point, point);
+  }
+  const Deadline deadline = Clock::now() + patience;
+  std::map<Path, Result<SampleData>> samples;
+  for (const auto& [point, asker] : askers) {
+    samples.emplace(point, asker.await(deadline));
+  }
+  return samples;
+}
+
+Result<Watcher> Watcher::open(const Path& path) {
+  Path point = TRY(mount_point_of(path));
   Fd root = TRY(open_file(point, O_RDONLY | O_DIRECTORY));
   return Watcher(std::move(point), std::move(root));
 }

@@ -3,6 +3,9 @@
 
 #include <sys/ioctl.h>
 
+#include <map>
+
+#include "core/event_loop.h"
 #include "core/file.h"
 #include "core/id.h"
 #include "fs/fuse/meter.h"
@@ -27,6 +30,13 @@ std::vector<uint64_t> flatten(const Histogram& histogram);
 // What has been counted from one sample to a later one.
 RequestCounts requests_between(const SampleData& before, const SampleData& after);
 std::vector<StoreCountsData> stores_between(const SampleData& before, const SampleData& after);
+
+// The point of the mount that has the path.
+Result<Path> mount_point_of(const Path& path);
+
+// A sample of each, or Errc::timed_out for one that does not answer in time, as when it is stopped.
+// Each is asked by a process of its own, since such a question cannot be taken back.
+std::map<Path, Result<SampleData>> sample_mounts(std::span<const Path> points, Duration patience);
 
 // Keeps the mount busy for as long as it lasts.
 class Watcher {

@@ -10,7 +10,7 @@ import urllib.request
 
 import pytest
 import yaml
-from harness import MIB, PROGRAM, ROOT, errno_of, free_port, is_gone, stopped, wait_until
+from harness import MIB, PROGRAM, ROOT, errno_of, free_port, frozen, is_gone, stopped, wait_until
 from trees import noise
 
 NAME = r"stokefs_\w+"
@@ -108,6 +108,14 @@ def test_top_fits_its_terminal(cluster):
         lines = [shown.readline().removeprefix(b"\33[H\33[2J").strip() for _ in range(3)]
         assert errno_of(shown.readline) == "EIO"
     assert lines == [b"StokeFS at 127.0.0.1", b"", b"STORE  ADDRESS"]
+
+
+def test_top_marks_a_mount_that_is_stopped_and_shows_the_others(cluster):
+    one, other = cluster.mount(at="one"), cluster.mount(at="other")
+    with frozen(cluster.worker(one)):
+        rows = cluster.json("top", one, other, "--count", 1)["mounts"]
+        assert f"{one} (does not answer)" in cluster.run("top", "--count", 1).stdout
+    assert [(row["state"], row["reads_per_s"]) for row in rows] == [("silent", None), ("up", 0)]
 
 
 def test_top_shows_which_job_reads_and_a_grant_sees_only_its_own(site, source):
