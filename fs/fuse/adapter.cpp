@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 
+#include "fs/fuse/journal.h"
+
 namespace stokefs {
 namespace {
 
@@ -45,6 +47,7 @@ struct Adapter::Operations {
     connection->want = connection->capable &
                        (FUSE_CAP_ASYNC_READ | FUSE_CAP_READDIRPLUS | FUSE_CAP_CACHE_SYMLINKS |
                         FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR);
+    connection->max_write = std::min(connection->max_write, kMaxFuseWriteBytes);
     connection->max_background = kMaxBackgroundRequests;
     connection->congestion_threshold = kMaxBackgroundRequests / 4 * 3;
   }

@@ -19,7 +19,7 @@ constexpr Duration kFailedReadTime = 250ms;
 constexpr Duration kLastWritesTime = 2s;
 constexpr size_t kRememberedFailures = 4096;
 constexpr uint64_t kDotEntries = 2;
-constexpr uint64_t kKernelBytesPerFile = 4 * kKiB;  // Its inode, its name, and half a page unused.
+constexpr uint64_t kKernelBytesPerFile = 2 * kKiB;  // Its inode and its name.
 
 void set_size_and_times(struct stat& status, uint64_t size, const timespec& time) {
   status.st_size = static_cast<off_t>(size);
@@ -88,7 +88,10 @@ Result<void> list_children(IndexView& view, const Node& directory, Inode inode, 
 }
 
 bool fits_memory(const wire::VersionInfoData& version, uint64_t room_bytes) {
-  return version.bytes + (version.files * kKernelBytesPerFile) < room_bytes / 4 * 3;
+  const uint64_t page_bytes = kernel_page_bytes();
+  const uint64_t cached_bytes =
+      std::max(version.bytes + (version.files * page_bytes / 2), version.files * page_bytes);
+  return cached_bytes + (version.files * kKernelBytesPerFile) < room_bytes / 4 * 3;
 }
 
 FileReader::Source source_of(StoreClient& stores, LocalCache* cache) {
@@ -183,11 +186,11 @@ Result<FileSystem::SharedDataset> FileSystem::dataset_of(uint64_t inode) {
     if (version == nullptr) {
       return fail(Errc::stale, "the version has been removed");
     }
-    const auto dataset = std::make_shared<OpenVersion>(
-        OpenVersion{.index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
-                    .first_inode = Inode{.slot = slot}.number(),
-                    .fits_memory = fits_memory(*version, page_cache_room()),
- .pass = std::make_shared<PassReporter>(cluster_.meta(), shared_.client, version->id)});
+    const auto dataset = std::make_shared<OpenVersion>(OpenVersion{
+        .index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
+        .first_inode = Inode{.slot = slot}.number(),
+        .fits_memory = fits_memory(*version, page_cache_room()),
+        .pass = std::make_shared<PassReporter>(cluster_.meta(), shared_.client, version->id)});
     open = datasets_.emplace(slot, dataset).first;
   }
   use_.touch(open->second->index->version().id);

@@ -13,7 +13,7 @@ constexpr uint32_t kSlots = 65536;
 constexpr size_t kSlotBytes = 504;  // For a lookup of 255 bytes. Only a plan is longer.
 
 // The kernel gives requests only to a buffer that could take the largest write.
-constexpr size_t kInboxBytes = 2 * kMiB;
+constexpr size_t kInboxBytes = 2 * size_t{kMaxFuseWriteBytes};
 
 }  // namespace
 

@@ -10,6 +10,9 @@
 
 namespace stokefs {
 
+// The most that a mount lets the kernel write at once. libfuse would allow 256 pages, of any size.
+constexpr unsigned kMaxFuseWriteBytes = 1 * kMiB;
+
 class Journal {
  public:
   struct Entry {

@@ -1,5 +1,7 @@
 #include "fs/host/memory.h"
 
+#include <sys/auxv.h>
+
 #include <algorithm>
 
 #include "core/text.h"
@@ -51,6 +53,10 @@ std::vector<Cgroup> cgroups(const Path& root) {
 }
 
 }  // namespace
+
+uint64_t kernel_page_bytes() {
+  return getauxval(AT_PAGESZ);
+}
 
 uint64_t memory_limit(const Path& root) {
   uint64_t limit = machine_bytes(root, "MemTotal:");

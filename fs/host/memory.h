@@ -7,6 +7,9 @@
 
 namespace stokefs {
 
+// Of the page cache: 64 KiB on some Arm machines. kPageBytes is only our own unit of alignment.
+uint64_t kernel_page_bytes();
+
 // `root` stands in for "/" in tests.
 
 // The machine's memory, or the tightest limit of its cgroups.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "core/buffer.h"
 #include "fs/fuse/inode.h"
+#include "fs/host/memory.h"
 
 namespace stokefs {
 namespace {
@@ -91,7 +91,8 @@ std::vector<std::pair<Plan::Place, Plan::File>> Plan::next_step(Place& from,
       break;
     }
     if (entry->state != State::waiting) {
-      ahead_bytes += entry->state == State::passed ? 0 : round_up(entry->bytes, kPageBytes);
+      ahead_bytes +=
+          entry->state == State::passed ? 0 : round_up(entry->bytes, kernel_page_bytes());
     } else if (step.empty() ||
                Inode::from(entry->inode).slot == Inode::from(step[0].second.inode).slot) {
       entry->state = State::asked;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fs/host/memory.h"
+
 namespace stokefs {
 namespace {
 
@@ -405,7 +407,7 @@ void Planner::read(const std::shared_ptr<OpenVersion>& version, FileReader::Requ
     }
   }
   if (const auto plan = step->plan.lock(); plan && is_first) {
-    plan->on_progress(std::max<uint64_t>(step->bytes, step->members.size() * kPageBytes),
+    plan->on_progress(std::max<uint64_t>(step->bytes, step->members.size() * kernel_page_bytes()),
                       Clock::now());
     if (plan->is_trusted()) {
       top_up(plan, member.place);

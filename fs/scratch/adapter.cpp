@@ -6,6 +6,8 @@
 #include <algorithm>
 #include <array>
 
+#include "fs/fuse/journal.h"
+#include "fs/host/memory.h"
 #include "fs/host/process.h"
 #include "fs/scratch/adapter_common.h"
 
@@ -36,6 +38,7 @@ struct Adapter::FileOperations : Common {
                        (FUSE_CAP_ASYNC_READ | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS |
                         FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_AUTO_INVAL_DATA |
                         FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR);
+    connection->max_write = std::min(connection->max_write, kMaxFuseWriteBytes);
     connection->max_background = kMaxBackgroundRequests;
     connection->congestion_threshold = kMaxBackgroundRequests / 4 * 3;
   }
@@ -100,7 +103,8 @@ struct Adapter::FileOperations : Common {
     // The kernel sends the start of a write alone if that ends a page which it has not cached. It
     // asks for an fsync itself after a write through the cache.
     const bool is_cached = !self.may_bypass_cache_ || (file->flags & O_ACCMODE) != O_WRONLY;
-    const bool may_go_on = is_cached && size < kPageBytes && (offset + size) % kPageBytes == 0;
+    const bool may_go_on =
+        is_cached && size < kernel_page_bytes() && (offset + size) % kernel_page_bytes() == 0;
     const FileSystem::Write write{.offset = static_cast<uint64_t>(offset),
                                   .bytes = bytes_of({data, size}),
                                   .appends = (file->flags & O_APPEND) != 0,

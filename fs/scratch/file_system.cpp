@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "core/text.h"
+#include "fs/host/memory.h"
 
 namespace stokefs::scratch {
 namespace {
@@ -307,8 +308,8 @@ void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> 
     --background_requests_;
     reply(outcome);
   };
-  if (!writer->was_flushed ||
-      (file.pages && write.bytes.size() <= kPageBytes && file.pages->is_dropping(write.offset))) {
+  if (!writer->was_flushed || (file.pages && write.bytes.size() <= kernel_page_bytes() &&
+                               file.pages->is_dropping(write.offset))) {
     file.queue.write(queued, std::move(done));
     return;
   }

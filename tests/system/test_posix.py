@@ -151,3 +151,15 @@ def test_a_directory_keeps_its_path_when_its_other_name_is_used(cluster, mounted
     for folder in [mounted / "folder", numbered / "folder"]:
         assert cluster.finish(cluster.spawn("sh", "-c", script, cwd=folder)).stdout == f"{folder}\n"
     assert (numbered / "file").stat().st_ino == (mounted / "file").stat().st_ino
+
+
+def test_mounts_work_where_libfuse_finds_pages_of_64_kib(cluster, source):
+    (source / "file").write_bytes(noise(3 * MIB))
+    cluster.stage(source)
+    liar, text = cluster.root / "pages.so", cluster.root / "pages.c"
+    text.write_text("int getpagesize(void) { return 65536; }")
+    cluster.finish(cluster.spawn("cc", "-shared", "-fPIC", "-o", liar, text))
+    cluster.env["LD_PRELOAD"] = str(liar)
+    content = (cluster.mount() / "set/file").read_bytes()
+    (cluster.volume() / "file").write_bytes(content)
+    assert (cluster.mount_volume() / "file").read_bytes() == noise(3 * MIB)

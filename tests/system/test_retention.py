@@ -1,7 +1,7 @@
 """Versions go only when a user has said that they may."""
 
-import gzip
 import errno
+import gzip
 import os
 import signal
 import time
