@@ -1,8 +1,9 @@
 stokefs_library(fs
   SCHEMAS drain.fbs job.fbs observe.fbs
   PUBLIC stokefs_store
-  PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE PkgConfig::HTTPD PkgConfig::SODIUM
-          Prometheus nlohmann_json::nlohmann_json pugixml::pugixml ZLIB::ZLIB Iconv::Iconv)
+  PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL PkgConfig::FUSE PkgConfig::HTTPD
+          OpenSSL::Crypto Prometheus nlohmann_json::nlohmann_json pugixml::pugixml
+          ZLIB::ZLIB Iconv::Iconv)
 target_compile_definitions(stokefs_fs PRIVATE FUSE_USE_VERSION=314 ZLIB_CONST)
 stokefs_precompile(stokefs_fs)
 
@@ -26,7 +27,9 @@ stokefs_unit(stokefs_fs targets
   drain/directory_finishing.cpp drain/directory_staging.cpp drain/directory_target.cpp
   drain/entry.cpp drain/folders.cpp drain/record.cpp drain/record_log.cpp drain/target.cpp)
 stokefs_unit(stokefs_fs s3
-  drain/s3_target.cpp s3/bucket.cpp s3/connection.cpp s3/settings.cpp)
+  drain/s3_target.cpp s3/bucket.cpp s3/connection.cpp)
+stokefs_unit(stokefs_fs aws
+  s3/http.cpp s3/key_cache.cpp s3/key_sources.cpp s3/settings.cpp s3/signature.cpp)
 stokefs_unit(stokefs_fs fuse
   fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp fuse/meter.cpp
   fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp fuse/session.cpp fuse/shared_state.cpp

@@ -18,9 +18,10 @@ stokefs_unit(unit_tests servers
   meta/save_tracker_test.cpp meta/segment_test.cpp store/blob_test.cpp store/fair_queue_test.cpp
   store/gather_test.cpp store/store_service_test.cpp)
 stokefs_unit(unit_tests fs
-  fs/directory_lease_test.cpp fs/host_test.cpp fs/index_test.cpp fs/pack_shuffle_test.cpp
-  fs/plan_test.cpp fs/prefetch_test.cpp fs/record_test.cpp fs/source_test.cpp fs/stage_test.cpp)
-target_link_libraries(unit_tests PRIVATE conformance RapidCheck)
+  fs/directory_lease_test.cpp fs/host_test.cpp fs/index_test.cpp fs/instance_keys_test.cpp
+  fs/pack_shuffle_test.cpp fs/plan_test.cpp fs/prefetch_test.cpp fs/record_test.cpp
+  fs/source_test.cpp fs/stage_test.cpp)
+target_link_libraries(unit_tests PRIVATE conformance PkgConfig::HTTPD RapidCheck)
 catch_discover_tests(unit_tests)
 
 add_executable(rdma_tests rdma/rdma_test.cpp)  # Run in the guest, not by CTest.

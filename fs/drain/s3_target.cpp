@@ -222,15 +222,19 @@ class S3Target final : public Target {
     return gone || gone.error().code == Errc::name_too_long ? Result<void>() : gone;
   }
 
-  // A request that is repeated after a lost reply finds its key taken, by its own object.
+  // A request that is repeated after a lost reply finds its key taken, by its own object, or its
+  // upload gone.
   Result<S3Object> own_outcome(const Bucket::Destination& place, Result<S3Object> outcome) {
-    if (outcome || outcome.error().code != Errc::conflict) {
+    if (outcome ||
+        (outcome.error().code != Errc::conflict && outcome.error().code != Errc::not_found)) {
       return outcome;
     }
     if (const auto there = TRY(find(place.key)); there && there->label == place.label) {
       return *there;
     }
-    return fail(Errc::conflict, "another drainer has been at work there");
+    return outcome.error().code == Errc::conflict
+               ? fail(Errc::conflict, "another drainer has been at work there")
+               : outcome.error();
   }
 
   static std::string staged_name(const Entry& entry, const Transfer& transfer) {

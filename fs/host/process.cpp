@@ -63,7 +63,7 @@ Result<Fd> open_log(const Path& log) {
   return open_file(log, O_WRONLY | O_CREAT | O_APPEND);
 }
 
-Result<pid_t> spawn(Words words, int output, bool own_session) {
+Result<pid_t> spawn(Words words, int output, int errors, bool own_session) {
   std::vector<char*> arguments;
   for (std::string& word : words) {
     arguments.push_back(word.data());
@@ -73,7 +73,7 @@ Result<pid_t> spawn(Words words, int output, bool own_session) {
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
+  posix_spawn_file_actions_adddup2(&files, errors, STDERR_FILENO);
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -130,7 +130,7 @@ Result<Path> own_program() {
 
 Result<void> run_program(const Words& words) {
   Pipe output = TRY(Pipe::open());
-  const pid_t pid = TRY(spawn(words, output.writing.get(), false));
+  const pid_t pid = TRY(spawn(words, output.writing.get(), output.writing.get(), false));
   const std::string printed = output.drain();
   int status = 0;
   if (waitpid(pid, &status, 0) == pid && status == 0) {
@@ -140,8 +140,20 @@ Result<void> run_program(const Words& words) {
                                          : printed.substr(0, printed.find_last_not_of('\n') + 1)};
 }
 
+Result<std::string> output_of_program(const Words& words) {
+  Pipe output = TRY(Pipe::open());
+  const pid_t pid = TRY(spawn(words, output.writing.get(), STDERR_FILENO, false));
+  std::string printed = output.drain();
+  int status = 0;
+  if (waitpid(pid, &status, 0) != pid || status != 0) {
+    return fail(Errc::io, "its exit status was {}", WIFEXITED(status) ? WEXITSTATUS(status) : -1);
+  }
+  return printed;
+}
+
 Result<pid_t> start_daemon(const Words& words, const Path& log) {
-  return spawn(words, TRY(open_log(log)).get(), true);
+  const Fd file = TRY(open_log(log));
+  return spawn(words, file.get(), file.get(), true);
 }
 
 Result<void> run_in_background(const Path& log,

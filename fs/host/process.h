@@ -22,6 +22,9 @@ Result<Path> own_program();
 // Runs a program to its end. If it fails, the error is what it printed.
 Result<void> run_program(const Words& words);
 
+// Gives what it printed to its standard output. Its errors go to this process's.
+Result<std::string> output_of_program(const Words& words);
+
 // Starts a program in a session of its own, with its output appended to the log.
 Result<pid_t> start_daemon(const Words& words, const Path& log);
 

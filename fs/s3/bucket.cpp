@@ -59,8 +59,14 @@ std::string quoted_etag(std::string_view etag) {
   return plain.empty() ? plain : '"' + plain + '"';
 }
 
-// Such a request can fail after it has answered 200.
-Result<std::string> etag_in(const S3Response& response, const char* result, std::string_view work) {
+bool is_archived(const pugi::xml_node& listed) {
+  const std::string_view kind = listed.child_value("StorageClass");
+  return (kind == "GLACIER" || kind == "DEEP_ARCHIVE") &&
+         !listed.child("RestoreStatus").child("RestoreExpiryDate");
+}
+
+Result<std::string> etag_in(const HttpResponse& response, const char* result,
+                            std::string_view work) {
   pugi::xml_document document;
   document.load_buffer(response.body.data(), response.body.size());
   if (!document.child(result)) {
@@ -104,7 +110,8 @@ Result<S3Page> S3Page::parse(std::string_view xml) {
         {.key = is_encoded ? TRY(url_decoded(key)) : key,
          .size = *size,
          .etag = quoted_etag(each.child_value("ETag")),
-         .modified_unix_s = parse_time(each.child_value("LastModified"), "%Y-%m-%dT%H:%M:%S")});
+         .modified_unix_s = parse_time(each.child_value("LastModified"), "%Y-%m-%dT%H:%M:%S"),
+         .seems_archived = is_archived(each)});
   }
   if (result.child("IsTruncated").text().as_bool()) {
     page.next = result.child_value("NextContinuationToken");
@@ -117,7 +124,8 @@ Result<S3Page> S3Page::parse(std::string_view xml) {
 
 Result<void> Bucket::list(const std::string& prefix,
                           const std::function<Result<void>(const S3Object&)>& visit) {
-  S3Request request{.query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}}};
+  S3Request request{.query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}},
+                    .headers = {"x-amz-optional-object-attributes: RestoreStatus"}};
   while (true) {
     const S3Page page = TRY(S3Page::parse(TRY(connection_.perform(request)).body));
     for (const S3Object& object : page.objects) {
@@ -133,7 +141,7 @@ Result<void> Bucket::list(const std::string& prefix,
 }
 
 Result<S3Object> Bucket::find(const std::string& key) {
-  S3Response response = TRY(connection_.perform({.key = key, .method = "HEAD"}));
+  HttpResponse response = TRY(connection_.perform({.key = key, .method = "HEAD"}));
   const auto size = parse_number<uint64_t>(response.headers["content-length"]);
   if (!size) {
     return fail(Errc::io, "S3 did not say how large it is");
@@ -152,7 +160,13 @@ Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes 
   if (!object.etag.empty()) {
     request.headers.push_back("If-Match: " + object.etag);
   }
-  S3Response response = TRY(connection_.perform(request));
+  HttpResponse response = TRY(connection_.perform(request));
+  // Google unpacks such an object, and ignores the range, unless the client takes gzip.
+  if (response.headers["x-goog-stored-content-encoding"] == "gzip" &&
+      response.headers["content-encoding"] != "gzip") {
+    request.headers.emplace_back("Accept-Encoding: gzip");
+    response = TRY(connection_.perform(request));
+  }
   // Not every service honours If-Match.
   const std::string etag = quoted_etag(response.headers["etag"]);
   const std::string& given = response.headers["content-range"];
@@ -170,10 +184,10 @@ Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes 
 }
 
 // Some services refuse the condition as not implemented.
-Result<S3Response> Bucket::write(S3Request request, const Destination& place) {
+Result<HttpResponse> Bucket::write(S3Request request, const Destination& place) {
   if (place.is_new && takes_conditions_) {
     request.headers.emplace_back("If-None-Match: *");
-    Result<S3Response> response = connection_.perform(request);
+    Result<HttpResponse> response = connection_.perform(request);
     if (response || response.error().code != Errc::unsupported) {
       return response;
     }
@@ -184,7 +198,7 @@ Result<S3Response> Bucket::write(S3Request request, const Destination& place) {
 }
 
 Result<S3Object> Bucket::put(const Destination& place, Bytes content) {
-  S3Response response = TRY(write(
+  HttpResponse response = TRY(write(
       {.key = place.key, .headers = headers_for(place), .method = "PUT", .body = content}, place));
   return S3Object{.key = place.key,
                   .size = content.size(),
@@ -196,7 +210,7 @@ Result<S3Object> Bucket::copy(const S3Object& object, const std::string& key) {
   const std::string source =
       fmt::format("x-amz-copy-source: /{}/{}", name_, percent_encoded(object.key, true));
   if (object.size <= kMaxCopyBytes) {
-    const S3Response response = TRY(connection_.perform(
+    const HttpResponse response = TRY(connection_.perform(
         {.key = key, .headers = {kBinary, source}, .method = "PUT", .is_slow = true}));
     return S3Object{.key = key,
                     .size = object.size,
@@ -207,7 +221,7 @@ Result<S3Object> Bucket::copy(const S3Object& object, const std::string& key) {
     for (uint64_t at = 0; at < object.size; at += kCopiedPartBytes) {
       const std::string range = fmt::format("x-amz-copy-source-range: bytes={}-{}", at,
                                             std::min(at + kCopiedPartBytes, object.size) - 1);
-      const S3Response response = TRY(
+      const HttpResponse response = TRY(
           connection_.perform({.key = key,
                                .query = {{"partNumber", std::to_string(upload.etags.size() + 1)},
                                          {"uploadId", upload.id}},
@@ -226,15 +240,16 @@ Result<S3Object> Bucket::copy(const S3Object& object, const std::string& key) {
 }
 
 Result<void> Bucket::remove(const std::string& key) {
-  TRY(connection_.perform({.key = key, .method = "DELETE"}));
-  return {};
+  const Result<HttpResponse> response = connection_.perform({.key = key, .method = "DELETE"});
+  // Google answers 404 for a key that is gone already, where AWS answers 204.
+  return response || response.error().code == Errc::not_found ? Result<void>() : response.error();
 }
 
 Result<Bucket::Upload> Bucket::begin_upload(const Destination& place) {
-  const S3Response response = TRY(connection_.perform({.key = place.key,
-                                                       .query = {{"uploads", ""}},
-                                                       .headers = headers_for(place),
-                                                       .method = "POST"}));
+  const HttpResponse response = TRY(connection_.perform({.key = place.key,
+                                                         .query = {{"uploads", ""}},
+                                                         .headers = headers_for(place),
+                                                         .method = "POST"}));
   pugi::xml_document document;
   document.load_buffer(response.body.data(), response.body.size());
   const std::string id = document.child("InitiateMultipartUploadResult").child_value("UploadId");
@@ -245,7 +260,7 @@ Result<Bucket::Upload> Bucket::begin_upload(const Destination& place) {
 }
 
 Result<void> Bucket::add_part(Upload& upload, Bytes part) {
-  S3Response response = TRY(connection_.perform(
+  HttpResponse response = TRY(connection_.perform(
       {.key = upload.place.key,
        .query = {{"partNumber", std::to_string(upload.etags.size() + 1)}, {"uploadId", upload.id}},
        .headers = {kBinary},
@@ -266,12 +281,13 @@ Result<S3Object> Bucket::finish(const Upload& upload) {
   std::ostringstream stream;
   document.save(stream, "", pugi::format_raw);
   const std::string body = stream.str();
-  const S3Response response = TRY(write({.key = upload.place.key,
-                                         .query = {{"uploadId", upload.id}},
-                                         .headers = {"Content-Type: application/xml"},
-                                         .method = "POST",
-                                         .body = bytes_of(body)},
-                                        upload.place));
+  const HttpResponse response = TRY(write({.key = upload.place.key,
+                                           .query = {{"uploadId", upload.id}},
+                                           .headers = {"Content-Type: application/xml"},
+                                           .method = "POST",
+                                           .body = bytes_of(body),
+                                           .is_slow = true},
+                                          upload.place));
   TRY(etag_in(response, "CompleteMultipartUploadResult", "an upload"));
   return find(upload.place.key);
 }

@@ -18,7 +18,8 @@ struct S3Object {
   uint64_t size = 0;
   std::string etag;  // With its quotes.
   int64_t modified_unix_s = 0;
-  std::string label;  // That it was written with. Listings lack it.
+  std::string label;            // That it was written with. Listings lack it.
+  bool seems_archived = false;  // Not every service's listing tells that it has been restored.
 };
 
 struct S3Page {
@@ -61,7 +62,7 @@ class Bucket {
   Result<void> abort(const Upload& upload);
 
  private:
-  Result<S3Response> write(S3Request request, const Destination& place);
+  Result<HttpResponse> write(S3Request request, const Destination& place);
 
   std::string name_;
   S3Connection connection_;

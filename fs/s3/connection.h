@@ -2,11 +2,8 @@
 // Thread-safe; its calls block, and end early once the halt is raised.
 #pragma once
 
-#include <memory>
-#include <vector>
-
-#include "core/halt.h"
 #include "fs/s3/settings.h"
+#include "fs/s3/signature.h"
 
 namespace stokefs {
 
@@ -17,14 +14,7 @@ struct S3Request {
   const char* method = "GET";
   Bytes body;            // The service checks it against its hash.
   MutableBytes into;     // If it is not empty, takes the body of a success.
-  bool is_slow = false;  // The service may be silent for minutes.
-};
-
-struct S3Response {
-  long status = 0;
-  std::map<std::string, std::string> headers;  // By name in lower case.
-  std::string body;
-  size_t received_bytes = 0;  // For `into`, which they may exceed.
+  bool is_slow = false;  // The service may be silent for minutes, and then fail under status 200.
 };
 
 class S3Connection {
@@ -32,29 +22,24 @@ class S3Connection {
   S3Connection(S3Settings settings, std::string bucket, Duration patience, const Halt& halt);
 
   // Any status but a success is an error: Errc::conflict for 412, denied, not_found, unsupported,
-  // or unavailable once it has run out of patience.
-  Result<S3Response> perform(const S3Request& request);
+  // or unavailable once it has run out of patience or its keys have expired.
+  Result<HttpResponse> perform(const S3Request& request);
 
  private:
-  using Handle = std::unique_ptr<void, void (*)(void*)>;
-
-  Result<S3Response> attempt(const S3Request& request);
-  [[nodiscard]] std::string service_url(const std::string& region) const;
-  void configure(void* handle, const std::string& region) const;
-  Error refusal(S3Response& response, const std::string& region);
+  Result<HttpResponse> attempt(const S3Request& request);
+  Result<HttpResponse> send(const S3Request& request, const AwsKeys& keys);
+  Error refusal(HttpResponse& response, const std::string& region, const AwsKeys& keys);
 
   S3Settings settings_;
   std::string bucket_;
   Duration patience_;
   const Halt& halt_;
-  std::atomic<bool> has_answered_ = false;
+  HttpClient http_;
+  std::atomic<bool> has_succeeded_ = false;
+  std::atomic<bool> is_public_ = false;  // It refuses the machine's keys, and needs none.
 
   std::mutex mutex_;
   std::string region_;
-  std::vector<Handle> idle_;  // Each keeps its connection open.
 };
-
-// As signing requires: all but letters, digits and "-._~", and slashes if asked.
-std::string percent_encoded(std::string_view text, bool keep_slashes);
 
 }  // namespace stokefs

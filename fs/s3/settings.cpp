@@ -16,11 +16,6 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(0, text.find_last_not_of(" \t\r") + 1);
 }
 
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return std::string(trimmed(value != nullptr ? value : ""));
-}
-
 std::string first_of(std::initializer_list<std::string> choices) {
   const auto* found = std::ranges::find_if_not(choices, &std::string::empty);
   return found == choices.end() ? "" : *found;
@@ -28,47 +23,16 @@ std::string first_of(std::initializer_list<std::string> choices) {
 
 // Empty if there is no such file.
 Result<std::string> read_aws_file(const char* variable_name, std::string_view name) {
-  std::string path = first_of({variable(variable_name), fmt::format("~/.aws/{}", name)});
+  std::string path = first_of({aws_variable(variable_name), fmt::format("~/.aws/{}", name)});
   if (path.starts_with("~/")) {
-    path.replace(0, 1, variable("HOME"));
+    path.replace(0, 1, aws_variable("HOME"));
   }
   auto text = read_small_file(path);
   return !text && text.error().code == Errc::not_found ? Result(std::string()) : text;
 }
 
-Result<AwsSection> read_profile(bool is_required, const std::string& name) {
-  const std::string config = TRY(read_aws_file("AWS_CONFIG_FILE", "config"));
-  auto configured = aws_section(config, "profile " + name);
-  if (!configured && name == "default") {
-    configured = aws_section(config, name);
-  }
-  const auto secret =
-      aws_section(TRY(read_aws_file("AWS_SHARED_CREDENTIALS_FILE", "credentials")), name);
-  if (is_required && !configured && !secret) {
-    return fail(Errc::not_found,
-                "the AWS profile {} is in neither the config nor the credentials file",
-                quote(name));
-  }
-  AwsSection profile = secret.value_or(AwsSection());
-  profile.merge(configured.value_or(AwsSection()));
-  if (auto services = aws_section(config, "services " + profile["services"])) {
-    profile.merge(*services);
-  }
-  return profile;
-}
-
-Result<void> check(const S3Settings& settings) {
-  if (!settings.endpoint.empty() && !settings.endpoint.starts_with("http://") &&
-      !settings.endpoint.starts_with("https://")) {
-    return fail(Errc::invalid, "the S3 endpoint {} must begin with http:// or https://",
-                quote(settings.endpoint));
-  }
-  if (settings.access_key.empty() != settings.secret_key.empty()) {
-    return fail(Errc::invalid,
-                "only one of the AWS access key and secret key is set.\n"
-                "Set both AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or both in the profile.");
-  }
-  return {};
+std::string without_final_slash(std::string url) {
+  return url.erase(url.find_last_not_of('/') + 1);
 }
 
 }  // namespace
@@ -103,34 +67,96 @@ std::optional<AwsSection> aws_section(std::string_view text, std::string_view na
   return section;
 }
 
-Result<S3Settings> S3Settings::find(const std::string& endpoint) {
-  const std::string chosen = first_of({variable("AWS_PROFILE"), variable("AWS_DEFAULT_PROFILE")});
-  AwsSection profile = TRY(read_profile(!chosen.empty(), first_of({chosen, "default"})));
-  S3Settings settings{
-      .endpoint = first_of({endpoint, variable("AWS_ENDPOINT_URL_S3"), variable("AWS_ENDPOINT_URL"),
-                            profile["s3.endpoint_url"], profile["endpoint_url"]}),
-      .region = first_of(
-          {variable("AWS_REGION"), variable("AWS_DEFAULT_REGION"), profile["region"], "us-east-1"}),
-      .access_key = variable("AWS_ACCESS_KEY_ID"),
-      .secret_key = variable("AWS_SECRET_ACCESS_KEY"),
-      .token = variable("AWS_SESSION_TOKEN"),
-      .ca_bundle = first_of({variable("AWS_CA_BUNDLE"), profile["ca_bundle"]})};
-  settings.endpoint.erase(settings.endpoint.find_last_not_of('/') + 1);
-  if (settings.access_key.empty() && settings.secret_key.empty()) {
-    settings.access_key = profile["aws_access_key_id"];
-    settings.secret_key = profile["aws_secret_access_key"];
-    settings.token = profile["aws_session_token"];
-    for (const char* way : {"role_arn", "sso_session", "sso_start_url", "credential_process"}) {
-      if (profile.contains(way) && settings.access_key.empty()) {
-        return fail(Errc::unsupported,
-                    "the AWS profile gets its keys by {}, which is not supported.\n"
-                    "First run: eval \"$(aws configure export-credentials --format env)\"",
-                    way);
-      }
-    }
+std::string aws_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return std::string(trimmed(value != nullptr ? value : ""));
+}
+
+std::string aws_host(std::string_view service, std::string_view region) {
+  return fmt::format("{}.{}.amazonaws.com{}", service, region,
+                     region.starts_with("cn-") ? ".cn" : "");
+}
+
+Result<AwsProfile> AwsProfile::chosen() {
+  const std::string name =
+      first_of({aws_variable("AWS_PROFILE"), aws_variable("AWS_DEFAULT_PROFILE")});
+  return read(first_of({name, "default"}), !name.empty());
+}
+
+Result<AwsProfile> AwsProfile::read(const std::string& name, bool is_required) {
+  const std::string config = TRY(read_aws_file("AWS_CONFIG_FILE", "config"));
+  auto configured = aws_section(config, "profile " + name);
+  if (!configured && name == "default") {
+    configured = aws_section(config, name);
   }
-  TRY(check(settings));
+  const auto secret =
+      aws_section(TRY(read_aws_file("AWS_SHARED_CREDENTIALS_FILE", "credentials")), name);
+  if (is_required && !configured && !secret) {
+    return fail(Errc::not_found,
+                "the AWS profile {} is in neither the config nor the credentials file",
+                quote(name));
+  }
+  AwsProfile profile;
+  profile.name_ = name;
+  profile.values_ = secret.value_or(AwsSection());
+  profile.values_.merge(configured.value_or(AwsSection()));
+  if (auto services = aws_section(config, "services " + profile.get("services"))) {
+    profile.values_.merge(*services);
+  }
+  return profile;
+}
+
+std::string AwsProfile::get(std::string_view key) const {
+  const auto found = values_.find(key);
+  return found == values_.end() ? "" : found->second;
+}
+
+std::string AwsProfile::get(const char* variable, std::string_view key) const {
+  return first_of({aws_variable(variable), get(key)});
+}
+
+std::string AwsProfile::endpoint(std::string_view service, const char* variable) const {
+  return without_final_slash(
+      first_of({aws_variable(variable), aws_variable("AWS_ENDPOINT_URL"),
+                get(fmt::format("{}.endpoint_url", service)), get("endpoint_url")}));
+}
+
+std::string AwsProfile::region() const {
+  return first_of({aws_variable("AWS_REGION"), get("AWS_DEFAULT_REGION", "region"), "us-east-1"});
+}
+
+Result<S3Settings> S3Settings::find(const std::string& endpoint) {
+  const AwsProfile profile = TRY(AwsProfile::chosen());
+  S3Settings settings{.endpoint = first_of({without_final_slash(endpoint),
+                                            profile.endpoint("s3", "AWS_ENDPOINT_URL_S3")}),
+                      .region = profile.region(),
+                      .ca_bundle = profile.get("AWS_CA_BUNDLE", "ca_bundle")};
+  if (!settings.endpoint.empty() && !settings.endpoint.starts_with("http://") &&
+      !settings.endpoint.starts_with("https://")) {
+    return fail(Errc::invalid, "the S3 endpoint {} must begin with http:// or https://",
+                quote(settings.endpoint));
+  }
+  const std::string style = profile.get("s3.addressing_style");
+  if (style == "path") {
+    settings.addressing = Addressing::path;
+  } else if (style == "virtual") {
+    settings.addressing = Addressing::host;
+  } else if (!style.empty() && style != "auto") {
+    return fail(Errc::invalid,
+                "the AWS profile's addressing_style is {}, not auto, path or virtual",
+                quote(style));
+  }
   return settings;
+}
+
+std::string S3Settings::bucket_url(const std::string& bucket, std::string_view in_region) const {
+  std::string url = endpoint.empty() ? "https://" + aws_host("s3", in_region) : endpoint;
+  // AWS's certificate does not cover a bucket with a dot.
+  const bool suits_host = endpoint.empty() && bucket.find_first_of("._") == std::string::npos;
+  if (addressing == Addressing::host || (addressing == Addressing::automatic && suits_host)) {
+    return url.insert(url.find("//") + 2, bucket + ".");
+  }
+  return url + "/" + bucket;
 }
 
 }  // namespace stokefs

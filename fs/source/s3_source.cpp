@@ -106,7 +106,8 @@ class S3Source final : public Source {
                            .mode = is_folder ? S_IFDIR | 0755U : S_IFREG | 0644U,
                            .uid = uid_,
                            .gid = gid_,
-                           .flags = Facts::object},
+                           .flags = Facts::object |
+                                    (object.seems_archived ? uint32_t{Facts::archived} : 0U)},
                  .extra = *path == rest ? object.etag : object.etag + '\0' + object.key};
   }
 

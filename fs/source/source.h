@@ -19,6 +19,7 @@ struct Facts {
     unpacked = 2,   // A member of an archive, whose bytes are sent as they are met.
     hard_link = 4,  // Such a member that stands for an earlier one.
     object = 8,     // From S3.
+    archived = 16,  // Such an object that probably cannot be read until it is restored.
   };
 
   uint64_t size = 0;
@@ -75,6 +76,16 @@ class Source {
 
   // Fails if a file is not, after reading, as it was listed. Thread-safe.
   virtual Result<void> read(std::span<const Read> reads) = 0;
+
+  // Fails as reading it would, if it is archived.
+  Result<void> check_not_archived(const Found& file) {
+    if (!file.facts.is(Facts::archived) || file.facts.size == 0) {
+      return {};
+    }
+    uint8_t byte = 0;
+    const Read first{.file = &file, .into = {&byte, 1}};
+    return read({&first, 1});
+  }
 };
 
 Result<std::unique_ptr<Source>> open_local_source(const std::string& path, bool follow_links);

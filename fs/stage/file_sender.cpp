@@ -47,10 +47,11 @@ Result<void> FileSender::visit_unclaimed(const Visit& visit) {
 
 Result<Need> FileSender::survey() {
   Need need;
-  TRY(visit_unclaimed([&](const Settled&, uint64_t, const ChunkNote& note) {
+  TRY(visit_unclaimed([&](const Settled& file, uint64_t number, const ChunkNote& note) {
     need.most_bytes += note.length;
     need.least_bytes += ledger_.may_have(note) ? 0 : note.length;
-    return Result<void>();
+    return number == 0 ? intake_.source_of(file.found.facts).check_not_archived(file.found)
+                       : Result<void>();
   }));
   return need;
 }

@@ -18,7 +18,7 @@ class FileSender {
   FileSender(Tree& tree, Intake& intake, Ledger& ledger, uint32_t part, uint32_t parts)
       : tree_(tree), intake_(intake), ledger_(ledger), part_(part), parts_(parts) {}
 
-  // Claims all that stamps show to be unchanged.
+  // Claims all that stamps show to be unchanged. Fails if another file is archived.
   Result<Need> survey();
   Result<void> send(Packer& packer);
 

@@ -94,6 +94,11 @@ class Stager {
     ledger_.trust_stamps(!options_.checksum);
     TRY(read_receipts());
     const std::vector<const ArchiveJob*> archives = team_.own_archives();
+    for (const ArchiveJob* archive : archives) {
+      if (archive->source != nullptr) {
+        TRY(archive->source->check_not_archived(archive->file));
+      }
+    }
     const bool measures = TRY(should_measure(archives));
     is_on_trial_ = !measures && can_measure() && !archives.empty();
     lease_.set_may_evict(options_.evict && !is_on_trial_);

@@ -24,6 +24,7 @@ class Server:
             "MINIO_ROOT_USER": KEYS["AWS_ACCESS_KEY_ID"],
             "MINIO_ROOT_PASSWORD": KEYS["AWS_SECRET_ACCESS_KEY"],
             "MINIO_REGION": "eu-north-1",
+            "MINIO_DOMAIN": "s3.localhost",
             "MINIO_BROWSER": "off",
             "MINIO_UPDATE": "off",
             "MINIO_DRIVE_SYNC": "off",
@@ -55,10 +56,10 @@ class Server:
         self.process.wait()
 
 
-def forward(port, method, path, headers):
+def forward(port, method, path, headers, body=None):
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     try:
-        connection.request(method, path, headers=headers)
+        connection.request(method, path, body, headers)
         response = connection.getresponse()
         return response.status, dict(response.getheaders()), response.read()
     finally:
@@ -71,8 +72,9 @@ def proxy(server, meddle):
 
     class Handler(http.server.BaseHTTPRequestHandler):
         def do_GET(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0))) or None
             answer = meddle(
-                self, lambda: forward(server.port, self.command, self.path, self.headers)
+                self, lambda: forward(server.port, self.command, self.path, self.headers, self.body)
             )
             if answer:
                 status, headers, body = answer
@@ -84,7 +86,7 @@ def proxy(server, meddle):
                 with suppress(ConnectionError):
                     self.wfile.write(body)
 
-        do_HEAD = do_GET
+        do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
 
     class Listener(http.server.ThreadingHTTPServer):
         request_queue_size = 128

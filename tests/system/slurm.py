@@ -57,6 +57,7 @@ class Slurm:
         self.hosts = [self.router.add_host() for _ in range(2)]
         self.env = {
             "PATH": f"{self.prefix}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+            "AWS_EC2_METADATA_DISABLED": "true",
             "SLURM_CONF": f"{self.root}/etc/slurm.conf",
             "STOKEFS_DIR": f"{self.ssd}/own",
         }

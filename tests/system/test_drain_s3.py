@@ -1,12 +1,15 @@
 """Draining a volume to S3. Every command here has an endpoint on loopback."""
 
+import base64
+import hashlib
 import os
 import shutil
+import time
 
 import pytest
 from checkpoints import save, whole_steps
 from harness import MIB, frozen, wait_until
-from s3 import KEYS
+from s3 import KEYS, proxy
 from targets import Bucket
 from trees import contents_of, noise, write_files
 
@@ -90,3 +93,34 @@ def test_the_drain_goes_on_once_a_name_that_s3_refuses_is_gone(cluster, bucket, 
     (mount / name).rename(mount / "good")
     cluster.run("drain", "vol", "--timeout", 5)
     assert bucket.contents() == {"good.stokefs-link": b"there"}
+
+
+def test_a_drain_meets_the_ways_of_real_services(cluster, bucket):
+    """Object Lock wants digests, Google answers 404 to deleting what is gone, and AWS may take
+    long to complete an upload, and then fail under status 200."""
+    completions = []
+
+    def meddle(request, ask):
+        if request.command == "PUT" and "x-amz-copy-source" not in request.headers:
+            digest = base64.b64encode(hashlib.md5(request.body or b"").digest()).decode()
+            if request.headers["Content-MD5"] != digest:
+                return 400, {}, b"<Error><Code>InvalidRequest</Code></Error>"
+        if request.command == "POST" and "uploadId" in request.path:
+            completions.append(request.path)
+            if len(completions) == 1:
+                time.sleep(8)
+                return 200, {}, b"  <Error><Code>InternalError</Code></Error>"
+        answer = ask()
+        if request.command == "DELETE":
+            return 404, {}, b"<Error><Code>NoSuchKey</Code></Error>"
+        return answer
+
+    with proxy(bucket.server, meddle) as url:
+        cluster.run(*CREATE, "vol", "--endpoint", url)
+        mount = cluster.mount_volume()
+        write_files(mount, {"large": noise(37 * MIB), "gone": b"1"})
+        assert "trying again" not in cluster.run("drain", "vol", "--timeout", 5).stderr
+        (mount / "gone").unlink()
+        cluster.run("drain", "vol", "--timeout", 5)
+    assert len(completions) == 2
+    assert bucket.contents() == {"large": noise(37 * MIB)}

@@ -1,5 +1,6 @@
 """Staging from S3. Every command here has an endpoint on loopback."""
 
+import gzip
 import itertools
 import json
 import os
@@ -213,6 +214,62 @@ def test_keys_come_from_profiles_and_may_be_temporary(cluster, bucket, server):
     }
     server.client.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps(policy))
     assert cluster.staged(f"{bucket.url}/a", "public", "--endpoint", server.url)["bytes"] == 1
+
+
+def test_a_bucket_is_addressed_by_host_name_if_the_profile_says_so(cluster, bucket, server):
+    bucket.put({"a": b"1"})
+    write_files(cluster.root, {".aws/config": b"[default]\ns3 =\n  addressing_style = virtual\n"})
+    hosts = set()
+
+    def meddle(request, ask):
+        hosts.add(request.headers["Host"].partition(":")[0])
+        return ask()
+
+    with proxy(server, meddle) as url:  # libcurl takes all such names for loopback.
+        cluster.stage(bucket.url, "set", "--endpoint", url.replace("127.0.0.1", "s3.localhost"))
+    assert hosts == {f"{bucket.name}.s3.localhost"}
+    assert contents_of(cluster.mount() / "set") == {"a": b"1"}
+
+
+def test_an_object_that_google_would_unpack_is_staged_as_it_is_stored(cluster, bucket, server):
+    stored = gzip.compress(noise(5 * MIB))
+    bucket.put({"packed": stored})
+    google = {"x-goog-stored-content-encoding": "gzip"}
+
+    def meddle(request, ask):
+        status, headers, body = ask()
+        if "packed" not in request.path:
+            return status, headers, body
+        if request.headers["Accept-Encoding"] != "gzip":
+            return 200, google | {"ETag": "W/" + headers["ETag"]}, noise(5 * MIB)
+        return status, headers | google | {"Content-Encoding": "gzip"}, body
+
+    with proxy(server, meddle) as url:
+        cluster.stage(bucket.url, "set", "--endpoint", url)
+    assert contents_of(cluster.mount() / "set") == {"packed": stored}
+
+
+def test_an_archived_object_is_named_before_any_data_moves(cluster, bucket, server):
+    bucket.put({"a": noise(9 * MIB), "restored": b"1", "zold": b"2"})
+    read = []
+
+    def meddle(request, ask):
+        if "list-type" in request.path:
+            status, _, body = ask()
+            return status, {}, body.replace(b"STANDARD", b"GLACIER").replace(b"GLACIER", b"", 1)
+        read.append(request.path.rpartition("/")[2])
+        if read[-1] == "zold":
+            return 403, {}, b"<Error><Code>InvalidObjectState</Code></Error>"
+        return ask()
+
+    with proxy(server, meddle) as url:
+        words = ["stage", bucket.url, "set", "--endpoint", url]
+        assert f'{bucket.url}/zold": it is archived' in cluster.fails(*words)
+        assert read == ["restored", "zold"]
+        cluster.run(*words, "--exclude", "zold")
+        cluster.stage(bucket.url)
+        bucket.put({"a": b"new"})
+        assert cluster.run(*words).stdout == "set@3\n"
 
 
 def test_mistakes_are_named(cluster, bucket):
