@@ -35,6 +35,9 @@ Place Place::here() {
   if (place.number.empty()) {
     return place;
   }
+  const std::string array = variable({"SLURM_ARRAY_JOB_ID"});
+  const std::string element = variable({"SLURM_ARRAY_TASK_ID"});
+  place.name = array == place.number && !element.empty() ? array + "_" + element : place.number;
   place.job = fmt::format("{} {} {}", variable({"SLURM_CLUSTER_NAME"}), place.number, geteuid());
   place.nodes = count_in({"SLURM_JOB_NUM_NODES", "SLURM_NNODES"});
 

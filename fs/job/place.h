@@ -12,6 +12,7 @@ struct Place {
   static Place here();
 
   std::string number;  // Empty outside a job.
+  std::string name;    // For Slurm's commands, to which a number may mean a whole array.
   std::string job;     // The same for the job's whole life, also when it is requeued.
   std::string step;    // Empty in a batch script.
   std::string node;

@@ -116,7 +116,7 @@ class Run {
     if (!runs_srun()) {
       return nullptr;
     }
-    return [this] { std::ignore = run_program({"scancel", "--signal=TERM", place_.number}); };
+    return [this] { std::ignore = run_program({"scancel", "--signal=TERM", place_.name}); };
   }
 
   [[nodiscard]] std::string host() const {

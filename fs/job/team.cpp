@@ -1,6 +1,10 @@
 #include "fs/job/team.h"
 
 #include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
 
 #include "core/log.h"
 #include "core/text.h"
@@ -14,6 +18,23 @@ constexpr Duration kAgentsStartTime = 300s;
 constexpr Duration kIdleSilence = 5s;
 constexpr Duration kBusySilence = 120s;
 constexpr Duration kSrunExitTime = 3s;
+
+// srun takes dozens of options from variables, and each release adds some. Those were set for the
+// user's own steps, so ours keeps only what names the job and reaches the controller.
+Words variables_of_user_s_steps() {
+  constexpr std::array kKept{"SLURM_JOB",      "SLURM_CONF", "SLURM_CLUSTER_NAME",
+                             "SLURM_WORKING_", "SLURM_HET_", "SLURM_ARRAY",
+                             "SLURM_JWT",      "SLURM_SACK", "SLURM_NODE_ALIASES"};
+  Words names;
+  for (char** entry = environ; *entry != nullptr; ++entry) {
+    const std::string_view text = *entry;
+    const auto begins = [text](std::string_view start) { return text.starts_with(start); };
+    if ((begins("SLURM_") || begins("SRUN_")) && std::ranges::none_of(kKept, begins)) {
+      names.emplace_back(text.substr(0, text.find('=')));
+    }
+  }
+  return names;
+}
 
 }  // namespace
 
@@ -45,10 +66,9 @@ Result<std::unique_ptr<Team>> Team::start(const Place& place, const std::string&
       {.words = {"srun", "--job-name=stokefs", "--nodes=" + nodes, "--ntasks=" + nodes,
                  "--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none",
                  "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--input=none", "--chdir=/",
-                 TRY(own_program()), kAgentCommand},
+                 "--no-kill", TRY(own_program()), kAgentCommand},
        .variables = {{kHeadVariable, head.text()}},
-       .unset_variables = {"SLURM_NTASKS_PER_GPU", "SLURM_NTASKS_PER_TRES", "SLURM_HOSTFILE",
-                           "SLURM_DISTRIBUTION", "SLURM_GPUS_PER_TASK", "SLURM_TRES_PER_TASK"},
+       .unset_variables = variables_of_user_s_steps(),
        .mask = relay.first_mask(),
        .has_own_session = true,
        .output = team->srun_log_.get(),

@@ -144,6 +144,28 @@ def test_a_warning_to_the_script_alone_reaches_the_tasks(slurm, source):
     assert (len(list(kept.glob("*.done"))), slurm.leftovers()) == (4, [])
 
 
+def test_a_warning_to_one_element_of_an_array_reaches_no_other(standing, source):
+    task = 'trap "echo warned $SLURM_ARRAY_TASK_ID; exit" TERM; echo waiting; sleep 15 & wait'
+    script = f"exec stokefs run --stage source={source} -- srun sh -c '{task}'\n"
+    array = standing.submit(script, options=["--array=0-1", "-n1"])
+
+    def output():
+        return "".join(path.read_text() for path in standing.home.glob("*.out"))
+
+    wait_until(lambda: output().count("waiting") == 2, 60)
+    standing.run("scancel", "--batch", "--signal=TERM", f"{array}_1")  # It has the array's number.
+    wait_until(lambda: not standing.ask("squeue", "-h"), 60)
+    assert re.findall(r"warned \d", output()) == ["warned 1"]
+
+
+def test_settings_for_the_user_s_steps_do_not_reach_the_one_that_mounts(standing, source):
+    script = "export SLURM_EXACT=1 SRUN_CPUS_PER_TASK=3 SLURM_EXCLUSIVE=1 SLURM_GRES=gpu:8\n"
+    own = "env -u SLURM_EXCLUSIVE -u SLURM_GRES srun -c1"
+    script += f"stokefs run --stage source={source} --scratch kept --drain-to kept -- "
+    script += f"{own} sh -c '{LOOK}'\n"
+    assert_each_node_has_one_mount(standing.finish(standing.submit(script, options=["-N2", "-n4"])))
+
+
 def test_from_salloc_s_shell_a_script_s_tasks_write_to_the_volume(standing):
     script = "echo here >$STOKEFS_SCRATCH/here; srun sh -c 'hostname >$STOKEFS_SCRATCH/there'"
     words = ["stokefs", "run", "--scratch", "kept", "--drain-to", "kept", "--", "sh", "-c", script]
