@@ -17,22 +17,23 @@ constexpr int kIntervalsSinceResuming = 8;
 constexpr uint32_t kFewMounts = 3;
 constexpr Duration kIntervalPerMount = 4ms;
 
-constexpr Duration kAnswerPatience = 250ms;
+constexpr Duration kAnswerPatience = 1s;
 
 }  // namespace
 
 Cohort PassReporter::on_miss(Deadline now) {
   const Duration pause = now - std::exchange(last_miss_, now);
-  if (report_.misses == 0 || pause > kPauseThatEndsPass) {
+  if (misses_ == 0 || pause > kPauseThatEndsPass) {
     began_ = now;
-    report_.misses = 0;
+    misses_ = report_.misses = 0;
     cohort_ = {.mounts = Cohort::kUnknown};
   }
   if (pause > kShortPause) {
     resumed_ = now;
   }
-  ++report_.misses;
-  if (!is_sending_ && (report_.misses == 1 || now - last_sent_ >= interval(now))) {
+  // The others judge its pace by its last report, which must not fall far behind.
+  const bool has_doubled = ++misses_ >= 2 * report_.misses;
+  if (!is_sending_ && (has_doubled || now - last_sent_ >= interval(now))) {
     send(now);
   }
   return cohort_;
@@ -48,6 +49,7 @@ Duration PassReporter::interval(Deadline now) const {
 void PassReporter::send(Deadline now) {
   is_sending_ = true;
   last_sent_ = now;
+  report_.misses = misses_;
   report_.age_ms = (now - began_) / 1ms;
   meta_.call(meta_rpc::kReportPass, report_, now + kAnswerPatience,
              [self = shared_from_this()](const Result<Reply<wire::CohortData>>& reply) {

@@ -21,7 +21,8 @@ class PassReporter : public std::enable_shared_from_this<PassReporter> {
   [[nodiscard]] Duration interval(Deadline now) const;
 
   MetaClient& meta_;
-  wire::PassReportData report_;
+  wire::PassReportData report_;  // The last that was sent.
+  uint64_t misses_ = 0;
   Cohort cohort_;
   Deadline began_;
   Deadline resumed_;  // After its last pause.
