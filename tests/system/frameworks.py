@@ -1,6 +1,7 @@
 """The samplers under real training frameworks, from conda-forge. Run tests/run frameworks."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -32,10 +33,11 @@ def run_ranks(site, framework, mounts):
         )
         for rank, mount in enumerate(mounts)
     ]
-    return [site.finish(rank).stdout for rank in ranks]
+    with ThreadPoolExecutor(2) as pool:  # Neither may wait for its output to be read.
+        return [ended.stdout for ended in pool.map(site.finish, ranks)]
 
 
-@pytest.mark.parametrize(("framework", "ways"), [("lightning", 5), ("accelerate", 18)])
+@pytest.mark.parametrize(("framework", "ways"), [("lightning", 5), ("accelerate", 28)])
 def test_two_ranks_see_every_sample_once_in_each_epoch(staged, framework, ways):
     first, second = (
         [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
@@ -43,6 +45,7 @@ def test_two_ranks_see_every_sample_once_in_each_epoch(staged, framework, ways):
     )
     assert len(first) == ways
     for one, other in zip(first, second, strict=True):
+        assert one["epochs"][0] != one["epochs"][1], one["name"]
         for own, others in zip(one["epochs"], other["epochs"], strict=True):
             assert sorted(own + others) == list(range(FILES)), one["name"]
 

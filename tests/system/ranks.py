@@ -68,22 +68,28 @@ def under_lightning():
 def under_accelerate():
     import accelerate
 
-    for options in [{}, {"split_batches": True}, {"dispatch_batches": True}]:
-        settings = accelerate.DataLoaderConfiguration(**options)
+    for option in ["even_batches", "split_batches", "dispatch_batches", "use_seedable_sampler"]:
+        settings = accelerate.DataLoaderConfiguration(**{option: True})
         accelerator = accelerate.Accelerator(cpu=True, dataloader_config=settings)
-        batches = PrefetchSampler(BatchSampler(share(), BATCH, False), PATHS)
-        ways = loaders() | {"planned batches": DataLoader(INDICES, batch_sampler=batches)}
+        if option == "use_seedable_sampler":  # Trainer's choice, which needs one seed for all.
+            torch.manual_seed(0)
+        ways = loaders()
+        for name, inner in {"share": share(), "shuffle": RandomSampler(INDICES)}.items():
+            batches = PrefetchSampler(BatchSampler(inner, BATCH, False), PATHS)
+            ways[f"planned batches of a {name}"] = DataLoader(INDICES, batch_sampler=batches)
         for name, each in ways.items():
             prepared = accelerator.prepare(each)
             epochs = [[batch.tolist() for batch in prepared] for _ in range(2)]
             assert len(epochs[0]) == len(prepared), name
-            report(f"{name} {options}", [sum(epoch, []) for epoch in epochs])
+            report(f"{name} {option}", [sum(epoch, []) for epoch in epochs])
 
 
 def reading_under_accelerate():
     import accelerate
 
-    prepared = accelerate.Accelerator(cpu=True).prepare(loader(PrefetchSampler(share(), PATHS)))
+    settings = accelerate.DataLoaderConfiguration(use_seedable_sampler=True)  # As Trainer has it.
+    accelerator = accelerate.Accelerator(cpu=True, dataloader_config=settings)
+    prepared = accelerator.prepare(loader(PrefetchSampler(share(), PATHS)))
     for batch in prepared:
         for index in batch.tolist():
             PATHS[index].read_bytes()

@@ -7,6 +7,7 @@ import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 MAX_CALL_DEPTH = 32
 
@@ -36,10 +37,8 @@ class Dealing:
 
 
 def dealing_by_caller() -> Dealing | None:
-    module = sys.modules.get("accelerate.data_loader")
-    if module is None:
-        return None
-    frame = inspect.currentframe()
+    module: Any = sys.modules.get("accelerate.data_loader")
+    frame = inspect.currentframe() if module else None
     for _ in range(MAX_CALL_DEPTH):
         if frame is None:
             break

@@ -14,7 +14,7 @@ from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler, Se
 from ._accelerate import Dealing, dealing_by_caller
 from ._plans import Plan, mount_points
 from ._resuming import ResumableIterator, has_state
-from ._samplers import PackShuffleSampler
+from ._samplers import PackShuffleSampler, is_distributed
 
 Item = TypeVar("Item")
 
@@ -63,35 +63,45 @@ class PrefetchSampler(torch.utils.data.Sampler[Item]):
     def __init__(self, sampler: Iterable[Item], paths: Any) -> None:
         if isinstance(paths, (str, bytes)) or not hasattr(paths, "__getitem__"):
             raise TypeError("paths must give each sample's path by its index, as a list does")
-        self.sampler, self.paths = sampler, paths
+        self._inner, self.paths = sampler, paths
+
+    @property
+    def sampler(self) -> Any:
+        """The one that yields single indices, which frameworks seed and tell the epoch."""
+        inner: Any = self._inner
+        return inner.sampler if isinstance(inner, BatchSampler) else inner
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name.startswith("_") or name in ("sampler", "paths"):
+        if name == "sampler" and not isinstance(self._inner, BatchSampler):
+            name = "_inner"
+        if name.startswith("_") or name == "paths":
             super().__setattr__(name, value)
         else:
-            setattr(self.sampler, name, value)
+            setattr(self._inner, name, value)
 
     def __getattr__(self, name: str) -> Any:
         """Such as set_epoch. Not its saved state, which would count what was drawn early."""
-        if name.startswith("__") or name in ("sampler", "state_dict", "load_state_dict"):
+        if name.startswith("__") or name in ("_inner", "state_dict", "load_state_dict"):
             raise AttributeError(name)
-        return getattr(self.sampler, name)
+        return getattr(self._inner, name)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
-        """Frameworks ask isinstance() whether they must divide a sampler, and how to seed it."""
+        """Frameworks ask isinstance() whether they must divide a sampler among the ranks, or
+        replace it with one that shuffles alike on all of them."""
         kinds = (DistributedSampler, RandomSampler, SequentialSampler)
-        return next((kind for kind in kinds if isinstance(self.sampler, kind)), type(self))
+        known = (kind for kind in kinds if isinstance(self._inner, kind))
+        return next(known, type(self)) if is_distributed() else type(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return object.__new__, (type(self),), self.__dict__
 
     def __len__(self) -> int:
-        return len(for_all_ranks(self.sampler) if dealing_by_caller() else self.sampler)  # type: ignore[arg-type]
+        return len(for_all_ranks(self._inner) if dealing_by_caller() else self._inner)
 
     def __iter__(self) -> Iterator[Item]:
         dealing = dealing_by_caller()
-        sampler = for_all_ranks(self.sampler) if dealing else self.sampler
+        sampler = for_all_ranks(self._inner) if dealing else self._inner
         items, points = iter(sampler), mount_points()
         planned: Any = partial(self._planned, points, dealing or Dealing()) if points else iter
         if has_state(sampler) or has_state(items):

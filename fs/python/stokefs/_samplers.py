@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 import torch.distributed
@@ -76,13 +75,11 @@ class PackShuffleSampler(torch.utils.data.DistributedSampler[int]):
         self.epoch, self.start = epoch, start
 
     def __len__(self) -> int:
-        if dealing_by_caller():
-            return max(self._length - self.start * self.num_replicas, 0)
-        return self.num_samples - self.start
+        return self._length if dealing_by_caller() else self.num_samples - self.start
 
     def __iter__(self) -> Iterator[int]:
         if dealing := dealing_by_caller():
-            return islice(dealing.arrange(self._order(0, 1)), self.start * self.num_replicas, None)
+            return dealing.arrange(self._order(0, 1))
         return iter(self._order(self.rank, self.num_replicas)[self.start :])
 
     def _order(self, rank: int, ranks: int) -> Sequence[int]:
