@@ -14,12 +14,15 @@
 namespace stokefs::cli {
 namespace {
 
+using Seconds = std::chrono::duration<double>;
+
 constexpr Duration kStorePatience = 1s;
 constexpr Duration kMountPatience = 2s;
 constexpr size_t kShownJobs = 20;
 
 struct Moment {
   Deadline taken;
+  Deadline stores_asked;  // Later, if a mount has kept it waiting.
   std::map<Id, wire::ActivityData> stores;
   std::map<Path, Result<observe::SampleData>> mounts;
 };
@@ -41,7 +44,8 @@ class Frame {
   Frame(const Moment& before, const Moment& after)
       : before_(before),
         after_(after),
-        seconds_(std::chrono::duration<double>(after.taken - before.taken).count()) {}
+        seconds_(Seconds(after.taken - before.taken).count()),
+        store_seconds_(Seconds(after.stores_asked - before.stores_asked).count()) {}
 
   Json stores(const wire::CatalogData& catalog) const {
     Json rows = Json::array();
@@ -57,8 +61,10 @@ class Frame {
       if (before_.stores.contains(store.id) && after_.stores.contains(store.id)) {
         const wire::ActivityData& first = before_.stores.at(store.id);
         const wire::ActivityData& last = after_.stores.at(store.id);
-        row["read_bytes_per_s"] = rate(minus_or_zero(last.read_bytes, first.read_bytes));
-        row["written_bytes_per_s"] = rate(minus_or_zero(last.written_bytes, first.written_bytes));
+        row["read_bytes_per_s"] =
+            rate(minus_or_zero(last.read_bytes, first.read_bytes), store_seconds_);
+        row["written_bytes_per_s"] =
+            rate(minus_or_zero(last.written_bytes, first.written_bytes), store_seconds_);
         row["queued_bytes"] = last.queued_bytes;
       }
     }
@@ -92,9 +98,9 @@ class Frame {
                              {"grant", digest_json(grant)},
                              {"background", is_background},
                              {"weight", sum.weight},
-                             {"read_bytes_per_s", rate(sum.read_bytes)},
-                             {"written_bytes_per_s", rate(sum.written_bytes)},
-                             {"queued_share", share(sum.queued_us * 1000)}});
+                             {"read_bytes_per_s", rate(sum.read_bytes, store_seconds_)},
+                             {"written_bytes_per_s", rate(sum.written_bytes, store_seconds_)},
+                             {"queued_share", share(sum.queued_us * 1000, store_seconds_)}});
       }
     }
     Json rows = Json::array();
@@ -135,26 +141,29 @@ class Frame {
                                const observe::SampleData& last) const {
     const RequestCounts requests = observe::requests_between(first, last);
     const RequestCounts::Kind& reads = requests.of(RequestKind::read);
-    return {{"mountpoint", point.native()},
-            {"state", "up"},
-            {"fetched_bytes_per_s", rate(minus_or_zero(last.fetched_bytes, first.fetched_bytes))},
-            {"written_bytes_per_s", rate(requests.of(RequestKind::write).bytes.sum)},
-            {"reads_per_s", rate(reads.microseconds.count())},
-            {"metadata_per_s", rate(requests.of(RequestKind::metadata).microseconds.count())},
-            {"read_p99_seconds", static_cast<double>(reads.microseconds.percentile(99)) / 1e6},
-            {"waited_share", share(requests.busy_ns)}};
+    return {
+        {"mountpoint", point.native()},
+        {"state", "up"},
+        {"fetched_bytes_per_s",
+         rate(minus_or_zero(last.fetched_bytes, first.fetched_bytes), seconds_)},
+        {"written_bytes_per_s", rate(requests.of(RequestKind::write).bytes.sum, seconds_)},
+        {"reads_per_s", rate(reads.microseconds.count(), seconds_)},
+        {"metadata_per_s", rate(requests.of(RequestKind::metadata).microseconds.count(), seconds_)},
+        {"read_p99_seconds", static_cast<double>(reads.microseconds.percentile(99)) / 1e6},
+        {"waited_share", share(requests.busy_ns, seconds_)}};
   }
 
-  [[nodiscard]] uint64_t rate(uint64_t count) const {
-    return static_cast<uint64_t>(static_cast<double>(count) / seconds_);
+  [[nodiscard]] static uint64_t rate(uint64_t count, double seconds) {
+    return static_cast<uint64_t>(static_cast<double>(count) / seconds);
   }
-  [[nodiscard]] double share(uint64_t nanoseconds) const {
-    return std::min(1.0, static_cast<double>(nanoseconds) / 1e9 / seconds_);
+  [[nodiscard]] static double share(uint64_t nanoseconds, double seconds) {
+    return std::min(1.0, static_cast<double>(nanoseconds) / 1e9 / seconds);
   }
 
   const Moment& before_;
   const Moment& after_;
   double seconds_;
+  double store_seconds_;
 };
 
 std::string table_of(const Json& list, const std::vector<std::string>& heads,
@@ -286,6 +295,9 @@ class Top final : public Command {
   // A mount is opened only for a moment, so that it can be unmounted.
   Moment look(Cluster& cluster) const {
     Moment moment{.taken = Clock::now()};
+    moment.mounts =
+        observe::sample_mounts(chosen_.empty() ? all_mount_points() : chosen_, kMountPatience);
+    moment.stores_asked = Clock::now();
     size_t unanswered = 0;
     for (const wire::StoreInfoData& store : cluster.catalog().stores) {
       if (store.up) {
@@ -301,8 +313,6 @@ class Top final : public Command {
       }
     }
     cluster.loop().run_until([&] { return unanswered == 0; });
-    moment.mounts =
-        observe::sample_mounts(chosen_.empty() ? all_mount_points() : chosen_, kMountPatience);
     return moment;
   }
 

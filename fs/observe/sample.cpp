@@ -25,6 +25,16 @@ Histogram difference(const std::vector<uint64_t>& before, const std::vector<uint
   return found;
 }
 
+std::optional<Path> mount_above(Path path) {
+  while (!find_mount(path)) {
+    if (!path.has_relative_path()) {
+      return std::nullopt;
+    }
+    path = path.parent_path();
+  }
+  return path;
+}
+
 // A child that writes a sample to a file in memory, or else the error.
 class Asker {
  public:
@@ -94,14 +104,15 @@ std::vector<StoreCountsData> stores_between(const SampleData& before, const Samp
 }
 
 Result<Path> mount_point_of(const Path& path) {
-  Path point = resolve_mount_point(path);
-  while (!find_mount(point) && point.has_relative_path()) {
-    point = point.parent_path();
+  // First by its text alone, since a mount that does not answer cannot be looked into.
+  auto point = mount_above(absolute_path(path));
+  if (!point) {
+    point = mount_above(resolve_mount_point(path));
   }
-  if (!find_mount(point)) {
+  if (!point) {
     return fail(Errc::not_found, "{} is not on a StokeFS mount", quote(path.native()));
   }
-  return point;
+  return *point;
 }
 
 std::map<Path, Result<SampleData>> sample_mounts(std::span<const Path> points, Duration patience) {

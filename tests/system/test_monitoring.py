@@ -110,10 +110,11 @@ def test_top_fits_its_terminal(cluster):
     assert lines == [b"StokeFS at 127.0.0.1", b"", b"STORE  ADDRESS"]
 
 
+@pytest.mark.alone  # A mount that is kept from the cores does not answer either.
 def test_top_marks_a_mount_that_is_stopped_and_shows_the_others(cluster):
     one, other = cluster.mount(at="one"), cluster.mount(at="other")
     with frozen(cluster.worker(one)):
-        rows = cluster.json("top", one, other, "--count", 1)["mounts"]
+        rows = cluster.json("top", one / "set/folder", other, "--count", 1)["mounts"]
         assert f"{one} (does not answer)" in cluster.run("top", "--count", 1).stdout
     assert [(row["state"], row["reads_per_s"]) for row in rows] == [("silent", None), ("up", 0)]
 
