@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "core/halt.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -63,7 +65,7 @@ Result<Fd> open_log(const Path& log) {
   return open_file(log, O_WRONLY | O_CREAT | O_APPEND);
 }
 
-Result<pid_t> spawn(Words words, int output, int errors, bool own_session) {
+Result<pid_t> spawn(Words words, int output, int errors, short flags) {
   std::vector<char*> arguments;
   for (std::string& word : words) {
     arguments.push_back(word.data());
@@ -77,9 +79,12 @@ Result<pid_t> spawn(Words words, int output, int errors, bool own_session) {
   posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
-  if (own_session) {
+  posix_spawnattr_setflags(&attributes, flags);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);  // Only for POSIX_SPAWN_SETSIGMASK.
+  if ((flags & POSIX_SPAWN_SETSID) != 0) {
     posix_spawn_file_actions_addchdir_np(&files, "/");
-    posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
   }
   for (const int inherited : inherited_descriptors()) {
     posix_spawn_file_actions_addclose(&files, inherited);
@@ -130,7 +135,7 @@ Result<Path> own_program() {
 
 Result<void> run_program(const Words& words) {
   Pipe output = TRY(Pipe::open());
-  const pid_t pid = TRY(spawn(words, output.writing.get(), output.writing.get(), false));
+  const pid_t pid = TRY(spawn(words, output.writing.get(), output.writing.get(), 0));
   const std::string printed = output.drain();
   int status = 0;
   if (waitpid(pid, &status, 0) == pid && status == 0) {
@@ -140,20 +145,31 @@ Result<void> run_program(const Words& words) {
                                          : printed.substr(0, printed.find_last_not_of('\n') + 1)};
 }
 
-Result<std::string> output_of_program(const Words& words) {
-  Pipe output = TRY(Pipe::open());
-  const pid_t pid = TRY(spawn(words, output.writing.get(), STDERR_FILENO, false));
-  std::string printed = output.drain();
+Result<std::string> output_of_program(const Words& words, Duration patience, const Halt& halt) {
+  const Fd output(memfd_create("output", MFD_CLOEXEC));
+  const pid_t pid = TRY(spawn(words, output.get(), STDERR_FILENO, POSIX_SPAWN_SETSIGMASK));
   int status = 0;
-  if (waitpid(pid, &status, 0) != pid || status != 0) {
+  pid_t ended = 0;
+  poll_until(
+      [&] {
+        ended = waitpid(pid, &status, WNOHANG);
+        return ended != 0 || halt.is_raised();
+      },
+      patience);
+  if (ended == 0) {
+    kill(pid, SIGKILL);
+    waitpid(pid, nullptr, 0);
+    return fail(Errc::timed_out, "it did not end within {}", format_duration(patience));
+  }
+  if (status != 0) {
     return fail(Errc::io, "its exit status was {}", WIFEXITED(status) ? WEXITSTATUS(status) : -1);
   }
-  return printed;
+  return read_small_file(fmt::format("/proc/self/fd/{}", output.get()));
 }
 
 Result<pid_t> start_daemon(const Words& words, const Path& log) {
   const Fd file = TRY(open_log(log));
-  return spawn(words, file.get(), file.get(), true);
+  return spawn(words, file.get(), file.get(), POSIX_SPAWN_SETSID);
 }
 
 Result<void> run_in_background(const Path& log,

@@ -11,6 +11,8 @@
 
 namespace stokefs {
 
+class Halt;
+
 using Words = std::vector<std::string>;
 
 // Whether the condition came true in time.
@@ -22,8 +24,9 @@ Result<Path> own_program();
 // Runs a program to its end. If it fails, the error is what it printed.
 Result<void> run_program(const Words& words);
 
-// Gives what it printed to its standard output. Its errors go to this process's.
-Result<std::string> output_of_program(const Words& words);
+// Gives what it printed to its standard output. Its errors go to this process's. It is killed
+// if it runs out of time, or the halt is raised.
+Result<std::string> output_of_program(const Words& words, Duration patience, const Halt& halt);
 
 // Starts a program in a session of its own, with its output appended to the log.
 Result<pid_t> start_daemon(const Words& words, const Path& log);

@@ -140,8 +140,19 @@ Result<void> Bucket::list(const std::string& prefix,
   }
 }
 
+// Google unpacks a gzip-encoded object, and ignores the range, unless the client takes gzip.
+Result<HttpResponse> Bucket::ask_for_stored(S3Request request) {
+  HttpResponse response = TRY(connection_.perform(request));
+  if (response.headers["x-goog-stored-content-encoding"] != "gzip" ||
+      response.headers["content-encoding"] == "gzip") {
+    return response;
+  }
+  request.headers.emplace_back("Accept-Encoding: gzip");
+  return connection_.perform(request);
+}
+
 Result<S3Object> Bucket::find(const std::string& key) {
-  HttpResponse response = TRY(connection_.perform({.key = key, .method = "HEAD"}));
+  HttpResponse response = TRY(ask_for_stored({.key = key, .method = "HEAD"}));
   const auto size = parse_number<uint64_t>(response.headers["content-length"]);
   if (!size) {
     return fail(Errc::io, "S3 did not say how large it is");
@@ -160,13 +171,7 @@ Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes 
   if (!object.etag.empty()) {
     request.headers.push_back("If-Match: " + object.etag);
   }
-  HttpResponse response = TRY(connection_.perform(request));
-  // Google unpacks such an object, and ignores the range, unless the client takes gzip.
-  if (response.headers["x-goog-stored-content-encoding"] == "gzip" &&
-      response.headers["content-encoding"] != "gzip") {
-    request.headers.emplace_back("Accept-Encoding: gzip");
-    response = TRY(connection_.perform(request));
-  }
+  HttpResponse response = TRY(ask_for_stored(std::move(request)));
   // Not every service honours If-Match.
   const std::string etag = quoted_etag(response.headers["etag"]);
   const std::string& given = response.headers["content-range"];

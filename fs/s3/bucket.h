@@ -62,6 +62,7 @@ class Bucket {
   Result<void> abort(const Upload& upload);
 
  private:
+  Result<HttpResponse> ask_for_stored(S3Request request);
   Result<HttpResponse> write(S3Request request, const Destination& place);
 
   std::string name_;

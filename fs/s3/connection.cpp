@@ -64,7 +64,9 @@ Result<HttpResponse> S3Connection::perform(const S3Request& request) {
 }
 
 Result<HttpResponse> S3Connection::attempt(const S3Request& request) {
-  if (is_public_) {
+  const std::string_view method = request.method;
+  const bool is_read = method == "GET" || method == "HEAD";
+  if (is_public_ && is_read) {
     return send(request, {});
   }
   const AwsKeys keys = TRY(current_aws_keys(halt_));
@@ -73,8 +75,6 @@ Result<HttpResponse> S3Connection::attempt(const S3Request& request) {
       (response.error().code != kExpiredKeys && response.error().code != Errc::denied)) {
     return response;
   }
-  const std::string_view method = request.method;
-  const bool is_read = method == "GET" || method == "HEAD";
   if (keys.is_ambient && !keys.access_key.empty() && !has_succeeded_ && is_read) {
     if (Result<HttpResponse> unsigned_response = send(request, {})) {
       is_public_ = true;

@@ -36,7 +36,7 @@ class S3Connection {
   const Halt& halt_;
   HttpClient http_;
   std::atomic<bool> has_succeeded_ = false;
-  std::atomic<bool> is_public_ = false;  // It refuses the machine's keys, and needs none.
+  std::atomic<bool> is_public_ = false;  // To read, it refuses the machine's keys and needs none.
 
   std::mutex mutex_;
   std::string region_;

@@ -15,9 +15,18 @@ constexpr std::time_t kRereadPause = 1;
 constexpr std::time_t kNever = std::numeric_limits<std::time_t>::max();
 
 struct KeyCache {
-  std::mutex mutex;
+  std::mutex renewal;  // Held by the thread that looks for keys.
+  std::mutex mutex;    // For the rest.
   std::optional<AwsKeys> keys;
-  std::time_t renew_at = 0;
+  std::time_t renew_at = 0;  // 0 once they have been refused.
+
+  // With `may_be_due`, also those whose renewal is due, while they last.
+  std::optional<AwsKeys> usable(bool may_be_due) {
+    const std::scoped_lock lock(mutex);
+    const std::time_t now = std::time(nullptr);
+    const bool lasts = keys && renew_at != 0 && now < keys->expires_unix_s;
+    return now < renew_at || (may_be_due && lasts) ? keys : std::nullopt;
+  }
 };
 
 KeyCache& key_cache() {
@@ -37,11 +46,19 @@ std::time_t renewal_time(const FoundKeys& found, std::time_t now) {
 
 Result<AwsKeys> current_aws_keys(const Halt& halt) {
   KeyCache& cache = key_cache();
-  const std::scoped_lock lock(cache.mutex);
-  if (cache.keys && std::time(nullptr) < cache.renew_at) {
-    return *cache.keys;
+  std::unique_lock renewal(cache.renewal, std::try_to_lock);
+  if (!renewal) {
+    if (const auto keys = cache.usable(true)) {
+      return *keys;
+    }
+    renewal.lock();
   }
+  if (const auto keys = cache.usable(false)) {
+    return *keys;
+  }
+  TRY(halt.check());
   Result<FoundKeys> found = find_aws_keys(halt);
+  const std::scoped_lock lock(cache.mutex);
   const std::time_t now = std::time(nullptr);
   if (found && found->keys.access_key.empty() && cache.keys && !cache.keys->access_key.empty()) {
     found = fail(Errc::unavailable, "their source has none now");

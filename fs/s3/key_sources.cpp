@@ -14,6 +14,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kKeyServicePatience = 10s;
+constexpr Duration kKeyProgramPatience = 60s;
 constexpr Duration kInstancePatience = 1s;  // Most machines have no such service.
 constexpr size_t kMaxRolesInChain = 8;
 
@@ -70,14 +71,6 @@ Result<AwsKeys> file_keys(const AwsProfile& profile) {
                        .token = profile.get("aws_session_token")});
 }
 
-Result<AwsKeys> program_keys(const Words& words, std::string_view place) {
-  const Result<std::string> printed = output_of_program(words);
-  if (!printed) {
-    return fail(Errc::denied, "{} has failed: {}", place, printed.error().message);
-  }
-  return keys_in_json(*printed, place);
-}
-
 Result<std::string> read_token(const std::string& file) {
   const std::string text = TRY(read_small_file(file));
   return text.substr(0, text.find_last_not_of(" \r\n") + 1);
@@ -103,7 +96,9 @@ bool is_safe_for_container(const HttpRequest& request) {
 class KeyFinder {
  public:
   KeyFinder(AwsProfile chosen, const Halt& halt)
-      : chosen_(std::move(chosen)), http_(chosen_.get("AWS_CA_BUNDLE", "ca_bundle"), halt) {}
+      : chosen_(std::move(chosen)),
+        halt_(halt),
+        http_(chosen_.get("AWS_CA_BUNDLE", "ca_bundle"), halt) {}
 
   Result<FoundKeys> find() {
     if (AwsKeys keys = TRY(variable_keys()); !keys.access_key.empty()) {
@@ -149,6 +144,14 @@ class KeyFinder {
       return program_keys({"sh", "-c", command}, "the AWS profile's credential_process");
     }
     return written;
+  }
+
+  Result<AwsKeys> program_keys(const Words& words, std::string_view place) {
+    const Result<std::string> printed = output_of_program(words, kKeyProgramPatience, halt_);
+    if (!printed) {
+      return fail(Errc::denied, "{} has failed: {}", place, printed.error().message);
+    }
+    return keys_in_json(*printed, place);
   }
 
   Result<AwsKeys> source_keys(const AwsProfile& profile, size_t depth) {
@@ -211,8 +214,13 @@ class KeyFinder {
     document.load_buffer(response.body.data(), response.body.size());
     const std::string place = fmt::format("STS, asked for the role {},", quote(form["RoleArn"]));
     if (response.status != 200) {
-      return refusal_by(place, response.status,
-                        document.document_element().child("Error").child_value("Message"));
+      const pugi::xml_node details = document.document_element().child("Error");
+      Error error = refusal_by(place, response.status, details.child_value("Message"));
+      const std::string_view code = details.child_value("Code");
+      if (code == "Throttling" || code == "IDPCommunicationError") {  // These have status 400.
+        error.code = Errc::unavailable;
+      }
+      return error;
     }
     const pugi::xml_node keys =
         document.document_element().child((action + "Result").c_str()).child("Credentials");
@@ -266,6 +274,7 @@ class KeyFinder {
   }
 
   AwsProfile chosen_;
+  const Halt& halt_;
   HttpClient http_;
 };
 

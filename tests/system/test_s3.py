@@ -238,7 +238,7 @@ def test_an_object_that_google_would_unpack_is_staged_as_it_is_stored(cluster, b
 
     def meddle(request, ask):
         status, headers, body = ask()
-        if "packed" not in request.path:
+        if not request.path.endswith("packed"):
             return status, headers, body
         if request.headers["Accept-Encoding"] != "gzip":
             return 200, google | {"ETag": "W/" + headers["ETag"]}, noise(5 * MIB)
@@ -246,7 +246,8 @@ def test_an_object_that_google_would_unpack_is_staged_as_it_is_stored(cluster, b
 
     with proxy(server, meddle) as url:
         cluster.stage(bucket.url, "set", "--endpoint", url)
-    assert contents_of(cluster.mount() / "set") == {"packed": stored}
+        cluster.stage(f"{bucket.url}/packed", "lone", "--endpoint", url)
+    assert contents_of(cluster.mount()) == {"set/packed": stored, "lone/packed": stored}
 
 
 def test_an_archived_object_is_named_before_any_data_moves(cluster, bucket, server):

@@ -11,7 +11,7 @@ import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
-from harness import MIB, wait_until
+from harness import MIB, is_gone, wait_until
 from s3 import proxy
 from trees import contents_of, noise, write_files
 
@@ -191,6 +191,16 @@ def test_a_profile_that_gives_no_keys_is_named(cluster, profile, cause):
     message = cluster.fails(*STAGE)
     assert cause in message
     assert "very-secret" not in message
+
+
+@pytest.mark.usefixtures("cloud")
+def test_a_signal_ends_a_stage_whose_key_program_hangs(cluster):
+    configure(cluster, "[default]\ncredential_process = echo $$ >~/pid; exec sleep 500\n")
+    stage, noted = cluster.start(*STAGE), cluster.root / "pid"
+    pid = int(wait_until(lambda: noted.exists() and noted.read_text()))
+    stage.terminate()
+    assert stage.wait(30) == 1
+    assert is_gone(pid)
 
 
 def test_single_sign_on_goes_through_the_aws_cli(cluster, cloud):
