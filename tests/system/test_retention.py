@@ -94,9 +94,9 @@ def test_a_small_archive_that_expands_greatly_evicts_only_if_it_will_fit(small):
 
     assert "not be enough" in stage_zeros(60 * MIB, status=1).stderr
     assert small.labels() == ["a@1", "b@1"]
-    stage_zeros(14 * MIB)
+    stage_zeros(12 * MIB)
     assert small.labels() == ["b@1", "zeros@1"]
-    assert (small.mount() / "zeros/x").read_bytes() == bytes(14 * MIB)
+    assert (small.mount() / "zeros/x").read_bytes() == bytes(12 * MIB)
 
 
 def interrupt_a_stage(site):
