@@ -184,7 +184,12 @@ void VolumeLink::take(Pending pending, Result<Reply<OutcomeData>> reply) {
     }
     pending.deadline = std::max(pending.deadline, Clock::now() + timeout_);
     start(std::move(pending));
-    std::ranges::stable_partition(waiting_, &Pending::is_in_doubt);
+    // Those in doubt go first, in order. Clang objects to stable_partition in g++ 12's library.
+    for (auto front = waiting_.begin(), each = front; each != waiting_.end(); ++each) {
+      if (each->is_in_doubt) {
+        std::rotate(front++, each, std::next(each));
+      }
+    }
     return;
   }
   settle(pending);
