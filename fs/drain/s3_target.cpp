@@ -173,7 +173,7 @@ class S3Target final : public Target {
     explicit Outgoing(S3Target& owner) : target(owner) {}
     Outgoing(const Outgoing&) = delete;
     Outgoing& operator=(const Outgoing&) = delete;
-    ~Outgoing() {
+    ~Outgoing() {  // NOLINT(bugprone-exception-escape): JSON is parsed with exceptions off.
       if (!upload.id.empty() && target.can_sweep_ && !target.sweeper_.abort(upload)) {
         target.can_sweep_ = false;
       }
