@@ -24,7 +24,8 @@ BUGS = {
     "a change to a volume is answered before it is synced": (
         "meta/scratch/service.cpp",
         {"} else if (sequel.must_be_durable) {": "} else if (false) {"},
-        r"writer\d has \{|has lost a write|is wrong|FileNotFoundError|FileExistsError|not empty",
+        r"writer\d has \{|has lost a write|is wrong|FileNotFoundError|FileExistsError|not empty"
+        r"|a failed write of \S+ left",
     ),
     "the drainer skips deletions": (
         "fs/drain/plan.cpp",
