@@ -105,6 +105,14 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
   server_.answer(meta_rpc::kBackup, [this](const auto& request) { return backups_.page(request); });
 }
 
+template <class Response>
+void MetaService::reply_when_durable(const std::shared_ptr<Exchange>& exchange,
+                                     const Result<Response>& response) {
+  syncer_.when_durable([exchange, response](const Result<void>& synced) {
+    exchange->reply(synced ? response : synced.error());
+  });
+}
+
 void MetaService::serve_stores() {
   server_.handle(meta_rpc::kHeartbeat,
                  [this](const auto& request, const Buffer&, const auto& exchange) {
@@ -114,9 +122,7 @@ void MetaService::serve_stores() {
                      return;
                    }
                    // No power cut may bring back a file whose blobs have been deleted.
-                   syncer_.when_durable([exchange, orders](const Result<void>& synced) {
-                     exchange->reply(synced ? orders : synced.error());
-                   });
+                   reply_when_durable(exchange, orders);
                  });
   server_.answer(meta_rpc::kInventory,
                  [this](const auto& inventory) { return copies_.compare(inventory); });
@@ -204,7 +210,8 @@ void MetaService::serve_stages() {
   });
   server_.handle(meta_rpc::kPutSegment, [this](const auto& request, const Buffer& bytes,
                                                const auto& exchange) {
-    exchange->reply(empty_reply(versions_.put_segment(request.version, request.number, bytes)));
+    reply_when_durable(exchange,
+                       empty_reply(versions_.put_segment(request.version, request.number, bytes)));
   });
   server_.answer(meta_rpc::kPublish, [this](const auto& request) { return publish(request); });
   server_.answer(meta_rpc::kAbortUpload,
@@ -216,12 +223,16 @@ void MetaService::serve_sharing() {
       meta_rpc::kListUploads, [this](const auto& request, const Buffer&, const auto& exchange) {
         exchange->reply(gate_.shown(versions_.leases().list(request.name), exchange->peer()));
       });
-  server_.answer(meta_rpc::kGetReceipts, [this](const auto& request) -> Result<wire::ReceiptsData> {
-    if (!request.borrower.empty()) {
-      TRY(versions_.renew(request.borrower));
-    }
-    return receipts_.get(request);
-  });
+  server_.handle(meta_rpc::kGetReceipts,
+                 [this](const auto& request, const Buffer&, const auto& exchange) {
+                   if (request.borrower.empty()) {
+                     exchange->reply(receipts_.get(request));
+                   } else if (const auto renewed = versions_.renew(request.borrower)) {
+                     reply_when_durable(exchange, receipts_.get(request));
+                   } else {
+                     exchange->refuse(renewed.error());
+                   }
+                 });
   server_.answer(meta_rpc::kPutReceipts, [this](const auto& request) -> Result<wire::EmptyData> {
     TRY(check_count(request.receipts.size()));
     return empty_reply(receipts_.put(request.receipts));
@@ -231,8 +242,10 @@ void MetaService::serve_sharing() {
     TRY(versions_.renew(request.upload));
     return empty_reply(receipts_.release(request));
   });
-  server_.answer(meta_rpc::kPutMembers,
-                 [this](const auto& page) { return empty_reply(versions_.put_members(page)); });
+  server_.handle(meta_rpc::kPutMembers,
+                 [this](const auto& page, const Buffer&, const auto& exchange) {
+                   reply_when_durable(exchange, empty_reply(versions_.put_members(page)));
+                 });
   server_.answer(meta_rpc::kGetMembers,
                  [this](const auto& page) { return versions_.members(page.upload, page.number); });
 }

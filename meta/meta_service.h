@@ -56,6 +56,11 @@ class MetaService {
   MetaService(Transport& transport, const MetaOptions& options, Fd lock,
               std::unique_ptr<Database> database, const Id& cluster, const Credential& credential);
 
+  // For what its caller goes on to count on, and would not send again after a power cut.
+  template <class Response>
+  void reply_when_durable(const std::shared_ptr<Exchange>& exchange,
+                          const Result<Response>& response);
+
   void serve_readers();
   void serve_stages();
   void serve_sharing();

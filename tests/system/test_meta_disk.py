@@ -1,12 +1,18 @@
 """The metadata service on a disk that stops taking writes, and then takes them again."""
 
 import resource
+import shutil
 import signal
+import struct
+import threading
 
 import pytest
 from disks import Disk
-from harness import KIB, is_running, wait_until
+from harness import KIB, MIB, Daemon, is_running, wait_until
+from relay import Relay
 from trees import contents_of, make_files
+
+PUT_SEGMENT, PUBLISH = 25, 26  # Kinds of request.
 
 
 @pytest.fixture
@@ -67,3 +73,34 @@ def test_it_goes_on_after_other_failed_writes_too(site):
     resource.prlimit(meta.pid, resource.RLIMIT_FSIZE, limits)
     site.finish(writer)
     assert len(contents_of(site.mount_volume())) == 50
+
+
+@pytest.mark.parametrize("kind", [PUT_SEGMENT, PUBLISH])
+def test_a_stage_goes_on_after_a_power_cut_before_its_last_steps(site, source, kind):
+    disk, relay = Disk(site, "meta"), Relay(site)
+    site.meta = Daemon(site, "meta", "meta", *relay.options())
+    site.add_store()
+    files = make_files(source, 3, 4 * MIB)
+    site.stage(source)
+    site.env["STOKEFS_CLUSTER"] = shutil.copy(site.cluster_file, site.root)
+    (source / "empty").touch()  # So the stage shares all blobs, and makes none.
+    has_come, is_cut = threading.Event(), threading.Event()
+
+    def hold_back(data):
+        if data[4:8] == struct.pack("<HH", 1, kind) and not has_come.is_set():
+            has_come.set()
+            is_cut.wait(60)
+            raise ConnectionError
+        return data
+
+    relay.look = hold_back
+    staging = site.start("stage", source, "set")
+    assert has_come.wait(60)
+    site.meta.process.send_signal(signal.SIGSTOP)
+    disk.fail()
+    site.meta.kill()
+    disk.remount()
+    site.meta.start("--recover")
+    is_cut.set()
+    assert site.finish(staging).stdout == "set@2\n"
+    assert contents_of(site.mount() / "set") == files | {"empty": b""}
