@@ -12,6 +12,10 @@ constexpr Duration kInventoryPatience = 30s;
 constexpr Duration kPauseAfterFailure = 1s;
 constexpr Duration kLeastRest = 60s;
 
+// Staging again waits for every store's sweep, so that must not take a round trip for each folder.
+constexpr unsigned kFoldersAtOnce = 8;
+static_assert(kFolders % kFoldersAtOnce == 0);
+
 }  // namespace
 
 Inventory::Inventory(EventLoop& loop, MetaClient& meta, BlobFiles& files, Checker& checker,
@@ -54,10 +58,21 @@ void Inventory::begin_sweep() {
 
 void Inventory::sweep_from(unsigned folder) {
   if (folder < kFolders) {
-    take(folder, [this, folder](const Result<std::vector<Id>>& blobs) {
-      pause_.start(blobs ? 0s : kPauseAfterFailure,
-                   [this, next = blobs ? folder + 1 : folder] { sweep_from(next); });
-    });
+    struct Step {
+      unsigned unfinished = kFoldersAtOnce;
+      bool has_failed = false;
+    };
+    const auto on_taken = [this, folder, step = std::make_shared<Step>()](const auto& blobs) {
+      step->has_failed |= !blobs;
+      if (--step->unfinished > 0) {
+        return;
+      }
+      const unsigned next = step->has_failed ? folder : folder + kFoldersAtOnce;
+      pause_.start(step->has_failed ? kPauseAfterFailure : 0s, [this, next] { sweep_from(next); });
+    };
+    for (unsigned each = folder; each < folder + kFoldersAtOnce; ++each) {
+      take(each, on_taken);
+    }
     return;
   }
   if (unknown_bytes() > 0) {

@@ -1,5 +1,5 @@
-// Compares the blobs that a store has with those that the metadata service thinks it has, a folder
-// at a time, and has every difference checked and reported. Belongs to the store's loop.
+// Compares the blobs that a store has with those that the metadata service thinks it has, folder
+// by folder, and has every difference checked and reported. Belongs to the store's loop.
 #pragma once
 
 #include <array>
