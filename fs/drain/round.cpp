@@ -87,6 +87,7 @@ class RoundRunner {
                .announced = head_.announced,
                .announce = std::bind_front(&RoundRunner::announce, this),
                .check_lease = std::bind_front(&RoundRunner::check_lease, this),
+               .is_overtaken = std::bind_front(&RoundRunner::is_overtaken, this),
                .read = [&](const Entry& entry) { return PieceReader(remote_, entry, on_progress); },
                // Else those who wait would go on hearing of the last round's failure.
                .on_written =
@@ -134,6 +135,17 @@ class RoundRunner {
       lease_confirmed_ = asked;
     }
     return remote_.halt().check();
+  }
+
+  Result<bool> is_overtaken() {
+    const auto own_stamp = [this](const HeaderData& header) {
+      const auto own = std::ranges::find(header.authors, remote_.volume().id, &AuthorData::volume);
+      return own == header.authors.end() ? 0 : own->stamp;
+    };
+    const HeaderData newest = TRY(log_.peek());
+    return newest.record == head_.header.record && newest.changed > head_.header.round &&
+           own_stamp(newest) == own_stamp(head_.header) &&
+           newest.authors.front().volume != remote_.volume().id;
   }
 
   const Context& context_;

@@ -136,8 +136,11 @@ class S3Target final : public Target {
       return about(staged[i]->path, write_staged(*staged[i], transfer));
     }));
     if (const Result<void> written = write_direct(direct, transfer); !written) {
-      return written.error().code == Errc::conflict ? take_back(direct, transfer, written.error())
-                                                    : written;
+      const Errc code = written.error().code;
+      if (code == Errc::conflict || code == Errc::lapsed) {
+        TRY(take_back(direct, transfer));
+      }
+      return written;
     }
     return in_parallel(plan.set_aside.size(), transfer.failure, [&](size_t i) {
       return about(plan.set_aside[i].path, set_aside(plan.set_aside[i]));
@@ -371,18 +374,20 @@ class S3Target final : public Target {
   }
 
   // Else a restore would take them for someone's files. The volume's next drainer may be using
-  // them, though, once the lease is lost.
-  Result<void> take_back(std::span<Entry* const> entries, const Transfer& transfer,
-                         const Error& cause) {
+  // them, though, once the lease is lost; unless another volume has taken the target.
+  Result<void> take_back(std::span<Entry* const> entries, const Transfer& transfer) {
+    const bool is_overtaken = TRY(transfer.is_overtaken());
     for (const Entry* entry : entries | std::views::reverse) {
       const std::string key = key_of(entry->path, entry->mode);
       const auto object = entry->fingerprint == 0 ? std::nullopt : TRY(find(key));
       if (object && object->label == entry->content.hex()) {
-        TRY(transfer.check_lease());
+        if (!is_overtaken) {
+          TRY(transfer.check_lease());
+        }
         TRY(remove(key));
       }
     }
-    return cause;
+    return {};
   }
 
   Result<void> set_aside(const SetAside& old) {

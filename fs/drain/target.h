@@ -23,6 +23,9 @@ struct Transfer {
   std::function<Result<void>(std::vector<std::string> keys)> announce;
   std::function<Result<void>()> check_lease;
 
+  // Whether another volume has drained there since, and this one has not. It then never will.
+  std::function<Result<bool>()> is_overtaken;
+
   // These are for any thread.
   std::function<PieceReader(const Entry&)> read;
   Action on_written;

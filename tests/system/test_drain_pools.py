@@ -3,10 +3,12 @@
 import os
 import shutil
 import subprocess
+import threading
 import time
 
 import pytest
 from harness import MIB, frozen, need_root, wait_until
+from s3 import proxy
 from targets import Bucket, Directory, killer
 from trees import RECORD, contents_of, describe_volume, noise, write_files
 
@@ -305,6 +307,31 @@ def test_a_drainer_that_loses_to_another_pool_leaves_no_object(cluster):
     with frozen(losing.pid):
         other.run("drain", "vol")
     assert "both changed" in cluster.finish(losing, 1).stderr
+    assert target.contents() == {"theirs": b"2"}
+
+
+def test_a_losing_drainer_leaves_no_object_though_its_lease_has_lapsed(cluster):
+    target, other = Bucket(cluster), cluster.another_pool()
+    is_held, may_land = threading.Event(), threading.Event()
+
+    def hold_back(request, ask):
+        if request.command == "PUT" and request.path.endswith("step/1"):
+            is_held.set()
+            may_land.wait(120)
+        return ask()
+
+    with proxy(target.server, hold_back) as url:
+        mount = target.volume(cluster, "--endpoint", url)
+        write_files(mount, {f"step/{number}": b"1" for number in range(4)})
+        write_files(target.volume(other), {"theirs": b"2"})
+        losing = cluster.start("drain", "vol")
+        assert is_held.wait(60)
+        with frozen(losing.pid):
+            other.run("drain", "vol")
+            wait_until(lambda: "has lapsed" in cluster.meta.log.read_text())
+            may_land.set()
+            wait_until(lambda: "step/1" in target.contents())
+        assert "both changed" in cluster.finish(losing, 1).stderr
     assert target.contents() == {"theirs": b"2"}
 
 
