@@ -135,7 +135,7 @@ class S3Target final : public Target {
     TRY(in_parallel(staged.size(), transfer.failure, [&](size_t i) {
       return about(staged[i]->path, write_staged(*staged[i], transfer));
     }));
-    if (const Result<void> written = write_direct(direct, transfer); !written) {
+    if (Result<void> written = write_direct(direct, transfer); !written) {
       const Errc code = written.error().code;
       if (code == Errc::conflict || code == Errc::lapsed) {
         TRY(take_back(direct, transfer));
