@@ -1,6 +1,7 @@
 #include "meta/database.h"
 
 #include <rocksdb/db.h>
+#include <rocksdb/file_system.h>
 #include <rocksdb/listener.h>
 #include <rocksdb/table.h>
 #include <rocksdb/utilities/table_properties_collectors.h>
@@ -11,6 +12,7 @@
 #include <array>
 #include <cstdio>
 
+#include "core/ageing.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -47,6 +49,21 @@ class ErrorLog final : public rocksdb::Logger {
   }
 };
 
+class LastingFiles final : public rocksdb::FileSystemWrapper {
+ public:
+  LastingFiles() : FileSystemWrapper(rocksdb::FileSystem::Default()) {}
+
+  [[nodiscard]] const char* Name() const override { return "LastingFiles"; }
+
+  rocksdb::IOStatus NewWritableFile(const std::string& name, const rocksdb::FileOptions& options,
+                                    std::unique_ptr<rocksdb::FSWritableFile>* file,
+                                    rocksdb::IODebugContext* debug) override {
+    rocksdb::IOStatus status = target()->NewWritableFile(name, options, file, debug);
+    exempt_from_ageing(name);
+    return status;
+  }
+};
+
 Result<void> checked(const rocksdb::Status& status) {
   if (status.ok()) {
     return {};
@@ -61,7 +78,9 @@ rocksdb::Options pinned_options() {
   rocksdb::BlockBasedTableOptions tables;
   tables.format_version = 5;
   tables.checksum = rocksdb::kCRC32c;
+  static rocksdb::Env* env = rocksdb::NewCompositeEnv(std::make_shared<LastingFiles>()).release();
   rocksdb::Options options;
+  options.env = env;
   options.table_factory.reset(rocksdb::NewBlockBasedTableFactory(tables));
   options.compression = rocksdb::kNoCompression;
   options.create_if_missing = true;
@@ -144,6 +163,9 @@ std::unique_ptr<Database> Database::frozen() const {
 
 Result<std::unique_ptr<Database>> Database::open(const Path& directory, bool recover) {
   TRY(make_private_directory(directory));  // It holds the cluster's key.
+  for (const std::string& name : TRY(list_directory(directory))) {
+    exempt_from_ageing(directory / name);
+  }
   rocksdb::Options options = pinned_options();
   if (recover) {
     TRY(copy_aside(directory));

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "core/ageing.h"
 #include "core/dir_lock.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -73,6 +74,7 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
                          std::unique_ptr<Database> database, const Id& cluster,
                          const Credential& credential)
     : lock_(std::move(lock)),
+      hold_(hold_against_ageing(options.directory)),
       database_(std::move(database)),
       cluster_(cluster),
       cluster_file_{.credential = credential,

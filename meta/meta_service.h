@@ -88,6 +88,7 @@ class MetaService {
   void tick();
 
   Fd lock_;
+  Fd hold_;
   std::unique_ptr<Database> database_;
   Id cluster_;
   ClusterFile cluster_file_;

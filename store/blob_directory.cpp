@@ -9,6 +9,7 @@
 #include <chrono>
 #include <set>
 
+#include "core/ageing.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -80,7 +81,11 @@ Result<std::vector<Id>> BlobDirectory::recount(unsigned folder_number) {
   auto blobs = list(folder_number);
   uint64_t bytes = 0;
   for (const Id& blob : blobs ? *blobs : std::vector<Id>()) {
-    bytes += size_of(path_of(blob));
+    const Path path = path_of(blob);
+    if (struct stat status{}; stat(path.c_str(), &status) == 0) {
+      bytes += status.st_size;
+      exempt_from_ageing(path, status);
+    }
   }
   adjust(folder_number, bytes, folder_bytes_.at(folder_number));
   return blobs;
@@ -107,7 +112,7 @@ uint64_t BlobDirectory::capacity_bytes() const {
 
 Result<void> BlobDirectory::write_file(const Path& path, const BlobHeader& header,
                                        const Buffer& sealed) const {
-  const Fd fd = TRY(open_file(path, O_WRONLY | O_CREAT | O_EXCL | direct_flag_));
+  const Fd fd = TRY(open_file(path, O_WRONLY | O_CREAT | O_EXCL | direct_flag_, kLastingFileMode));
   TRY(write_at(fd.get(), header.page().bytes(), 0));
   TRY(write_at(fd.get(), sealed.padded_to_pages(), kBlobHeaderBytes));
   if (fdatasync(fd.get()) != 0) {

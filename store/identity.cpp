@@ -1,5 +1,6 @@
 #include "store/identity.h"
 
+#include "core/ageing.h"
 #include "core/text.h"
 
 namespace stokefs {
@@ -51,7 +52,9 @@ Result<StoreIdentity> StoreIdentity::load(const Path& directory) {
 }
 
 Result<void> StoreIdentity::save(const Path& directory) const {
-  return write_file_durably(directory / kIdentityName, text());
+  TRY(write_file_durably(directory / kIdentityName, text()));
+  exempt_from_ageing(directory / kIdentityName);
+  return {};
 }
 
 }  // namespace stokefs

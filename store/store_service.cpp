@@ -1,5 +1,6 @@
 #include "store/store_service.h"
 
+#include "core/ageing.h"
 #include "core/dir_lock.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -91,6 +92,7 @@ Result<std::unique_ptr<StoreService>> StoreService::start(Transports& transports
   }
   Fd lock = TRY(lock_directory(options.directory));
   const StoreIdentity identity = TRY(StoreIdentity::load(options.directory));
+  exempt_from_ageing(options.directory / kIdentityName);
   auto blobs = TRY(BlobDirectory::open(options.directory, options.capacity));
   if (blobs->capacity_bytes() <= blobs->used_bytes()) {
     log::warning(
@@ -121,6 +123,7 @@ StoreService::StoreService(Transports& transports, const ClusterFile& cluster,
     : transports_(transports),
       directory_(options.directory),
       lock_(std::move(lock)),
+      hold_(hold_against_ageing(directory_)),
       store_(identity.store),
       server_(transports.loop(), cluster.credential),
       meta_(transports.tcp(), cluster),

@@ -57,6 +57,7 @@ class StoreService {
   Transports& transports_;
   Path directory_;
   Fd lock_;
+  Fd hold_;
   Id store_;
   Address address_;
   uint16_t rdma_port_ = 0;

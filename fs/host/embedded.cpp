@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "core/ageing.h"
 #include "core/dir_lock.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -169,6 +170,7 @@ Result<Words> store_options(const Path& directory, const std::optional<uint64_t>
       log::warning("the store is running; its new capacity applies after stokefs down and up");
     }
   }
+  exempt_from_ageing(file);
   Words words{"--cluster", directory / kClusterFileName};
   if (remembered) {
     words.insert(words.end(), {"--capacity", *remembered});

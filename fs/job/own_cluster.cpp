@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include "core/ageing.h"
 #include "core/dir_lock.h"
 #include "core/text.h"
 #include "fs/client/cluster.h"
@@ -67,6 +68,7 @@ Result<std::unique_ptr<OwnCluster>> OwnCluster::start_temporary(const LeftVolume
   own->owner_lock_ = TRY(lock_directory(directory / kOwnerName));
   if (!volume.name.empty()) {
     TRY(write_file_durably(directory / kPreciousName, volume.name + '\n' + volume.target));
+    exempt_from_ageing(directory / kPreciousName);
   }
   TRY(own->start_store(relay));
   return own;
@@ -108,6 +110,7 @@ OwnCluster::~OwnCluster() {
     unlink(precious.c_str());
   } else if (std::error_code unknown; !exists(precious, unknown)) {
     std::ignore = write_file_durably(precious, "");
+    exempt_from_ageing(precious);
   }
   while (!services_.empty()) {
     services_.pop_back();

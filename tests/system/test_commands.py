@@ -222,3 +222,30 @@ def test_a_terminal_shows_progress_with_the_rate_and_the_time_left(cluster, sour
 def test_output_that_cannot_be_written_is_a_failure(cluster):
     with open("/dev/full", "w") as full:
         assert "No space" in cluster.fails("ls", "--json", stdout=full)
+
+
+@pytest.mark.parametrize("is_running", [True, False])
+def test_the_embedded_cluster_does_not_age_away(embedded, source, is_running):
+    def clear_away_all_that_is_old():
+        (embedded.root / "old").write_text("")
+        rule = embedded.root / "rule.conf"
+        rule.write_text(f"d {embedded.root} - - - 0\nx {source}\nx {embedded.root}/sanitizer*\n")
+        embedded.finish(embedded.spawn("systemd-tmpfiles", "--clean", rule))
+        assert not (embedded.root / "old").exists()
+
+    (source / "file").write_text("content")
+    embedded.run("up", "--capacity", "1G")
+    embedded.stage(source, "earlier")
+    embedded.run("down")
+    for path in (embedded.root / "embedded").rglob("*"):  # As an earlier release left them.
+        path.chmod(path.stat().st_mode & 0o777)
+    embedded.run("up")
+    embedded.stage(source, "later")
+    if not is_running:
+        embedded.run("down")
+    clear_away_all_that_is_old()
+    embedded.run("down")
+    embedded.run("up", embedded.root / "mount")
+    for name in ["earlier", "later"]:
+        assert (embedded.root / "mount" / name / "file").read_text() == "content"
+    assert embedded.json("status")["stores"][0]["capacity_bytes"] == GIB
