@@ -53,16 +53,17 @@ stokefs_unit(stokefs_fs volume_files
   scratch/file_system_locks.cpp scratch/mapped_pages.cpp scratch/open_file.cpp scratch/outbox.cpp
   scratch/read_windows.cpp scratch/write_queue.cpp)
 stokefs_unit(stokefs_fs source
-  archive/archive_reader.cpp archive/decompress.cpp archive/library.cpp archive/stream.cpp
-  archive/zip_directory.cpp source/file_list.cpp source/glob.cpp source/list_reader.cpp
-  source/local_source.cpp source/overrides.cpp source/path.cpp source/s3_source.cpp
-  source/scratch_source.cpp source/selection.cpp)
+  archive/archive_reader.cpp archive/decompress.cpp archive/deflate64.cpp archive/library.cpp
+  archive/stream.cpp archive/zip_directory.cpp source/file_list.cpp source/glob.cpp
+  source/list_reader.cpp source/local_source.cpp source/overrides.cpp source/path.cpp
+  source/s3_source.cpp source/scratch_source.cpp source/selection.cpp)
 stokefs_unit(stokefs_fs stage
   stage/bridge.cpp stage/lease.cpp stage/ledger.cpp stage/stage.cpp stage/team.cpp
   stage/uploader.cpp)
 stokefs_unit(stokefs_fs packing
   stage/file_sender.cpp stage/index_writer.cpp stage/intake.cpp stage/listing.cpp stage/packer.cpp
-  stage/sorter.cpp stage/sorting_window.cpp stage/tree.cpp stage/tree_checks.cpp stage/unpacker.cpp)
+  stage/pieces.cpp stage/sorter.cpp stage/sorting_window.cpp stage/tree.cpp stage/tree_checks.cpp
+  stage/unpacker.cpp)
 
 # The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.
 add_library(libstokefs SHARED api/stokefs.cpp)

@@ -10,6 +10,7 @@
 
 #include "core/text.h"
 #include "fs/archive/decompress.h"
+#include "fs/archive/deflate64.h"
 
 namespace stokefs {
 namespace {
@@ -17,15 +18,15 @@ namespace {
 constexpr size_t kTarBlockBytes = 512;
 constexpr size_t kTarMagicOffset = 257;
 constexpr uint64_t kMaxPaddingBytes = kGiB;
+constexpr size_t kMaxReadTargetBytes = 4 * kKiB;  // More than any link may have.
 constexpr std::array<uint8_t, 64 * kKiB> kZeros{};
 
-bool has_tar_magic(Bytes head) {
-  return head.size() >= kTarBlockBytes &&
-         text_of(head).substr(kTarMagicOffset).starts_with("ustar");
+bool has_zip_magic(Bytes head) {
+  return text_of(head).starts_with("PK\3\4") || text_of(head).starts_with("PK\5\6") || text_of(head).starts_with(kSplitZipMagic);
 }
 
-bool has_zip_magic(Bytes head) {
-  return text_of(head).starts_with("PK\3\4") || text_of(head).starts_with("PK\5\6");
+bool has_seven_zip_magic(Bytes head) {
+  return text_of(head).starts_with("7z\xBC\xAF\x27\x1C");
 }
 
 bool is_ascii(std::string_view text) {
@@ -37,7 +38,7 @@ std::string with_slashes(std::string name) {
   return name.substr(0, name.find_last_not_of('/') + 1);
 }
 
-// libarchive gives a zip's names only in the locale's encoding. A tar's come raw in the C locale.
+// libarchive gives a zip's or a 7z's names only in the locale's encoding. A tar's come raw in the C locale.
 class Utf8Locale {
  public:
   explicit Utf8Locale(bool is_wanted) {
@@ -70,11 +71,23 @@ Member member_of(archive_entry* entry) {
 
 Result<ArchiveReader::Kind> ArchiveReader::kind_of(Stream& input) {
   const Bytes head = TRY(input.peek(kTarBlockBytes));
-  if (has_tar_magic(head) || has_zip_magic(head)) {
-    return has_tar_magic(head) ? Kind::tar : Kind::zip;
+  if (is_plain_tar(head) || has_zip_magic(head)) {
+    return is_plain_tar(head) ? Kind::tar : Kind::zip;
+  }
+  if (has_seven_zip_magic(head)) {
+    return Kind::seven_zip;
   }
   const auto inner = TRY(decompress(input));
-  return inner && has_tar_magic(TRY(inner->peek(kTarBlockBytes))) ? Kind::tar : Kind::unknown;
+  return inner && is_plain_tar(TRY(inner->peek(kTarBlockBytes))) ? Kind::tar : Kind::unknown;
+}
+
+bool ArchiveReader::is_plain_tar(Bytes head) {
+  return head.size() >= kTarBlockBytes &&
+         text_of(head).substr(kTarMagicOffset).starts_with("ustar");
+}
+
+bool ArchiveReader::has_directory(Bytes head) {
+  return has_zip_magic(head) || has_seven_zip_magic(head);
 }
 
 Result<std::unique_ptr<ArchiveReader>> ArchiveReader::open(Stream& input, FileStream* file,
@@ -84,7 +97,11 @@ Result<std::unique_ptr<ArchiveReader>> ArchiveReader::open(Stream& input, FileSt
   if (head.empty()) {
     return fail(Errc::damaged, "it is empty");
   }
-  const bool is_tar = has_tar_magic(head);
+  const bool is_tar = is_plain_tar(head);
+  if (!is_tar && has_seven_zip_magic(head)) {
+    TRY(reader->open_seven_zip(file));
+    return reader;
+  }
   const bool is_zip = !is_tar && (has_zip_magic(head) || lower_case(name).ends_with(".zip"));
   if (!is_tar) {
     reader->decompressed_ = TRY(decompress(input));
@@ -108,7 +125,7 @@ Result<void> ArchiveReader::open_tar(Stream& input, FileStream* file) {
 }
 
 Result<void> ArchiveReader::open_zip(Stream& input, FileStream* file) {
-  is_zip_ = true;
+  kind_ = Kind::zip;
   if (file == nullptr) {
     library_ = std::make_unique<LibraryReader>(input, file, [this](Bytes block, uint64_t) {
       tail_ += text_of(block.last(std::min(block.size(), kZipTailBytes)));
@@ -117,31 +134,52 @@ Result<void> ArchiveReader::open_zip(Stream& input, FileStream* file) {
     archive_read_support_format_zip_streamable(library_->get());
     return library_->open();
   }
+  is_split_ = text_of(TRY(file->peek(kSplitZipMagic.size()))).starts_with(kSplitZipMagic);
   directory_ = TRY(read_zip_directory(*file));
   library_ = std::make_unique<LibraryReader>(input, file);
-  archive_read_support_format_zip_seekable(library_->get());
+  if (is_split_) {  // The library would take its directory's offsets for those of the whole.
+    archive_read_support_format_zip_streamable(library_->get());
+  } else {
+    archive_read_support_format_zip_seekable(library_->get());
+    beside_library_ = file->reopen();
+  }
   return directory_->empty() ? Result<void>() : library_->open();
+}
+
+Result<void> ArchiveReader::open_seven_zip(FileStream* file) {
+  if (file == nullptr) {
+    return fail(Errc::unsupported,
+                "it is too large a 7z to read from a pipe or from another archive.\n"
+                "Give it as a file.");
+  }
+  kind_ = Kind::seven_zip;
+  library_ = std::make_unique<LibraryReader>(*file, file);
+  archive_read_support_format_7zip(library_->get());
+  return library_->open();
 }
 
 Result<std::optional<Member>> ArchiveReader::next() {
   pending_ = block_ = {};
   given_bytes_ = block_offset_ = 0;
   has_member_ended_ = false;
+  inflated_.reset();
   if (directory_ && directory_->empty()) {
     return {std::nullopt};
   }
-  const Utf8Locale locale(is_zip_);
+  const Utf8Locale locale(!is_tar());
   archive_entry* entry = TRY(library_->next_header());
   if (entry == nullptr) {
     TRY(check_end());
     return {std::nullopt};
   }
   Member member = member_of(entry);
-  if (is_zip_) {
+  size_ = member.size;
+  if (kind_ == Kind::zip) {
     TRY(complete_from_directory(member));
+  } else if (kind_ == Kind::seven_zip) {
+    TRY(complete_seven_zip_member(member));
   }
   ++members_;
-  size_ = member.size;
   return {std::move(member)};
 }
 
@@ -150,9 +188,14 @@ Result<void> ArchiveReader::complete_from_directory(Member& member) {
   if (directory_) {
     record = std::move(directory_->front());
     directory_->pop_front();
+    if (is_split_) {
+      TRY(complete_split_member(member, record));
+    } else if (record.is_deflate64) {
+      TRY(begin_inflating(record));
+    }
     if (record.is_utf8 && !is_ascii(record.name)) {
       const bool has_dos_slashes =
-          !record.has_unix_mode && record.name.find('/') == std::string::npos;
+          record.unix_mode == 0 && record.name.find('/') == std::string::npos;
       member.name = has_dos_slashes ? with_slashes(record.name) : record.name;
     } else if (is_ascii(record.name) && is_ascii(member.name) &&
                with_slashes(record.name) != with_slashes(member.name)) {
@@ -164,21 +207,55 @@ Result<void> ArchiveReader::complete_from_directory(Member& member) {
       return fail(Errc::damaged, "the link {} fails its checksum", quote(member.name));
     }
   }
-  if (!record.has_unix_mode) {
+  if (record.unix_mode == 0) {
     // As unzip does under the usual umask.
     member.mode = (member.mode & S_IFMT) | (S_ISDIR(member.mode) ? 0755U : 0644U);
   }
   return {};
 }
 
+Result<void> ArchiveReader::complete_split_member(Member& member, const ZipRecord& record) {
+  if (S_ISLNK(record.unix_mode) && !S_ISLNK(member.mode)) {
+    member.target = text_of(TRY(take(kMaxReadTargetBytes)));
+  }
+  const uint32_t type = S_ISLNK(record.unix_mode) ? S_IFLNK : member.mode & S_IFMT;
+  member.mode = type | (record.unix_mode & ALLPERMS);
+  return {};
+}
+
+Result<void> ArchiveReader::begin_inflating(const ZipRecord& record) {
+  TRY(seek_to_data(*beside_library_, record));
+  inflated_ = inflate64(*beside_library_);
+  expected_crc_ = record.crc;
+  crc_ = 0;
+  return {};
+}
+
+Result<void> ArchiveReader::complete_seven_zip_member(Member& member) {
+  if (!S_ISLNK(member.mode)) {
+    member.mode &= ~uint32_t{S_IWGRP | S_IWOTH};  // As 7z does under the usual umask.
+  }
+  // The library composes accents with their letters, which can make two names one.
+  if (!is_ascii(member.name) && !S_ISDIR(member.mode) &&
+      !composed_names_.insert(member.name).second) {
+    return fail(Errc::unsupported,
+                "two members are named {} in different Unicode forms.\nExtract it with 7z.",
+                quote(member.name));
+  }
+  return {};
+}
+
 // libarchive takes the input's end, or any block of zeros, for the end of a tar.
 Result<void> ArchiveReader::check_end() {
+  if (kind_ == Kind::seven_zip) {
+    return {};
+  }
   if (directory_) {
     return fail(Errc::damaged, "the member {} is missing", quote(directory_->front().name));
   }
   const auto marker = static_cast<uint64_t>(archive_read_header_position(library_->get()));
   const auto is_padding = [&] {
-    return is_zip_ ||
+    return !is_tar() ||
            (content_end_ <= marker && library_->input_position() - marker <= kMaxPaddingBytes);
   };
   while (is_padding() && !TRY(library_->read_input()).empty()) {
@@ -188,7 +265,7 @@ Result<void> ArchiveReader::check_end() {
                 "more follows the tar's end marker.\n"
                 "If it is several tars joined into one file, give each as a source.");
   }
-  if (is_zip_) {
+  if (!is_tar()) {
     return check_zip_count(bytes_of(tail_), members_);  // It passes over a damaged header.
   }
   if (library_->input_position() < marker + (2 * kTarBlockBytes)) {
@@ -197,12 +274,25 @@ Result<void> ArchiveReader::check_end() {
   return {};
 }
 
+Result<std::pair<Bytes, uint64_t>> ArchiveReader::next_block() {
+  if (!inflated_) {
+    return library_->next_block();
+  }
+  const Bytes block = TRY(inflated_->read());
+  if (!block.empty()) {
+    crc_ = crc32_z(crc_, block.data(), block.size());
+  } else if (crc_ != expected_crc_) {
+    return fail(Errc::damaged, "it fails its checksum");
+  }
+  return std::pair(block, given_bytes_);
+}
+
 Result<Bytes> ArchiveReader::fill() {
   if (block_.empty() && !has_member_ended_) {
-    std::tie(block_, block_offset_) = TRY(library_->next_block());
+    std::tie(block_, block_offset_) = TRY(next_block());
     has_member_ended_ = block_.empty();
     if (has_member_ended_) {
-      block_offset_ = is_zip_ ? given_bytes_ : size_.value_or(0);
+      block_offset_ = is_tar() ? size_.value_or(0) : given_bytes_;
     }
     const uint64_t end = block_offset_ + block_.size();
     if (block_offset_ < given_bytes_ || end > size_.value_or(end) ||

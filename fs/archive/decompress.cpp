@@ -105,6 +105,14 @@ Result<std::unique_ptr<Stream>> decompress(Stream& input) {
     support_filter = archive_read_support_filter_zstd;
   } else if (head.starts_with("\xFD\x37zXZ\0"sv)) {
     support_filter = archive_read_support_filter_xz;
+  } else if (head.starts_with("\x5D\0\0"sv)) {
+    support_filter = archive_read_support_filter_lzma;
+  } else if (head.starts_with("LZIP\1")) {
+    support_filter = archive_read_support_filter_lzip;
+  } else if (head.starts_with("\x04\x22\x4D\x18") || head.starts_with("\x02\x21\x4C\x18")) {
+    support_filter = archive_read_support_filter_lz4;
+  } else if (head.starts_with("\x1F\x9D")) {
+    support_filter = archive_read_support_filter_compress;
   } else if (head.starts_with("BZh") && head.size() >= 10 && head.substr(4, 6) == "1AY&SY") {
     support_filter = archive_read_support_filter_bzip2;
   } else {

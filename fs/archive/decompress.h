@@ -1,4 +1,4 @@
-// Undoes gzip, zstd, xz and bzip2.
+// Undoes gzip, zstd, xz, lzma, lzip, lz4, bzip2 and compress.
 #pragma once
 
 #include "fs/archive/stream.h"

@@ -44,6 +44,11 @@ class FileStream final : public Stream {
   [[nodiscard]] uint64_t size() const { return size_; }
   [[nodiscard]] uint64_t position() const { return next_ - pending_.size(); }
 
+  // Another stream of the same file.
+  [[nodiscard]] std::unique_ptr<FileStream> reopen() const {
+    return std::make_unique<FileStream>(read_at_, size_, blocks_ahead_);
+  }
+
   // No farther than the end.
   void seek(uint64_t position) {
     pending_ = {};

@@ -194,7 +194,7 @@ class LocalSource final : public Source {
       if (S_ISDIR(status.st_mode)) {
         TRY(enter(walk, path, status, folder));
       } else if (S_ISLNK(status.st_mode)) {
-        TRY(walk.sink.add({path, facts_of(status), TRY(read_link(fd, path))}));
+        TRY(add_link(walk, folder, fd, path, status));
       } else if (S_ISREG(status.st_mode)) {
         note_time(status);
         TRY(walk.sink.add({.path = path, .facts = facts_of(status)}));
@@ -203,6 +203,45 @@ class LocalSource final : public Source {
       }
     }
     return {};
+  }
+
+  // One whose target is in the source and has merely not been asked for is staged as that target.
+  Result<void> add_link(const Walk& walk, const SharedFolder& folder, int fd,
+                        const std::string& path, const struct stat& status) {
+    Found link{path, facts_of(status), TRY(read_link(fd, path))};
+    const Selection& selection = walk.selection;
+    const auto target = selection.is_all() ? std::nullopt : path_of_target(path, link.extra);
+    if (!target) {
+      return walk.sink.add(std::move(link));
+    }
+    struct stat followed{};
+    if (fstatat(fd, name_of(path).data(), &followed, 0) != 0) {
+      link.facts.flags |= Facts::dangling;
+      return walk.sink.add(std::move(link));
+    }
+    const bool is_folder = S_ISDIR(followed.st_mode);
+    if (selection.choose(path, false) != Selection::Choice::taken ||
+        selection.choose(*target, is_folder) != Selection::Choice::left ||
+        !(is_folder || S_ISREG(followed.st_mode)) || !may_follow(selection, path, *target, is_folder)) {
+      return walk.sink.add(std::move(link));
+    }
+    if (is_folder) {
+      return enter(walk, path, followed, folder);
+    }
+    note_time(followed);
+    Found file{.path = path, .facts = facts_of(followed)};
+    file.facts.flags |= Facts::linked;  // Other links may lead to it too.
+    return walk.sink.add(std::move(file));
+  }
+
+  // Neither out of the source, nor to what has been excluded.
+  [[nodiscard]] bool may_follow(const Selection& selection, const std::string& path,
+                                const std::string& target, bool is_folder) const {
+    std::error_code unknown;
+    const Path last = std::filesystem::canonical(place_of(path), unknown).lexically_relative(identity_);
+    return !unknown && !last.empty() && *last.begin() != ".." &&
+           selection.choose_by_excludes(target, is_folder) != Selection::Choice::left &&
+           selection.choose_by_excludes(last.native(), is_folder) != Selection::Choice::left;
   }
 
   [[nodiscard]] Result<std::string> read_link(int folder, const std::string& path) const {

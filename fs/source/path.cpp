@@ -1,6 +1,7 @@
 #include "fs/source/path.h"
 
 #include <algorithm>
+#include <filesystem>
 
 #include "core/text.h"
 #include "meta/segment.h"
@@ -51,10 +52,19 @@ bool leaves_tree(std::string_view target, size_t depth) {
   return target.starts_with('/');
 }
 
+std::optional<std::string> path_of_target(std::string_view link, std::string_view target) {
+  if (leaves_tree(target, std::ranges::count(link, '/'))) {
+    return std::nullopt;
+  }
+  const std::filesystem::path folder = std::filesystem::path("/") / folder_of(link);
+  const std::string path = (folder / target / "").lexically_normal().parent_path();
+  return path.substr(1);
+}
+
 std::string_view archive_stem(std::string_view path) {
   const std::string name = lower_case(name_of(path));
   for (const std::string_view suffix : {".tar", ".tar.gz", ".tgz", ".tar.zst", ".tzst", ".tar.xz",
-                                        ".txz", ".tar.bz2", ".tbz2", ".tbz", ".zip"}) {
+                                        ".txz", ".tar.bz2", ".tbz2", ".tbz", ".tar.lzma", ".tar.lz", ".tar.lz4", ".tar.z", ".zip", ".7z"}) {
     // macOS keeps the attributes of a file under its name with "._" in front.
     if (name.ends_with(suffix) && !name.starts_with("._") &&
         name.find_first_not_of('.') < name.size() - suffix.size()) {

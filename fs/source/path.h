@@ -1,6 +1,7 @@
 // Paths within a dataset: names between single slashes, with none at either end.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -30,6 +31,9 @@ inline std::string_view name_of(std::string_view path) {
 
 // Whether a link in a directory `depth` levels below the root points out of the tree.
 bool leaves_tree(std::string_view target, size_t depth);
+
+// Going by the names alone; none if it is out of the tree.
+std::optional<std::string> path_of_target(std::string_view link, std::string_view target);
 
 // If the name is an archive's, the path without its ".tar.gz" or the like. Else empty.
 std::string_view archive_stem(std::string_view path);

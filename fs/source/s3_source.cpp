@@ -29,14 +29,18 @@ class S3Source final : public Source {
     return quote(url_of(prefix_ + std::string(path)));
   }
 
-  Result<void> list(const Selection& /*selection*/, Crew& /*crew*/, const Sink& sink) override {
+  Result<void> list(const Selection& selection, Crew& /*crew*/, const Sink& sink) override {
     bool has_any = false;
     Result<void> added;
+    std::vector<Found> held;
     const auto listed = bucket_.list(prefix_, [&](const S3Object& object) {
       has_any = true;
-      return added = add(object, sink);
+      return added = add(object, selection, held, sink);
     });
     TRY(Result<void>(added));
+    for (const Found& found : held) {
+      TRY(sink.add(found));
+    }
     // One object may be readable where the bucket cannot be listed.
     if (!has_any && prefix_ != address_.key && (listed || listed.error().code == Errc::denied)) {
       const auto object = bucket_.find(address_.key);
@@ -61,8 +65,9 @@ class S3Source final : public Source {
   Result<void> read(std::span<const Read> reads) override {
     for (const auto& [file, offset, into] : reads) {
       const size_t zero = file->extra.find('\0');
+      const size_t added = file->facts.is(Facts::renamed) ? kFileSuffix.size() : 0;
       const S3Object object{
-          .key = zero == std::string::npos ? prefix_ + file->path : file->extra.substr(zero + 1),
+          .key = zero == std::string::npos ? prefix_ + file->path.substr(0, file->path.size() - added) : file->extra.substr(zero + 1),
           .size = file->facts.size,
           .etag = file->extra.substr(0, zero)};
       if (const auto done = into.empty() ? Result<void>() : bucket_.read(object, offset, into);
@@ -111,8 +116,27 @@ class S3Source final : public Source {
                  .extra = *path == rest ? object.etag : object.etag + '\0' + object.key};
   }
 
-  [[nodiscard]] Result<void> add(const S3Object& object, const Sink& sink) const {
-    return sink.add(TRY(found_of(object)));
+  // Keys come in order, so a file is `held` until they no longer begin with its path. By then it is
+  // known whether that is a folder's too.
+  [[nodiscard]] Result<void> add(const S3Object& object, const Selection& selection,
+                                 std::vector<Found>& held, const Sink& sink) const {
+    Found found = TRY(found_of(object));
+    const bool is_folder = S_ISDIR(found.facts.mode);
+    const std::string path = is_folder ? found.path + "/" : found.path;
+    for (; !held.empty() && !path.starts_with(held.back().path); held.pop_back()) {
+      TRY(sink.add(std::move(held.back())));
+    }
+    for (Found& file : held) {
+      if (path.starts_with(file.path + "/") &&
+          selection.choose(found.path, is_folder) == Selection::Choice::taken) {
+        file.facts.flags |= Facts::clashing;
+      }
+    }
+    if (found.facts.size == 0) {
+      return sink.add(std::move(found));
+    }
+    held.push_back(std::move(found));
+    return {};
   }
 
   S3Address address_;

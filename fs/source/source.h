@@ -20,6 +20,9 @@ struct Facts {
     hard_link = 4,  // Such a member that stands for an earlier one.
     object = 8,     // From S3.
     archived = 16,  // Such an object that probably cannot be read until it is restored.
+    clashing = 32,  // Such an object whose path is a folder's too.
+    renamed = 64,   // kFileSuffix has been added to its path, for that reason.
+    dangling = 128,  // A local link that leads nowhere.
   };
 
   uint64_t size = 0;
@@ -38,6 +41,8 @@ struct Facts {
 
   [[nodiscard]] bool is(Flag flag) const { return (flags & flag) != 0; }
 };
+
+constexpr std::string_view kFileSuffix = "~file";
 
 struct Found {
   std::string path;  // In the dataset; empty for the root.

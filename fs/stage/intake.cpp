@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <set>
 
 #include "core/hash.h"
 #include "core/text.h"
@@ -112,6 +113,7 @@ Result<void> Intake::add_source(const std::string& text, const ClusterFile& clus
   } else {
     sources_.push_back(TRY(open_local_source(text, options_.follow_links)));
   }
+  source_texts_.push_back(text);
   identities_.push_back(sources_.back()->identity());
   return {};
 }
@@ -173,9 +175,14 @@ Result<void> Intake::list(Bridge& bridge) {
   for (uint32_t origin = 0; origin < sources_.size(); ++origin) {
     const Source::Sink& sink =
         sinks.emplace_back(Source::Sink{std::bind_front(&Intake::sort_out, this, origin),
-                                        std::bind_front(&Intake::sort_out_lone_file, this, origin),
+                                        std::bind_front(&Intake::take_lone_file, this, origin),
                                         std::bind_front(&Intake::skip_special, this)});
     crew.submit([&, origin] { return sources_[origin]->list(selection_, crew, sink); });
+  }
+  TRY(crew.finish());
+  TRY(join_pieces());
+  for (const Found& found : lone_files_) {
+    crew.submit([&] { return sort_out_lone_file(found); });
   }
   TRY(crew.finish());
   number_archives();
@@ -188,19 +195,74 @@ Result<void> Intake::list(Bridge& bridge) {
 
 Result<void> Intake::sort_out(uint32_t origin, Found found) {
   found.facts.origin = origin;
+  if (found.facts.is(Facts::clashing)) {
+    return add_renamed(std::move(found));
+  }
   const std::string_view folder =
       options_.unpack_nested && S_ISREG(found.facts.mode) ? archive_stem(found.path) : "";
   if (folder.empty()) {
     TRY(add(found, selection_.choose(found.path, S_ISDIR(found.facts.mode))));
   } else if (const auto choice = selection_.choose_archive(found.path);
              choice != Selection::Choice::left) {
-    add_archive(found, folder, choice == Selection::Choice::taken);
+    add_archive(in_one_piece(found), folder, choice == Selection::Choice::taken);
   }
   return {};
 }
 
-Result<void> Intake::sort_out_lone_file(uint32_t origin, Found found) {
+Result<void> Intake::add_renamed(Found found) {
+  const Selection::Choice choice = selection_.choose(found.path, false);
+  if (choice == Selection::Choice::left) {
+    return {};
+  }
+  const std::string clash = shown(found.facts.origin, found.path) + " is both an object and a folder";
+  found.path += kFileSuffix;
+  found.facts.flags |= Facts::renamed;
+  if (const auto fits = check_path_limits(found.path); !fits) {
+    return fail(Errc::invalid, "{}, and with {} added it {}", clash, kFileSuffix, fits.error().message);
+  }
+  if (++renamed_ <= kWarningsOfOneKind) {
+    bridge_->warn(fmt::format("{}; the object is staged as {}", clash, quote(found.path)));
+  }
+  TRY(add(found, choice));
+  return {};
+}
+
+Result<void> Intake::take_lone_file(uint32_t origin, Found found) {
   found.facts.origin = origin;
+  const std::scoped_lock lock(mutex_);
+  lone_files_.push_back(std::move(found));
+  return {};
+}
+
+Result<void> Intake::join_pieces() {
+  if (!options_.unpack) {
+    return {};
+  }
+  std::vector<std::string> texts;
+  texts.reserve(lone_files_.size());
+  for (const Found& found : lone_files_) {
+    texts.push_back(source_texts_[found.facts.origin]);
+  }
+  std::set<uint32_t> joined_origins;
+  for (const std::vector<size_t>& series : find_series(texts)) {
+    Pieces pieces;
+    for (const size_t place : series) {
+      pieces.all.push_back({&source_of(lone_files_[place].facts), lone_files_[place]});
+    }
+    if (TRY(pieces.belong_together())) {
+      add_archive(pieces, "", false);
+      for (const Piece& piece : pieces.all) {
+        joined_origins.insert(piece.file.facts.origin);
+      }
+    }
+  }
+  std::erase_if(lone_files_,
+                [&](const Found& each) { return joined_origins.contains(each.facts.origin); });
+  return {};
+}
+
+Result<void> Intake::sort_out_lone_file(const Found& found) {
+  const uint32_t origin = found.facts.origin;
   bool is_archive = options_.unpack && !archive_stem(found.path).empty();
   if (options_.unpack && !is_archive) {
     FileStream stream(reader_of(*sources_[origin], found), found.facts.size, 0);
@@ -208,25 +270,29 @@ Result<void> Intake::sort_out_lone_file(uint32_t origin, Found found) {
     if (!kind && kind.error().code != Errc::damaged) {
       return kind.error();
     }
-    is_archive = kind && (*kind == ArchiveReader::Kind::tar ||
-                          (*kind == ArchiveReader::Kind::zip && !is_document(found.path)));
+    is_archive = kind && *kind != ArchiveReader::Kind::unknown &&
+                 !(*kind == ArchiveReader::Kind::zip && is_document(found.path));
     if (!is_archive) {
-      bridge_->warn(shown(origin, found.path) + " is neither a tar nor a zip, and stays a file");
+      bridge_->warn(shown(origin, found.path) + " is not a tar, a zip or a 7z, and stays a file");
     }
   }
   if (is_archive) {
-    add_archive(found, "", false);
+    add_archive(in_one_piece(found), "", false);
   } else {
     TRY(add(found, selection_.choose(found.path, false)));
   }
   return {};
 }
 
-void Intake::add_archive(const Found& file, std::string_view folder, bool is_whole) {
+Pieces Intake::in_one_piece(const Found& file) const {
+  return {.all = {Piece{&source_of(file.facts), file}}};
+}
+
+void Intake::add_archive(const Pieces& pieces, std::string_view folder, bool is_whole) {
   const std::scoped_lock lock(mutex_);
-  archives_.push_back({.source = &source_of(file.facts),
-                       .file = file,
-                       .shown = source_of(file.facts).shown(file.path),
+  archives_.push_back({.pieces = pieces,
+                       .file = pieces.whole(),
+                       .shown = pieces.shown(),
                        .folder = std::string(folder),
                        .is_whole = is_whole});
 }

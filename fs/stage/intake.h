@@ -4,13 +4,14 @@
 
 #include "fs/stage/bridge.h"
 #include "fs/stage/listing.h"
+#include "fs/stage/pieces.h"
 #include "fs/stage/stage.h"
 
 namespace stokefs {
 
 struct ArchiveJob {
-  Source* source = nullptr;  // Null for a pipe.
-  Found file;
+  Pieces pieces;  // None for a pipe.
+  Found file;     // All of them as one.
   int pipe = -1;
   std::string shown;
   std::string folder;     // That its members go into.
@@ -57,14 +58,19 @@ class Intake {
   Result<void> add_source(const std::string& text, const ClusterFile& cluster, const Halt& halt);
   [[nodiscard]] std::vector<std::string> list_roots() const;
   Result<void> sort_out(uint32_t origin, Found found);
-  Result<void> sort_out_lone_file(uint32_t origin, Found found);
-  void add_archive(const Found& file, std::string_view folder, bool is_whole);
+  Result<void> add_renamed(Found found);
+  Result<void> take_lone_file(uint32_t origin, Found found);
+  Result<void> join_pieces();
+  Result<void> sort_out_lone_file(const Found& found);
+  [[nodiscard]] Pieces in_one_piece(const Found& file) const;
+  void add_archive(const Pieces& pieces, std::string_view folder, bool is_whole);
   void number_archives();
   void find_state();
 
   const StageOptions& options_;
   Bridge* bridge_ = nullptr;
   std::vector<std::unique_ptr<Source>> sources_;
+  std::vector<std::string> source_texts_;  // As each was given.
   std::vector<Fd> pipes_;
   std::vector<std::string> identities_;  // In order.
   Selection selection_;
@@ -72,10 +78,12 @@ class Intake {
 
   std::mutex mutex_;
   Listing listing_;
+  std::vector<Found> lone_files_;  // That may be archives, or pieces of one.
   std::vector<ArchiveJob> archives_;
   Id sum_;  // Of a hash of each entry, so that their order does not matter.
   bool has_plain_files_ = false;
   std::atomic<uint64_t> skipped_ = 0;
+  std::atomic<uint64_t> renamed_ = 0;
 };
 
 constexpr uint64_t kWarningsOfOneKind = 10;

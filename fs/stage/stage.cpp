@@ -95,8 +95,8 @@ class Stager {
     TRY(read_receipts());
     const std::vector<const ArchiveJob*> archives = team_.own_archives();
     for (const ArchiveJob* archive : archives) {
-      if (archive->source != nullptr) {
-        TRY(archive->source->check_not_archived(archive->file));
+      for (const Piece& piece : archive->pieces.all) {
+        TRY(piece.source->check_not_archived(piece.file));
       }
     }
     const bool measures = TRY(should_measure(archives));

@@ -1,6 +1,7 @@
 #include "fs/stage/tree_checks.h"
 
 #include <algorithm>
+#include <map>
 
 #include "core/text.h"
 #include "fs/source/path.h"
@@ -32,6 +33,37 @@ Result<void> check_list(const FileList& list, const std::vector<bool>& is_found,
                                              : "Write its paths from the source's top.");
 }
 
+// Links would lead nowhere if the selection has left their targets out.
+Result<void> check_link_targets(Tree& tree, const Intake& intake) {
+  std::map<std::string, Found> links;  // By their targets.
+  TRY(tree.walk([&](const TreeEntry& entry) {
+    const Found& found = entry.settled.found;
+    if (S_ISLNK(found.facts.mode) && !found.facts.is(Facts::dangling)) {
+      const auto target = path_of_target(found.path, found.extra);
+      if (target && !target->empty() &&
+          intake.selection().choose(*target, false) != Selection::Choice::taken) {
+        links.try_emplace(*target, found);
+      }
+    }
+    return Result<void>();
+  }));
+  if (!links.empty()) {
+    TRY(tree.walk([&](const TreeEntry& entry) {
+      links.erase(entry.settled.found.path);
+      return Result<void>();
+    }));
+  }
+  if (links.empty()) {
+    return {};
+  }
+  const auto& [target, link] = *links.begin();
+  return fail(Errc::invalid,
+              "the link {} leads to {}, which is not chosen.\n"
+              "Choose that too, or leave the link out. For a folder's links, --follow-links stages "
+              "what they point to.",
+              intake.shown(link.facts.origin, link.path), quote(target));
+}
+
 // An exclusion with no slash is often just a precaution.
 void warn_of_idle_patterns(const Selection& selection, Bridge& bridge) {
   for (const auto* globs : {&selection.includes, &selection.excludes}) {
@@ -57,6 +89,7 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
   uint64_t bare = 0;
   uint64_t leaving = 0;
   bool could_follow = false;
+  bool has_links = false;
   TRY(tree.walk([&](const TreeEntry& entry) {
     const Found& found = entry.settled.found;
     if (const auto number = list ? list->find(found.path) : std::nullopt) {
@@ -69,6 +102,7 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
                         quote(found.path)));
       }
     }
+    has_links = has_links || S_ISLNK(found.facts.mode);
     if (S_ISLNK(found.facts.mode) &&
         leaves_tree(found.extra, std::ranges::count(found.path, '/'))) {
       could_follow = could_follow || !found.facts.is(Facts::unpacked);
@@ -87,6 +121,9 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
                     could_follow ? "; add --follow-links to stage what links point to" : ""));
   }
   TRY(list ? check_list(*list, is_found, intake) : Result<void>());
+  if (has_links && !intake.selection().is_all()) {
+    TRY(check_link_targets(tree, intake));
+  }
   if (intake.options().parts == 1) {
     warn_of_idle_patterns(intake.selection(), bridge);
   }

@@ -20,6 +20,7 @@ constexpr uint64_t kBytesPerMember = 512;
 constexpr uint64_t kBytesPerFolder = 4 * kKiB;
 
 constexpr size_t kMaxShownNameBytes = 400;
+constexpr size_t kMagicBytes = 8;
 
 // A zip's directory is at its end, so one that cannot seek is read into memory if it is this small.
 constexpr uint64_t kMaxHeldZipBytes = 256 * kMiB;
@@ -59,12 +60,12 @@ class Unpacker {
     if (!job.folder.empty()) {
       TRY(add_folder(scope, {job.file.facts.mtime_s, job.file.facts.mtime_ns}));
     }
-    if (job.source == nullptr) {
+    if (job.pieces.all.empty()) {
       PipeStream stream(job.pipe, work_.bridge.halt());
       position_ = [&] { return stream.position(); };
       return read_unseekable(stream, "", scope);
     }
-    FileStream stream(reader_of(*job.source, job.file), job.file.facts.size, blocks_ahead_);
+    FileStream stream = job.pieces.open(blocks_ahead_);
     position_ = [&] { return stream.position(); };
     TRY(read_archive(stream, &stream, job.file.path, scope));
     work_.bridge.advance(minus_or_zero(stream.size(), reported_bytes_));
@@ -85,8 +86,8 @@ class Unpacker {
   }
 
   Result<void> read_unseekable(Stream& input, std::string_view name, const Scope& scope) {
-    const auto head = input.peek(4);
-    if (!head || !text_of(*head).starts_with("PK\3\4")) {
+    const auto head = input.peek(kMagicBytes);
+    if (!head || !ArchiveReader::has_directory(*head)) {
       return read_archive(input, nullptr, name, scope);
     }
     std::unique_lock turn(large_zips_, std::defer_lock);
@@ -110,7 +111,7 @@ class Unpacker {
   Result<void> read_archive(Stream& input, FileStream* file, std::string_view name, Scope scope) {
     const auto opened = ArchiveReader::open(input, file, name);
     if (!opened) {
-      return blame(opened.error(), scope, "at its start, or is neither a tar nor a zip");
+      return blame(opened.error(), scope, "at its start, or is not a tar, a zip or a 7z");
     }
     ArchiveReader& reader = **opened;
     scope.may_skip = scope.may_skip && !reader.is_compressed();
@@ -234,7 +235,7 @@ class Unpacker {
     const Scope scope{.shown = shown_member(member.name) + " in " + outer.shown,
                       .folder = std::string(folder),
                       .is_whole = choice == Choice::taken,
-                      .may_skip = outer.may_skip && !reader.is_zip(),
+                      .may_skip = outer.may_skip && reader.is_tar(),
                       .stamp = found.facts.stamp,
                       .family = found.facts.serial,
                       .depth = outer.depth + 1};

@@ -44,10 +44,10 @@ def test_a_tar_with_a_damaged_or_blank_header_is_refused(cluster):
     blank = TAR[:SECOND] + bytes(1024) + TAR[SECOND + 1024 :]
     assert "end marker" in refusal(cluster, "blank.tar", blank)
     assert "joined" in refusal(cluster, "joined.tar", TAR + TAR)
-    assert "neither a tar nor a zip" in refusal(cluster, "page.tar.gz", b"<html>" * 200)
+    assert "not a tar, a zip or a 7z" in refusal(cluster, "page.tar.gz", b"<html>" * 200)
 
 
-@pytest.mark.parametrize("program", ["gzip", "zstd", "xz", "bzip2"])
+@pytest.mark.parametrize("program", ["gzip", "zstd", "xz", "bzip2", "lz4", "lzip"])
 def test_a_compressed_tar_with_a_flipped_byte_or_no_end_is_refused(cluster, program):
     plain = tar_of({"first": noise(300_000), "second": noise(300_001)})
     packed = subprocess.run([program], input=plain, capture_output=True, check=True).stdout
@@ -77,6 +77,23 @@ def test_a_zip_too_large_to_hold_is_streamed_and_its_members_counted(cluster):
         assert "should have 3" in cluster.fails("stage", "--unpack", "-", "set", stdin=file)
     with saved(cluster, "good.zip", whole).open() as file:
         assert cluster.staged("--unpack", "-", "set", stdin=file)["files"] == 3
+
+
+def test_a_damaged_or_encrypted_7z_is_refused_and_so_is_one_whose_names_would_merge(cluster, source):
+    def packed(*options):
+        archive = cluster.root / "made.7z"
+        archive.unlink(missing_ok=True)
+        command = ["env", "LC_ALL=C.UTF-8", "7zz", "a", "-bso0", *options, archive, "."]
+        subprocess.run(command, cwd=source, check=True)
+        return archive.read_bytes()
+
+    (source / "é").write_bytes(noise(300_000))
+    for sound in [packed(), packed("-mx0")]:
+        for bad in [flipped(sound, 1000), flipped(sound, -20), sound[:-1], sound[:1000]]:
+            assert "cut off or damaged" in refusal(cluster, "bad.7z", bad)
+    assert "encrypted" in refusal(cluster, "locked.7z", packed("-psecret"))
+    (source / "e\u0301").write_text("another")
+    assert "Unicode" in refusal(cluster, "twins.7z", packed())
 
 
 def test_an_encrypted_zip_is_refused(cluster, source):

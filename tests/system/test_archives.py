@@ -9,9 +9,9 @@ import tarfile
 import zipfile
 
 import pytest
-from archives import folder, hard_link, member, saved, symlink, tar_of, zip_of
+from archives import flipped, folder, hard_link, member, saved, symlink, tar_of, zip_of
 from harness import GIB, KIB, MIB, PROGRAM
-from trees import contents_of, describe, make_awkward_tree, noise, without
+from trees import contents_of, describe, make_awkward_tree, noise, without, write_files
 
 
 def extracted(site, *command):
@@ -45,6 +45,82 @@ def test_a_tar_gives_what_tar_would_and_its_folder_s_digest(cluster, source, for
     assert describe(unpacked(cluster, archive)) == untarred(cluster, archive)
     cluster.stage(source, "folder")
     assert len({each["digest"] for each in cluster.json("ls")["datasets"]}) == 1
+
+
+def make_small_tree(source):
+    (source / "a/empty").mkdir(parents=True)
+    for name, size in {"a/small": 10, "é": 0, "日本": 3, "a b": 300 * KIB}.items():
+        (source / name).write_bytes(noise(size))
+    (source / "a/small").chmod(0o750)
+    (source / "link").symlink_to("a/small")
+    return without(describe(source), "mtime_ns")
+
+
+def shell(site, command):
+    subprocess.run(["env", "LC_ALL=C.UTF-8", "sh", "-ec", command], cwd=site.root, check=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "command"),
+    [
+        ("all.tar.lz4", "tar -cC source . | lz4"),
+        ("legacy.tar.lz4", "tar -cC source . | lz4 -l"),
+        ("all.tar.lzma", "tar -cC source . --lzma"),
+        ("all.tar.lz", "tar -cC source . --lzip"),
+        ("all.tar.Z", "tar -cC source . | compress -f"),
+        ("all.7z", "cd source; 7zz a -snl -bso0 ../made.7z .; cat ../made.7z"),
+    ],
+    ids=lambda text: text.split()[0],
+)
+def test_rarer_archives_are_unpacked_by_name_by_content_and_nested(cluster, source, name, command):
+    expected = make_small_tree(source)
+    shell(cluster, f"({command}) >{name}; cp {name} nameless; tar -cf outer.tar {name}")
+    assert without(describe(unpacked(cluster, cluster.root / name)), "mtime_ns") == expected
+    cluster.stage(cluster.root / "nameless", "nameless", "--unpack")
+    assert len({each["digest"] for each in cluster.json("ls")["datasets"]}) == 1
+    cluster.stage(cluster.root / "outer.tar", "nested", "--unpack-nested")
+    cluster.run("get", "nested", cluster.root / "copy")
+    assert contents_of(cluster.root / "copy" / name.split(".")[0]) == contents_of(source)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "tar -czC source . | split -b 100k - pieces/all.tar.gz.",
+        "tar -cC source . | split -b 512 - pieces/x",
+        "tar -cC source . | split -b 3k -d - pieces/all.tar.part",
+        "cd source; zip -qry -s 64k ../pieces/all.zip .",
+        "cd source; 7zz a -snl -bso0 -v100k ../pieces/all.7z .",
+    ],
+    ids=["tar.gz", "blocks", "numbers", "zip", "7z"],
+)
+def test_an_archive_in_pieces_is_read_as_one_and_must_have_them_all(cluster, source, command):
+    expected = make_small_tree(source)
+    shell(cluster, f"mkdir pieces; {command}")
+    pieces = sorted((cluster.root / "pieces").iterdir())
+    for missing in [pieces[2], pieces[-1]]:
+        others = [piece for piece in pieces if piece != missing]
+        assert "cut off" in cluster.fails("stage", "--unpack", *others, "set")
+    assert without(describe(unpacked(cluster, *reversed(pieces))), "mtime_ns") == expected
+
+
+def test_whole_archives_whose_names_count_up_are_read_one_by_one(cluster):
+    shards = [saved(cluster, f"all.tar.0{n}", tar_of({str(n): b"content"})) for n in range(3)]
+    assert sorted(os.listdir(unpacked(cluster, *shards))) == ["0", "1", "2"]
+
+
+def test_a_zip_with_deflate64_gives_what_went_in(cluster, source):
+    far = noise(60 * KIB)  # Plain Deflate cannot look so far back.
+    text = b"".join(b"line %d\n" % (number * number) for number in range(200_000))
+    contents = {"far": far * 20, "text": text, "short": b"ab" * 20, "mixed": noise(MIB) + bytes(MIB)}
+    write_files(source, contents)
+    shell(cluster, "cd source; 7zz a -bso0 -tzip -mm=Deflate64 ../all.zip .")
+    archive = cluster.root / "all.zip"
+    assert {each.compress_type for each in zipfile.ZipFile(archive).infolist()} == {9}
+    for offset in range(1000, archive.stat().st_size - 1000, 300_000):
+        bad = saved(cluster, "bad.zip", flipped(archive.read_bytes(), offset))
+        assert "damaged" in cluster.fails("stage", "--unpack", bad, "bad")
+    assert contents_of(unpacked(cluster, archive)) == contents
 
 
 @pytest.mark.parametrize("form", ["ustar", "v7"])

@@ -106,6 +106,28 @@ def test_objects_can_be_sources_and_archives(cluster, bucket):
     assert contents_of(mount / "two") == {"in/b/z": noise(9 * MIB), "in/c": b"c"}
 
 
+def test_an_object_with_a_folder_s_name_is_staged_beside_it(cluster, bucket, server):
+    # MinIO cannot list both, so its key has another letter. They sort alike.
+    bucket.put({"ous": b"file", "out.txt": b"between", "out/part": b"part"})
+
+    def meddle(request, ask):
+        if request.path.endswith("/out"):
+            body = bucket.client.get_object(Bucket=bucket.name, Key="ous")["Body"].read()
+            return 200, {"Content-Length": str(len(body))}, body
+        status, headers, body = ask()
+        return status, headers, body.replace(b"<Key>ous<", b"<Key>out<")
+
+    with proxy(server, meddle) as url:
+        assert '"out~file"' in cluster.run("stage", bucket.url, "all", "--endpoint", url).stderr
+        cluster.stage(bucket.url, "chosen", "--endpoint", url, "--include", "/out")
+        cluster.stage(bucket.url, "alone", "--endpoint", url, "--exclude", "out/")
+    mount = cluster.mount()
+    both = {"out~file": b"file", "out/part": b"part"}
+    assert contents_of(mount / "all") == both | {"out.txt": b"between"}
+    assert contents_of(mount / "chosen") == both
+    assert contents_of(mount / "alone") == {"out": b"file", "out.txt": b"between"}
+
+
 def test_ranges_are_read_in_parallel(cluster, bucket, server):
     bucket.put({"large": noise(16 * MIB)})
     all_four = threading.Barrier(4, timeout=30)

@@ -6,9 +6,9 @@ import tempfile
 from pathlib import Path
 
 import pytest
-from archives import hard_link, member, saved, tar_of
+from archives import hard_link, member, saved, symlink, tar_of
 from harness import MIB
-from trees import contents_of, write_files
+from trees import contents_of, noise, write_files
 
 NAMES = [
     "README",
@@ -156,3 +156,33 @@ def test_modes_and_owners_can_be_overridden_without_sending_again(cluster, sourc
 )
 def test_a_bad_value_is_wrong_usage(site, source, option):
     assert option.partition("=")[0] in site.run("stage", source, "set", option, status=2).stderr
+
+
+@pytest.fixture
+def hub_cache(source):
+    write_files(source, {"blobs/1": noise(4 * MIB), "blobs/2": b"older"})
+    links = {"new/weights": "1", "new/same": "1", "new/broken": "none", "old/weights": "2"}
+    for name, blob in links.items():
+        (source / "snapshots" / name).parent.mkdir(parents=True, exist_ok=True)
+        (source / "snapshots" / name).symlink_to(f"../../blobs/{blob}")
+    (source / "snapshots/new/alias").symlink_to("weights")
+    return source
+
+
+def test_links_that_leave_what_was_chosen_get_their_contents_once(cluster, hub_cache):
+    cluster.stage(hub_cache, "set", "--include", "snapshots/new/**")
+    mounted = cluster.mount() / "set"
+    assert os.listdir(mounted) == ["snapshots"]
+    for name in ["weights", "same", "alias"]:
+        assert (mounted / "snapshots/new" / name).read_bytes() == noise(4 * MIB)
+    assert os.readlink(mounted / "snapshots/new/alias") == "weights"
+    assert os.readlink(mounted / "snapshots/new/broken") == "../../blobs/none"
+    assert cluster.used_bytes() < 5 * MIB
+
+
+def test_a_link_to_what_is_excluded_or_left_in_an_archive_is_refused(cluster, hub_cache):
+    assert "--follow-links" in cluster.fails("stage", hub_cache, "set", "--exclude", "blobs")
+    members = [member("blobs/1", b"content"), symlink("new/weights", "../blobs/1")]
+    archive = saved(cluster, "cache.tar", tar_of(members))
+    refusal = cluster.fails("stage", "--unpack", archive, "set", "--include", "new/")
+    assert '"blobs/1", which is not chosen' in refusal

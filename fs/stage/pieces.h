@@ -1,0 +1,32 @@
+// Archives that come in pieces, as split, zip -s and 7z -v make them.
+#pragma once
+
+#include "fs/archive/stream.h"
+#include "fs/source/source.h"
+
+namespace stokefs {
+
+struct Piece {
+  Source* source = nullptr;
+  Found file;
+};
+
+// One file or more, read as one. Its sources must outlive it.
+struct Pieces {
+  std::vector<Piece> all;
+
+  // The first's, but for the size and the stamp.
+  [[nodiscard]] Found whole() const;
+  [[nodiscard]] std::string shown() const;
+
+  // This must outlive it.
+  [[nodiscard]] FileStream open(size_t blocks_ahead) const;
+
+  // Whether they are one archive, and not one each. Blocks.
+  [[nodiscard]] Result<bool> belong_together() const;
+};
+
+// The series of two or more paths that count up from a first, each as their places in `paths`.
+std::vector<std::vector<size_t>> find_series(std::span<const std::string> paths);
+
+}  // namespace stokefs
