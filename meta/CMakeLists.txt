@@ -12,7 +12,8 @@ stokefs_unit(stokefs_meta service
   backup.cpp cohort_table.cpp gate.cpp grant_table.cpp job_table.cpp meta_metrics.cpp
   meta_service.cpp syncer.cpp)
 stokefs_unit(stokefs_meta versions
-  blob_table.cpp database.cpp leases.cpp receipt_table.cpp retention.cpp version_table.cpp)
+  blob_table.cpp database.cpp eviction_survey.cpp leases.cpp reaper.cpp receipt_table.cpp
+  retention.cpp version_table.cpp)
 stokefs_unit(stokefs_meta stores
   copy_keeper.cpp placement.cpp repair_queue.cpp repair_step.cpp store_table.cpp survey.cpp)
 stokefs_unit(stokefs_meta volume_service

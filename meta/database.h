@@ -50,6 +50,7 @@ enum class Table : char {
   scratch = 'W',
   ended = 'X',
   freed = 'Y',
+  dropped = 'Z',
 };
 
 std::string key_of(Table table, std::string_view name = {});

@@ -14,6 +14,8 @@
 namespace stokefs {
 namespace {
 
+constexpr Duration kPauseBetweenSlices = 1ms;
+
 Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
   TRY(Result<void>(outcome));
   return wire::EmptyData();
@@ -95,7 +97,8 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
                options.replicas, options.mount_lease),
       default_replicas_(options.replicas),
       server_(transport.loop(), credential),
-      tick_(transport.loop()) {
+      tick_(transport.loop()),
+      next_slice_(transport.loop()) {
   serve_readers();
   serve_stages();
   serve_sharing();
@@ -227,7 +230,9 @@ void MetaService::serve_sharing() {
       });
   server_.handle(meta_rpc::kGetReceipts,
                  [this](const auto& request, const Buffer&, const auto& exchange) {
-                   if (request.borrower.empty()) {
+                   if (versions_.reaper().has(request.holder)) {
+                     exchange->reply(Result(wire::ReceiptsData()));
+                   } else if (request.borrower.empty()) {
                      exchange->reply(receipts_.get(request));
                    } else if (const auto renewed = versions_.renew(request.borrower)) {
                      reply_when_durable(exchange, receipts_.get(request));
@@ -463,6 +468,18 @@ void MetaService::do_periodic_work() {
   }
 }
 
+void MetaService::catch_up() {
+  Result<bool> has_more = versions_.catch_up();
+  if (has_more && !*has_more) {
+    has_more = retention_.catch_up();
+  }
+  if (!has_more) {
+    log::error("{}", has_more.error().message);
+  } else if (*has_more) {
+    next_slice_.start(kPauseBetweenSlices, [this] { catch_up(); });
+  }
+}
+
 void MetaService::tick() {
   tend_directory();
   if (stores_.mark_silent_down()) {
@@ -470,6 +487,7 @@ void MetaService::tick() {
   }
   if (const Result<void> writable = database_->check_writable()) {
     do_periodic_work();
+    catch_up();
   } else {
     await_disk(writable.error());
   }

@@ -85,6 +85,7 @@ class MetaService {
   void tend_directory();
   void await_disk(const Error& cause);
   void do_periodic_work();
+  void catch_up();
   void tick();
 
   Fd lock_;
@@ -118,6 +119,7 @@ class MetaService {
   bool awaits_disk_ = false;
   bool wants_restart_ = false;
   Timer tick_;
+  Timer next_slice_;
 };
 
 }  // namespace stokefs

@@ -12,6 +12,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kReconnectTime = 2s;  // For clients to say again what they use, after a restart.
+constexpr Duration kInquiryTime = 5s;  // Its client asks again far sooner.
 constexpr size_t kMaxHostsNamed = 20;
 
 std::string hosts_in_words(const std::set<std::string>& hosts) {
@@ -118,35 +119,38 @@ std::vector<const wire::VersionInfoData*> Retention::unneeded() const {
   return found;
 }
 
-// Empty if all that may go is not enough. Whatever would free nothing, for being shared, stays.
-Result<std::vector<Id>> Retention::choose_victims(const wire::RoomRequestData& request) const {
+// Empty if all that may go is not enough.
+Result<std::vector<Id>> Retention::choose_victims(const wire::RoomRequestData& request) {
   std::vector<Id> candidates = versions_.leases().idle(stores_.has_heard_all());
   if (request.evict) {
     std::ranges::transform(unneeded(), std::back_inserter(candidates), &wire::VersionInfoData::id);
   }
   std::erase_if(candidates, [&](const Id& each) { return contains(request.spared, each); });
-  std::map<Id, std::vector<Id>> holders;  // Of shared blobs, among the candidates so far.
-  std::map<Id, uint64_t> freed_bytes;
-  std::set<Id> victims;
-  for (const Id& candidate : candidates) {
-    for (const Id& blob : TRY(blobs_.blobs_of(candidate))) {
-      const BlobRecord record = TRY(blobs_.find(blob)).value_or(BlobRecord());
-      holders[blob].push_back(candidate);
-      if (holders[blob].size() > record.shares) {
-        victims.insert(holders[blob].begin(), holders[blob].end());
-        holders.erase(blob);
-        for (const Id& store : record.stores) {
-          freed_bytes[store] += record.stored_bytes;
-        }
-      }
-    }
-    if (!victims.empty() &&
-        stores_.will_have_room(request.stored_bytes, request.replicas, freed_bytes)) {
-      std::erase_if(candidates, [&](const Id& each) { return !victims.contains(each); });
-      return candidates;
+  Inquiry& inquiry =
+      inquiries_.try_emplace(candidates, Inquiry{.survey = {blobs_, candidates}}).first->second;
+  inquiry.asked = Clock::now();
+  TRY(inquiry.survey.step());
+  auto victims = inquiry.survey.victims([&](const std::map<Id, uint64_t>& freed_bytes) {
+    return stores_.will_have_room(request.stored_bytes, request.replicas, freed_bytes);
+  });
+  if (!victims) {
+    return fail(Errc::unavailable, "it is working out what could make room");
+  }
+  inquiries_.erase(candidates);
+  return std::move(*victims);
+}
+
+Result<bool> Retention::catch_up() {
+  std::erase_if(inquiries_, [now = Clock::now()](const auto& each) {
+    return now - each.second.asked > kInquiryTime;
+  });
+  for (auto& [candidates, inquiry] : inquiries_) {
+    if (!inquiry.survey.is_done()) {
+      TRY(inquiry.survey.step());
+      return true;
     }
   }
-  return std::vector<Id>();
+  return false;
 }
 
 Error Retention::no_room(const wire::RoomRequestData& request) const {
@@ -181,6 +185,9 @@ Result<wire::RoomData> Retention::make_room(const wire::RoomRequestData& request
   }
   if (!stores_.is_settled()) {
     return fail(Errc::unavailable, "it has yet to hear from its stores");
+  }
+  if (versions_.reaper().is_busy()) {
+    return fail(Errc::unavailable, "it is freeing the space of a version that has been removed");
   }
   TRY(request.evict ? check_uses_known() : Result<void>());
   TRY(record_uses());

@@ -1,6 +1,7 @@
 // Decides what goes, and when: removal, pins, expiry, and making room for a stage.
 #pragma once
 
+#include "meta/eviction_survey.h"
 #include "meta/store_table.h"
 #include "meta/use_table.h"
 #include "meta/version_table.h"
@@ -32,13 +33,21 @@ class Retention {
   // Says whether a version has expired.
   Result<bool> tick();
 
+  // Does a slice of what make_room() has left undone, and says whether there is more.
+  Result<bool> catch_up();
+
  private:
+  struct Inquiry {
+    EvictionSurvey survey;
+    Deadline asked;
+  };
+
   Result<void> record_uses();
   [[nodiscard]] Result<wire::VersionInfoData> version(const Id& id) const;
   [[nodiscard]] Result<void> check_uses_known() const;
   [[nodiscard]] Result<void> check_removable(const wire::VersionInfoData& version) const;
   [[nodiscard]] std::vector<const wire::VersionInfoData*> unneeded() const;
-  [[nodiscard]] Result<std::vector<Id>> choose_victims(const wire::RoomRequestData& request) const;
+  Result<std::vector<Id>> choose_victims(const wire::RoomRequestData& request);
   [[nodiscard]] Error no_room(const wire::RoomRequestData& request) const;
   Result<void> drop_uploads(const std::vector<Id>& uploads, std::string_view reason);
 
@@ -46,6 +55,7 @@ class Retention {
   const StoreTable& stores_;
   VersionTable& versions_;
   UseTable uses_;
+  std::map<std::vector<Id>, Inquiry> inquiries_;  // By their candidates.
   Deadline uses_known_from_;
   Deadline expiry_from_;
 };

@@ -13,6 +13,7 @@ namespace {
 
 constexpr size_t kMaxUploads = 4096;
 constexpr size_t kMaxHostBytes = 255;
+constexpr size_t kBlobsPerCount = 16384;
 
 Error incomplete() {
   return fail(Errc::io, "the index is incomplete.\nRun the command again.");
@@ -29,6 +30,7 @@ int64_t unix_ms_now() {
 }
 
 Result<void> VersionTable::load() {
+  TRY(reaper_.load());
   TRY(database_.scan(key_of(Table::version),
                      [this](std::string_view, const std::string& value) -> Result<void> {
                        auto version = TRY(decode<wire::VersionInfoData>(value));
@@ -172,9 +174,37 @@ Result<Segment> VersionTable::uploaded_segment(const Id& upload, uint32_t number
   return Segment::open(Buffer::copy_of(bytes_of(*bytes)), upload, number);
 }
 
-Result<void> VersionTable::check_complete(const wire::PublishRequestData& request) const {
+Result<void> VersionTable::count_more(const Id& upload, BlobCount& count) const {
+  const std::vector<Id> slice = TRY(blobs_.blobs_of(upload, kBlobsPerCount, count.last));
+  count.blobs += slice.size();
+  count.last = slice.empty() ? count.last : slice.back();
+  count.is_done = slice.size() < kBlobsPerCount;
+  return {};
+}
+
+Result<uint64_t> VersionTable::blob_count(const Id& upload) {
+  BlobCount& count = counts_[upload];
+  TRY(count_more(upload, count));
+  if (!count.is_done) {
+    return fail(Errc::unavailable, "it is counting the version's blobs");
+  }
+  return counts_.extract(upload).mapped().blobs;
+}
+
+Result<bool> VersionTable::catch_up() {
+  const auto counting =
+      std::ranges::find_if(counts_, [](const auto& each) { return !each.second.is_done; });
+  if (counting != counts_.end()) {
+    TRY(count_more(counting->first, counting->second));
+    return true;
+  }
+  TRY(reaper_.step());
+  return reaper_.is_busy();
+}
+
+Result<void> VersionTable::check_complete(const wire::PublishRequestData& request) {
   if (request.starts.empty() ||
-      (request.blobs > 0 && TRY(blobs_.blobs_of(request.upload)).size() != request.blobs)) {
+      (request.blobs > 0 && TRY(blob_count(request.upload)) != request.blobs)) {
     return incomplete();
   }
   const Segment last =
@@ -274,29 +304,21 @@ Result<void> VersionTable::amend(const wire::VersionInfoData& version, Durabilit
 Result<void> VersionTable::drop(std::vector<Id> ids, BlobTable::Fate fate) {
   std::ranges::sort(ids);
   ids.erase(std::ranges::unique(ids).begin(), ids.end());
-  BlobTable::Edit edit;
-  std::vector<std::pair<Id, Id>> references;
+  std::erase_if(ids, [this](const Id& id) { return find(id) == nullptr && !is_uploading(id); });
+  if (ids.empty()) {
+    return {};
+  }
+  Batch batch;
   for (const Id& id : ids) {
-    for (const Id& blob : TRY(blobs_.blobs_of(id))) {
-      references.emplace_back(id, blob);
-    }
     // An inherited upload may have made more blobs, and been published, in a later database.
     if (!is_uploading(id) || !leases_.all().at(id).is_inherited) {
-      edit.batch.put(key_of(Table::ended, id), "");
+      batch.put(key_of(Table::ended, id), "");
     }
     for (const Table table : {Table::upload, Table::version, Table::manifest}) {
-      edit.batch.erase(key_of(table, id));
-    }
-    for (const Table table : {Table::segment, Table::members}) {
-      TRY(database_.scan(key_of(table, id),
-                         [&](std::string_view key, const std::string&) -> Result<void> {
-                           edit.batch.erase(std::string(key));
-                           return {};
-                         }));
+      batch.erase(key_of(table, id));
     }
   }
-  TRY(blobs_.unshare(edit, std::move(references), fate));
-  TRY(blobs_.commit(std::move(edit), Durability::synced));
+  TRY(reaper_.take(ids, fate, std::move(batch)));
 
   for (const Id& id : ids) {
     if (const auto* version = find(id)) {
@@ -304,7 +326,9 @@ Result<void> VersionTable::drop(std::vector<Id> ids, BlobTable::Fate fate) {
     }
     leases_.erase(id);
     std::erase_if(published_, [&](const auto& version) { return version.id == id; });
+    counts_.erase(id);
   }
+  std::ignore = reaper_.step();  // They are dropped all the same, and catch_up() tries again.
   return {};
 }
 

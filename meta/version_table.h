@@ -5,6 +5,7 @@
 #include "core/buffer.h"
 #include "meta/blob_table.h"
 #include "meta/leases.h"
+#include "meta/reaper.h"
 #include "meta/segment.h"
 
 namespace stokefs {
@@ -14,7 +15,7 @@ int64_t unix_ms_now();
 class VersionTable {
  public:
   VersionTable(Database& database, BlobTable& blobs, Duration lease)
-      : database_(database), blobs_(blobs), leases_(lease) {}
+      : database_(database), blobs_(blobs), leases_(lease), reaper_(database, blobs) {}
 
   // Every upload gets a whole lease again.
   Result<void> load();
@@ -48,9 +49,14 @@ class VersionTable {
   // Stores a changed record of a published version.
   Result<void> amend(const wire::VersionInfoData& version, Durability durability);
 
-  // Drops uploads and versions, and dooms the blobs that no other refers to. Unknown ids are passed
-  // over.
+  // Drops uploads and versions. The blobs that no other refers to are doomed at once if they are
+  // few, and else by catch_up(). Unknown ids are passed over.
   Result<void> drop(std::vector<Id> ids, BlobTable::Fate fate = BlobTable::Fate::deleted);
+
+  [[nodiscard]] const Reaper& reaper() const { return reaper_; }
+
+  // Does a slice of what requests have left undone, and says whether there is more.
+  Result<bool> catch_up();
 
   // Whether it was dropped here, with orders to delete its blobs.
   [[nodiscard]] Result<bool> has_ended(const Id& version) const;
@@ -59,9 +65,18 @@ class VersionTable {
   Result<void> abandon_inherited_uploads();
 
  private:
+  // Of an upload that is to be published.
+  struct BlobCount {
+    uint64_t blobs = 0;
+    Id last;
+    bool is_done = false;
+  };
+
+  Result<void> count_more(const Id& upload, BlobCount& count) const;
+  Result<uint64_t> blob_count(const Id& upload);
   [[nodiscard]] Result<wire::NameRecordData> name_record(const std::string& name) const;
   [[nodiscard]] Result<bool> has_segment(const Id& version, uint32_t number) const;
-  [[nodiscard]] Result<void> check_complete(const wire::PublishRequestData& request) const;
+  Result<void> check_complete(const wire::PublishRequestData& request);
   [[nodiscard]] Result<Segment> uploaded_segment(const Id& upload, uint32_t number) const;
   [[nodiscard]] Result<wire::RootAttributes> root_of(const Id& upload) const;
   Result<wire::VersionInfoData> confirm(wire::VersionInfoData version,
@@ -71,6 +86,8 @@ class VersionTable {
   Database& database_;
   BlobTable& blobs_;
   Leases leases_;
+  Reaper reaper_;
+  std::map<Id, BlobCount> counts_;
   std::vector<wire::VersionInfoData> published_;
 };
 

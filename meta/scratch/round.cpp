@@ -1,10 +1,19 @@
 #include "meta/scratch/round.h"
 
+#include <algorithm>
+
 #include "meta/scratch/content.h"
 #include "meta/scratch/mirrors.h"
 #include "meta/scratch/tree.h"
 
 namespace stokefs::scratch {
+namespace {
+
+// Where folders are deep, a page ends early.
+constexpr size_t kLevelsPerPage = 4096;
+constexpr size_t kPathBytesPerPage = kMiB;
+
+}  // namespace
 
 DrainRound::DrainRound(const Database& database, const VolumeData& volume,
                        const std::map<uint64_t, UnclosedData>& unclosed)
@@ -57,7 +66,11 @@ Result<uint64_t> DrainRound::go_back_to_close(InodeData& inode) {
 Result<ListingData> DrainRound::changes(const std::string& after, const Draft& now) {
   ListingData listing;
   const Tree tree(view_);
+  size_t levels = 0;
+  size_t path_bytes = 0;
+  bool is_cut = false;
   const auto add = [&](std::string path, EntryData entry) -> Result<void> {
+    path_bytes += path.size();
     InodeData inode = entry.inode == 0 ? InodeData() : TRY(view_.inode(entry.inode));
     TRY(go_back_to_close(inode));
     listing.mirrors.push_back(TRY(find_mirror(now, path)));
@@ -69,6 +82,10 @@ Result<ListingData> DrainRound::changes(const std::string& after, const Draft& n
   TRY(add("", {.inode = kRoot}));
   std::map<uint64_t, std::optional<std::string>> folders{{kRoot, ""}};
   const auto take = [&](const Draft::Record& record) -> Result<void> {
+    is_cut = levels >= kLevelsPerPage || path_bytes >= kPathBytesPerPage;
+    if (is_cut) {
+      return {};
+    }
     listing.next = record.rest;
     const uint64_t parent = number_in(record.rest);
     const auto [known, is_new] = folders.try_emplace(parent);
@@ -80,6 +97,7 @@ Result<ListingData> DrainRound::changes(const std::string& after, const Draft& n
       return {};  // The folder's own name has a change.
     }
     if (is_new) {
+      levels += std::ranges::count(*folder, '/');
       const auto own =
           TRY(tree.find(TRY(view_.inode(parent)).parent, folder->substr(folder->rfind('/') + 1)));
       TRY(add(*folder, own.value_or(EntryData())));
@@ -91,7 +109,7 @@ Result<ListingData> DrainRound::changes(const std::string& after, const Draft& n
     return add(folder->empty() ? name : *folder + "/" + name,
                TRY(tree.find(parent, name)).value_or(EntryData()));
   };
-  if (TRY(view_.each(view_.key(Part::change), take, kChangesPerPage, after))) {
+  if (TRY(view_.each(view_.key(Part::change), take, kChangesPerPage, after)) && !is_cut) {
     listing.next.clear();
   }
   return listing;

@@ -11,6 +11,7 @@ namespace stokefs::scratch {
 namespace {
 
 constexpr uint32_t kMaxLinks = 65000;
+constexpr size_t kMaxFolderDepth = 1000;
 constexpr size_t kMaxLinkTargetBytes = 4095;
 constexpr uint32_t kMaxXattrBytes = 64 * kKiB;  // For a file's names and values together.
 constexpr size_t kEntriesPerPage = 256;
@@ -88,16 +89,17 @@ Result<ListingData> Tree::list(const ListRequestData& request) const {
 }
 
 Result<std::optional<std::string>> Tree::path_of(uint64_t directory) const {
-  std::string path;
+  std::string backwards;
   while (directory != kRoot) {
     const auto name = TRY(draft_.next(draft_.key(Part::name, directory)));
     if (!name) {
       return {std::nullopt};
     }
-    path.insert(0, name->rest.substr(sizeof(uint64_t)) + (path.empty() ? "" : "/"));
+    backwards.append(backwards.empty() ? "" : "/");
+    backwards.append(name->rest.rbegin(), name->rest.rend() - sizeof(uint64_t));
     directory = number_in(name->rest);
   }
-  return {std::move(path)};
+  return {std::string(backwards.rbegin(), backwards.rend())};
 }
 
 Result<void> Tree::count_entry(uint64_t parent, uint32_t type, int step) {
@@ -110,11 +112,25 @@ Result<void> Tree::count_entry(uint64_t parent, uint32_t type, int step) {
   return {};
 }
 
+// A drain's cost grows with the square of the depth. A target may have deeper folders all the same.
+Result<void> Tree::check_depth_below(uint64_t parent) const {
+  for (size_t depth = 1; parent != kRoot && !draft_.volume.is_restoring; ++depth) {
+    if (depth == kMaxFolderDepth) {
+      return fail(Errc::name_too_long, "folders can be nested at most {} deep", kMaxFolderDepth);
+    }
+    parent = TRY(directory(parent)).parent;
+  }
+  return {};
+}
+
 // A name that stands for another inode keeps its offset, so that a listing shows it once.
 Result<void> Tree::attach(uint64_t parent, const std::string& name, InodeData& inode,
                           EntryData entry) {
   if (parent == kRoot && changes_.are_kept() && name.starts_with(kReservedPrefix)) {
     return fail(Errc::invalid, "{} is kept for the record at the target", quote(name));
+  }
+  if (S_ISDIR(inode.mode) && inode.parent != parent) {
+    TRY(check_depth_below(parent));
   }
   const bool was_absent = entry.offset == 0;
   entry.inode = inode.number;

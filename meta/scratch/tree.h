@@ -40,6 +40,7 @@ class Tree {
  private:
   [[nodiscard]] Result<InodeData> directory(uint64_t number) const;
   [[nodiscard]] Result<EntryData> entry(uint64_t parent, std::string_view name) const;
+  [[nodiscard]] Result<void> check_depth_below(uint64_t parent) const;
   [[nodiscard]] Result<void> check_is_outside(uint64_t place, const EntryData& moved) const;
   [[nodiscard]] Result<void> check_replaceable(const EntryData& victim, bool by_directory) const;
   Result<void> count_entry(uint64_t parent, uint32_t type, int step);

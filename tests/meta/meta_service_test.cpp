@@ -121,6 +121,51 @@ TEST_CASE("the id of a blob that has been freed is not given to another") {
   CHECK(mentions(error_of(cluster.ask(meta_rpc::kAllocate, request)), "freed"));
 }
 
+TEST_CASE("a large version is published, weighed for eviction and removed a slice at a time") {
+  constexpr size_t kBlobs = 17 * meta_rpc::kMaxBlobsPerRequest;
+  constexpr uint64_t kBytes = kBlobs * kPageBytes;
+  LocalCluster cluster;
+  const Id store = cluster.add_store(kBytes + kMiB);
+  const Id upload = begin(cluster, "set");
+  for (size_t done = 0; done < kBlobs; done += meta_rpc::kMaxBlobsPerRequest) {
+    must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, meta_rpc::kMaxBlobsPerRequest, kPageBytes)));
+  }
+  put_index(cluster, upload);
+  CHECK(mentions(error_of(publish(cluster, upload, kBlobs + 1)), "incomplete"));
+  must(publish(cluster, upload, kBlobs));
+  const auto room = must(cluster.ask(
+      meta_rpc::kMakeRoom, {.stored_bytes = kBytes, .replicas = 1, .evict = true}));
+  CHECK(room.evicted == std::vector<std::string>{"set@1"});
+  CHECK(cluster.catalog().versions.empty());
+
+  cluster.meta.reset();
+  const auto database = must(Database::open(cluster.root.path() / "meta" / kDatabaseName));
+  BlobTable blobs(*database);
+  must(blobs.load());
+  CHECK(blobs.account(store).allocated_bytes > 0);
+  Reaper reaper(*database, blobs);
+  must(reaper.load());
+  while (reaper.is_busy()) {
+    must(reaper.step());
+  }
+  CHECK(blobs.account(store).allocated_bytes == 0);
+  CHECK(must(blobs.blobs_of(upload)).empty());
+  CHECK_FALSE(must(database->get(key_of(Table::segment, upload, 0))));
+  CHECK_FALSE(must(database->get(key_of(Table::dropped, upload))));
+}
+
+TEST_CASE("a stage waits for the space of a large one that has been given up") {
+  constexpr size_t kBlobs = 3 * meta_rpc::kMaxBlobsPerRequest;
+  LocalCluster cluster;
+  cluster.add_store((kBlobs * kPageBytes) + kMiB);
+  const Id upload = begin(cluster, "set");
+  for (size_t done = 0; done < kBlobs; done += meta_rpc::kMaxBlobsPerRequest) {
+    must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, meta_rpc::kMaxBlobsPerRequest, kPageBytes)));
+  }
+  must(cluster.ask(meta_rpc::kAbortUpload, {.version = upload}));
+  CHECK(cluster.ask(meta_rpc::kMakeRoom, {.stored_bytes = kBlobs * kPageBytes, .replicas = 1}));
+}
+
 TEST_CASE("a database of a newer format is refused by name") {
   const TempDir folder;
   Batch batch;

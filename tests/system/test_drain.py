@@ -470,3 +470,28 @@ def test_a_round_reads_and_writes_only_what_has_changed(cluster, mount, target):
     record = list((target / RECORD).iterdir())
     assert whole in record
     assert len(record) < 6
+
+
+def test_a_chain_of_folders_drains_as_far_as_the_limit_and_goes_no_deeper(cluster):
+    target = cluster.root / "target"
+    mount = cluster.volume("--drain-to", target)
+    (mount / "beside").mkdir()
+    folder = os.open(mount, os.O_RDONLY)
+    try:
+        for _ in range(1000):
+            os.mkdir("d", dir_fd=folder)
+            below = os.open("d", os.O_RDONLY, dir_fd=folder)
+            os.close(folder)
+            folder = below
+        os.close(os.open("file", os.O_CREAT | os.O_WRONLY, dir_fd=folder))
+        with pytest.raises(OSError, match="too long"):
+            os.mkdir("d", dir_fd=folder)
+        with pytest.raises(OSError, match="too long"):
+            os.rename(mount / "beside", "d", dst_dir_fd=folder)
+    finally:
+        os.close(folder)
+    try:
+        cluster.run("drain", "vol", "--wait")
+        assert (target / ("d/" * 1000) / "file").exists()
+    finally:
+        cluster.finish(cluster.spawn("rm", "-r", target))  # It is too deep for Python to remove.
