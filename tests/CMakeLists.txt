@@ -27,7 +27,7 @@ catch_discover_tests(unit_tests)
 add_executable(rdma_tests rdma/rdma_test.cpp)  # Run in the guest, not by CTest.
 target_link_libraries(rdma_tests PRIVATE conformance)
 
-foreach(name crowd delay_line reader)
+foreach(name crowd delay_line reader stalls)
   add_executable(${name} bench/${name}.cpp)
   target_link_libraries(${name} PRIVATE stokefs_fs)
   stokefs_precompile(${name})

@@ -35,7 +35,7 @@ from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
 SUITES += ["pool", "faults", "crowd", "nodes", "sources", "library", "scratch", "drain", "rounds"]
-SUITES += ["tenants"]
+SUITES += ["stalls", "tenants"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:

@@ -203,7 +203,16 @@ class Bench:
             yield Figure(f"{name}: meta resident, MiB", peak_bytes([pool.meta]) / MIB)
             yield Figure(f"{name}: store resident, MiB", peak_bytes(pool.stores) / MIB)
 
+    def stalls(self) -> Iterator[Figure]:
+        blobs = 250_000 // self.shrink
+        with self.pool(None) as pool:
+            waits = json.loads(run(self.build / "tests/stalls", pool.cluster_file, blobs))
+        for doing, seconds in waits.items():
+            name = f"{doing.capitalize()} {blobs:,} blobs: another client's longest wait, ms"
+            yield Figure(name, seconds * 1000, most=100)
+
 
 def measure(bench: Bench, suites: list[str]) -> list[Figure]:
     parts = {"pool": bench.sums, "faults": bench.pauses, "crowd": bench.crowd}
+    parts["stalls"] = bench.stalls
     return [figure for name, part in parts.items() if name in suites for figure in part()]
