@@ -38,8 +38,9 @@ stokefs_unit(stokefs_fs host
   host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp bench/bench.cpp bench/epoch.cpp
   warm/loader.cpp warm/warm.cpp)
 stokefs_unit(stokefs_fs job
-  job/agent.cpp job/child.cpp job/killed_runs.cpp job/node_mounts.cpp job/own_cluster.cpp
-  job/place.cpp job/relay.cpp job/run.cpp job/team.cpp job/versions.cpp)
+  job/agent.cpp job/bare_point.cpp job/child.cpp job/helper_step.cpp job/killed_runs.cpp
+  job/node_mounts.cpp job/own_cluster.cpp job/place.cpp job/relay.cpp job/run.cpp job/sentinel.cpp
+  job/stable_point.cpp job/team.cpp job/versions.cpp)
 stokefs_unit(stokefs_fs observe
   observe/metrics_server.cpp observe/observer.cpp observe/recording.cpp observe/sample.cpp
   observe/verdict.cpp plan/admission.cpp plan/plan.cpp plan/plan_table.cpp plan/planner.cpp

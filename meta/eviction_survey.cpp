@@ -29,7 +29,8 @@ Result<void> EvictionSurvey::count(const Id& blob) {
 
 Result<void> EvictionSurvey::step() {
   for (size_t left = kBlobsPerSurveyStep; left > 0 && !is_done();) {
-    const std::vector<Id> slice = TRY(blobs_.blobs_of(candidates_[freed_.size()], left, last_blob_));
+    const std::vector<Id> slice =
+        TRY(blobs_.blobs_of(candidates_[freed_.size()], left, last_blob_));
     for (const Id& blob : slice) {
       TRY(count(blob));
       last_blob_ = blob;

@@ -13,12 +13,14 @@ constexpr std::string_view kLeftOnStores = "left";
 }  // namespace
 
 Result<void> Reaper::load() {
-  return database_.scan(key_of(Table::dropped),
-                        [this](std::string_view key, const std::string& value) -> Result<void> {
-                          work_.push_back({.id = last_id_of(key),
-                                           .fate = value == kLeftOnStores ? BlobTable::Fate::left_on_stores : BlobTable::Fate::deleted});
-                          return {};
-                        });
+  return database_.scan(
+      key_of(Table::dropped),
+      [this](std::string_view key, const std::string& value) -> Result<void> {
+        work_.push_back({.id = last_id_of(key),
+                         .fate = value == kLeftOnStores ? BlobTable::Fate::left_on_stores
+                                                        : BlobTable::Fate::deleted});
+        return {};
+      });
 }
 
 Result<void> Reaper::take(const std::vector<Id>& ids, BlobTable::Fate fate, Batch batch) {

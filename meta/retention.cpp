@@ -12,7 +12,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kReconnectTime = 2s;  // For clients to say again what they use, after a restart.
-constexpr Duration kInquiryTime = 5s;  // Its client asks again far sooner.
+constexpr Duration kInquiryTime = 5s;    // Its client asks again far sooner.
 constexpr size_t kMaxHostsNamed = 20;
 
 std::string hosts_in_words(const std::set<std::string>& hosts) {

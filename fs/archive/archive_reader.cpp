@@ -22,7 +22,8 @@ constexpr size_t kMaxReadTargetBytes = 4 * kKiB;  // More than any link may have
 constexpr std::array<uint8_t, 64 * kKiB> kZeros{};
 
 bool has_zip_magic(Bytes head) {
-  return text_of(head).starts_with("PK\3\4") || text_of(head).starts_with("PK\5\6") || text_of(head).starts_with(kSplitZipMagic);
+  return text_of(head).starts_with("PK\3\4") || text_of(head).starts_with("PK\5\6") ||
+         text_of(head).starts_with(kSplitZipMagic);
 }
 
 bool has_seven_zip_magic(Bytes head) {
@@ -38,7 +39,8 @@ std::string with_slashes(std::string name) {
   return name.substr(0, name.find_last_not_of('/') + 1);
 }
 
-// libarchive gives a zip's or a 7z's names only in the locale's encoding. A tar's come raw in the C locale.
+// libarchive gives a zip's or a 7z's names only in the locale's encoding. A tar's come raw in the C
+// locale.
 class Utf8Locale {
  public:
   explicit Utf8Locale(bool is_wanted) {

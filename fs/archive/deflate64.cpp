@@ -187,7 +187,8 @@ class Deflate64Stream final : public Stream {
   }
 
   Result<HuffmanCode> read_length_code(size_t count) {
-    constexpr std::array<uint8_t, 19> kOrder{16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15};
+    constexpr std::array<uint8_t, 19> kOrder{16, 17, 18, 0, 8,  7, 9,  6, 10, 5,
+                                             11, 4,  12, 3, 13, 2, 14, 1, 15};
     std::array<uint8_t, kOrder.size()> lengths{};
     for (const uint8_t symbol : std::span(kOrder).first(count)) {
       TRY(bits_.refill());
@@ -243,7 +244,8 @@ class Deflate64Stream final : public Stream {
         state_ = State::between_blocks;
         break;
       }
-      const size_t length = 3 + (symbol == kLongMatchSymbol ? bits_.take(16) : read_value(symbol - 257, 4));
+      const size_t length =
+          3 + (symbol == kLongMatchSymbol ? bits_.take(16) : read_value(symbol - 257, 4));
       const unsigned distance_code = TRY(distances_.read(bits_));
       const size_t distance = 1 + read_value(distance_code, 2);
       if (symbol > kLongMatchSymbol || distance > end_) {

@@ -76,10 +76,11 @@ Result<uint64_t> wide_offset(Bytes extra, size_t skipped_bytes) {
 Result<ZipRecord> read_record(FileStream& file) {
   const Bytes head = TRY(take_exactly(file, kRecordBytes, "PK\1\2"));
   ZipRecord record{.piece = field<uint16_t>(head, 34),
-.offset = field<uint32_t>(head, 42),
+                   .offset = field<uint32_t>(head, 42),
                    .crc = field<uint32_t>(head, 16),
                    .unix_mode = head[5] == kUnix ? field<uint16_t>(head, 40) : 0U,
- .is_deflate64 = field<uint16_t>(head, 10) == kDeflate64 && (field<uint16_t>(head, 8) & kEncryptedFlag) == 0,
+                   .is_deflate64 = field<uint16_t>(head, 10) == kDeflate64 &&
+                                   (field<uint16_t>(head, 8) & kEncryptedFlag) == 0,
                    .is_utf8 = (field<uint16_t>(head, 8) & kUtf8Flag) != 0};
   const size_t wide_sizes = (field<uint32_t>(head, 20) == UINT32_MAX ? 1 : 0) +
                             (field<uint32_t>(head, 24) == UINT32_MAX ? 1 : 0);

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "fs/job/node_mounts.h"
+#include "fs/job/stable_point.h"
 #include "fs/job/team.h"
 #include "meta/meta_client.h"
 
@@ -16,14 +17,21 @@ constexpr int kTries = 10;
 
 class Agent {
  public:
-  explicit Agent(ClusterFile head) : head_(std::move(head)), report_{.node = Place::here().node} {}
+  Agent(ClusterFile head, const std::string& part)
+      : head_(std::move(head)), report_{.node = Place::here().node + part} {}
 
   // If the head is lost, the data stays: nobody knows whether it has been drained.
   Result<void> run() {
     while (report_.phase != Phase::ended) {
-      const OrderData order = TRY(await_order());
-      note(carry_out(order));
-      report_.phase = order.phase;
+      const Result<OrderData> order = await_order();
+      if (!order) {
+        if (mounts_) {
+          mounts_->abandon();
+        }
+        return order.error();
+      }
+      note(carry_out(*order));
+      report_.phase = order->phase;
     }
     std::ignore = await_order();
     return {};
@@ -58,6 +66,11 @@ class Agent {
   Result<void> carry_out(const OrderData& order) {
     if (order.phase == Phase::serving) {
       return start_stores(order);
+    }
+    if (order.phase == Phase::claiming && !order.mounts.empty()) {
+      claim_ = TRY(PointClaim::make(order.mounts.front()));
+      report_.lacks_point = !claim_.is_granted;
+      return {};
     }
     mounts_.reset();
     if (order.phase == Phase::mounted && !order.mounts.empty()) {
@@ -106,6 +119,7 @@ class Agent {
   ReportData report_;
   Words directories_;
   std::vector<Service> stores_;
+  PointClaim claim_;
   std::unique_ptr<NodeMounts> mounts_;
 };
 
@@ -113,10 +127,11 @@ class Agent {
 
 Result<void> run_agent() {
   const char* head = std::getenv(kHeadVariable);
+  const char* part = std::getenv(kPartVariable);
   if (head == nullptr) {
     return fail(Errc::invalid, "this command is for stokefs run to start");
   }
-  return Agent(TRY(ClusterFile::parse(head))).run();
+  return Agent(TRY(ClusterFile::parse(head)), part == nullptr ? "" : part).run();
 }
 
 }  // namespace stokefs::job

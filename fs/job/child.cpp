@@ -61,7 +61,7 @@ void prepare(const Launch& launch, pid_t parent, int stop_signal) {
     dup2(launch.errors, STDERR_FILENO);
   }
   if (!launch.keeps_descriptors) {
-    dup2(open("/dev/null", O_RDONLY), STDIN_FILENO);
+    dup2(launch.input >= 0 ? launch.input : open("/dev/null", O_RDONLY), STDIN_FILENO);
     close_range(STDERR_FILENO + 1, ~0U, CLOSE_RANGE_CLOEXEC);
   }
   if (launch.mask) {

@@ -20,6 +20,7 @@ struct Launch {
   std::optional<sigset_t> mask;
   bool keeps_descriptors = false;  // Standard input, and those beyond the standard three.
   bool has_own_session = false;
+  int input = -1;   // -1 for what `keeps_descriptors` says.
   int output = -1;  // -1 for this process's.
   int errors = -1;
   int stop_signal = 0;  // 0 for the private one.

@@ -7,8 +7,10 @@
 #include "core/dir_lock.h"
 #include "core/text.h"
 #include "fs/client/cluster.h"
+#include "fs/job/bare_point.h"
 #include "fs/job/own_cluster.h"
 #include "fs/job/place.h"
+#include "fs/job/stable_point.h"
 #include "meta/scratch/protocol.h"
 
 namespace stokefs::job {
@@ -116,6 +118,9 @@ Result<void> settle_killed_runs(const std::string& target, Duration timeout, con
   const Words names = TRY(list_directory(runs));
   for (const std::string& name : names) {
     const Path directory = runs / name;
+    if (!name.starts_with(kStablePointPrefix)) {
+      BarePoint::clear_away(directory);
+    }
     if (!name.starts_with(kTemporaryPrefix) || name == own.filename() || !is_left(directory)) {
       continue;
     }

@@ -15,7 +15,9 @@
 #include "core/text.h"
 #include "fs/fuse/mount_table.h"
 #include "fs/host/embedded.h"
+#include "fs/job/bare_point.h"
 #include "fs/job/child.h"
+#include "fs/job/sentinel.h"
 
 namespace stokefs::job {
 namespace {
@@ -32,13 +34,6 @@ enum class Byte : uint8_t {
   present,  // Shared by those who have joined and still run.
   kept      // Shared by keepers.
 };
-
-// Only processes that would see each other's mounts can share them.
-std::string mount_table_name() {
-  std::error_code unknown;
-  const auto boot = read_small_file("/proc/sys/kernel/random/boot_id");
-  return (boot ? *boot : "") + std::filesystem::read_symlink("/proc/self/ns/mnt", unknown).native();
-}
 
 // The mounts serve all tasks, so they must not be bound to the first one's cores.
 void unbind_from_cores() {
@@ -80,14 +75,17 @@ Path mark_of(const MountPlanData& plan, const std::string& rank) {
   return plan.own_directory + "/task-" + rank;
 }
 
-void remove_own_directory(const MountPlanData& plan, const std::vector<Path>& marks) {
+void remove_own_directory(const MountPlanData& plan, const std::vector<Path>& marks,
+                          bool is_sealed) {
   for (const Path& mark : marks) {
     unlink(mark.c_str());
   }
-  for (const Path point : {plan.point, plan.scratch_point}) {
-    if (point.parent_path() == plan.own_directory) {
-      rmdir(point.c_str());
-    }
+  unlink(Sentinel::notice_in(plan.own_directory).c_str());
+  if (plan.has_stable_point || Path(plan.point).parent_path() == plan.own_directory) {
+    rmdir(plan.point.c_str());
+  }
+  if (!is_sealed && Path(plan.scratch_point).parent_path() == plan.own_directory) {
+    rmdir(plan.scratch_point.c_str());
   }
   rmdir(plan.own_directory.c_str());
 }
@@ -186,8 +184,9 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
   unbind_from_cores();
   TRY(locks.set(Byte::kept, F_RDLCK));
   TRY(locks.set(Byte::mounted, F_WRLCK));
+  const BarePoint bare(plan);
   if (auto mounted = mount_all(plan); !mounted) {
-    remove_own_directory(plan, marks);
+    remove_own_directory(plan, marks, false);
     return mounted;
   }
   ready();
@@ -198,11 +197,15 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
                            TRY(default_mount_log()))
           : Error();
   TRY(locks.set(Byte::users, F_WRLCK));
+  const bool is_abandoned = locks.holding(Byte::present) == F_UNLCK;
   if (!plan.volume.empty()) {
+    if (is_abandoned) {
+      bare.seal();
+    }
     end_mount(plan.scratch_point);
   }
   end_mount(plan.point);
-  remove_own_directory(plan, marks);
+  remove_own_directory(plan, marks, is_abandoned);
   locks.release(Byte::mounted);
   locks.release(Byte::users);
   poll_until([&] { return locks.holding(Byte::present) == F_UNLCK; }, 24h * 365);
@@ -233,6 +236,10 @@ bool NodeMounts::leave(const std::function<bool()>& is_in_a_hurry) {
     locks_->release(Byte::turn);
   }
   return *was_last_;
+}
+
+void NodeMounts::abandon() {
+  locks_->release(Byte::present);
 }
 
 NodeMounts::~NodeMounts() {

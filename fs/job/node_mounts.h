@@ -26,6 +26,9 @@ class NodeMounts {
   // it first waits for the node's tasks that have yet to come, unless it `is_in_a_hurry`.
   bool leave(const std::function<bool()>& is_in_a_hurry = [] { return true; });
 
+  // Before leaving while the job may still run. Dying does the same.
+  void abandon();
+
  private:
   class Locks;
 

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cstdlib>
+#include <numeric>
 
 #include "core/text.h"
 #include "fs/host/defaults.h"
@@ -40,6 +41,12 @@ Place Place::here() {
   place.name = array == place.number && !element.empty() ? array + "_" + element : place.number;
   place.job = fmt::format("{} {} {}", variable({"SLURM_CLUSTER_NAME"}), place.number, geteuid());
   place.nodes = count_in({"SLURM_JOB_NUM_NODES", "SLURM_NNODES"});
+  for (size_t i = 0, count = count_in({"SLURM_HET_SIZE"}); count > 1 && i < count; ++i) {
+    const std::string name = fmt::format("SLURM_JOB_NUM_NODES_HET_GROUP_{}", i);
+    place.components.push_back(count_in({name.c_str()}));
+    place.nodes = std::reduce(place.components.begin(), place.components.end());
+  }
+  place.leader = parse_number<pid_t>(variable({"SLURM_TASK_PID"})).value_or(0);
 
   // A batch script is told of all the job's tasks, but is only one. So is salloc's shell, whose
   // step has one of the highest numbers.
@@ -66,6 +73,12 @@ Result<Path> runs_directory() {
   TRY(make_private_directory(own));
   TRY(make_private_directory(own / "runs"));
   return own / "runs";
+}
+
+std::string mount_table_name() {
+  std::error_code unknown;
+  const auto boot = read_small_file("/proc/sys/kernel/random/boot_id");
+  return (boot ? *boot : "") + std::filesystem::read_symlink("/proc/self/ns/mnt", unknown).native();
 }
 
 }  // namespace stokefs::job

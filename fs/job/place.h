@@ -20,6 +20,12 @@ struct Place {
   size_t tasks = 1;             // Of the step.
   size_t nodes = 1;             // Of the job.
 
+  // The nodes of each component of a heterogeneous job, which may have some in common. Else empty.
+  std::vector<size_t> components;
+
+  // The process that Slurm has started and signals: the batch shell, or the task. 0 if unknown.
+  pid_t leader = 0;
+
   // Within the step. Both are empty where Slurm does not say.
   std::string rank;
   std::vector<std::string> ranks_on_node;
@@ -27,5 +33,8 @@ struct Place {
 
 // For mount points, locks and temporary clusters. It is made if need be.
 Result<Path> runs_directory();
+
+// Only processes that give the same can see each other's mounts.
+std::string mount_table_name();
 
 }  // namespace stokefs::job

@@ -4,6 +4,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <set>
 
 #include "core/text.h"
@@ -17,6 +18,7 @@ constexpr int kNotRunnable = 126;
 constexpr long kTickNs = 250'000'000;
 constexpr Duration kBroadcastTime = 50ms;
 constexpr Duration kOrphansTime = 300s;
+constexpr Duration kSameSignalTime = 3s;  // Between a pre-emption's notice and its own SIGTERM.
 
 bool is_ignored(int number) {
   struct sigaction action{};
@@ -56,14 +58,23 @@ class Witness {
   uint64_t heard_ = 0;
 };
 
-std::set<pid_t> children() {
+std::set<pid_t> children(pid_t parent = getpid()) {
   std::set<pid_t> found;
-  const auto listed = read_small_file(fmt::format("/proc/self/task/{}/children", getpid()));
-  for (const std::string_view word : split(listed ? *listed : std::string_view(), ' ')) {
-    found.insert(parse_number<pid_t>(word).value_or(0));
+  const auto threads = list_directory(fmt::format("/proc/{}/task", parent));
+  for (const std::string& thread : threads ? *threads : Words()) {
+    const auto listed = read_small_file(fmt::format("/proc/{}/task/{}/children", parent, thread));
+    for (const std::string_view word : split(listed ? *listed : std::string_view(), ' ')) {
+      found.insert(parse_number<pid_t>(word).value_or(0));
+    }
   }
   found.erase(0);
   return found;
+}
+
+// Itself, or through a descendant.
+bool runs_step(pid_t pid) {
+  const auto name = read_small_file(fmt::format("/proc/{}/comm", pid));
+  return (name && *name == "srun\n") || std::ranges::any_of(children(pid), runs_step);
 }
 
 // The processes that the command has left to this one.
@@ -134,7 +145,8 @@ bool Relay::is_told_to_end() {
   return is_told_to_end_ || take(endings_);
 }
 
-int Relay::run_command(Launch launch, const Action& terminate) {
+int Relay::run_command(Launch launch, const Action& terminate,
+                       const std::function<bool()>& is_pre_empted) {
   const Orphans orphans;
   launch.mask = first_mask_;
   launch.keeps_descriptors = true;
@@ -149,13 +161,33 @@ int Relay::run_command(Launch launch, const Action& terminate) {
   Child& command = **started;
   Witness witness;
   int only_passed_on = 0;
+  bool has_been_warned = false;
+  Deadline is_echo_until;
+  const auto pass_on = [&](int number) {
+    if (witness.has_had(number) && getpgid(command.pid()) == getpgrp()) {
+      return;
+    }
+    only_passed_on = number;
+    if (number == SIGTERM && terminate) {
+      terminate();
+    } else {
+      kill(command.pid(), number);
+    }
+  };
   const int status = wait_for(command, all_, [&](int number) {
     note(number);
-    if (number == 0) {
-      std::ignore = orphans.living(command.pid(), witness.pid());
-    } else if (!(witness.has_had(number) && getpgid(command.pid()) == getpgrp())) {
-      only_passed_on = number;
-      number == SIGTERM&& terminate ? terminate() : void(kill(command.pid(), number));
+    if (number != 0) {
+      has_been_warned = has_been_warned || number == SIGTERM;
+      if (number != SIGTERM || Clock::now() >= is_echo_until) {
+        pass_on(number);
+      }
+      return;
+    }
+    std::ignore = orphans.living(command.pid(), witness.pid());
+    if (is_pre_empted() && !std::exchange(has_been_warned, true) && !runs_step(command.pid())) {
+      note(SIGTERM);
+      is_echo_until = Clock::now() + kSameSignalTime;
+      pass_on(SIGTERM);
     }
   });
   if (const int number = status - kSignalled; number == SIGTERM || number == SIGHUP) {

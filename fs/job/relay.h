@@ -13,7 +13,10 @@ class Relay {
   // The user's command. Each signal reaches it once, whether it was sent to all or to this process.
   // One that cannot be started is reported, and has a shell's status for that.
   // If a signal ends it, as it does a script, what it has started gets a while to finish too.
-  int run_command(Launch launch, const Action& terminate = nullptr);
+  // `terminate`, unless it is null, stands in for passing SIGTERM on. Once the job `is_pre_empted`,
+  // the command gets a SIGTERM unless it, or a step of its own, has had one.
+  int run_command(Launch launch, const Action& terminate,
+                  const std::function<bool()>& is_pre_empted);
 
   // One of ours, which only the signals that ask for an end reach. Calls `tick` now and then.
   Result<int> run_helper(Launch launch, const Action& tick = [] {});

@@ -14,6 +14,8 @@
 #include "fs/job/killed_runs.h"
 #include "fs/job/node_mounts.h"
 #include "fs/job/own_cluster.h"
+#include "fs/job/sentinel.h"
+#include "fs/job/stable_point.h"
 #include "fs/job/team.h"
 #include "fs/scratch/volume_link.h"
 
@@ -62,7 +64,7 @@ class Run {
     if (!plan_.volume.empty()) {
       launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;
     }
-    Ran ran{.status = relay_.run_command(std::move(launch), way_to_terminate())};
+    Ran ran{.status = run_command(std::move(launch))};
     const bool is_last = !mounts_ || mounts_->leave([this] { return relay_.is_told_to_end(); });
     if (team_) {
       team_->wind_down(Phase::unmounted);
@@ -76,6 +78,14 @@ class Run {
   }
 
  private:
+  int run_command(Launch launch) {
+    if (!runs_srun()) {
+      sentinel_.emplace(place_, plan_.own_directory, relay_);
+    }
+    return relay_.run_command(std::move(launch), way_to_terminate(),
+                              [this] { return sentinel_ && sentinel_->has_heard(); });
+  }
+
   Result<void> prepare() {
     TRY(options_.pool.empty() ? find_cluster() : start_pool());
     if (!options_.target.empty() || (own_ && options_.pool.empty())) {
@@ -84,11 +94,11 @@ class Run {
     }
     plan_.datasets = TRY(settle_versions(file_, options_.wanted, place_, relay_));
     TRY(options_.volume.empty() ? Result<void>() : open_volume());
-    TRY(choose_points());
     TRY(relay_.check());
     if (!team_ && spreads()) {
       team_ = TRY(Team::start(place_, host(), relay_));
     }
+    TRY(choose_points());
     if (team_ && std::exchange(plan_.follows_drain, false)) {
       drainer_.emplace(TRY(Service::start(
           {"drain", "--cluster", file_.path, "--follow", plan_.volume}, TRY(default_mount_log()))));
@@ -106,7 +116,7 @@ class Run {
   // Whether the command may run on other nodes too. A script may, and would then write its
   // checkpoints into a bare directory.
   [[nodiscard]] bool spreads() const {
-    const bool may_write_elsewhere = place_.step.empty() && !own_ && !plan_.volume.empty();
+    const bool may_write_elsewhere = place_.step.empty() && !options_.volume.empty();
     return place_.tasks == 1 && (place_.nodes > 1 || !place_.is_on_its_node) &&
            (runs_srun() || (may_write_elsewhere && !place_.job.empty() && is_on_path("srun")));
   }
@@ -240,9 +250,26 @@ class Run {
     share.add(place_.job).add(place_.step).add(place_.step.empty() ? Id::random() : Id());
     plan_.share = share.add(encode(plan_)).result().hex();
     plan_.own_directory = TRY(runs_directory()) / plan_.share.substr(0, 12);
+    if (plan_.point.empty() && !plan_.datasets.empty()) {
+      TRY(try_stable_point());
+    }
     plan_.point = plan_.point.empty() ? plan_.own_directory + "/data" : plan_.point;
     if (plan_.scratch_point.empty()) {
       plan_.scratch_point = plan_.own_directory + "/scratch";
+    }
+    return {};
+  }
+
+  Result<void> try_stable_point() {
+    MountPlanData wish = plan_;
+    wish.point = TRY(stable_point_of(file_, plan_.datasets));
+    wish.has_stable_point = true;
+    claim_ = TRY(PointClaim::make(wish));
+    if (claim_.is_granted && team_) {
+      TRY(team_->advance({.phase = Phase::claiming, .mounts = {wish}}));
+    }
+    if (claim_.is_granted && !(team_ && team_->does_anyone_lack_point())) {
+      plan_ = wish;
     }
     return {};
   }
@@ -307,7 +334,9 @@ class Run {
   uint64_t unclosed_before_ = 0;
   bool keeps_data_ = false;
   std::unique_ptr<Team> team_;
+  PointClaim claim_;
   std::unique_ptr<NodeMounts> mounts_;
+  std::optional<Sentinel> sentinel_;
   std::optional<Service> drainer_;
 };
 

@@ -4,10 +4,10 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <array>
 
 #include "core/log.h"
 #include "core/text.h"
+#include "fs/job/helper_step.h"
 #include "transport/cluster_file.h"
 
 namespace stokefs::job {
@@ -19,21 +19,8 @@ constexpr Duration kIdleSilence = 5s;
 constexpr Duration kBusySilence = 120s;
 constexpr Duration kSrunExitTime = 3s;
 
-// srun takes dozens of options from variables, and each release adds some. Those were set for the
-// user's own steps, so ours keeps only what names the job and reaches the controller.
-Words variables_of_user_s_steps() {
-  constexpr std::array kKept{"SLURM_JOB",      "SLURM_CONF", "SLURM_CLUSTER_NAME",
-                             "SLURM_WORKING_", "SLURM_HET_", "SLURM_ARRAY",
-                             "SLURM_JWT",      "SLURM_SACK", "SLURM_NODE_ALIASES"};
-  Words names;
-  for (char** entry = environ; *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
-    const auto begins = [text](std::string_view start) { return text.starts_with(start); };
-    if ((begins("SLURM_") || begins("SRUN_")) && std::ranges::none_of(kKept, begins)) {
-      names.emplace_back(text.substr(0, text.find('=')));
-    }
-  }
-  return names;
+bool has_ended(const std::unique_ptr<Child>& child) {
+  return child->status().has_value();
 }
 
 }  // namespace
@@ -61,26 +48,25 @@ Result<std::unique_ptr<Team>> Team::start(const Place& place, const std::string&
   team->answer_all();
   team->thread_.emplace(*team->loop_);
 
-  const std::string nodes = std::to_string(place.nodes);
-  team->srun_ = TRY(Child::start(
-      {.words = {"srun", "--job-name=stokefs", "--nodes=" + nodes, "--ntasks=" + nodes,
-                 "--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none",
-                 "--kill-on-bad-exit=0", "--wait=0", "--export=ALL", "--input=none", "--chdir=/",
-                 "--no-kill", TRY(own_program()), kAgentCommand},
-       .variables = {{kHeadVariable, head.text()}},
-       .unset_variables = variables_of_user_s_steps(),
-       .mask = relay.first_mask(),
-       .has_own_session = true,
-       .output = team->srun_log_.get(),
-       .errors = team->srun_log_.get(),
-       .stop_signal = SIGKILL}));
+  const std::vector<size_t> parts =
+      place.components.empty() ? std::vector{place.nodes} : place.components;
+  for (size_t part = 0; part < parts.size(); ++part) {
+    Words words{"--input=none", TRY(own_program()), kAgentCommand};
+    if (parts.size() > 1) {
+      words.insert(words.begin(), fmt::format("--het-group={}", part));
+    }
+    Launch launch = helper_step(parts[part], words, relay, team->srun_log_.get());
+    launch.variables = {{kHeadVariable, head.text()},
+                        {kPartVariable, part == 0 ? "" : fmt::format("+{}", part)}};
+    team->sruns_.push_back(TRY(Child::start(launch)));
+  }
   return team;
 }
 
 Team::~Team() {
-  if (srun_) {
+  if (!sruns_.empty()) {
     wind_down(Phase::ended);
-    poll_until([this] { return srun_->status().has_value(); }, kSrunExitTime);
+    poll_until([this] { return std::ranges::all_of(sruns_, has_ended); }, kSrunExitTime);
   }
 }
 
@@ -119,11 +105,17 @@ Result<void> Team::check() {
       return fail(Errc::io, "on {}: {}", node, agent.report.failure);
     }
   }
-  if (srun_->status()) {
+  if (std::ranges::any_of(sruns_, has_ended)) {
     return fail(Errc::io, "cannot start StokeFS on the job's nodes. srun says:\n{}",
                 last_lines(srun_log_.get()));
   }
   return {};
+}
+
+bool Team::does_anyone_lack_point() {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(agents_,
+                             [](const auto& each) { return each.second.report.lacks_point; });
 }
 
 Result<void> Team::advance(const OrderData& order) {

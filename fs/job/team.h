@@ -16,6 +16,7 @@ namespace stokefs::job {
 
 constexpr const char* kAgentCommand = "run-agent";
 constexpr const char* kHeadVariable = "STOKEFS_HEAD";  // Has the text of a cluster file for it.
+constexpr const char* kPartVariable = "STOKEFS_PART";  // Tells agents on one node apart.
 constexpr Method<ReportData, OrderData> kReport{80};
 
 class Team {
@@ -35,6 +36,7 @@ class Team {
   void wind_down(Phase phase, bool keeps_data = false);
 
   Result<void> check();
+  bool does_anyone_lack_point();
 
  private:
   struct Agent {
@@ -52,7 +54,7 @@ class Team {
   size_t nodes_;
   Relay& relay_;
   Fd srun_log_;
-  std::unique_ptr<Child> srun_;
+  std::vector<std::unique_ptr<Child>> sruns_;
 
   std::mutex mutex_;
   OrderData order_;

@@ -222,7 +222,8 @@ class LocalSource final : public Source {
     const bool is_folder = S_ISDIR(followed.st_mode);
     if (selection.choose(path, false) != Selection::Choice::taken ||
         selection.choose(*target, is_folder) != Selection::Choice::left ||
-        !(is_folder || S_ISREG(followed.st_mode)) || !may_follow(selection, path, *target, is_folder)) {
+        !(is_folder || S_ISREG(followed.st_mode)) ||
+        !may_follow(selection, path, *target, is_folder)) {
       return walk.sink.add(std::move(link));
     }
     if (is_folder) {
@@ -238,7 +239,8 @@ class LocalSource final : public Source {
   [[nodiscard]] bool may_follow(const Selection& selection, const std::string& path,
                                 const std::string& target, bool is_folder) const {
     std::error_code unknown;
-    const Path last = std::filesystem::canonical(place_of(path), unknown).lexically_relative(identity_);
+    const Path last =
+        std::filesystem::canonical(place_of(path), unknown).lexically_relative(identity_);
     return !unknown && !last.empty() && *last.begin() != ".." &&
            selection.choose_by_excludes(target, is_folder) != Selection::Choice::left &&
            selection.choose_by_excludes(last.native(), is_folder) != Selection::Choice::left;

@@ -63,8 +63,9 @@ std::optional<std::string> path_of_target(std::string_view link, std::string_vie
 
 std::string_view archive_stem(std::string_view path) {
   const std::string name = lower_case(name_of(path));
-  for (const std::string_view suffix : {".tar", ".tar.gz", ".tgz", ".tar.zst", ".tzst", ".tar.xz",
-                                        ".txz", ".tar.bz2", ".tbz2", ".tbz", ".tar.lzma", ".tar.lz", ".tar.lz4", ".tar.z", ".zip", ".7z"}) {
+  for (const std::string_view suffix :
+       {".tar", ".tar.gz", ".tgz", ".tar.zst", ".tzst", ".tar.xz", ".txz", ".tar.bz2", ".tbz2",
+        ".tbz", ".tar.lzma", ".tar.lz", ".tar.lz4", ".tar.z", ".zip", ".7z"}) {
     // macOS keeps the attributes of a file under its name with "._" in front.
     if (name.ends_with(suffix) && !name.starts_with("._") &&
         name.find_first_not_of('.') < name.size() - suffix.size()) {

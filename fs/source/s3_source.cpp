@@ -66,10 +66,11 @@ class S3Source final : public Source {
     for (const auto& [file, offset, into] : reads) {
       const size_t zero = file->extra.find('\0');
       const size_t added = file->facts.is(Facts::renamed) ? kFileSuffix.size() : 0;
-      const S3Object object{
-          .key = zero == std::string::npos ? prefix_ + file->path.substr(0, file->path.size() - added) : file->extra.substr(zero + 1),
-          .size = file->facts.size,
-          .etag = file->extra.substr(0, zero)};
+      const S3Object object{.key = zero == std::string::npos
+                                       ? prefix_ + file->path.substr(0, file->path.size() - added)
+                                       : file->extra.substr(zero + 1),
+                            .size = file->facts.size,
+                            .etag = file->extra.substr(0, zero)};
       if (const auto done = into.empty() ? Result<void>() : bucket_.read(object, offset, into);
           !done) {
         const Errc code = done.error().code;

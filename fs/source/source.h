@@ -15,13 +15,13 @@ namespace stokefs {
 
 struct Facts {
   enum Flag : uint8_t {
-    linked = 1,     // A local file with several names.
-    unpacked = 2,   // A member of an archive, whose bytes are sent as they are met.
-    hard_link = 4,  // Such a member that stands for an earlier one.
-    object = 8,     // From S3.
-    archived = 16,  // Such an object that probably cannot be read until it is restored.
-    clashing = 32,  // Such an object whose path is a folder's too.
-    renamed = 64,   // kFileSuffix has been added to its path, for that reason.
+    linked = 1,      // A local file with several names.
+    unpacked = 2,    // A member of an archive, whose bytes are sent as they are met.
+    hard_link = 4,   // Such a member that stands for an earlier one.
+    object = 8,      // From S3.
+    archived = 16,   // Such an object that probably cannot be read until it is restored.
+    clashing = 32,   // Such an object whose path is a folder's too.
+    renamed = 64,    // kFileSuffix has been added to its path, for that reason.
     dangling = 128,  // A local link that leads nowhere.
   };
 

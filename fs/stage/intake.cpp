@@ -214,11 +214,13 @@ Result<void> Intake::add_renamed(Found found) {
   if (choice == Selection::Choice::left) {
     return {};
   }
-  const std::string clash = shown(found.facts.origin, found.path) + " is both an object and a folder";
+  const std::string clash =
+      shown(found.facts.origin, found.path) + " is both an object and a folder";
   found.path += kFileSuffix;
   found.facts.flags |= Facts::renamed;
   if (const auto fits = check_path_limits(found.path); !fits) {
-    return fail(Errc::invalid, "{}, and with {} added it {}", clash, kFileSuffix, fits.error().message);
+    return fail(Errc::invalid, "{}, and with {} added it {}", clash, kFileSuffix,
+                fits.error().message);
   }
   if (++renamed_ <= kWarningsOfOneKind) {
     bridge_->warn(fmt::format("{}; the object is staged as {}", clash, quote(found.path)));

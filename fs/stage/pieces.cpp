@@ -34,7 +34,8 @@ std::vector<std::string> series_from(const std::string& first, const Places& pla
   std::vector series{first};
   while (true) {
     const std::string next = counted_up(series.back(), low, has_letters ? 'z' : '9');
-    const std::string widened = next + std::string(2, low);  // After "yz", split goes on with "zaaa".
+    const std::string widened =
+        next + std::string(2, low);  // After "yz", split goes on with "zaaa".
     if (!places.contains(next) && !places.contains(widened)) {
       return series;
     }

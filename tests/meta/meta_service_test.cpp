@@ -128,13 +128,14 @@ TEST_CASE("a large version is published, weighed for eviction and removed a slic
   const Id store = cluster.add_store(kBytes + kMiB);
   const Id upload = begin(cluster, "set");
   for (size_t done = 0; done < kBlobs; done += meta_rpc::kMaxBlobsPerRequest) {
-    must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, meta_rpc::kMaxBlobsPerRequest, kPageBytes)));
+    must(cluster.ask(meta_rpc::kAllocate,
+                     wish_for(upload, meta_rpc::kMaxBlobsPerRequest, kPageBytes)));
   }
   put_index(cluster, upload);
   CHECK(mentions(error_of(publish(cluster, upload, kBlobs + 1)), "incomplete"));
   must(publish(cluster, upload, kBlobs));
-  const auto room = must(cluster.ask(
-      meta_rpc::kMakeRoom, {.stored_bytes = kBytes, .replicas = 1, .evict = true}));
+  const auto room = must(
+      cluster.ask(meta_rpc::kMakeRoom, {.stored_bytes = kBytes, .replicas = 1, .evict = true}));
   CHECK(room.evicted == std::vector<std::string>{"set@1"});
   CHECK(cluster.catalog().versions.empty());
 
@@ -160,7 +161,8 @@ TEST_CASE("a stage waits for the space of a large one that has been given up") {
   cluster.add_store((kBlobs * kPageBytes) + kMiB);
   const Id upload = begin(cluster, "set");
   for (size_t done = 0; done < kBlobs; done += meta_rpc::kMaxBlobsPerRequest) {
-    must(cluster.ask(meta_rpc::kAllocate, wish_for(upload, meta_rpc::kMaxBlobsPerRequest, kPageBytes)));
+    must(cluster.ask(meta_rpc::kAllocate,
+                     wish_for(upload, meta_rpc::kMaxBlobsPerRequest, kPageBytes)));
   }
   must(cluster.ask(meta_rpc::kAbortUpload, {.version = upload}));
   CHECK(cluster.ask(meta_rpc::kMakeRoom, {.stored_bytes = kBlobs * kPageBytes, .replicas = 1}));

@@ -4,11 +4,13 @@ disk, and they share the rest of the test's directory."""
 import os
 import shutil
 import subprocess
+from pathlib import Path
 
 from harness import BUILD, need, wait_until
 from hosts import ROUTER, Router
 
 USER, SLURM = 54321, 54320
+FREEZERS = Path("/sys/fs/cgroup/freezer")
 
 SETTINGS = """
 ClusterName=test
@@ -20,7 +22,7 @@ SlurmctldPidFile={root}/state/pid
 SlurmdSpoolDir={root}/ssd/spool
 SlurmdPidFile={root}/ssd/pid
 SlurmdParameters=config_overrides
-ProctrackType=proctrack/linuxproc
+ProctrackType=proctrack/{tracking}
 TaskPlugin=task/none
 MpiDefault=none
 MailProg=/bin/true
@@ -44,15 +46,26 @@ mkdir -p {root}/nodes/$(hostname) && chmod 1777 {root}/nodes/$(hostname)
 mount --bind {root}/nodes/$(hostname) {root}/ssd
 mount -t tmpfs none {root}/dev && mknod -m 666 {root}/dev/fuse c 10 229
 mount --bind {root}/dev/fuse /dev/fuse
+if [ -d {freezer} ]; then
+  mkdir -p {freezer}/$(hostname) {root}/dev/cgroup/freezer
+  echo $$ >{freezer}/$(hostname)/cgroup.procs
+  mount --bind {freezer}/$(hostname) {root}/dev/cgroup/freezer
+  exec unshare --cgroup "$@"
+fi
 "$@"
 """
 
 
 class Slurm:
-    def __init__(self, site):
+    def __init__(self, site, tracking="linuxproc"):
         need(shutil.which("slurmctld"), "Slurm is not installed; use tests/run slurm")
         self.site, self.root = site, site.root
         self.ssd, self.home, self.prefix = (self.root / name for name in ["ssd", "home", "prefix"])
+        self.tracking, self.freezer = tracking, FREEZERS / self.root.name
+        if tracking == "cgroup":
+            need(FREEZERS.is_dir(), "there is no freezer of cgroup version 1")
+            self.freezer.mkdir()
+            site.cleanups.append(self.remove_cgroups)
         self.router = Router(site)
         self.hosts = [self.router.add_host() for _ in range(2)]
         self.env = {
@@ -105,8 +118,9 @@ class Slurm:
             "group": "".join(f"{name}:x:{uid}:\n" for name, uid in users),
             "shadow": "".join(f"{name}:*:20000::::::\n" for name, _ in users),
             "key": os.urandom(32).hex(),
-            "slurm.conf": SETTINGS.format(root=self.root),
-            "enter": ENTER.format(root=self.root),
+            "slurm.conf": SETTINGS.format(root=self.root, tracking=self.tracking),
+            "cgroup.conf": f"CgroupPlugin=cgroup/v1\nCgroupMountpoint={self.root}/dev/cgroup\n",
+            "enter": ENTER.format(root=self.root, freezer=self.freezer),
             **{
                 name: shipped(name) for name in ["sudoers", "burst_buffer.conf", "burst_buffer.lua"]
             },
@@ -131,6 +145,11 @@ class Slurm:
         for daemon in self.daemons:
             daemon.kill()
             daemon.wait()
+
+    def remove_cgroups(self):
+        for folder, _, _ in os.walk(self.freezer, topdown=False):
+            wait_until(lambda folder=folder: not Path(folder, "cgroup.procs").read_text())
+            os.rmdir(folder)
 
     def run(self, *words, status=0):
         as_user = ["setpriv", f"--reuid={USER}", f"--regid={USER}", "--clear-groups"]

@@ -34,10 +34,10 @@ raise SystemExit(1)
 
 
 @pytest.fixture
-def slurm(site, source):
+def slurm(request, site, source):
     (source / "file").write_text("first")
     (source / "big").write_bytes(noise(20 * MIB))
-    started = Slurm(site)
+    started = Slurm(site, getattr(request, "param", "linuxproc"))
     yield started
     started.stop()
     for output in started.home.glob("*.out"):
@@ -104,10 +104,11 @@ def test_a_pool_has_a_store_on_each_node_and_goes_with_the_job(slurm, source):
 
 def test_what_cannot_work_is_refused_with_its_cause(slurm):
     script = "srun stokefs run -- true\nstokefs run -- srun true\n"
+    script += "stokefs run --scratch out --drain-to kept -- ./script-with-srun\n"
     script += f"srun -N1 -n1 -w host3 touch {slurm.ssd}/blocked\n"
     script += f"stokefs run --pool {slurm.ssd}/blocked -- echo ran\n"
     output = slurm.finish(slurm.submit(script, options=["-N2", "-n2"]), "FAILED")
-    assert output.count("several tasks") == 3
+    assert output.count("several tasks") == 4
     assert "on host3: " in output
     assert "ran\n" not in output
     assert not list(slurm.root.glob("nodes/host2/blocked/*"))
@@ -133,6 +134,72 @@ def test_a_pre_empted_job_saves_drains_and_resumes(request, slurm, source, pool,
     wait_until(lambda: slurm.state(job) == "PENDING")
     slurm.ask("scontrol", "update", f"JobId={job}", "StartTime=now")
     assert slurm.finish(job).count("resumed True") == 4
+
+
+SAVE_ONCE = """
+import os, signal, time
+signals = []
+signal.signal(signal.SIGTERM, lambda *_: signals.append(1))
+os.write(1, b"training\\n")
+while not signals:
+    time.sleep(0.05)
+time.sleep(2)
+open(f"{os.environ['STOKEFS_SCRATCH']}/{os.environ['SLURM_PROCID']}", "w").write(str(len(signals)))
+"""
+RUN = 'stokefs run --scratch kept --drain-to kept -- /usr/bin/python3 -c "$SAVE"'
+
+
+@pytest.mark.parametrize(
+    ("slurm", "partition", "line", "tasks"),
+    [
+        ("cgroup", "low", f"trap : TERM; {RUN}", 1),
+        ("cgroup", "low", f"exec {RUN}", 1),
+        ("cgroup", "patient", RUN, 1),
+        ("cgroup", "low", f"trap : TERM; srun sh -c 'trap : TERM; {RUN}; exit'", 2),
+        ("linuxproc", "low", f"trap : TERM; {RUN}", 1),
+    ],
+    ids=["trap", "exec", "grace", "wrapped task", "linuxproc"],
+    indirect=["slurm"],
+)
+def test_the_command_hears_of_pre_emption_once_however_it_was_started(
+    slurm, standing, partition, line, tasks
+):
+    slurm.env["SAVE"] = SAVE_ONCE
+    job = standing.submit(f"{line}\nexit\n", options=["-p", partition, "-N1", f"-n{tasks}"])
+    wait_until(lambda: slurm.output(job).count("training") == tasks, 60)
+    steps = ["squeue", "-h", "--steps", "-o", "%j"]
+    wait_until(lambda: "stokefs" in slurm.ask(*steps).split(), 60)
+    slurm.finish(slurm.submit("true\n", options=["-p", "high", "-N2", "--exclusive"]))
+    assert contents_of(slurm.home / "kept") == {str(rank): b"1" for rank in range(tasks)}
+    # Slurm requeues only a job that has outlasted its grace time.
+    assert partition != "patient" or slurm.state(job) != "PENDING"
+
+
+def test_every_component_of_a_heterogeneous_job_has_the_volume(slurm):
+    task = "hostname >$STOKEFS_SCRATCH/$(hostname)"
+    script = "#SBATCH -w host2\n#SBATCH hetjob\n#SBATCH -w host3\n"
+    script += f"stokefs run --pool {slurm.ssd} --scratch kept --drain-to kept -- "
+    script += f"srun --het-group=0,1 sh -c '{task}'\n"
+    slurm.submit(script)
+    wait_until(lambda: not slurm.ask("squeue", "-h"), 120)
+    assert contents_of(slurm.home / "kept") == {"host2": b"host2\n", "host3": b"host3\n"}
+    assert slurm.leftovers() == []
+
+
+def test_a_node_s_stable_path_is_not_taken_from_another_job(standing, source):
+    stage = f"stokefs run --stage source={source} --"
+    show = "sh -c 'echo path $STOKEFS_MOUNT $(cat $STOKEFS_MOUNT/*/file); sleep ${0:-0}'"
+
+    def paths():
+        job = standing.submit(f"{stage} srun {show} 0\n", options=["-N2", "-n2"])
+        return re.findall(r"path (\S+) first", standing.finish(job))
+
+    [stable, same] = paths()
+    holder = standing.submit(f"exec {stage} {show} 100\n", options=["-w", "host3"])
+    wait_until(lambda: "path" in standing.output(holder), 60)
+    [own, other_own] = paths()
+    assert stable == same != own == other_own
+    assert stable in standing.output(holder)
 
 
 def test_a_warning_to_the_script_alone_reaches_the_tasks(slurm, source):

@@ -79,7 +79,9 @@ def test_a_zip_too_large_to_hold_is_streamed_and_its_members_counted(cluster):
         assert cluster.staged("--unpack", "-", "set", stdin=file)["files"] == 3
 
 
-def test_a_damaged_or_encrypted_7z_is_refused_and_so_is_one_whose_names_would_merge(cluster, source):
+def test_a_damaged_or_encrypted_7z_is_refused_and_so_is_one_whose_names_would_merge(
+    cluster, source
+):
     def packed(*options):
         archive = cluster.root / "made.7z"
         archive.unlink(missing_ok=True)

@@ -112,7 +112,12 @@ def test_whole_archives_whose_names_count_up_are_read_one_by_one(cluster):
 def test_a_zip_with_deflate64_gives_what_went_in(cluster, source):
     far = noise(60 * KIB)  # Plain Deflate cannot look so far back.
     text = b"".join(b"line %d\n" % (number * number) for number in range(200_000))
-    contents = {"far": far * 20, "text": text, "short": b"ab" * 20, "mixed": noise(MIB) + bytes(MIB)}
+    contents = {
+        "far": far * 20,
+        "text": text,
+        "short": b"ab" * 20,
+        "mixed": noise(MIB) + bytes(MIB),
+    }
     write_files(source, contents)
     shell(cluster, "cd source; 7zz a -bso0 -tzip -mm=Deflate64 ../all.zip .")
     archive = cluster.root / "all.zip"

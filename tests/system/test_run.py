@@ -154,6 +154,41 @@ def test_a_run_that_is_killed_leaves_nothing_for_long(alone, file):
     assert leftovers(alone) == []
 
 
+def test_the_default_path_is_the_same_for_the_same_content_and_for_no_other(alone, file):
+    stage = ["run", "--stage", f"set={file.parent}", "--"]
+
+    def path():
+        return alone.run(*stage, "sh", "-c", 'echo "$STOKEFS_MOUNT"').stdout
+
+    first = path()
+    holding = alone.start(*stage, *HOLD, stdin=-1)
+    assert holding.stdout.readline() == first
+    assert path() != first
+    assert alone.finish(holding).stdout == "first"
+    file.write_text("other")
+    assert path() == path() != first
+    assert leftovers(alone) == []
+
+
+@pytest.mark.parametrize("is_named", [False, True])
+def test_the_command_of_a_killed_run_cannot_save_into_the_bare_mount_point(cluster, is_named):
+    need_root("drop the right to ignore modes")
+    script = 'trap "" TERM; echo; read -r _; mkdir -p "$STOKEFS_SCRATCH/checkpoint"; echo $?'
+    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
+    words += ["--scratch-mount", cluster.root / "out"] if is_named else []
+    plain_user = ["--", "setpriv", "--bounding-set=-dac_override", "sh", "-c"]
+    running = cluster.start(*words, *plain_user, script, stdin=-1)
+    running.stdout.readline()
+    everyone = descendants(running.pid)
+    running.kill()
+    wait_until(lambda: sum(not is_gone(pid) for pid in everyone) == 1)
+    wait_until(lambda: not [point for point in mount_table() if point.is_relative_to(cluster.root)])
+    assert running.communicate()[0] == "1\n"
+    assert cluster.run(*words, *plain_user, script, stdin=-1).stdout == "\n0\n"
+    assert leftovers(cluster) == []
+    assert not is_named or (cluster.root / "out").stat().st_mode & 0o1200 == 0o200
+
+
 def test_a_copy_of_the_mount_in_another_namespace_does_not_keep_its_processes(alone, file):
     need_root("make a mount namespace")
     running = alone.start("run", "--stage", f"set={file.parent}", "--", *HOLD, stdin=-1)
