@@ -1,6 +1,7 @@
 """The samplers under real training frameworks, from conda-forge. Run tests/run frameworks."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -48,6 +49,21 @@ def test_two_ranks_see_every_sample_once_in_each_epoch(staged, framework, ways):
         assert one["epochs"][0] != one["epochs"][1], one["name"]
         for own, others in zip(one["epochs"], other["epochs"], strict=True):
             assert sorted(own + others) == list(range(FILES)), one["name"]
+
+
+@pytest.mark.parametrize("framework", ["lightning", "accelerate"])
+def test_an_epoch_resumes_at_its_start_and_the_next_is_whole(staged, framework):
+    first, second = (
+        {each["name"]: each["epochs"] for each in map(json.loads, re.findall("(?m)^{.*", printed))}
+        for printed in run_ranks(staged, f"resuming {framework}", [staged.mount()] * 2)
+    )
+    for seen in [first, second]:
+        assert seen["resumed"] == [seen["whole"][0][20 * 8 :], seen["whole"][1]]
+    if framework == "lightning":
+        assert first["twins"] == second["twins"]
+        assert sorted(first["twins"][0]) == list(range(FILES))
+    else:
+        assert "resume epoch 3" in first["refused"]
 
 
 def test_under_accelerate_a_rank_plans_only_its_own_batches(staged):

@@ -14,6 +14,7 @@ from stokefs.torch import PackShuffleSampler, PrefetchSampler
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler
 
 BATCH = 8
+DONE = 20  # Batches before a checkpoint.
 RANK = int(os.environ["RANK"])
 PATHS = sorted(Path(sys.argv[2]).glob("*/*"))
 INDICES = range(len(PATHS))
@@ -41,7 +42,7 @@ def report(name, epochs):
     print(json.dumps({"name": name, "epochs": epochs}), flush=True)
 
 
-def under_lightning():
+def lightning_kit():
     import lightning
 
     class Model(lightning.LightningModule):
@@ -56,13 +57,64 @@ def under_lightning():
         def configure_optimizers(self):
             return torch.optim.SGD(self.parameters(), 0.1)
 
-    # They are all built before there is a process group.
-    for name, each in loaders().items():
-        model = Model()
+    def fit(each, ckpt_path=None, **options):
         quiet = dict.fromkeys(["logger", "enable_progress_bar", "enable_checkpointing"], False)
-        trainer = lightning.Trainer(devices=2, strategy="ddp", max_epochs=2, **quiet)
-        trainer.fit(model, each)
-        report(name, model.seen)
+        options = {"devices": 2, "strategy": "ddp", "max_epochs": 2} | quiet | options
+        model, trainer = Model(), lightning.Trainer(**options)
+        trainer.fit(model, each, ckpt_path=ckpt_path)
+        return model.seen
+
+    return lightning, fit
+
+
+def under_lightning():
+    _, fit = lightning_kit()
+    for name, each in loaders().items():  # They are all built before there is a process group.
+        report(name, fit(each))
+
+
+def packs(epoch=0, start=0):
+    sampler = PackShuffleSampler(stokefs.Dataset("set"))
+    sampler.set_epoch(epoch, start)
+    return sampler
+
+
+def resuming_under_lightning():
+    lightning, fit = lightning_kit()
+
+    class Saver(lightning.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step == DONE:
+                trainer.save_checkpoint("saved.ckpt")
+
+    class Twins(lightning.pytorch.strategies.DDPStrategy):
+        """As one with tensor parallelism across both ranks has it."""
+
+        @property
+        def distributed_sampler_kwargs(self):
+            return {"num_replicas": 1, "rank": 0}
+
+    report("whole", fit(loader(packs()), callbacks=[Saver()]))
+    report("resumed", fit(loader(packs(0, DONE * BATCH)), "saved.ckpt"))
+    report("twins", fit(loader(packs()), strategy=Twins()))
+
+
+def resuming_under_accelerate():
+    import accelerate
+
+    def two_epochs(start, loader_epoch=3):
+        sampler = packs()
+        prepared = accelerate.Accelerator(cpu=True).prepare(loader(sampler))
+        prepared.set_epoch(loader_epoch)
+        sampler.set_epoch(3, start)
+        return [[index for batch in prepared for index in batch.tolist()] for _ in range(2)]
+
+    report("whole", two_epochs(0))
+    report("resumed", two_epochs(DONE * BATCH))
+    try:
+        two_epochs(DONE * BATCH, loader_epoch=0)
+    except RuntimeError as error:
+        report("refused", str(error))
 
 
 def under_accelerate():
@@ -100,5 +152,7 @@ if __name__ == "__main__":
     {
         "lightning": under_lightning,
         "accelerate": under_accelerate,
+        "resuming lightning": resuming_under_lightning,
+        "resuming accelerate": resuming_under_accelerate,
         "reading": reading_under_accelerate,
     }[sys.argv[1]]()

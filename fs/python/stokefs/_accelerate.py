@@ -3,13 +3,12 @@ yields only a rank's share would lose the rest, so ours look at who is calling t
 
 from __future__ import annotations
 
-import inspect
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-MAX_CALL_DEPTH = 32
+from ._callers import ACCELERATE, callers_from
 
 
 @dataclass(frozen=True)
@@ -20,6 +19,7 @@ class Dealing:
     ranks: int = 1
     rank: int = 0
     splits_batches: bool = False
+    ranks_served: int = 1  # More than `ranks` where the first rank reads for all.
 
     def arrange(self, order: Sequence[int]) -> Iterator[int]:
         """So that each rank is dealt one stretch of the order."""
@@ -38,17 +38,12 @@ class Dealing:
 
 def dealing_by_caller() -> Dealing | None:
     module: Any = sys.modules.get("accelerate.data_loader")
-    frame = inspect.currentframe() if module else None
-    for _ in range(MAX_CALL_DEPTH):
-        if frame is None:
-            break
-        caller = frame.f_locals.get("self") if frame.f_globals is vars(module) else None
+    for caller in callers_from(ACCELERATE):
         if isinstance(caller, module.DataLoaderDispatcher):
-            return Dealing()  # The first rank reads for all.
+            return Dealing(ranks_served=caller.state.num_processes)
         if isinstance(caller, module.BatchSamplerShard):
             ranks, block = caller.num_processes, caller.batch_size or 1
             if caller.split_batches:
                 block = max(block // ranks, 1)
-            return Dealing(block, ranks, caller.process_index, caller.split_batches)
-        frame = frame.f_back
+            return Dealing(block, ranks, caller.process_index, caller.split_batches, ranks)
     return None

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ import torch.distributed
 import torch.utils.data
 
 from ._accelerate import dealing_by_caller
+from ._callers import calling_trainer, is_called_by_framework
 from ._dataset import Dataset
 from ._image_folder import ImageFolder
 
@@ -26,6 +28,12 @@ def files_of(dataset: Any) -> tuple[Dataset, Sequence[int] | None]:
 
 def is_distributed() -> bool:
     return bool(torch.distributed.is_available() and torch.distributed.is_initialized())
+
+
+def share_of_trainer() -> dict[str, int]:
+    """With tensor parallelism, several of Lightning's ranks must get the same samples."""
+    trainer = calling_trainer()
+    return (trainer and trainer.distributed_sampler_kwargs) or {}
 
 
 class PackShuffleSampler(torch.utils.data.DistributedSampler[int]):
@@ -55,14 +63,17 @@ class PackShuffleSampler(torch.utils.data.DistributedSampler[int]):
     def num_replicas(self) -> int:
         if self._num_replicas is not None:
             return self._num_replicas
-        return int(torch.distributed.get_world_size()) if is_distributed() else 1
+        if not is_distributed():
+            return 1
+        return share_of_trainer().get("num_replicas", torch.distributed.get_world_size())
 
     @property
     def rank(self) -> int:
         if self._rank is not None:
             return self._rank
-        is_one_of_several = is_distributed() and self.num_replicas > 1
-        return int(torch.distributed.get_rank()) if is_one_of_several else 0
+        if not is_distributed() or self.num_replicas == 1:
+            return 0
+        return share_of_trainer().get("rank", torch.distributed.get_rank())
 
     @property
     def num_samples(self) -> int:
@@ -72,14 +83,25 @@ class PackShuffleSampler(torch.utils.data.DistributedSampler[int]):
         """To resume an epoch, `start` is how many samples this rank has trained on in it."""
         if not 0 <= start <= self.num_samples:
             raise ValueError(f"start is {start}, and an epoch has {self.num_samples} samples")
+        if self.start > 0 and start == 0 and epoch <= self.epoch and is_called_by_framework():
+            if epoch == self.epoch:
+                return
+            raise RuntimeError(
+                f"the sampler is to resume epoch {self.epoch}, and the framework begins epoch "
+                f"{epoch}; call set_epoch on Accelerate's loader first, or give Lightning ckpt_path"
+            )
         self.epoch, self.start = epoch, start
 
     def __len__(self) -> int:
-        return self._length if dealing_by_caller() else self.num_samples - self.start
+        if dealing := dealing_by_caller():
+            return max(self._length - self.start * dealing.ranks_served, 0)
+        # Lightning asks once for all epochs, and counts the batches before a checkpoint itself.
+        return self.num_samples - (0 if calling_trainer() else self.start)
 
     def __iter__(self) -> Iterator[int]:
         if dealing := dealing_by_caller():
-            return dealing.arrange(self._order(0, 1))
+            dealt = dealing.arrange(self._order(0, 1))
+            return itertools.islice(dealt, self.start * dealing.ranks_served, None)
         return iter(self._order(self.rank, self.num_replicas)[self.start :])
 
     def _order(self, rank: int, ranks: int) -> Sequence[int]:
