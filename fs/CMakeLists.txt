@@ -33,10 +33,10 @@ stokefs_unit(stokefs_fs aws
 stokefs_unit(stokefs_fs fuse
   fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp fuse/meter.cpp
   fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp fuse/session.cpp fuse/shared_state.cpp
-  fuse/stats.cpp fuse/supervisor.cpp fuse/top_level.cpp fuse/worker.cpp)
+  fuse/stats.cpp fuse/supervisor.cpp fuse/top_level.cpp fuse/version_keeper.cpp fuse/worker.cpp)
 stokefs_unit(stokefs_fs host
-  host/doctor.cpp host/embedded.cpp host/memory.cpp host/process.cpp bench/bench.cpp bench/epoch.cpp
-  warm/loader.cpp warm/warm.cpp)
+  host/doctor.cpp host/embedded.cpp host/job_identity.cpp host/memory.cpp host/process.cpp
+  bench/bench.cpp bench/epoch.cpp warm/loader.cpp warm/warm.cpp)
 stokefs_unit(stokefs_fs job
   job/agent.cpp job/bare_point.cpp job/child.cpp job/helper_step.cpp job/killed_runs.cpp
   job/node_mounts.cpp job/own_cluster.cpp job/place.cpp job/relay.cpp job/run.cpp job/sentinel.cpp

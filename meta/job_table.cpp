@@ -10,6 +10,7 @@ constexpr Duration kClaimTime = 10s;
 constexpr Duration kFailureTime = 60s;
 constexpr Duration kSweepInterval = 1h;
 constexpr Duration kRememberedFor = 30 * 24h;
+constexpr size_t kJobsPerSweepStep = 4096;
 constexpr size_t kMaxClaims = 4096;
 constexpr size_t kMaxTextBytes = 4096;
 
@@ -75,16 +76,23 @@ Result<void> JobTable::tick() {
   if (Clock::now() < next_sweep_) {
     return {};
   }
-  next_sweep_ = Clock::now() + kSweepInterval;
   Batch batch;
-  TRY(database_.scan(key_of(Table::job),
-                     [&](std::string_view key, const std::string& value) -> Result<void> {
-                       if (TRY(decode<wire::JobVersionData>(value)).asked_unix_s <
-                           std::time(nullptr) - kRememberedFor / 1s) {
-                         batch.erase(std::string(key));
-                       }
-                       return {};
-                     }));
+  std::string last;
+  TRY(database_.scan(
+      key_of(Table::job),
+      [&](std::string_view key, const std::string& value) -> Result<void> {
+        last = key;
+        if (TRY(decode<wire::JobVersionData>(value)).asked_unix_s <
+            std::time(nullptr) - kRememberedFor / 1s) {
+          batch.erase(std::string(key));
+        }
+        return {};
+      },
+      kJobsPerSweepStep, swept_up_to_));
+  swept_up_to_ = last;
+  if (last.empty()) {
+    next_sweep_ = Clock::now() + kSweepInterval;
+  }
   return database_.write(batch, Durability::lazy);
 }
 

@@ -32,6 +32,7 @@ class JobTable {
   const VersionTable& versions_;
   std::map<std::string, Claim> claims_;
   Deadline next_sweep_;
+  std::string swept_up_to_;
 };
 
 }  // namespace stokefs

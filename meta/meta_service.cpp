@@ -272,7 +272,11 @@ void MetaService::serve_retention() {
   });
   server_.answer(meta_rpc::kKeep, [this](const auto& request) -> Result<wire::VersionInfoData> {
     TRY(copies_.check_whole(request.version));
-    return retention_.keep(request);
+    const wire::VersionInfoData kept = TRY(retention_.keep(request));
+    if (kept.number > 1) {  // Its stager may have been reading an older one.
+      announce_change();
+    }
+    return kept;
   });
   server_.answer(meta_rpc::kPin, [this](const auto& request) { return retention_.pin(request); });
 }

@@ -91,6 +91,7 @@ Result<wire::VersionInfoData> Retention::keep(const wire::KeepRequestData& reque
   wire::VersionInfoData kept = TRY(version(request.version));
   kept.used_unix_ms = unix_ms_now();
   kept.ttl_s = request.ttl_s;
+  kept.stager = request.stager;
   TRY(versions_.amend(kept, Durability::synced));
   return kept;
 }

@@ -261,7 +261,8 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
                                       .tree_state = request.tree_state,
                                       .confirmed_by = upload.id,
                                       .used_unix_ms = unix_ms_now(),
-                                      .ttl_s = request.ttl_s};
+                                      .ttl_s = request.ttl_s,
+                                      .stager = request.stager};
   Batch batch;
   add_mark(batch);
   batch.put(key_of(Table::name, version.name), encode(name));
@@ -285,6 +286,7 @@ Result<wire::VersionInfoData> VersionTable::confirm(wire::VersionInfoData versio
   version.confirmed_by = request.upload;
   version.used_unix_ms = unix_ms_now();
   version.ttl_s = request.ttl_s;
+  version.stager = request.stager;
   TRY(amend(version, Durability::lazy));
   TRY(drop({request.upload}));
   leases_.supersede(version);

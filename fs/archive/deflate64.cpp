@@ -43,7 +43,9 @@ class BitReader {
     return {};
   }
 
-  [[nodiscard]] unsigned peek(unsigned count) const { return bits_ & ((1U << count) - 1); }
+  [[nodiscard]] unsigned peek(unsigned count) const {
+    return static_cast<unsigned>(bits_) & ((1U << count) - 1);
+  }
 
   unsigned take(unsigned count) {
     const unsigned value = peek(count);

@@ -24,7 +24,8 @@ fuse_entry_param entry_of(const FileSystem::Found& found) {
 
 Caller caller_of(fuse_req_t request) {
   const fuse_ctx& context = *fuse_req_ctx(request);
-  Caller caller{.uid = context.uid, .groups = std::vector<uint32_t>(kMaxGroups)};
+  Caller caller{
+      .uid = context.uid, .groups = std::vector<uint32_t>(kMaxGroups), .pid = context.pid};
   const int count =
       context.uid == 0 ? 0 : fuse_req_getgroups(request, kMaxGroups, caller.groups.data());
   caller.has_unknown_groups = count < 0 || count > kMaxGroups;
@@ -58,8 +59,10 @@ struct Adapter::Operations {
       fuse_reply_err(request, ENAMETOOLONG);
       return;
     }
+    const pid_t caller = fuse_req_ctx(request)->pid;
     self.handle<Found>(
-        request, [&](auto done) { self.file_system_.lookup(parent, name, std::move(done)); },
+        request,
+        [&](auto done) { self.file_system_.lookup(parent, name, caller, std::move(done)); },
         [](fuse_req_t to, const Result<Found>& found) {
           const fuse_entry_param entry = entry_of(*found);
           fuse_reply_entry(to, &entry);

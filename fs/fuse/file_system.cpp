@@ -14,7 +14,6 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kForever = 24h * 365 * 10;
-constexpr Duration kTopEntryTime = 500ms;
 constexpr Duration kFailedReadTime = 250ms;
 constexpr Duration kLastWritesTime = 2s;
 constexpr size_t kRememberedFailures = 4096;
@@ -117,6 +116,7 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       segments_(memory_.index_bytes +
                 (options_.prefetch ? 0 : memory_.fetched_bytes + memory_.plan_bytes)),
       use_(cluster, shared.client),
+      keeper_(cluster, shared, top_, use_),
       reader_(cluster.loop(), source_of(cluster.stores(), cache_.get()),
               options_.prefetch ? memory_.fetched_bytes : 0,
               [&kernel](uint64_t inode, Bytes content) { return kernel.store(inode, content); }),
@@ -151,6 +151,7 @@ void FileSystem::on_catalog() {
   use_.report();
   const timespec before = top_.changed();
   const std::vector<std::string> moved = top_.adopt(catalog);
+  keeper_.on_catalog();
   if (top_.changed().tv_sec == before.tv_sec && top_.changed().tv_nsec == before.tv_nsec) {
     return;
   }
@@ -230,10 +231,25 @@ FileSystem::Found FileSystem::root() const {
   return found;
 }
 
-// Never waits: the kernel holds the root's lock meanwhile, so every other dataset would wait too.
-Result<FileSystem::Found> FileSystem::lookup_top(const std::string& name) {
-  TRY(top_.check_known());
+// It must not wait for long: the kernel holds the root's lock, so other datasets may wait too.
+void FileSystem::lookup_top(const std::string& name, pid_t caller, const Callback<Found>& done) {
   const wire::VersionInfoData* version = top_.find(name);
+  if (version == nullptr || version->name != name || !options_.only.empty()) {
+    done(top_entry(name, version));
+    return;
+  }
+  keeper_.choose(caller, name, [=, this](const VersionKeeper::Choice& choice) {
+    Result<Found> found = top_entry(name, top_.find(choice.version));
+    if (found) {
+      found->name_lasts = choice.name_lasts;
+    }
+    done(found);
+  });
+}
+
+Result<FileSystem::Found> FileSystem::top_entry(const std::string& name,
+                                                const wire::VersionInfoData* version) {
+  TRY(top_.check_known());
   if (version == nullptr) {
     return Found();
   }
@@ -255,10 +271,10 @@ Result<FileSystem::Found> FileSystem::dataset_root(uint64_t inode) {
   return found;
 }
 
-void FileSystem::lookup(uint64_t parent, std::string name, Callback<Found> done) {
+void FileSystem::lookup(uint64_t parent, std::string name, pid_t caller, Callback<Found> done) {
   ++shared_.fuse_lookups;
   if (parent == kRootInode) {
-    done(lookup_top(name));
+    lookup_top(name, caller, done);
     return;
   }
   query<Found>(

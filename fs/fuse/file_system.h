@@ -12,6 +12,7 @@
 #include "fs/fuse/memory_plan.h"
 #include "fs/fuse/shared_state.h"
 #include "fs/fuse/top_level.h"
+#include "fs/fuse/version_keeper.h"
 #include "fs/plan/admission.h"
 #include "fs/plan/planner.h"
 #include "fs/plan/protocol.h"
@@ -49,7 +50,7 @@ class FileSystem {
 
   FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kernel, FileSystemOptions options);
 
-  void lookup(uint64_t parent, std::string name, Callback<Found> done);
+  void lookup(uint64_t parent, std::string name, pid_t caller, Callback<Found> done);
   void attributes(uint64_t inode, Callback<Found> done);
   void path_of(uint64_t inode, Callback<std::string> done);  // Of a file, from NAME@N.
   void read_link(uint64_t inode, Callback<std::string> done);
@@ -87,7 +88,8 @@ class FileSystem {
   template <class T, class Ask>
   void query(uint64_t inode, Ask ask, Callback<T> done);
 
-  Result<Found> lookup_top(const std::string& name);
+  void lookup_top(const std::string& name, pid_t caller, const Callback<Found>& done);
+  Result<Found> top_entry(const std::string& name, const wire::VersionInfoData* version);
   Result<Found> dataset_root(uint64_t inode);
   Result<void> list_root(uint64_t offset, const ListSink& sink) const;
   [[nodiscard]] Found root() const;
@@ -128,6 +130,7 @@ class FileSystem {
   std::unique_ptr<LocalCache> cache_;  // Null if there is none.
   SegmentCache segments_;
   UseReporter use_;
+  VersionKeeper keeper_;
   FileReader reader_;
   Planner planner_;
   WorkPool notifier_;

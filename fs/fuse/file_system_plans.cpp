@@ -100,7 +100,7 @@ void FileSystem::find_planned(uint64_t directory, std::string_view path, const C
   if (directory == kRootInode) {
     const std::string name(path.substr(0, path.find('/')));
     path.remove_prefix(name.size());
-    const auto top = lookup_top(name);
+    const auto top = top_entry(name, keeper_.peek(caller.pid, name));
     if (!top || top->attributes.st_ino == 0) {
       done(top ? Result(std::optional<Plan::File>()) : top.error());
       return;

@@ -2,6 +2,8 @@
 // worker it forks; only the current worker's main thread writes to it, but for `worker_restarts`.
 #pragma once
 
+#include <sys/types.h>
+
 #include <array>
 #include <atomic>
 #include <memory>
@@ -11,8 +13,19 @@
 
 namespace stokefs {
 
+// That a job reads a dataset's name as one version. Nothing initialises it, so that those which are
+// not in use take no memory.
+struct KeptVersion {
+  uint64_t job;
+  uint64_t name;  // A hash.
+  uint32_t slot;
+  pid_t session;
+  pid_t group;
+};
+
 struct SharedState {
   static constexpr uint32_t kMaxSlots = 1U << 20U;
+  static constexpr uint32_t kMaxKeptVersions = 1U << 16U;
 
   // Zero-filled, and backed by memory only where it is touched.
   static Result<std::shared_ptr<SharedState>> map();
@@ -44,6 +57,9 @@ struct SharedState {
   std::atomic<uint64_t> worker_restarts;
   RequestCounts requests;
   std::atomic<bool> has_listed_root;
+
+  uint32_t kept_count;
+  std::array<KeptVersion, kMaxKeptVersions> kept;
 
   std::atomic<uint32_t> slot_count;
   std::array<std::array<uint64_t, 2>, kMaxSlots> slots;

@@ -7,6 +7,7 @@
 
 #include "core/text.h"
 #include "fs/host/defaults.h"
+#include "fs/host/job_identity.h"
 #include "transport/address.h"
 
 namespace stokefs::job {
@@ -39,7 +40,7 @@ Place Place::here() {
   const std::string array = variable({"SLURM_ARRAY_JOB_ID"});
   const std::string element = variable({"SLURM_ARRAY_TASK_ID"});
   place.name = array == place.number && !element.empty() ? array + "_" + element : place.number;
-  place.job = fmt::format("{} {} {}", variable({"SLURM_CLUSTER_NAME"}), place.number, geteuid());
+  place.job = slurm_job_name(variable({"SLURM_CLUSTER_NAME"}), place.number, geteuid());
   place.nodes = count_in({"SLURM_JOB_NUM_NODES", "SLURM_NNODES"});
   for (size_t i = 0, count = count_in({"SLURM_HET_SIZE"}); count > 1 && i < count; ++i) {
     const std::string name = fmt::format("SLURM_JOB_NUM_NODES_HET_GROUP_{}", i);

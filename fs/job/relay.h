@@ -15,8 +15,9 @@ class Relay {
   // If a signal ends it, as it does a script, what it has started gets a while to finish too.
   // `terminate`, unless it is null, stands in for passing SIGTERM on. Once the job `is_pre_empted`,
   // the command gets a SIGTERM unless it, or a step of its own, has had one.
-  int run_command(Launch launch, const Action& terminate,
-                  const std::function<bool()>& is_pre_empted);
+  int run_command(
+      Launch launch, const Action& terminate = nullptr,
+      const std::function<bool()>& is_pre_empted = [] { return false; });
 
   // One of ours, which only the signals that ask for an end reach. Calls `tick` now and then.
   Result<int> run_helper(Launch launch, const Action& tick = [] {});

@@ -9,6 +9,7 @@ struct Caller {
   uint32_t uid = 0;
   std::vector<uint32_t> groups;  // The primary one too.
   bool has_unknown_groups = false;
+  pid_t pid = 0;
 };
 
 // The first hard link of the regular file at the path; or nothing, if the caller cannot read one

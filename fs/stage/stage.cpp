@@ -1,8 +1,11 @@
 #include "fs/stage/stage.h"
 
+#include <unistd.h>
+
 #include <algorithm>
 
 #include "core/text.h"
+#include "fs/host/job_identity.h"
 #include "fs/stage/file_sender.h"
 #include "fs/stage/index_writer.h"
 #include "fs/stage/team.h"
@@ -153,8 +156,9 @@ class Stager {
       return false;
     }
     if (!options_.dry_run) {
-      const auto kept =
-          bridge_.ask(meta_rpc::kKeep, {.version = base_->version.id, .ttl_s = options_.ttl_s});
+      const auto kept = bridge_.ask(meta_rpc::kKeep, {.version = base_->version.id,
+                                                      .ttl_s = options_.ttl_s,
+                                                      .stager = JobIdentity::of(getpid()).key});
       if (!kept) {
         return kept.error().code == Errc::stale || kept.error().code == Errc::damaged
                    ? Result(false)
@@ -326,7 +330,8 @@ class Stager {
             Hasher().add(index.digest).add(index.attributes).add(upload.source_digest).result(),
         .ttl_s = options_.ttl_s,
         .may_confirm = may_keep_base(),
-        .base_number = base_ ? base_->version.number : 0};
+        .base_number = base_ ? base_->version.number : 0,
+        .stager = JobIdentity::of(getpid()).key};
     return {};
   }
 
@@ -337,9 +342,7 @@ class Stager {
     staged_.is_unchanged = published.is_unchanged;
     if (published.replaced_in_use != 0) {
       progress.warn(
-          fmt::format("{0}@{1} is in use, and jobs that open files under {0} now get the new "
-                      "version; to keep a "
-                      "job on one version, read under {0}@{1} or mount with --dataset",
+          fmt::format("{}@{} is in use; other jobs that are reading it keep it until they end",
                       options_.name, published.replaced_in_use));
     }
     return {};

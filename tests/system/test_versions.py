@@ -2,10 +2,14 @@
 
 import errno
 import os
+import pty
+import signal
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import wait_until
+from harness import PROGRAM, wait_until
 from trees import noise
 
 # Far longer than it takes, and shorter than any of the slower ways for a mount to find out.
@@ -43,6 +47,80 @@ def test_staging_again_makes_a_version_and_keeps_the_old_one(cluster, source):
     assert os.listdir(mount) == ["set"]
     cluster.run("rm", "set@2", "--force")
     wait_until(lambda: (mount / "set/file").exists() and len((mount / "set/file").read_text()) == 3)
+
+
+class Job:
+    """A shell in a session of its own."""
+
+    def __init__(self, site, **variables):
+        options = {"stdin": subprocess.PIPE, "start_new_session": True, "bufsize": 1}
+        self.shell = site.spawn("sh", env=site.env | variables, **options)
+
+    def run(self, line):
+        self.shell.stdin.write(f"echo $({line})\n")
+        return self.shell.stdout.readline().strip()
+
+
+def test_a_job_keeps_its_version_and_newcomers_and_the_stager_get_the_new_one(cluster, source):
+    stage_text(cluster, source, "one")
+    mount = cluster.mount()
+    read = f"cat {mount}/set/file"
+    reading, also_reading, staging, idle = (Job(cluster) for _ in range(4))
+    assert [job.run(read) for job in [reading, also_reading, staging]] == ["one"] * 3
+    (source / "file").write_text("two")
+    assert staging.run(f"{PROGRAM} stage {source} set") == "set@2"
+    wait_until(lambda: staging.run(read) == "two", SOON)
+    assert [job.run(read) for job in [idle, reading, Job(cluster)]] == ["two", "one", "two"]
+
+    def all_reads(job):
+        return job.run(f"for i in $(seq 200); do {read}; echo; done | sort -u")
+
+    with ThreadPoolExecutor() as pool:
+        assert list(pool.map(all_reads, [reading, staging])) == ["one", "two"]
+    os.kill(cluster.worker(mount), signal.SIGKILL)
+    stage_text(cluster, source, "three")
+    wait_until(lambda: Job(cluster).run(read) == "three", 30)
+    assert [job.run(read) for job in [also_reading, staging]] == ["one", "two"]
+    assert reading.run(f"{PROGRAM} stage {source} set") == "set@3"  # Nothing has changed.
+    wait_until(lambda: reading.run(read) == "three", SOON)
+
+
+def test_a_job_that_read_only_what_another_had_cached_keeps_its_version_too(cluster, source):
+    stage_text(cluster, source, "one")
+    file = cluster.mount() / "set/file"
+    busy, quiet = Job(cluster), Job(cluster)
+    assert quiet.run("echo ready") == "ready"
+    busy.run(f"for i in $(seq 500); do read -r _ <{file}; done")
+    assert quiet.run(f"cat {file}") == "one"
+    stage_text(cluster, source, "two")
+    wait_until(lambda: file.read_text() == "two", SOON)
+    assert [job.run(f"cat {file}") for job in [quiet, busy, Job(cluster)]] == ["one", "one", "two"]
+
+
+def test_a_slurm_job_has_one_version_on_all_its_nodes(cluster, source):
+    stage_text(cluster, source, "one")
+    first, second = (cluster.mount(at=name) / "set/file" for name in ["first", "second"])
+    assert Job(cluster, SLURM_JOB_ID="7").run(f"cat {first}") == "one"
+    stage_text(cluster, source, "two")
+    wait_until(lambda: second.read_text() == "two", SOON)
+    for number, text in {"7": "one", "8": "two"}.items():
+        assert Job(cluster, SLURM_JOB_ID=number).run(f"cat {second}") == text
+
+
+def test_in_a_terminal_each_command_is_a_job(cluster, source):
+    stage_text(cluster, source, "one")
+    file = cluster.mount() / "set/file"
+    ours, theirs = pty.openpty()
+    script = f"set -m; (cat {file}; echo; read -r _; cat {file}); cat {file}"
+    words = ["setsid", "--ctty", "bash", "-c", script]
+    shell = cluster.spawn(*words, stdin=theirs, stderr=theirs)
+    assert shell.stdout.readline() == "one\n"
+    stage_text(cluster, source, "two")
+    wait_until(lambda: file.read_text() == "two", SOON)
+    os.write(ours, b"\n")
+    assert cluster.finish(shell).stdout == "onetwo"
+    os.close(ours)
+    os.close(theirs)
 
 
 def test_a_mount_of_chosen_datasets_holds_their_versions(cluster, source):
