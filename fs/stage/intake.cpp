@@ -274,7 +274,7 @@ Result<void> Intake::sort_out_lone_file(const Found& found) {
     }
     is_archive = kind && *kind != ArchiveReader::Kind::unknown &&
                  !(*kind == ArchiveReader::Kind::zip && is_document(found.path));
-    if (!is_archive) {
+    if (!is_archive && ++not_archives_ <= kWarningsOfOneKind) {
       bridge_->warn(shown(origin, found.path) + " is not a tar, a zip or a 7z, and stays a file");
     }
   }

@@ -84,6 +84,7 @@ class Intake {
   bool has_plain_files_ = false;
   std::atomic<uint64_t> skipped_ = 0;
   std::atomic<uint64_t> renamed_ = 0;
+  std::atomic<uint64_t> not_archives_ = 0;
 };
 
 constexpr uint64_t kWarningsOfOneKind = 10;

@@ -1,7 +1,6 @@
 #include "fs/stage/pieces.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 
 #include "core/hash.h"
@@ -67,12 +66,9 @@ Result<ArchiveReader::Kind> kind_of(const Pieces& pieces) {
 
 // Of a tar that is not compressed, whose next piece may happen to begin with a member.
 Result<bool> lacks_end_marker(const Piece& piece) {
-  std::array<uint8_t, kTarEndMarkerBytes> end{};
   const uint64_t size = piece.file.facts.size;
-  if (size < end.size()) {
-    return false;
-  }
   const auto read = reader_of(*piece.source, piece.file);
+  std::vector<uint8_t> end(std::min<uint64_t>(size, kTarEndMarkerBytes));
   TRY(read(0, end));
   if (!ArchiveReader::is_plain_tar(end)) {
     return false;

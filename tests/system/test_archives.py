@@ -87,8 +87,8 @@ def test_rarer_archives_are_unpacked_by_name_by_content_and_nested(cluster, sour
     "command",
     [
         "tar -czC source . | split -b 100k - pieces/all.tar.gz.",
-        "tar -cC source . | split -b 512 - pieces/x",
-        "tar -cC source . | split -b 3k -d - pieces/all.tar.part",
+        "tar -b1 -cC source . | split -b 512 - pieces/x",
+        "tar -b1 -cC source . | split -b 3k -d - pieces/all.tar.part",
         "cd source; zip -qry -s 64k ../pieces/all.zip .",
         "cd source; 7zz a -snl -bso0 -v100k ../pieces/all.7z .",
     ],
