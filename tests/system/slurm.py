@@ -3,10 +3,11 @@ disk, and they share the rest of the test's directory."""
 
 import os
 import shutil
+import signal
 import subprocess
 from pathlib import Path
 
-from harness import BUILD, need, wait_until
+from harness import BUILD, descendants, need, wait_until
 from hosts import ROUTER, Router
 
 USER, SLURM = 54321, 54320
@@ -143,6 +144,9 @@ class Slurm:
 
     def stop(self):
         for daemon in self.daemons:
+            # slurmctld changes its user, and then no longer dies with its parent.
+            for pid in descendants(daemon.pid)[:1]:
+                os.kill(pid, signal.SIGKILL)
             daemon.kill()
             daemon.wait()
 
