@@ -20,9 +20,10 @@ class Meta final : public Command {
         listen_option(options_.network),
         advertise_option(options_.network),
         flag("--encrypt", encrypts_,
-             "Have all TCP traffic of the cluster take TLS; it is remembered")
+             "Encrypt the cluster's traffic even if it listens on loopback; it is remembered")
             .excluding("--no-encrypt"),
-        flag("--no-encrypt", stops_encrypting_, "End that"),
+        flag("--no-encrypt", stops_encrypting_,
+             "Leave it in the clear, for a private fabric; it is remembered"),
         metrics_option(metrics_),
         seconds("--lease", options_.lease,
                 "How long an interrupted stage keeps its blobs, to be resumed"),

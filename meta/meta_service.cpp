@@ -10,6 +10,7 @@
 #include "meta/dataset_name.h"
 #include "meta/history.h"
 #include "meta/segment.h"
+#include "transport/resolver.h"
 
 namespace stokefs {
 namespace {
@@ -19,6 +20,12 @@ constexpr Duration kPauseBetweenSlices = 1ms;
 Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
   TRY(Result<void>(outcome));
   return wire::EmptyData();
+}
+
+// Cluster files that do not say go by the address in them, so this must too.
+Result<bool> serves_other_hosts(const ListenOptions& network) {
+  const Address bound = TRY(resolve_local(network.listen)).numeric();
+  return !bound.is_loopback() || !TRY(advertised_address(network, bound)).is_loopback();
 }
 
 Result<void> check_count(size_t blobs) {
@@ -46,10 +53,15 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
     return fail(Errc::damaged, "the cluster's key in {} is damaged",
                 quote(options.directory.native()));
   }
-  cluster.encrypts = options.encrypts.value_or(cluster.encrypts);
-  std::unique_ptr<MetaService> service(
-      new MetaService(transport, options, std::move(lock), std::move(database), cluster.id,
-                      {.key = *key, .encrypts = cluster.encrypts}));
+  if (options.encrypts) {
+    cluster.encrypts = *options.encrypts;
+    cluster.refuses_to_encrypt = !*options.encrypts;
+  }
+  const bool encrypts =
+      cluster.encrypts || (!cluster.refuses_to_encrypt && TRY(serves_other_hosts(options.network)));
+  std::unique_ptr<MetaService> service(new MetaService(transport, options, std::move(lock),
+                                                       std::move(database), cluster.id,
+                                                       {.key = *key, .encrypts = encrypts}));
   TRY(service->blobs_.load());
   TRY(service->stores_.load());
   TRY(service->versions_.load());

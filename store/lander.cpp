@@ -40,7 +40,7 @@ Id Lander::choose_store(const BlobRange& range) {
   Id best;
   for (const Id& store : *range.holders) {
     StoreLink& link = stores_.link(store);
-    if (link.uses_rdma() && link.condition() == StoreLink::Condition::well &&
+    if (link.uses_rdma() && !link.encrypts() && link.condition() == StoreLink::Condition::well &&
         lines_[store].resting_until <= Clock::now() &&
         (best.empty() || lines_[store].open_bytes < lines_[best].open_bytes)) {
       best = store;

@@ -68,6 +68,8 @@ class StoreLink {
     return connections_.at(static_cast<size_t>(lane)).is_on_rdma;
   }
 
+  [[nodiscard]] bool encrypts() const { return credential_.encrypts; }
+
   // A further connection, which takes RDMA or nothing, and is the caller's to close.
   [[nodiscard]] std::unique_ptr<RpcClient> connect_over_rdma();
 

@@ -104,9 +104,6 @@ Result<std::unique_ptr<StoreService>> StoreService::start(Transports& transports
       new StoreService(transports, cluster, options, std::move(lock), identity, std::move(blobs)));
   StoreService& self = *service;
   const uint16_t port = TRY(self.listen(options.network, identity.last_port));
-  if (cluster.credential.encrypts && self.rdma_port_ != 0) {
-    log::warning("file data that takes RDMA is not encrypted; --transport tcp prevents that");
-  }
   self.measure_speed(options.max_bytes_per_s);
   self.membership_.start(
       port, {.describe = [&self] { return self.describe(); },

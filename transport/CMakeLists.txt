@@ -7,5 +7,5 @@ stokefs_unit(stokefs_transport calls
   rpc_server.cpp)
 stokefs_unit(stokefs_transport channels
   rdma/fabric.cpp rdma/queue_pair.cpp rdma/rdma_channel.cpp rdma/rdma_transport.cpp
-  tcp/tcp_channel.cpp tcp/tcp_transport.cpp tcp/tls.cpp)
+  tcp/tcp_channel.cpp tcp/tcp_transport.cpp tls.cpp)
 target_sources(stokefs_transport PRIVATE cluster_file.cpp)  # Alone, since it undefines NDEBUG.

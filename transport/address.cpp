@@ -1,5 +1,6 @@
 #include "transport/address.h"
 
+#include <arpa/inet.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -35,6 +36,12 @@ Result<Address> Address::parse(std::string_view text) {
 std::string Address::text() const {
   return host.find_first_of(":%") == std::string::npos ? fmt::format("{}:{}", host, port)
                                                        : fmt::format("[{}]:{}", host, port);
+}
+
+bool Address::is_loopback() const {
+  in_addr number{};
+  const bool is_ipv4 = inet_pton(AF_INET, host.c_str(), &number) == 1;
+  return host == "localhost" || host == "::1" || (is_ipv4 && host.starts_with("127."));
 }
 
 Result<Address> advertised_address(const ListenOptions& options, const Address& bound) {

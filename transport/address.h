@@ -17,6 +17,7 @@ struct Address {
   static Result<Address> parse(std::string_view text);
 
   [[nodiscard]] std::string text() const;
+  [[nodiscard]] bool is_loopback() const;  // Going by how it is written.
   bool operator==(const Address&) const = default;
 };
 

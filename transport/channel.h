@@ -72,8 +72,8 @@ class Channel {
 
   virtual ~Channel() = default;
 
-  // Before anything else. RDMA cannot, and gives false.
-  virtual bool encrypt(const Credential& /*credential*/, Side /*side*/) { return false; }
+  // Before anything else. No memory can then be opened.
+  virtual void encrypt(const Credential& credential, Side side) = 0;
 
   // Begins receiving, under kHandshakeLimits. A larger message closes the channel.
   virtual void start(Handlers handlers) = 0;

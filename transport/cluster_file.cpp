@@ -34,7 +34,7 @@ Result<std::string> setting(const toml::table& table, std::string_view name) {
   return fail(Errc::invalid, "it needs a line {} = \"...\"", name);
 }
 
-Result<Credential> credential_in(const toml::table& table) {
+Result<Credential> credential_in(const toml::table& table, const Address& meta) {
   const auto key = Key::from_hex(TRY(setting(table, "key")));
   if (!key) {
     return fail(Errc::invalid, "its key is not 64 hexadecimal digits");
@@ -50,7 +50,7 @@ Result<Credential> credential_in(const toml::table& table) {
                     .self = {.grant = *grant,
                              .expires_unix_s = table["expires_unix_s"].value_or(int64_t{0}),
                              .job = own_job()},
-                    .encrypts = table["encrypt"].value_or(false)};
+                    .encrypts = table["encrypt"].value_or(!meta.is_loopback())};
 }
 
 }  // namespace
@@ -74,7 +74,7 @@ Result<ClusterFile> ClusterFile::parse(std::string_view text) {
   if (address.port == 0) {
     return fail(Errc::invalid, "the address {} has no port to connect to", quote(meta));
   }
-  return ClusterFile{.meta = address, .credential = TRY(credential_in(parsed.table()))};
+  return ClusterFile{.meta = address, .credential = TRY(credential_in(parsed.table(), address))};
 }
 
 Result<ClusterFile> ClusterFile::read(const Path& path) {
@@ -99,7 +99,10 @@ std::string ClusterFile::text() const {
   lines += self.grant.empty() ? "" : fmt::format("grant = \"{}\"\n", self.grant.hex());
   lines +=
       self.expires_unix_s == 0 ? "" : fmt::format("expires_unix_s = {}\n", self.expires_unix_s);
-  return lines + (credential.encrypts ? "encrypt = true\n" : "");
+  if (credential.encrypts || !meta.is_loopback()) {
+    lines += fmt::format("encrypt = {}\n", credential.encrypts);
+  }
+  return lines;
 }
 
 Result<void> ClusterFile::write() const {

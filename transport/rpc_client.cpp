@@ -59,11 +59,12 @@ void RpcClient::connect() {
   address_ = route->address;
   waiting_since_ = Clock::now();
   channel_ = route->transport->connect(route->address);
-  Credential shown = credential_;
-  shown.encrypts = credential_.encrypts && channel_->encrypt(credential_, Side::client);
+  if (credential_.encrypts) {
+    channel_->encrypt(credential_, Side::client);
+  }
   channel_->start({.message = [this](Message message) { on_message(std::move(message)); },
                    .closed = [this](const Error& error) { on_broken(error); }});
-  channel_->send(handshake_.emplace(shown).hello());
+  channel_->send(handshake_.emplace(credential_).hello());
 }
 
 void RpcClient::on_handshake(ClientHandshake& handshake, const Message& message) {

@@ -115,11 +115,13 @@ void RpcServer::on_accepted(std::unique_ptr<Channel> channel) {
     drop(unproven_.begin()->first, fail(Errc::denied, "too many connections are waiting"));
   }
   const uint64_t number = ++last_connection_;
-  const bool is_within_tls = credential_.encrypts && channel->encrypt(credential_, Side::server);
+  if (credential_.encrypts) {
+    channel->encrypt(credential_, Side::server);
+  }
   channel->start({.message = [this, number](const Message& got) { on_message(number, got); },
                   .closed = [this, number](const Error& error) { drop(number, error); }});
-  connections_[number] = std::make_shared<Connection>(
-      Connection{std::move(channel), ServerHandshake(credential_.key, is_within_tls), limits_});
+  connections_[number] = std::make_shared<Connection>(Connection{
+      std::move(channel), ServerHandshake(credential_.key, credential_.encrypts), limits_});
   unproven_[number] = Clock::now() + limits_.handshake_time;
 }
 

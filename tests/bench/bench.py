@@ -42,9 +42,10 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
     suites = SUITES if "all" in options.suite else options.suite
     chosen = [shrunk(each, options.shrink) for each in WORKLOADS if each.suite in suites]
     results = {**describe_machine(work), "runs": options.runs, "shrink": options.shrink}
+    results["encrypted"] = not options.no_encrypt
     rows: list[report.Row] = []
     with ExitStack() as outer:
-        network = Network(outer, options.build, work)
+        network = Network(outer, options.build, work, not options.no_encrypt)
         with ExitStack() as stack:
             peers: list[Side] = []
             if options.peers and chosen:
@@ -96,6 +97,7 @@ def parse_options() -> argparse.Namespace:
     one.add_argument("--size", type=positive, help="bytes in each file")
     one.add_argument("--readers", type=positive)
     many = parser.add_argument_group("suites")
+    many.add_argument("--no-encrypt", action="store_true", help="start the pools with that")
     many.add_argument("--suite", action="append", choices=["all", *SUITES], help="may be repeated")
     many.add_argument("--peers", action="store_true", help="add MooseFS, GlusterFS and squashfuse")
     many.add_argument("--shrink", type=positive, default=1, help="divide the sizes, for a trial")

@@ -26,7 +26,8 @@ print(statistics.median(trip() for _ in range(200)))
 class Network:
     """Each namespace lasts as long as the process that holds it, which `stack` ends."""
 
-    def __init__(self, stack: ExitStack, build: Path, work: Path) -> None:
+    def __init__(self, stack: ExitStack, build: Path, work: Path, encrypts: bool) -> None:
+        self.meta_options = [] if encrypts else ["--no-encrypt"]
         self.stack, self.build, self.log = stack, build, work / "network.log"
         self.servers = self.add_namespace()
         self.far: str | None = None

@@ -60,7 +60,7 @@ class Pool:
             daemon = running(self.work / f"{name}.log", *self.program, *words, *place)
             return stack.enter_context(daemon)
 
-        self.meta = start("meta", "meta", *meta_options)
+        self.meta = start("meta", "meta", *(meta_options or network.meta_options))
         self.stores = [
             start(f"store{number}", "store", *(["--max-bandwidth", rate] if rate else []))
             for number, rate in enumerate(rates)

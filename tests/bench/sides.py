@@ -64,7 +64,7 @@ class StokeFS:
                     work / f"{role}.log",
                     *self.nearby,
                     *[role, "--dir", work / role, "--listen", f"{SERVER}:0"],
-                    *(store if role == "store" else []),
+                    *(store if role == "store" else network.meta_options),
                 )
             )
             for role in ["meta", "store"]

@@ -97,7 +97,7 @@ def sharing(bench: Bench) -> Iterator[Figure]:
 
 def encryption(bench: Bench) -> Iterator[Figure]:
     seconds = defaultdict(list)
-    modes: list[list[str]] = [[], ["--encrypt"]]
+    modes: list[list[str]] = [["--no-encrypt"], ["--encrypt"]]
     for turn in range(bench.runs):
         for options in modes:
             with ExitStack() as stack:
@@ -106,14 +106,14 @@ def encryption(bench: Bench) -> Iterator[Figure]:
                     source = bench.source(data)
                     run(bench.build / "tests/reader", "epoch", source)
                     took = timed(partial(pool.stage, source))
-                    seconds[f"staging {shape}", bool(options)].append(took)
+                    seconds[f"staging {shape}", options == ["--encrypt"]].append(took)
                     with pool.mounted() as point:
                         words = ["epoch", point / source.name, f"seed={turn + 1}"]
                         took = json.loads(run(bench.build / "tests/reader", *words))["seconds"]
-                    seconds[f"a cold epoch of {shape}", bool(options)].append(took)
+                    seconds[f"a cold epoch of {shape}", options == ["--encrypt"]].append(took)
     for work in dict.fromkeys(work for work, _ in seconds):
         ratio = median(seconds[work, False]) / median(seconds[work, True])
-        yield Figure(f"Speed with --encrypt against without: {work}", ratio)
+        yield Figure(f"Speed with encryption against without: {work}", ratio)
 
 
 def measure(bench: Bench) -> Iterator[Figure]:

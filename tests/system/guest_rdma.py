@@ -1,8 +1,9 @@
 """StokeFS over real verbs. `tests/run rdma` runs these in its guest, whose network they need."""
 
 import os
+import socket
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import pytest
 from harness import BUILD, KIB, MIB, need, stopped, wait_until
@@ -11,6 +12,7 @@ from trees import describe, make_files, noise
 HOST = os.environ.get("STOKEFS_RDMA_HOST")
 LISTEN = ["--listen", f"{HOST}:0"]
 PLAIN_USER = ["prlimit", f"--memlock={8 * MIB}", "setpriv", "--bounding-set=-ipc_lock"]
+ALL_PROTOCOLS, SO_RCVBUFFORCE = 3, 33
 LARGE = noise(20 * MIB)
 
 
@@ -102,6 +104,27 @@ def test_stage_mount_and_compare(site, source, choice):
     assert site.run("doctor").stdout.count("over RDMA") == 2
     site.run("retire", site.stores[0].id())
     site.run("verify", "set")
+
+
+@pytest.mark.parametrize("options", [[], ["--no-encrypt"]], ids=["default", "plain"])
+def test_only_without_encryption_do_bytes_show_on_the_fabric(site, source, options):
+    telling = b"a telling line\n" * 10
+    (source / "large").write_bytes(telling * 5000)
+    site.start_cluster(meta=[*LISTEN, *options], store=[*LISTEN, "--transport", "rdma"])
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ALL_PROTOCOLS)) as tap:
+        tap.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 64 * MIB)
+        tap.bind(("far", 0))
+        site.stage(source)
+        mount = site.mount()
+        assert describe(mount / "set") == describe(source)
+        tap.setblocking(False)
+        packets = []
+        with suppress(BlockingIOError):
+            while True:
+                packets.append(tap.recv(64 * KIB))
+    assert site.json("stats", mount)["transport"] == "rdma"
+    assert sum(map(len, packets)) > len(telling) * 5000
+    assert any(telling in packet for packet in packets) == bool(options)
 
 
 def test_auto_takes_tcp_where_one_end_lacks_rdma_and_a_demand_is_refused(site, source):

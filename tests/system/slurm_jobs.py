@@ -47,7 +47,7 @@ def slurm(request, site, source):
 @pytest.fixture
 def standing(site, slurm):
     """A pool, and the user's grant for it."""
-    site.meta = Daemon(site, "meta", "meta", "--listen", f"{ROUTER}:0", "--encrypt")
+    site.meta = Daemon(site, "meta", "meta", "--listen", f"{ROUTER}:0")
     site.add_store("8G", "--listen", f"{ROUTER}:0")
     held = site.root / f"grants/{USER}.toml"
     site.run("grant", "--write", "source", "kept", "--output", held)

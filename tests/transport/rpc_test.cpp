@@ -46,7 +46,7 @@ struct Link {
   std::unique_ptr<EventLoop> loop =
       must(GENERATE(true, false) ? EventLoop::create() : EventLoop::create_epoll());
   std::unique_ptr<Transport> transport = make_subject(*loop);
-  bool encrypts = transport->name() == "tcp" && GENERATE(false, true);
+  bool encrypts = GENERATE(false, true);
   Key key = Key::random();
   std::unique_ptr<RpcServer> server;
   Address address;

@@ -1,4 +1,4 @@
-#include "transport/tcp/tls.h"
+#include "transport/tls.h"
 
 #include "tests/support/support.h"
 

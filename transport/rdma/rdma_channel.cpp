@@ -5,11 +5,13 @@
 #include "transport/frame.h"
 #include "transport/rdma/queue_pair.h"
 #include "transport/rdma/ring.h"
+#include "transport/tls.h"
 
 namespace stokefs::rdma {
 namespace {
 
 constexpr Duration kConnectTime = 3s;
+constexpr Duration kLastWordsTime = 200ms;  // Closing at once would drop them.
 
 // Only a sender notices a dead link, and a client that waits for replies sends nothing else.
 constexpr Duration kKeepaliveInterval = 500ms;
@@ -76,15 +78,18 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     const auto self = shared_from_this();
     if (const Result<void> outcome = step(); !outcome && !closed_) {
       close();
-      const bool is_peers_fault = outcome.error().code == Errc::invalid ||
-                                  outcome.error().code == Errc::damaged ||
-                                  outcome.error().code == Errc::unsupported;
+      const bool is_peers_fault =
+          outcome.error().code == Errc::invalid || outcome.error().code == Errc::damaged ||
+          outcome.error().code == Errc::denied || outcome.error().code == Errc::unsupported;
       handlers.closed(
           {is_peers_fault ? outcome.error().code : Errc::unavailable, outcome.error().message});
     }
   }
 
   Result<uint32_t> open_memory(MutableBytes memory) {
+    if (tls) {
+      return fail(Errc::unsupported, "an encrypted connection cannot write to other memory");
+    }
     return pair_ ? pair_->open_memory(memory)
                  : fail(Errc::unavailable, "there is no RDMA connection");
   }
@@ -106,13 +111,14 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
   }
 
   void resume() {
-    if (!closed_ && !later_.running() && (failure_ || (!paused && !arrivals_.empty()))) {
+    if (!closed_ && !later_.running() && (failure_ || (!paused && (tls || !arrivals_.empty())))) {
       later_.start(0s, [this] { attempt([this] { return advance(); }); });
     }
   }
 
   Handlers handlers;
   FrameReader reader;
+  std::unique_ptr<Tls> tls;
   bool paused = false;
   Deadline last_received = Clock::now();
   Deadline last_sent = last_received;
@@ -219,14 +225,69 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     if (failure_) {
       return *failure_;
     }
-    while (!closed_ && !paused && handlers.message && !arrivals_.empty()) {
-      const Buffer chunk = std::move(arrivals_.front());
-      arrivals_.pop_front();
-      TRY(chunk.size() > 0 ? take_chunk(chunk) : Result<void>());
-      ++owed_chunks_;
-      owed_bytes_ += in_.release();
+    bool has_more = true;
+    while (has_more && !closed_ && !paused && !is_ending_ && handlers.message) {
+      has_more = TRY(tls ? take_encrypted() : take_plain());
     }
     return flush();
+  }
+
+  void release_chunk() {
+    arrivals_.pop_front();
+    ++owed_chunks_;
+    owed_bytes_ += in_.release();
+  }
+
+  // Each of these takes one step, and gives false if it needs more from the peer.
+  Result<bool> take_plain() {
+    if (arrivals_.empty()) {
+      return false;
+    }
+    if (const Buffer chunk = arrivals_.front(); chunk.size() > 0) {
+      TRY(take_chunk(chunk));
+    }
+    release_chunk();
+    return true;
+  }
+
+  Result<bool> take_encrypted() {
+    if (std::optional<Message> message = TRY(reader.next())) {
+      handlers.message(std::move(*message));
+      return true;
+    }
+    const Result<size_t> decrypted = tls->read(reader.space());
+    if (!decrypted) {
+      TRY(end_with_last_words(decrypted.error()));
+      return false;
+    }
+    reader.filled(*decrypted);
+    if (*decrypted > 0 || arrivals_.empty()) {
+      return *decrypted > 0;
+    }
+    Buffer& chunk = arrivals_.front();
+    const MutableBytes space = tls->space();
+    const size_t count = std::min(space.size(), chunk.size());
+    if (count == 0) {
+      return broken_protocol();
+    }
+    copy_bytes(chunk.bytes().first(count), space);
+    tls->filled(count);
+    chunk = chunk.slice(count, chunk.size() - count);
+    if (chunk.size() == 0) {
+      release_chunk();
+    }
+    return true;
+  }
+
+  // A peer with another key, or without encryption, must hear that trying again is of no use.
+  Result<void> end_with_last_words(const Error& error) {
+    const std::string words = tls->last_words();
+    if (tls->is_established() || words.empty() || TRY(write_chunk(bytes_of(words))) == 0) {
+      return error;
+    }
+    is_ending_ = true;
+    timer_.start(kLastWordsTime, [this, error] { attempt([&] { return Result<void>(error); }); });
+    return {};
   }
 
   // A chunk has bytes of one frame only, so it gives one message at most.
@@ -262,10 +323,49 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     return pair_->write(0, 0, note);
   }
 
-  Result<void> flush() {
-    if (closed_ || !established_ || failure_) {
-      return {};
+  // Gives how many of the bytes it has written.
+  Result<size_t> write_chunk(Bytes bytes) {
+    const size_t length = std::min(bytes.size(), out_.max_chunk_bytes());
+    const auto offset = length == 0 ? std::nullopt : out_.place(length);
+    if (!offset) {
+      return size_t{0};
     }
+    copy_bytes(bytes.first(length), pair_->outbox().bytes().subspan(*offset, length));
+    TRY(pair_->write(*offset, length, note_for(length)));
+    last_sent = Clock::now();
+    return length;
+  }
+
+  // Gives false if TLS has no room for all of it.
+  bool encrypt(Outgoing& next) const {
+    size_t start = 0;
+    const auto write = [&](Bytes part) {
+      const size_t end = start + part.size();
+      for (size_t count = 1; count > 0 && next.sent < end; next.sent += count) {
+        count = tls->write(part.last(end - next.sent));
+      }
+      start = end;
+      return next.sent >= end;
+    };
+    return write(bytes_of(next.prefix)) &&
+           std::ranges::all_of(next.message.payload,
+                               [&](const Buffer& part) { return write(part.bytes()); });
+  }
+
+  Result<void> flush_encrypted() {
+    while (true) {
+      while (!outgoing_.empty() && encrypt(outgoing_.front())) {
+        outgoing_.pop_front();
+      }
+      const size_t written = TRY(write_chunk(tls->output()));
+      if (written == 0) {
+        return {};
+      }
+      tls->sent(written);
+    }
+  }
+
+  Result<void> flush_plain() {
     while (!outgoing_.empty()) {
       Outgoing& next = outgoing_.front();
       const size_t length = std::min(next.size - next.sent, out_.max_chunk_bytes());
@@ -286,6 +386,14 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
         outgoing_.pop_front();
       }
     }
+    return {};
+  }
+
+  Result<void> flush() {
+    if (closed_ || !established_ || failure_ || is_ending_) {
+      return {};
+    }
+    TRY(tls ? flush_encrypted() : flush_plain());
     const bool must_return = in_.is_due(owed_chunks_, owed_bytes_);
     return must_return && empty_writes_ < kMaxEmptyWrites ? write_empty(note_for(0))
                                                           : Result<void>();
@@ -295,6 +403,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
   std::unique_ptr<Endpoint> endpoint_;
   std::unique_ptr<QueuePair> pair_;
   bool established_ = false;
+  bool is_ending_ = false;
   bool closed_ = false;
   std::optional<Error> failure_;  // That the owner has yet to hear of.
   Timer timer_;                   // For connecting, and then for the keepalive.
@@ -327,6 +436,14 @@ void RdmaChannel::dial(const std::shared_ptr<Fabric>& fabric, const Result<Candi
 
 Result<void> RdmaChannel::answer(ConnectionEvent request) {
   return stream_->answer(std::move(request));
+}
+
+void RdmaChannel::encrypt(const Credential& credential, Side side) {
+  stream_->tls = std::make_unique<Tls>(credential, side);
+}
+
+bool RdmaChannel::can_deliver() const {
+  return !stream_->tls;
 }
 
 void RdmaChannel::start(Handlers handlers) {

@@ -2,6 +2,7 @@
 //
 // The sender writes each frame, in one chunk if it can, straight into the receiver's inbox. The
 // receiver hands such a frame on where it lies, and then returns its room as a credit.
+// With encryption the chunks are pieces of a TLS stream, which is copied in and out.
 #pragma once
 
 #include "transport/channel.h"
@@ -25,12 +26,13 @@ class RdmaChannel final : public Channel {
             RingSizes wanted);
   Result<void> answer(ConnectionEvent request);
 
+  void encrypt(const Credential& credential, Side side) override;
   void start(Handlers handlers) override;
   void set_limits(MessageLimits limits) override;
   void send(Message message) override;
   void pause(bool paused) override;
   Result<uint32_t> open_memory(MutableBytes memory) override;
-  [[nodiscard]] bool can_deliver() const override { return true; }
+  [[nodiscard]] bool can_deliver() const override;
   [[nodiscard]] Deadline last_received() const override;
   [[nodiscard]] Deadline last_sent() const override;
   [[nodiscard]] std::string remote() const override { return remote_; }

@@ -7,10 +7,8 @@
 #include <deque>
 #include <system_error>
 
-#include "transport/codec.h"
 #include "transport/frame.h"
-#include "transport/handshake.h"
-#include "transport/tcp/tls.h"
+#include "transport/tls.h"
 
 namespace stokefs {
 namespace {
@@ -121,9 +119,7 @@ struct TcpChannel::Stream : std::enable_shared_from_this<Stream> {
       flush();  // The handshake may have an answer, or may have held up the outbox.
       return false;
     }
-    const std::string refusal = frame_prefix(
-        {.kind = kind::kFailure, .body = encode_error({Errc::unsupported, "it needs TLS"})});
-    say_last(tls->has_plain_peer() ? bytes_of(refusal) : tls->output());
+    say_last(bytes_of(tls->last_words()));
     fail(count.error());
     return true;
   }
@@ -259,9 +255,8 @@ void TcpChannel::attach(Result<std::shared_ptr<Fd>> socket) {
   stream->flush();
 }
 
-bool TcpChannel::encrypt(const Credential& credential, Side side) {
+void TcpChannel::encrypt(const Credential& credential, Side side) {
   stream_->tls = std::make_unique<Tls>(credential, side);
-  return true;
 }
 
 void TcpChannel::start(Handlers handlers) {

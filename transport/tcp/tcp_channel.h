@@ -16,7 +16,7 @@ class TcpChannel final : public Channel {
   // Gives the channel its connected, non-blocking socket, or the reason why it has none.
   void attach(Result<std::shared_ptr<Fd>> socket);
 
-  bool encrypt(const Credential& credential, Side side) override;
+  void encrypt(const Credential& credential, Side side) override;
   void start(Handlers handlers) override;
   void set_limits(MessageLimits limits) override;
   void send(Message message) override;

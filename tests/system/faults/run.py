@@ -48,7 +48,9 @@ class Run:
 
         router = Router(site)
         options = ["--replicas", 2, "--repair-after", 0.2, "--lease", 20]
-        self.meta = Server(site, router, "meta", "meta", *options, *["--encrypt"] * encrypts)
+        self.meta = Server(
+            site, router, "meta", "meta", *options, *([] if encrypts else ["--no-encrypt"])
+        )
         self.meta.wait_until_ready()
         # The others have a copy of the cluster file, which stays when the service's disk fails.
         site.env["STOKEFS_CLUSTER"] = str(shutil.copy(site.cluster_file, site.root))

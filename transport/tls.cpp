@@ -1,9 +1,13 @@
-#include "transport/tcp/tls.h"
+#include "transport/tls.h"
 
 #include <openssl/err.h>
 #include <openssl/ssl.h>
 
 #include <array>
+
+#include "transport/codec.h"
+#include "transport/frame.h"
+#include "transport/handshake.h"
 
 namespace stokefs {
 
@@ -199,6 +203,14 @@ Bytes Tls::output() {
 void Tls::sent(size_t count) {
   char* start = nullptr;
   BIO_nread(state_->network.get(), &start, static_cast<int>(count));
+}
+
+std::string Tls::last_words() {
+  if (!has_plain_peer_) {
+    return std::string(text_of(output()));
+  }
+  return frame_prefix(
+      {.kind = kind::kFailure, .body = encode_error({Errc::unsupported, "it needs TLS"})});
 }
 
 bool Tls::is_established() const {

@@ -32,8 +32,8 @@ class Tls {
   // Whether anything has been read.
   [[nodiscard]] bool is_established() const;
 
-  // Whether the other end has begun with something else.
-  [[nodiscard]] bool has_plain_peer() const { return has_plain_peer_; }
+  // After a failure: what tells the other end why. It is a frame if that end does not encrypt.
+  std::string last_words();
 
  private:
   struct State;
