@@ -76,6 +76,10 @@ class BlobTable {
 
   [[nodiscard]] wire::AccountData account(const Id& store) const;
 
+  // Whether versions that are gone still refer to blobs, whose space may so be about to come free.
+  [[nodiscard]] bool has_dropped_holders() const { return has_dropped_holders_; }
+  void set_has_dropped_holders(bool has_any) { has_dropped_holders_ = has_any; }
+
  private:
   wire::AccountData& account_in(Edit& edit, const Id& store) const;
   void release(Edit& edit, const Id& blob, const BlobRecord& record) const;
@@ -84,6 +88,7 @@ class BlobTable {
   Database& database_;
   std::map<Id, wire::AccountData> accounts_;
   std::string forgotten_up_to_;
+  bool has_dropped_holders_ = false;
 };
 
 }  // namespace stokefs

@@ -2,6 +2,7 @@
 
 #include "core/hash.h"
 #include "core/text.h"
+#include "meta/dataset_name.h"
 
 namespace stokefs {
 namespace {
@@ -19,6 +20,10 @@ constexpr size_t kMaxTextBytes = 4096;
 Result<wire::JobVersionData> JobTable::agree(const wire::JobRequestData& request, const Id& grant) {
   const std::string key =
       key_of(Table::job, grant, Hasher().add(request.job).add(request.name).result());
+  if (request.staged_number != 0) {
+    const VersionName staged{.name = request.name, .number = request.staged_number};
+    return keep(key, TRY(staged.find(versions_.published())).id, Durability::synced);
+  }
   if (const auto agreed = TRY(database_.find<wire::JobVersionData>(key))) {
     if (versions_.find(agreed->version) != nullptr) {
       return keep(key, agreed->version, Durability::lazy);

@@ -13,14 +13,17 @@ constexpr std::string_view kLeftOnStores = "left";
 }  // namespace
 
 Result<void> Reaper::load() {
-  return database_.scan(
-      key_of(Table::dropped),
-      [this](std::string_view key, const std::string& value) -> Result<void> {
-        work_.push_back({.id = last_id_of(key),
-                         .fate = value == kLeftOnStores ? BlobTable::Fate::left_on_stores
-                                                        : BlobTable::Fate::deleted});
-        return {};
-      });
+  using Fate = BlobTable::Fate;
+  const auto add = [this](std::string_view key, const std::string& value) -> Result<void> {
+    work_.push_back({.id = last_id_of(key),
+                     .fate = value == kLeftOnStores ? Fate::left_on_stores : Fate::deleted});
+    return {};
+  };
+  TRY(database_.scan(key_of(Table::dropped), add));
+  // A blob's fate is that of its last holder, and one that is to be left must not be deleted.
+  std::ranges::sort(work_, {}, [](const Work& each) { return each.fate != Fate::deleted; });
+  blobs_.set_has_dropped_holders(is_busy());
+  return {};
 }
 
 Result<void> Reaper::take(const std::vector<Id>& ids, BlobTable::Fate fate, Batch batch) {
@@ -32,6 +35,7 @@ Result<void> Reaper::take(const std::vector<Id>& ids, BlobTable::Fate fate, Batc
   for (const Id& id : ids) {
     work_.push_back({.id = id, .fate = fate});
   }
+  blobs_.set_has_dropped_holders(is_busy());
   return {};
 }
 
@@ -78,6 +82,7 @@ Result<size_t> Reaper::step_first(size_t most) {
     return most;
   }
   work_.pop_front();
+  blobs_.set_has_dropped_holders(is_busy());
   return blobs.size() + kBlobsLikeOneVersion;
 }
 

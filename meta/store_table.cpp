@@ -227,10 +227,11 @@ bool StoreTable::is_settled() const {
 }
 
 bool StoreTable::is_deleting() const {
-  return std::ranges::any_of(stores_, [this](const auto& each) {
-    const wire::StoreInfoData& info = each.second.info;
-    return info.up && info.leaving == wire::Leaving::no && blobs_.account(info.id).doomed_bytes > 0;
-  });
+  return blobs_.has_dropped_holders() || std::ranges::any_of(stores_, [this](const auto& each) {
+           const wire::StoreInfoData& info = each.second.info;
+           return info.up && info.leaving == wire::Leaving::no &&
+                  blobs_.account(info.id).doomed_bytes > 0;
+         });
 }
 
 Error StoreTable::no_room(size_t replicas, std::string problem) const {

@@ -237,6 +237,11 @@ Result<void> ArchiveReader::complete_seven_zip_member(Member& member) {
   if (!S_ISLNK(member.mode)) {
     member.mode &= ~uint32_t{S_IWGRP | S_IWOTH};  // As 7z does under the usual umask.
   }
+  // It reads a link's target along with the header, and only notes a wrong checksum.
+  if (const char* note = archive_error_string(library_->get());
+      note != nullptr && std::string_view(note).find("CRC") != std::string_view::npos) {
+    return fail(Errc::damaged, "the link {} fails its checksum", quote(member.name));
+  }
   // The library composes accents with their letters, which can make two names one.
   if (!is_ascii(member.name) && !S_ISDIR(member.mode) &&
       !composed_names_.insert(member.name).second) {

@@ -64,7 +64,13 @@ class GzipStream final : public Stream {
 // Apart from the tar's reader, which would stop at the end marker, short of the last checksum.
 class FilterStream final : public Stream {
  public:
-  explicit FilterStream(Stream& input) : reader_(input, nullptr) {}
+  explicit FilterStream(Stream& input)
+      : reader_(input, nullptr, [this](Bytes block, uint64_t offset) {
+          if (const size_t last = text_of(block).find_last_not_of('\0');
+              last != std::string_view::npos) {
+            content_end_ = offset + last + 1;
+          }
+        }) {}
 
   Result<void> open(int (*support_filter)(archive*)) {
     if (support_filter(reader_.get()) != ARCHIVE_OK) {
@@ -78,11 +84,32 @@ class FilterStream final : public Stream {
 
  private:
   Result<Bytes> fill() override {
-    const Bytes block = has_ended_ ? Bytes() : TRY(reader_.next_block()).first;
+    if (has_ended_) {
+      return Bytes();
+    }
+    const Bytes block = TRY(reader_.next_block()).first;
     has_ended_ = block.empty();
+    if (has_ended_) {
+      TRY(check_end());
+    }
     return block;
   }
 
+  // Some filters stop without a word at what is not theirs. That of compress takes everything.
+  Result<void> check_end() {
+    if (archive_filter_code(reader_.get(), 0) == ARCHIVE_FILTER_COMPRESS) {
+      return {};
+    }
+    const auto used = static_cast<uint64_t>(archive_filter_bytes(reader_.get(), -1));
+    while (content_end_ <= used && !TRY(reader_.read_input()).empty()) {
+    }
+    if (content_end_ > used) {
+      return fail(Errc::damaged, "more follows the compressed data");
+    }
+    return {};
+  }
+
+  uint64_t content_end_ = 0;  // After the input's last byte that is not zero.
   LibraryReader reader_;
   bool has_ended_ = false;
 };

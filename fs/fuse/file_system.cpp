@@ -116,7 +116,7 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       segments_(memory_.index_bytes +
                 (options_.prefetch ? 0 : memory_.fetched_bytes + memory_.plan_bytes)),
       use_(cluster, shared.client),
-      keeper_(cluster, shared, top_, use_),
+      keeper_(cluster, shared, top_, use_, options_.timeout, [this] { on_catalog(); }),
       reader_(cluster.loop(), source_of(cluster.stores(), cache_.get()),
               options_.prefetch ? memory_.fetched_bytes : 0,
               [&kernel](uint64_t inode, Bytes content) { return kernel.store(inode, content); }),
@@ -231,7 +231,7 @@ FileSystem::Found FileSystem::root() const {
   return found;
 }
 
-// It must not wait for long: the kernel holds the root's lock, so other datasets may wait too.
+// It seldom waits: the kernel holds the root's lock meanwhile, so other datasets may wait too.
 void FileSystem::lookup_top(const std::string& name, pid_t caller, const Callback<Found>& done) {
   const wire::VersionInfoData* version = top_.find(name);
   if (version == nullptr || version->name != name || !options_.only.empty()) {

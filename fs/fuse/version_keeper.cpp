@@ -5,12 +5,12 @@
 #include <algorithm>
 
 #include "core/hash.h"
+#include "core/log.h"
 
 namespace stokefs {
 namespace {
 
 constexpr Duration kJobSweepInterval = 1s;
-constexpr Duration kAgreementPatience = 1s;
 constexpr size_t kIdentifierThreads = 4;
 
 // A job is known only by its lookups. So the kernel keeps a name only beyond 32 of those at a time,
@@ -22,14 +22,20 @@ uint64_t name_hash(const std::string& name) {
   return hash_of(bytes_of(name)).low;
 }
 
+bool was_staged_by(const wire::VersionInfoData& version, uint64_t job) {
+  return job == version.stager.low || job == version.stager.high;
+}
+
 }  // namespace
 
 VersionKeeper::VersionKeeper(Cluster& cluster, SharedState& shared, const TopLevel& top,
-                             UseReporter& use)
+                             UseReporter& use, Duration patience, Action on_catalog)
     : cluster_(cluster),
       shared_(shared),
       top_(top),
       use_(use),
+      patience_(patience),
+      on_fetched_catalog_(std::move(on_catalog)),
       next_sweep_(cluster.loop()),
       identifier_(cluster.loop(), kIdentifierThreads) {
   next_sweep_.start(kJobSweepInterval, [this] { sweep(); });
@@ -62,7 +68,7 @@ std::span<KeptVersion> VersionKeeper::all_kept() const {
 const wire::VersionInfoData* VersionKeeper::version_of(const KeptVersion& kept) const {
   const wire::VersionInfoData* version = top_.find(shared_.version_in(kept.slot));
   const wire::VersionInfoData* newest = version == nullptr ? nullptr : top_.find(version->name);
-  return newest != nullptr && newest->stager.low == kept.job ? newest : version;
+  return newest != nullptr && was_staged_by(*newest, kept.job) ? newest : version;
 }
 
 const wire::VersionInfoData* VersionKeeper::kept_by(const JobIdentity& job,
@@ -109,7 +115,7 @@ void VersionKeeper::choose(pid_t caller, const std::string& name,
   } else {
     identifier_.submit<JobIdentity>([caller] { return Result(JobIdentity::of(caller)); },
                                     [=, this](const Result<JobIdentity>& job) {
-                                      if (!job->key.empty()) {
+                                      if (job->began != Duration()) {
                                         jobs_[group] = *job;
                                       }
                                       choose_for(*job, name, done);
@@ -120,7 +126,7 @@ void VersionKeeper::choose(pid_t caller, const std::string& name,
 void VersionKeeper::choose_for(const JobIdentity& job, const std::string& name,
                                const std::function<void(Choice)>& done) {
   const wire::VersionInfoData* newest = top_.find(name);
-  if (newest == nullptr || job.key.empty() || newest->stager == job.key ||
+  if (newest == nullptr || job.key.empty() || was_staged_by(*newest, job.key.low) ||
       kept_by(job, name) != nullptr) {
     done(keep(job, name, {}));
     return;
@@ -130,10 +136,22 @@ void VersionKeeper::choose_for(const JobIdentity& job, const std::string& name,
     done(keep(job, name, proposed));
     return;
   }
-  cluster_.meta().call(meta_rpc::kAgree, {.job = job.slurm, .name = name, .version = proposed},
-                       Clock::now() + kAgreementPatience, [=, this](const auto& agreed) {
-                         done(keep(job, name, agreed ? agreed->body.version : proposed));
-                       });
+  cluster_.meta().call(
+      meta_rpc::kAgree, {.job = job.slurm, .name = name, .version = proposed},
+      Clock::now() + patience_, [=, this](const auto& agreed) {
+        if (!agreed) {
+          log::warning("the job {} may read another version of {} here than on its other nodes: {}",
+                       job.slurm, name, agreed.error().message);
+          done(keep(job, name, proposed));
+        } else if (const Id version = agreed->body.version; top_.find(version) != nullptr) {
+          done(keep(job, name, version));
+        } else {
+          cluster_.fetch_catalog(patience_, [=, this](const Result<void>&) {
+            on_fetched_catalog_();
+            done(keep(job, name, version));
+          });
+        }
+      });
 }
 
 VersionKeeper::Choice VersionKeeper::keep(const JobIdentity& job, const std::string& name,
@@ -185,14 +203,15 @@ Duration VersionKeeper::entry_time(const wire::VersionInfoData& version) {
 }
 
 void VersionKeeper::sweep() {
+  RunningJobs running;
   std::erase_if(
-      jobs_, [](const auto& each) { return !has_processes(each.first.first, each.first.second); });
+      jobs_, [&](const auto& each) { return !running.has(each.first.first, each.first.second); });
   std::erase_if(unwatched_until_,
                 [this](const auto& each) { return top_.find(each.first) == nullptr; });
   for (size_t i = shared_.kept_count; i-- > 0;) {
     KeptVersion& kept = shared_.kept.at(i);
     const wire::VersionInfoData* version = version_of(kept);
-    if (version == nullptr || !has_processes(kept.session, kept.group)) {
+    if (version == nullptr || !running.has(kept.session, kept.group)) {
       kept = all_kept().back();
       --shared_.kept_count;
     } else if (version != top_.find(version->name)) {

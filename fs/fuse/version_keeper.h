@@ -23,12 +23,14 @@ class VersionKeeper {
     Duration name_lasts{};
   };
 
-  VersionKeeper(Cluster& cluster, SharedState& shared, const TopLevel& top, UseReporter& use);
+  // `on_catalog` has the top level adopt the cluster's.
+  VersionKeeper(Cluster& cluster, SharedState& shared, const TopLevel& top, UseReporter& use,
+                Duration patience, Action on_catalog);
 
   // After the top level has adopted one.
   void on_catalog();
 
-  // The name has no number. It waits only for a job that is new here, and for a second at most.
+  // The name has no number. It waits for the cluster only for a Slurm job that is new here.
   void choose(pid_t caller, const std::string& name, const std::function<void(Choice)>& done);
 
   // What choose() has given the caller's job, or else the newest. Null if there is none.
@@ -54,6 +56,8 @@ class VersionKeeper {
   SharedState& shared_;
   const TopLevel& top_;
   UseReporter& use_;
+  Duration patience_;
+  Action on_fetched_catalog_;
   std::map<Group, JobIdentity> jobs_;
 
   // While the kernel keeps a name, jobs can read a version unseen. Since the machine's start.

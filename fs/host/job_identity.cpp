@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <csignal>
 #include <ctime>
 
@@ -41,7 +40,15 @@ std::string slurm_job_of(pid_t pid) {
   const std::string_view number = value_of("SLURM_JOB_ID=");
   const std::string status = number.empty() ? "" : proc_file(pid, "status");
   const auto user = parse_number<uid_t>(labelled_value(status, "Uid:"));
-  return user ? slurm_job_name(value_of("SLURM_CLUSTER_NAME="), number, *user) : "";
+  return user ? slurm_job_name(value_of("SLURM_CLUSTER_NAME="), number, *user) + " mounts" : "";
+}
+
+bool is_interactive_shell(pid_t pid) {
+  constexpr uint64_t kStopSignals = (1ULL << (SIGTSTP - 1U)) | (1ULL << (SIGTTOU - 1U));
+  const std::string status = proc_file(pid, "status");
+  const uint64_t ignored =
+      parse_number<uint64_t>(labelled_value(status, "SigIgn:"), 16).value_or(0);
+  return (ignored & kStopSignals) == kStopSignals;
 }
 
 }  // namespace
@@ -57,12 +64,12 @@ JobIdentity JobIdentity::of(pid_t pid) {
   const int64_t ticks =
       stat_field(leader, kStartField).value_or(stat_field(pid, kStartField).value_or(0));
   job.began = ticks * (Duration(1s) / sysconf(_SC_CLK_TCK));
-  Hasher key;
-  if (job.slurm.empty()) {
-    const auto boot = read_small_file("/proc/sys/kernel/random/boot_id");
-    key.add(boot ? *boot : "").add(job.session).add(job.group);
+  if (job.group != 0 && is_interactive_shell(leader)) {
+    return job;
   }
-  job.key = key.add(job.slurm).result();
+  const auto boot = read_small_file("/proc/sys/kernel/random/boot_id");
+  job.key.high = Hasher().add(boot ? *boot : "").add(job.session).add(job.group).result().low;
+  job.key.low = job.slurm.empty() ? job.key.high : hash_of(bytes_of(job.slurm)).low;
   return job;
 }
 
@@ -76,18 +83,26 @@ Duration time_since_boot() {
   return (now.tv_sec * 1s) + (now.tv_nsec * 1ns);
 }
 
-bool has_processes(pid_t session, pid_t group) {
+bool RunningJobs::has(pid_t session, pid_t group) {
   if (group > 1) {
     return kill(-group, 0) == 0 || errno == EPERM;
   }
   if (session == 0 || getsid(session) == session) {  // 0 is one that began outside this namespace.
     return true;
   }
-  const auto names = list_directory(Path("/proc"));
-  return names && std::ranges::any_of(*names, [session](const std::string& name) {
-           const auto pid = parse_number<pid_t>(name);
-           return pid && getsid(*pid) == session;
-         });
+  if (!sessions_) {
+    const auto names = list_directory(Path("/proc"));
+    if (!names) {
+      return true;
+    }
+    sessions_.emplace();
+    for (const std::string& name : *names) {
+      if (const auto pid = parse_number<pid_t>(name)) {
+        sessions_->insert(getsid(*pid));
+      }
+    }
+  }
+  return sessions_->contains(session);
 }
 
 }  // namespace stokefs

@@ -4,6 +4,8 @@
 
 #include <sys/types.h>
 
+#include <optional>
+#include <set>
 #include <string>
 
 #include "core/id.h"
@@ -14,8 +16,11 @@ struct JobIdentity {
   // It can wait for a lock that the process holds while it waits for a mount.
   static JobIdentity of(pid_t pid);
 
-  Id key;             // The same on all nodes of a Slurm job. Empty if the process is out of sight.
-  std::string slurm;  // As slurm_job_name gives it, or empty.
+  // The low half is the job's, and the same on all nodes of a Slurm job. The high half is what that
+  // would be without Slurm, for those who may not see the process's variables. It is empty for an
+  // interactive shell, which outlasts its jobs, and for a process that is out of sight.
+  Id key;
+  std::string slurm;  // Its name in the cluster's agreements on versions, or empty.
   pid_t session = 0;
   pid_t group = 0;   // Only in a terminal.
   Duration began{};  // Since the machine's start.
@@ -26,7 +31,14 @@ std::string slurm_job_name(std::string_view cluster, std::string_view number, ui
 
 Duration time_since_boot();
 
-// Whether any process is left in the group, or if that is 0, in the session.
-bool has_processes(pid_t session, pid_t group);
+// Tells which jobs still run. It lists the machine's processes once at most.
+class RunningJobs {
+ public:
+  // Whether any process is left in the group, or if that is 0, in the session.
+  bool has(pid_t session, pid_t group);
+
+ private:
+  std::optional<std::set<pid_t>> sessions_;
+};
 
 }  // namespace stokefs

@@ -4,6 +4,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
+
+#include "core/text.h"
+#include "fs/fuse/mount_table.h"
+
 namespace stokefs::job {
 namespace {
 
@@ -11,6 +16,16 @@ constexpr const char* kSealedName = "sealed";
 
 // The sticky bit tells ours from a directory that its owner has made read-only.
 constexpr mode_t kSealBits = S_ISVTX | S_IWUSR;
+
+// Whether a process is left that has been told to save there.
+bool is_still_wanted(const Path& point) {
+  const std::string variable = "STOKEFS_SCRATCH=" + point.native();
+  const auto names = list_directory(Path("/proc"));
+  return !names || std::ranges::any_of(*names, [&](const std::string& name) {
+    const auto environment = read_small_file(Path("/proc") / name / "environ");
+    return environment && std::ranges::count(split(*environment, '\0'), variable) > 0;
+  });
+}
 
 }  // namespace
 
@@ -21,6 +36,10 @@ BarePoint::BarePoint(const MountPlanData& plan) {
   if (Path(plan.scratch_point).parent_path() == plan.own_directory) {
     mark_ = Path(plan.own_directory) / kSealedName;
     unlink(mark_.c_str());
+  }
+  if (const auto left = find_mount(resolve_mount_point(plan.scratch_point));
+      left && is_dead(*left)) {
+    std::ignore = detach(left->point);
   }
   std::error_code mounting_tells;
   std::filesystem::create_directories(plan.scratch_point, mounting_tells);
@@ -43,6 +62,7 @@ void BarePoint::seal() const {
 // Nothing here descends, since a mount may have come back.
 void BarePoint::clear_away(const Path& own_directory) {
   if (access((own_directory / kSealedName).c_str(), F_OK) == 0 &&
+      !is_still_wanted(own_directory / "scratch") &&
       rmdir((own_directory / "scratch").c_str()) == 0) {
     unlink((own_directory / kSealedName).c_str());
     rmdir(own_directory.c_str());

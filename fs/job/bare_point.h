@@ -15,7 +15,7 @@ class BarePoint {
   // While it is still mounted.
   void seal() const;
 
-  // Removes a run's own directory, if that has been left only for its seal.
+  // Removes a run's own directory, if that has been left only for its seal, and its job has ended.
   static void clear_away(const Path& own_directory);
 
  private:

@@ -78,6 +78,15 @@ Result<void> find_program(const std::string& program) {
   return {};
 }
 
+bool outlives_sigterm(pid_t pid) {
+  const auto status = read_small_file(fmt::format("/proc/{}/status", pid));
+  const auto has_it = [&](std::string_view label) {
+    const uint64_t mask = parse_number<uint64_t>(labelled_value(*status, label), 16).value_or(0);
+    return ((mask >> (SIGTERM - 1U)) & 1U) != 0;
+  };
+  return status && (has_it("SigCgt:") || has_it("SigIgn:"));
+}
+
 Result<Words> own_command(const Words& arguments) {
   Words words{TRY(own_program())};
   words.insert(words.end(), arguments.begin(), arguments.end());

@@ -29,6 +29,9 @@ struct Launch {
 // A path is taken on trust, since it may be on a mount that is yet to be made.
 Result<void> find_program(const std::string& program);
 
+// Whether the process catches or ignores it.
+bool outlives_sigterm(pid_t pid);
+
 // This program, with these arguments.
 Result<Words> own_command(const Words& arguments);
 

@@ -184,7 +184,9 @@ int Relay::run_command(Launch launch, const Action& terminate,
       return;
     }
     std::ignore = orphans.living(command.pid(), witness.pid());
-    if (is_pre_empted() && !std::exchange(has_been_warned, true) && !runs_step(command.pid())) {
+    // The end of a script would end the steps that it is waiting for, in the middle of saving.
+    if (is_pre_empted() && !std::exchange(has_been_warned, true) &&
+        (outlives_sigterm(command.pid()) || !runs_step(command.pid()))) {
       note(SIGTERM);
       is_echo_until = Clock::now() + kSameSignalTime;
       pass_on(SIGTERM);

@@ -14,7 +14,7 @@ class Relay {
   // One that cannot be started is reported, and has a shell's status for that.
   // If a signal ends it, as it does a script, what it has started gets a while to finish too.
   // `terminate`, unless it is null, stands in for passing SIGTERM on. Once the job `is_pre_empted`,
-  // the command gets a SIGTERM unless it, or a step of its own, has had one.
+  // the command gets a SIGTERM unless it has had one, or would die of it while it runs a step.
   int run_command(
       Launch launch, const Action& terminate = nullptr,
       const std::function<bool()>& is_pre_empted = [] { return false; });

@@ -5,7 +5,6 @@
 
 #include <array>
 
-#include "core/text.h"
 #include "fs/job/helper_step.h"
 
 namespace stokefs::job {
@@ -13,15 +12,6 @@ namespace {
 
 constexpr Duration kSentinelExitTime = 3s;
 constexpr const char* kIdleScript = "trap '' HUP INT QUIT USR1 USR2 ALRM XCPU; exec cat";
-
-bool outlives_sigterm(pid_t pid) {
-  const auto status = read_small_file(fmt::format("/proc/{}/status", pid));
-  const auto has_it = [&](std::string_view label) {
-    const uint64_t mask = parse_number<uint64_t>(labelled_value(*status, label), 16).value_or(0);
-    return ((mask >> (SIGTERM - 1U)) & 1U) != 0;
-  };
-  return status && (has_it("SigCgt:") || has_it("SigIgn:"));
-}
 
 // A task whose leader dies of the signal is killed at once, and has no use for a notice.
 bool needs_sentinel(const Place& place) {
@@ -46,8 +36,9 @@ Sentinel::Sentinel(const Place& place, const Path& own_directory, const Relay& r
   const Fd input(ends[0]);
   lifeline_ = Fd(ends[1]);
   const Fd nowhere(open("/dev/null", O_WRONLY | O_CLOEXEC));
-  Launch launch =
-      helper_step(1, {"--nodelist=" + place.node, "sh", "-c", kIdleScript}, relay, nowhere.get());
+  Launch launch = helper_step(
+      1, {"--nodelist=" + place.node, "--mem=0", "--gres=none", "sh", "-c", kIdleScript}, relay,
+      nowhere.get());
   launch.input = input.get();
   if (auto started = Child::start(launch)) {
     srun_ = std::move(*started);

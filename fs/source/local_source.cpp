@@ -194,7 +194,7 @@ class LocalSource final : public Source {
       if (S_ISDIR(status.st_mode)) {
         TRY(enter(walk, path, status, folder));
       } else if (S_ISLNK(status.st_mode)) {
-        TRY(add_link(walk, folder, fd, path, status));
+        TRY(add_link(walk, fd, path, status));
       } else if (S_ISREG(status.st_mode)) {
         note_time(status);
         TRY(walk.sink.add({.path = path, .facts = facts_of(status)}));
@@ -205,13 +205,13 @@ class LocalSource final : public Source {
     return {};
   }
 
-  // One whose target is in the source and has merely not been asked for is staged as that target.
-  Result<void> add_link(const Walk& walk, const SharedFolder& folder, int fd,
-                        const std::string& path, const struct stat& status) {
+  // One to a file that is in the source and has merely not been asked for is staged as that file.
+  Result<void> add_link(const Walk& walk, int fd, const std::string& path,
+                        const struct stat& status) {
     Found link{path, facts_of(status), TRY(read_link(fd, path))};
     const Selection& selection = walk.selection;
     const auto target = selection.is_all() ? std::nullopt : path_of_target(path, link.extra);
-    if (!target) {
+    if (!target || selection.choose(path, false) != Selection::Choice::taken) {
       return walk.sink.add(std::move(link));
     }
     struct stat followed{};
@@ -219,15 +219,11 @@ class LocalSource final : public Source {
       link.facts.flags |= Facts::dangling;
       return walk.sink.add(std::move(link));
     }
-    const bool is_folder = S_ISDIR(followed.st_mode);
-    if (selection.choose(path, false) != Selection::Choice::taken ||
-        selection.choose(*target, is_folder) != Selection::Choice::left ||
-        !(is_folder || S_ISREG(followed.st_mode)) ||
-        !may_follow(selection, path, *target, is_folder)) {
+    if (is_reachable(selection, *target, S_ISDIR(followed.st_mode))) {
       return walk.sink.add(std::move(link));
     }
-    if (is_folder) {
-      return enter(walk, path, followed, folder);
+    if (!S_ISREG(followed.st_mode) || !may_follow(selection, path, *target)) {
+      return unchosen_target_error(shown(path), *target);
     }
     note_time(followed);
     Found file{.path = path, .facts = facts_of(followed)};
@@ -235,15 +231,42 @@ class LocalSource final : public Source {
     return walk.sink.add(std::move(file));
   }
 
+  // Nothing if it lies outside the source.
+  [[nodiscard]] std::optional<std::string> real_path_of(const std::string& path) const {
+    std::error_code unknown;
+    const Path real =
+        std::filesystem::canonical(place_of(path), unknown).lexically_relative(identity_);
+    if (unknown || real.empty() || *real.begin() == "..") {
+      return std::nullopt;
+    }
+    return real == "." ? "" : real.native();
+  }
+
+  // Whether the path will lead somewhere in the dataset. A link that it ends in is judged by
+  // itself.
+  [[nodiscard]] bool is_reachable(const Selection& selection, const std::string& path,
+                                  bool is_folder) const {
+    std::string folder;
+    for (const std::string_view name : split(folder_of(path), '/')) {
+      const std::string next = joined(folder, name);
+      const auto real = real_path_of(next);
+      if (real != next && selection.choose(next, false) != Selection::Choice::taken) {
+        return false;
+      }
+      if (!real) {
+        return true;  // Through a link that leaves the tree, and gets its own warning.
+      }
+      folder = *real;
+    }
+    return selection.choose(joined(folder, name_of(path)), is_folder) != Selection::Choice::left;
+  }
+
   // Neither out of the source, nor to what has been excluded.
   [[nodiscard]] bool may_follow(const Selection& selection, const std::string& path,
-                                const std::string& target, bool is_folder) const {
-    std::error_code unknown;
-    const Path last =
-        std::filesystem::canonical(place_of(path), unknown).lexically_relative(identity_);
-    return !unknown && !last.empty() && *last.begin() != ".." &&
-           selection.choose_by_excludes(target, is_folder) != Selection::Choice::left &&
-           selection.choose_by_excludes(last.native(), is_folder) != Selection::Choice::left;
+                                const std::string& target) const {
+    const auto real = real_path_of(path);
+    return real && selection.choose_by_excludes(target, false) != Selection::Choice::left &&
+           selection.choose_by_excludes(*real, false) != Selection::Choice::left;
   }
 
   [[nodiscard]] Result<std::string> read_link(int folder, const std::string& path) const {
@@ -298,6 +321,14 @@ class LocalSource final : public Source {
 };
 
 }  // namespace
+
+Error unchosen_target_error(std::string_view shown_link, std::string_view target) {
+  return fail(Errc::invalid,
+              "the link {} leads to {}, which is not chosen.\n"
+              "Choose that too, or leave the link out. For a folder's links, --follow-links stages "
+              "what they point to.",
+              shown_link, quote(target));
+}
 
 Result<std::unique_ptr<Source>> open_local_source(const std::string& path, bool follow_links) {
   struct stat status{};

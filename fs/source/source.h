@@ -118,6 +118,8 @@ inline Error changed_error(std::string_view shown) {
       shown);
 }
 
+Error unchosen_target_error(std::string_view shown_link, std::string_view target);
+
 inline std::string_view special_kind(uint32_t mode) {
   if (S_ISSOCK(mode)) {
     return "socket";

@@ -210,13 +210,17 @@ Result<void> Intake::sort_out(uint32_t origin, Found found) {
 }
 
 Result<void> Intake::add_renamed(Found found) {
-  const Selection::Choice choice = selection_.choose(found.path, false);
+  const std::string new_path = found.path + std::string(kFileSuffix);
+  const Selection::Choice choice =
+      std::min({std::max(selection_.choose(found.path, false), selection_.choose(new_path, false)),
+                selection_.choose_by_excludes(found.path, false),
+                selection_.choose_by_excludes(new_path, false)});
   if (choice == Selection::Choice::left) {
     return {};
   }
   const std::string clash =
       shown(found.facts.origin, found.path) + " is both an object and a folder";
-  found.path += kFileSuffix;
+  found.path = new_path;
   found.facts.flags |= Facts::renamed;
   if (const auto fits = check_path_limits(found.path); !fits) {
     return fail(Errc::invalid, "{}, and with {} added it {}", clash, kFileSuffix,

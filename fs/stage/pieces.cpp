@@ -64,6 +64,17 @@ Result<ArchiveReader::Kind> kind_of(const Pieces& pieces) {
   return kind;
 }
 
+// Readers of such would pass over whatever follows.
+bool is_whole_by_its_directory(const Piece& piece) {
+  FileStream stream(reader_of(*piece.source, piece.file), piece.file.facts.size, 0);
+  const auto head = stream.peek(kTarEndMarkerBytes);
+  if (!head || !ArchiveReader::has_directory(*head)) {
+    return false;
+  }
+  const auto reader = ArchiveReader::open(stream, &stream, "");
+  return reader && (*reader)->next();
+}
+
 // Of a tar that is not compressed, whose next piece may happen to begin with a member.
 Result<bool> lacks_end_marker(const Piece& piece) {
   const uint64_t size = piece.file.facts.size;
@@ -115,6 +126,9 @@ FileStream Pieces::open(size_t blocks_ahead) const {
 
 Result<bool> Pieces::belong_together() const {
   if (TRY(kind_of(*this)) == ArchiveReader::Kind::unknown) {
+    return false;
+  }
+  if (is_whole_by_its_directory(all.front())) {
     return false;
   }
   const Pieces rest{{all.begin() + 1, all.end()}};

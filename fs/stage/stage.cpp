@@ -73,6 +73,7 @@ class Stager {
     }
     if (!options_.dry_run) {
       staged_.evicted = lease_.evicted();
+      tell_own_job();
     }
     staged_.transport = bridge_.cluster().stores().transport();
     return staged_;
@@ -82,6 +83,15 @@ class Stager {
   [[nodiscard]] bool was_on_trial() const { return is_on_trial_; }
 
  private:
+  // For its other nodes, should they come to the name after another job has staged it again.
+  void tell_own_job() {
+    if (const std::string job = JobIdentity::of(getpid()).slurm; !job.empty()) {
+      std::ignore = bridge_.cluster().meta().ask(
+          meta_rpc::kAgree, {.job = job, .name = options_.name, .staged_number = staged_.version},
+          kCommandPatience);
+    }
+  }
+
   // On a thread of its own, as is all that it calls.
   Result<void> prepare() {
     // The other parts must see this one, however long it takes to list.

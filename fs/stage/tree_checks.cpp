@@ -57,11 +57,7 @@ Result<void> check_link_targets(Tree& tree, const Intake& intake) {
     return {};
   }
   const auto& [target, link] = *links.begin();
-  return fail(Errc::invalid,
-              "the link {} leads to {}, which is not chosen.\n"
-              "Choose that too, or leave the link out. For a folder's links, --follow-links stages "
-              "what they point to.",
-              intake.shown(link.facts.origin, link.path), quote(target));
+  return unchosen_target_error(intake.shown(link.facts.origin, link.path), target);
 }
 
 // An exclusion with no slash is often just a precaution.

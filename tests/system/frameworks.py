@@ -63,7 +63,7 @@ def test_an_epoch_resumes_at_its_start_and_the_next_is_whole(staged, framework):
         assert first["twins"] == second["twins"]
         assert sorted(first["twins"][0]) == list(range(FILES))
     else:
-        assert "resume epoch 3" in first["refused"]
+        assert first["counting from 0"] == first["resumed"]
 
 
 def test_under_accelerate_a_rank_plans_only_its_own_batches(staged):

@@ -111,10 +111,7 @@ def resuming_under_accelerate():
 
     report("whole", two_epochs(0))
     report("resumed", two_epochs(DONE * BATCH))
-    try:
-        two_epochs(DONE * BATCH, loader_epoch=0)
-    except RuntimeError as error:
-        report("refused", str(error))
+    report("counting from 0", two_epochs(DONE * BATCH, loader_epoch=0))
 
 
 def under_accelerate():

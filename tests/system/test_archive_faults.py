@@ -51,7 +51,13 @@ def test_a_tar_with_a_damaged_or_blank_header_is_refused(cluster):
 def test_a_compressed_tar_with_a_flipped_byte_or_no_end_is_refused(cluster, program):
     plain = tar_of({"first": noise(300_000), "second": noise(300_001)})
     packed = subprocess.run([program], input=plain, capture_output=True, check=True).stdout
-    for bad in [flipped(packed, 400_000), flipped(packed, -3), packed[:-1], packed[:400_000]]:
+    for bad in [
+        flipped(packed, 400_000),
+        flipped(packed, -3),
+        packed[:-1],
+        packed[:400_000],
+        packed + b"a,table\n" * 9,
+    ]:
         assert "cut off or damaged" in refusal(cluster, "bad.tar.gz", bad)
 
 
@@ -93,6 +99,10 @@ def test_a_damaged_or_encrypted_7z_is_refused_and_so_is_one_whose_names_would_me
     for sound in [packed(), packed("-mx0")]:
         for bad in [flipped(sound, 1000), flipped(sound, -20), sound[:-1], sound[:1000]]:
             assert "cut off or damaged" in refusal(cluster, "bad.7z", bad)
+    (source / "link").symlink_to("a target")
+    sound = packed("-mx0", "-snl")
+    assert "checksum" in refusal(cluster, "bad.7z", flipped(sound, sound.index(b"a target")))
+    (source / "link").unlink()
     assert "encrypted" in refusal(cluster, "locked.7z", packed("-psecret"))
     (source / "e\u0301").write_text("another")
     assert "Unicode" in refusal(cluster, "twins.7z", packed())

@@ -109,6 +109,13 @@ def test_whole_archives_whose_names_count_up_are_read_one_by_one(cluster):
     assert sorted(os.listdir(unpacked(cluster, *shards))) == ["0", "1", "2"]
 
 
+def test_a_whole_7z_does_not_swallow_the_file_with_the_next_number(cluster, source):
+    (source / "inside").write_text("first")
+    shell(cluster, "cd source; 7zz a -bso0 ../made.7z .; mv ../made.7z ../part.01")
+    sources = [cluster.root / "part.01", saved(cluster, "part.02", b"second")]
+    assert contents_of(unpacked(cluster, *sources)) == {"inside": b"first", "part.02": b"second"}
+
+
 def test_a_zip_with_deflate64_gives_what_went_in(cluster, source):
     far = noise(60 * KIB)  # Plain Deflate cannot look so far back.
     text = b"".join(b"line %d\n" % (number * number) for number in range(200_000))

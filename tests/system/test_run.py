@@ -183,6 +183,7 @@ def test_the_command_of_a_killed_run_cannot_save_into_the_bare_mount_point(clust
     running.kill()
     wait_until(lambda: sum(not is_gone(pid) for pid in everyone) == 1)
     wait_until(lambda: not [point for point in mount_table() if point.is_relative_to(cluster.root)])
+    cluster.run("run", "--scratch", "other", "--drain-to", cluster.root / "other", "--", "true")
     assert running.communicate()[0] == "1\n"
     assert cluster.run(*words, *plain_user, script, stdin=-1).stdout == "\n0\n"
     assert leftovers(cluster) == []

@@ -186,3 +186,15 @@ def test_a_link_to_what_is_excluded_or_left_in_an_archive_is_refused(cluster, hu
     archive = saved(cluster, "cache.tar", tar_of(members))
     refusal = cluster.fails("stage", "--unpack", archive, "set", "--include", "new/")
     assert '"blobs/1", which is not chosen' in refusal
+
+
+def test_a_link_through_a_link_that_is_not_chosen_gets_its_contents(cluster, source):
+    write_files(source, {"v3/a.jpg": b"picture", "train/b.jpg": b"other"})
+    (source / "current").symlink_to("v3")
+    (source / "train/a.jpg").symlink_to("../current/a.jpg")
+    cluster.stage(source, "followed", "--include", "*.jpg")
+    cluster.stage(source, "kept", "--exclude", "b.jpg")
+    mount = cluster.mount()
+    assert (mount / "followed/train/a.jpg").read_bytes() == b"picture"
+    assert os.readlink(mount / "kept/train/a.jpg") == "../current/a.jpg"
+    assert "--follow-links" in cluster.fails("stage", source, "folder", "--include", "/current")

@@ -105,20 +105,25 @@ def test_a_slurm_job_has_one_version_on_all_its_nodes(cluster, source):
     wait_until(lambda: second.read_text() == "two", SOON)
     for number, text in {"7": "one", "8": "two"}.items():
         assert Job(cluster, SLURM_JOB_ID=number).run(f"cat {second}") == text
+    assert Job(cluster, SLURM_JOB_ID="7").run(f"{PROGRAM} stage {source} set") == "set@2"
+    stage_text(cluster, source, "three")
+    third = cluster.mount(at="third") / "set/file"
+    assert Job(cluster, SLURM_JOB_ID="7").run(f"cat {third}") == "two"
 
 
 def test_in_a_terminal_each_command_is_a_job(cluster, source):
     stage_text(cluster, source, "one")
     file = cluster.mount() / "set/file"
     ours, theirs = pty.openpty()
-    script = f"set -m; (cat {file}; echo; read -r _; cat {file}); cat {file}"
-    words = ["setsid", "--ctty", "bash", "-c", script]
+    by_itself = f"read -r text <{file}; echo $text"
+    script = f"{by_itself}; (cat {file}; echo; read -r _; cat {file}); cat {file}; {by_itself}"
+    words = ["setsid", "--ctty", "bash", "--norc", "-ic", script]
     shell = cluster.spawn(*words, stdin=theirs, stderr=theirs)
-    assert shell.stdout.readline() == "one\n"
+    assert [shell.stdout.readline() for _ in range(2)] == ["one\n"] * 2
     stage_text(cluster, source, "two")
     wait_until(lambda: file.read_text() == "two", SOON)
     os.write(ours, b"\n")
-    assert cluster.finish(shell).stdout == "onetwo"
+    assert cluster.finish(shell).stdout == "onetwotwo\n"
     os.close(ours)
     os.close(theirs)
 

@@ -40,7 +40,8 @@ def dealing_by_caller() -> Dealing | None:
     module: Any = sys.modules.get("accelerate.data_loader")
     for caller in callers_from(ACCELERATE):
         if isinstance(caller, module.DataLoaderDispatcher):
-            return Dealing(ranks_served=caller.state.num_processes)
+            are_alike = getattr(caller, "submesh_tp", None) is not None
+            return Dealing(ranks_served=1 if are_alike else caller.state.num_processes)
         if isinstance(caller, module.BatchSamplerShard):
             ranks, block = caller.num_processes, caller.batch_size or 1
             if caller.split_batches:

@@ -9,6 +9,7 @@ from typing import Any
 MAX_CALL_DEPTH = 32
 ACCELERATE = ("accelerate.data_loader",)
 LIGHTNING = ("lightning.pytorch.loops", "pytorch_lightning.loops")
+FABRIC = ("lightning.fabric.wrappers", "lightning_fabric.wrappers")
 
 
 def callers_from(modules: tuple[str, ...]) -> Iterator[Any]:
@@ -31,4 +32,4 @@ def calling_trainer() -> Any:
 
 
 def is_called_by_framework() -> bool:
-    return any(True for _ in callers_from(ACCELERATE + LIGHTNING))
+    return any(True for _ in callers_from(ACCELERATE + LIGHTNING + FABRIC))

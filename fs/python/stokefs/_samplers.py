@@ -56,7 +56,7 @@ class PackShuffleSampler(torch.utils.data.DistributedSampler[int]):
         self._files, self._among = files_of(dataset)
         self._files.pack_shuffle(rank=self.rank, ranks=self.num_replicas, window=window, among=[])
         self._length, self.seed, self.window = len(dataset), seed, window
-        self.epoch = self.start = 0
+        self.epoch = self.start = self._epochs_before = 0
 
     # These are looked up when they are needed, since Lightning starts its ranks late.
     @property
@@ -81,22 +81,24 @@ class PackShuffleSampler(torch.utils.data.DistributedSampler[int]):
 
     def set_epoch(self, epoch: int, start: int = 0) -> None:
         """To resume an epoch, `start` is how many samples this rank has trained on in it."""
-        if not 0 <= start <= self.num_samples:
-            raise ValueError(f"start is {start}, and an epoch has {self.num_samples} samples")
-        if self.start > 0 and start == 0 and epoch <= self.epoch and is_called_by_framework():
+        most = (
+            self._length if self._num_replicas is None else self.num_samples
+        )  # As far as is known.
+        if not 0 <= start <= most:
+            raise ValueError(f"start is {start}, and an epoch has {most} samples")
+        if start == 0 and is_called_by_framework():
+            if self.start > 0:  # It may count the epochs from 0 again.
+                self._epochs_before = max(self._epochs_before, self.epoch - epoch)
+            epoch += self._epochs_before
             if epoch == self.epoch:
                 return
-            raise RuntimeError(
-                f"the sampler is to resume epoch {self.epoch}, and the framework begins epoch "
-                f"{epoch}; call set_epoch on Accelerate's loader first, or give Lightning ckpt_path"
-            )
         self.epoch, self.start = epoch, start
 
     def __len__(self) -> int:
         if dealing := dealing_by_caller():
             return max(self._length - self.start * dealing.ranks_served, 0)
         # Lightning asks once for all epochs, and counts the batches before a checkpoint itself.
-        return self.num_samples - (0 if calling_trainer() else self.start)
+        return max(self.num_samples - (0 if calling_trainer() else self.start), 0)
 
     def __iter__(self) -> Iterator[int]:
         if dealing := dealing_by_caller():
