@@ -31,7 +31,8 @@ stokefs_unit(stokefs_fs s3
 stokefs_unit(stokefs_fs aws
   s3/http.cpp s3/key_cache.cpp s3/key_sources.cpp s3/settings.cpp s3/signature.cpp)
 stokefs_unit(stokefs_fs fuse
-  fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/journal.cpp fuse/meter.cpp
+  fuse/adapter.cpp fuse/file_system.cpp fuse/file_system_plans.cpp fuse/file_system_xattrs.cpp
+  fuse/journal.cpp fuse/meter.cpp
   fuse/mount.cpp fuse/mount_table.cpp fuse/responder.cpp fuse/session.cpp fuse/shared_state.cpp
   fuse/stats.cpp fuse/supervisor.cpp fuse/top_level.cpp fuse/version_keeper.cpp fuse/worker.cpp)
 stokefs_unit(stokefs_fs host
@@ -55,9 +56,10 @@ stokefs_unit(stokefs_fs volume_files
   scratch/read_windows.cpp scratch/write_queue.cpp)
 stokefs_unit(stokefs_fs source
   archive/archive_reader.cpp archive/decompress.cpp archive/deflate64.cpp archive/library.cpp
-  archive/stream.cpp archive/zip_directory.cpp source/file_list.cpp source/glob.cpp
-  source/list_reader.cpp source/local_source.cpp source/overrides.cpp source/path.cpp
-  source/s3_source.cpp source/scratch_source.cpp source/selection.cpp)
+  archive/member_xattrs.cpp
+  archive/stream.cpp archive/zip_directory.cpp source/file_list.cpp source/file_xattrs.cpp
+  source/glob.cpp source/list_reader.cpp source/local_source.cpp source/overrides.cpp
+  source/path.cpp source/s3_source.cpp source/scratch_source.cpp source/selection.cpp)
 stokefs_unit(stokefs_fs stage
   stage/bridge.cpp stage/lease.cpp stage/ledger.cpp stage/stage.cpp stage/team.cpp
   stage/uploader.cpp)

@@ -50,7 +50,7 @@ Result<Segment> Segment::open(Buffer bytes, const Id& version, uint32_t number) 
   if (trailer.crc != placed_crc32c(version, number, all.first(all.size() - sizeof(trailer.crc)))) {
     return damaged;
   }
-  if (trailer.format != kIndexFormat) {
+  if (trailer.format < kFirstIndexFormat || trailer.format > kIndexFormat) {
     return fail(Errc::unsupported,
                 "the index has format {} and this release reads format {}.\nUpgrade StokeFS.",
                 trailer.format, kIndexFormat);
@@ -69,6 +69,10 @@ Result<Segment> Segment::open(Buffer bytes, const Id& version, uint32_t number) 
   segment.extents_ = span_of(table->extents());
   if (const auto* names = table->names()) {
     segment.names_ = text_of({names->data(), names->size()});
+  }
+  if (table->xattrs() != nullptr && table->xattr_ends() != nullptr) {
+    segment.xattrs_ = text_of({table->xattrs()->data(), table->xattrs()->size()});
+    segment.xattr_ends_ = {table->xattr_ends()->data(), table->xattr_ends()->size()};
   }
   if (!segment.is_sound()) {
     return damaged;
@@ -92,6 +96,7 @@ bool Segment::entry_is_sound(uint32_t position) const {
   const wire::Entry& entry = at(position);
   const uint64_t target_bytes = is_link(entry) ? entry.size() : 0;
   if (target_bytes > kMaxLinkTargetBytes || entry.owner() >= owners_.size() ||
+      entry.xattrs() > xattr_ends_.size() ||
       uint64_t{entry.name_offset()} + entry.name_length() + target_bytes > names_.size() ||
       entry.mtime_ns() >= 1'000'000'000 || entry.inode() > position) {
     return false;
@@ -109,7 +114,8 @@ bool Segment::entry_is_sound(uint32_t position) const {
 
 bool Segment::is_sound() const {
   if (entries_.empty() || first_ + uint64_t{entries_.size()} > kMaxEntries ||
-      !extents_are_sound()) {
+      !extents_are_sound() || !std::ranges::is_sorted(xattr_ends_) ||
+      (!xattr_ends_.empty() && xattr_ends_.back() > xattrs_.size())) {
     return false;
   }
   uint64_t free_from = extents_.empty() ? stream_end_ : extents_.front().start();
@@ -142,6 +148,15 @@ std::string_view Segment::link_target(const wire::Entry& entry) const {
 
 const wire::Owner& Segment::owner(const wire::Entry& entry) const {
   return owners_[entry.owner()];
+}
+
+std::string_view Segment::xattrs(const wire::Entry& entry) const {
+  const size_t number = entry.xattrs();
+  if (number == 0) {
+    return {};
+  }
+  return xattrs_.substr(0, xattr_ends_[number - 1])
+      .substr(number == 1 ? 0 : xattr_ends_[number - 2]);
 }
 
 bool Segment::has_data(uint32_t position) const {

@@ -14,7 +14,9 @@
 
 namespace stokefs {
 
-constexpr uint32_t kIndexFormat = 1;
+// A segment has the later one only if it needs that, so that earlier releases can read the rest.
+constexpr uint32_t kFirstIndexFormat = 1;
+constexpr uint32_t kIndexFormat = 2;
 constexpr size_t kMaxNameBytes = 255;
 constexpr size_t kMaxLinkTargetBytes = 4095;
 constexpr uint64_t kMaxFileBytes = 2048 * kGiB;  // Keeps one file's extents within one message.
@@ -22,7 +24,7 @@ constexpr uint64_t kMaxEntries = 0xFFFF'FFFE;
 
 // Follows a segment's FlatBuffer, in this and every later format.
 struct SegmentTrailer {
-  uint32_t format = kIndexFormat;
+  uint32_t format = kFirstIndexFormat;
   uint32_t crc = 0;  // Of all before it, bound to the version's id and the segment's number.
 };
 
@@ -66,6 +68,7 @@ class Segment {
   [[nodiscard]] std::string_view name(const wire::Entry& entry) const;
   [[nodiscard]] std::string_view link_target(const wire::Entry& entry) const;
   [[nodiscard]] const wire::Owner& owner(const wire::Entry& entry) const;
+  [[nodiscard]] std::string_view xattrs(const wire::Entry& entry) const;  // Packed.
 
   // True for the first hard link of a file that is not empty. Such entries lie in the stream in
   // the order of their positions, and do not overlap.
@@ -89,6 +92,8 @@ class Segment {
   std::span<const wire::Entry> entries_;
   std::string_view names_;
   std::span<const wire::Owner> owners_;
+  std::string_view xattrs_;
+  std::span<const uint32_t> xattr_ends_;
   std::span<const wire::Uid> blobs_;
   std::span<const wire::Extent> extents_;
 };

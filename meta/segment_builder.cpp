@@ -13,22 +13,24 @@ constexpr size_t kBlobsPerSegment = 1024;
 constexpr uint64_t kMaxGapBytes = 4 * kKiB;
 
 wire::Entry with_data(const wire::Entry& entry, uint64_t data) {
-  return {entry.size(),
-          data,
-          entry.mtime_s(),
-          entry.mtime_ns(),
-          entry.name_offset(),
-          entry.links(),
-          entry.inode(),
-          entry.rank(),
-          entry.files(),
-          entry.name_length(),
-          entry.mode(),
-          entry.owner(),
-          0};
+  return {entry.size(),  data,          entry.mtime_s(), entry.mtime_ns(), entry.name_offset(),
+          entry.links(), entry.inode(), entry.rank(),    entry.files(),    entry.name_length(),
+          entry.mode(),  entry.owner(), entry.xattrs()};
 }
 
 }  // namespace
+
+uint16_t SegmentBuilder::number_of(std::string_view xattrs) {
+  if (xattrs.empty()) {
+    return 0;
+  }
+  const auto [known, is_new] = xattr_numbers_.try_emplace(
+      std::string(xattrs), static_cast<uint16_t>(xattr_ends_.size() + 1));
+  if (is_new) {
+    xattr_ends_.push_back(static_cast<uint32_t>(xattrs_.append(xattrs).size()));
+  }
+  return known->second;
+}
 
 void SegmentBuilder::add(const NewEntry& entry) {
   STOKEFS_CHECK(!awaiting_data_ && next_position_ < kMaxEntries);
@@ -42,7 +44,7 @@ void SegmentBuilder::add(const NewEntry& entry) {
                         entry.mtime.tv_sec, static_cast<uint32_t>(entry.mtime.tv_nsec),
                         static_cast<uint32_t>(names_.size()), entry.links, entry.inode, entry.rank,
                         entry.files, static_cast<uint16_t>(entry.name.size()),
-                        static_cast<uint16_t>(entry.mode), owner->second, 0);
+                        static_cast<uint16_t>(entry.mode), owner->second, number_of(entry.xattrs));
   names_.append(entry.name).append(entry.link_target);
   awaiting_data_ = S_ISREG(entry.mode) && size > 0 && entry.inode == next_position_;
   ++next_position_;
@@ -69,7 +71,8 @@ void SegmentBuilder::add_data(const Id& blob, uint32_t offset, uint32_t length) 
 }
 
 bool SegmentBuilder::full() const {
-  return entries_.size() >= kEntriesPerSegment || names_.size() >= kNameBytesPerSegment ||
+  return entries_.size() >= kEntriesPerSegment ||
+         names_.size() + xattrs_.size() >= kNameBytesPerSegment ||
          blobs_.size() >= kBlobsPerSegment;
 }
 
@@ -83,13 +86,17 @@ Buffer SegmentBuilder::finish() {
   // An empty vector would not be aligned for its elements.
   const auto blobs = blobs_.empty() ? 0 : builder.CreateVectorOfStructs(blobs_);
   const auto extents = extents_.empty() ? 0 : builder.CreateVectorOfStructs(extents_);
+  const auto xattrs =
+      xattrs_.empty() ? 0 : builder.CreateVector(bytes_of(xattrs_).data(), xattrs_.size());
+  const auto xattr_ends = xattrs_.empty() ? 0 : builder.CreateVector(xattr_ends_);
   builder.Finish(wire::CreateIndexSegment(builder, first, entries, names, owners, blobs, extents,
-                                          stream_end_));
+                                          stream_end_, xattrs, xattr_ends));
 
   Buffer bytes(builder.GetSize() + sizeof(SegmentTrailer));
   const MutableBytes all = bytes.bytes();
   copy_bytes({builder.GetBufferPointer(), builder.GetSize()}, all);
-  copy_bytes(memory_of(SegmentTrailer{}), all.last(sizeof(SegmentTrailer)));
+  const SegmentTrailer trailer{.format = xattrs_.empty() ? kFirstIndexFormat : kIndexFormat};
+  copy_bytes(memory_of(trailer), all.last(sizeof(SegmentTrailer)));
   const uint32_t crc =
       placed_crc32c(version_, starts_.size(), all.first(all.size() - sizeof(uint32_t)));
   copy_bytes(memory_of(crc), all.last(sizeof(crc)));
@@ -99,6 +106,9 @@ Buffer SegmentBuilder::finish() {
   names_.clear();
   owners_.clear();
   owner_numbers_.clear();
+  xattrs_.clear();
+  xattr_ends_.clear();
+  xattr_numbers_.clear();
   blobs_.clear();
   blob_numbers_.clear();
   extents_.clear();

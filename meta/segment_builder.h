@@ -24,6 +24,7 @@ struct NewEntry {
   uint32_t files = 0;
   uint32_t first_child = 0;
   uint32_t child_count = 0;
+  std::string_view xattrs;  // Packed.
 };
 
 class SegmentBuilder {
@@ -47,6 +48,8 @@ class SegmentBuilder {
   [[nodiscard]] uint32_t next_position() const { return next_position_; }
 
  private:
+  uint16_t number_of(std::string_view xattrs);
+
   Id version_;
   std::vector<uint32_t> starts_;
   uint32_t next_position_ = 0;
@@ -55,6 +58,9 @@ class SegmentBuilder {
   std::string names_;
   std::vector<wire::Owner> owners_;
   std::map<std::pair<uint32_t, uint32_t>, uint16_t> owner_numbers_;
+  std::string xattrs_;
+  std::vector<uint32_t> xattr_ends_;
+  std::map<std::string, uint16_t> xattr_numbers_;
   std::vector<wire::Uid> blobs_;
   std::map<Id, uint32_t> blob_numbers_;
   std::vector<wire::Extent> extents_;

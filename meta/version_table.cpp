@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <tuple>
 
+#include "core/acl.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "meta/dataset_name.h"
@@ -215,8 +216,7 @@ Result<void> VersionTable::check_complete(const wire::PublishRequestData& reques
   return {};
 }
 
-Result<wire::RootAttributes> VersionTable::root_of(const Id& upload) const {
-  const Segment first = TRY(uploaded_segment(upload, 0));
+Result<wire::RootAttributes> VersionTable::root_of(const Segment& first) {
   if (first.first() != 0) {
     return incomplete();
   }
@@ -244,25 +244,31 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
   }
 
   wire::NameRecordData name = TRY(name_record(upload.name));
-  const wire::VersionInfoData version{.id = upload.id,
-                                      .dataset = name.dataset,
-                                      .name = upload.name,
-                                      .number = ++name.last_number,
-                                      .files = request.files,
-                                      .bytes = request.bytes,
-                                      .entries = request.entries,
-                                      .staged_unix_s = std::time(nullptr),
-                                      .source = upload.source,
-                                      .source_digest = upload.source_digest,
-                                      .root = TRY(root_of(upload.id)),
-                                      .replicas = replicas_of(upload.id),
-                                      .digest = request.digest,
-                                      .source_state = request.source_state,
-                                      .tree_state = request.tree_state,
-                                      .confirmed_by = upload.id,
-                                      .used_unix_ms = unix_ms_now(),
-                                      .ttl_s = request.ttl_s,
-                                      .stager = request.stager};
+  const Segment first = TRY(uploaded_segment(upload.id, 0));
+  const wire::RootAttributes root = TRY(root_of(first));
+  const std::optional<Acl> acl = access_acl_of(first.xattrs(first.at(0)), root.mode());
+  const wire::VersionInfoData version{
+      .id = upload.id,
+      .dataset = name.dataset,
+      .name = upload.name,
+      .number = ++name.last_number,
+      .files = request.files,
+      .bytes = request.bytes,
+      .entries = request.entries,
+      .staged_unix_s = std::time(nullptr),
+      .source = upload.source,
+      .source_digest = upload.source_digest,
+      .root = root,
+      .replicas = replicas_of(upload.id),
+      .digest = request.digest,
+      .source_state = request.source_state,
+      .tree_state = request.tree_state,
+      .confirmed_by = upload.id,
+      .used_unix_ms = unix_ms_now(),
+      .ttl_s = request.ttl_s,
+      .stager = request.stager,
+      .has_xattrs = request.has_xattrs,
+      .safe_root_mode = acl ? acl->safe_mode(root.mode()) : root.mode()};
   Batch batch;
   add_mark(batch);
   batch.put(key_of(Table::name, version.name), encode(name));

@@ -78,7 +78,7 @@ class VersionTable {
   [[nodiscard]] Result<bool> has_segment(const Id& version, uint32_t number) const;
   Result<void> check_complete(const wire::PublishRequestData& request);
   [[nodiscard]] Result<Segment> uploaded_segment(const Id& upload, uint32_t number) const;
-  [[nodiscard]] Result<wire::RootAttributes> root_of(const Id& upload) const;
+  static Result<wire::RootAttributes> root_of(const Segment& first);
   Result<wire::VersionInfoData> confirm(wire::VersionInfoData version,
                                         const wire::PublishRequestData& request);
   void insert(const wire::VersionInfoData& version);

@@ -11,6 +11,7 @@
 #include "core/text.h"
 #include "fs/archive/decompress.h"
 #include "fs/archive/deflate64.h"
+#include "fs/archive/member_xattrs.h"
 
 namespace stokefs {
 namespace {
@@ -65,6 +66,9 @@ Member member_of(archive_entry* entry) {
                 .is_hard_link = linked != nullptr};
   if (archive_entry_size_is_set(entry) != 0) {
     member.size = archive_entry_size(entry);
+  }
+  if (!S_ISLNK(member.mode)) {
+    read_member_xattrs(entry, member);
   }
   return member;
 }

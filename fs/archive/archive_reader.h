@@ -16,6 +16,7 @@ struct Member {
   std::optional<uint64_t> size;  // A zip that is streamed may not say.
   std::string target;            // Of a link.
   bool is_hard_link = false;
+  std::string xattrs;  // Packed.
 };
 
 // As a stream, it gives the bytes of the present member, with zeros for holes. That ends without

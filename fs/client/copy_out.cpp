@@ -1,12 +1,15 @@
 #include "fs/client/copy_out.h"
 
 #include <fcntl.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <array>
 #include <ranges>
 
+#include "core/acl.h"
 #include "core/text.h"
+#include "core/xattrs.h"
 
 namespace stokefs {
 namespace {
@@ -16,13 +19,15 @@ struct Attributes {
   gid_t gid = 0;
   mode_t mode = 0;
   timespec mtime{};
+  std::string xattrs;
 };
 
 Attributes attributes_of(const Node& node) {
   return {.uid = node.owner().uid(),
           .gid = node.owner().gid(),
           .mode = node.entry().mode(),
-          .mtime = {.tv_sec = node.entry().mtime_s(), .tv_nsec = node.entry().mtime_ns()}};
+          .mtime = {.tv_sec = node.entry().mtime_s(), .tv_nsec = node.entry().mtime_ns()},
+          .xattrs = std::string(node.xattrs())};
 }
 
 class Copier {
@@ -141,8 +146,25 @@ class Copier {
     TRY(made(utimensat(base_.get(), name.c_str(), times.data(), AT_SYMLINK_NOFOLLOW), name));
     // A set-id bit must not pass to another owner.
     const mode_t mode = attributes.mode & (owned ? 07777U : 01777U);
-    return S_ISLNK(attributes.mode) ? Result<void>()
-                                    : made(fchmodat(base_.get(), name.c_str(), mode, 0), name);
+    if (S_ISLNK(attributes.mode)) {
+      return {};
+    }
+    Xattrs xattrs = unpack_xattrs(attributes.xattrs);
+    xattrs.erase(kAccessAcl);
+    for (const auto& [key, value] : xattrs) {
+      TRY(set_xattr(name, key, value));
+    }
+    const std::optional<Acl> acl = access_acl_of(attributes.xattrs, mode);
+    TRY(made(fchmodat(base_.get(), name.c_str(), acl ? acl->safe_mode(mode) : mode, 0), name));
+    return acl ? set_xattr(name, kAccessAcl, acl->value()) : Result<void>();
+  }
+
+  // As with cp -a, a file system that has no such thing does without.
+  Result<void> set_xattr(const std::string& name, const std::string& key,
+                         const std::string& value) const {
+    const std::string place = fmt::format("/proc/self/fd/{}/{}", base_.get(), name);
+    const int outcome = lsetxattr(place.c_str(), key.c_str(), value.data(), value.size(), 0);
+    return made(outcome != 0 && errno == EOPNOTSUPP ? 0 : outcome, name);
   }
 
   // Judges what a system call returned.

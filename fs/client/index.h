@@ -32,6 +32,7 @@ struct Node {
   [[nodiscard]] std::string_view name() const { return home->segment.name(entry()); }
   [[nodiscard]] std::string_view link_target() const { return home->segment.link_target(entry()); }
   [[nodiscard]] const wire::Owner& owner() const { return home->segment.owner(entry()); }
+  [[nodiscard]] std::string_view xattrs() const { return home->segment.xattrs(entry()); }
 };
 
 // The most recently used segments of any number of versions.

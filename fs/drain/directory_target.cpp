@@ -8,7 +8,9 @@
 #include <array>
 #include <cstdio>
 
+#include "core/acl.h"
 #include "core/text.h"
+#include "core/xattrs.h"
 #include "fs/fuse/mount_table.h"
 #include "fs/source/path.h"
 
@@ -55,6 +57,13 @@ Found found_of(const struct stat& status) {
                     .flags = status.st_nlink > 1 ? uint32_t{Facts::linked} : 0U}};
 }
 
+// An ACL stays in the record, so that those which the target's own folders pass on can stay too.
+uint32_t mode_at_target(const Entry& entry) {
+  const auto stored = std::ranges::find(entry.xattrs, kAccessAcl, &scratch::XattrData::name);
+  const auto acl = stored == entry.xattrs.end() ? std::nullopt : Acl::parse(stored->value);
+  return acl ? acl->with_mode(entry.mode).safe_mode(entry.mode) : entry.mode;
+}
+
 void apply_access(int folder, const char* name, const Entry& entry) {
   if (geteuid() == 0) {
     std::ignore = fchownat(folder, name, entry.uid, entry.gid, AT_SYMLINK_NOFOLLOW);
@@ -63,7 +72,8 @@ void apply_access(int folder, const char* name, const Entry& entry) {
   if (!S_ISLNK(entry.mode) && fstatat(folder, name, &status, AT_SYMLINK_NOFOLLOW) == 0 &&
       !S_ISLNK(status.st_mode)) {
     const mode_t of_folder = S_IRWXU | (entry.mode & S_ISVTX) | (status.st_mode & S_ISGID);
-    fchmodat(folder, name, (entry.mode & ACCESSPERMS) | (S_ISDIR(entry.mode) ? of_folder : S_IRUSR),
+    fchmodat(folder, name,
+             (mode_at_target(entry) & ACCESSPERMS) | (S_ISDIR(entry.mode) ? of_folder : S_IRUSR),
              0);
   }
 }

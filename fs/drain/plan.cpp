@@ -162,7 +162,8 @@ class Planner {
     plan_.changes_only_times &= is_same || is_only_time;
     const size_t number = add_entry(path, inode, old.order);
     entries()[number].fingerprint = old.fingerprint;
-    const bool shows = !has_same_access(old, entry) || old.mtime != entry.mtime;
+    const bool may_have_acl = inode.xattr_bytes > 0;
+    const bool shows = may_have_acl || !has_same_access(old, entry) || old.mtime != entry.mtime;
     if (target_.is_directory() && (is_folder || (is_object(inode.mode) && shows))) {
       add_step(Move::set_attributes, number, old);
     }

@@ -7,6 +7,7 @@
 
 #include "core/hash.h"
 #include "core/text.h"
+#include "core/xattrs.h"
 #include "fs/drain/folders.h"
 
 namespace stokefs::drain {
@@ -48,17 +49,21 @@ Entry unrecorded_entry(const std::string& path, const Found& found) {
   const Facts& facts = found.facts;
   const bool is_folder = S_ISDIR(facts.mode);
   const scratch::Time mtime(facts.mtime_s, facts.mtime_ns);
-  return {.path = path,
-          .mode = facts.mode,
-          .order = order_of(facts),
-          .content = is_folder ? Id::random() : Hasher().add(path).add(facts.stamp).result(),
-          .fingerprint = is_folder ? 0 : fingerprint_of(found),
-          .size = is_folder ? 0 : facts.size,
-          .uid = facts.uid,
-          .gid = facts.gid,
-          .atime = mtime,
-          .mtime = mtime,
-          .ctime = scratch::time_now()};
+  Entry entry{.path = path,
+              .mode = facts.mode,
+              .order = order_of(facts),
+              .content = is_folder ? Id::random() : Hasher().add(path).add(facts.stamp).result(),
+              .fingerprint = is_folder ? 0 : fingerprint_of(found),
+              .size = is_folder ? 0 : facts.size,
+              .uid = facts.uid,
+              .gid = facts.gid,
+              .atime = mtime,
+              .mtime = mtime,
+              .ctime = scratch::time_now()};
+  for (const auto& [name, value] : unpack_xattrs(found.xattrs)) {
+    entry.xattrs.push_back({.name = name, .value = value});
+  }
+  return entry;
 }
 
 class TreeReader {

@@ -47,7 +47,7 @@ struct Adapter::Operations {
     // splicing, which would bypass the checksums.
     connection->want = connection->capable &
                        (FUSE_CAP_ASYNC_READ | FUSE_CAP_READDIRPLUS | FUSE_CAP_CACHE_SYMLINKS |
-                        FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR);
+                        FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR | FUSE_CAP_POSIX_ACL);
     connection->max_write = std::min(connection->max_write, kMaxFuseWriteBytes);
     connection->max_background = kMaxBackgroundRequests;
     connection->congestion_threshold = kMaxBackgroundRequests / 4 * 3;
@@ -85,6 +85,23 @@ struct Adapter::Operations {
         [](fuse_req_t to, const Result<std::string>& target) {
           fuse_reply_readlink(to, target->c_str());
         });
+  }
+
+  static void give_xattr(fuse_req_t request, fuse_ino_t inode, const char* name, size_t room) {
+    Adapter& self = of(request);
+    if (self.file_system_.should_end_xattrs(name, inode, fuse_req_ctx(request)->uid)) {
+      fuse_reply_err(request, ENOSYS);
+      return;
+    }
+    self.handle<std::string>(
+        request, [&](auto done) { self.file_system_.xattr(inode, name, std::move(done)); },
+        [room](fuse_req_t to, const Result<std::string>& value) {
+          reply_with_xattr(to, *value, room);
+        });
+  }
+
+  static void listxattr(fuse_req_t request, fuse_ino_t inode, size_t room) {
+    give_xattr(request, inode, "", room);
   }
 
   // ENOSYS makes the kernel open files and directories by itself from then on, and cache them.
@@ -172,6 +189,8 @@ const fuse_lowlevel_ops& Adapter::operations() {
                                        .opendir = Operations::open,
                                        .readdir = Operations::readdir<false>,
                                        .statfs = Operations::statfs,
+                                       .getxattr = Operations::give_xattr,
+                                       .listxattr = Operations::listxattr,
                                        .ioctl = Operations::ioctl,
                                        .readdirplus = Operations::readdir<true>};
   return table;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/acl.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "fs/fuse/inode.h"
@@ -27,7 +28,7 @@ void set_size_and_times(struct stat& status, uint64_t size, const timespec& time
 }
 
 // `within` is any inode of the same directory tree.
-FileSystem::Found found_of(const Node& node, Inode within) {
+FileSystem::Found found_of(const Node& node, Inode within, const SharedState& shared) {
   const wire::Entry& entry = node.entry();
   const bool directory = is_directory(entry);
   const uint64_t size = directory ? kPageBytes : entry.size();
@@ -37,6 +38,9 @@ FileSystem::Found found_of(const Node& node, Inode within) {
       Inode{within.slot, directory && within.by_number, directory ? node.position : entry.inode()}
           .number();
   status.st_mode = entry.mode();
+  if (const auto acl = access_acl_of(shared.has_ended_xattrs ? node.xattrs() : "", entry.mode())) {
+    status.st_mode = acl->safe_mode(entry.mode());
+  }
   status.st_nlink = entry.links();
   status.st_uid = node.owner().uid();
   status.st_gid = node.owner().gid();
@@ -59,7 +63,8 @@ bool list_dots(uint64_t self, uint64_t parent, uint64_t offset, const FileSystem
 
 // Lists no further than one segment goes, so that it is never run again half done.
 Result<void> list_children(IndexView& view, const Node& directory, Inode inode, uint64_t offset,
-                           std::optional<Deadline> prefetch_by, const FileSystem::ListSink& sink) {
+                           std::optional<Deadline> prefetch_by, const FileSystem::ListSink& sink,
+                           const SharedState& shared) {
   const wire::Entry& entry = directory.entry();
   if (!is_directory(entry)) {
     return fail(Errc::invalid, "it is not a directory");
@@ -78,7 +83,7 @@ Result<void> list_children(IndexView& view, const Node& directory, Inode inode, 
     return {};
   }
   for (; next < child_count(entry) && child.position < child.home->segment.end(); ++next) {
-    if (!sink({child.name(), found_of(child, inode), true, kDotEntries + next + 1})) {
+    if (!sink({child.name(), found_of(child, inode, shared), true, kDotEntries + next + 1})) {
       break;
     }
     ++child.position;
@@ -187,6 +192,12 @@ Result<FileSystem::SharedDataset> FileSystem::dataset_of(uint64_t inode) {
     if (version == nullptr) {
       return fail(Errc::stale, "the version has been removed");
     }
+    if (version->has_xattrs && shared_.has_ended_xattrs) {
+      log::warning(
+          "{} has ACLs or attributes, which only a new mount can show. Here its modes let in "
+          "nobody whom an ACL shuts out",
+          label_of(*version));
+    }
     const auto dataset = std::make_shared<OpenVersion>(OpenVersion{
         .index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
         .first_inode = Inode{.slot = slot}.number(),
@@ -259,11 +270,14 @@ Result<FileSystem::Found> FileSystem::top_entry(const std::string& name,
 
 // Its attributes never change, but asking again shows that a job in that directory still uses it.
 Result<FileSystem::Found> FileSystem::dataset_root(uint64_t inode) {
-  const wire::RootAttributes root = TRY(dataset_of(inode))->index->version().root;
+  const SharedDataset dataset = TRY(dataset_of(inode));
+  const wire::RootAttributes root = dataset->index->version().root;
+  const bool lacks_acl = shared_.has_ended_xattrs && dataset->index->version().has_xattrs;
   Found found{.name_lasts = kTopEntryTime, .attributes_last = kTopEntryTime};
   struct stat& status = found.attributes;
   status.st_ino = inode;
-  status.st_mode = S_IFDIR | (root.mode() & 07777U);
+  status.st_mode =
+      S_IFDIR | ((lacks_acl ? dataset->index->version().safe_root_mode : root.mode()) & 07777U);
   status.st_nlink = root.links();
   status.st_uid = root.uid();
   status.st_gid = root.gid();
@@ -279,9 +293,11 @@ void FileSystem::lookup(uint64_t parent, std::string name, pid_t caller, Callbac
   }
   query<Found>(
       parent,
-      [parent, name = std::move(name)](IndexView& view, const Node& directory) -> Result<Found> {
+      [this, parent, name = std::move(name)](IndexView& view,
+                                             const Node& directory) -> Result<Found> {
         const auto child = TRY(view.child(directory, name));
-        return child ? found_of(*child, Inode::from(parent)) : Found{.name_lasts = kForever};
+        return child ? found_of(*child, Inode::from(parent), shared_)
+                     : Found{.name_lasts = kForever};
       },
       std::move(done));
 }
@@ -296,7 +312,10 @@ void FileSystem::attributes(uint64_t inode, Callback<Found> done) {
     return;
   }
   query<Found>(
-      inode, [inode](IndexView&, const Node& node) { return found_of(node, Inode::from(inode)); },
+      inode,
+      [this, inode](IndexView&, const Node& node) {
+        return found_of(node, Inode::from(inode), shared_);
+      },
       std::move(done));
 }
 
@@ -332,9 +351,11 @@ void FileSystem::list(uint64_t inode, uint64_t offset, ListSink sink, Callback<v
   }
   query<void>(
       inode,
-      [inode, offset, prefetch_by = options_.prefetch ? std::optional(deadline()) : std::nullopt,
+      [this, inode, offset,
+       prefetch_by = options_.prefetch ? std::optional(deadline()) : std::nullopt,
        sink = std::move(sink)](IndexView& view, const Node& directory) {
-        return list_children(view, directory, Inode::from(inode), offset, prefetch_by, sink);
+        return list_children(view, directory, Inode::from(inode), offset, prefetch_by, sink,
+                             shared_);
       },
       std::move(done));
 }

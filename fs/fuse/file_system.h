@@ -55,6 +55,12 @@ class FileSystem {
   void path_of(uint64_t inode, Callback<std::string> done);  // Of a file, from NAME@N.
   void read_link(uint64_t inode, Callback<std::string> done);
 
+  // With no name, gives all names, each ended by a zero byte.
+  void xattr(uint64_t inode, std::string name, Callback<std::string> done);
+
+  // Whether the kernel should be told now to ask for no more attributes, which cannot be undone.
+  bool should_end_xattrs(std::string_view name, uint64_t inode, uint32_t caller_uid);
+
   // Gives at least one entry, unless the listing is at its end.
   void list(uint64_t inode, uint64_t offset, ListSink sink, Callback<void> done);
 
@@ -107,6 +113,7 @@ class FileSystem {
   FileSystemOptions options_;
 
   TopLevel top_;
+  uint64_t idle_acl_checks_ = 0;
   std::map<uint32_t, SharedDataset> datasets_;  // By slot.
 
   // The kernel repeats a failed read at once, which must not wait or be logged again.

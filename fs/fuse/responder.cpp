@@ -87,6 +87,16 @@ void Responder::refuse_all() {
   fail_calls([](Call&) { return true; }, ENOTCONN);
 }
 
+void Responder::reply_with_xattr(fuse_req* request, std::string_view value, size_t room) {
+  if (room == 0) {
+    fuse_reply_xattr(request, value.size());
+  } else if (value.size() > room) {
+    fuse_reply_err(request, ERANGE);
+  } else {
+    fuse_reply_buf(request, value.data(), value.size());
+  }
+}
+
 void Responder::reply_with_parts(fuse_req* request, const Result<std::vector<Buffer>>& parts) {
   std::vector<iovec> vectors;
   for (const Buffer& part : *parts) {

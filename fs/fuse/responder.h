@@ -86,6 +86,9 @@ class Responder {
 
   static void reply_with_parts(fuse_req* request, const Result<std::vector<Buffer>>& parts);
 
+  // With no room, the caller asks for the size.
+  static void reply_with_xattr(fuse_req* request, std::string_view value, size_t room);
+
   // Answers the ioctls for the counters and for samples, and refuses any other.
   void reply_to_ioctl(fuse_req* request, uint64_t inode, unsigned command, Bytes input,
                       size_t output_size);

@@ -10,10 +10,12 @@ std::vector<std::string> TopLevel::adopt(const wire::CatalogData& catalog) {
   const auto before = std::exchange(names_, {});
   versions_.clear();
   listed_.clear();
+  has_xattrs_ = false;
   for (const wire::VersionInfoData& version : catalog.versions) {
     if (!only_.empty() && std::ranges::count(only_, version.id) == 0) {
       continue;
     }
+    has_xattrs_ = has_xattrs_ || version.has_xattrs;
     names_[version.name] = names_[label_of(version)] = version.id;
     if (!listed_.empty() && listed_.back()->name == version.name) {
       listed_.pop_back();

@@ -33,6 +33,7 @@ class TopLevel {
   // The newest version of each dataset, by name.
   [[nodiscard]] const std::vector<const wire::VersionInfoData*>& listed() const { return listed_; }
   [[nodiscard]] uint64_t entry_count() const;
+  [[nodiscard]] bool has_xattrs() const { return has_xattrs_; }  // In any version.
   [[nodiscard]] const timespec& changed() const { return changed_; }
 
  private:
@@ -42,6 +43,7 @@ class TopLevel {
   std::map<std::string, Id> names_;
   std::vector<const wire::VersionInfoData*> listed_;
   timespec changed_{};
+  bool has_xattrs_ = false;
 };
 
 }  // namespace stokefs

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "core/acl.h"
 #include "fs/client/follow.h"
 
 namespace stokefs {
@@ -11,14 +12,20 @@ namespace {
 
 // `right` is one of the bits for others.
 bool has_right(const Caller& caller, const Node& node, unsigned right) {
-  const unsigned mode = node.entry().mode();
-  const bool has_as_member = (mode & (right << 3U)) != 0;
+  unsigned mode = node.entry().mode();
   if (caller.uid == 0) {
     return true;
   }
   if (caller.uid == node.owner().uid()) {
     return (mode & (right << 6U)) != 0;
   }
+  if (const auto acl = access_acl_of(node.xattrs(), mode)) {
+    if (!caller.has_unknown_groups) {
+      return acl->permits(right, caller.uid, caller.groups, node.owner().gid());
+    }
+    mode = acl->safe_mode(mode);
+  }
+  const bool has_as_member = (mode & (right << 3U)) != 0;
   if (std::ranges::count(caller.groups, node.owner().gid()) > 0) {
     return has_as_member;
   }

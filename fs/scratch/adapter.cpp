@@ -34,10 +34,11 @@ struct Adapter::FileOperations : Common {
   // Left out: the write-back cache, which would hide other nodes' writes; READDIRPLUS, whose
   // attributes could not be kept; and HANDLE_KILLPRIV, so that the kernel clears set-id bits.
   static void init(void* /*data*/, fuse_conn_info* connection) {
-    connection->want = connection->capable &
-                       (FUSE_CAP_ASYNC_READ | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS |
-                        FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_AUTO_INVAL_DATA |
-                        FUSE_CAP_CACHE_SYMLINKS | FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR);
+    connection->want =
+        connection->capable &
+        (FUSE_CAP_ASYNC_READ | FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS |
+         FUSE_CAP_ATOMIC_O_TRUNC | FUSE_CAP_AUTO_INVAL_DATA | FUSE_CAP_CACHE_SYMLINKS |
+         FUSE_CAP_PARALLEL_DIROPS | FUSE_CAP_IOCTL_DIR | FUSE_CAP_POSIX_ACL | FUSE_CAP_DONT_MASK);
     connection->max_write = std::min(connection->max_write, kMaxFuseWriteBytes);
     connection->max_background = kMaxBackgroundRequests;
     connection->congestion_threshold = kMaxBackgroundRequests / 4 * 3;

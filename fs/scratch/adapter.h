@@ -46,6 +46,9 @@ class Adapter final : public Responder {
   FileSystem& files_;
   Listings listings_;
   LruMap<pid_t, Lookups> lookups_;
+
+  // Of the inodes last shown to the kernel, which asks for their ACLs right after.
+  LruMap<uint64_t, bool> has_xattrs_;
   bool may_bypass_cache_;
 };
 

@@ -37,7 +37,13 @@ struct Adapter::Common {
   static MakeRequestData making(fuse_req_t request, fuse_ino_t parent, const char* name,
                                 mode_t mode) {
     const fuse_ctx& caller = *fuse_req_ctx(request);
-    return {.parent = parent, .name = name, .mode = mode, .uid = caller.uid, .gid = caller.gid};
+    const mode_t masked = S_ISLNK(mode) ? 0 : mode & caller.umask & ACCESSPERMS;
+    return {.parent = parent,
+            .name = name,
+            .mode = mode & ~masked,
+            .uid = caller.uid,
+            .gid = caller.gid,
+            .masked_bits = masked};
   }
 
   // For a request whose reply is only that it went well.

@@ -3,17 +3,13 @@
 
 #include <cstdio>
 
+#include "core/xattrs.h"
 #include "fs/scratch/adapter_common.h"
 
 namespace stokefs::scratch {
 namespace {
 
 constexpr size_t kRememberedLookups = 1024;
-
-// Others would cost a call for each write, as the kernel looks for capabilities.
-bool is_kept(std::string_view attribute) {
-  return attribute.starts_with("user.");
-}
 
 Time time_of(const timespec& given, bool is_now) {
   return is_now ? time_now() : Time(given.tv_sec, static_cast<uint32_t>(given.tv_nsec));
@@ -69,12 +65,22 @@ struct Adapter::NameOperations : Common {
     fuse_reply_err(to, 0);
   }
 
+  static void note_xattrs(fuse_req_t request, uint64_t inode, bool has_any) {
+    auto& known = of(request).has_xattrs_;
+    known.put(inode, has_any);
+    if (known.size() > kRememberedLookups) {
+      known.erase_oldest();
+    }
+  }
+
   static void reply_entry(fuse_req_t to, const Result<InodeData>& inode) {
+    note_xattrs(to, inode->number, inode->xattr_bytes > 0);
     const fuse_entry_param entry = entry_of(*inode);
     fuse_reply_entry(to, &entry);
   }
 
   static void reply_attributes(fuse_req_t to, const Result<InodeData>& inode) {
+    note_xattrs(to, inode->number, inode->xattr_bytes > 0);
     const struct stat attributes = attributes_of(*inode);
     fuse_reply_attr(to, &attributes, 0);
   }
@@ -220,19 +226,18 @@ struct Adapter::NameOperations : Common {
 
   static void give_xattr(fuse_req_t request, const PlaceData& place, size_t room) {
     forward(request, kGetXattr, place, [room](fuse_req_t to, const Result<TextData>& value) {
-      const std::string& text = value->text;
-      if (room == 0) {
-        fuse_reply_xattr(to, text.size());
-      } else {
-        text.size() > room ? fuse_reply_err(to, ERANGE)
-                           : fuse_reply_buf(to, text.data(), text.size());
-      }
+      reply_with_xattr(to, value->text, room);
     });
   }
 
+  // Keeping other kinds would cost a call for each write, as the kernel looks for capabilities.
   static void getxattr(fuse_req_t request, fuse_ino_t inode, const char* name, size_t room) {
-    is_kept(name) ? give_xattr(request, {.inode = inode, .name = name}, room)
-                  : void(fuse_reply_err(request, ENODATA));
+    const bool* has_any = is_acl_name(name) ? of(request).has_xattrs_.use(inode) : nullptr;
+    if (!is_kept_xattr(name) || (has_any != nullptr && !*has_any)) {
+      fuse_reply_err(request, ENODATA);
+    } else {
+      give_xattr(request, {.inode = inode, .name = name}, room);
+    }
   }
 
   static void listxattr(fuse_req_t request, fuse_ino_t inode, size_t room) {
@@ -241,10 +246,11 @@ struct Adapter::NameOperations : Common {
 
   static void setxattr(fuse_req_t request, fuse_ino_t inode, const char* name, const char* value,
                        size_t size, int flags) {
-    if (!is_kept(name)) {
+    if (!is_kept_xattr(name)) {
       fuse_reply_err(request, EOPNOTSUPP);
       return;
     }
+    note_xattrs(request, inode, true);
     forward(request, kSetXattr,
             {.inode = inode,
              .name = name,

@@ -3,10 +3,12 @@
 #include <unistd.h>
 
 #include <array>
+#include <climits>
 
 #include "core/hash.h"
 #include "core/text.h"
 #include "fs/host/file_system_types.h"
+#include "fs/source/file_xattrs.h"
 #include "fs/source/path.h"
 #include "fs/source/source.h"
 #include "meta/segment.h"
@@ -50,7 +52,7 @@ class LocalSource final : public Source {
   Result<void> list(const Selection& selection, Crew& crew, const Sink& sink) override {
     if (!lone_name_.empty()) {
       note_time(top_);
-      return sink.add_lone_file({.path = lone_name_, .facts = facts_of(top_)});
+      return sink.add_lone_file(TRY(found_of(lone_name_, top_)));
     }
     return enter({selection, crew, sink}, "", top_, nullptr);
   }
@@ -122,6 +124,20 @@ class LocalSource final : public Source {
             .serial = status.st_ino};
   }
 
+  // Of a folder or a file. A path that is too long for the kernel needs its folder's descriptor.
+  [[nodiscard]] Result<Found> found_of(const std::string& path, const struct stat& status,
+                                       int folder = -1) const {
+    std::string place = place_of(path);
+    if (place.size() >= PATH_MAX && folder >= 0) {
+      place = fmt::format("/proc/self/fd/{}/{}", folder, name_of(path));
+    }
+    auto xattrs = read_xattrs(place);
+    if (!xattrs) {
+      return xattrs.error().within("cannot read " + shown(path));
+    }
+    return Found{.path = path, .facts = facts_of(status), .xattrs = std::move(*xattrs)};
+  }
+
   void note_time(const struct stat& status) {
     timespec now{};
     std::ignore = clock_gettime(CLOCK_REALTIME, &now);
@@ -146,8 +162,8 @@ class LocalSource final : public Source {
         return fail(Errc::invalid, "{} leads in a loop back to {}", shown(path), shown(each->path));
       }
     }
-    TRY(walk.sink.add({.path = path, .facts = facts_of(status)}));
     if (walk.selection.choose(path, true) != Selection::Choice::left) {
+      TRY(walk.sink.add(TRY(found_of(path, status))));
       walk.crew.submit([this, walk, folder] { return read_folder(walk, folder); });
     }
     return {};
@@ -197,7 +213,7 @@ class LocalSource final : public Source {
         TRY(add_link(walk, fd, path, status));
       } else if (S_ISREG(status.st_mode)) {
         note_time(status);
-        TRY(walk.sink.add({.path = path, .facts = facts_of(status)}));
+        TRY(walk.sink.add(TRY(found_of(path, status, fd))));
       } else if (walk.selection.choose(path, false) == Selection::Choice::taken) {
         walk.sink.skip_special(status.st_mode, shown(path));
       }
@@ -226,7 +242,7 @@ class LocalSource final : public Source {
       return unchosen_target_error(shown(path), *target);
     }
     note_time(followed);
-    Found file{.path = path, .facts = facts_of(followed)};
+    Found file = TRY(found_of(path, followed, fd));
     file.facts.flags |= Facts::linked;  // Other links may lead to it too.
     return walk.sink.add(std::move(file));
   }

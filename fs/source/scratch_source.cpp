@@ -1,5 +1,6 @@
 #include "core/hash.h"
 #include "core/text.h"
+#include "core/xattrs.h"
 #include "fs/scratch/remote.h"
 #include "fs/source/path.h"
 #include "fs/source/source.h"
@@ -22,8 +23,9 @@ class ScratchSource final : public Source {
   }
 
   Result<void> list(const Selection& selection, Crew& crew, const Sink& sink) override {
-    return S_ISDIR(top_.mode) ? enter(selection, crew, sink, "", top_)
-                              : sink.add_lone_file(found_of(std::string(name_of(path_)), top_));
+    return S_ISDIR(top_.mode)
+               ? enter(selection, crew, sink, "", top_)
+               : sink.add_lone_file(TRY(found_of(std::string(name_of(path_)), top_)));
   }
 
   Result<void> read(std::span<const Read> reads) override {
@@ -52,14 +54,27 @@ class ScratchSource final : public Source {
     return joined(std::string(kScratchScheme) + remote_->volume().name, path);
   }
 
-  [[nodiscard]] Found found_of(std::string path, const InodeData& inode) const {
+  [[nodiscard]] Result<std::string> xattrs_of(const InodeData& inode) const {
+    Xattrs xattrs;
+    const std::string names =
+        inode.xattr_bytes == 0
+            ? ""
+            : TRY(remote_->ask(scratch::kGetXattr, {.inode = inode.number})).text;
+    for (const std::string_view name : split(names, '\0')) {
+      const scratch::PlaceData place{.inode = inode.number, .name = std::string(name)};
+      xattrs[place.name] = TRY(remote_->ask(scratch::kGetXattr, place)).text;
+    }
+    return pack_xattrs(xattrs);
+  }
+
+  [[nodiscard]] Result<Found> found_of(std::string path, const InodeData& inode) const {
     Hasher stamp;
     stamp.add(remote_->volume().id)
         .add(inode.number)
         .add(inode.version)
         .add(inode.mtime.s())
         .add(inode.mtime.ns());
-    return {
+    return Found{
         .path = std::move(path),
         .facts = {.size = inode.size,
                   .stamp = stamp.result().low,
@@ -71,12 +86,13 @@ class ScratchSource final : public Source {
                   .flags = inode.links > 1 && !S_ISDIR(inode.mode) ? uint32_t{Facts::linked} : 0U,
                   .family = inode.version,
                   .serial = inode.number},
-        .extra = inode.target};
+        .extra = inode.target,
+        .xattrs = TRY(xattrs_of(inode))};
   }
 
   Result<void> enter(const Selection& selection, Crew& crew, const Sink& sink,
                      const std::string& path, const InodeData& folder) {
-    TRY(sink.add(found_of(path, folder)));
+    TRY(sink.add(TRY(found_of(path, folder))));
     if (selection.choose(path, true) != Selection::Choice::left) {
       crew.submit([&, path, number = folder.number] {
         return read_folder(selection, crew, sink, path, number);
@@ -97,7 +113,7 @@ class ScratchSource final : public Source {
       if (S_ISDIR(inode.mode)) {
         TRY(enter(selection, crew, sink, path, inode));
       } else if (S_ISREG(inode.mode) || S_ISLNK(inode.mode)) {
-        TRY(sink.add(found_of(path, inode)));
+        TRY(sink.add(TRY(found_of(path, inode))));
       } else if (selection.choose(path, false) == Selection::Choice::taken) {
         sink.skip_special(inode.mode, shown(path));
       }

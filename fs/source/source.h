@@ -48,6 +48,7 @@ struct Found {
   std::string path;  // In the dataset; empty for the root.
   Facts facts;
   std::string extra;  // A link's target; or what the source needs, beyond the path, to read a file.
+  std::string xattrs;  // Packed.
 };
 
 class Source {

@@ -13,7 +13,7 @@ class IndexWriter {
     TRY(tree_.walk(std::bind_front(&IndexWriter::add, this)));
     TRY(finish_segment());
     return WrittenIndex{builder_.starts(), std::move(blobs_), digest_.result(),
-                        attributes_.result()};
+                        attributes_.result(), has_xattrs_};
   }
 
  private:
@@ -34,6 +34,10 @@ class IndexWriter {
         .add(file.size)
         .add(indexed.link_target);
     attributes_.add(indexed.mode).add(indexed.uid).add(indexed.gid).add(indexed.inode);
+    if (!indexed.xattrs.empty()) {
+      attributes_.add(indexed.xattrs);
+      has_xattrs_ = true;
+    }
     if (!S_ISDIR(indexed.mode)) {
       attributes_.add(indexed.mtime.tv_sec).add(indexed.mtime.tv_nsec);
     }
@@ -80,6 +84,7 @@ class IndexWriter {
   std::set<Id> blobs_;
   Hasher digest_;
   Hasher attributes_;
+  bool has_xattrs_ = false;
 };
 
 }  // namespace

@@ -10,6 +10,7 @@ struct WrittenIndex {
   std::set<Id> blobs;
   Id digest;      // docs/formats.md defines it.
   Id attributes;  // Of the rest that a mount shows, but for the times of folders.
+  bool has_xattrs = false;
 };
 
 using PutSegment = std::function<Result<void>(uint32_t number, const Buffer& segment)>;

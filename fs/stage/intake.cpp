@@ -8,6 +8,7 @@
 
 #include "core/hash.h"
 #include "core/text.h"
+#include "core/xattrs.h"
 #include "fs/archive/archive_reader.h"
 #include "fs/s3/bucket.h"
 #include "fs/source/path.h"
@@ -24,9 +25,13 @@ bool is_document(std::string_view path) {
       [&](const char* suffix) { return name.ends_with(suffix); });
 }
 
-void add_to_sum(Id& sum, std::string_view path, const Facts& facts, std::string_view extra) {
+void add_to_sum(Id& sum, std::string_view path, const Facts& facts, std::string_view extra,
+                std::string_view xattrs) {
   thread_local Hasher hasher;
   hasher.reset().add(path).add(facts.mode).add(facts.uid).add(facts.gid).add(extra);
+  if (!xattrs.empty()) {
+    hasher.add(xattrs);
+  }
   const Id hash = hasher.add(S_ISDIR(facts.mode) ? 0 : facts.stamp).result();
   sum = {sum.high + hash.high, sum.low + hash.low};
 }
@@ -312,10 +317,15 @@ Result<size_t> Intake::add(const Found& found, Selection::Choice choice) {
     return fail(Errc::invalid, "{} is larger than the {} that a file may be",
                 shown(facts.origin, found.path), format_size(kMaxFileBytes));
   }
+  if (found.xattrs.size() > kMaxXattrBytes) {
+    return fail(Errc::invalid,
+                "{} has more than the {} of extended attributes that a file may have",
+                shown(facts.origin, found.path), format_size(kMaxXattrBytes));
+  }
   bridge_->count_file();
   const std::scoped_lock lock(mutex_);
   if (!S_ISDIR(facts.mode) && !facts.is(Facts::unpacked)) {
-    add_to_sum(sum_, found.path, facts, found.extra);
+    add_to_sum(sum_, found.path, facts, found.extra, found.xattrs);
     has_plain_files_ = true;
   }
   const size_t before = listing_.directories().size();
@@ -350,7 +360,7 @@ void Intake::number_archives() {
 void Intake::find_state() {
   for (const Listing::Directory& directory : listing_.directories()) {
     if (directory.is_wanted && directory.is_listed) {
-      add_to_sum(sum_, directory.path, directory.facts, "");
+      add_to_sum(sum_, directory.path, directory.facts, "", directory.xattrs);
     }
   }
   Hasher hasher;

@@ -8,7 +8,8 @@ namespace {
 struct LeafHead {
   uint32_t directory = 0;
   uint32_t name_bytes = 0;
-  uint64_t extra_bytes = 0;
+  uint32_t extra_bytes = 0;
+  uint32_t xattr_bytes = 0;
   Facts facts;
 };
 
@@ -19,8 +20,10 @@ std::string_view without_final_slash(std::string_view folder) {
 }  // namespace
 
 void Leaf::append_to(std::string& text) const {
-  const LeafHead head{directory, static_cast<uint32_t>(name.size()), extra.size(), facts};
-  text.append(text_of(memory_of(head))).append(name).append(extra);
+  const LeafHead head{directory, static_cast<uint32_t>(name.size()),
+                      static_cast<uint32_t>(extra.size()), static_cast<uint32_t>(xattrs.size()),
+                      facts};
+  text.append(text_of(memory_of(head))).append(name).append(extra).append(xattrs);
 }
 
 std::optional<Leaf> Leaf::take(std::string_view& text) {
@@ -29,12 +32,14 @@ std::optional<Leaf> Leaf::take(std::string_view& text) {
   }
   const auto head = load<LeafHead>(bytes_of(text));
   text.remove_prefix(sizeof(head));
-  if (head.name_bytes > text.size() || head.extra_bytes > text.size() - head.name_bytes) {
+  if (uint64_t{head.name_bytes} + head.extra_bytes + head.xattr_bytes > text.size()) {
     return std::nullopt;
   }
-  const Leaf leaf{head.directory, head.facts, text.substr(0, head.name_bytes),
-                  text.substr(head.name_bytes, head.extra_bytes)};
-  text.remove_prefix(head.name_bytes + head.extra_bytes);
+  const auto cut = [&text](size_t bytes) {
+    return std::exchange(text, text.substr(bytes)).substr(0, bytes);
+  };
+  const Leaf leaf{head.directory, head.facts, cut(head.name_bytes), cut(head.extra_bytes),
+                  cut(head.xattr_bytes)};
   return leaf;
 }
 
@@ -96,6 +101,7 @@ Result<void> Listing::add(const Found& found, bool is_wanted) {
     // The first source has its way, and within an archive the last member.
     if (!std::exchange(directory.is_listed, true) || facts.origin <= directory.facts.origin) {
       directory.facts = facts;
+      directory.xattrs = found.xattrs;
     }
     return {};
   }
@@ -106,7 +112,7 @@ Result<void> Listing::add(const Found& found, bool is_wanted) {
     linked_paths_.insert(found.extra);
   }
   record_.clear();
-  Leaf{number, facts, name_of(found.path), found.extra}.append_to(record_);
+  Leaf{number, facts, name_of(found.path), found.extra, found.xattrs}.append_to(record_);
   return leaves_.add(record_);
 }
 

@@ -17,6 +17,7 @@ struct Leaf {
   Facts facts;
   std::string_view name;
   std::string_view extra;
+  std::string_view xattrs;
 
   void append_to(std::string& text) const;
 
@@ -34,6 +35,7 @@ class Listing {
     bool was_listed_first = false;
     bool has_one_origin = true;
     Facts facts;
+    std::string xattrs;
     std::tuple<uint32_t, uint64_t, uint64_t> first;  // The origin, family and serial that made it.
     std::string first_child;                         // Its name, if there is one.
   };

@@ -341,7 +341,8 @@ class Stager {
         .ttl_s = options_.ttl_s,
         .may_confirm = may_keep_base(),
         .base_number = base_ ? base_->version.number : 0,
-        .stager = JobIdentity::of(getpid()).key};
+        .stager = JobIdentity::of(getpid()).key,
+        .has_xattrs = index.has_xattrs};
     return {};
   }
 

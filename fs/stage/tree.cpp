@@ -43,7 +43,8 @@ class Tree::Leaves {
     const std::string& folder = tree_->intake_->listing().directories()[directory].path;
     while (next_ && next_->directory == directory &&
            (group.empty() || name_of(group.front().found.path) == next_->name)) {
-      group.push_back({.found = {folder, next_->facts, std::string(next_->extra)}});
+      group.push_back(
+          {.found = {folder, next_->facts, std::string(next_->extra), std::string(next_->xattrs)}});
       group.back().found.path.append(next_->name);
       TRY(advance());
     }
@@ -137,6 +138,7 @@ Result<Settled> Tree::resolve(Found found) const {
   if (target != &found) {
     found.facts = target->facts;
     found.extra = target->extra;
+    found.xattrs = target->xattrs;
   }
   return Settled{std::move(found), key};
 }
@@ -281,7 +283,8 @@ NewEntry Tree::indexed(const Found& found) const {
           .uid = facts.uid,
           .gid = facts.gid,
           .mtime = {.tv_sec = facts.mtime_s, .tv_nsec = facts.mtime_ns},
-          .size = facts.size};
+          .size = facts.size,
+          .xattrs = found.xattrs};
 }
 
 Result<void> Tree::visit_directory(uint32_t number, uint32_t position, uint32_t rank,
@@ -290,7 +293,8 @@ Result<void> Tree::visit_directory(uint32_t number, uint32_t position, uint32_t 
   Tally& tally = tallies_[number];
   tally.position = position;
   tally.rank = rank;
-  Settled settled{.found = {std::string(path_of(directory)), directory.facts}};
+  Settled settled{
+      .found = {std::string(path_of(directory)), directory.facts, "", directory.xattrs}};
   if (!directory.is_listed) {
     // Not the present time, so that the same source always gives the same tree.
     const auto [mtime_s, mtime_ns] = tally.newest.value_or(std::pair<int64_t, uint32_t>());

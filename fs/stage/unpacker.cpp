@@ -176,6 +176,7 @@ class Unpacker {
     Found found{TRY(path_of(member.name, member, scope)),
                 facts_of(member.mode, member.mtime, scope)};
     found.facts.stamp = stamp;
+    found.xattrs = member.xattrs;
     const bool is_directory = S_ISDIR(member.mode) && !member.is_hard_link;
     const bool is_file = S_ISREG(member.mode) && !member.is_hard_link;
     if (!is_directory && found.path == scope.folder) {
@@ -191,7 +192,8 @@ class Unpacker {
     if (choice == Choice::left) {
       return {};
     }
-    TRY(charge(kBytesPerMember + (is_file ? member.size.value_or(0) : 0), member, scope));
+    TRY(charge(kBytesPerMember + member.xattrs.size() + (is_file ? member.size.value_or(0) : 0),
+               member, scope));
     if (member.is_hard_link) {
       found.facts.flags |= Facts::hard_link;
       found.extra = TRY(path_of(member.target, member, scope));

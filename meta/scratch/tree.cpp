@@ -4,7 +4,9 @@
 
 #include <algorithm>
 
+#include "core/acl.h"
 #include "core/text.h"
+#include "core/xattrs.h"
 #include "meta/scratch/content.h"
 
 namespace stokefs::scratch {
@@ -13,7 +15,6 @@ namespace {
 constexpr uint32_t kMaxLinks = 65000;
 constexpr size_t kMaxFolderDepth = 1000;
 constexpr size_t kMaxLinkTargetBytes = 4095;
-constexpr uint32_t kMaxXattrBytes = 64 * kKiB;  // For a file's names and values together.
 constexpr size_t kEntriesPerPage = 256;
 constexpr size_t kExtentsPerReclaim = 4096;
 
@@ -154,6 +155,27 @@ Result<void> Tree::detach(uint64_t parent, const std::string& name, const EntryD
   return count_entry(parent, entry.type, -1);
 }
 
+Result<void> Tree::inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode) {
+  const auto stored = TRY(draft_.get(draft_.key(Part::xattr, folder, std::string(kDefaultAcl))));
+  const std::optional<Acl> acl = Acl::parse(stored.value_or(""));
+  if (!acl) {
+    return {};
+  }
+  const uint32_t wanted = inode.mode | (masked_bits & ACCESSPERMS);
+  inode.mode = wanted & acl->applied_to(wanted);
+  const auto add = [&](const std::string& name, const std::string& value) {
+    draft_.put(draft_.key(Part::xattr, inode.number, name), value);
+    inode.xattr_bytes += static_cast<uint32_t>(name.size() + 1 + value.size());
+  };
+  if (!acl->is_plain()) {
+    add(kAccessAcl, acl->with_mode(inode.mode).value());
+  }
+  if (S_ISDIR(inode.mode)) {
+    add(kDefaultAcl, acl->value());
+  }
+  return {};
+}
+
 Result<InodeData> Tree::make(const MakeRequestData& request) {
   const InodeData folder = TRY(directory(request.parent));
   if (!request.is_unnamed && TRY(find(request.parent, request.name))) {
@@ -181,6 +203,9 @@ Result<InodeData> Tree::make(const MakeRequestData& request) {
                   .target = request.target,
                   .writer = draft_.session.low,
                   .awaits_name = request.is_unnamed};
+  if (folder.xattr_bytes > 0 && !S_ISLNK(inode.mode)) {
+    TRY(inherit_acl(folder.number, request.masked_bits, inode));
+  }
   ++draft_.volume.inodes;
   if (request.opens) {
     TRY(changes_.begin_writing(inode, Changes::Writing::creates));
@@ -343,14 +368,31 @@ Result<TextData> Tree::xattr(const PlaceData& place) const {
     return found;
   }
   const auto value = TRY(draft_.get(draft_.key(Part::xattr, place.inode, place.name)));
-  return value ? Result(TextData{.text = *value}) : no_xattr();
+  if (!value) {
+    return no_xattr();
+  }
+  // The stored one does not follow chmod.
+  const auto acl = place.name == kAccessAcl ? Acl::parse(*value) : std::nullopt;
+  return TextData{.text =
+                      acl ? acl->with_mode(TRY(draft_.inode(place.inode)).mode).value() : *value};
 }
 
 Result<void> Tree::set_xattr(const XattrRequestData& request, bool removes) {
   InodeData inode = TRY(draft_.inode(request.inode));
   const std::string key = draft_.key(Part::xattr, request.inode, request.name);
   const auto before = TRY(draft_.get(key));
-  if (before ? request.must_not_exist : request.must_exist || removes) {
+  if (is_acl_name(request.name) && !removes) {
+    const std::optional<Acl> acl = Acl::parse(request.value);
+    if (!acl) {
+      return fail(Errc::invalid, "it is not an ACL");
+    }
+    if (request.name == kAccessAcl) {
+      inode.mode = acl->applied_to(inode.mode);
+      removes = acl->is_plain();
+    }
+  }
+  if (!is_acl_name(request.name) &&
+      (before ? request.must_not_exist : request.must_exist || removes)) {
     return before ? taken(request.name) : no_xattr();
   }
   const uint64_t name_bytes = request.name.size() + 1;

@@ -43,6 +43,7 @@ class Tree {
   [[nodiscard]] Result<void> check_depth_below(uint64_t parent) const;
   [[nodiscard]] Result<void> check_is_outside(uint64_t place, const EntryData& moved) const;
   [[nodiscard]] Result<void> check_replaceable(const EntryData& victim, bool by_directory) const;
+  Result<void> inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode);
   Result<void> count_entry(uint64_t parent, uint32_t type, int step);
   Result<void> attach(uint64_t parent, const std::string& name, InodeData& inode, EntryData entry);
   Result<void> detach(uint64_t parent, const std::string& name, const EntryData& entry);

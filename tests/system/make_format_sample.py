@@ -86,6 +86,19 @@ def store_grants(site, folder):
     pack(site, folder / "grants.tar.xz", ["held.toml", "revoked.toml", "meta", "store0"])
 
 
+def store_index(site, folder):
+    source = site.root / "source"
+    source.mkdir()
+    (source / "file").write_text("content")
+    subprocess.run(["setfacl", "-m", "u:54321:r,g::-,o::-", source / "file"], check=True)
+    os.setxattr(source / "file", "user.note", b"kept")
+    try:
+        site.start_cluster().stage(source)
+    finally:
+        site.close()
+    pack(site, folder / "index.tar.xz", ["meta", "store0"])
+
+
 def store_cluster(site, folder):
     try:
         expected = fill(site.start_cluster(stores=2))
@@ -137,7 +150,7 @@ def store_target(site, folder):
 def main(folder):
     folder.mkdir()
     site = Site(Path(tempfile.mkdtemp(prefix="stokefs-sample-", dir="/var/tmp")))
-    kinds = {"grants": store_grants, "target": store_target}
+    kinds = {"grants": store_grants, "index": store_index, "target": store_target}
     kinds.get(folder.name.partition("-")[0], store_cluster)(site, folder)
     shutil.rmtree(site.root)
 
