@@ -164,6 +164,11 @@ bool Segment::has_data(uint32_t position) const {
   return is_file(entry) && entry.size() > 0 && entry.inode() == position;
 }
 
+bool Segment::is_hole(uint64_t begin, uint64_t end) const {
+  return std::ranges::all_of(locate(begin, end),
+                             [this](const BlobPiece& piece) { return blob(piece.blob).empty(); });
+}
+
 std::vector<BlobPiece> Segment::locate(uint64_t begin, uint64_t end) const {
   auto next = std::ranges::upper_bound(extents_, begin, {}, &wire::Extent::start);
   STOKEFS_CHECK(next != extents_.begin() && end <= stream_end_);

@@ -76,6 +76,7 @@ class Segment {
 
   // Where the stream between two offsets is stored. Each must be within or at the end of a file.
   [[nodiscard]] std::vector<BlobPiece> locate(uint64_t begin, uint64_t end) const;
+  [[nodiscard]] bool is_hole(uint64_t begin, uint64_t end) const;
 
   [[nodiscard]] size_t blob_count() const { return blobs_.size(); }
   [[nodiscard]] Id blob(size_t number) const { return flatbuffers::UnPack(blobs_[number]); }

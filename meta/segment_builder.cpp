@@ -70,6 +70,13 @@ void SegmentBuilder::add_data(const Id& blob, uint32_t offset, uint32_t length) 
   stream_end_ += length;
 }
 
+void SegmentBuilder::add_hole(uint32_t length) {
+  const bool follows_hole =
+      !extents_.empty() && flatbuffers::UnPack(blobs_[extents_.back().blob()]).empty();
+  const uint64_t so_far = follows_hole ? stream_end_ - extents_.back().start() : 0;
+  add_data({}, static_cast<uint32_t>(so_far + length < kGiB ? so_far : 0), length);
+}
+
 bool SegmentBuilder::full() const {
   return entries_.size() >= kEntriesPerSegment ||
          names_.size() + xattrs_.size() >= kNameBytesPerSegment ||
@@ -95,7 +102,8 @@ Buffer SegmentBuilder::finish() {
   Buffer bytes(builder.GetSize() + sizeof(SegmentTrailer));
   const MutableBytes all = bytes.bytes();
   copy_bytes({builder.GetBufferPointer(), builder.GetSize()}, all);
-  const SegmentTrailer trailer{.format = xattrs_.empty() ? kFirstIndexFormat : kIndexFormat};
+  const bool is_simple = xattrs_.empty() && !blob_numbers_.contains(Id());
+  const SegmentTrailer trailer{.format = is_simple ? kFirstIndexFormat : kIndexFormat};
   copy_bytes(memory_of(trailer), all.last(sizeof(SegmentTrailer)));
   const uint32_t crc =
       placed_crc32c(version_, starts_.size(), all.first(all.size() - sizeof(uint32_t)));

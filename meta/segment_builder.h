@@ -35,6 +35,7 @@ class SegmentBuilder {
 
   // Says where the next bytes of the file that was added last are stored.
   void add_data(const Id& blob, uint32_t offset, uint32_t length);
+  void add_hole(uint32_t length);
 
   // Whether the segment should be finished before another entry is added.
   [[nodiscard]] bool full() const;

@@ -19,9 +19,11 @@ inline Holders holders_of(std::vector<Id> stores) {
 
 struct BlobRange {
   Holders holders;
-  Id blob;
+  Id blob;  // Empty for a hole, which StoreClient fills with zeros.
   uint32_t offset = 0;
   uint32_t length = 0;
+
+  [[nodiscard]] bool is_hole() const { return blob.empty(); }
 };
 
 wire::BlockRangeData blocks_of(const BlobRange& range);

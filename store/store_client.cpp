@@ -62,6 +62,10 @@ std::string_view StoreClient::transport() {
 
 void StoreClient::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
                        Callback<Buffer> done) {
+  if (std::ranges::any_of(ranges, &BlobRange::is_hole)) {
+    read_around_holes(ranges, lane, deadline, std::move(done));
+    return;
+  }
   if (ranges.size() >= kLeastRangesToGather) {
     if (Gather gather(ranges); gather.ranges().size() <= ranges.size() / 2) {
       ranges = gather.ranges();
@@ -71,6 +75,40 @@ void StoreClient::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadli
     }
   }
   reader_.read(std::move(ranges), lane, deadline, std::move(done));
+}
+
+void StoreClient::read_around_holes(const std::vector<BlobRange>& ranges, Lane lane,
+                                    Deadline deadline, Callback<Buffer> done) {
+  const auto spread = [ranges, done = std::move(done)](const Result<Buffer>& stored) {
+    if (!stored) {
+      done(stored);
+      return;
+    }
+    size_t bytes = 0;
+    for (const BlobRange& range : ranges) {
+      bytes += range.length;
+    }
+    const Buffer all(bytes);
+    Bytes from = stored->bytes();
+    MutableBytes into = all.bytes();
+    for (const BlobRange& range : ranges) {
+      if (range.is_hole()) {
+        std::ranges::fill(into.first(range.length), 0);
+      } else {
+        copy_bytes(from.first(range.length), into);
+        from = from.subspan(range.length);
+      }
+      into = into.subspan(range.length);
+    }
+    done(all);
+  };
+  std::vector<BlobRange> stored = ranges;
+  std::erase_if(stored, std::mem_fn(&BlobRange::is_hole));
+  if (stored.empty()) {
+    transports_.loop().post(lifetime_.guard([spread] { spread(Buffer()); }));
+  } else {
+    read(std::move(stored), lane, deadline, spread);
+  }
 }
 
 void StoreClient::write(const Id& store, const BlobHeader& header,

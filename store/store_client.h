@@ -40,11 +40,15 @@ class StoreClient {
   [[nodiscard]] const BlobReader::Counts& counts() const { return reader_.counts(); }
 
  private:
+  void read_around_holes(const std::vector<BlobRange>& ranges, Lane lane, Deadline deadline,
+                         Callback<Buffer> done);
+
   Transports& transports_;
   Credential credential_;
   std::map<Id, StoreLink> links_;
   uint64_t breadth_ = 1;
   BlobReader reader_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

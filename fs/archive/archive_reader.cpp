@@ -63,7 +63,8 @@ Member member_of(archive_entry* entry) {
                 .mode = archive_entry_mode(entry),
                 .mtime = {archive_entry_mtime(entry), archive_entry_mtime_nsec(entry)},
                 .target = text(linked != nullptr ? linked : archive_entry_symlink(entry)),
-                .is_hard_link = linked != nullptr};
+                .is_hard_link = linked != nullptr,
+                .is_sparse = archive_entry_sparse_count(entry) > 0};
   if (archive_entry_size_is_set(entry) != 0) {
     member.size = archive_entry_size(entry);
   }

@@ -16,6 +16,7 @@ struct Member {
   std::optional<uint64_t> size;  // A zip that is streamed may not say.
   std::string target;            // Of a link.
   bool is_hard_link = false;
+  bool is_sparse = false;
   std::string xattrs;  // Packed.
 };
 

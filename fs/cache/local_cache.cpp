@@ -116,6 +116,10 @@ void LocalCache::read(const Id& version, std::vector<BlobRange> ranges, Lane lan
                       Deadline deadline, Callback<Buffer> done) {
   const auto read =
       std::make_shared<Read>(Read{version, std::move(ranges), lane, deadline, std::move(done)});
+  if (std::ranges::any_of(read->ranges, &BlobRange::is_hole)) {
+    bypass(*read);
+    return;
+  }
   for (const BlobRange& range : read->ranges) {
     read->image_bytes += whole_blocks(range).length;
   }

@@ -130,6 +130,9 @@ class Copier {
     if (!piece.is_last()) {
       return {};
     }
+    if (piece.is_hole) {
+      TRY(made(ftruncate(file_.get(), static_cast<off_t>(piece.offset + piece.length)), name));
+    }
     if (file_name_.empty()) {
       const std::string unnamed = fmt::format("/proc/self/fd/{}", file_.get());
       TRY(made(linkat(AT_FDCWD, unnamed.c_str(), base_.get(), name.c_str(), AT_SYMLINK_FOLLOW),

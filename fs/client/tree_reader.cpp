@@ -89,7 +89,9 @@ class TreeReader {
     const Node owner = TRY(ask([&](IndexView& view) { return view.first_link(node); }));
     for (; piece.offset < entry.size(); piece.offset += piece.length) {
       piece.length = std::min(kBatchBytes, entry.size() - piece.offset);
-      TRY(append(piece, owner.home, owner.entry().data() + piece.offset));
+      const uint64_t start = owner.entry().data() + piece.offset;
+      piece.is_hole = owner.home->segment.is_hole(start, start + piece.length);
+      TRY(append(piece, piece.is_hole ? nullptr : owner.home, start));
     }
     return {};
   }
@@ -132,7 +134,7 @@ class TreeReader {
     }
     for (size_t i = 0; i < batch->pieces.size(); ++i) {
       TreePiece& piece = batch->pieces[i];
-      if (piece.length > 0) {
+      if (piece.length > 0 && !piece.is_hole) {
         piece.data = data ? data->slice(batch->starts[i] - batch->begin, piece.length)
                           : read_alone(*batch->home, batch->starts[i], piece.length);
       }

@@ -17,6 +17,7 @@ struct TreePiece {
   uint64_t offset = 0;
   uint64_t length = 0;
   Result<Buffer> data = Buffer();  // Errc::damaged if it is lost.
+  bool is_hole = false;            // It then has no data.
 
   [[nodiscard]] bool is_last() const {
     return length == 0 || offset + length == node.entry().size();

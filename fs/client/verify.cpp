@@ -53,6 +53,7 @@ Result<Verified> verify(Cluster& cluster, const wire::VersionInfoData& version, 
         }
         return {};
       }));
+  replicated.erase(Id());  // Holes.
   Verified verified;
   for (const auto& [path, reason] : reasons) {
     verified.files.push_back({path, reason});

@@ -9,9 +9,11 @@
 #include "core/text.h"
 #include "fs/host/file_system_types.h"
 #include "fs/source/file_xattrs.h"
+#include "fs/source/holes.h"
 #include "fs/source/path.h"
 #include "fs/source/source.h"
 #include "meta/segment.h"
+#include "store/blob.h"
 
 namespace stokefs {
 namespace {
@@ -135,7 +137,29 @@ class LocalSource final : public Source {
     if (!xattrs) {
       return xattrs.error().within("cannot read " + shown(path));
     }
-    return Found{.path = path, .facts = facts_of(status), .xattrs = std::move(*xattrs)};
+    return Found{.path = path,
+                 .facts = facts_of(status),
+                 .xattrs = std::move(*xattrs),
+                 .holes = TRY(holes_of(path, place, status))};
+  }
+
+  [[nodiscard]] Result<std::string> holes_of(const std::string& path, const std::string& place,
+                                             const struct stat& status) const {
+    constexpr uint64_t kSectorBytes = 512;
+    const auto size = static_cast<uint64_t>(status.st_size);
+    if (!S_ISREG(status.st_mode) || size > kMaxFileBytes ||
+        (status.st_blocks * kSectorBytes) + kMaxBlobBytes > size) {
+      return std::string();
+    }
+    const auto fd = open_file(place, O_RDONLY | O_NONBLOCK | O_NOCTTY);
+    if (!fd) {
+      return std::string();  // Reading it will say why.
+    }
+    std::string holes = find_holes(fd->get(), size, kMaxBlobBytes);
+    if (struct stat after{}; fstat(fd->get(), &after) != 0 || stamp_of(after) != stamp_of(status)) {
+      return changed_error(shown(path));
+    }
+    return holes;
   }
 
   void note_time(const struct stat& status) {

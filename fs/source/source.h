@@ -49,6 +49,7 @@ struct Found {
   Facts facts;
   std::string extra;  // A link's target; or what the source needs, beyond the path, to read a file.
   std::string xattrs;  // Packed.
+  std::string holes;   // As holes.h has them, for chunks of kMaxBlobBytes.
 };
 
 class Source {

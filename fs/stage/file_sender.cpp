@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "fs/source/holes.h"
+
 namespace stokefs {
 namespace {
 
@@ -14,18 +16,22 @@ constexpr uint64_t kChunkWeight = 16 * kKiB;
 }  // namespace
 
 Result<void> FileSender::visit_chunks(const Visit& visit) {
-  return !intake_.has_plain_files()
-             ? Result<void>()
-             : tree_.walk([&](const TreeEntry& entry) -> Result<void> {
-                 if (entry.has_data && !entry.settled.found.facts.is(Facts::unpacked)) {
-                   const FileChunks file = entry.settled.chunks();
-                   for (uint64_t number = 0; number < std::max<uint64_t>(file.count(), 1);
-                        ++number) {
-                     TRY(visit(entry.settled, number, file.at(number)));
-                   }
-                 }
-                 return {};
-               });
+  if (!intake_.has_plain_files()) {
+    return {};
+  }
+  return tree_.walk([&](const TreeEntry& entry) -> Result<void> {
+    const Found& found = entry.settled.found;
+    if (!entry.has_data || found.facts.is(Facts::unpacked)) {
+      return {};
+    }
+    const FileChunks file = entry.settled.chunks();
+    for (uint64_t number = 0; number < std::max<uint64_t>(file.count(), 1); ++number) {
+      if (!is_hole(found.holes, number)) {
+        TRY(visit(entry.settled, number, file.at(number)));
+      }
+    }
+    return {};
+  });
 }
 
 Result<void> FileSender::visit_unclaimed(const Visit& visit) {

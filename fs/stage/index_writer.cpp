@@ -1,7 +1,15 @@
 #include "fs/stage/index_writer.h"
 
+#include "fs/source/holes.h"
+
 namespace stokefs {
 namespace {
+
+Id hash_of_zeros(size_t length) {
+  const auto hash = [](size_t count) { return hash_of(std::vector<uint8_t>(count)); };
+  static const Id of_whole_chunk = hash(kChunkBytes);
+  return length == kChunkBytes ? of_whole_chunk : hash(length);
+}
 
 class IndexWriter {
  public:
@@ -38,13 +46,18 @@ class IndexWriter {
       attributes_.add(indexed.xattrs);
       has_xattrs_ = true;
     }
+    if (!entry.settled.found.holes.empty()) {
+      attributes_.add(entry.settled.found.holes);
+    }
     if (!S_ISDIR(indexed.mode)) {
       attributes_.add(indexed.mtime.tv_sec).add(indexed.mtime.tv_nsec);
     }
     for (uint64_t number = 0; number < file.count(); ++number) {
       const Ledger::Place place = TRY(place_of(entry.settled, number));
       digest_.add(place.hash);
-      if (entry.has_data) {
+      if (entry.has_data && place.blob.empty()) {
+        builder_.add_hole(file.at(number).length);
+      } else if (entry.has_data) {
         builder_.add_data(place.blob, place.offset, file.at(number).length);
         blobs_.insert(place.blob);
       }
@@ -58,6 +71,9 @@ class IndexWriter {
   }
 
   [[nodiscard]] Result<Ledger::Place> place_of(const Settled& file, uint64_t number) const {
+    if (is_hole(file.found.holes, number)) {
+      return Ledger::Place{.hash = hash_of_zeros(file.chunks().at(number).length)};
+    }
     const auto place = ledger_.find(file.chunks().at(number));
     if (!place) {
       return fail(Errc::io, "the stores lack a part of {}.\nRun the command again.",
@@ -67,7 +83,7 @@ class IndexWriter {
   }
 
   [[nodiscard]] Result<Id> hash_of_twin(const Settled& twin, uint64_t number) const {
-    if (twin.found.facts.is(Facts::unpacked)) {
+    if (twin.found.facts.is(Facts::unpacked) || is_hole(twin.found.holes, number)) {
       return TRY(place_of(twin, number)).hash;
     }
     const Buffer bytes(twin.chunks().at(number).length);

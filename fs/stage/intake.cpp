@@ -325,7 +325,7 @@ Result<size_t> Intake::add(const Found& found, Selection::Choice choice) {
   bridge_->count_file();
   const std::scoped_lock lock(mutex_);
   if (!S_ISDIR(facts.mode) && !facts.is(Facts::unpacked)) {
-    add_to_sum(sum_, found.path, facts, found.extra, found.xattrs);
+    add_to_sum(sum_, found.path, facts, found.extra + found.holes, found.xattrs);
     has_plain_files_ = true;
   }
   const size_t before = listing_.directories().size();

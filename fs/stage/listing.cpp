@@ -10,6 +10,7 @@ struct LeafHead {
   uint32_t name_bytes = 0;
   uint32_t extra_bytes = 0;
   uint32_t xattr_bytes = 0;
+  uint64_t hole_bytes = 0;
   Facts facts;
 };
 
@@ -20,10 +21,13 @@ std::string_view without_final_slash(std::string_view folder) {
 }  // namespace
 
 void Leaf::append_to(std::string& text) const {
-  const LeafHead head{directory, static_cast<uint32_t>(name.size()),
-                      static_cast<uint32_t>(extra.size()), static_cast<uint32_t>(xattrs.size()),
+  const LeafHead head{directory,
+                      static_cast<uint32_t>(name.size()),
+                      static_cast<uint32_t>(extra.size()),
+                      static_cast<uint32_t>(xattrs.size()),
+                      holes.size(),
                       facts};
-  text.append(text_of(memory_of(head))).append(name).append(extra).append(xattrs);
+  text.append(text_of(memory_of(head))).append(name).append(extra).append(xattrs).append(holes);
 }
 
 std::optional<Leaf> Leaf::take(std::string_view& text) {
@@ -32,14 +36,16 @@ std::optional<Leaf> Leaf::take(std::string_view& text) {
   }
   const auto head = load<LeafHead>(bytes_of(text));
   text.remove_prefix(sizeof(head));
-  if (uint64_t{head.name_bytes} + head.extra_bytes + head.xattr_bytes > text.size()) {
+  if (head.hole_bytes > text.size() ||
+      head.hole_bytes + head.name_bytes + head.extra_bytes + head.xattr_bytes > text.size()) {
     return std::nullopt;
   }
   const auto cut = [&text](size_t bytes) {
     return std::exchange(text, text.substr(bytes)).substr(0, bytes);
   };
-  const Leaf leaf{head.directory, head.facts, cut(head.name_bytes), cut(head.extra_bytes),
-                  cut(head.xattr_bytes)};
+  const Leaf leaf{head.directory,        head.facts,
+                  cut(head.name_bytes),  cut(head.extra_bytes),
+                  cut(head.xattr_bytes), cut(head.hole_bytes)};
   return leaf;
 }
 
@@ -112,7 +118,8 @@ Result<void> Listing::add(const Found& found, bool is_wanted) {
     linked_paths_.insert(found.extra);
   }
   record_.clear();
-  Leaf{number, facts, name_of(found.path), found.extra, found.xattrs}.append_to(record_);
+  Leaf{number, facts, name_of(found.path), found.extra, found.xattrs, found.holes}.append_to(
+      record_);
   return leaves_.add(record_);
 }
 

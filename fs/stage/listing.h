@@ -18,6 +18,7 @@ struct Leaf {
   std::string_view name;
   std::string_view extra;
   std::string_view xattrs;
+  std::string_view holes;
 
   void append_to(std::string& text) const;
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "core/text.h"
+#include "fs/source/holes.h"
 #include "fs/source/path.h"
 
 namespace stokefs {
@@ -64,8 +65,8 @@ Result<uint32_t> Team::put_members(const Ledger& ledger) {
   const auto& directories = intake_.listing().directories();
   for (const Listing::Directory& directory : directories) {
     if (directory.is_listed && directory.facts.is(Facts::unpacked)) {
-      Leaf{directory.is_wanted ? 1U : 0U, directory.facts, directory.path, ""}.append_to(
-          page.members);
+      Leaf{directory.is_wanted ? 1U : 0U, directory.facts, directory.path, "", directory.xattrs}
+          .append_to(page.members);
       TRY(put_page(kPageBytesOfMembers));
     }
   }
@@ -81,7 +82,7 @@ Result<uint32_t> Team::put_members(const Ledger& ledger) {
     for (uint64_t number = 0; number < file.count(); ++number) {
       extra += text_of(memory_of(ledger.find(file.at(number)).value_or(Ledger::Place()).hash));
     }
-    Leaf{1, leaf->facts, path, extra}.append_to(page.members);
+    Leaf{1, leaf->facts, path, extra, leaf->xattrs, leaf->holes}.append_to(page.members);
     TRY(put_page(kPageBytesOfMembers));
   }
   TRY(put_page(1));
@@ -98,12 +99,16 @@ Result<void> Team::take_members(const wire::UploadStateData& other, Ledger& ledg
       if (!leaf || !leaf->facts.is(Facts::unpacked) || !intake_.is_origin(leaf->facts.origin)) {
         return malformed;
       }
-      Found found{TRY(clean_path(leaf->name)), leaf->facts, std::string(leaf->extra)};
+      Found found{TRY(clean_path(leaf->name)), leaf->facts, std::string(leaf->extra),
+                  std::string(leaf->xattrs), std::string(leaf->holes)};
       const FileChunks file{FileChunks::key_of(found.path), found.facts.stamp, found.facts.size};
       if (file.size > 0 && std::exchange(found.extra, {}).size() != file.count() * sizeof(Id)) {
         return malformed;
       }
       for (uint64_t chunk = 0; chunk < file.count(); ++chunk) {
+        if (is_hole(found.holes, chunk)) {
+          continue;
+        }
         ChunkNote note = file.at(chunk);
         note.hash = load<Id>(bytes_of(leaf->extra).subspan(chunk * sizeof(Id)));
         ledger.claim_by_hash(note);  // If it is not there, writing the index says so.

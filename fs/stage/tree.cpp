@@ -43,8 +43,8 @@ class Tree::Leaves {
     const std::string& folder = tree_->intake_->listing().directories()[directory].path;
     while (next_ && next_->directory == directory &&
            (group.empty() || name_of(group.front().found.path) == next_->name)) {
-      group.push_back(
-          {.found = {folder, next_->facts, std::string(next_->extra), std::string(next_->xattrs)}});
+      group.push_back({.found = {folder, next_->facts, std::string(next_->extra),
+                                 std::string(next_->xattrs), std::string(next_->holes)}});
       group.back().found.path.append(next_->name);
       TRY(advance());
     }
@@ -139,6 +139,7 @@ Result<Settled> Tree::resolve(Found found) const {
     found.facts = target->facts;
     found.extra = target->extra;
     found.xattrs = target->xattrs;
+    found.holes = target->holes;
   }
   return Settled{std::move(found), key};
 }

@@ -5,6 +5,7 @@
 #include "core/text.h"
 #include "fs/archive/archive_reader.h"
 #include "fs/client/prefetch.h"
+#include "fs/source/holes.h"
 #include "fs/source/path.h"
 #include "fs/stage/sorting_window.h"
 
@@ -250,14 +251,15 @@ class Unpacker {
     return read_unseekable(reader, member.name, scope);
   }
 
-  // Gives the file's size. Its last chunk goes only once the reader has checked all of it.
-  Result<uint64_t> send(ArchiveReader& reader, const Member& member, const Found& found,
+  // Gives the file's size, and notes its holes. Its last chunk goes only once the reader has
+  // checked all of it.
+  Result<uint64_t> send(ArchiveReader& reader, const Member& member, Found& found,
                         const Scope& scope) {
     FileChunks file{FileChunks::key_of(found.path), found.facts.stamp, member.size.value_or(0)};
     if (file.size > kMaxFileBytes) {
       return file.size;  // Which the intake refuses.
     }
-    if (file.size > 0 && scope.may_skip && work_.ledger.claim_by_stamp(file)) {
+    if (file.size > 0 && scope.may_skip && !member.is_sparse && work_.ledger.claim_by_stamp(file)) {
       return file.size;
     }
     if (file.size > 0 && file.size <= kSmallFileBytes) {
@@ -274,6 +276,11 @@ class Unpacker {
       TRY(reader.peek(1));
       TRY(charge(member.size ? 0 : count, member, scope));
       const uint64_t offset = std::exchange(file.size, file.size + count);
+      if (member.is_sparse &&
+          text_of(bytes.bytes().first(count)).find_first_not_of('\0') == std::string_view::npos) {
+        add_hole(found.holes, number);
+        continue;
+      }
       // A copy of a short one, so that a blob's worth of them does not hold gigabytes.
       TRY(lane_.add(
           {.note = file.at(number),

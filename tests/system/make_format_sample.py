@@ -92,6 +92,8 @@ def store_index(site, folder):
     (source / "file").write_text("content")
     subprocess.run(["setfacl", "-m", "u:54321:r,g::-,o::-", source / "file"], check=True)
     os.setxattr(source / "file", "user.note", b"kept")
+    with (source / "hole").open("wb") as file:
+        file.truncate(5 << 20)
     try:
         site.start_cluster().stage(source)
     finally:

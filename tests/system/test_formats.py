@@ -160,9 +160,10 @@ def test_stored_grants_keep_their_rights_and_the_cluster_its_encryption(site, sa
     assert "revoked" in site.fails("ls", "--cluster", revoked)
 
 
-def test_a_stored_index_keeps_its_attributes(site):
+def test_a_stored_index_keeps_its_attributes_and_holes(site):
     with tarfile.open(ROOT / "tests/formats/index-v2/index.tar.xz") as archive:
         archive.extractall(site.root)
     file = site.start_cluster().mount() / "set/file"
     assert (file.read_text(), os.getxattr(file, "user.note")) == ("content", b"kept")
     assert "user:54321:r--\ngroup::---" in site.finish(site.spawn("getfacl", "-n", file)).stdout
+    assert file.with_name("hole").read_bytes() == bytes(5 << 20)

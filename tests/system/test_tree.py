@@ -1,10 +1,11 @@
 """The mounted tree equals its source."""
 
 import os
+import shutil
 import socket
 
 import pytest
-from harness import GIB, MIB
+from harness import GIB, KIB, MIB
 from trees import describe, make_awkward_tree, make_files, noise
 
 
@@ -143,3 +144,47 @@ def test_thousands_of_sources_do_not_swell_the_catalog(cluster, source):
     assert cluster.json("ls")["datasets"][0]["source"] == f"{source / names[0]} and 2999 more"
     assert cluster.run("stage", *reversed(names), "set", cwd=source).stdout == "set@1\n"
     assert "--replace" in cluster.fails("stage", *names[:-1], "set", cwd=source)
+
+
+def test_holes_take_no_room_on_the_pool_or_after_get(cluster, source):
+    parts = {0: noise(144 * KIB), 600 * GIB - 5: b"across two chunks"}
+    with (source / "data.mdb").open("wb") as file:
+        for offset, part in parts.items():
+            os.pwrite(file.fileno(), part, offset)
+        file.truncate(1024 * GIB + 1)
+    os.link(source / "data.mdb", source / "linked")
+    with (source / "empty").open("wb") as file:
+        file.truncate(9 * MIB)
+    (source / "following").write_text("content")
+    cluster.add_store()
+    for _ in range(2):
+        assert cluster.stage(source, "set", "--replicas", 2, "--checksum") == "set@1"
+    assert cluster.used_bytes() < 30 * MIB
+    cluster.run("verify", "set")
+    cluster.run("get", "set", cluster.root / "got")
+    assert (cluster.root / "got/data.mdb").stat().st_blocks * 512 < 13 * MIB
+    cached = cluster.mount("--cache-dir", cluster.root / "cache", at="cached")
+    for tree in [cluster.root / "got", cluster.mount() / "set", cached / "set"]:
+        assert (tree / "empty").read_bytes() == bytes(9 * MIB)
+        assert (tree / "following").read_text() == "content"
+        with (tree / "linked").open("rb") as file, (source / "linked").open("rb") as original:
+            for offset in [0, 4 * MIB - 9, GIB, 600 * GIB - 6 * MIB, 1024 * GIB - 100]:
+                assert os.pread(file.fileno(), 12 * MIB, offset) == os.pread(
+                    original.fileno(), 12 * MIB, offset
+                )
+
+
+def test_a_sparse_file_has_the_digest_of_a_full_one_also_from_a_tar_in_parts(cluster, source):
+    with (source / "file").open("wb") as file:
+        os.pwrite(file.fileno(), b"middle", 20 * MIB)
+        file.truncate(41 * MIB)
+    archive = cluster.root / "sparse.tar"
+    cluster.finish(cluster.spawn("tar", "-cSf", archive, "-C", source, "file"))
+    words = ["stage", "--unpack", archive, shutil.copy(archive, cluster.root / "same.tar"), "tar"]
+    for part in [cluster.start(*words, "--part", f"{number}/2") for number in range(2)]:
+        cluster.finish(part)
+    cluster.stage(source, "sparse")
+    assert cluster.used_bytes() < 14 * MIB
+    (source / "file").write_bytes((source / "file").read_bytes())
+    cluster.stage(source, "full")
+    assert len({each["digest"] for each in cluster.json("ls")["datasets"]}) == 1
