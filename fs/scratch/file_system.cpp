@@ -50,6 +50,16 @@ FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_p
   };
 }
 
+// What waits in a file's queue holds that file.
+FileSystem::~FileSystem() {
+  for (const auto& [number, file] : files_) {
+    file->queue.abandon();
+  }
+  for (const auto& [number, handle] : handles_) {
+    handle->file->queue.abandon();
+  }
+}
+
 void FileSystem::fence_after_lapse(bool has_ended) {
   std::erase_if(files_, [has_ended](const auto& each) {
     return *each.second->fence = has_ended || each.second->rests_on_locks();

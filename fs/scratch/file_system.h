@@ -39,6 +39,9 @@ class FileSystem {
   };
 
   FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_pages = nullptr);
+  FileSystem(const FileSystem&) = delete;
+  FileSystem& operator=(const FileSystem&) = delete;
+  ~FileSystem();
 
   // From now on, whenever the metadata service has some.
   void do_chores();

@@ -119,6 +119,11 @@ WriteQueue::Step& WriteQueue::gathering_step(const Write& write) {
   return *steps_.back();
 }
 
+void WriteQueue::abandon() {
+  steps_.clear();
+  held_back_.clear();
+}
+
 bool WriteQueue::awaits_rest() const {
   return !steps_.empty() && steps_.back()->state == Step::State::gathering &&
          steps_.back()->may_go_on;

@@ -45,6 +45,9 @@ class WriteQueue {
   // Runs the action after all that came earlier, and nothing else until it calls its argument.
   void in_turn(std::function<void(Action next)> action);
 
+  // Drops all that waits, without a word. For when the file system goes.
+  void abandon();
+
   // Makes the inode show what has not been committed.
   void overlay(InodeData& inode) const;
   [[nodiscard]] bool overlaps(uint64_t begin, uint64_t end) const;  // An append may land anywhere.
