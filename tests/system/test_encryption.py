@@ -73,7 +73,8 @@ def test_a_file_that_does_not_say_encrypts_and_a_refusal_is_remembered(site):
     wait_until(site.cluster_file.exists)
     old = site.root / "old.toml"  # As earlier releases wrote it.
     old.write_text("".join(re.findall("(?m)^(?:meta|key) = .*\n", site.cluster_file.read_text())))
-    assert "over TLS" in site.finish(site.start("doctor", "--cluster", old), 1).stdout
+    assert "encrypt = true" in site.cluster_file.read_text()
+    site.run("ls", "--cluster", old)
     for options in [["--no-encrypt"], []]:
         site.meta.kill()
         site.cluster_file.unlink()
