@@ -299,7 +299,7 @@ Result<std::pair<Bytes, uint64_t>> ArchiveReader::next_block() {
   return std::pair(block, given_bytes_);
 }
 
-Result<Bytes> ArchiveReader::fill() {
+Result<void> ArchiveReader::fetch_block() {
   if (block_.empty() && !has_member_ended_) {
     std::tie(block_, block_offset_) = TRY(next_block());
     has_member_ended_ = block_.empty();
@@ -312,8 +312,27 @@ Result<Bytes> ArchiveReader::fill() {
       return fail(Errc::damaged, "its bytes do not fit its size");
     }
   }
+  return {};
+}
+
+Result<bool> ArchiveReader::skip_hole(uint64_t count) {
+  if (gave_hole_) {
+    given_bytes_ -= std::exchange(pending_, {}).size();
+  }
+  if (!pending_.empty()) {
+    return false;
+  }
+  TRY(fetch_block());
+  const bool is_all_hole = minus_or_zero(block_offset_, given_bytes_) >= count;
+  given_bytes_ += is_all_hole ? count : 0;
+  return is_all_hole;
+}
+
+Result<Bytes> ArchiveReader::fill() {
+  TRY(fetch_block());
+  gave_hole_ = given_bytes_ < block_offset_;
   const Bytes given =
-      given_bytes_ < block_offset_
+      gave_hole_
           ? Bytes(kZeros).first(std::min<uint64_t>(kZeros.size(), block_offset_ - given_bytes_))
           : std::exchange(block_, {});
   given_bytes_ += given.size();

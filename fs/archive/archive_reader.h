@@ -40,6 +40,9 @@ class ArchiveReader final : public Stream {
   // Gives nothing once the whole archive has proved sound.
   Result<std::optional<Member>> next();
 
+  // Passes over so many bytes of the member, if they are all in a hole, and says whether they were.
+  Result<bool> skip_hole(uint64_t count);
+
   // Whether a checksum that comes later covers the members that have been read.
   [[nodiscard]] bool is_compressed() const { return decompressed_ != nullptr; }
   [[nodiscard]] bool is_tar() const { return kind_ == Kind::tar; }
@@ -57,6 +60,7 @@ class ArchiveReader final : public Stream {
   Result<void> begin_inflating(const ZipRecord& record);
   Result<void> complete_seven_zip_member(Member& member);
   Result<std::pair<Bytes, uint64_t>> next_block();
+  Result<void> fetch_block();
   Result<Bytes> fill() override;
 
   std::unique_ptr<Stream> decompressed_;
@@ -80,6 +84,7 @@ class ArchiveReader final : public Stream {
   Bytes block_;  // That comes after a hole.
   uint64_t block_offset_ = 0;
   bool has_member_ended_ = true;
+  bool gave_hole_ = false;  // As it was last filled.
 };
 
 }  // namespace stokefs

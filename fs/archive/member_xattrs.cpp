@@ -53,6 +53,8 @@ std::optional<Acl> acl_of(archive_entry* entry, int type) {
     return std::nullopt;
   }
   std::vector<Acl::Entry> entries;
+  unsigned for_users = ~0U;  // What all those who are left out may do.
+  unsigned for_anyone = ~0U;
   int found_type = 0;
   int rights = 0;
   int library_tag = 0;
@@ -68,6 +70,16 @@ std::optional<Acl> acl_of(archive_entry* entry, int type) {
     }
     if (tag && (!is_named || number != Acl::kNoId)) {
       entries.push_back({.tag = *tag, .rights = static_cast<uint16_t>(rights), .id = number});
+    } else if (is_named) {
+      for_anyone &= rights;
+      for_users &= tag == Acl::Tag::user ? rights : ~0U;
+    }
+  }
+  for (Acl::Entry& each : entries) {
+    if (each.tag == Acl::Tag::other) {
+      each.rights = static_cast<uint16_t>(each.rights & for_anyone);
+    } else if (each.tag == Acl::Tag::owning_group || each.tag == Acl::Tag::group) {
+      each.rights = static_cast<uint16_t>(each.rights & for_users);
     }
   }
   return Acl::parse(Acl(std::move(entries)).value());

@@ -32,8 +32,10 @@ Attributes attributes_of(const Node& node) {
 
 class Copier {
  public:
-  explicit Copier(const Path& destination)
-      : destination_(absolute_path(destination)), wants_folder_(!destination.has_filename()) {}
+  Copier(const Path& destination, Progress& progress)
+      : progress_(progress),
+        destination_(absolute_path(destination)),
+        wants_folder_(!destination.has_filename()) {}
 
   Copier(const Copier&) = delete;
   Copier& operator=(const Copier&) = delete;
@@ -142,7 +144,7 @@ class Copier {
     return apply(name, attributes_of(piece.node));
   }
 
-  Result<void> apply(const std::string& name, const Attributes& attributes) const {
+  Result<void> apply(const std::string& name, const Attributes& attributes) {
     const bool owned = fchownat(base_.get(), name.c_str(), attributes.uid, attributes.gid,
                                 AT_SYMLINK_NOFOLLOW) == 0;
     const std::array times{attributes.mtime, attributes.mtime};
@@ -155,19 +157,28 @@ class Copier {
     Xattrs xattrs = unpack_xattrs(attributes.xattrs);
     xattrs.erase(kAccessAcl);
     for (const auto& [key, value] : xattrs) {
-      TRY(set_xattr(name, key, value));
+      set_xattr(name, key, value);
     }
     const std::optional<Acl> acl = access_acl_of(attributes.xattrs, mode);
     TRY(made(fchmodat(base_.get(), name.c_str(), acl ? acl->safe_mode(mode) : mode, 0), name));
-    return acl ? set_xattr(name, kAccessAcl, acl->value()) : Result<void>();
+    if (acl) {
+      set_xattr(name, kAccessAcl, acl->value());
+    }
+    return {};
   }
 
-  // As with cp -a, a file system that has no such thing does without.
-  Result<void> set_xattr(const std::string& name, const std::string& key,
-                         const std::string& value) const {
+  // The mode is safe without it, so the copy goes on.
+  void set_xattr(const std::string& name, const std::string& key, const std::string& value) {
     const std::string place = fmt::format("/proc/self/fd/{}/{}", base_.get(), name);
-    const int outcome = lsetxattr(place.c_str(), key.c_str(), value.data(), value.size(), 0);
-    return made(outcome != 0 && errno == EOPNOTSUPP ? 0 : outcome, name);
+    if (lsetxattr(place.c_str(), key.c_str(), value.data(), value.size(), 0) == 0) {
+      return;
+    }
+    if (const int cause = errno; !std::exchange(has_warned_, true)) {
+      progress_.warn(
+          os_error(cause, fmt::format("not all ACLs and attributes are kept: cannot give {} its {}",
+                                      quote(name), quote(key)))
+              .message);
+    }
   }
 
   // Judges what a system call returned.
@@ -183,6 +194,8 @@ class Copier {
                : error;
   }
 
+  Progress& progress_;
+  bool has_warned_ = false;
   Path destination_;
   bool wants_folder_;  // It ends with a slash.
   Path base_path_;
@@ -198,7 +211,7 @@ class Copier {
 
 Result<Copied> copy_out(Cluster& cluster, const TreeSource& source, const Path& destination,
                         Progress& progress) {
-  Copier copier(destination);
+  Copier copier(destination, progress);
   TRY(read_tree(cluster, source, progress,
                 [&](const TreePiece& piece) { return copier.take(piece); }));
   return copier.finish();

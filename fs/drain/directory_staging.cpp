@@ -163,7 +163,7 @@ class DirectoryTarget::Stager {
         status.st_mtim.tv_sec == entry.mtime.s() &&
         (copy.twin->fingerprint == 0 || copy.twin->mtime == entry.mtime) &&
         linkat(folder->get(), name.c_str(), record_, place.c_str(), 0) == 0;
-    if (is_linked && !has_same_access(*copy.twin, entry)) {
+    if (is_linked && (!entry.xattrs.empty() || !has_same_access(*copy.twin, entry))) {
       apply_access(record_, place.c_str(), entry);
     }
     return is_linked;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/xattr.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -58,10 +59,16 @@ Found found_of(const struct stat& status) {
 }
 
 // An ACL stays in the record, so that those which the target's own folders pass on can stay too.
-uint32_t mode_at_target(const Entry& entry) {
+uint32_t mode_at_target(int folder, const char* name, const Entry& entry) {
   const auto stored = std::ranges::find(entry.xattrs, kAccessAcl, &scratch::XattrData::name);
   const auto acl = stored == entry.xattrs.end() ? std::nullopt : Acl::parse(stored->value);
-  return acl ? acl->with_mode(entry.mode).safe_mode(entry.mode) : entry.mode;
+  if (!acl) {
+    return entry.mode;
+  }
+  const uint32_t mode = acl->with_mode(entry.mode).safe_mode(entry.mode);
+  const std::string place = fmt::format("/proc/self/fd/{}/{}", folder, name);
+  const bool may_admit_more = lgetxattr(place.c_str(), kAccessAcl, nullptr, 0) > 0;
+  return may_admit_more ? mode & ~uint32_t{S_IRWXG} : mode;
 }
 
 void apply_access(int folder, const char* name, const Entry& entry) {
@@ -73,7 +80,8 @@ void apply_access(int folder, const char* name, const Entry& entry) {
       !S_ISLNK(status.st_mode)) {
     const mode_t of_folder = S_IRWXU | (entry.mode & S_ISVTX) | (status.st_mode & S_ISGID);
     fchmodat(folder, name,
-             (mode_at_target(entry) & ACCESSPERMS) | (S_ISDIR(entry.mode) ? of_folder : S_IRUSR),
+             (mode_at_target(folder, name, entry) & ACCESSPERMS) |
+                 (S_ISDIR(entry.mode) ? of_folder : S_IRUSR),
              0);
   }
 }

@@ -192,6 +192,7 @@ Result<FileSystem::SharedDataset> FileSystem::dataset_of(uint64_t inode) {
     if (version == nullptr) {
       return fail(Errc::stale, "the version has been removed");
     }
+    shared_.has_shown_xattrs = shared_.has_shown_xattrs || version->has_xattrs;
     if (version->has_xattrs && shared_.has_ended_xattrs) {
       log::warning(
           "{} has ACLs or attributes, which only a new mount can show. Here its modes let in "

@@ -51,8 +51,8 @@ void FileSystem::xattr(uint64_t inode, std::string name, Callback<std::string> d
 }
 
 bool FileSystem::should_end_xattrs(std::string_view name, uint64_t inode, uint32_t caller_uid) {
-  if (!top_.check_known() || top_.has_xattrs()) {
-    return false;
+  if (!top_.check_known() || top_.has_xattrs() || shared_.has_shown_xattrs) {
+    return shared_.has_ended_xattrs;
   }
   const wire::VersionInfoData* version = top_.find(shared_.version_in(Inode::from(inode).slot));
   if (name == kAccessAcl && version != nullptr && version->root.uid() != caller_uid) {

@@ -57,6 +57,7 @@ struct SharedState {
   std::atomic<uint64_t> worker_restarts;
   RequestCounts requests;
   std::atomic<bool> has_listed_root;
+  std::atomic<bool> has_shown_xattrs;  // A version that has any has been opened.
   std::atomic<bool> has_ended_xattrs;  // The kernel has been told never to ask for them again.
 
   uint32_t kept_count;

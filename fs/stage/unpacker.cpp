@@ -18,6 +18,7 @@ constexpr size_t kBlocksAheadInAll = 8;
 
 // Towards the limit on expansion.
 constexpr uint64_t kBytesPerMember = 512;
+constexpr uint64_t kBytesPerHole = 8 * kKiB;  // For each chunk of it.
 constexpr uint64_t kBytesPerFolder = 4 * kKiB;
 
 constexpr size_t kMaxShownNameBytes = 400;
@@ -193,7 +194,8 @@ class Unpacker {
     if (choice == Choice::left) {
       return {};
     }
-    TRY(charge(kBytesPerMember + member.xattrs.size() + (is_file ? member.size.value_or(0) : 0),
+    TRY(charge(kBytesPerMember + member.xattrs.size() +
+                   (is_file && !member.is_sparse ? member.size.value_or(0) : 0),
                member, scope));
     if (member.is_hard_link) {
       found.facts.flags |= Facts::hard_link;
@@ -262,7 +264,7 @@ class Unpacker {
     if (file.size > 0 && scope.may_skip && !member.is_sparse && work_.ledger.claim_by_stamp(file)) {
       return file.size;
     }
-    if (file.size > 0 && file.size <= kSmallFileBytes) {
+    if (file.size > 0 && file.size <= kSmallFileBytes && !member.is_sparse) {
       const Buffer bytes = window_.room_for(file.size);
       TRY(reader.read_into(bytes.bytes()));
       TRY(reader.peek(1));
@@ -271,16 +273,18 @@ class Unpacker {
     }
     file.size = 0;
     for (uint64_t number = 0; !TRY(reader.peek(1)).empty(); ++number) {
-      const Buffer bytes(std::min(kChunkBytes, member.size.value_or(UINT64_MAX) - file.size));
-      const size_t count = TRY(reader.read_into(bytes.bytes()));
-      TRY(reader.peek(1));
-      TRY(charge(member.size ? 0 : count, member, scope));
-      const uint64_t offset = std::exchange(file.size, file.size + count);
-      if (member.is_sparse &&
-          text_of(bytes.bytes().first(count)).find_first_not_of('\0') == std::string_view::npos) {
+      const uint64_t most = std::min(kChunkBytes, member.size.value_or(UINT64_MAX) - file.size);
+      if (member.is_sparse && TRY(reader.skip_hole(most))) {
+        TRY(charge(kBytesPerHole, member, scope));
         add_hole(found.holes, number);
+        file.size += most;
         continue;
       }
+      const Buffer bytes(most);
+      const size_t count = TRY(reader.read_into(bytes.bytes()));
+      TRY(reader.peek(1));
+      TRY(charge(member.size && !member.is_sparse ? 0 : count, member, scope));
+      const uint64_t offset = std::exchange(file.size, file.size + count);
       // A copy of a short one, so that a blob's worth of them does not hold gigabytes.
       TRY(lane_.add(
           {.note = file.at(number),

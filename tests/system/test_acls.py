@@ -5,6 +5,7 @@ import stat
 import subprocess
 
 import pytest
+from archives import member, saved, tar_of
 from harness import need_root, wait_until
 from trees import make_files
 
@@ -84,6 +85,15 @@ def test_a_tar_s_are_kept(cluster, source, options):
     assert settings_of(cluster.mount() / "set") == settings_of(source)
 
 
+def test_what_a_tar_denies_to_an_unknown_name_stays_denied(cluster):
+    info, content = member("file", b"content")
+    acl = "user::rw-,user:nobody-here:---,group::r--,mask::r--,other::r--"
+    info.pax_headers = {"SCHILY.acl.access": acl}
+    cluster.stage(saved(cluster, "all.tar", tar_of([(info, content)])), "set", "--unpack")
+    shown = cluster.finish(cluster.spawn("getfacl", cluster.mount() / "set/file")).stdout
+    assert "group::---\nmask::r--\nother::---" in shown
+
+
 def test_get_narrows_the_modes_where_there_are_no_acls(cluster, source):
     cluster.stage(source)
     bare = cluster.root / "bare"
@@ -124,11 +134,12 @@ def test_a_volume_does_as_a_local_disk_and_its_target_lets_nobody_gain(cluster, 
     cluster.stage("scratch://vol/made")
     assert settings_of(cluster.mount() / "set") == settings_of(source)
 
-    shell("echo 5 >late", one)
+    shell("echo 5 >late; echo 6 >moved", one)
     cluster.run("drain", "vol", "--wait")
-    shell(f"setfacl -m u:{DENIED}:- late", one)
+    shell(f"setfacl -m u:{DENIED}:- late moved; mv moved renamed", one)
     cluster.run("drain", "vol", "--wait")
-    assert stat.S_IMODE((target / "late").stat().st_mode) == 0o600
+    for name in ["late", "renamed"]:
+        assert stat.S_IMODE((target / name).stat().st_mode) == 0o600, name
     target.chmod(0o755)
     assert_nobody_gains(cluster, target / "made")
     restored = cluster.another_pool().volume("--drain-to", target, "--restore")

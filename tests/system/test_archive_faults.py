@@ -143,9 +143,10 @@ def test_members_that_would_leave_the_tree_or_break_a_limit_are_named(cluster):
 
 
 def test_expansion_and_nesting_have_limits(cluster, source):
-    with (source / "hole").open("wb") as file:
-        file.truncate(100 * GIB)
-    bomb = subprocess.run(["tar", "-cS", "hole"], cwd=source, capture_output=True, check=True)
+    for name in "abc":
+        with (source / name).open("wb") as file:
+            file.truncate(2047 * GIB)
+    bomb = subprocess.run(["tar", "-cS", *"abc"], cwd=source, capture_output=True, check=True)
     assert "--max-unpacked" in refusal(cluster, "bomb.tar", bomb.stdout)
     assert "third" in refusal(cluster, "all.tar", TAR, "--max-unpacked", "1M")
     folders = tar_of({f"{number}/" + "d/" * 250 + "x": b"" for number in range(10)})

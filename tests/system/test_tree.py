@@ -161,6 +161,9 @@ def test_holes_take_no_room_on_the_pool_or_after_get(cluster, source):
         assert cluster.stage(source, "set", "--replicas", 2, "--checksum") == "set@1"
     assert cluster.used_bytes() < 30 * MIB
     cluster.run("verify", "set")
+    cluster.finish(cluster.spawn("tar", "-cSf", cluster.root / "all.tar", "-C", source, "."))
+    cluster.stage(cluster.root / "all.tar", "tar", "--unpack")
+    assert len({each["digest"] for each in cluster.json("ls")["datasets"]}) == 1
     cluster.run("get", "set", cluster.root / "got")
     assert (cluster.root / "got/data.mdb").stat().st_blocks * 512 < 13 * MIB
     cached = cluster.mount("--cache-dir", cluster.root / "cache", at="cached")
