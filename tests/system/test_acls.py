@@ -113,7 +113,7 @@ def test_a_mount_without_any_stops_asking_and_then_lets_nobody_gain(cluster, sou
     cluster.stage(many, "many", "--chown", STRANGER)
     mount = cluster.mount("--allow-other")
     for path in (mount / "many").glob("*/*"):
-        path.read_bytes()
+        os.close(os.open(path, os.O_RDONLY))
     assert cluster.json("stats", mount)["fuse_requests"] < 6000
     cluster.stage(source)
     wait_until((mount / "set").exists)

@@ -342,8 +342,12 @@ def test_a_drainer_that_is_stopped_at_any_moment_leaves_a_whole_checkpoint(
     with ThreadPoolExecutor(1) as pool:
         training = pool.submit(train)
         try:
-            for turn in range(300):
+            # The last drainer stays until a round has been seen, which a busy machine delays.
+            for turn in range(3000):
+                if turn >= 300 and newest > 0:
+                    break
                 time.sleep(dice.uniform(0, 0.04))
+                is_last_turn = turn == 150 or (turn % 30 == 29 and turn < 300)
                 with frozen(drainer.pid):
                     found = contents_of(target)
                     whole = whole_steps(found)
@@ -351,9 +355,9 @@ def test_a_drainer_that_is_stopped_at_any_moment_leaves_a_whole_checkpoint(
                     newest = max(whole, default=-1)
                     if turn == 150:
                         drainer.kill()
-                    elif turn % 30 == 29:
+                    elif is_last_turn:
                         drainer.terminate()
-                if turn == 150 or turn % 30 == 29:
+                if is_last_turn:
                     drainer.wait()
                     drainer = cluster.start("drain", "vol", "--follow")
         finally:

@@ -89,6 +89,7 @@ def test_a_few_larger_files_are_fetched_alone(cluster, source, size):
     assert cluster.json("stats", mount)["bytes_fetched"] == 10 * size
 
 
+@pytest.mark.alone
 def test_unlisted_files_beyond_the_budget_are_fetched_little_more_than_once(cluster, source):
     made = make_files(source, 1000, 110 * KIB)
     cluster.stage(source)

@@ -374,6 +374,8 @@ def test_a_request_whose_reply_is_lost_takes_effect_once(site):
             if losses % 25 == 0:
                 site.meta.kill()
                 site.meta.start()
+                starts = losses // 25 + 1
+                wait_until(lambda n=starts: site.meta.log.read_text().count("serving") == n)
                 time.sleep(0.7)
         working.result()
     assert losses > 10
