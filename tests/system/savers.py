@@ -43,10 +43,11 @@ def test_a_job_that_dies_with_its_pool_resumes(site, saver):
             for pid in everyone:
                 with suppress(ProcessLookupError):
                     os.kill(pid, number)
-        wait_until(lambda everyone=everyone: all(map(is_gone, everyone)))
         for point in mount_table():
             if point.is_relative_to(site.root):
                 site.run("umount", "--force", point)
+        # Not before: a saver that was killed with a file open waits for the mount to close it.
+        wait_until(lambda everyone=everyone: all(map(is_gone, everyone)))
         shutil.rmtree(site.root / "embedded/runs")
     print(f"{saver} resumed at {resumed}")
     assert resumed == sorted(resumed)
