@@ -166,7 +166,7 @@ def test_holes_take_no_room_on_the_pool_or_after_get(cluster, source):
     assert len({each["digest"] for each in cluster.json("ls")["datasets"]}) == 1
     cluster.run("get", "set", cluster.root / "got")
     assert (cluster.root / "got/data.mdb").stat().st_blocks * 512 < 13 * MIB
-    cached = cluster.mount("--cache-dir", cluster.root / "cache", at="cached")
+    cached = cluster.mount("--cache-dir", cluster.root / "cache", "--cache-size", "1G", at="cached")
     for tree in [cluster.root / "got", cluster.mount() / "set", cached / "set"]:
         assert (tree / "empty").read_bytes() == bytes(9 * MIB)
         assert (tree / "following").read_text() == "content"
