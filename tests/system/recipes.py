@@ -1,5 +1,6 @@
 """The code in docs/recipes.md, as it stands there. Run it with tests/run recipes."""
 
+import os
 import re
 import shutil
 
@@ -39,10 +40,31 @@ def blocks(heading):
     return re.findall(r"```\w+\n(.*?)```", section.partition("\n## ")[0], re.S)
 
 
+@pytest.fixture
+def python(site):
+    site.env |= {"HF_HOME": str(site.root / "hub"), "HF_HUB_OFFLINE": "1"}
+    return tool("--own", "datasets-cli", *PACKAGES).replace("bin/datasets-cli", "bin/python")
+
+
+def test_load_dataset_converts_once_for_each_content(site, source, python):
+    del site.env["STOKEFS_CLUSTER"]
+    script = """
+import datasets, os
+print(datasets.load_dataset(os.environ["STOKEFS_MOUNT"] + "/set")["train"][0]["word"])
+"""
+
+    def load():
+        printed = site.run("run", "--stage", f"set={source}", "--", python, "-c", script).stdout
+        return printed.strip(), len(list(site.root.glob("hub/**/*.arrow")))
+
+    for word, conversions in [("first", 1), ("first", 1), ("other", 2)]:
+        (source / "train.csv").write_text(f"word\n{word}\n")
+        os.utime(source / "train.csv", (1e9, 1e9))  # So that only the path tells them apart.
+        assert load() == (word, conversions)
+
+
 @pytest.mark.parametrize("heading", MAKERS)
-def test_a_format_is_read_whole(cluster, source, heading):
-    python = tool("--own", "datasets-cli", *PACKAGES).replace("bin/datasets-cli", "bin/python")
-    cluster.env |= {"HF_HOME": str(cluster.root / "hub"), "HF_HUB_OFFLINE": "1"}
+def test_a_format_is_read_whole(cluster, source, python, heading):
     cluster.finish(cluster.spawn(python, "-c", MAKERS[heading], cwd=source))
     [recipe] = blocks(heading)
     assert (
