@@ -15,7 +15,7 @@ constexpr unsigned kEndOfBlock = 256;
 constexpr unsigned kLongMatchSymbol = 285;
 constexpr size_t kDistanceSymbols = 32;
 
-Error malformed() {
+Error bad_deflate64() {
   return fail(Errc::damaged, "its Deflate64 data is malformed or ends too soon");
 }
 
@@ -78,7 +78,7 @@ class HuffmanCode {
           continue;
         }
         if ((code >> length) != 0) {
-          return malformed();
+          return bad_deflate64();
         }
         for (size_t at = reversed(code++, length); at < table_.size(); at += size_t{1} << length) {
           table_[at] = {static_cast<uint16_t>(symbol), static_cast<uint8_t>(length)};
@@ -94,7 +94,7 @@ class HuffmanCode {
     const Entry entry = table_[bits.peek(width_)];
     bits.take(entry.length);
     if (entry.length == 0 || bits.is_overdrawn()) {
-      return malformed();
+      return bad_deflate64();
     }
     return entry.symbol;
   }
@@ -137,7 +137,7 @@ class Deflate64Stream final : public Stream {
         TRY(decode());
       }
       if (bits_.is_overdrawn()) {
-        return malformed();
+        return bad_deflate64();
       }
     }
     return Bytes(window_.bytes().subspan(kept, end_ - kept));
@@ -155,7 +155,7 @@ class Deflate64Stream final : public Stream {
       case 2:
         return read_codes();
       default:
-        return malformed();
+        return bad_deflate64();
     }
   }
 
@@ -165,7 +165,7 @@ class Deflate64Stream final : public Stream {
     TRY(bits_.refill());
     stored_bytes_ = bits_.take(16);
     if ((stored_bytes_ ^ bits_.take(16)) != UINT16_MAX) {
-      return malformed();
+      return bad_deflate64();
     }
     return {};
   }
@@ -215,11 +215,11 @@ class Deflate64Stream final : public Stream {
       } else if (!lengths.empty()) {
         lengths.insert(lengths.end(), bits_.take(2) + 3, uint8_t{lengths.back()});
       } else {
-        return malformed();
+        return bad_deflate64();
       }
     }
     if (lengths.size() > all) {
-      return malformed();
+      return bad_deflate64();
     }
     TRY(literals_.assign(Bytes(lengths).first(literals)));
     return distances_.assign(Bytes(lengths).subspan(literals));
@@ -251,7 +251,7 @@ class Deflate64Stream final : public Stream {
       const unsigned distance_code = TRY(distances_.read(bits_));
       const size_t distance = 1 + read_value(distance_code, 2);
       if (symbol > kLongMatchSymbol || distance > end_) {
-        return malformed();
+        return bad_deflate64();
       }
       for (const size_t last = end_ + length; end_ < last; ++end_) {
         window[end_] = window[end_ - distance];

@@ -57,7 +57,7 @@ std::vector<std::string> zip_series_from(const std::string& first, const Places&
 
 Result<ArchiveReader::Kind> kind_of(const Pieces& pieces) {
   FileStream stream = pieces.open(0);
-  const auto kind = ArchiveReader::kind_of(stream);
+  auto kind = ArchiveReader::kind_of(stream);
   if (!kind && kind.error().code == Errc::damaged) {
     return ArchiveReader::Kind::unknown;
   }
