@@ -8,6 +8,7 @@
 #include <set>
 #include <string>
 
+#include "core/event_loop.h"
 #include "core/id.h"
 
 namespace stokefs {

@@ -8,6 +8,7 @@ import random
 import signal
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -177,7 +178,8 @@ def test_a_live_mount_is_neither_mounted_over_nor_pulled_from_under_a_reader(sta
         assert file.read() == CONTENT
         staged.run("umount", "--force", "with space/", cwd=staged.root)
         assert mount not in mount_table()
-        assert is_gone(stats["supervisor_pid"])
+        with suppress(FileNotFoundError, ProcessLookupError):  # It is empty once it is exiting.
+            assert Path(f"/proc/{stats['supervisor_pid']}/cmdline").read_bytes() == b""
     assert "not a StokeFS mount" in staged.fails("umount", mount)
 
 

@@ -75,7 +75,7 @@ def test_copies_on_one_host_spread_to_a_new_one(site, source, contents):
 def test_stores_get_shares_by_their_speed_and_a_new_one_joins_in(site, source):
     site.start_cluster(stores=0)
     with (source / "file").open("wb") as file:
-        file.truncate(14 * 4 * MIB)
+        file.write(bytes(14 * 4 * MIB))
     for rate in ["20M", "40MiB/s"]:
         site.add_store("8G", "--max-bandwidth", rate)
     mount = site.mount()

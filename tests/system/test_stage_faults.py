@@ -14,7 +14,7 @@ from trees import describe, make_files, noise
 def long_source(source):
     """More than a stage has in flight, so that it stalls on a silent store before the last file."""
     with (source / "a-large").open("wb") as file:
-        file.truncate(120 * MIB)
+        file.write(bytes(120 * MIB))
     (source / "z-last").write_text("as listed")
     return source
 

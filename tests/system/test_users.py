@@ -159,7 +159,7 @@ def test_where_io_uring_is_forbidden_one_line_says_that_epoll_is_used(cluster, s
 
 def test_a_disk_that_fills_up_fails_the_stage_and_gets_its_space_back(cluster, source):
     with (source / "large").open("wb") as file:
-        file.truncate(40 << 20)
+        file.write(bytes(40 << 20))
     cluster.stores[0].kill()
     script = f"""
         mkdir small && mount -t tmpfs -o size=64m none small
