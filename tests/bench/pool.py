@@ -206,7 +206,8 @@ class Bench:
     def stalls(self) -> Iterator[Figure]:
         blobs = 250_000 // self.shrink
         with self.pool(None) as pool:
-            waits = json.loads(run(self.build / "tests/stalls", pool.cluster_file, blobs))
+            words = [*self.network.enter(), self.build / "tests/stalls", pool.cluster_file]
+            waits = json.loads(run(*words, blobs))
         for doing, seconds in waits.items():
             name = f"{doing.capitalize()} {blobs:,} blobs: another client's longest wait, ms"
             yield Figure(name, seconds * 1000, most=100)
