@@ -1,4 +1,5 @@
 #include "store/jobs.h"
+#include "store/requests_generated.h"
 #include "tests/support/support.h"
 
 namespace stokefs {
