@@ -33,6 +33,12 @@ if(STOKEFS_UNITY STREQUAL "units" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     <meta/index_generated.h> <meta/protocol_generated.h> <meta/scratch_generated.h>
     <store/requests_generated.h>)
   add_dependencies(precompiled schemas)
+  if(CCACHE)
+    # Otherwise ccache asks the preprocessor what the header is made of. That reads the previous
+    # precompiled header in place of the sources, and so a change to them goes unnoticed.
+    set_property(TARGET precompiled PROPERTY CXX_COMPILER_LAUNCHER
+                 env CCACHE_DEPEND=1 ${CMAKE_CXX_COMPILER_LAUNCHER})
+  endif()
 endif()
 
 # Has the target's files begin with the headers above, already parsed.
