@@ -1,8 +1,10 @@
 """StokeFS over real verbs. `tests/run rdma` runs these in its guest, whose network they need."""
 
+import json
 import os
 import socket
 import subprocess
+import time
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -99,7 +101,8 @@ def test_stores_write_into_registered_memory_and_faults_fall_back_to_copying(sit
 def test_stage_mount_and_compare(site, source, choice):
     site.start_cluster(stores=2, store=[*LISTEN, "--transport", choice])
     assert [store["transport"] for store in site.json("status")["stores"]] == ["rdma"] * 2
-    assert site.json("stage", source, "set", "--transport", choice)["transport"] == "rdma"
+    staged = site.run("stage", source, "set", "--transport", choice, "--json")
+    assert json.loads(staged.stdout)["transport"] == "rdma", staged.stderr
     assert_all_came_over_rdma(site, site.mount("--transport", choice), source)
     assert site.run("doctor").stdout.count("over RDMA") == 2
     site.run("retire", site.stores[0].id())
@@ -174,6 +177,17 @@ def test_lost_packets_change_no_byte(site, source):
         site.stage(source, "set", "--timeout", 200)
         assert_all_came_over_rdma(site, site.mount(), source)
     assert dropped_packets() > before
+
+
+def test_a_short_pause_of_the_fabric_does_not_end_rdma(site, source):
+    site.start_cluster(store=LISTEN).stage(source)
+    mount = site.mount("--prefetch", "off")
+    assert describe(mount / "set/000") == describe(source / "000")
+    with losing(100):
+        reader = site.spawn("cmp", mount / "set/large", source / "large")
+        time.sleep(0.8)
+    site.finish(reader)
+    assert_all_came_over_rdma(site, mount, source)
 
 
 def test_an_epoch_goes_over_to_tcp_when_the_link_dies_and_back_when_it_mends(site, source):

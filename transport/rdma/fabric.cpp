@@ -14,16 +14,16 @@ namespace stokefs::rdma {
 namespace {
 
 constexpr int kBacklog = 1024;
-constexpr int kResolveMs = 1000;
+constexpr int kResolveMs = 2000;
 constexpr int kEventsPerWake = 64;
 
 // A new ring gets the rest divided by this at least. A large budget is meant for many connections.
 constexpr uint64_t kLeastDivisor = 8;
 constexpr uint64_t kFirstShareOfLargeBudget = 4 * kMiB;
 
-// A dead link shows after seven silences of 4.096 us << 14, or about half a second. Seven retries
-// can mean for ever.
-constexpr uint8_t kAckTimeout = 14;
+// A dead link shows after seven silences of 4.096 us << 16, or about two seconds. With less, a
+// paused switch port or a busy host passes for one. Seven retries can mean for ever.
+constexpr uint8_t kAckTimeout = 16;
 constexpr uint8_t kRetries = 6;
 
 Result<void> checked(int outcome, std::string_view what) {
