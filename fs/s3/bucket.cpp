@@ -188,7 +188,7 @@ Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes 
   return {};
 }
 
-// Some services refuse the condition as not implemented.
+// Some services answer the condition with 501.
 Result<HttpResponse> Bucket::write(S3Request request, const Destination& place) {
   if (place.is_new && takes_conditions_) {
     request.headers.emplace_back("If-None-Match: *");
