@@ -10,7 +10,7 @@ stokefs_unit(stokefs_meta client
 
 stokefs_unit(stokefs_meta service
   backup.cpp cohort_table.cpp gate.cpp grant_table.cpp job_table.cpp meta_metrics.cpp
-  meta_service.cpp syncer.cpp)
+  meta_service.cpp meta_service_requests.cpp syncer.cpp)
 stokefs_unit(stokefs_meta versions
   blob_table.cpp database.cpp eviction_survey.cpp leases.cpp reaper.cpp receipt_table.cpp
   retention.cpp version_table.cpp)

@@ -11,6 +11,7 @@ constexpr Duration kClaimTime = 10s;
 constexpr Duration kFailureTime = 60s;
 constexpr Duration kSweepInterval = 1h;
 constexpr Duration kRememberedFor = 30 * 24h;
+constexpr Duration kKeptMargin = 1h;  // Jobs overrun their limits, and clocks differ.
 constexpr size_t kJobsPerSweepStep = 4096;
 constexpr size_t kMaxClaims = 4096;
 constexpr size_t kMaxTextBytes = 4096;
@@ -18,6 +19,31 @@ constexpr size_t kMaxTextBytes = 4096;
 }  // namespace
 
 Result<wire::JobVersionData> JobTable::agree(const wire::JobRequestData& request, const Id& grant) {
+  const wire::JobVersionData agreed = TRY(choose(request, grant));
+  if (const wire::VersionInfoData* version = versions_.find(agreed.version)) {
+    TRY(mark_kept(*version, request.kept_until_unix_s));
+  }
+  return agreed;
+}
+
+Result<void> JobTable::mark_kept(wire::VersionInfoData version, int64_t until_unix_s) {
+  const int64_t until = std::min(until_unix_s, std::time(nullptr) + (kRememberedFor / 1s));
+  if (until <= version.kept_until_unix_s) {
+    return {};
+  }
+  version.kept_until_unix_s = until + (kKeptMargin / 1s);
+  TRY(versions_.amend(version, Durability::synced));
+  // It matters only once there is a newer version, and publishing one tells the mounts anyway.
+  if (std::ranges::any_of(versions_.published(), [&](const wire::VersionInfoData& other) {
+        return other.name == version.name && other.number > version.number;
+      })) {
+    on_change_();
+  }
+  return {};
+}
+
+Result<wire::JobVersionData> JobTable::choose(const wire::JobRequestData& request,
+                                              const Id& grant) {
   const std::string key =
       key_of(Table::job, grant, Hasher().add(request.job).add(request.name).result());
   if (request.staged_number != 0) {

@@ -7,8 +7,9 @@ namespace stokefs {
 
 class JobTable {
  public:
-  JobTable(Database& database, const VersionTable& versions)
-      : database_(database), versions_(versions) {}
+  // `on_change` tells the mounts of a change to the catalog.
+  JobTable(Database& database, VersionTable& versions, Action on_change)
+      : database_(database), versions_(versions), on_change_(std::move(on_change)) {}
 
   // Each grant has jobs of its own.
   Result<wire::JobVersionData> agree(const wire::JobRequestData& request, const Id& grant);
@@ -24,12 +25,15 @@ class JobTable {
     std::string failure;
   };
 
+  Result<wire::JobVersionData> choose(const wire::JobRequestData& request, const Id& grant);
+  Result<void> mark_kept(wire::VersionInfoData version, int64_t until_unix_s);
   Result<wire::JobVersionData> keep(const std::string& key, const Id& version,
                                     Durability durability);
   Result<wire::JobVersionData> claim(const std::string& key, const wire::JobRequestData& request);
 
   Database& database_;
-  const VersionTable& versions_;
+  VersionTable& versions_;
+  Action on_change_;
   std::map<std::string, Claim> claims_;
   Deadline next_sweep_;
   std::string swept_up_to_;

@@ -10,6 +10,7 @@ std::vector<std::string> TopLevel::adopt(const wire::CatalogData& catalog) {
   const auto before = std::exchange(names_, {});
   versions_.clear();
   listed_.clear();
+  older_kept_until_.clear();
   has_xattrs_ = false;
   for (const wire::VersionInfoData& version : catalog.versions) {
     if (!only_.empty() && std::ranges::count(only_, version.id) == 0) {
@@ -18,6 +19,8 @@ std::vector<std::string> TopLevel::adopt(const wire::CatalogData& catalog) {
     has_xattrs_ = has_xattrs_ || version.has_xattrs;
     names_[version.name] = names_[label_of(version)] = version.id;
     if (!listed_.empty() && listed_.back()->name == version.name) {
+      int64_t& until = older_kept_until_[version.name];
+      until = std::max(until, listed_.back()->kept_until_unix_s);
       listed_.pop_back();
     }
     listed_.push_back(&(versions_[version.id] = version));
@@ -49,6 +52,11 @@ const wire::VersionInfoData* TopLevel::find(const std::string& name) const {
 const wire::VersionInfoData* TopLevel::find(const Id& version) const {
   const auto found = versions_.find(version);
   return found == versions_.end() ? nullptr : &found->second;
+}
+
+int64_t TopLevel::older_kept_until_unix_s(const std::string& name) const {
+  const auto found = older_kept_until_.find(name);
+  return found == older_kept_until_.end() ? 0 : found->second;
 }
 
 uint64_t TopLevel::entry_count() const {

@@ -30,6 +30,9 @@ class TopLevel {
   [[nodiscard]] const wire::VersionInfoData* find(const std::string& name) const;
   [[nodiscard]] const wire::VersionInfoData* find(const Id& version) const;
 
+  // Until then, a Slurm job on any node may mean an older version by the dataset's name.
+  [[nodiscard]] int64_t older_kept_until_unix_s(const std::string& name) const;
+
   // The newest version of each dataset, by name.
   [[nodiscard]] const std::vector<const wire::VersionInfoData*>& listed() const { return listed_; }
   [[nodiscard]] uint64_t entry_count() const;
@@ -41,6 +44,7 @@ class TopLevel {
   Id revision_;
   std::map<Id, wire::VersionInfoData> versions_;
   std::map<std::string, Id> names_;
+  std::map<std::string, int64_t> older_kept_until_;
   std::vector<const wire::VersionInfoData*> listed_;
   timespec changed_{};
   bool has_xattrs_ = false;

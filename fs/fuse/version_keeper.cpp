@@ -137,7 +137,8 @@ void VersionKeeper::choose_for(const JobIdentity& job, const std::string& name,
     return;
   }
   cluster_.meta().call(
-      meta_rpc::kAgree, {.job = job.slurm, .name = name, .version = proposed},
+      meta_rpc::kAgree,
+      {.job = job.slurm, .name = name, .version = proposed, .kept_until_unix_s = job.ends_unix_s},
       Clock::now() + patience_, [=, this](const auto& agreed) {
         if (!agreed) {
           log::warning("the job {} may read another version of {} here than on its other nodes: {}",
@@ -192,6 +193,9 @@ Duration VersionKeeper::entry_time(const wire::VersionInfoData& version) {
         return kept.name == hash && version_of(kept) != nullptr && version_of(kept) != newest;
       })) {
     return {};
+  }
+  if (std::time(nullptr) < top_.older_kept_until_unix_s(version.name)) {
+    return {};  // That job may arrive here at any moment.
   }
   const Deadline now = Clock::now();
   if (watched_up_to_ < now + kWatchedBurst) {

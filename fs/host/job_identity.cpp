@@ -27,7 +27,7 @@ std::optional<int64_t> stat_field(pid_t pid, size_t number) {
   return number < fields.size() ? parse_number<int64_t>(fields[number]) : std::nullopt;
 }
 
-std::string slurm_job_of(pid_t pid) {
+void find_slurm_job(pid_t pid, JobIdentity& job) {
   const std::string environment = proc_file(pid, "environ");
   const auto value_of = [&](std::string_view start) {
     for (const std::string_view entry : split(environment, '\0')) {
@@ -39,8 +39,11 @@ std::string slurm_job_of(pid_t pid) {
   };
   const std::string_view number = value_of("SLURM_JOB_ID=");
   const std::string status = number.empty() ? "" : proc_file(pid, "status");
-  const auto user = parse_number<uid_t>(labelled_value(status, "Uid:"));
-  return user ? slurm_job_name(value_of("SLURM_CLUSTER_NAME="), number, *user) + " mounts" : "";
+  if (const auto user = parse_number<uid_t>(labelled_value(status, "Uid:"))) {
+    job.slurm = slurm_job_name(value_of("SLURM_CLUSTER_NAME="), number, *user) + " mounts";
+    // Slurm says so since 23.02.
+    job.ends_unix_s = parse_number<int64_t>(value_of("SLURM_JOB_END_TIME=")).value_or(INT64_MAX);
+  }
 }
 
 bool is_interactive_shell(pid_t pid) {
@@ -58,7 +61,7 @@ JobIdentity JobIdentity::of(pid_t pid) {
   if (job.session < 0) {
     return {};
   }
-  job.slurm = slurm_job_of(pid);
+  find_slurm_job(pid, job);
   job.group = stat_field(pid, kTerminalField).value_or(0) != 0 ? getpgid(pid) : 0;
   const pid_t leader = job.group != 0 ? job.group : job.session;
   const int64_t ticks =

@@ -21,7 +21,8 @@ struct JobIdentity {
   // would be without Slurm, for those who may not see the process's variables. It is empty for an
   // interactive shell, which outlasts its jobs, and for a process that is out of sight.
   Id key;
-  std::string slurm;  // Its name in the cluster's agreements on versions, or empty.
+  std::string slurm;        // Its name in the cluster's agreements on versions, or empty.
+  int64_t ends_unix_s = 0;  // Of a Slurm job, at the latest.
   pid_t session = 0;
   pid_t group = 0;   // Only in a terminal.
   Duration began{};  // Since the machine's start.

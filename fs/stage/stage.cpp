@@ -85,10 +85,13 @@ class Stager {
  private:
   // For its other nodes, should they come to the name after another job has staged it again.
   void tell_own_job() {
-    if (const std::string job = JobIdentity::of(getpid()).slurm; !job.empty()) {
-      std::ignore = bridge_.cluster().meta().ask(
-          meta_rpc::kAgree, {.job = job, .name = options_.name, .staged_number = staged_.version},
-          kCommandPatience);
+    if (const JobIdentity job = JobIdentity::of(getpid()); !job.slurm.empty()) {
+      std::ignore = bridge_.cluster().meta().ask(meta_rpc::kAgree,
+                                                 {.job = job.slurm,
+                                                  .name = options_.name,
+                                                  .staged_number = staged_.version,
+                                                  .kept_until_unix_s = job.ends_unix_s},
+                                                 kCommandPatience);
     }
   }
 

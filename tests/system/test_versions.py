@@ -111,6 +111,24 @@ def test_a_slurm_job_has_one_version_on_all_its_nodes(cluster, source):
     assert Job(cluster, SLURM_JOB_ID="7").run(f"cat {third}") == "two"
 
 
+@pytest.mark.parametrize("first_use", ["read", "stage"])
+def test_a_slurm_job_keeps_its_version_on_a_node_that_is_busy_with_the_newest(
+    cluster, source, first_use
+):
+    stage_text(cluster, source, "one")
+    first, second = (cluster.mount(at=name) / "set/file" for name in ["first", "second"])
+    use = f"cat {first}" if first_use == "read" else f"{PROGRAM} stage {source} set"
+    assert Job(cluster, SLURM_JOB_ID="7").run(use) in ["one", "set@1"]
+    stage_text(cluster, source, "two")
+    cluster.meta.kill()
+    cluster.meta.start()
+    wait_until(lambda: second.read_text() == "two", 30)
+    arriving = Job(cluster, SLURM_JOB_ID="7")
+    assert arriving.run("echo ready") == "ready"
+    assert {second.read_text() for _ in range(500)} == {"two"}
+    assert arriving.run(f"cat {second}") == "one"
+
+
 def test_in_a_terminal_each_command_is_a_job(cluster, source):
     stage_text(cluster, source, "one")
     file = cluster.mount() / "set/file"
