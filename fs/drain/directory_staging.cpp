@@ -15,6 +15,9 @@ namespace {
 
 constexpr uint64_t kPieceBytes = 4 * kMiB;
 
+// A smaller file is written under its content's name at once, and so is of no use to a later try.
+constexpr uint64_t kLeastReusedBytes = 64 * kKiB;
+
 struct Written {
   uint64_t offset;
   size_t length;
@@ -29,7 +32,9 @@ Result<std::vector<Written>> write_pieces(int fd, uint64_t size, PieceReader con
     sync_file_range(fd, piece.offset, piece.bytes.size(), SYNC_FILE_RANGE_WRITE);  // Only a hint.
     pieces.push_back({piece.offset, piece.bytes.size(), crc32c(piece.bytes.bytes())});
   }
-  TRY(checked(ftruncate(fd, size), "cannot set its size"));
+  if (pieces.empty() || pieces.back().offset + pieces.back().length != size) {
+    TRY(checked(ftruncate(fd, size), "cannot set its size"));
+  }
   return pieces;
 }
 
@@ -109,14 +114,15 @@ class DirectoryTarget::Stager {
     return {};
   }
 
-  // A file gets its content's name once it is whole. One that has other names is not ours to
+  // A large file gets its content's name once it is whole. One that has other names is not ours to
   // change.
   Result<void> keep_only(const std::set<std::string>& wanted) const {
     const Fd folder = TRY(open_folder(record_, staged_));
     const std::vector<std::string> names = TRY(list_directory(folder.get()));
     for (const std::string& name : names) {
       const auto status = TRY(status_of(folder.get(), name));
-      if (!wanted.contains(name) || !status || !S_ISREG(status->st_mode) || status->st_nlink > 1) {
+      if (!wanted.contains(name) || !status || !S_ISREG(status->st_mode) || status->st_nlink > 1 ||
+          std::cmp_less(status->st_size, kLeastReusedBytes)) {
         TRY(remove_tree(folder.get(), name));
       }
     }
@@ -128,7 +134,7 @@ class DirectoryTarget::Stager {
     Entry& entry = entries_[copy.entry];
     const std::string place = place_of(names_[number]);
     const std::string first = place_of(entry.content.hex());
-    if (TRY(status_of(record_, place))) {
+    if (entry.size >= kLeastReusedBytes && TRY(status_of(record_, place))) {
       apply_access(record_, place.c_str(), entry);
       apply_times(record_, place.c_str(), entry);
     } else if (place != first && linkat(record_, first.c_str(), record_, place.c_str(), 0) == 0) {
@@ -170,7 +176,8 @@ class DirectoryTarget::Stager {
   }
 
   Result<void> write_file(const Entry& entry, const std::string& place) const {
-    const std::string partial = place_of(Id::random().hex());
+    const std::string partial =
+        entry.size < kLeastReusedBytes ? place : place_of(Id::random().hex());
     const Fd fd(openat(record_, partial.c_str(), O_RDWR | O_CREAT | O_EXCL | O_NOATIME | O_CLOEXEC,
                        S_IRUSR | S_IWUSR));
     TRY(checked(fd.get(), "cannot make a file"));
@@ -181,6 +188,9 @@ class DirectoryTarget::Stager {
       apply_times(record_, partial.c_str(), entry);
       TRY(checked(fsync(fd.get()), "cannot sync it"));
       TRY(read_back(fd.get(), pieces));
+      if (partial == place) {
+        return {};
+      }
       return checked(renameat(record_, partial.c_str(), record_, place.c_str()),
                      "cannot rename it");
     }();
