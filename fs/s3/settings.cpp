@@ -153,8 +153,14 @@ std::string S3Settings::bucket_url(const std::string& bucket, std::string_view i
   std::string url = endpoint.empty() ? "https://" + aws_host("s3", in_region) : endpoint;
   // AWS's certificate does not cover a bucket with a dot.
   const bool suits_host = endpoint.empty() && bucket.find_first_of("._") == std::string::npos;
-  if (addressing == Addressing::host || (addressing == Addressing::automatic && suits_host)) {
-    return url.insert(url.find("//") + 2, bucket + ".");
+  const size_t host = url.find("//") + 2;
+  // A numeric address has no names below it.
+  const size_t after_digits = url.find_first_not_of("0123456789.:", host);
+  const bool is_numeric =
+      after_digits == std::string::npos || url[after_digits] == '/' || url[host] == '[';
+  if ((addressing == Addressing::host && !is_numeric) ||
+      (addressing == Addressing::automatic && suits_host)) {
+    return url.insert(host, bucket + ".");
   }
   return url + "/" + bucket;
 }

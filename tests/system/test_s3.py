@@ -249,7 +249,9 @@ def test_a_bucket_is_addressed_by_host_name_if_the_profile_says_so(cluster, buck
 
     with proxy(server, meddle) as url:  # libcurl takes all such names for loopback.
         cluster.stage(bucket.url, "set", "--endpoint", url.replace("127.0.0.1", "s3.localhost"))
-    assert hosts == {f"{bucket.name}.s3.localhost"}
+        assert hosts == {f"{bucket.name}.s3.localhost"}
+        cluster.stage(bucket.url, "by-number", "--endpoint", url)
+    assert "127.0.0.1" in hosts
     assert contents_of(cluster.mount() / "set") == {"a": b"1"}
 
 
