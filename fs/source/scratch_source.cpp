@@ -2,8 +2,10 @@
 #include "core/text.h"
 #include "core/xattrs.h"
 #include "fs/scratch/remote.h"
+#include "fs/source/holes.h"
 #include "fs/source/path.h"
 #include "fs/source/source.h"
+#include "meta/segment.h"
 
 namespace stokefs {
 namespace {
@@ -67,7 +69,32 @@ class ScratchSource final : public Source {
     return pack_xattrs(xattrs);
   }
 
-  [[nodiscard]] Result<Found> found_of(std::string path, const InodeData& inode) const {
+  // If the file changes meanwhile, it fails the stage, as reading it would.
+  [[nodiscard]] Result<std::string> holes_of(std::string_view path, const InodeData& inode) const {
+    std::string holes;
+    if (!S_ISREG(inode.mode) || inode.size > kMaxFileBytes ||
+        inode.used_bytes + kMaxBlobBytes > inode.size) {
+      return holes;
+    }
+    for (uint64_t chunk = 0; chunk * kMaxBlobBytes < inode.size;) {
+      const scratch::MapData map = TRY(remote_->ask(
+          scratch::kMap,
+          {.inode = inode.number, .offset = chunk * kMaxBlobBytes, .length = kMaxBlobBytes}));
+      if (map.version != inode.version) {
+        return changed_error(shown(path));
+      }
+      const uint64_t next_with_data =
+          map.end < inode.size ? map.end / kMaxBlobBytes : divide_up(inode.size, kMaxBlobBytes);
+      const uint64_t next = chunk + 1;
+      for (; map.extents.empty() && chunk < next_with_data; ++chunk) {
+        add_hole(holes, chunk);
+      }
+      chunk = std::max(chunk, next);
+    }
+    return holes;
+  }
+
+  [[nodiscard]] Result<Found> found_of(const std::string& path, const InodeData& inode) const {
     Hasher stamp;
     stamp.add(remote_->volume().id)
         .add(inode.number)
@@ -75,7 +102,7 @@ class ScratchSource final : public Source {
         .add(inode.mtime.s())
         .add(inode.mtime.ns());
     return Found{
-        .path = std::move(path),
+        .path = path,
         .facts = {.size = inode.size,
                   .stamp = stamp.result().low,
                   .mtime_s = inode.mtime.s(),
@@ -87,7 +114,8 @@ class ScratchSource final : public Source {
                   .family = inode.version,
                   .serial = inode.number},
         .extra = inode.target,
-        .xattrs = TRY(xattrs_of(inode))};
+        .xattrs = TRY(xattrs_of(inode)),
+        .holes = TRY(holes_of(path, inode))};
   }
 
   Result<void> enter(const Selection& selection, Crew& crew, const Sink& sink,
@@ -110,6 +138,9 @@ class ScratchSource final : public Source {
     for (size_t i = 0; i < listing->entries.size(); ++i) {
       const std::string path = joined(folder, listing->entries[i].name);
       const InodeData& inode = listing->inodes[i];
+      if (S_ISREG(inode.mode) && !selection.may_need(path, inode.mode)) {
+        continue;
+      }
       if (S_ISDIR(inode.mode)) {
         TRY(enter(selection, crew, sink, path, inode));
       } else if (S_ISREG(inode.mode) || S_ISLNK(inode.mode)) {

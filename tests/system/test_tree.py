@@ -177,6 +177,18 @@ def test_holes_take_no_room_on_the_pool_or_after_get(cluster, source):
                 )
 
 
+def test_holes_of_a_volume_s_file_stay_holes(cluster, source):
+    for folder in [source, cluster.volume()]:
+        with (folder / "data.mdb").open("wb") as file:
+            for offset in [5, 12 * MIB - 2, 700 * GIB]:
+                os.pwrite(file.fileno(), b"data", offset)
+            file.truncate(1024 * GIB + 1)
+    cluster.stage("scratch://vol/data.mdb", "volume")
+    assert cluster.used_bytes() < 30 * MIB
+    cluster.stage(source, "local")
+    assert len({each["digest"] for each in cluster.json("ls")["datasets"]}) == 1
+
+
 def test_a_sparse_file_has_the_digest_of_a_full_one_also_from_a_tar_in_parts(cluster, source):
     with (source / "file").open("wb") as file:
         os.pwrite(file.fileno(), b"middle", 20 * MIB)
