@@ -58,7 +58,7 @@ stokefs_unit(stokefs_fs source
   archive/archive_reader.cpp archive/decompress.cpp archive/deflate64.cpp archive/library.cpp
   archive/member_xattrs.cpp
   archive/stream.cpp archive/zip_directory.cpp source/file_list.cpp source/file_xattrs.cpp
-  source/glob.cpp source/holes.cpp source/list_reader.cpp source/local_source.cpp source/overrides.cpp
+  source/glob.cpp source/holes.cpp source/link_rights.cpp source/list_reader.cpp source/local_source.cpp source/overrides.cpp
   source/path.cpp source/s3_source.cpp source/scratch_source.cpp source/selection.cpp)
 stokefs_unit(stokefs_fs stage
   stage/bridge.cpp stage/lease.cpp stage/ledger.cpp stage/stage.cpp stage/team.cpp

@@ -10,6 +10,7 @@
 #include "fs/host/file_system_types.h"
 #include "fs/source/file_xattrs.h"
 #include "fs/source/holes.h"
+#include "fs/source/link_rights.h"
 #include "fs/source/path.h"
 #include "fs/source/source.h"
 #include "meta/segment.h"
@@ -265,6 +266,7 @@ class LocalSource final : public Source {
     if (!S_ISREG(followed.st_mode) || !may_follow(selection, path, *target)) {
       return unchosen_target_error(shown(path), *target);
     }
+    TRY(check_link_opens_nothing(root_, path, real_path_of(path).value_or("")));
     note_time(followed);
     Found file = TRY(found_of(path, followed, fd));
     file.facts.flags |= Facts::linked;  // Other links may lead to it too.

@@ -180,6 +180,16 @@ def test_links_that_leave_what_was_chosen_get_their_contents_once(cluster, hub_c
     assert cluster.used_bytes() < 5 * MIB
 
 
+def test_a_link_does_not_open_a_private_folder_to_others(cluster, hub_cache):
+    words = ["stage", hub_cache, "set", "--include", "snapshots/new/**"]
+    hub_cache.chmod(0o755)
+    (hub_cache / "blobs").chmod(0o700)
+    assert "not everybody may enter" in cluster.fails(*words)
+    (hub_cache / "snapshots").chmod(0o700)
+    cluster.run(*words)
+    assert (cluster.mount() / "set/snapshots/new/weights").read_bytes() == noise(4 * MIB)
+
+
 def test_a_link_to_what_is_excluded_or_left_in_an_archive_is_refused(cluster, hub_cache):
     assert "--follow-links" in cluster.fails("stage", hub_cache, "set", "--exclude", "blobs")
     members = [member("blobs/1", b"content"), symlink("new/weights", "../blobs/1")]
