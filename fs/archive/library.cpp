@@ -4,6 +4,8 @@
 
 #include <cstdio>
 
+#include "core/text.h"
+
 namespace stokefs {
 
 LibraryReader::LibraryReader(Stream& input, FileStream* file, Watch watch)
@@ -62,7 +64,19 @@ Error LibraryReader::failure() const {
   const char* message = archive_error_string(archive_);
   std::string words = message != nullptr ? message : "it ends too soon";
   std::erase_if(words, [](unsigned char c) { return c < ' '; });
-  return input_failure_.value_or(Error{Errc::damaged, words});
+  if (input_failure_) {
+    return *input_failure_;
+  }
+  // The library has one code for all that it cannot read.
+  const std::string plain = lower_case(words);
+  const auto says = [&](const char* phrase) { return plain.find(phrase) != std::string::npos; };
+  if (says("codec id") || says("unsupported zip compression") || says("header is encrypted")) {
+    return fail(Errc::unsupported,
+                "it was made in a way that cannot be read here ({}).\n"
+                "Extract it with 7z, and stage the folder.",
+                words);
+  }
+  return {Errc::damaged, words};
 }
 
 Result<archive_entry*> LibraryReader::next_header() {

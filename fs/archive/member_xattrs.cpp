@@ -85,6 +85,16 @@ std::optional<Acl> acl_of(archive_entry* entry, int type) {
   return Acl::parse(Acl(std::move(entries)).value());
 }
 
+// A tar writes these two characters of an attribute's name so, and the library leaves them.
+std::string unescaped(std::string name) {
+  for (size_t at = name.find('%'); at != std::string::npos; at = name.find('%', at + 1)) {
+    if (const std::string escape = name.substr(at, 3); escape == "%3D" || escape == "%25") {
+      name.replace(at, escape.size(), escape == "%3D" ? "=" : "%");
+    }
+  }
+  return name;
+}
+
 }  // namespace
 
 void read_member_xattrs(archive_entry* entry, Member& member) {
@@ -95,7 +105,7 @@ void read_member_xattrs(archive_entry* entry, Member& member) {
   archive_entry_xattr_reset(entry);
   while (archive_entry_xattr_next(entry, &name, &value, &size) == ARCHIVE_OK) {
     if (is_kept_xattr(name)) {
-      xattrs[name] = size == 0 ? "" : std::string(static_cast<const char*>(value), size);
+      xattrs[unescaped(name)] = size == 0 ? "" : std::string(static_cast<const char*>(value), size);
     }
   }
   // One that is there as an attribute has numbers, and so comes first.

@@ -117,8 +117,9 @@ Result<std::deque<ZipRecord>> read_zip_directory(FileStream& file) {
   const std::vector<uint8_t> tail(seen.begin(), seen.end());
   const End found = TRY(End::find(tail));
   if (found.is_split && !has_first_piece) {
-    return fail(Errc::unsupported,
-                "it is one piece of a split zip.\nGive all the pieces as sources, with --unpack.");
+    return fail(
+        Errc::unsupported,
+        "it is one piece of a split zip.\nGive each of its pieces as a source, with --unpack.");
   }
   const uint64_t end = tail_start + found.at;
   // Offsets may leave out a program in front. Without one, this is the end of a zip within a zip

@@ -206,7 +206,15 @@ Result<void> Intake::sort_out(uint32_t origin, Found found) {
   const std::string_view folder =
       options_.unpack_nested && S_ISREG(found.facts.mode) ? archive_stem(found.path) : "";
   if (folder.empty()) {
-    TRY(add(found, selection_.choose(found.path, S_ISDIR(found.facts.mode))));
+    const Selection::Choice taken = selection_.choose(found.path, S_ISDIR(found.facts.mode));
+    if (options_.unpack_nested && S_ISREG(found.facts.mode) && taken == Selection::Choice::taken &&
+        ends_as_first_piece(found.path) && !archive_of_piece(found.path).empty() &&
+        ++not_archives_ <= kWarningsOfOneKind) {
+      bridge_->warn(
+          shown(origin, found.path) +
+          " stays a file; the pieces of an archive are unpacked only if each is given as a source");
+    }
+    TRY(add(found, taken));
   } else if (const auto choice = selection_.choose_archive(found.path);
              choice != Selection::Choice::left) {
     add_archive(in_one_piece(found), folder, choice == Selection::Choice::taken);

@@ -44,6 +44,7 @@ struct Scope {
   uint64_t stamp = 0;
   uint64_t family = 0;
   size_t depth = 0;
+  std::string advice;  // For when it is cut off.
 };
 
 class Unpacker {
@@ -58,7 +59,8 @@ class Unpacker {
   Result<void> read(const ArchiveJob& job) {
     job_ = &job;
     serial_ = unpacked_bytes_ = reported_bytes_ = 0;
-    const Scope scope{job.shown, job.folder, job.is_whole, true, job.file.facts.stamp};
+    Scope scope{job.shown, job.folder, job.is_whole, true, job.file.facts.stamp};
+    scope.advice = job.pieces.advice();
     if (!job.folder.empty()) {
       TRY(add_folder(scope, {job.file.facts.mtime_s, job.file.facts.mtime_ns}));
     }
@@ -80,8 +82,8 @@ class Unpacker {
   // An error that names its archive already must not be blamed on the one around that.
   static Error blame(const Error& error, const Scope& scope, std::string_view place) {
     if (error.code == Errc::damaged) {
-      return fail(Errc::invalid, "{} is cut off or damaged {}: {}", scope.shown, place,
-                  error.message);
+      return fail(Errc::invalid, "{} is cut off or damaged {}: {}{}{}", scope.shown, place,
+                  error.message, scope.advice.empty() ? "" : ".\n", scope.advice);
     }
     return error.code == Errc::unsupported ? Error{Errc::invalid, error.within(scope.shown).message}
                                            : error;

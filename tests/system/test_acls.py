@@ -23,6 +23,7 @@ chmod 644 for-others; setfacl -m u:{DENIED}:- for-others
 setfacl -m u:{ADMITTED}:rx,d:u:{ADMITTED}:rx folder; (umask 077; echo 3 >folder/inherits)
 mkdir folder/inner; cp for-one changed; setfacl -m u:{DENIED}:rw changed; chmod 610 changed
 setfattr -n user.note -v 0x00ff for-one; setfattr -n user.empty folder; setfattr -n user.top -v 1 .
+setfattr -n user.a=%3D -v 1 for-others
 echo 4 >plain; setfacl -m u::rw,g::r,o::- plain
 """
 

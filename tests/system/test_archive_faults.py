@@ -104,6 +104,10 @@ def test_a_damaged_or_encrypted_7z_is_refused_and_so_is_one_whose_names_would_me
     assert "checksum" in refusal(cluster, "bad.7z", flipped(sound, sound.index(b"a target")))
     (source / "link").unlink()
     assert "encrypted" in refusal(cluster, "locked.7z", packed("-psecret"))
+    for options in [["-m0=Deflate64"], ["-psecret", "-mhe"]]:
+        message = refusal(cluster, "foreign.7z", packed(*options))
+        assert "Extract it with 7z" in message
+        assert "damaged" not in message
     (source / "e\u0301").write_text("another")
     assert "Unicode" in refusal(cluster, "twins.7z", packed())
 

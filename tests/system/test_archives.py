@@ -3,6 +3,7 @@
 import gzip
 import os
 import random
+import re
 import stat
 import subprocess
 import tarfile
@@ -89,10 +90,13 @@ def test_rarer_archives_are_unpacked_by_name_by_content_and_nested(cluster, sour
         "tar -czC source . | split -b 100k - pieces/all.tar.gz.",
         "tar -b1 -cC source . | split -b 512 - pieces/x",
         "tar -b1 -cC source . | split -b 3k -d - pieces/all.tar.part",
+        "tar -czC source . | split -b 90k --numeric-suffixes=1 -a1 - pieces/all.tar.gz.part",
+        "tar -czC source . | split -b 90k -d --additional-suffix=.bin - pieces/all.tgz_",
+        "tar -czC source . | split -b 9k -x - pieces/all.tar.gz.",
         "cd source; zip -qry -s 64k ../pieces/all.zip .",
         "cd source; 7zz a -snl -bso0 -v100k ../pieces/all.7z .",
     ],
-    ids=["tar.gz", "blocks", "numbers", "zip", "7z"],
+    ids=["tar.gz", "blocks", "numbers", "one digit", "suffix", "hex", "zip", "7z"],
 )
 def test_an_archive_in_pieces_is_read_as_one_and_must_have_them_all(cluster, source, command):
     expected = make_small_tree(source)
@@ -100,8 +104,38 @@ def test_an_archive_in_pieces_is_read_as_one_and_must_have_them_all(cluster, sou
     pieces = sorted((cluster.root / "pieces").iterdir())
     for missing in [pieces[2], pieces[-1]]:
         others = [piece for piece in pieces if piece != missing]
-        assert "cut off" in cluster.fails("stage", "--unpack", *others, "set")
+        refusal = cluster.fails("stage", "--unpack", *others, "set")
+        assert re.search("piece is to follow|earlier piece|piece of a split zip", refusal)
     assert without(describe(unpacked(cluster, *reversed(pieces))), "mtime_ns") == expected
+
+
+def test_pieces_without_the_first_are_refused_and_a_checksum_is_none(cluster, source):
+    make_small_tree(source)
+    shell(cluster, "tar -czC source . | split -b 50k - all.tar.gz.; echo sum >all.tar.gz.md5")
+    first, *others = sorted(cluster.root.glob("all.tar.gz.*"))
+    assert "earlier piece" in cluster.fails("stage", "--unpack", *others, "set")
+    assert "piece is to follow" in cluster.fails("stage", "--unpack", first, "set")
+    sums = [saved(cluster, f"{each.name}.md5", b"sum") for each in [first, others[0]]]
+    names = os.listdir(unpacked(cluster, first, *others, *sums))
+    assert {"a b", "all.tar.gz.md5", "all.tar.gz.aa.md5", "all.tar.gz.ab.md5"} <= set(names)
+
+
+@pytest.mark.parametrize("kind", ["zip", "tar"])
+def test_pieces_that_each_begin_with_a_member_are_read_as_one(cluster, source, kind):
+    contents = {str(number): bytes(2 * KIB) for number in range(12)}
+    write_files(source, contents)
+    shell(cluster, "cd source; zip -q0 ../all.zip *; tar -cf ../all.tar *")
+    whole = cluster.root / f"all.{kind}"
+    if kind == "zip":
+        starts = [each.header_offset for each in zipfile.ZipFile(whole).infolist()]
+    else:
+        starts = [number * (2 * KIB + 512) for number in range(12)]
+    pieces = [
+        saved(cluster, f"all.{kind}.part{number + 1}", whole.read_bytes()[start:end])
+        for number, (start, end) in enumerate(zip(starts, [*starts[1:], None], strict=True))
+    ]
+    assert "earlier piece" in cluster.fails("stage", "--unpack", *pieces[1:9], "set")
+    assert contents_of(unpacked(cluster, *pieces)) == contents
 
 
 def test_whole_archives_whose_names_count_up_are_read_one_by_one(cluster):
