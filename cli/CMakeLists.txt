@@ -1,5 +1,15 @@
+# The work of those commands that no lower layer has a use for.
+stokefs_library(tools
+  PUBLIC stokefs_fs
+  PRIVATE nlohmann_json::nlohmann_json)
+stokefs_precompile(stokefs_tools)
+stokefs_unit(stokefs_tools tools
+  bench/bench.cpp bench/epoch.cpp doctor/doctor.cpp profile/recording.cpp profile/verdict.cpp
+  warm/loader.cpp warm/warm.cpp)
+
 add_executable(stokefs main.cpp)  # Alone, since only it needs the parser.
-target_link_libraries(stokefs PRIVATE stokefs_fs CLI11::CLI11 nlohmann_json::nlohmann_json)
+target_link_libraries(stokefs PRIVATE stokefs_job stokefs_tools CLI11::CLI11
+                                      nlohmann_json::nlohmann_json)
 target_compile_definitions(stokefs PRIVATE STOKEFS_VERSION="${PROJECT_VERSION}")
 set_target_properties(stokefs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 stokefs_precompile(stokefs)

@@ -1,11 +1,11 @@
-#include "meta/backup.h"
+#include "meta/server/backup.h"
 
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "cli/output.h"
+#include "client/cluster.h"
 #include "core/text.h"
-#include "fs/client/cluster.h"
 
 namespace stokefs::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "fs/bench/bench.h"
+#include "cli/bench/bench.h"
 
 #include <nlohmann/json.hpp>
 

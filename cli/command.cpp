@@ -2,11 +2,11 @@
 
 #include <charconv>
 
+#include "client/defaults.h"
 #include "core/log.h"
+#include "core/process.h"
 #include "core/text.h"
-#include "fs/host/defaults.h"
-#include "fs/host/process.h"
-#include "meta/protocol.h"
+#include "meta/protocol/protocol.h"
 
 namespace stokefs::cli {
 namespace {

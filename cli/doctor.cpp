@@ -1,4 +1,4 @@
-#include "fs/host/doctor.h"
+#include "cli/doctor/doctor.h"
 
 #include <algorithm>
 #include <nlohmann/json.hpp>

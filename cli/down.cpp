@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "fs/host/embedded.h"
+#include "job/embedded.h"
 
 namespace stokefs::cli {
 namespace {

@@ -1,13 +1,13 @@
-#include "fs/drain/drain.h"
+#include "transfer/drain/drain.h"
 
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
 #include "cli/progress_meter.h"
 #include "cli/volume.h"
+#include "core/loop_thread.h"
 #include "core/text.h"
-#include "fs/host/loop_thread.h"
-#include "fs/observe/metrics_server.h"
+#include "transport/http/metrics_server.h"
 
 namespace stokefs::cli {
 namespace {
@@ -36,8 +36,8 @@ class Drain final : public Command {
       return report(TRY(scratch::find_volume(*TRY(Cluster::connect(cluster)), options_.volume)));
     }
     const auto loop = TRY(EventLoop::create_epoll());
-    const auto server = TRY(observe::MetricsServer::start(
-        *loop, TRY(observe::listen_for_metrics(metrics_)), "drain", [this] { return metrics(); }));
+    const auto server = TRY(MetricsServer::start(*loop, TRY(listen_for_metrics(metrics_)), "drain",
+                                                 [this] { return metrics(); }));
     const auto thread = server ? std::make_unique<LoopThread>(*loop) : nullptr;
     ProgressMeter meter("draining");
     const auto drained = drain::drain(cluster, options_, meter);

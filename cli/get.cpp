@@ -4,8 +4,8 @@
 #include "cli/output.h"
 #include "cli/progress_meter.h"
 #include "core/text.h"
-#include "fs/client/copy_out.h"
-#include "meta/dataset_name.h"
+#include "meta/protocol/dataset_name.h"
+#include "transfer/get/copy_out.h"
 
 namespace stokefs::cli {
 namespace {

@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "core/text.h"
-#include "meta/dataset_name.h"
+#include "meta/protocol/dataset_name.h"
 
 namespace stokefs::cli {
 

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "cli/output.h"
-#include "meta/protocol.h"
+#include "meta/protocol/protocol.h"
 
 namespace stokefs::cli {
 

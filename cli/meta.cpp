@@ -3,8 +3,8 @@
 #include "core/log.h"
 #include "core/signals.h"
 #include "core/text.h"
-#include "fs/observe/metrics_server.h"
-#include "meta/meta_service.h"
+#include "meta/server/meta_service.h"
+#include "transport/http/metrics_server.h"
 #include "transport/tcp/tcp_transport.h"
 
 namespace stokefs::cli {
@@ -48,7 +48,7 @@ class Meta final : public Command {
     if (encrypts_ || stops_encrypting_) {
       options_.encrypts = encrypts_;
     }
-    const auto socket = TRY(observe::listen_for_metrics(metrics_));
+    const auto socket = TRY(listen_for_metrics(metrics_));
     Result<Ending> ending = serve(socket, 0s);
     options_.restore.clear();
     options_.recover = false;
@@ -68,7 +68,7 @@ class Meta final : public Command {
   enum class Ending : uint8_t { stop, restart };
 
   // To its clients a restart within the process is like any other: they repeat their requests.
-  Result<Ending> serve(const observe::SharedSocket& metrics_socket, Duration pause) {
+  Result<Ending> serve(const SharedSocket& metrics_socket, Duration pause) {
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
     if (pause > 0s) {
@@ -79,8 +79,8 @@ class Meta final : public Command {
     }
     TcpTransport transport(*loop);
     const auto service = TRY(MetaService::start(transport, options_));
-    const auto metrics = TRY(observe::MetricsServer::start(*loop, metrics_socket, "meta",
-                                                           [&] { return service->metrics(); }));
+    const auto metrics = TRY(
+        MetricsServer::start(*loop, metrics_socket, "meta", [&] { return service->metrics(); }));
     const ClusterFile& file = service->cluster_file();
     log::info("serving metadata at {} on {}{}; the cluster file is {}", file.meta.text(),
               loop->name(), file.credential.encrypts ? ", with TLS" : "",

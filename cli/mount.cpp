@@ -1,9 +1,9 @@
-#include "fs/fuse/mount.h"
+#include "fs/mount/mount.h"
 #include <csignal>
 #include "cli/command.h"
+#include "core/process.h"
 #include "core/text.h"
-#include "fs/host/embedded.h"
-#include "fs/host/process.h"
+#include "job/embedded.h"
 
 namespace stokefs::cli {
 namespace {

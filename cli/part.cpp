@@ -3,7 +3,7 @@
 #include <cstdlib>
 
 #include "core/text.h"
-#include "meta/protocol.h"
+#include "meta/protocol/protocol.h"
 
 namespace stokefs::cli {
 namespace {

@@ -2,8 +2,8 @@
 
 #include "cli/command.h"
 #include "cli/retention.h"
-#include "fs/client/cluster.h"
-#include "meta/dataset_name.h"
+#include "client/cluster.h"
+#include "meta/protocol/dataset_name.h"
 
 namespace stokefs::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "cli/progress_meter.h"
 #include "core/text.h"
-#include "fs/plan/submit.h"
+#include "fs/dataset/plan_submit.h"
 
 namespace stokefs::cli {
 namespace {

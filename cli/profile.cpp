@@ -6,7 +6,7 @@
 #include "cli/command.h"
 #include "cli/profile_report.h"
 #include "core/text.h"
-#include "fs/job/relay.h"
+#include "job/relay.h"
 
 namespace stokefs::cli {
 namespace {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/output.h"
-#include "fs/observe/recording.h"
+#include "cli/profile/recording.h"
 
 namespace stokefs::cli {
 

@@ -4,8 +4,8 @@
 
 #include <string>
 
+#include "client/progress.h"
 #include "core/event_loop.h"
-#include "fs/client/progress.h"
 
 namespace stokefs::cli {
 

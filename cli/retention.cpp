@@ -2,7 +2,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "meta/protocol.h"
+#include "meta/protocol/protocol.h"
 
 namespace stokefs::cli {
 

@@ -1,4 +1,4 @@
-#include "fs/client/retire.h"
+#include "client/retire.h"
 
 #include <nlohmann/json.hpp>
 

@@ -2,8 +2,8 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
+#include "client/cluster.h"
 #include "core/text.h"
-#include "fs/client/cluster.h"
 
 namespace stokefs::cli {
 namespace {

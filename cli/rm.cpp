@@ -3,9 +3,9 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
+#include "client/cluster.h"
 #include "core/text.h"
-#include "fs/client/cluster.h"
-#include "meta/dataset_name.h"
+#include "meta/protocol/dataset_name.h"
 
 namespace stokefs::cli {
 namespace {

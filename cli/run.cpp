@@ -1,9 +1,9 @@
-#include "fs/job/run.h"
+#include "job/run.h"
 
 #include "cli/command.h"
 #include "core/text.h"
-#include "fs/job/team.h"
-#include "meta/dataset_name.h"
+#include "job/team.h"
+#include "meta/protocol/dataset_name.h"
 
 namespace stokefs::cli {
 namespace {

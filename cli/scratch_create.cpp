@@ -4,7 +4,7 @@
 #include "cli/progress_meter.h"
 #include "cli/volume.h"
 #include "core/text.h"
-#include "fs/drain/create.h"
+#include "transfer/drain/create.h"
 
 namespace stokefs::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include "cli/output.h"
 #include "cli/progress_meter.h"
 #include "core/text.h"
-#include "fs/drain/remove.h"
+#include "transfer/drain/remove.h"
 
 namespace stokefs::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "fs/stage/stage.h"
+#include "transfer/stage/stage.h"
 
 #include <fmt/ranges.h>
 
@@ -8,7 +8,7 @@
 #include "cli/part.h"
 #include "cli/progress_meter.h"
 #include "core/text.h"
-#include "meta/dataset_name.h"
+#include "meta/protocol/dataset_name.h"
 
 namespace stokefs::cli {
 namespace {

@@ -1,4 +1,4 @@
-#include "fs/fuse/stats.h"
+#include "fs/observe/stats.h"
 
 #include <nlohmann/json.hpp>
 

@@ -3,9 +3,9 @@
 
 #include "cli/command.h"
 #include "cli/health.h"
+#include "client/cluster.h"
 #include "core/text.h"
-#include "fs/client/cluster.h"
-#include "meta/scratch/protocol.h"
+#include "meta/protocol/volume_protocol.h"
 
 namespace stokefs::cli {
 namespace {

@@ -1,10 +1,10 @@
 #include "cli/command.h"
 #include "cli/service_manager.h"
+#include "client/cluster.h"
 #include "core/log.h"
 #include "core/signals.h"
-#include "fs/client/cluster.h"
-#include "fs/observe/metrics_server.h"
-#include "store/store_service.h"
+#include "store/server/store_service.h"
+#include "transport/http/metrics_server.h"
 
 namespace stokefs::cli {
 namespace {
@@ -35,14 +35,14 @@ class Store final : public Command {
     if (transport_ == TransportChoice::rdma) {
       TRY(check_transport({}, transport_));
     }
-    const auto socket = TRY(observe::listen_for_metrics(metrics_));
+    const auto socket = TRY(listen_for_metrics(metrics_));
     const ClusterFile cluster = TRY(choice.await(kForever));
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
     Transports transports(*loop, {.choice = transport_, .rdma = {.memory_bytes = kRdmaBytes}});
     const auto service = TRY(StoreService::start(transports, cluster, options_));
-    const auto metrics = TRY(
-        observe::MetricsServer::start(*loop, socket, "store", [&] { return service->metrics(); }));
+    const auto metrics =
+        TRY(MetricsServer::start(*loop, socket, "store", [&] { return service->metrics(); }));
     log::info("listening at {} on {}", service->address().text(), loop->name());
     report_ready();
     loop->run_until([&] { return stop.received() || service->failure(); });

@@ -5,11 +5,11 @@
 
 #include "cli/command.h"
 #include "cli/output.h"
+#include "client/cluster.h"
+#include "client/mount_table.h"
 #include "core/text.h"
-#include "fs/client/cluster.h"
-#include "fs/fuse/mount_table.h"
 #include "fs/observe/sample.h"
-#include "meta/scratch/protocol.h"
+#include "meta/protocol/volume_protocol.h"
 
 namespace stokefs::cli {
 namespace {

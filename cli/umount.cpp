@@ -1,5 +1,5 @@
 #include "cli/command.h"
-#include "fs/fuse/mount_table.h"
+#include "client/mount_table.h"
 
 namespace stokefs::cli {
 namespace {

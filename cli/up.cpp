@@ -3,7 +3,7 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "core/text.h"
-#include "fs/host/embedded.h"
+#include "job/embedded.h"
 
 namespace stokefs::cli {
 namespace {

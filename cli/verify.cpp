@@ -1,4 +1,4 @@
-#include "fs/client/verify.h"
+#include "client/verify.h"
 
 #include <nlohmann/json.hpp>
 
@@ -6,7 +6,7 @@
 #include "cli/output.h"
 #include "cli/progress_meter.h"
 #include "core/text.h"
-#include "meta/dataset_name.h"
+#include "meta/protocol/dataset_name.h"
 
 namespace stokefs::cli {
 namespace {

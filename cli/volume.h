@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cli/output.h"
-#include "fs/scratch/volume_link.h"
+#include "client/volume/volume_link.h"
 
 namespace stokefs::cli {
 

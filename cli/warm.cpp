@@ -1,4 +1,4 @@
-#include "fs/warm/warm.h"
+#include "cli/warm/warm.h"
 
 #include <nlohmann/json.hpp>
 

@@ -7,7 +7,7 @@ set_target_properties(stokefs libstokefs PROPERTIES INSTALL_RPATH_USE_LINK_PATH 
 
 install(TARGETS stokefs)
 install(TARGETS libstokefs EXPORT StokeFS INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
-install(FILES fs/api/stokefs.h TYPE INCLUDE)
+install(FILES client/api/stokefs.h TYPE INCLUDE)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/StokeFS)
 install(EXPORT StokeFS NAMESPACE StokeFS:: FILE StokeFSConfig.cmake DESTINATION ${package})

@@ -1,6 +1,6 @@
 # stokefs_library(NAME [SCHEMAS ...] [PUBLIC ...] [PRIVATE ...])
 #
-# Makes the static library stokefs_NAME, to which stokefs_unit adds the current folder's sources.
+# Makes the static library stokefs_NAME, to which stokefs_unit adds sources.
 # The schema FOLDER/x.fbs becomes the header "FOLDER/x_generated.h".
 set(STOKEFS_GENERATED ${PROJECT_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${STOKEFS_GENERATED})
@@ -10,16 +10,17 @@ function(stokefs_library name)
   cmake_parse_arguments(ARG "" "" "SCHEMAS;PUBLIC;PRIVATE" ${ARGN})
   set(headers)
   foreach(schema ${ARG_SCHEMAS})
-    get_filename_component(stem ${schema} NAME_WE)
-    set(header ${STOKEFS_GENERATED}/${name}/${stem}_generated.h)
+    file(RELATIVE_PATH path ${PROJECT_SOURCE_DIR} ${CMAKE_CURRENT_SOURCE_DIR}/${schema})
+    cmake_path(GET path PARENT_PATH folder)
+    cmake_path(GET path STEM stem)
+    set(header ${STOKEFS_GENERATED}/${folder}/${stem}_generated.h)
     add_custom_command(
       OUTPUT ${header}
       COMMAND ${FLATC} --cpp --cpp-std c++17 --gen-object-api --object-suffix Data --scoped-enums
-              --keep-prefix -I ${PROJECT_SOURCE_DIR} -o ${STOKEFS_GENERATED}/${name}
-              ${name}/${schema}
+              --keep-prefix -I ${PROJECT_SOURCE_DIR} -o ${STOKEFS_GENERATED}/${folder} ${path}
       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
-      DEPENDS ${schema} ${PROJECT_SOURCE_DIR}/transport/common.fbs  # Which others include.
-              ${PROJECT_SOURCE_DIR}/meta/scratch.fbs)
+      DEPENDS ${schema} ${PROJECT_SOURCE_DIR}/transport/common/common.fbs  # Which others include.
+              ${PROJECT_SOURCE_DIR}/meta/protocol/volume_protocol.fbs)
     list(APPEND headers ${header})
   endforeach()
 

@@ -30,8 +30,8 @@ if(STOKEFS_UNITY STREQUAL "units" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
     <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <filesystem> <functional>
     <future> <list> <map> <memory> <mutex> <optional> <set> <span> <string> <thread>
     <unordered_map> <unordered_set> <vector> <fmt/format.h> <fmt/ranges.h>
-    <meta/index_generated.h> <meta/protocol_generated.h> <meta/scratch_generated.h>
-    <store/requests_generated.h>)
+    <meta/protocol/index_generated.h> <meta/protocol/protocol_generated.h>
+    <meta/protocol/volume_protocol_generated.h> <store/protocol/requests_generated.h>)
   add_dependencies(precompiled schemas)
   if(CCACHE)
     # Otherwise ccache asks the preprocessor what the header is made of. That reads the previous

@@ -3,5 +3,5 @@ stokefs_library(core
   PRIVATE IsaL PkgConfig::SODIUM PkgConfig::URING PkgConfig::XXHASH spdlog::spdlog)
 stokefs_unit(stokefs_core core
   acl.cpp ageing.cpp buffer.cpp checksum.cpp crew.cpp dir_lock.cpp epoll_loop.cpp event_loop.cpp
-  file.cpp hash.cpp id.cpp log.cpp result.cpp signals.cpp text.cpp uring_loop.cpp work_pool.cpp
-  xattrs.cpp)
+  file.cpp hash.cpp id.cpp log.cpp memory.cpp process.cpp result.cpp signals.cpp text.cpp
+  uring_loop.cpp work_pool.cpp xattrs.cpp)

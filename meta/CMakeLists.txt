@@ -1,25 +1,32 @@
-stokefs_library(meta
-  SCHEMAS index.fbs protocol.fbs records.fbs scratch.fbs
-  PUBLIC stokefs_transport
+# All that clients link.
+stokefs_library(meta_protocol
+  SCHEMAS protocol/index.fbs protocol/protocol.fbs protocol/volume_protocol.fbs
+  PUBLIC stokefs_transport)
+stokefs_precompile(stokefs_meta_protocol)
+stokefs_unit(stokefs_meta_protocol protocol
+  protocol/dataset_name.cpp protocol/meta_client.cpp protocol/segment.cpp
+  protocol/segment_builder.cpp protocol/volume_protocol.cpp)
+
+stokefs_library(meta_server
+  SCHEMAS database/records.fbs
+  PUBLIC stokefs_meta_protocol
   PRIVATE RocksDb)
-stokefs_precompile(stokefs_meta)
-
-# Apart from the rest, so that libstokefs does not load RocksDB.
-stokefs_unit(stokefs_meta client
-  dataset_name.cpp meta_client.cpp segment.cpp segment_builder.cpp scratch/protocol.cpp)
-
-stokefs_unit(stokefs_meta service
-  backup.cpp cohort_table.cpp gate.cpp grant_table.cpp job_table.cpp meta_metrics.cpp
-  meta_service.cpp meta_service_requests.cpp syncer.cpp)
-stokefs_unit(stokefs_meta versions
-  blob_table.cpp database.cpp eviction_survey.cpp leases.cpp reaper.cpp receipt_table.cpp
-  retention.cpp version_table.cpp)
-stokefs_unit(stokefs_meta stores
-  copy_keeper.cpp placement.cpp repair_queue.cpp repair_step.cpp store_table.cpp survey.cpp)
-stokefs_unit(stokefs_meta volume_service
-  scratch/directory_leases.cpp scratch/drain_operations.cpp scratch/gate.cpp scratch/operations.cpp
-  scratch/service.cpp scratch/session_table.cpp scratch/volume_table.cpp)
-stokefs_unit(stokefs_meta volume_records
-  scratch/changes.cpp scratch/content.cpp scratch/draft.cpp scratch/drain_desk.cpp scratch/files.cpp
-  scratch/locks.cpp scratch/mapping_table.cpp scratch/mirrors.cpp scratch/round.cpp
-  scratch/save_tracker.cpp scratch/tree.cpp)
+stokefs_precompile(stokefs_meta_server)
+stokefs_unit(stokefs_meta_server service
+  database/syncer.cpp server/backup.cpp server/cohort_table.cpp server/gate.cpp
+  server/grant_table.cpp server/job_table.cpp server/meta_metrics.cpp server/meta_service.cpp
+  server/meta_service_requests.cpp)
+stokefs_unit(stokefs_meta_server versions
+  database/blob_table.cpp database/database.cpp server/eviction_survey.cpp server/leases.cpp
+  server/reaper.cpp server/receipt_table.cpp server/retention.cpp server/version_table.cpp)
+stokefs_unit(stokefs_meta_server stores
+  server/copy_keeper.cpp server/placement.cpp server/repair_queue.cpp server/repair_step.cpp
+  server/store_table.cpp server/survey.cpp)
+stokefs_unit(stokefs_meta_server volume_service
+  server/drain_operations.cpp server/volume_gate.cpp server/volume_operations.cpp
+  server/volume_service.cpp volume/directory_leases.cpp volume/session_table.cpp
+  volume/volume_table.cpp)
+stokefs_unit(stokefs_meta_server volume_records
+  volume/changes.cpp volume/content.cpp volume/draft.cpp volume/drain_desk.cpp volume/files.cpp
+  volume/locks.cpp volume/mapping_table.cpp volume/mirrors.cpp volume/round.cpp
+  volume/save_tracker.cpp volume/tree.cpp)

@@ -1,9 +1,15 @@
-stokefs_library(store
-  SCHEMAS requests.fbs
-  PUBLIC stokefs_meta)
-stokefs_precompile(stokefs_store)
-stokefs_unit(stokefs_store client
-  blob.cpp blob_reader.cpp gather.cpp lander.cpp store_client.cpp store_link.cpp)
-stokefs_unit(stokefs_store server
-  access.cpp blob_directory.cpp blob_files.cpp checker.cpp fair_queue.cpp identity.cpp inventory.cpp
-  jobs.cpp membership.cpp repairer.cpp scrubber.cpp store_service.cpp)
+stokefs_library(store_client
+  SCHEMAS protocol/requests.fbs
+  PUBLIC stokefs_meta_protocol)
+stokefs_precompile(stokefs_store_client)
+stokefs_unit(stokefs_store_client client
+  client/blob_reader.cpp client/gather.cpp client/lander.cpp client/store_client.cpp
+  client/store_link.cpp protocol/blob.cpp)
+
+stokefs_library(store_server
+  PUBLIC stokefs_store_client)
+stokefs_precompile(stokefs_store_server)
+stokefs_unit(stokefs_store_server server
+  server/access.cpp server/blob_directory.cpp server/blob_files.cpp server/checker.cpp
+  server/fair_queue.cpp server/identity.cpp server/inventory.cpp server/jobs.cpp
+  server/membership.cpp server/repairer.cpp server/scrubber.cpp server/store_service.cpp)

@@ -1,11 +1,17 @@
 stokefs_library(transport
-  SCHEMAS common.fbs
+  SCHEMAS common/common.fbs
   PUBLIC stokefs_core FlatBuffers
   PRIVATE OpenSSL::SSL PkgConfig::RDMA PkgConfig::SODIUM Toml)
 stokefs_unit(stokefs_transport calls
-  address.cpp codec.cpp credential.cpp frame.cpp handshake.cpp key.cpp resolver.cpp rpc_client.cpp
-  rpc_server.cpp)
+  common/address.cpp common/codec.cpp common/credential.cpp common/frame.cpp common/handshake.cpp
+  common/key.cpp common/resolver.cpp rpc_client.cpp rpc_server.cpp)
 stokefs_unit(stokefs_transport channels
-  rdma/fabric.cpp rdma/queue_pair.cpp rdma/rdma_channel.cpp rdma/rdma_transport.cpp
-  tcp/tcp_channel.cpp tcp/tcp_transport.cpp tls.cpp)
+  common/tls.cpp rdma/fabric.cpp rdma/queue_pair.cpp rdma/rdma_channel.cpp rdma/rdma_transport.cpp
+  tcp/tcp_channel.cpp tcp/tcp_transport.cpp)
 target_sources(stokefs_transport PRIVATE cluster_file.cpp)  # Alone, since it undefines NDEBUG.
+
+stokefs_library(http
+  PUBLIC stokefs_transport
+  PRIVATE PkgConfig::HTTPD Prometheus)
+stokefs_precompile(stokefs_http)
+target_sources(stokefs_http PRIVATE http/metrics_server.cpp)

@@ -4,8 +4,8 @@
 #include <string_view>
 
 #include "core/file.h"
-#include "transport/address.h"
-#include "transport/credential.h"
+#include "transport/common/address.h"
+#include "transport/common/credential.h"
 
 namespace stokefs {
 

@@ -9,8 +9,8 @@
 #include <optional>
 #include <string>
 
-#include "transport/codec.h"
-#include "transport/handshake.h"
+#include "transport/common/codec.h"
+#include "transport/common/handshake.h"
 #include "transport/method.h"
 
 namespace stokefs {

@@ -7,8 +7,8 @@
 #include <unordered_map>
 
 #include "core/metrics.h"
-#include "transport/codec.h"
-#include "transport/handshake.h"
+#include "transport/common/codec.h"
+#include "transport/common/handshake.h"
 #include "transport/method.h"
 
 namespace stokefs {

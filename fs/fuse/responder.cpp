@@ -2,9 +2,9 @@
 
 #include <fuse_lowlevel.h>
 
-#include "fs/fuse/stats.h"
-#include "fs/host/process.h"
+#include "core/process.h"
 #include "fs/observe/observer.h"
+#include "fs/observe/stats.h"
 
 namespace stokefs {
 namespace {

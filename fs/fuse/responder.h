@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/buffer.h"
-#include "fs/fuse/meter.h"
+#include "fs/observe/meter.h"
 
 struct fuse_lowlevel_ops;
 struct fuse_req;

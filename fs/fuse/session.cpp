@@ -9,10 +9,10 @@
 #include <array>
 #include <cstdio>
 
+#include "client/mount_table.h"
 #include "core/log.h"
+#include "core/process.h"
 #include "core/text.h"
-#include "fs/fuse/mount_table.h"
-#include "fs/host/process.h"
 
 namespace stokefs {
 namespace {

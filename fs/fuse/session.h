@@ -2,11 +2,11 @@
 // The KernelCache calls are for any thread.
 #pragma once
 
+#include "client/read/kernel_cache.h"
 #include "core/file.h"
-#include "fs/client/kernel_cache.h"
 #include "fs/fuse/journal.h"
 #include "fs/fuse/responder.h"
-#include "transport/key.h"
+#include "transport/common/key.h"
 
 struct fuse_session;
 

@@ -9,7 +9,7 @@
 #include <memory>
 
 #include "core/id.h"
-#include "fs/fuse/meter.h"
+#include "fs/observe/counters.h"
 
 namespace stokefs {
 
@@ -23,7 +23,7 @@ struct KeptVersion {
   pid_t group;
 };
 
-struct SharedState {
+struct SharedState : MountCounters {
   static constexpr uint32_t kMaxSlots = 1U << 20U;
   static constexpr uint32_t kMaxKeptVersions = 1U << 16U;
 
@@ -38,24 +38,6 @@ struct SharedState {
   [[nodiscard]] Id version_in(uint32_t slot) const;
 
   Id client;  // For a volume, its last session.
-  std::atomic<uint64_t> fuse_requests;
-  std::atomic<uint64_t> fuse_lookups;
-  std::atomic<uint64_t> fuse_reads;
-  std::atomic<uint64_t> bytes_fetched;
-  std::atomic<uint64_t> bytes_pushed;
-  std::atomic<uint64_t> bytes_requested;
-  std::atomic<uint64_t> bytes_written;
-  std::atomic<uint64_t> cache_hit_bytes;
-  std::atomic<uint64_t> cache_unkept_bytes;
-  std::atomic<uint64_t> cache_writing_bytes;
-  std::atomic<uint64_t> index_bytes_fetched;
-  std::atomic<uint64_t> plan_bytes_fetched;
-  std::atomic<uint64_t> plans;
-  std::atomic<uint64_t> rdma_bytes_fetched;
-  std::atomic<uint64_t> hedged_reads;
-  std::atomic<uint64_t> failed_over_reads;
-  std::atomic<uint64_t> worker_restarts;
-  RequestCounts requests;
   std::atomic<bool> has_listed_root;
   std::atomic<bool> has_shown_xattrs;  // A version that has any has been opened.
   std::atomic<bool> has_ended_xattrs;  // The kernel has been told never to ask for them again.

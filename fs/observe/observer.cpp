@@ -100,17 +100,17 @@ void Observer::name_files(const SharedWatch& watch, const Action& done) {
 
 SampleData Observer::sample() {
   meter_.settle();
-  const RequestCounts& requests = shared_.requests;
+  const RequestCounts& requests = counters_.requests;
   SampleData taken{.is_volume = is_volume_,
-                   .worker_restarts = shared_.worker_restarts,
+                   .worker_restarts = counters_.worker_restarts,
                    .cpu_ns = static_cast<uint64_t>(std::clock() * (1s / 1ns / CLOCKS_PER_SEC)),
                    .busy_ns = requests.busy_ns,
                    .first_reads = requests.first_reads,
                    .sequential_reads = requests.sequential_reads,
-                   .fetched_bytes = shared_.bytes_fetched,
-                   .pushed_bytes = shared_.bytes_pushed,
-                   .cache_hit_bytes = shared_.cache_hit_bytes,
-                   .detours = shared_.hedged_reads + shared_.failed_over_reads};
+                   .fetched_bytes = counters_.bytes_fetched,
+                   .pushed_bytes = counters_.bytes_pushed,
+                   .cache_hit_bytes = counters_.cache_hit_bytes,
+                   .detours = counters_.hedged_reads + counters_.failed_over_reads};
   for (const RequestCounts::Kind& kind : requests.kinds) {
     taken.kinds.push_back({.microseconds = flatten(kind.microseconds),
                            .bytes = flatten(kind.bytes),
@@ -133,7 +133,7 @@ SampleData Observer::sample() {
 Metrics Observer::metrics() {
   meter_.settle();
   Metrics metrics{.health = cluster_.contact()};
-  const RequestCounts& requests = shared_.requests;
+  const RequestCounts& requests = counters_.requests;
   for (size_t kind = 0; kind < requests.kinds.size(); ++kind) {
     metrics.latency("mount_request_seconds", "From reading a FUSE request to answering it",
                     requests.kinds.at(kind).microseconds, {{"kind", kRequestKindNames.at(kind)}});
@@ -143,18 +143,18 @@ Metrics Observer::metrics() {
   metrics.counter("mount_requested_bytes_total", "File data that the kernel has asked for",
                   requests.of(RequestKind::read).bytes.sum);
   metrics.counter("mount_fetched_bytes_total", "File data received from stores",
-                  shared_.bytes_fetched.load());
+                  counters_.bytes_fetched.load());
   metrics.counter("mount_written_bytes_total", "File data written to a volume",
-                  shared_.bytes_written.load());
+                  counters_.bytes_written.load());
   metrics.counter("mount_cache_hit_bytes_total", "File data read from the cache on the node's disk",
-                  shared_.cache_hit_bytes.load());
+                  counters_.cache_hit_bytes.load());
   metrics.counter("mount_hedged_reads_total", "Reads repeated elsewhere since a store was slow",
-                  shared_.hedged_reads.load());
+                  counters_.hedged_reads.load());
   metrics.counter("mount_failed_over_reads_total",
                   "Reads repeated elsewhere since a copy was damaged or missing",
-                  shared_.failed_over_reads.load());
+                  counters_.failed_over_reads.load());
   metrics.counter("mount_worker_restarts_total", "Deaths of its worker",
-                  shared_.worker_restarts.load());
+                  counters_.worker_restarts.load());
   return metrics;
 }
 

@@ -4,9 +4,9 @@
 
 #include <unordered_map>
 
+#include "client/cluster.h"
 #include "core/metrics.h"
-#include "fs/client/cluster.h"
-#include "fs/fuse/shared_state.h"
+#include "fs/observe/counters.h"
 #include "fs/observe/sample.h"
 
 namespace stokefs::observe {
@@ -15,12 +15,12 @@ class Observer {
  public:
   using PathOf = std::function<void(uint64_t inode, Callback<std::string>)>;
 
-  Observer(Cluster& cluster, SharedState& shared, bool is_volume, PathOf path_of)
+  Observer(Cluster& cluster, MountCounters& counters, bool is_volume, PathOf path_of)
       : cluster_(cluster),
-        shared_(shared),
+        counters_(counters),
         is_volume_(is_volume),
         path_of_(std::move(path_of)),
-        meter_(shared.requests) {}
+        meter_(counters.requests) {}
 
   std::optional<Meter::Request> begin(Bytes message) { return meter_.begin(message); }
   void end(const Meter::Request& request);
@@ -44,7 +44,7 @@ class Observer {
   void name_files(const SharedWatch& watch, const Action& done);
 
   Cluster& cluster_;
-  SharedState& shared_;
+  MountCounters& counters_;
   bool is_volume_;
   PathOf path_of_;
   Meter meter_;

@@ -7,10 +7,10 @@
 
 #include <csignal>
 
+#include "client/mount_table.h"
+#include "core/process.h"
 #include "core/text.h"
-#include "fs/fuse/mount_table.h"
-#include "fs/host/process.h"
-#include "transport/codec.h"
+#include "transport/common/codec.h"
 
 namespace stokefs::observe {
 namespace {

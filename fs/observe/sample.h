@@ -8,8 +8,8 @@
 #include "core/event_loop.h"
 #include "core/file.h"
 #include "core/id.h"
-#include "fs/fuse/meter.h"
-#include "fs/observe_generated.h"
+#include "fs/observe/meter.h"
+#include "fs/observe/sample_generated.h"
 
 namespace stokefs::observe {
 

@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <random>
 
+#include "client/index.h"
 #include "core/text.h"
-#include "fs/client/index.h"
-#include "meta/dataset_name.h"
+#include "meta/protocol/dataset_name.h"
 
 namespace stokefs {
 namespace {

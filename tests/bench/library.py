@@ -30,7 +30,7 @@ class Library:
             "env",
             f"STOKEFS_CLUSTER={cluster.work}/meta/cluster.toml",
             f"STOKEFS_LIBRARY={bench.build}",
-            f"PYTHONPATH={ROOT}/fs/python",
+            f"PYTHONPATH={ROOT}/client/python",
         ]
 
     def cold(self, words: Words) -> dict[str, Any]:

@@ -13,10 +13,10 @@
 #include <semaphore>
 #include <thread>
 
+#include "cli/bench/epoch.h"
 #include "core/buffer.h"
 #include "core/text.h"
-#include "fs/bench/epoch.h"
-#include "fs/plan/submit.h"
+#include "fs/dataset/plan_submit.h"
 
 namespace stokefs {
 namespace {

@@ -7,9 +7,9 @@
 
 #include <algorithm>
 
+#include "client/cluster.h"
 #include "core/text.h"
-#include "fs/client/cluster.h"
-#include "meta/segment_builder.h"
+#include "meta/protocol/segment_builder.h"
 
 namespace stokefs {
 namespace {

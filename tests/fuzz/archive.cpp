@@ -1,8 +1,8 @@
 // Whatever an archive holds, reading it ends, and no member gives other than its size in bytes.
 #include <sys/stat.h>
 
-#include "fs/archive/archive_reader.h"
 #include "tests/fuzz/fuzz.h"
+#include "transfer/archive/archive_reader.h"
 
 namespace stokefs {
 namespace {

@@ -1,4 +1,4 @@
-#include "store/blob.h"
+#include "store/protocol/blob.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -1,4 +1,4 @@
-#include "transport/frame.h"
+#include "transport/common/frame.h"
 
 #include <algorithm>
 

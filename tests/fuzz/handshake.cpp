@@ -1,4 +1,4 @@
-#include "transport/handshake.h"
+#include "transport/common/handshake.h"
 
 #include "tests/fuzz/fuzz.h"
 

@@ -1,9 +1,9 @@
-#include "meta/protocol.h"
-#include "meta/records_generated.h"
-#include "meta/scratch/protocol.h"
-#include "store/protocol.h"
+#include "meta/database/records_generated.h"
+#include "meta/protocol/protocol.h"
+#include "meta/protocol/volume_protocol.h"
+#include "store/protocol/protocol.h"
 #include "tests/fuzz/fuzz.h"
-#include "transport/codec.h"
+#include "transport/common/codec.h"
 
 namespace stokefs {
 namespace {

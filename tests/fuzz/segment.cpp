@@ -1,5 +1,5 @@
 #include "core/checksum.h"
-#include "meta/segment_builder.h"
+#include "meta/protocol/segment_builder.h"
 #include "tests/fuzz/fuzz.h"
 
 namespace stokefs {

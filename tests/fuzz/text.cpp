@@ -3,14 +3,14 @@
 
 #include <algorithm>
 
-#include "fs/fuse/mount_table.h"
-#include "fs/host/process.h"
-#include "fs/s3/bucket.h"
-#include "fs/source/overrides.h"
-#include "fs/stage/listing.h"
-#include "meta/dataset_name.h"
-#include "store/identity.h"
+#include "client/mount_table.h"
+#include "core/process.h"
+#include "meta/protocol/dataset_name.h"
+#include "store/server/identity.h"
 #include "tests/fuzz/fuzz.h"
+#include "transfer/s3/bucket.h"
+#include "transfer/source/overrides.h"
+#include "transfer/stage/listing.h"
 #include "transport/cluster_file.h"
 
 void stokefs::fuzz(Bytes input) {

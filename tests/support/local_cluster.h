@@ -1,10 +1,10 @@
 // A real metadata service and real stores, on loopback, all on the test's own event loop.
 #pragma once
 
-#include "meta/meta_client.h"
-#include "meta/meta_service.h"
-#include "store/store_client.h"
-#include "store/store_service.h"
+#include "meta/protocol/meta_client.h"
+#include "meta/server/meta_service.h"
+#include "store/client/store_client.h"
+#include "store/server/store_service.h"
 #include "tests/support/support.h"
 
 namespace stokefs {

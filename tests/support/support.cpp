@@ -4,7 +4,7 @@
 #include <fstream>
 #include <random>
 
-#include "store/blob.h"
+#include "store/protocol/blob.h"
 
 namespace stokefs {
 

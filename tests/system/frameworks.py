@@ -16,7 +16,7 @@ FILES = 1200
 def staged(cluster, source):
     make_files(source, FILES, 16 * KIB)
     cluster.stage(source)
-    cluster.env |= {"STOKEFS_LIBRARY": str(BUILD), "PYTHONPATH": str(ROOT / "fs/python")}
+    cluster.env |= {"STOKEFS_LIBRARY": str(BUILD), "PYTHONPATH": str(ROOT / "client/python")}
     cluster.env |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
     return cluster
 

@@ -14,7 +14,7 @@ MOST_SECONDS = 400
 # Each has its file, what is replaced in that, and what the fault run must then complain of.
 BUGS = {
     "a store does not sync a blob": (
-        "store/blob_directory.cpp",
+        "store/server/blob_directory.cpp",
         {
             "if (fdatasync(fd.get()) != 0) {": "if (false) {",
             "return sync_directory(path.parent_path());": "return {};",
@@ -22,18 +22,18 @@ BUGS = {
         r"Input/output error",
     ),
     "a change to a volume is answered before it is synced": (
-        "meta/scratch/service.cpp",
+        "meta/server/volume_service.cpp",
         {"} else if (sequel.must_be_durable) {": "} else if (false) {"},
         r"writer\d has \{|has lost a write|is wrong|FileNotFoundError|FileExistsError|not empty"
         r"|a failed write of \S+ left",
     ),
     "the drainer skips deletions": (
-        "fs/drain/plan.cpp",
+        "transfer/drain/plan.cpp",
         {"drains_deletes_ || ": ""},
         r"target/writer\d has \{.*not missing",
     ),
     "locks do not bind other nodes": (
-        "meta/scratch/locks.cpp",
+        "meta/volume/locks.cpp",
         {"!has_same_holder(held, wanted) && held.first": "false && held.first"},
         r"/(flock|fcntl) is wrong",
     ),

@@ -6,7 +6,12 @@ import time
 import pytest
 from harness import ROOT, need
 
-SCHEMAS = ["meta/index", "meta/protocol", "meta/scratch", "store/requests"]
+SCHEMAS = [
+    "meta/protocol/index",
+    "meta/protocol/protocol",
+    "meta/protocol/volume_protocol",
+    "store/protocol/requests",
+]
 PROJECT = f"""
 cmake_minimum_required(VERSION 3.25)
 project(Small LANGUAGES CXX)

@@ -20,7 +20,7 @@ from trees import contents_of, make_awkward_tree, make_files, noise, write_files
 def _settings(site, monkeypatch):
     monkeypatch.setenv("STOKEFS_LIBRARY", str(BUILD))
     monkeypatch.setenv("STOKEFS_CLUSTER", str(site.cluster_file))
-    site.env |= {"STOKEFS_LIBRARY": str(BUILD), "PYTHONPATH": str(ROOT / "fs/python")}
+    site.env |= {"STOKEFS_LIBRARY": str(BUILD), "PYTHONPATH": str(ROOT / "client/python")}
 
 
 def staged(site, source, **options):
@@ -239,7 +239,7 @@ def test_the_installed_library_serves_pkg_config_cmake_and_pip(cluster, source):
 
     # From a copy, since pip builds within its source.
     checkout = cluster.root / "checkout"
-    shutil.copytree(ROOT / "fs/python", checkout / "fs/python")
+    shutil.copytree(ROOT / "client/python", checkout / "client/python")
     shutil.copy(ROOT / "pyproject.toml", checkout)
     git = ["git", "-C", checkout, "-c", "user.name=test", "-c", "user.email=test@localhost"]
     for words in [["init", "-q"], ["add", "."], ["commit", "-qm", "All"]]:

@@ -37,7 +37,7 @@ def images(cluster, source):
     (source / "train/linked-class").symlink_to("../pool")
     os.link(source / "pool/5.png", source / "train/a/hard.png")
     cluster.stage(source)
-    cluster.env |= {"STOKEFS_LIBRARY": str(BUILD), "PYTHONPATH": str(ROOT / "fs/python")}
+    cluster.env |= {"STOKEFS_LIBRARY": str(BUILD), "PYTHONPATH": str(ROOT / "client/python")}
     return source
 
 
@@ -64,7 +64,7 @@ def test_a_prefetch_sampler_has_just_its_share_fetched_and_changes_no_index(
 ):
     make_files(source, 8000, 4 * KIB)
     cluster.stage(source)
-    cluster.env |= {"STOKEFS_LIBRARY": "absent", "PYTHONPATH": str(ROOT / "fs/python")}
+    cluster.env |= {"STOKEFS_LIBRARY": "absent", "PYTHONPATH": str(ROOT / "client/python")}
 
     def sample(*words):
         script = Path(__file__).with_name("sample.py")

@@ -1,7 +1,7 @@
 // What every transport must do, on each kind of event loop.
 #include "tests/support/support.h"
 #include "tests/transport/subject.h"
-#include "transport/common_generated.h"
+#include "transport/common/common_generated.h"
 #include "transport/rpc_client.h"
 #include "transport/rpc_server.h"
 

@@ -1,7 +1,7 @@
 // The transport that rpc_test.cpp examines. Each test program is linked with one.
 #pragma once
 
-#include "transport/channel.h"
+#include "transport/common/channel.h"
 
 namespace stokefs {
 

@@ -5,7 +5,7 @@
 #include <map>
 
 #include "core/event_loop.h"
-#include "transport/resolver.h"
+#include "transport/common/resolver.h"
 
 // NOLINTBEGIN(readability-identifier-naming): rdma-core's names.
 struct ibv_comp_channel;

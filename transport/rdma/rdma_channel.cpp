@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "transport/frame.h"
+#include "transport/common/frame.h"
+#include "transport/common/tls.h"
 #include "transport/rdma/queue_pair.h"
 #include "transport/rdma/ring.h"
-#include "transport/tls.h"
 
 namespace stokefs::rdma {
 namespace {

@@ -5,7 +5,7 @@
 // With encryption the chunks are pieces of a TLS stream, which is copied in and out.
 #pragma once
 
-#include "transport/channel.h"
+#include "transport/common/channel.h"
 #include "transport/rdma/fabric.h"
 
 namespace stokefs::rdma {

@@ -7,8 +7,8 @@
 #include <deque>
 #include <system_error>
 
-#include "transport/frame.h"
-#include "transport/tls.h"
+#include "transport/common/frame.h"
+#include "transport/common/tls.h"
 
 namespace stokefs {
 namespace {

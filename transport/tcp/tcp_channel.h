@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "transport/channel.h"
+#include "transport/common/channel.h"
 
 namespace stokefs {
 

@@ -1,8 +1,8 @@
 // The transport over TCP.
 #pragma once
 
-#include "transport/channel.h"
-#include "transport/resolver.h"
+#include "transport/common/channel.h"
+#include "transport/common/resolver.h"
 
 namespace stokefs {
 

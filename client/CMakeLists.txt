@@ -1,0 +1,31 @@
+stokefs_library(client
+  PUBLIC stokefs_store_client)
+stokefs_precompile(stokefs_client)
+
+# What libstokefs takes.
+stokefs_unit(stokefs_client reading
+  api/batch_reader.cpp api/engine.cpp api/pack_cache.cpp api/pack_shuffle.cpp api/sample_index.cpp
+  api/samples.cpp cluster.cpp defaults.cpp follow.cpp index.cpp read/prefetch.cpp use_reporter.cpp)
+
+stokefs_unit(stokefs_client client
+  blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp
+  disk_cache/local_cache.cpp job_identity.cpp mount_table.cpp read/file_reader.cpp
+  read/pass_reporter.cpp retire.cpp tree_reader.cpp verify.cpp)
+stokefs_unit(stokefs_client volume_link
+  volume/chores.cpp volume/directory_cache.cpp volume/known_names.cpp volume/remote.cpp
+  volume/volume_link.cpp)
+stokefs_unit(stokefs_client volume_files
+  volume/blob_builder.cpp volume/fetch.cpp volume/file_system.cpp volume/file_system_closes.cpp
+  volume/file_system_locks.cpp volume/mapped_pages.cpp volume/open_file.cpp volume/outbox.cpp
+  volume/read_windows.cpp volume/write_queue.cpp)
+
+# The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.
+add_library(libstokefs SHARED api/stokefs.cpp)
+target_link_libraries(libstokefs PRIVATE stokefs_client)
+target_link_options(libstokefs PRIVATE LINKER:--as-needed LINKER:-z,nodelete
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+target_compile_definitions(libstokefs PRIVATE STOKEFS_VERSION="${PROJECT_VERSION}")
+target_include_directories(libstokefs INTERFACE $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/api>)
+set_target_properties(libstokefs PROPERTIES
+  OUTPUT_NAME stokefs EXPORT_NAME stokefs VERSION ${PROJECT_VERSION} SOVERSION 0
+  LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

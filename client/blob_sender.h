@@ -1,0 +1,64 @@
+// Has sealed blobs placed and writes their copies, to other stores where one fails or stalls.
+// Belongs to the cluster's loop, which must not run once it is gone. Its users bound the queue.
+#pragma once
+
+#include <deque>
+#include <set>
+
+#include "client/cluster.h"
+
+namespace stokefs {
+
+class BlobSender {
+ public:
+  using Allocate =
+      std::function<void(std::vector<wire::BlobWishData>, Callback<wire::PlacementsData>)>;
+
+  BlobSender(Cluster& cluster, Duration timeout, Allocate allocate)
+      : stores_(cluster.stores()),
+        timeout_(timeout),
+        allocate_(std::move(allocate)),
+        stall_watch_(cluster.loop()) {}
+
+  // The copies are durable when it succeeds.
+  void send(const BlobHeader& header, std::vector<Buffer> sealed, Callback<void> done);
+
+ private:
+  struct Copy {
+    bool is_written = false;
+    std::optional<Error> error;
+    bool is_reported = false;  // The service has been asked for another store in its place.
+  };
+
+  // A blob is sent once it has been placed, and placed again if a store fails it.
+  struct Outgoing {
+    BlobHeader header;
+    std::vector<Buffer> sealed;
+    Callback<void> done;
+    std::vector<Id> stores;
+    bool is_being_placed = false;
+    std::map<Id, Copy> copies;  // That have been sent.
+  };
+  using SharedBlob = std::shared_ptr<Outgoing>;
+
+  void start_waiting();
+  void wish(const SharedBlob& blob);
+  void allocate();
+  void place(const std::vector<SharedBlob>& blobs, const Result<wire::PlacementsData>& placements);
+  void advance(const SharedBlob& blob);
+  void write(const SharedBlob& blob, const Id& store);
+  void finish(const SharedBlob& blob, const Result<void>& outcome);
+  bool is_stalled(const Outgoing& blob, const Id& store);
+  void watch_for_stalls();
+
+  StoreClient& stores_;
+  Duration timeout_;
+  Allocate allocate_;
+  std::deque<SharedBlob> waiting_;
+  std::set<SharedBlob> open_;
+  std::vector<SharedBlob> unplaced_;
+  bool allocating_ = false;
+  Timer stall_watch_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,325 @@
+#include "client/disk_cache/local_cache.h"
+
+#include <algorithm>
+
+#include "client/disk_cache/cached_blob.h"
+#include "core/log.h"
+#include "core/text.h"
+
+namespace stokefs {
+namespace {
+
+constexpr size_t kReadThreads = 8;
+constexpr Duration kTouchInterval = 10s;
+constexpr Duration kPrefetchHandicap = 100ms;  // Demand reads go first, but cannot starve the rest.
+constexpr Duration kWatchInterval = 100ms;
+
+// A disk that keeps a read waiting this long is left alone for a while.
+constexpr Duration kDiskStallTime = 2s;
+constexpr Duration kBypassTime = 20s;
+
+// A miss holds room for its write, but a silent store must not keep hits waiting.
+constexpr Duration kSlowMissTime = 200ms;
+
+constexpr Duration kComplaintInterval = 10min;
+constexpr Duration kPauseAfterFailure = 200ms;
+
+BlobRange whole_blocks(BlobRange range) {
+  const auto skipped = static_cast<uint32_t>(range.offset % kBlockBytes);
+  range.offset -= skipped;
+  range.length = static_cast<uint32_t>(round_up(skipped + range.length, kBlockBytes));
+  return range;
+}
+
+}  // namespace
+
+// Its image is the whole blocks of each range, joined.
+struct LocalCache::Read {
+  Id version;
+  std::vector<BlobRange> ranges;
+  Lane lane{};
+  Deadline deadline;
+  Callback<Buffer> done;  // Empty once it has been called or passed on.
+  uint64_t image_bytes = 0;
+  Deadline since = Clock::now();  // When its present step began.
+
+  Buffer image;  // Empty while none of it is here.
+  bool met_damage = false;
+  std::vector<BlobRange> gaps;
+  std::vector<size_t> gap_starts;  // In the image.
+
+  // Blocks. Fills the image from the cache, and lists what it still lacks.
+  void look_up(const Path& folder) {
+    size_t start = 0;
+    for (const BlobRange& wanted : ranges) {
+      const BlobRange range = whole_blocks(wanted);
+      const size_t first = range.offset / kBlockBytes;
+      std::vector<bool> good(range.length / kBlockBytes);
+      const auto file = CachedBlob::open(folder, range.blob, CachedBlob::Use::read);
+      if (file && file->written(first, good.size()) != good) {
+        image = image.size() > 0 ? image : Buffer(image_bytes);
+        good = file->read(first, image.bytes().subspan(start, range.length));
+        met_damage = met_damage || good != file->written(first, good.size());
+      }
+      for (auto gap = std::ranges::find(good, false); gap != good.end();) {
+        const auto end = std::find(gap, good.end(), true);
+        const auto skipped = static_cast<uint32_t>((gap - good.begin()) * kBlockBytes);
+        gaps.push_back({range.holders, range.blob, range.offset + skipped,
+                        static_cast<uint32_t>((end - gap) * kBlockBytes)});
+        gap_starts.push_back(start + skipped);
+        gap = std::find(end, good.end(), false);
+      }
+      start += range.length;
+    }
+  }
+
+  void fill_gaps(const Buffer& fetched) {
+    if (image.size() == 0) {
+      image = fetched;
+      return;
+    }
+    for (size_t i = 0, at = 0; i < gaps.size(); at += gaps[i++].length) {
+      copy_bytes(fetched.bytes().subspan(at, gaps[i].length), image.bytes().subspan(gap_starts[i]));
+    }
+  }
+
+  void answer() {
+    const Buffer whole = std::exchange(image, {});
+    Buffer bytes = whole.slice(ranges[0].offset % kBlockBytes, ranges[0].length);
+    if (ranges.size() > 1) {
+      bytes = Buffer(image_bytes);
+      size_t from = 0;
+      size_t to = 0;
+      for (const BlobRange& range : ranges) {
+        copy_bytes(whole.bytes().subspan(from + (range.offset % kBlockBytes), range.length),
+                   bytes.bytes().subspan(to));
+        from += whole_blocks(range).length;
+        to += range.length;
+      }
+      bytes = bytes.slice(0, to);
+    }
+    std::exchange(done, nullptr)(bytes);
+  }
+};
+
+LocalCache::LocalCache(EventLoop& loop, StoreClient& stores, const CacheOptions& options,
+                       uint64_t budget_bytes)
+    : stores_(stores),
+      directory_(options.directory),
+      budget_bytes_(budget_bytes),
+      watchdog_(loop),
+      room_(options),
+      readers_(loop, kReadThreads),
+      writer_(loop, 1) {}
+
+void LocalCache::read(const Id& version, std::vector<BlobRange> ranges, Lane lane,
+                      Deadline deadline, Callback<Buffer> done) {
+  const auto read =
+      std::make_shared<Read>(Read{version, std::move(ranges), lane, deadline, std::move(done)});
+  if (std::ranges::any_of(read->ranges, &BlobRange::is_hole)) {
+    bypass(*read);
+    return;
+  }
+  for (const BlobRange& range : read->ranges) {
+    read->image_bytes += whole_blocks(range).length;
+  }
+  hold(version);
+  // The store is the one to refuse a range that no blob can have.
+  if (read->since < bypass_until_ || std::ranges::any_of(
+                                         read->ranges,
+                                         [](const BlobRange& range) {
+                                           return uint64_t{range.offset} + range.length >
+                                                  kMaxBlobBytes;
+                                         })) {
+    unkept_bytes_ += read->image_bytes;
+    bypass(*read);
+    return;
+  }
+  touch(version);
+  waiting_.emplace(read->since + (lane == Lane::bulk ? kPrefetchHandicap : 0s), read);
+  admit();
+  if (!watchdog_.running()) {
+    watchdog_.start(kWatchInterval, [this] { watch(); });
+  }
+}
+
+void LocalCache::touch(const Id& version) {
+  Deadline& next = next_touch_[version];
+  if (Clock::now() < next) {
+    return;
+  }
+  next = Clock::now() + kTouchInterval;
+  writer_.submit<void>(
+      [this, version, spared = in_use()] {
+        room_.touch(version, spared);
+        return room_.claim(spared);
+      },
+      [this](const Result<void>& claimed) {
+        if (!claimed) {
+          complain(claimed.error());
+        }
+      });
+}
+
+void LocalCache::admit() {
+  while (!waiting_.empty()) {
+    const SharedRead read = waiting_.begin()->second;
+    const uint64_t held_bytes = looking_bytes_ + fetching_bytes_ + writing_bytes_;
+    if (held_bytes > 0 && held_bytes + read->image_bytes > budget_bytes_) {
+      return;
+    }
+    waiting_.erase(waiting_.begin());
+    read->since = Clock::now();
+    looking_bytes_ += read->image_bytes;
+    looking_.insert(read);
+    readers_.submit<void>(
+        [this, read] {
+          read->look_up(CacheDirectory::folder_of(directory_, read->version));
+          return Result<void>();
+        },
+        [this, read](const Result<void>&) {
+          on_looked_up(read);
+          admit();
+        });
+  }
+}
+
+void LocalCache::on_looked_up(const SharedRead& read) {
+  looking_.erase(read);
+  looking_bytes_ -= read->image_bytes;
+  if (read->met_damage && !std::exchange(told_of_damage_, true)) {
+    log::warning("the cache in {} has damaged blocks; such blocks are fetched again",
+                 quote(directory_.native()));
+  }
+  if (!read->done) {
+    return;
+  }
+  if (read->gaps.empty()) {
+    hit_bytes_ += read->image_bytes;
+    read->answer();
+    return;
+  }
+  read->since = Clock::now();
+  fetching_.insert(read);
+  fetching_bytes_ += read->image_bytes;
+  stores_.read(read->gaps, read->lane, read->deadline, [this, read](const Result<Buffer>& fetched) {
+    on_fetched(read, fetched);
+    admit();
+  });
+}
+
+void LocalCache::on_fetched(const SharedRead& read, const Result<Buffer>& fetched) {
+  fetching_bytes_ -= fetching_.erase(read) * read->image_bytes;
+  if (read->done && !fetched) {
+    std::exchange(read->done, nullptr)(fetched.error());
+  } else if (read->done) {
+    hit_bytes_ += read->image_bytes - fetched->size();
+    read->fill_gaps(*fetched);
+    read->answer();
+  }
+  if (fetched) {
+    keep(read, *fetched);
+  }
+}
+
+void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
+  const uint64_t bytes = fetched.size();
+  if (writing_bytes_ > 0 && writing_bytes_ + bytes > budget_bytes_) {
+    unkept_bytes_ += bytes;
+    return;
+  }
+  writing_bytes_ += bytes;
+  writer_.submit<uint64_t>(
+      [this, read, fetched, spared = in_use()] {
+        return write_gaps(*read, fetched.bytes(), spared);
+      },
+      [this, bytes](const Result<uint64_t>& kept_bytes) {
+        if (!kept_bytes) {
+          complain(kept_bytes.error());
+        }
+        unkept_bytes_ += bytes - (kept_bytes ? *kept_bytes : 0);
+        writing_bytes_ -= bytes;
+        admit();
+      });
+}
+
+// On the writer's thread. Gives how many bytes were kept.
+Result<uint64_t> LocalCache::write_gaps(const Read& read, Bytes fetched,
+                                        const std::set<Id>& spared) {
+  uint64_t kept_bytes = 0;
+  for (const BlobRange& gap : read.gaps) {
+    if (Clock::now() < resume_writing_) {
+      break;
+    }
+    const auto kept = room_.add(read.version, gap.blob, gap.offset / kBlockBytes,
+                                fetched.first(gap.length), spared);
+    if (!kept) {
+      resume_writing_ = Clock::now() + kPauseAfterFailure;
+      return kept.error();
+    }
+    kept_bytes += *kept ? gap.length : 0;
+    fetched = fetched.subspan(gap.length);
+  }
+  return kept_bytes;
+}
+
+void LocalCache::watch() {
+  const Deadline overdue = Clock::now() - kDiskStallTime;
+  const bool waits_for_disk = !waiting_.empty() && waiting_.begin()->first < overdue &&
+                              looking_bytes_ + writing_bytes_ > fetching_bytes_;
+  if (waits_for_disk || std::ranges::any_of(looking_, [&](const SharedRead& read) {
+        return read->since < overdue;
+      })) {
+    complain(fail(Errc::timed_out, "its disk is too slow, so reads go round it for now"));
+    bypass_until_ = Clock::now() + kBypassTime;
+    for (const auto& [turn, read] : std::exchange(waiting_, {})) {
+      looking_.insert(read);
+    }
+    for (const SharedRead& read : std::exchange(looking_, {})) {
+      unkept_bytes_ += read->image_bytes;
+      bypass(*read);
+    }
+  }
+  release_slow_misses();
+  if (!waiting_.empty() || !looking_.empty() || !fetching_.empty()) {
+    watchdog_.start(kWatchInterval, [this] { watch(); });
+  }
+}
+
+void LocalCache::release_slow_misses() {
+  std::erase_if(fetching_, [this](const SharedRead& read) {
+    if (Clock::now() - read->since < kSlowMissTime) {
+      return false;
+    }
+    fetching_bytes_ -= read->image_bytes;
+    // What the cache had of it would take memory for as long as the store is silent.
+    if (std::exchange(read->image, {}).size() > 0) {
+      bypass(*read);
+    }
+    return true;
+  });
+  admit();
+}
+
+void LocalCache::bypass(Read& read) {
+  stores_.read(read.ranges, read.lane, read.deadline, std::exchange(read.done, nullptr));
+}
+
+void LocalCache::complain(const Error& error) {
+  if (Clock::now() >= next_complaint_) {
+    next_complaint_ = Clock::now() + kComplaintInterval;
+    log::warning("cannot add to the cache in {}: {}", quote(directory_.native()), error.message);
+  }
+}
+
+std::set<Id> LocalCache::in_use() const {
+  std::set<Id> versions;
+  for (const auto& [version, time] : last_read_) {
+    if (Clock::now() - time < CacheDirectory::kInUseTime) {
+      versions.insert(version);
+    }
+  }
+  return versions;
+}
+
+}  // namespace stokefs

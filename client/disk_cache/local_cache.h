@@ -1,0 +1,74 @@
+// Reads blobs through a cache on the node's own disk. What the cache lacks, for whatever reason,
+// comes from the stores, so its faults cost only speed. Belongs to one event loop.
+#pragma once
+
+#include "client/disk_cache/cache_directory.h"
+#include "core/work_pool.h"
+#include "store/client/store_client.h"
+
+namespace stokefs {
+
+class LocalCache {
+ public:
+  // Reads wait for their turn while those under way hold `budget_bytes`.
+  LocalCache(EventLoop& loop, StoreClient& stores, const CacheOptions& options,
+             uint64_t budget_bytes);
+
+  // As StoreClient::read.
+  void read(const Id& version, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
+            Callback<Buffer> done);
+
+  // A version counts as in use for a while after it is read or held. A removed one is released.
+  void hold(const Id& version) { last_read_[version] = Clock::now(); }
+  void release(const Id& version) { last_read_.erase(version); }
+
+  [[nodiscard]] uint64_t hit_bytes() const { return hit_bytes_; }
+  [[nodiscard]] uint64_t writing_bytes() const { return writing_bytes_; }
+
+  // Fetched, and then not written, for whatever reason.
+  [[nodiscard]] uint64_t unkept_bytes() const { return unkept_bytes_; }
+
+ private:
+  struct Read;
+  using SharedRead = std::shared_ptr<Read>;
+
+  void touch(const Id& version);
+  void admit();
+  void on_looked_up(const SharedRead& read);
+  void on_fetched(const SharedRead& read, const Result<Buffer>& fetched);
+  void keep(const SharedRead& read, const Buffer& fetched);
+  Result<uint64_t> write_gaps(const Read& read, Bytes fetched, const std::set<Id>& spared);
+  void watch();
+  void release_slow_misses();
+  void bypass(Read& read);
+  void complain(const Error& error);
+  [[nodiscard]] std::set<Id> in_use() const;
+
+  StoreClient& stores_;
+  Path directory_;
+  uint64_t budget_bytes_;
+  uint64_t hit_bytes_ = 0;
+  uint64_t unkept_bytes_ = 0;
+  std::map<Id, Deadline> last_read_;
+  std::map<Id, Deadline> next_touch_;
+
+  // A read waits, is looked up and, if it misses, is fetched and written. The last three count
+  // against the budget.
+  std::multimap<Deadline, SharedRead> waiting_;  // In the order of their turns.
+  std::set<SharedRead> looking_;
+  std::set<SharedRead> fetching_;
+  uint64_t looking_bytes_ = 0;
+  uint64_t fetching_bytes_ = 0;
+  uint64_t writing_bytes_ = 0;
+  Deadline bypass_until_;
+  Timer watchdog_;
+  Deadline next_complaint_;
+  bool told_of_damage_ = false;
+
+  CacheDirectory room_;  // The writer's alone, as is the next member.
+  Deadline resume_writing_;
+  WorkPool readers_;
+  WorkPool writer_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,239 @@
+#include "client/index.h"
+
+#include <algorithm>
+
+#include "core/text.h"
+
+namespace stokefs {
+namespace {
+
+constexpr Duration kExplanationPatience = 1s;
+constexpr size_t kBytesPerHint = 112;  // With the allocator's share.
+
+Error inconsistent() {
+  return fail(Errc::damaged, "the index contradicts itself");
+}
+
+}  // namespace
+
+std::vector<BlobRange> PlacedSegment::ranges(uint64_t stream_begin, uint64_t stream_end) const {
+  std::vector<BlobRange> found;
+  for (const BlobPiece& piece : segment.locate(stream_begin, stream_end)) {
+    found.push_back({.holders = holders[piece.blob],
+                     .blob = segment.blob(piece.blob),
+                     .offset = piece.offset,
+                     .length = piece.length});
+  }
+  return found;
+}
+
+SharedSegment SegmentCache::find(const Id& version, uint32_t number) {
+  const SharedSegment* found = segments_.use({version, number});
+  return found != nullptr ? *found : nullptr;
+}
+
+void SegmentCache::add(const Id& version, const SharedSegment& segment) {
+  const auto cost = [](const SharedSegment& each) {
+    return round_up(each->segment.size_bytes(), kPageBytes) +
+           (each->holders.size() * kBytesPerHint);
+  };
+  if (find(version, segment->number)) {
+    return;
+  }
+  added_bytes_ += segment->segment.size_bytes();
+  held_bytes_ += cost(segment);
+  while (held_bytes_ > budget_bytes_ && !segments_.empty()) {
+    held_bytes_ -= cost(segments_.oldest());
+    segments_.erase_oldest();
+  }
+  segments_.put({version, segment->number}, segment);
+}
+
+Result<Node> IndexView::at(uint32_t position) {
+  const std::vector<uint32_t>& starts = index_->manifest_.starts;
+  if (starts.empty()) {
+    missing_ = Index::kManifest;
+    return Error(Errc::not_loaded);
+  }
+  if (position >= index_->manifest_.entries) {
+    return inconsistent();
+  }
+  const auto number =
+      static_cast<uint32_t>(std::ranges::upper_bound(starts, position) - starts.begin() - 1);
+  if (const auto pinned = std::ranges::find(pinned_, number, &PlacedSegment::number);
+      pinned != pinned_.end()) {
+    return Node{*pinned, position};
+  }
+  if (SharedSegment cached = index_->cache_.find(index_->version_.id, number)) {
+    return Node{std::move(cached), position};
+  }
+  missing_ = number;
+  return Error(Errc::not_loaded);
+}
+
+template <class Predicate>
+Result<std::optional<Node>> IndexView::partition_point(const Node& directory,
+                                                       const Predicate& is_before) {
+  uint32_t low = first_child(directory.entry());
+  uint32_t high = low + child_count(directory.entry());
+  std::optional<Node> found;
+  while (low < high) {
+    Node middle = TRY(at(low + ((high - low) / 2)));
+    if (is_before(middle)) {
+      low = middle.position + 1;
+    } else {
+      high = middle.position;
+      found = std::move(middle);
+    }
+  }
+  return found;
+}
+
+Result<std::optional<Node>> IndexView::child(const Node& directory, std::string_view name) {
+  if (!is_directory(directory.entry())) {
+    return {std::nullopt};
+  }
+  for (const bool as_directory : {false, true}) {
+    auto found = TRY(partition_point(directory, [&](const Node& node) {
+      return std::is_lt(
+          compare_siblings(node.name(), is_directory(node.entry()), name, as_directory));
+    }));
+    if (found && found->name() == name) {
+      return found;
+    }
+  }
+  return {std::nullopt};
+}
+
+Result<Node> IndexView::resolve(std::string_view path) {
+  Node node = TRY(at(0));
+  for (const std::string_view name : split(path, '/')) {
+    if (name == ".") {
+      continue;
+    }
+    auto next = TRY(child(node, name));
+    if (!next && is_link(node.entry())) {
+      return fail(Errc::not_found, "{} leads through a symbolic link.\nName the link's target, {}.",
+                  quote(path), quote(node.link_target()));
+    }
+    if (!next) {
+      return fail(Errc::not_found, "it has no {}", quote(path));
+    }
+    node = std::move(*next);
+  }
+  return node;
+}
+
+Result<Node> IndexView::first_link(const Node& file) {
+  Node first = TRY(at(file.entry().inode()));
+  if (!is_file(first.entry()) || first.entry().inode() != first.position ||
+      first.entry().size() != file.entry().size()) {
+    return inconsistent();
+  }
+  return first;
+}
+
+Result<Node> IndexView::file_at(uint32_t rank, std::string* path) {
+  Node node = TRY(at(0));
+  while (is_directory(node.entry())) {
+    auto next = TRY(partition_point(node, [&](const Node& each) {
+      return uint64_t{each.entry().rank()} + each.entry().files() <= rank;
+    }));
+    if (!next) {
+      return inconsistent();
+    }
+    node = std::move(*next);
+    if (path != nullptr) {
+      path->append(path->empty() ? "" : "/").append(node.name());
+    }
+  }
+  return is_file(node.entry()) && node.entry().rank() == rank ? Result(node) : inconsistent();
+}
+
+Result<std::string> IndexView::path_of(const Node& file) {
+  std::string path;
+  TRY(file_at(file.entry().rank(), &path));
+  return path;
+}
+
+void IndexView::expect_next(const Node& node, Deadline deadline) {
+  index_->load_next(*node.home, deadline);
+}
+
+void Index::load(uint32_t number, Deadline deadline, Callback<SharedSegment> done) {
+  auto& waiting = loading_[number];
+  waiting.push_back(std::move(done));
+  if (waiting.size() > 1) {
+    return;
+  }
+  if (number == kManifest) {
+    meta_.call(meta_rpc::kGetManifest, {.version = version_.id}, deadline,
+               [self = shared_from_this()](auto reply) {
+                 self->finish_load(kManifest, self->take_manifest(std::move(reply)));
+               });
+  } else {
+    meta_.call(meta_rpc::kGetSegment, {.version = version_.id, .number = number}, deadline,
+               [self = shared_from_this(), number](auto reply) {
+                 self->finish_load(number, self->take_segment(number, std::move(reply)));
+               });
+  }
+}
+
+void Index::load_next(const PlacedSegment& segment, Deadline deadline) {
+  const uint32_t next = segment.number + 1;
+  if (next < manifest_.starts.size() && !loading_.contains(next) &&
+      !cache_.find(version_.id, next)) {
+    load(next, deadline, [](const Result<SharedSegment>&) {});
+  }
+}
+
+void Index::finish_load(uint32_t number, const Result<SharedSegment>& outcome) {
+  const auto waiting = loading_.extract(number);
+  for (const auto& done : waiting.mapped()) {
+    done(outcome);
+  }
+}
+
+Result<SharedSegment> Index::take_manifest(Result<Reply<wire::ManifestData>> reply) {
+  wire::ManifestData manifest = TRY(std::move(reply)).body;
+  const std::vector<uint32_t>& starts = manifest.starts;
+  if (starts.empty() || starts.front() != 0 || starts.back() >= manifest.entries ||
+      std::ranges::adjacent_find(starts, std::greater_equal()) != starts.end()) {
+    return inconsistent();
+  }
+  manifest_ = std::move(manifest);
+  return SharedSegment();
+}
+
+Result<SharedSegment> Index::take_segment(uint32_t number,
+                                          Result<Reply<wire::PlacementsData>> reply) {
+  const auto [placements, bytes, is_borrowed] = TRY(std::move(reply));
+  PlacedSegment placed{.segment = TRY(Segment::open(bytes, version_.id, number)), .number = number};
+  const std::vector<uint32_t>& starts = manifest_.starts;
+  const uint32_t end = number + 1 < starts.size() ? starts[number + 1] : manifest_.entries;
+  if (placed.segment.first() != starts[number] || placed.segment.end() != end ||
+      placements.blobs.size() != placed.segment.blob_count()) {
+    return inconsistent();
+  }
+  for (const wire::PlacementData& placement : placements.blobs) {
+    placed.holders.push_back(holders_of(placement.stores));
+  }
+  auto shared = std::make_shared<const PlacedSegment>(std::move(placed));
+  cache_.add(version_.id, shared);
+  return shared;
+}
+
+void Index::explain(const Error& error, Deadline deadline, std::function<void(Error)> done) {
+  if (error.code != Errc::not_found) {
+    done(error);
+    return;
+  }
+  meta_.call(meta_rpc::kGetManifest, {.version = version_.id},
+             std::min(deadline, Clock::now() + kExplanationPatience),
+             [error, done = std::move(done)](const auto& reply) {
+               const bool removed = !reply && reply.error().code == Errc::stale;
+               done(removed ? reply.error() : Error{Errc::damaged, error.message});
+             });
+}
+
+}  // namespace stokefs

@@ -1,0 +1,17 @@
+// Has a store emptied, and waits for that. Runs the cluster's loop.
+#pragma once
+
+#include "client/cluster.h"
+#include "client/progress.h"
+
+namespace stokefs {
+
+// By address, or by id or the first digits of one.
+Result<wire::StoreInfoData> find_store(const wire::CatalogData& catalog, std::string_view name);
+
+// If the store cannot be emptied, it is left as it was found: in service, or retiring. If this
+// process ends, the work goes on.
+Result<void> retire(Cluster& cluster, const wire::StoreInfoData& store, bool force,
+                    Duration timeout, Progress& progress);
+
+}  // namespace stokefs

@@ -1,0 +1,443 @@
+#include "client/volume/file_system.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/memory.h"
+#include "core/text.h"
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr Duration kFreshFor = 500ms;
+constexpr Duration kPauseForTwins = 2ms;
+constexpr Duration kLongestWaitForTwins = 1s;
+constexpr size_t kRememberedVersions = 16384;
+
+bool is_fresh(const OpenFile& file) {
+  return Clock::now() - file.learned < kFreshFor;
+}
+
+bool may_map(int flags) {
+  return (flags & O_ACCMODE) == O_RDWR;
+}
+
+}  // namespace
+
+FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_pages)
+    : link_(link),
+      outbox_(link, memory_bytes / 2),
+      read_budget_{.bytes = memory_bytes / 3},
+      page_pool_(outbox_, memory_bytes / 6, std::move(drop_pages)),
+      chores_(outbox_),
+      onlooker_(link.cluster().loop(), 1) {
+  link.hooks.on_lapse = [this](bool has_ended) { fence_after_lapse(has_ended); };
+  link.hooks.mappable = [this] {
+    std::vector<uint64_t> inodes;
+    for (const auto& [number, file] : files_) {
+      if (file->pages && file->pages->needs_base()) {
+        inodes.push_back(number);
+      }
+    }
+    return inodes;
+  };
+  link.hooks.on_overtaken = [this](uint64_t inode) {
+    if (const auto file = files_.find(inode); file != files_.end() && file->second->pages) {
+      file->second->pages->share();
+    }
+  };
+}
+
+// What waits in a file's queue holds that file.
+FileSystem::~FileSystem() {
+  for (const auto& [number, file] : files_) {
+    file->queue.abandon();
+  }
+  for (const auto& [number, handle] : handles_) {
+    handle->file->queue.abandon();
+  }
+}
+
+void FileSystem::fence_after_lapse(bool has_ended) {
+  std::erase_if(files_, [has_ended](const auto& each) {
+    return *each.second->fence = has_ended || each.second->rests_on_locks();
+  });
+}
+
+void FileSystem::after(Duration pause, Action action) {
+  const auto timer = timers_.emplace(timers_.end(), link_.cluster().loop());
+  timer->start(pause, [this, timer, action = std::move(action)] {
+    timers_.erase(timer);
+    action();
+  });
+}
+
+void FileSystem::do_chores() {
+  link_.hooks.on_chores = [this] { chores_.start(); };
+}
+
+Result<FileSystem::SharedHandle> FileSystem::find(uint64_t handle) const {
+  const auto found = handles_.find(handle);
+  if (found == handles_.end()) {
+    return fail(Errc::io, "the file was opened before the mount's worker died");
+  }
+  return found->second;
+}
+
+Result<FileSystem::SharedHandle> FileSystem::find_for_change(uint64_t handle) {
+  SharedHandle found = TRY(find(handle));
+  opened_versions_.erase(found->file->inode.number);  // The kernel's pages may never be stored.
+  TRY(found->soundness());
+  if (*found->file->fence) {
+    return fail(Errc::lapsed, "the file's locks were lost as the mount's lease lapsed");
+  }
+  found->has_changed_file = found->file->has_unsynced_changes = true;
+  found->closer = 0;
+  return found;
+}
+
+Callback<InodeData> FileSystem::as_shown(Callback<InodeData> done) {
+  return [this, done = std::move(done)](const Result<InodeData>& inode) {
+    const auto file = inode ? files_.find(inode->number) : files_.end();
+    if (file == files_.end()) {
+      done(inode);
+      return;
+    }
+    file->second->learn(*inode);
+    done(file->second->shown());
+  };
+}
+
+void FileSystem::refresh(const SharedFile& file, Callback<InodeData> done) {
+  if (is_fresh(*file)) {
+    done(file->shown());
+    return;
+  }
+  link_.call(kStat, {.inode = file->inode.number},
+             [file, done = std::move(done)](const Result<InodeData>& inode) {
+               file->learn(inode ? *inode : InodeData());
+               done(inode ? Result(file->shown()) : inode);
+             });
+}
+
+void FileSystem::stat_for_reading(uint64_t handle, Callback<InodeData> done) {
+  const auto found = find(handle);
+  found ? refresh((*found)->file, std::move(done)) : done(found.error());
+}
+
+void FileSystem::set(SetRequestData request, std::optional<uint64_t> handle,
+                     Callback<InodeData> done) {
+  request.is_by_handle = handle && request.size;
+  if (request.is_by_handle) {
+    const auto found = find_for_change(handle.value_or(0));
+    found ? call_in_turn((*found)->file, kSet, request, as_shown(std::move(done)))
+          : done(found.error());
+  } else if (const auto file = files_.find(request.inode); file != files_.end()) {
+    call_in_turn(SharedFile(file->second), kSet, request, as_shown(std::move(done)));
+  } else {
+    link_.call(kSet, request, as_shown(std::move(done)));
+  }
+}
+
+void FileSystem::open(OpenRequestData request, const Opener& opener, Callback<Opened> done) {
+  Action ask = [this, request, opener, done = std::move(done)]() mutable {
+    const auto file = files_.find(request.inode);
+    // The last handle may be released before the reply comes, and the base that it had stays.
+    std::optional<uint64_t> cached;
+    if (file != files_.end() && file->second->pages) {
+      cached = file->second->pages->coherent_version();
+    }
+    if (may_map(opener.flags)) {
+      request.mapping = cached ? Mapping::again : Mapping::first;
+    }
+    auto take = [this, opener, truncates = request.truncates, cached,
+                 done = std::move(done)](const Result<InodeData>& inode) {
+      done(adopt(inode, opener, truncates, cached));
+    };
+    if (file != files_.end() && request.truncates) {
+      call_in_turn(SharedFile(file->second), kOpen, request, std::move(take));
+    } else {
+      link_.call(kOpen, request, std::move(take));
+    }
+  };
+  if (request.truncates || (opener.flags & O_ACCMODE) != O_RDONLY) {
+    when_close_is_settled(request.inode, ask);
+  } else {
+    ask();
+  }
+}
+
+void FileSystem::create(MakeRequestData request, const Opener& opener, Callback<Opened> done) {
+  request.mapping = may_map(opener.flags) ? Mapping::again : Mapping::never;
+  // An exclusive creation may stand for a lock. Any other shares the sync of its first commit.
+  const bool syncs_later = request.may_exist;
+  link_.call(kMake, request,
+             [this, opener, syncs_later, done = std::move(done)](const Result<InodeData>& inode) {
+               const Result<Opened> opened = adopt(inode, opener, true);
+               if (opened && syncs_later) {
+                 files_.at(inode->number)->queue.owe_sync();
+               }
+               done(opened);
+             },
+             {.thread = static_cast<uint32_t>(opener.thread),
+              .syncs = syncs_later ? Syncing::not_a_new_file : Syncing::its_changes});
+}
+
+Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, const Opener& opener,
+                                             bool has_changed_file,
+                                             std::optional<uint64_t> cached_version) {
+  if (!inode) {
+    return inode.error();
+  }
+  SharedFile& file = files_[inode->number];
+  if (!file) {
+    file = std::make_shared<OpenFile>(outbox_, read_budget_, *inode);
+  }
+  file->learn(*inode);
+  file->has_unsynced_changes |= has_changed_file;
+  if (may_map(opener.flags) && !file->pages) {
+    file->pages = std::make_shared<MappedPages>(
+        page_pool_, inode->number, cached_version.value_or(file->inode.version),
+        [open = std::weak_ptr(file)](Action action) {
+          if (const SharedFile still = open.lock()) {
+            still->queue.in_turn([action = std::move(action)](const Action& next) {
+              action();
+              next();
+            });
+          }
+        });
+    file->pages->learn(file->inode.version, foreign_version_of(file->inode, link_.session()));
+  }
+  link_.hold(inode->number);
+  Opened opened{.inode = file->shown(), .handle = ++last_handle_};
+  const SharedHandle& handle = handles_[opened.handle] =
+      std::make_shared<Handle>(Handle{.file = file,
+                                      .flags = opener.flags,
+                                      .opener = opener.thread,
+                                      .losses_before = file->losses,
+                                      .has_changed_file = has_changed_file});
+  file->handles.insert(handle.get());
+
+  const uint64_t* version = opened_versions_.use(inode->number);
+  opened.is_unchanged = version != nullptr && *version == file->inode.version && file->losses == 0;
+  if (!file->queue.has_writes()) {
+    opened_versions_.put(inode->number, file->inode.version);
+  }
+  if (opened_versions_.size() > kRememberedVersions) {
+    opened_versions_.erase_oldest();
+  }
+  return opened;
+}
+
+void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length, bool is_cached,
+                      Callback<std::vector<Buffer>> done) {
+  const auto found = find(handle);
+  if (!found) {
+    done(found.error());
+    return;
+  }
+  ++background_requests_;
+  done = [this, file = (*found)->file, under_way = (*found)->file->reads.insert(Clock::now()),
+          offset, is_cached, reply = std::move(done)](Result<std::vector<Buffer>> parts) {
+    --background_requests_;
+    file->reads.erase(under_way);
+    if (parts && is_cached && file->pages) {
+      file->pages->note_read(offset, *parts);
+    }
+    if (!parts) {
+      report_failed_read(*file, parts.error());
+    }
+    reply(std::move(parts));
+  };
+  const Callback<void> read_committed = [reader = *found, offset, length,
+                                         done = std::move(done)](const Result<void>& ready) {
+    OpenFile& file = *reader->file;
+    ready ? file.windows.read(reader->stream, offset, length, file.inode.size, done)
+          : done(ready.error());
+  };
+  const SharedFile& file = (*found)->file;
+  const auto read_current = [file, offset, length, read_committed](const Result<InodeData>& shown) {
+    const uint64_t end = offset + length;
+    if (shown &&
+        (file->queue.overlaps(offset, end) || std::min(end, shown->size) > file->inode.size)) {
+      file->queue.flush(WriteQueue::Mark::none, read_committed);
+    } else {
+      read_committed(shown ? Result<void>() : shown.error());
+    }
+  };
+  if (is_cached && file->pages && file->pages->is_shared()) {
+    when_twins_have_room([this, file, read_current] { refresh(file, read_current); });
+  } else {
+    refresh(file, read_current);
+  }
+}
+
+// The wait has a limit, since dropping pages may need what the kernel holds for this very read.
+void FileSystem::when_twins_have_room(const Action& action, Deadline since) {
+  if (page_pool_.is_full() && Clock::now() - since < kLongestWaitForTwins) {
+    after(kPauseForTwins, [=, this] { when_twins_have_room(action, since); });
+  } else {
+    action();
+  }
+}
+
+void FileSystem::write(uint64_t handle, Write write, Callback<void> done) {
+  const auto found = find_for_change(handle);
+  if (!found) {
+    done(found.error());
+    return;
+  }
+  if (write.syncs && !write.is_from_mapping) {
+    done = [this, handle, reply = std::move(done)](const Result<void>& accepted) {
+      accepted ? sync(handle, reply) : reply(accepted);
+    };
+  }
+  accept(*found, write, std::move(done));
+}
+
+void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> done) {
+  OpenFile& file = *writer->file;
+  WriteQueue::Write queued{.offset = write.offset, .bytes = write.bytes};
+  writer->has_written = true;
+  bytes_written_ += write.bytes.size();
+  if (!write.is_from_mapping) {
+    if (file.pages && file.pages->is_shared()) {
+      file.pages->note_write(write.offset, write.bytes, file.queue.has_write_backs());
+    }
+    queued.appends = write.appends;
+    queued.may_go_on = write.may_go_on;
+    queued.offset = write.appends ? file.shown().size : write.offset;
+    file.queue.write(queued, std::move(done));
+    return;
+  }
+  queued.pages = file.pages;
+  ++background_requests_;
+  done = [this, reply = std::move(done)](const Result<void>& outcome) {
+    --background_requests_;
+    reply(outcome);
+  };
+  if (!writer->was_flushed || (file.pages && write.bytes.size() <= kernel_page_bytes() &&
+                               file.pages->is_dropping(write.offset))) {
+    file.queue.write(queued, std::move(done));
+    return;
+  }
+  // Its descriptor may be closed, and then nothing else would wait for this.
+  const auto written = std::make_shared<Result<void>>();
+  file.queue.write(queued, [written](const Result<void>& outcome) { *written = outcome; });
+  flush_as_close(writer, [written, done = std::move(done)](const Result<void>& flushed) {
+    done(flushed ? *written : flushed);
+  });
+}
+
+void FileSystem::punch(uint64_t handle, PunchRequestData request, Callback<void> done) {
+  const auto found = find_for_change(handle);
+  found ? call_in_turn((*found)->file, kPunch, request, outcome_to(std::move(done)))
+        : done(found.error());
+}
+
+void FileSystem::sync(uint64_t handle, Callback<void> done) {
+  const auto found = find(handle);
+  if (!found) {
+    done(found.error());
+    return;
+  }
+  OpenFile& file = *(*found)->file;
+  file.queue.expect_no_rest();  // The kernel lets no fsync in between.
+  if (file.is_new()) {
+    file.queue.owe_sync();
+  }
+  const bool counts_for_drain = drains() && (*found)->soundness() && !*file.fence &&
+                                std::exchange(file.has_unsynced_changes, false);
+  file.queue.flush(
+      counts_for_drain ? WriteQueue::Mark::sync : WriteQueue::Mark::none,
+      [syncer = *found, counts_for_drain, done = std::move(done)](const Result<void>& flushed) {
+        syncer->file->has_unsynced_changes |= counts_for_drain && !flushed;
+        done(flushed ? syncer->soundness() : flushed);
+      });
+}
+
+void FileSystem::after_writes(uint64_t inode, const Action& action) {
+  const auto file = files_.find(inode);
+  if (file == files_.end() || !file->second->queue.has_writes()) {
+    action();
+    return;
+  }
+  file->second->queue.flush(WriteQueue::Mark::none, [action](const auto&) { action(); });
+}
+
+void FileSystem::report_failed_read(OpenFile& file, const Error& error) {
+  if (error.code == Errc::stale || std::exchange(file.has_failed_read, true)) {
+    return;
+  }
+  const uint64_t inode = file.inode.number;
+  link_.call(kGetPath, {.inode = inode}, [inode, error](const Result<TextData>& path) {
+    log::error("cannot read {}: {}", path ? quote(path->text) : fmt::format("inode {}", inode),
+               error.message);
+  });
+}
+
+void FileSystem::flush_files(const std::vector<SharedFile>& files, Callback<void> done) {
+  struct Joint {
+    size_t unfinished = 0;
+    Result<void> outcome;
+  };
+  const auto joint = std::make_shared<Joint>(Joint{.unfinished = files.size() + 1});
+  const Callback<void> finish = [joint, done = std::move(done)](const Result<void>& flushed) {
+    joint->outcome = joint->outcome ? flushed : joint->outcome;
+    if (--joint->unfinished == 0) {
+      done(joint->outcome);
+    }
+  };
+  for (const SharedFile& file : files) {
+    file->queue.flush(WriteQueue::Mark::none, finish);
+  }
+  finish({});
+}
+
+void FileSystem::sync_names(Callback<void> done) {
+  // Their commits tell if a power cut has already undone them.
+  std::vector<SharedFile> new_files;
+  for (const auto& [number, file] : files_) {
+    if (file->is_new()) {
+      file->queue.owe_sync();
+      new_files.push_back(file);
+    }
+  }
+  flush_files(new_files, [this, done = std::move(done)](const Result<void>& flushed) {
+    if (flushed) {
+      link_.call(kDescribe, {}, outcome_to(done), {.syncs = Syncing::everything});
+    } else {
+      done(flushed);
+    }
+  });
+}
+
+// The queue is in the middle of a call as it becomes empty, so the file goes a moment later.
+void FileSystem::forget_later(const SharedFile& file) {
+  file->queue.in_turn([this, file](const Action& next) {
+    link_.cluster().loop().post([this, file] {
+      const auto known = files_.find(file->inode.number);
+      if (file->handles.empty() && !file->queue.is_empty()) {
+        forget_later(file);
+      } else if (file->handles.empty() && known != files_.end() && known->second == file) {
+        files_.erase(known);
+      }
+    });
+    next();
+  });
+}
+
+void FileSystem::flush_all() {
+  for (const auto& [number, handle] : handles_) {
+    handle->file->queue.flush(WriteQueue::Mark::none, [](const auto&) {});
+  }
+}
+
+bool FileSystem::is_idle() const {
+  return std::ranges::all_of(files_,
+                             [](const auto& each) { return each.second->queue.is_empty(); });
+}
+
+}  // namespace stokefs::scratch

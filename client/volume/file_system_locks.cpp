@@ -1,0 +1,189 @@
+// Locks. Each takes its turn after the file's writes, so whoever gets it next sees them. The
+// metadata service never waits, so a caller who does is served by asking again.
+//
+// The locks of flock and F_OFD_SETLK end with their handle, but close() returns before the kernel
+// tells of that, and a flush does not say whether it is the last. So a flush that may be puts them
+// in doubt until the handle is released or has outlasted it. Nobody is refused for a lock in doubt.
+#include <algorithm>
+
+#include "client/volume/file_system.h"
+#include "core/process.h"
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr Duration kFirstPause = 1ms;
+constexpr Duration kLongestPause = 50ms;
+constexpr Duration kLongestDoubt = 5s;  // The holder's mount may be dead.
+
+void note_outcome(OpenFile& file, const LockRequestData& request, const LockReplyData& reply) {
+  const auto locker = file.lockers.find({request.is_flock, request.owner});
+  if (locker != file.lockers.end() && !request.only_tests) {
+    locker->second.holds_any = reply.holds_any;
+  }
+}
+
+}  // namespace
+
+struct FileSystem::LockWait {
+  // Only closes that came before the request count, or a busy holder would be in doubt for ever.
+  bool is_in_doubt(const LockData& rival) {
+    const auto first_seen = closes.try_emplace({rival.session, rival.owner}, rival.closed).first;
+    return rival.outlasted < std::min(first_seen->second, rival.closed) &&
+           Clock::now() < began + kLongestDoubt;
+  }
+
+  uint64_t handle = 0;
+  LockRequestData request;
+  bool waits = false;
+  std::function<bool()> goes_on;
+  Callback<Rival> done;
+  Deadline began = Clock::now();
+  std::map<std::pair<Id, uint64_t>, uint64_t> closes;
+  Duration pause = kFirstPause;
+};
+
+void FileSystem::lock(uint64_t handle, LockRequestData request, bool waits,
+                      std::function<bool()> goes_on, Callback<Rival> done) {
+  try_lock(std::make_shared<LockWait>(LockWait{.handle = handle,
+                                               .request = request,
+                                               .waits = waits,
+                                               .goes_on = std::move(goes_on),
+                                               .done = std::move(done)}));
+}
+
+void FileSystem::try_lock(const std::shared_ptr<LockWait>& wait) {
+  const auto handle = find(wait->handle);
+  if (!handle) {
+    wait->done(handle.error());
+    return;
+  }
+  const SharedFile& file = (*handle)->file;
+  const LockRequestData& request = wait->request;
+  // The kernel gives a new open file the owner's number of one that it has yet to tell us is gone.
+  if (const auto last = file->lockers.find({request.is_flock, request.owner});
+      last != file->lockers.end() && last->second.handle != handle->get() &&
+      last->second.doubt != 0 && Clock::now() < wait->began + kLongestDoubt) {
+    try_lock_later(wait, {});
+    return;
+  }
+  file->is_wal_index |=
+      !request.is_flock && request.first == kWalIndexLockByte && request.last == kWalIndexLockByte;
+  if (!request.only_tests && request.kind != LockKind::none) {
+    Locker& locker = file->lockers[{request.is_flock, request.owner}];
+    locker.handle = handle->get();
+    locker.process = static_cast<pid_t>(request.pid);
+    locker.may_have_closed = locker.process == 0;
+  }
+  call_in_turn(file, kLock, request,
+               [this, wait, open = file.get()](const Result<LockReplyData>& reply) {
+                 if (!reply) {
+                   wait->done(reply.error());
+                   return;
+                 }
+                 note_outcome(*open, wait->request, *reply);
+                 if (reply->locks.empty()) {
+                   open->learn(reply->inodes.empty() ? InodeData() : reply->inodes.front());
+                   if (open->is_wal_index && wait->request.first == kWalIndexLockByte) {
+                     for (const auto& [number, other] : files_) {
+                       other->learned = {};
+                     }
+                   }
+                   const Action grant = [wait] { wait->done(Rival()); };
+                   open->pages && !reply->inodes.empty() && !wait->request.only_tests
+                       ? open->pages->refresh(grant)
+                       : grant();
+                 } else {
+                   take_refusal(wait, reply->locks.front());
+                 }
+               });
+}
+
+void FileSystem::take_refusal(const std::shared_ptr<LockWait>& wait, LockData rival) {
+  rival.pid = rival.session == link_.session() ? rival.pid : 0;
+  if (!wait->goes_on() || (!wait->waits && !wait->is_in_doubt(rival))) {
+    wait->done(Rival(rival));
+    return;
+  }
+  try_lock_later(wait, rival);
+}
+
+void FileSystem::try_lock_later(const std::shared_ptr<LockWait>& wait, const LockData& rival) {
+  after(wait->pause,
+        [this, wait, rival] { wait->goes_on() ? try_lock(wait) : wait->done(Rival(rival)); });
+  wait->pause = std::min(2 * wait->pause, kLongestPause);
+}
+
+void FileSystem::unlock(const SharedFile& file, Locker::Name name) {
+  const auto locker = file->lockers.extract(name);
+  const size_t held = locker && locker.mapped().holds_any ? 1 : 0;
+  file->unlocks_under_way += held;
+  // SQLite lets go of its index before it closes the log, which the next node must find whole.
+  if (file->is_wal_index) {
+    file->queue.in_turn([this, index = file.get()](const Action& next) {
+      std::vector<SharedFile> others;
+      for (const auto& [number, other] : files_) {
+        if (other.get() != index && !other->is_wal_index && other->queue.has_writes()) {
+          others.push_back(other);
+        }
+      }
+      flush_files(others, [next](const auto&) { next(); });
+    });
+  }
+  call_in_turn(
+      file, kLock,
+      {.inode = file->inode.number, .is_flock = name.first, .last = kMaxSize, .owner = name.second},
+      [open = file.get(), held](const auto&) { open->unlocks_under_way -= held; },
+      kEndlessPatience);
+}
+
+// These calls take no turn, so neither writes nor an outage hold up a close that changed nothing.
+void FileSystem::doubt_locks(const Handle& flushed, pid_t thread, const Action& done) {
+  const SharedFile& file = flushed.file;
+  std::vector<uint64_t> owners;
+  for (auto& [name, locker] : file->lockers) {
+    if (locker.handle != &flushed || !locker.holds_any) {
+      continue;
+    }
+    const pid_t closer = process_of_threads(thread, thread);
+    locker.may_have_closed |= closer == 0 || closer == locker.process;
+    if (locker.may_have_closed) {
+      owners.push_back(name.second);
+      locker.doubt = last_doubt_ + 1;
+    }
+  }
+  if (owners.empty()) {
+    done();
+    return;
+  }
+  const uint64_t close = ++last_doubt_;
+  const Action settle = [this, file, owners, close] {
+    for (auto& [name, locker] : file->lockers) {
+      locker.doubt = locker.doubt == close ? 0 : locker.doubt;
+    }
+    if (!file->lockers.empty()) {
+      link_.call(kDoubtLocks, {.inode = file->inode.number, .owners = owners, .outlasted = close},
+                 [](const auto&) {}, {.fence = file->fence, .patience = kEndlessPatience});
+    }
+  };
+  link_.call(kDoubtLocks, {.inode = file->inode.number, .owners = owners, .closed = close},
+             [this, file, settle, done](const auto&) {
+               const auto watch = timers_.emplace(timers_.end(), link_.cluster().loop());
+               watch_for_release(*file, *watch, [this, watch, settle] {
+                 timers_.erase(watch);
+                 settle();
+               });
+               done();
+             },
+             {.fence = file->fence, .patience = kLongestDoubt});
+}
+
+void FileSystem::release_locks(const Handle& handle) {
+  for (const auto& [name, locker] : std::map(handle.file->lockers)) {
+    if (locker.handle == &handle) {
+      unlock(handle.file, name);
+    }
+  }
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,54 @@
+#include "client/volume/open_file.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+
+namespace stokefs::scratch {
+
+OpenFile::OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first)
+    : inode(first),
+      link(outbox.link()),
+      queue(outbox, first.number, fence,
+            {.version = [this] { return inode.version; },
+             .on_commit = [this](const InodeData& record) { learn(record); },
+             .on_loss =
+                 [this](const Error& error) {
+                   log::error("writes to inode {} are lost: {}", inode.number, error.message);
+                   ++losses;
+                   last_loss = error;
+                 }}),
+      windows(outbox.link(), budget, first.number),
+      close_watch(outbox.link().cluster().loop()) {
+  windows.on_fetched = [this](const Fetched& fetched) {
+    if (pages) {
+      pages->learn(fetched.first_version, fetched.foreign_version);
+    }
+  };
+}
+
+void OpenFile::learn(const InodeData& record) {
+  if (record.changed >= inode.changed) {
+    if (record.version != inode.version) {
+      windows.clear();
+    }
+    inode = record;
+    learned = Clock::now();
+    if (pages) {
+      pages->learn(inode.version, foreign_version_of(inode, link.session()));
+    }
+  }
+}
+
+bool OpenFile::rests_on_locks() const {
+  return (unlocks_under_way > 0 && queue.has_writes()) ||
+         std::ranges::any_of(lockers, [](const auto& each) { return each.second.holds_any; });
+}
+
+InodeData OpenFile::shown() const {
+  InodeData record = inode;
+  queue.overlay(record);
+  return record;
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,77 @@
+// What a client keeps of a file that it has open, and of each handle to it.
+#pragma once
+
+#include <sys/types.h>
+
+#include "client/volume/read_windows.h"
+#include "client/volume/write_queue.h"
+
+namespace stokefs::scratch {
+
+struct Handle;
+
+// An owner that may hold locks.
+struct Locker {
+  using Name = std::pair<bool, uint64_t>;  // Whether they are of flock's kind, and the owner.
+
+  const Handle* handle = nullptr;  // That it last used.
+  pid_t process = 0;               // That last used it, if that can be seen.
+  bool may_have_closed = false;    // Until that process has, the handle cannot be released.
+  bool holds_any = false;          // As far as its callers have been told.
+  uint64_t doubt = 0;              // The close that may have been the handle's last, if any.
+};
+
+// Once it is fenced, because its locks or its session are gone, it can only be read.
+struct OpenFile {
+  OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first);
+
+  // Takes a record that may be older than the one that it has.
+  void learn(const InodeData& record);
+
+  // As this client's users must see it.
+  [[nodiscard]] InodeData shown() const;
+
+  [[nodiscard]] bool rests_on_locks() const;
+
+  // Whether its creation may not be durable.
+  [[nodiscard]] bool is_new() const { return inode.version == inode.number; }
+
+  InodeData inode;
+  Deadline learned = Clock::now();
+  Fence fence = std::make_shared<bool>(false);
+  VolumeLink& link;
+  WriteQueue queue;
+  ReadWindows windows;
+  std::shared_ptr<MappedPages> pages;  // While a handle could have a writable mapping.
+  std::set<Handle*> handles;
+  bool has_unsynced_changes = false;
+  bool has_failed_read = false;
+  bool is_wal_index = false;  // Its locks guard other files.
+  size_t losses = 0;
+  Error last_loss;
+
+  std::multiset<Deadline> reads;  // When those that are unanswered began.
+  std::map<Locker::Name, Locker> lockers;
+  size_t unlocks_under_way = 0;  // Of owners that have left `lockers`.
+  size_t closes = 0;             // Flushes that may have been the last.
+  Timer close_watch;             // Runs until it is known whether the newest was.
+};
+
+struct Handle {
+  std::shared_ptr<OpenFile> file;
+  int flags = 0;
+  pid_t opener = 0;  // A thread.
+  size_t losses_before = 0;
+  ReadWindows::Stream stream;
+  bool has_changed_file = false;
+  bool has_written = false;
+  bool was_flushed = false;
+  pid_t closer = 0;  // The opener's process, if that has written, and then closed a descriptor.
+
+  // An error once a write that it may have made has been lost.
+  [[nodiscard]] Result<void> soundness() const {
+    return file->losses > losses_before ? file->last_loss : Result<void>();
+  }
+};
+
+}  // namespace stokefs::scratch

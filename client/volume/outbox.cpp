@@ -1,0 +1,54 @@
+#include "client/volume/outbox.h"
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr uint64_t kBytesPerStore = 64 * kMiB;  // More would only make an fsync longer.
+constexpr uint64_t kBytesPerOverheadByte = 128;
+
+}  // namespace
+
+Outbox::Outbox(VolumeLink& link, uint64_t memory_bytes)
+    : link_(link),
+      memory_bytes_(memory_bytes),
+      sender_(link.cluster(), link.timeout(), [&link](auto wishes, auto done) {
+        link.call(kAllocate, {.blobs = std::move(wishes)}, std::move(done));
+      }) {}
+
+void Outbox::send(BlobBuilder& blob, Callback<void> done) {
+  sender_.send({.blob = blob.id(),
+                .owner = link_.volume().id,
+                .length = blob.length(),
+                .upload = link_.session()},
+               blob.seal(), [done = std::move(done)](const Result<void>& sent) {
+                 done(sent ? sent : as_failed_transfer(sent.error()));
+               });
+}
+
+void Outbox::discard(const Id& blob) {
+  link_.call(kDiscard, {.blobs = {blob}}, [](const auto&) {}, {.patience = kEndlessPatience});
+}
+
+uint64_t Outbox::budget_bytes() const {
+  return std::min(memory_bytes_, kBytesPerStore * link_.cluster().stores().breadth());
+}
+
+void Outbox::when_within_budget(Action action) {
+  waiting_.push_back(std::move(action));
+  wake();
+}
+
+void Outbox::wake() {
+  while (!waiting_.empty() && memory.bytes() <= budget_bytes()) {
+    const Action action = std::move(waiting_.front());
+    waiting_.pop_front();
+    action();
+  }
+}
+
+bool Outbox::has_room(uint64_t bytes) const {
+  bytes += uncommitted.bytes();
+  return bytes + (bytes / kBytesPerOverheadByte) <= link_.room_bytes();
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,46 @@
+// What all the files of a client share as they write: the way to the stores, and the memory.
+// Belongs to the link's loop.
+#pragma once
+
+#include "client/blob_sender.h"
+#include "client/volume/blob_builder.h"
+#include "client/volume/tally.h"
+#include "client/volume/volume_link.h"
+
+namespace stokefs::scratch {
+
+class Outbox {
+ public:
+  Outbox(VolumeLink& link, uint64_t memory_bytes);
+
+  void send(BlobBuilder& blob, Callback<void> done);
+
+  // For a blob that was sent, or tried to be, and that no file has.
+  void discard(const Id& blob);
+
+  // Once the memory is within its budget, which may be inside the call. Whoever frees some wakes.
+  void when_within_budget(Action action);
+  void wake();
+
+  // Whether so much is being gathered that sending the rest would not free enough.
+  [[nodiscard]] bool is_hoarding() const { return gathering.bytes() > budget_bytes() / 2; }
+
+  // Whether the volume seems to have room for so many bytes more.
+  [[nodiscard]] bool has_room(uint64_t bytes) const;
+
+  [[nodiscard]] VolumeLink& link() const { return link_; }
+
+  Tally memory;
+  Tally gathering;  // A part of the memory.
+  Tally uncommitted;
+
+ private:
+  [[nodiscard]] uint64_t budget_bytes() const;
+
+  VolumeLink& link_;
+  uint64_t memory_bytes_;
+  BlobSender sender_;
+  std::deque<Action> waiting_;
+};
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,280 @@
+#include "client/volume/volume_link.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "meta/protocol/dataset_name.h"
+
+namespace stokefs::scratch {
+namespace {
+
+// After so long a silence the session may have ended. A change that is sent in such a session
+// must fail, since it may have been carried out, so changes then wait for a renewal.
+constexpr Duration kLongestTrust = 3 * kRenewalInterval;
+constexpr Duration kLeavingPatience = 1s;
+constexpr Duration kLeastStop = 2s;
+
+Error lapsed() {
+  return fail(Errc::lapsed, "the lease on the volume has lapsed");
+}
+
+}  // namespace
+
+Result<ListedVolume> only_volume(VolumesData listed, std::string_view name) {
+  if (listed.volumes.empty() || listed.states.empty()) {
+    return fail(Errc::not_found, "there is no volume {}.\nSee: stokefs scratch ls", quote(name));
+  }
+  return ListedVolume{std::move(listed.volumes.front()), std::move(listed.states.front())};
+}
+
+Result<ListedVolume> find_volume(Cluster& cluster, const std::string& name, Duration patience) {
+  TRY(check_dataset_name(name, "volume"));
+  return only_volume(TRY(cluster.meta().ask(kListVolumes, {.name = name}, patience)), name);
+}
+
+VolumeLink::VolumeLink(Cluster& cluster, VolumeData volume, Role role, Duration timeout,
+                       const Id& previous)
+    : cluster_(cluster),
+      volume_(std::move(volume)),
+      timeout_(timeout),
+      identity_{.id = Id::random(),
+                .volume = volume_.id,
+                .role = role,
+                .host = host_name(),
+                .pid = static_cast<uint32_t>(getpid()),
+                .previous = previous},
+      tick_(cluster.loop()) {
+  for (uint16_t slot = 0; slot < kSlots; ++slot) {
+    free_slots_.insert(slot);
+  }
+  tick_.start(kRenewalInterval, [this] { tick(); });
+}
+
+void VolumeLink::join(Callback<void> done) {
+  if (is_joined_) {
+    done({});
+    return;
+  }
+  joiners_.push_back(std::move(done));
+  if (joiners_.size() == 1) {
+    hooks.on_new_session(identity_.id);
+    cluster_.meta().call(kJoin, identity_, Clock::now() + timeout_,
+                         [this](const auto& reply) { take_join(reply); });
+  }
+}
+
+void VolumeLink::take_join(const Result<Reply<VolumeData>>& reply) {
+  const auto joiners = std::exchange(joiners_, {});
+  if (reply) {
+    volume_ = reply->body;
+    is_joined_ = true;
+    heard_ = Clock::now();
+    renew();
+    send_waiting();
+  } else if (identity_.term > 0 && reply.error().code == Errc::lapsed) {
+    take_lapse(true);
+  } else {
+    if (identity_.term == 0) {
+      identity_.previous = std::exchange(identity_.id, Id::random());
+    }
+    fail_waiting([](const Pending&) { return true; }, reply.error());
+  }
+  for (const Callback<void>& done : joiners) {
+    done(reply ? Result<void>() : reply.error());
+  }
+}
+
+void VolumeLink::leave() {
+  tick_.cancel();
+  if (is_joined_ || identity_.term > 0 || !joiners_.empty()) {
+    std::ignore = cluster_.meta().ask(kCall, {.session = identity_.id, .operation = kLeave.code},
+                                      kLeavingPatience);
+  }
+}
+
+void VolumeLink::hold(uint64_t inode) {
+  ++held_[inode];
+  closed_.erase(inode);
+}
+
+void VolumeLink::let_go(uint64_t inode) {
+  if (--held_.at(inode) == 0) {
+    held_.erase(inode);
+    closed_.insert(inode);
+  }
+}
+
+void VolumeLink::start(Pending pending) {
+  if ((pending.fence && *pending.fence) || (!is_joined_ && identity_.role == Role::drainer)) {
+    settle(pending);
+    pending.done(lapsed());
+  } else if (!is_joined_) {
+    waiting_.push_back(std::move(pending));
+    if (joiners_.empty()) {
+      join([](const auto&) {});
+    }
+  } else if (pending.effect == Effect::none || pending.is_in_doubt) {
+    send(std::move(pending));
+  } else {
+    waiting_.push_back(std::move(pending));
+    send_waiting();
+  }
+}
+
+void VolumeLink::send_waiting() {
+  if (!waiting_.empty() && Clock::now() - heard_ > kLongestTrust) {
+    renew();
+    return;
+  }
+  for (; !waiting_.empty() && is_joined_ && (waiting_.front().is_in_doubt || !free_slots_.empty());
+       waiting_.pop_front()) {
+    send(std::move(waiting_.front()));
+  }
+}
+
+void VolumeLink::send(Pending pending) {
+  CallData& call = pending.call;
+  call.session = identity_.id;
+  call.term = identity_.term;
+  if (!std::exchange(pending.is_in_doubt, true)) {
+    call.serial = ++last_serial_;
+    unanswered_.insert(call.serial);
+    call.settled = *unanswered_.begin();
+    call.closed.assign(closed_.begin(), closed_.end());
+    closed_.clear();
+    if (pending.effect == Effect::change) {
+      call.slot = free_slots_.extract(free_slots_.begin()).value();
+    }
+  }
+  pending.visit.sent = Clock::now();
+  directories_.begin(pending.visit);
+  const auto sent = std::make_shared<Pending>(std::move(pending));
+  cluster_.meta().call(kCall, sent->call, sent->deadline,
+                       [this, sent](auto reply) { take(std::move(*sent), std::move(reply)); });
+}
+
+void VolumeLink::settle(Pending& pending) {
+  if (std::exchange(pending.is_in_doubt, false)) {
+    unanswered_.erase(pending.call.serial);
+    if (pending.effect == Effect::change) {
+      free_slots_.insert(pending.call.slot);
+    }
+  }
+}
+
+void VolumeLink::take(Pending pending, Result<Reply<OutcomeData>> reply) {
+  static const OutcomeData none;
+  directories_.end(pending.visit, reply ? reply->body : none, Clock::now());
+  const CallData& call = pending.call;
+  const bool has_lapsed = !reply && reply.error().code == Errc::lapsed;
+  if (has_lapsed && is_joined_ && call.session == identity_.id && call.term == identity_.term) {
+    log::warning("the lease on the volume {} has lapsed, or the volume is gone", volume_.name);
+    take_lapse(identity_.role == Role::drainer);
+  }
+  // A lock that was granted before the lapse is gone, so that must be asked for anew.
+  const bool is_harmless = pending.effect == Effect::none || call.operation == kLock.code;
+  // A renewal tells of its own moment, and the next follows the join.
+  if (has_lapsed && call.operation != kRenew.code &&
+      (is_harmless || call.session == identity_.id)) {
+    if (is_harmless) {
+      settle(pending);
+    }
+    pending.deadline = std::max(pending.deadline, Clock::now() + timeout_);
+    start(std::move(pending));
+    // Those in doubt go first, in order. Clang objects to stable_partition in g++ 12's library.
+    for (auto front = waiting_.begin(), each = front; each != waiting_.end(); ++each) {
+      if (each->is_in_doubt) {
+        std::rotate(front++, each, std::next(each));
+      }
+    }
+    return;
+  }
+  settle(pending);
+  if (reply) {
+    heard_ = Clock::now();
+    room_bytes_ = reply->body.room_bytes;
+    may_inline_ = reply->body.may_inline;
+  }
+  pending.done(reply ? Result(std::move(reply->body.body)) : reply.error());
+  send_waiting();
+}
+
+void VolumeLink::take_lapse(bool has_ended) {
+  is_joined_ = false;
+  identity_.term = has_ended ? 0 : identity_.term + 1;
+  if (has_ended) {
+    identity_.previous = std::exchange(identity_.id, Id::random());
+  }
+  hooks.on_lapse(has_ended);
+  fail_waiting(
+      [&](const Pending& each) {
+        return (each.fence && *each.fence) || identity_.role == Role::drainer ||
+               (has_ended && each.is_in_doubt);
+      },
+      lapsed());
+  if (identity_.role != Role::drainer && joiners_.empty()) {
+    join([](const auto&) {});
+  }
+}
+
+void VolumeLink::fail_waiting(const std::function<bool(const Pending&)>& is_chosen,
+                              const Error& error) {
+  std::vector<Callback<std::string>> failed;
+  for (Pending& pending : std::exchange(waiting_, {})) {
+    if (is_chosen(pending)) {
+      settle(pending);
+      failed.push_back(std::move(pending.done));
+    } else {
+      waiting_.push_back(std::move(pending));
+    }
+  }
+  for (const auto& done : failed) {
+    done(error);
+  }
+}
+
+void VolumeLink::tick() {
+  tick_.start(kRenewalInterval, [this] { tick(); });
+  const Deadline now = Clock::now();
+  // Time for which the process was stopped does not count.
+  if (const Duration lost = now - std::exchange(ticked_, now); lost >= kLeastStop) {
+    for (Pending& pending : waiting_) {
+      pending.deadline += lost;
+    }
+  }
+  fail_waiting([now](const Pending& each) { return each.deadline <= now; },
+               fail(Errc::timed_out, "timed out waiting for the metadata service"));
+  if (!is_joined_ && joiners_.empty() && identity_.role == Role::mount) {
+    join([](const auto&) {});
+  }
+  renew();
+}
+
+void VolumeLink::renew() {
+  if (!is_joined_ || std::exchange(is_renewing_, true)) {
+    return;
+  }
+  RenewalData renewal{.mappable = hooks.mappable()};
+  for (const auto& [inode, count] : held_) {
+    renewal.open.push_back(inode);
+  }
+  call(kRenew, renewal,
+       [this](const Result<RenewedData>& renewed) {
+         is_renewing_ = false;
+         if (!renewed) {
+           return;
+         }
+         for (const uint64_t inode : renewed->overtaken) {
+           hooks.on_overtaken(inode);
+         }
+         if (renewed->has_chores) {
+           hooks.on_chores();
+         }
+       },
+       {.patience = kEndlessPatience});
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,68 @@
+// How a FileSystem shows extended attributes, and how datasets without any come to pay nothing.
+#include "core/acl.h"
+#include "core/xattrs.h"
+#include "fs/dataset/file_system.h"
+#include "fs/dataset/inode.h"
+
+namespace stokefs {
+namespace {
+
+// The kernel asks for a file's ACL when anyone but its owner first opens it.
+constexpr uint64_t kMostIdleAclChecks = 4096;
+
+Result<std::string> xattr_among(Xattrs xattrs, const std::string& name, uint32_t mode) {
+  if (name.empty()) {
+    std::string names;
+    for (const auto& [each, value] : xattrs) {
+      names.append(each).push_back('\0');
+    }
+    return names;
+  }
+  const auto found = xattrs.find(name);
+  if (found == xattrs.end()) {
+    return Error(Errc::no_attribute);
+  }
+  const auto acl = name == kAccessAcl ? Acl::parse(found->second) : std::nullopt;
+  return acl ? acl->with_mode(mode).value()
+             : std::move(found->second);  // --chmod may have been at it.
+}
+
+}  // namespace
+
+void FileSystem::xattr(uint64_t inode, std::string name, Callback<std::string> done) {
+  const auto dataset = inode == kRootInode ? Result(SharedDataset()) : dataset_of(inode);
+  if (!dataset) {
+    done(dataset.error());
+    return;
+  }
+  if (!*dataset || !(*dataset)->index->version().has_xattrs) {
+    done(xattr_among({}, name, 0));
+    return;
+  }
+  const auto& index = (*dataset)->index;
+  index->query(
+      [position = Inode::from(inode).position,
+       name = std::move(name)](IndexView& view) -> Result<std::string> {
+        const Node node = TRY(view.at(position));
+        return xattr_among(unpack_xattrs(node.xattrs()), name, node.entry().mode());
+      },
+      deadline(),
+      [index, done = std::move(done)](Result<std::string> value) { done(std::move(value)); });
+}
+
+bool FileSystem::should_end_xattrs(std::string_view name, uint64_t inode, uint32_t caller_uid) {
+  if (!top_.check_known() || top_.has_xattrs() || shared_.has_shown_xattrs) {
+    return shared_.has_ended_xattrs;
+  }
+  const wire::VersionInfoData* version = top_.find(shared_.version_in(Inode::from(inode).slot));
+  if (name == kAccessAcl && version != nullptr && version->root.uid() != caller_uid) {
+    ++idle_acl_checks_;
+  }
+  // A mount of chosen versions never gets others.
+  if (!options_.only.empty() || idle_acl_checks_ > kMostIdleAclChecks) {
+    shared_.has_ended_xattrs = true;
+  }
+  return shared_.has_ended_xattrs;
+}
+
+}  // namespace stokefs

@@ -1,0 +1,119 @@
+// Fetches the files of a mount's plans ahead of their readers, a step of several at a time.
+//
+// Reads from the page cache never reach a mount. So the first file of each step is held back while
+// other small ones are pushed, and the read of that one shows where a reader is.
+// Belongs to one event loop.
+#pragma once
+
+#include <unordered_map>
+
+#include "client/read/file_reader.h"
+#include "client/read/kernel_cache.h"
+#include "fs/dataset/plan_table.h"
+
+namespace stokefs {
+
+class Planner {
+ public:
+  using Open = std::function<Result<std::shared_ptr<OpenVersion>>(uint64_t inode)>;
+
+  struct Options {
+    uint64_t plan_bytes = 0;     // For the plans themselves.
+    uint64_t fetched_bytes = 0;  // Its part of the reader's budget.
+    Duration timeout{};
+  };
+
+  Planner(EventLoop& loop, FileReader& reader, KernelCache& kernel, Open open, Options options);
+
+  // As PlanTable::append.
+  size_t append(const PlanTable::Key& key, std::span<const Plan::File> files);
+  void cancel(const PlanTable::Key& key);
+
+  // As FileReader::read, which it calls for all that it has not fetched.
+  void read(const std::shared_ptr<OpenVersion>& version, FileReader::Request request,
+            Callback<std::vector<Buffer>> done);
+
+  // The answer to KernelCache::ask_if_cached.
+  void on_cached(uint64_t inode, bool is_cached);
+
+  // To be called now and then. `breadth` is as a StoreClient's.
+  void refresh(uint64_t page_cache_room_bytes, uint64_t breadth);
+
+  [[nodiscard]] bool is_pushing() const { return pushers_.unfinished() > 0; }
+  [[nodiscard]] uint64_t bytes_fetched() const { return bytes_fetched_; }
+  [[nodiscard]] uint64_t bytes_pushed() const { return bytes_pushed_; }
+  [[nodiscard]] size_t plan_count() const { return table_.plans().size(); }
+
+ private:
+  struct Member {
+    Plan::Place place = 0;
+    Plan::File file;
+    std::vector<BlobRange> ranges;  // While its step is being located.
+    bool awaits_kernel = false;
+    bool is_held = true;
+    uint64_t read_bytes = 0;
+    Buffer data;
+  };
+
+  struct Step {
+    enum class Phase : uint8_t { checking, queued, loading, pushing, held };
+
+    uint64_t number = 0;
+    std::weak_ptr<Plan> plan;
+    Plan::Place origin = 0;  // Of the reader that it was made for.
+    std::shared_ptr<OpenVersion> version;
+    std::vector<Member> members;
+    Phase phase = Phase::checking;
+    size_t open_questions = 0;  // To the kernel, and later to the index.
+    uint64_t bytes = 0;         // That it fetches.
+    bool is_reached = false;
+    bool is_late = false;  // Readers no longer wait for it.
+    std::shared_ptr<void> charge;
+    std::vector<Action> waiting;
+    Deadline last_used;
+  };
+  using SharedStep = std::shared_ptr<Step>;
+
+  void top_up(const std::shared_ptr<Plan>& plan, Plan::Place from);
+  void resume_soon(const Step& step);
+  std::shared_ptr<void> reserve(uint64_t bytes);
+  void check(const SharedStep& step);
+  void on_checked(const SharedStep& step);
+  void load_queued();
+  void load(const SharedStep& step);
+  bool on_located(const SharedStep& step);
+  void on_loaded(const SharedStep& step, const Result<Buffer>& data);
+  void push(const SharedStep& step);
+  void settle(const SharedStep& step);
+  void release(Step& step, Member& member, Plan::State state);
+  void drop(const SharedStep& step, Plan::State state);
+  void release_late_readers();
+  bool note_miss(uint64_t inode);
+  void serve(const SharedStep& step, Member& member, const std::shared_ptr<OpenVersion>& version,
+             FileReader::Request request, Callback<std::vector<Buffer>> done);
+
+  FileReader& reader_;
+  KernelCache& kernel_;
+  Open open_;
+  Options options_;
+  uint64_t breadth_ = 1;
+  uint64_t room_bytes_ = UINT64_MAX;
+
+  PlanTable table_;
+  uint64_t last_step_ = 0;
+  LruMap<uint64_t, SharedStep> steps_;
+  std::unordered_map<uint64_t, std::pair<SharedStep, size_t>> held_;  // By inode.
+  std::deque<SharedStep> queue_;
+  std::vector<std::pair<std::weak_ptr<Plan>, Plan::Place>> resumptions_;
+  std::shared_ptr<uint64_t> reserved_bytes_ = std::make_shared<uint64_t>();
+  std::deque<std::pair<Deadline, std::weak_ptr<Step>>> awaited_;
+  size_t locating_steps_ = 0;
+  uint64_t loading_bytes_ = 0;
+  uint64_t bytes_fetched_ = 0;
+  uint64_t bytes_pushed_ = 0;
+  Timer resume_;
+  Timer patience_;
+  WorkPool pushers_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,55 @@
+// Turns FUSE requests into calls of a volume, and its answers into replies. The kernel may keep no
+// name and no attribute. Belongs to the link's loop.
+#pragma once
+
+#include "client/volume/file_system.h"
+#include "fs/fuse/responder.h"
+#include "fs/volume/listings.h"
+
+namespace stokefs::scratch {
+
+class Adapter final : public Responder {
+ public:
+  static const fuse_lowlevel_ops& operations();
+
+  // With `may_bypass_cache`, files that are open only for writing do without the page cache.
+  Adapter(VolumeLink& link, FileSystem& files, bool may_bypass_cache, Stats stats)
+      : Responder(link.cluster().loop(), std::move(stats)),
+        link_(link),
+        files_(files),
+        listings_(link),
+        may_bypass_cache_(may_bypass_cache) {}
+
+  [[nodiscard]] bool may_repeat(Bytes request) const override;
+  void path_of(uint64_t inode, Callback<std::string> done) override;
+
+ private:
+  struct Common;
+  struct NameOperations;
+  struct FileOperations;
+
+  struct Lookup {
+    PlaceData place;
+    uint64_t inode = 0;
+  };
+
+  // A thread's last two, of different names. The kernel asks twice if it had another file cached.
+  struct Lookups {
+    Lookup last;
+    Lookup before;
+    bool is_over = false;  // The thread has asked for attributes since.
+  };
+
+  static void add_name_operations(fuse_lowlevel_ops& table);
+
+  VolumeLink& link_;
+  FileSystem& files_;
+  Listings listings_;
+  LruMap<pid_t, Lookups> lookups_;
+
+  // Of the inodes last shown to the kernel, which asks for their ACLs right after.
+  LruMap<uint64_t, bool> has_xattrs_;
+  bool may_bypass_cache_;
+};
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,141 @@
+#include "job/versions.h"
+
+#include <sys/mman.h>
+
+#include <set>
+
+#include "client/cluster.h"
+#include "core/hash.h"
+#include "core/text.h"
+#include "meta/protocol/dataset_name.h"
+
+namespace stokefs::job {
+namespace {
+
+constexpr Duration kPatience = 60s;
+constexpr Duration kLongestPause = 1s;
+constexpr Duration kClaimInterval = 1s;
+
+class Settler {
+ public:
+  Settler(Cluster& cluster, const ClusterFile& file, const Place& place, Relay& relay)
+      : cluster_(cluster), file_(file), place_(place), relay_(relay) {}
+
+  Result<std::string> of_dataset(const VersionName& name) {
+    if (name.number || place_.job.empty()) {
+      return label_of(TRY(find(name)));
+    }
+    wire::JobRequestData request{.job = place_.job, .name = name.name};
+    request.version = TRY(ask(request)).version;
+    if (request.version.empty()) {
+      request.version = TRY(find(name)).id;
+      request.version = TRY(ask(request)).version;
+    }
+    return label_for(request.version);
+  }
+
+  Result<std::string> of_stage(const std::string& name, const Words& arguments) {
+    if (place_.job.empty()) {
+      return stage(name, arguments, [] {});
+    }
+    // Other sources are another stage.
+    Hasher sources;
+    for (const std::string& word : arguments) {
+      const bool is_path = !word.starts_with('-') && word.find("://") == std::string::npos;
+      sources.add(is_path && &word != &arguments.back() ? absolute_path(word).native() : word);
+    }
+    wire::JobRequestData request{.job = place_.job + " " + sources.result().hex(),
+                                 .name = name,
+                                 .claimant = Id::random(),
+                                 .step = place_.step};
+    wire::JobVersionData agreed = TRY(ask(request));
+    for (Duration pause = 10ms; agreed.version.empty() && !agreed.is_claimant;
+         pause = std::min(2 * pause, kLongestPause)) {
+      cluster_.loop().run_for(pause);
+      TRY(relay_.check());
+      agreed = TRY(ask(request));
+    }
+    request.version =
+        agreed.version.empty() ? TRY(stage_for_all(request, arguments)) : agreed.version;
+    request.job = place_.job;
+    TRY(ask(request));  // For steps that only name the dataset.
+    return label_for(request.version);
+  }
+
+ private:
+  Result<wire::JobVersionData> ask(const wire::JobRequestData& request,
+                                   Duration patience = kPatience) {
+    return cluster_.meta().ask(meta_rpc::kAgree, request, patience);
+  }
+
+  Result<wire::VersionInfoData> find(const VersionName& name) {
+    TRY(cluster_.fetch_catalog(kPatience));
+    return name.find(cluster_.catalog().versions);
+  }
+
+  Result<std::string> label_for(const Id& version) {
+    TRY(cluster_.fetch_catalog(kPatience));
+    const auto& versions = cluster_.catalog().versions;
+    const auto found = std::ranges::find(versions, version, &wire::VersionInfoData::id);
+    if (found == versions.end()) {
+      return fail(Errc::stale, "the version that this job began with has been removed");
+    }
+    return label_of(*found);
+  }
+
+  Result<std::string> stage(const std::string& name, const Words& arguments, const Action& tick) {
+    const Fd output(memfd_create("label", MFD_CLOEXEC));
+    Words words = TRY(own_command({"stage", "--cluster", file_.path}));
+    words.insert(words.end(), arguments.begin(), arguments.end());
+    if (TRY(relay_.run_helper({.words = words, .output = output.get()}, tick)) != 0) {
+      return fail(Errc::io, "{} could not be staged, so the command has not been run", quote(name));
+    }
+    return last_lines(output.get());
+  }
+
+  Result<Id> stage_for_all(wire::JobRequestData request, const Words& arguments) {
+    const auto label = stage(request.name, arguments, [&, last = Clock::now()]() mutable {
+      if (Clock::now() - last > kClaimInterval) {
+        std::ignore = ask(request, kClaimInterval);
+        last = Clock::now();
+      }
+    });
+    if (!label) {
+      request.failure =
+          fmt::format("{}; the task on {} has said why", label.error().message, place_.node);
+      std::ignore = ask(request, kClaimInterval);
+      return label.error();
+    }
+    request.version = TRY(find(TRY(VersionName::parse(*label)))).id;
+    return TRY(ask(request)).version;
+  }
+
+  Cluster& cluster_;
+  const ClusterFile& file_;
+  const Place& place_;
+  Relay& relay_;
+};
+
+}  // namespace
+
+Result<Words> settle_versions(const ClusterFile& file, const Wanted& wanted, const Place& place,
+                              Relay& relay) {
+  const auto cluster = TRY(Cluster::connect(file));
+  Settler settler(*cluster, file, place, relay);
+  std::set<std::string> labels;
+  for (const auto& [name, sources] : wanted.sources) {
+    Words arguments = wanted.stage_options;
+    arguments.emplace_back("--");
+    arguments.insert(arguments.end(), sources.begin(), sources.end());
+    arguments.push_back(name);
+    labels.insert(TRY(settler.of_stage(name, arguments)));
+  }
+  for (const std::string& dataset : wanted.datasets) {
+    if (!wanted.sources.contains(dataset)) {
+      labels.insert(TRY(settler.of_dataset(TRY(VersionName::parse(dataset)))));
+    }
+  }
+  return Words(labels.begin(), labels.end());
+}
+
+}  // namespace stokefs::job

@@ -1,0 +1,102 @@
+// One immutable piece of a version's index, read in place. docs/formats.md has the layout.
+// Safe to read from any thread.
+#pragma once
+
+#include <sys/stat.h>
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "core/buffer.h"
+#include "core/id.h"
+#include "meta/protocol/index_generated.h"
+
+namespace stokefs {
+
+// A segment has the later one only if it needs that, so that earlier releases can read the rest.
+constexpr uint32_t kFirstIndexFormat = 1;
+constexpr uint32_t kIndexFormat = 2;
+constexpr size_t kMaxNameBytes = 255;
+constexpr size_t kMaxLinkTargetBytes = 4095;
+constexpr uint64_t kMaxFileBytes = 2048 * kGiB;  // Keeps one file's extents within one message.
+constexpr uint64_t kMaxEntries = 0xFFFF'FFFE;
+
+// Follows a segment's FlatBuffer, in this and every later format.
+struct SegmentTrailer {
+  uint32_t format = kFirstIndexFormat;
+  uint32_t crc = 0;  // Of all before it, bound to the version's id and the segment's number.
+};
+
+inline bool is_directory(const wire::Entry& entry) {
+  return S_ISDIR(entry.mode());
+}
+inline bool is_file(const wire::Entry& entry) {
+  return S_ISREG(entry.mode());
+}
+inline bool is_link(const wire::Entry& entry) {
+  return S_ISLNK(entry.mode());
+}
+inline uint32_t first_child(const wire::Entry& entry) {
+  return entry.data() & 0xFFFF'FFFFU;
+}
+inline uint32_t child_count(const wire::Entry& entry) {
+  return static_cast<uint32_t>(entry.data() >> 32U);
+}
+
+// Orders siblings as their paths sort: a directory's name counts as ending in a slash.
+std::strong_ordering compare_siblings(std::string_view left, bool left_is_directory,
+                                      std::string_view right, bool right_is_directory);
+
+// A stretch of one of a segment's blobs.
+struct BlobPiece {
+  uint32_t blob = 0;  // Its number in the segment.
+  uint32_t offset = 0;
+  uint32_t length = 0;
+};
+
+class Segment {
+ public:
+  // Checks everything that the accessors rely on. The bytes must be 8-byte aligned.
+  static Result<Segment> open(Buffer bytes, const Id& version, uint32_t number);
+
+  // It holds the positions from first() up to end().
+  [[nodiscard]] uint32_t first() const { return first_; }
+  [[nodiscard]] uint32_t end() const { return first_ + static_cast<uint32_t>(entries_.size()); }
+  [[nodiscard]] const wire::Entry& at(uint32_t position) const;
+
+  [[nodiscard]] std::string_view name(const wire::Entry& entry) const;
+  [[nodiscard]] std::string_view link_target(const wire::Entry& entry) const;
+  [[nodiscard]] const wire::Owner& owner(const wire::Entry& entry) const;
+  [[nodiscard]] std::string_view xattrs(const wire::Entry& entry) const;  // Packed.
+
+  // True for the first hard link of a file that is not empty. Such entries lie in the stream in
+  // the order of their positions, and do not overlap.
+  [[nodiscard]] bool has_data(uint32_t position) const;
+
+  // Where the stream between two offsets is stored. Each must be within or at the end of a file.
+  [[nodiscard]] std::vector<BlobPiece> locate(uint64_t begin, uint64_t end) const;
+  [[nodiscard]] bool is_hole(uint64_t begin, uint64_t end) const;
+
+  [[nodiscard]] size_t blob_count() const { return blobs_.size(); }
+  [[nodiscard]] Id blob(size_t number) const { return flatbuffers::UnPack(blobs_[number]); }
+  [[nodiscard]] size_t size_bytes() const { return bytes_.size(); }
+
+ private:
+  [[nodiscard]] bool extents_are_sound() const;
+  [[nodiscard]] bool entry_is_sound(uint32_t position) const;
+  [[nodiscard]] bool is_sound() const;
+
+  Buffer bytes_;
+  uint32_t first_ = 0;
+  uint64_t stream_end_ = 0;
+  std::span<const wire::Entry> entries_;
+  std::string_view names_;
+  std::span<const wire::Owner> owners_;
+  std::string_view xattrs_;
+  std::span<const uint32_t> xattr_ends_;
+  std::span<const wire::Uid> blobs_;
+  std::span<const wire::Extent> extents_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,62 @@
+// The grants, and what each allows. Memory changes only after the database has.
+#pragma once
+
+#include <set>
+
+#include "meta/volume/volume_table.h"
+
+namespace stokefs {
+
+// Those of one grant, or of the cluster's key.
+struct Rights {
+  wire::GrantData record;
+  std::set<std::string, std::less<>> readable;
+  std::set<std::string, std::less<>> writable;
+  std::map<Id, std::string> datasets;  // The readable ones.
+
+  [[nodiscard]] bool are_unlimited() const { return record.id.empty(); }
+  [[nodiscard]] bool may_read(std::string_view name) const {
+    return are_unlimited() || readable.contains(name);
+  }
+  [[nodiscard]] bool may_write(std::string_view name) const {
+    return are_unlimited() || writable.contains(name);
+  }
+  Result<void> check_read(std::string_view name) const;
+  Result<void> check_write(std::string_view name) const;
+};
+
+class GrantTable {
+ public:
+  GrantTable(Database& database, const scratch::VolumeTable& volumes)
+      : database_(database), volumes_(volumes) {}
+
+  Result<void> load();
+  Result<void> add(const wire::GrantData& grant);
+  Result<void> revoke(const Id& grant);
+
+  // Errc::denied if it has been revoked. The pointer lasts until the next change.
+  [[nodiscard]] Result<const Rights*> rights_of(const Id& grant) const;
+
+  // Those that have not expired, the oldest first.
+  [[nodiscard]] std::vector<wire::GrantData> list() const;
+
+  // Also to be called when a volume has been made.
+  void touch() { revision_ = Id::random(); }
+  [[nodiscard]] const Id& revision() const { return revision_; }
+  [[nodiscard]] wire::AccessTableData access(const Id& known) const;
+
+  // A store says which revision it has.
+  void hear(const Id& store, const Id& revision) { heard_[store] = revision; }
+  [[nodiscard]] bool may_lag(const Id& store) const;
+
+ private:
+  Result<Rights> resolve(const wire::GrantData& grant, Batch& new_names) const;
+
+  Database& database_;
+  const scratch::VolumeTable& volumes_;
+  std::map<Id, Rights> grants_;
+  Id revision_ = Id::random();
+  std::map<Id, Id> heard_;
+};
+
+}  // namespace stokefs

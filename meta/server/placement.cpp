@@ -1,0 +1,92 @@
+#include "meta/server/placement.h"
+
+#include <algorithm>
+
+namespace stokefs {
+namespace {
+
+// Equal disks measure this far apart, and uneven shares would only make them slower.
+constexpr double kSameSpeedRatio = 1.4;
+
+std::string_view address_host(const wire::StoreInfoData& store) {
+  return std::string_view(store.address).substr(0, store.address.rfind(':'));
+}
+
+double weight_of(const Standing& store) {
+  const double free_share = static_cast<double>(store.free_bytes) /
+                            static_cast<double>(std::max<uint64_t>(store.info.capacity_bytes, 1));
+  return store.speed * std::min(1.0, 2 * free_share);
+}
+
+}  // namespace
+
+void even_out_speeds(Standings& stores) {
+  std::multimap<uint64_t, Standing*> by_speed;
+  for (auto& [id, store] : stores) {
+    if (store.info.speed_bytes_per_s > 0) {
+      by_speed.emplace(store.info.speed_bytes_per_s, &store);
+    }
+  }
+  std::vector<double> speeds;
+  for (const auto& [measured, store] : by_speed) {
+    const auto speed = static_cast<double>(measured);
+    const bool is_same = !speeds.empty() && speed < speeds.back() * kSameSpeedRatio;
+    store->speed = is_same ? speeds.back() : speed;
+    speeds.push_back(store->speed);
+  }
+  for (auto& [id, store] : stores) {
+    if (store.info.speed_bytes_per_s == 0) {
+      store.speed = speeds.empty() ? 1 : speeds[speeds.size() / 2];
+    }
+  }
+}
+
+int closeness(const Standings& stores, const Id& store, std::span<const Id> others) {
+  const wire::StoreInfoData& info = stores.at(store).info;
+  int closest = 0;
+  for (const Id& id : others) {
+    if (const auto other = stores.find(id);
+        other != stores.end() && other->second.info.host == info.host) {
+      closest = std::max(closest, address_host(other->second.info) == address_host(info) ? 2 : 1);
+    }
+  }
+  return closest;
+}
+
+std::vector<Id> candidates(const Standings& stores, uint64_t bytes, std::span<const Id> holders,
+                           std::span<const Id> excluded) {
+  std::vector<Id> best;
+  std::pair<bool, int> least;
+  for (const auto& [id, store] : stores) {
+    if (!store.takes(bytes) || contains(excluded, id)) {
+      continue;
+    }
+    const std::pair drawback(store.is_shunned, closeness(stores, id, holders));
+    if (best.empty() || drawback < least) {
+      best.clear();
+      least = drawback;
+    }
+    if (drawback == least) {
+      best.push_back(id);
+    }
+  }
+  return best;
+}
+
+Id Rota::choose(Standings& stores, std::span<const Id> among, uint64_t bytes) {
+  STOKEFS_CHECK(!among.empty());
+  double total = 0;
+  for (const Id& id : among) {
+    total += weight_of(stores.at(id));
+  }
+  Id chosen = among.front();
+  for (const Id& id : among) {
+    turns_[id] += weight_of(stores.at(id)) / total;
+    chosen = turns_[id] > turns_[chosen] ? id : chosen;
+  }
+  turns_[chosen] -= 1;
+  stores.at(chosen).free_bytes -= bytes;
+  return chosen;
+}
+
+}  // namespace stokefs

@@ -1,0 +1,222 @@
+#include "meta/server/volume_operations.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "meta/volume/files.h"
+#include "meta/volume/locks.h"
+#include "meta/volume/tree.h"
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr Duration kChoreTime = 10s;  // For which one mount has the volume's chores to itself.
+
+Result<RenewedData> renew(Context& at, const RenewalData& request) {
+  at.session.hold_only(request.open, at.call);
+  return RenewedData{.has_chores = at.may_write && at.volume.may_have_chores &&
+                                   Clock::now() >= at.volume.next_chore,
+                     .overtaken = at.volume.mappings.renew(at.call, request.mappable)};
+}
+
+Result<InodeData> look_at(Context& at, const PlaceData& place) {
+  InodeData inode = TRY(Tree(at.draft).stat(place));
+  at.draft.note(inode);
+  return inode;
+}
+
+Result<InodeData> open_file(Context& at, const OpenRequestData& request) {
+  InodeData inode = TRY(Files(at.draft).open(request));
+  at.session.hold(inode.number, at.call.serial);
+  at.volume.mappings.open(at.call, inode.number, request.mapping);
+  return inode;
+}
+
+Result<InodeData> make(Context& at, const MakeRequestData& request) {
+  Tree tree(at.draft);
+  if (const auto there =
+          request.may_exist ? TRY(tree.find(request.parent, request.name)) : std::nullopt) {
+    // Another node has made it since the kernel looked. Errc::stale has the kernel look again, and
+    // check the permissions.
+    const InodeData inode = TRY(at.draft.inode(there->inode));
+    const bool may_use =
+        request.uid == 0 || (request.uid == inode.uid && (~inode.mode & (S_IRUSR | S_IWUSR)) == 0);
+    if (!S_ISREG(inode.mode) || !may_use) {
+      return fail(Errc::stale, "the name has just been taken");
+    }
+    return open_file(at, {.inode = inode.number,
+                          .truncates = request.truncates,
+                          .uid = request.uid,
+                          .mapping = request.mapping});
+  }
+  InodeData inode = TRY(tree.make(request));
+  if (request.opens) {
+    at.session.hold(inode.number, at.call.serial);
+    at.volume.mappings.open(at.call, inode.number, request.mapping);
+  }
+  return inode;
+}
+
+Result<InodeData> set(Context& at, const SetRequestData& request) {
+  InodeData inode = TRY(at.draft.inode(request.inode));
+  if (request.size) {
+    TRY(Files(at.draft).resize(inode, *request.size, request.is_by_handle));
+  }
+  TRY(Tree(at.draft).set(inode, request));
+  return inode;
+}
+
+Result<ListingData> list(Context& at, const ListRequestData& request) {
+  return request.in_round ? TRY(at.volume.desk.round())->list(request)
+                          : Tree(at.draft).list(request);
+}
+
+Result<MapData> located(const Context& at, MapData map) {
+  for (ExtentData& extent : map.extents) {
+    extent.stores = extent.blob.empty() ? std::vector<Id>() : TRY(at.blobs.stores_of(extent.blob));
+  }
+  return map;
+}
+
+Result<MapData> map(Context& at, MapRequestData request) {
+  request.offset = std::min(request.offset, kMaxSize);
+  request.length = std::min(request.length, kMaxSize - request.offset);
+  if (request.in_round) {
+    return located(at, TRY(TRY(at.volume.desk.round())->map(request)));
+  }
+  std::optional<Draft> base;
+  if (request.in_base) {
+    const MappingTable::Base* found = at.volume.mappings.base_of(at.draft.session, request.inode);
+    if (found == nullptr) {
+      return fail(Errc::overtaken, "what the file held before is no longer known");
+    }
+    base.emplace(*found->frozen, found->volume).session = at.draft.session;
+  }
+  Draft& view = base ? *base : at.draft;
+  InodeData inode = TRY(view.inode(request.inode));
+  return located(at,
+                 TRY(Content(view, inode).map(request.offset, request.offset + request.length)));
+}
+
+Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestData& request) {
+  if (request.blobs.size() > meta_rpc::kMaxBlobsPerRequest) {
+    return fail(Errc::invalid, "a request may name at most {} blobs",
+                meta_rpc::kMaxBlobsPerRequest);
+  }
+  return at.copies.allocate(request.blobs, {.owner = at.volume.record.id,
+                                            .replicas = at.volume.record.replicas,
+                                            .upload = at.draft.session,
+                                            .is_pending = true});
+}
+
+Result<void> discard(Context& at, const BlobListData& request) {
+  std::vector<std::pair<Id, Id>> references;
+  for (const Id& blob : request.blobs) {
+    if (TRY(at.blobs.refers(at.draft.session, blob))) {
+      references.emplace_back(at.draft.session, blob);
+    }
+  }
+  BlobTable::Edit edit;
+  TRY(at.blobs.unshare(edit, std::move(references), BlobTable::Fate::deleted));
+  return at.blobs.commit(std::move(edit), Durability::lazy);
+}
+
+Result<InodeData> commit(Context& at, const CommitRequestData& request) {
+  if (request.basis != 0) {
+    at.volume.next_chore = {};
+  }
+  return Files(at.draft).commit(request, at.blobs);
+}
+
+Result<void> close_file(Context& at, const CloseRequestData& request) {
+  DrainDesk& desk = at.volume.desk;
+  TRY(Changes(at.draft).part(request.inode, request.parting,
+                             std::bind_front(&DrainDesk::awaits, &desk, request.inode)));
+  return desk.hear_of(request.inode, at.draft);
+}
+
+// Takes the files in turn. A map with no extents says to ask again.
+Result<MapData> take_chore(Context& at, const Nothing& /*request*/) {
+  LiveVolume& volume = at.volume;
+  if (Clock::now() < volume.next_chore) {
+    return MapData();
+  }
+  const std::string prefix = at.draft.key(Part::chore);
+  auto chore = TRY(at.draft.next(prefix, Draft::rest_of(volume.last_chore + 1)));
+  chore = chore ? chore : TRY(at.draft.next(prefix));
+  if (!chore) {
+    volume.may_have_chores = false;
+    return MapData();
+  }
+  volume.last_chore = number_in(chore->rest);
+  auto inode = TRY(at.draft.find<InodeData>(at.draft.key(Part::inode, volume.last_chore)));
+  if (!inode) {
+    at.draft.erase(prefix + chore->rest);
+    return MapData{.inode = volume.last_chore};
+  }
+  MapData map{.extents = TRY(Content(at.draft, *inode).chore()),
+              .version = inode->version,
+              .inode = inode->number};
+  volume.next_chore = map.extents.empty() ? Deadline() : Clock::now() + kChoreTime;
+  return located(at, std::move(map));
+}
+
+void add_name_handlers(Handlers& all) {
+  add_handler(all, kRenew, renew);
+  add_handler(all, kDescribe, [](Context& at, const auto&) { return at.draft.volume; });
+  add_handler(all, kStat, look_at);
+  add_handler(all, kGetPath, [](Context& at, const PlaceData& place) -> Result<TextData> {
+    return TextData{.text = TRY(Tree(at.draft).path_of(place.inode)).value_or("")};
+  });
+  add_handler(all, kList, list);
+  add_handler(all, kMake, make);
+  add_handler(all, kLink,
+              [](Context& at, const auto& request) { return Tree(at.draft).link(request); });
+  add_handler(all, kUnlink,
+              [](Context& at, const auto& place) { return Tree(at.draft).remove(place, false); });
+  add_handler(all, kRemoveDirectory,
+              [](Context& at, const auto& place) { return Tree(at.draft).remove(place, true); });
+  add_handler(all, kRename,
+              [](Context& at, const auto& request) { return Tree(at.draft).rename(request); });
+  add_handler(all, kSet, set);
+  add_handler(all, kGetXattr,
+              [](Context& at, const auto& place) { return Tree(at.draft).xattr(place); });
+  add_handler(all, kSetXattr, [](Context& at, const auto& request) {
+    return Tree(at.draft).set_xattr(request, false);
+  });
+  add_handler(all, kRemoveXattr, [](Context& at, const PlaceData& place) {
+    return Tree(at.draft).set_xattr({.inode = place.inode, .name = place.name}, true);
+  });
+}
+
+void add_file_handlers(Handlers& all) {
+  add_handler(all, kOpen, open_file);
+  add_handler(all, kMap, map);
+  add_handler(all, kAllocate, allocate);
+  add_handler(all, kDiscard, discard);
+  add_handler(all, kCommit, commit);
+  add_handler(all, kPunch,
+              [](Context& at, const auto& request) { return Files(at.draft).punch(request); });
+  add_handler(all, kClose, close_file);
+  add_handler(all, kLock, [](Context& at, const auto& request) { return lock(at.draft, request); });
+  add_handler(all, kDoubtLocks,
+              [](Context& at, const auto& doubt) { return doubt_locks(at.draft, doubt); });
+  add_handler(all, kTakeChore, take_chore);
+}
+
+}  // namespace
+
+const Handler* handler_of(uint16_t operation) {
+  static const Handlers handlers = [] {
+    Handlers all;
+    add_name_handlers(all);
+    add_file_handlers(all);
+    add_drain_handlers(all);
+    return all;
+  }();
+  const auto found = handlers.find(operation);
+  return found == handlers.end() ? nullptr : &found->second;
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,54 @@
+// What each operation of protocol.h does to a draft.
+#pragma once
+
+#include "meta/server/copy_keeper.h"
+#include "meta/volume/session_table.h"
+
+namespace stokefs::scratch {
+
+struct Context {
+  const CallData& call;
+  Member& session;
+  LiveVolume& volume;
+  Draft& draft;
+  Database& database;
+  BlobTable& blobs;
+  CopyKeeper& copies;
+  SessionTable& sessions;
+  bool may_write;
+
+  [[nodiscard]] DrainDesk::Present present() const {
+    return {database, volume.record, volume.unclosed};
+  }
+};
+
+struct Handler {
+  Effect effect;
+  bool is_for_drainers;
+  std::function<Result<std::string>(Context&)> run;  // Gives the reply's body.
+};
+
+using Handlers = std::map<uint16_t, Handler>;
+
+// run(Context&, Request) gives a Result<Response>; a Result<void> will do for Nothing.
+template <class Request, class Response, class Run>
+void add_handler(Handlers& handlers, Operation<Request, Response> operation, Run run) {
+  handlers[operation.code] = {operation.effect, operation.code >= kBeginRound.code,
+                              [run](Context& at) -> Result<std::string> {
+                                const Request request = TRY(decode<Request>(at.call.body));
+                                if constexpr (std::is_same_v<Response, Nothing>) {
+                                  TRY(Result<void>(run(at, request)));
+                                  return encode(Nothing());
+                                } else {
+                                  return encode(TRY(Result<Response>(run(at, request))));
+                                }
+                              }};
+}
+
+// In drain_operations.cpp.
+void add_drain_handlers(Handlers& handlers);
+
+// Null for an unknown code, and for kLeave, which needs no draft.
+const Handler* handler_of(uint16_t operation);
+
+}  // namespace stokefs::scratch

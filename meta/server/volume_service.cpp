@@ -1,0 +1,381 @@
+#include "meta/server/volume_service.h"
+
+#include <algorithm>
+
+#include "core/log.h"
+#include "core/text.h"
+#include "meta/database/history.h"
+#include "meta/volume/changes.h"
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr Duration kTidyDelay = 5ms;
+constexpr Duration kClosePause = 2ms;
+constexpr Duration kTimeToConfirmClose = 5s;  // The mount may be dead.
+constexpr Duration kDrainerMissedAfter = 3s;
+constexpr Duration kMarkInterval = 10s;
+constexpr uint64_t kMaxInlineBytesPerVolume = 1 * kGiB;
+
+// The pool counts as full below this, since blobs have headers and come in whole pages.
+constexpr uint64_t kLeastRoomBytes = 64 * kKiB;
+
+bool has_two_hosts(const Standings& stores) {
+  std::vector<Id> seen;
+  for (const auto& [id, store] : stores) {
+    if (store.is_expected && store.stays() && (seen.empty() || closeness(stores, id, seen) < 2)) {
+      seen.push_back(id);
+    }
+  }
+  return seen.size() > 1;
+}
+
+}  // namespace
+
+Service::Service(EventLoop& loop, const Parts& parts, uint8_t least_replicas, Duration mount_lease)
+    : parts_(parts),
+      least_replicas_(least_replicas),
+      sessions_(parts.database, parts.blobs, parts.volumes, mount_lease),
+      retry_(loop),
+      tidy_(loop) {}
+
+template <class Request, class Response, class Answer>
+void Service::answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer) {
+  server.handle(method,
+                [this, answer](const Request& request, const Buffer&, const auto& exchange) {
+                  parts_.syncer.when_durable(
+                      [exchange, reply = (this->*answer)(request)](const Result<void>& synced) {
+                        exchange->reply(synced ? reply : synced.error());
+                      });
+                });
+}
+
+void Service::serve(RpcServer& server) {
+  guard(server);
+  server.handle(kListVolumes, [this](const auto& request, const Buffer&, const auto& exchange) {
+    exchange->reply(list(request, exchange->peer()));
+  });
+  answer_durably(server, kCreateVolume, &Service::create);
+  answer_durably(server, kRemoveVolume, &Service::remove);
+  answer_durably(server, kJoin, &Service::join);
+  server.handle(kCall, [this](const CallData& call, const Buffer&, const auto& exchange) {
+    take_call(call, exchange, Clock::now());
+  });
+}
+
+void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange,
+                        Deadline arrived) {
+  Sequel sequel{.arrived = arrived};
+  Result<OutcomeData> outcome = carry_out(call, exchange, sequel);
+  if (sequel.put_off_until != Deadline()) {
+    put_off_.emplace_back([this, call, exchange, arrived] { take_call(call, exchange, arrived); });
+    if (!retry_.running()) {
+      retry_.start(sequel.put_off_until - Clock::now(), [this] {
+        for (const Action& again : std::exchange(put_off_, {})) {
+          again();
+        }
+      });
+    }
+  } else if (sequel.must_be_durable) {
+    parts_.syncer.when_durable(
+        [exchange, outcome = std::move(outcome)](const Result<void>& synced) {
+          exchange->reply(synced ? outcome : synced.error());
+        });
+  } else {
+    exchange->reply(outcome);
+  }
+}
+
+VolumeStateData Service::state_of(const LiveVolume& volume) const {
+  const VolumeData& record = volume.record;
+  VolumeStateData state{.has_waiters = volume.desk.has_waiters(record)};
+  if (record.changes > 0 || record.is_restoring || state.has_waiters) {
+    state.drain_error = volume.desk.error();
+  }
+  for (const Member* member : sessions_.members_of(record.id)) {
+    if (member->record.role == Role::mount && member->is_live()) {
+      state.mounts.push_back(member->record.host);
+    } else if (member->record.role == Role::drainer && member->silence < kDrainerMissedAfter) {
+      state.drainer_host = member->record.host;
+      state.drainer_pid = member->record.pid;
+    }
+  }
+  const Draft view = parts_.volumes.draft(volume);
+  for (const auto& [number, file] : volume.unclosed) {
+    if (!volume.orphans.contains(number) && !is_closing(file)) {
+      const auto inode = view.inode(number);
+      state.unclosed_files += inode && inode->version == file.version ? 0 : 1;
+    }
+  }
+  return state;
+}
+
+Result<VolumesData> Service::list(const VolumeRequestData& request, const Peer& peer) {
+  const Rights& rights = *TRY(parts_.grants.rights_of(peer.grant));
+  std::map<std::string_view, const LiveVolume*> by_name;
+  for (const auto& [id, volume] : parts_.volumes.all()) {
+    if (request.name.empty() ? rights.may_read(volume.record.name)
+                             : request.name == volume.record.name) {
+      by_name[volume.record.name] = &volume;
+    }
+  }
+  VolumesData listed;
+  for (const auto& [name, volume] : by_name) {
+    listed.volumes.push_back(volume->record);
+    DrainDesk& desk = TRY(parts_.volumes.find(volume->record.id))->desk;
+    const bool waits =
+        !request.waiter.empty() && request.id == volume->record.id && rights.may_write(name);
+    const Waiting waiting = waits ? desk.wait(request, volume->record) : Waiting::pending;
+    VolumeStateData& state = listed.states.emplace_back(state_of(*volume));
+    state.is_read_only = !rights.may_write(name);
+    state.waiting = waiting;
+    if (waiting == Waiting::refused) {
+      state.drain_error = desk.error();
+    }
+  }
+  return listed;
+}
+
+void Service::describe(Metrics& metrics) const {
+  for (const auto& [id, volume] : parts_.volumes.all()) {
+    const VolumeData& record = volume.record;
+    const Metrics::Labels labels{{"volume", record.name}};
+    metrics.gauge("volume_used_bytes", "What the volume's files hold", record.used_bytes, labels);
+    if (!record.target.empty()) {
+      const VolumeStateData state = state_of(volume);
+      metrics.gauge("volume_undrained_bytes", "What has been closed and is not yet at the target",
+                    record.undrained_bytes, labels);
+      metrics.gauge("volume_has_drainer", "Whether a drainer runs", !state.drainer_host.empty(),
+                    labels);
+      metrics.gauge("volume_drain_failing", "Whether the last round of draining failed",
+                    !state.drain_error.empty(), labels);
+    }
+  }
+}
+
+Result<VolumeData> Service::create(const CreateRequestData& request) {
+  const Standings stores = parts_.stores.standings();
+  const uint8_t usual = std::max<uint8_t>(least_replicas_, has_two_hosts(stores) ? 2 : 1);
+  if (request.volume && parts_.volumes.named(request.volume->name) == nullptr) {
+    const uint8_t replicas = request.volume->replicas == 0 ? usual : request.volume->replicas;
+    const auto expected = std::ranges::count_if(
+        stores, [](const auto& each) { return each.second.is_expected && each.second.stays(); });
+    if (expected < replicas) {
+      return parts_.stores.no_room(replicas, "");
+    }
+    parts_.grants.touch();
+  }
+  return parts_.volumes.create(request, usual);
+}
+
+Result<Nothing> Service::remove(const VolumeRequestData& request) {
+  const auto volume = parts_.volumes.find(request.id);
+  if (!volume) {
+    return Nothing();
+  }
+  const VolumeData& record = (*volume)->record;
+  const VolumeStateData state = state_of(**volume);
+  if (!request.force && record.undrained_files > 0) {
+    return fail(
+        Errc::conflict,
+        "it has undrained data: {}, {}.\nRun: stokefs drain {} --wait. Or add --force to lose it.",
+        count_of(record.undrained_files, "file"), format_size(record.undrained_bytes), record.name);
+  }
+  if (!request.force && !state.mounts.empty()) {
+    return fail(Errc::conflict, "it is mounted on {}{}.\nUnmount it, or add --force.",
+                state.mounts.front(),
+                state.mounts.size() > 1
+                    ? fmt::format(", and {} more", count_of(state.mounts.size() - 1, "time"))
+                    : "");
+  }
+  if (!request.force && state.unclosed_files > 0) {
+    return fail(Errc::conflict,
+                "it has undrained data: {} that a failure kept from being closed.\n"
+                "Mount it and copy out what you need, then add --force.",
+                count_of(state.unclosed_files, "file"));
+  }
+  const auto members = sessions_.members_of(request.id);
+  TRY(parts_.volumes.remove(request.id));
+  for (const Member* member : members) {
+    TRY(sessions_.end(member->record.id));
+  }
+  tidy_soon(0s);
+  return Nothing();
+}
+
+Result<VolumeData> Service::join(const SessionData& session) {
+  const VolumeData& volume = TRY(parts_.volumes.find(session.volume))->record;
+  if (volume.is_restoring && session.role != Role::drainer) {
+    return fail(Errc::unavailable, "the volume is being restored");
+  }
+  TRY(sessions_.join(session));
+  return volume;
+}
+
+Result<OutcomeData> Service::carry_out(const CallData& call,
+                                       const std::shared_ptr<Exchange>& exchange, Sequel& sequel) {
+  if (call.operation == kLeave.code) {
+    sequel.must_be_durable = true;
+    TRY(sessions_.end(call.session));
+    tidy_soon(0s);
+    return OutcomeData{.body = encode(Nothing())};
+  }
+  Member& member = *TRY(sessions_.find(call));
+  LiveVolume& volume = *TRY(parts_.volumes.find(member.record.volume));
+  const Handler* handler = handler_of(call.operation);
+  if (handler == nullptr || (handler->is_for_drainers && member.record.role != Role::drainer)) {
+    return fail(Errc::unsupported, "it has no operation {} for this client", call.operation);
+  }
+  member.hear(call);
+  if (call.operation == kRenew.code) {
+    member.last_renewal = exchange;
+    exchange->keep_connection();
+  } else if (volume.record.is_restoring && member.record.role != Role::drainer) {
+    return fail(Errc::unavailable, "the volume is being restored");
+  }
+  Member::Slot once;
+  Member::Slot& slot =
+      handler->effect == Effect::change ? *TRY(sessions_.slot(member, call.slot)) : once;
+  if (call.serial < slot.serial || call.serial == 0) {
+    return fail(Errc::invalid, "the call is out of date");
+  }
+  const uint64_t writes_before = parts_.database.writes();
+  const uint64_t inodes_before = volume.record.inodes;
+  const bool is_repeated = call.serial == slot.serial;
+  if (!is_repeated) {
+    Result<std::string> body = run(*handler, call, member, volume, sequel);
+    if (!body && (body.error().code == Errc::unavailable ||
+                  may_find_room(call, volume, body.error().code))) {
+      return Error{Errc::unavailable, body.error().message};
+    }
+    slot = {call.serial, std::move(body)};
+  }
+  if (call.syncs == Syncing::not_a_new_file && volume.record.inodes > inodes_before) {
+    owes_sync_ = true;
+  } else {
+    sequel.must_be_durable = call.syncs == Syncing::everything || is_repeated ||
+                             parts_.database.writes() != writes_before;
+  }
+  if (!volume.orphans.empty() || volume.may_free_blobs()) {
+    tidy_soon(kTidyDelay);
+  }
+
+  const VolumeData& record = volume.record;
+  if (!pool_room_.contains(record.replicas) || call.operation == kAllocate.code) {
+    pool_room_[record.replicas] = parts_.stores.room_bytes(record.replicas);
+  }
+  const uint64_t pool_room =
+      minus_or_zero(pool_room_[record.replicas].value_or(kMaxSize), kLeastRoomBytes);
+  return OutcomeData{
+      .serial = call.serial,
+      .body = TRY(Result(slot.outcome)),
+      .room_bytes = std::min(pool_room, record.quota_bytes == 0
+                                            ? kMaxSize
+                                            : minus_or_zero(record.quota_bytes, record.used_bytes)),
+      .may_inline = pool_room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume,
+      .leased = std::move(sequel.leased),
+      .changed_before = std::move(sequel.changed_before)};
+}
+
+Result<std::string> Service::run(const Handler& handler, const CallData& call, Member& member,
+                                 LiveVolume& volume, Sequel& sequel) {
+  if (call.operation == kAllocate.code) {
+    TRY(marked_ ? Result<void>() : make_mark());
+    has_unmarked_blobs_ = true;
+  }
+  Draft draft = parts_.volumes.draft(volume);
+  draft.session = call.session;
+  draft.now = call.time;
+  const bool may_write =
+      TRY(parts_.grants.rights_of(member.record.grant))->may_write(volume.record.name);
+  Context context{call,         member,        volume,    draft,    parts_.database,
+                  parts_.blobs, parts_.copies, sessions_, may_write};
+  std::string body = TRY(handler.run(context));
+  const Deadline now = Clock::now();
+  // Else the drain would never have the file as it was at that close.
+  if (draft.overtakes_close && now < sequel.arrived + kTimeToConfirmClose) {
+    sequel.put_off_until = now + kClosePause;
+    return fail(Errc::unavailable, "another client is closing the file");
+  }
+  if (!draft.is_empty()) {
+    if (const Deadline free = leases_.claim(draft, now); now < free) {
+      sequel.put_off_until = free;
+      return fail(Errc::unavailable, "another client has a lease on the directory");
+    }
+    if (volume.desk.keeps_moment_before(call, draft, context.present())) {
+      return run(handler, call, member, volume, sequel);
+    }
+    if (draft.activity.writes) {
+      volume.mappings.before_write(call.session, draft.activity.file, parts_.database,
+                                   volume.record);
+    }
+    Batch outcome;
+    if (handler.effect == Effect::change) {
+      outcome.put(key_of(Table::outcome, call.session, call.slot),
+                  encode(OutcomeData{.serial = call.serial, .body = body}));
+    }
+    for (const BlobRecord& adopted : TRY(parts_.volumes.apply(draft, std::move(outcome)))) {
+      parts_.copies.on_adoption(adopted);
+    }
+    volume.desk.note(call, draft);
+  }
+  if (call.wants_leases) {
+    sequel.leased = leases_.grant(draft, now);
+    for (const InodeData& directory : sequel.leased) {
+      sequel.changed_before.push_back(draft.changed_before.at(directory.number));
+    }
+  }
+  return body;
+}
+
+// Space that has just been given up must not be missed.
+bool Service::may_find_room(const CallData& call, LiveVolume& volume, Errc code) const {
+  if (code == Errc::no_space && call.operation == kAllocate.code) {
+    volume.desk.drop_kept_moment();
+    return parts_.volumes.is_purging() ||
+           std::ranges::any_of(parts_.volumes.all(), [](const auto& each) {
+             const LiveVolume& other = each.second;
+             return other.has_fleeting_orphans() || other.may_free_blobs();
+           });
+  }
+  return code == Errc::over_quota && volume.has_fleeting_orphans();
+}
+
+// So that the stores can tell an earlier copy of the database that it is old.
+Result<void> Service::make_mark() {
+  Batch batch;
+  add_mark(batch);
+  TRY(parts_.database.write(batch, Durability::synced));
+  marked_ = Clock::now();
+  has_unmarked_blobs_ = false;
+  return {};
+}
+
+void Service::tidy_soon(Duration delay) {
+  if (tidy_.running()) {
+    return;
+  }
+  tidy_.start(delay, [this] {
+    const auto has_more = parts_.volumes.tidy(std::bind_front(&SessionTable::is_held, &sessions_));
+    if (!has_more) {
+      log::error("cannot free a volume's space: {}", has_more.error().message);
+    } else if (*has_more) {
+      tidy_soon(1ms);
+    }
+  });
+}
+
+Result<void> Service::tick() {
+  if (std::exchange(owes_sync_, false)) {
+    parts_.syncer.when_durable([](const auto&) {});
+  }
+  if (has_unmarked_blobs_ && Clock::now() - marked_.value_or(Deadline()) > kMarkInterval) {
+    TRY(make_mark());
+  }
+  pool_room_.clear();
+  leases_.forget_ended(Clock::now());
+  tidy_soon(0s);
+  return sessions_.tick(parts_.stores.has_heard_all());
+}
+
+}  // namespace stokefs::scratch

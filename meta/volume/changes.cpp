@@ -1,0 +1,281 @@
+#include "meta/volume/changes.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+
+#include "meta/volume/content.h"
+
+namespace stokefs::scratch {
+
+bool is_closing(const UnclosedData& file) {
+  return !file.is_torn && !file.writers.empty() &&
+         std::ranges::all_of(file.writers, &WriterData::flushed);
+}
+
+uint64_t last_flush(const UnclosedData& file) {
+  return file.writers.empty() ? 0
+                              : std::ranges::max(file.writers, {}, &WriterData::flushed).flushed;
+}
+
+Result<std::optional<UnclosedData>> Changes::unclosed(uint64_t inode) const {
+  if (draft_.volume.target.empty()) {
+    return {std::nullopt};
+  }
+  return draft_.find<UnclosedData>(draft_.key(Part::unclosed, inode));
+}
+
+void Changes::forget(const std::string& key, const ChangeData& change) {
+  VolumeData& volume = draft_.volume;
+  volume.changes = minus_or_zero(volume.changes, 1);
+  volume.undrained_files = minus_or_zero(volume.undrained_files, change.counts ? 1 : 0);
+  volume.undrained_bytes = minus_or_zero(volume.undrained_bytes, change.bytes);
+  draft_.erase(key);
+}
+
+Result<std::string> Changes::forget_page(const Draft& view, const std::string& after,
+                                         const std::function<bool(const ChangeData&)>& is_gone) {
+  std::string next;
+  const auto take = [&](const Draft::Record& record) -> Result<void> {
+    next = record.rest;
+    const std::string key = draft_.key(Part::change, record.rest);
+    if (const auto change = TRY(draft_.find<ChangeData>(key)); change && is_gone(*change)) {
+      forget(key, *change);
+    }
+    return {};
+  };
+  return TRY(view.each(view.key(Part::change), take, kChangesPerPage, after)) ? "" : next;
+}
+
+void Changes::store(const std::string& key, const ChangeData& change) {
+  VolumeData& volume = draft_.volume;
+  ++volume.changes;
+  volume.undrained_files += change.counts ? 1 : 0;
+  volume.undrained_bytes += change.bytes;
+  draft_.put(key, encode(change));
+}
+
+void Changes::store(uint64_t inode, const UnclosedData& file) {
+  draft_.put(draft_.key(Part::unclosed, inode), encode(file));
+  draft_.unclosed[inode] = file;
+}
+
+Result<void> Changes::note_name(uint64_t parent, std::string_view name, const InodeData* inode,
+                                bool was_absent) {
+  if (!are_kept()) {
+    return {};
+  }
+  const std::string key = draft_.key(Part::change, parent, name);
+  const auto before = TRY(draft_.find<ChangeData>(key));
+  if (before) {
+    forget(key, *before);
+  }
+  ChangeData change = before.value_or(ChangeData{.first = draft_.stamp, .was_absent = was_absent});
+  if (inode == nullptr && change.was_absent && change.first > draft_.seen) {
+    return note_folder(parent, false);  // No round has seen it.
+  }
+  change.last = draft_.stamp;
+  change.counts = draft_.volume.drains_deletes;
+  change.bytes = 0;
+  change.is_unacknowledged = false;
+  if (inode != nullptr) {
+    const auto file = TRY(unclosed(inode->number));
+    change.counts = !file || file->version != 0 || last_flush(*file) != 0;
+    change.bytes = change.counts ? inode->used_bytes : 0;
+  }
+  store(key, change);
+  return {};
+}
+
+Result<void> Changes::note_folder(uint64_t number, bool counts) {
+  if (!are_kept()) {
+    return {};
+  }
+  const std::string key = draft_.key(Part::change, number);
+  const auto before = TRY(draft_.find<ChangeData>(key));
+  if (before) {
+    forget(key, *before);
+  }
+  store(key, {.last = draft_.stamp, .counts = counts || (before && before->counts)});
+  return {};
+}
+
+Result<void> Changes::note_attributes(const InodeData& inode) {
+  if (inode.number == kRoot) {
+    return note_folder(kRoot, true);
+  }
+  return note_all_names(inode);
+}
+
+Result<void> Changes::note_all_names(const InodeData& inode, Noting noting) {
+  if (!are_kept()) {
+    return {};
+  }
+  const auto note = [&](const Draft::Record& record) -> Result<void> {
+    const std::string key = draft_.key(Part::change, record.rest);
+    const ChangeData before = TRY(draft_.find<ChangeData>(key)).value_or(ChangeData());
+    if (noting == Noting::unless_noted && before.counts) {
+      return {};
+    }
+    TRY(note_name(number_in(record.rest), std::string_view(record.rest).substr(sizeof(uint64_t)),
+                  &inode));
+    if (noting == Noting::unacknowledged && (!before.counts || before.is_unacknowledged)) {
+      ChangeData change = TRY(draft_.find<ChangeData>(key)).value_or(ChangeData());
+      change.is_unacknowledged = true;
+      draft_.put(key, encode(change));
+    }
+    return {};
+  };
+  TRY(draft_.each(draft_.key(Part::name, inode.number), note));
+  return {};
+}
+
+void Changes::add_writer(UnclosedData& file) {
+  const bool was_last_quitter =
+      std::erase(file.quitters, draft_.session) > 0 && file.quitters.empty();
+  if (was_last_quitter || file.writers.empty()) {
+    file.is_torn = false;
+    file.quitters.clear();
+  }
+  file.writers.push_back({.session = draft_.session});
+}
+
+Result<uint64_t> Changes::begin_writing(const InodeData& inode, Writing how) {
+  if (!are_kept()) {
+    return 0;
+  }
+  const bool is_new = how == Writing::creates;
+  UnclosedData file = TRY(unclosed(inode.number))
+                          .value_or(UnclosedData{.version = is_new ? 0 : inode.version,
+                                                 .size = inode.size,
+                                                 .mtime = inode.mtime,
+                                                 .used_bytes = inode.used_bytes});
+  const bool is_log = how == Writing::appends && (file.is_log || inode.size == 0);
+  bool has_changed = std::exchange(file.is_log, is_log) != is_log;
+  const auto writer = std::ranges::find(file.writers, draft_.session, &WriterData::session);
+  if (writer == file.writers.end()) {
+    // An append takes nothing away from what was closed.
+    draft_.overtakes_close = how != Writing::appends && !file.writers.empty() &&
+                             std::ranges::all_of(file.writers, &WriterData::flushed);
+    add_writer(file);
+    has_changed = true;
+  } else {
+    has_changed |= std::exchange(writer->flushed, 0) != 0;
+  }
+  if (has_changed) {
+    store(inode.number, file);
+  }
+  return file.version;
+}
+
+Result<void> Changes::forget_writing(InodeData& inode) {
+  draft_.erase(draft_.key(Part::unclosed, inode.number));
+  draft_.unclosed[inode.number].reset();
+  return Content(draft_, inode).drop_shadow();
+}
+
+Result<void> Changes::note_whole(InodeData& inode) {
+  const auto file = TRY(unclosed(inode.number));
+  if (file && !file->writers.empty()) {
+    return {};
+  }
+  if (file) {
+    TRY(forget_writing(inode));
+  }
+  inode.closed = draft_.stamp;
+  return note_all_names(inode);
+}
+
+// Whether no whole content would be given up for what the file has now.
+Result<bool> Changes::has_only_grown(const InodeData& inode, const UnclosedData& file) const {
+  if (file.version == 0) {
+    return file.is_log;
+  }
+  return inode.size >= file.size &&
+         !TRY(draft_.next(draft_.key(Part::shadow, inode.number))).has_value();
+}
+
+Result<void> Changes::keep_as_it_is(InodeData& inode, UnclosedData& file) {
+  TRY(Content(draft_, inode).drop_shadow());
+  file.version = inode.version;
+  file.size = inode.size;
+  file.mtime = inode.mtime;
+  file.used_bytes = inode.used_bytes;
+  file.is_torn = false;
+  file.quitters.clear();
+  store(inode.number, file);
+  inode.closed = draft_.stamp;
+  draft_.save(inode);
+  return {};
+}
+
+Result<void> Changes::note_sync(InodeData& inode) {
+  auto file = TRY(unclosed(inode.number));
+  if (!file || file->version == inode.version) {
+    return {};
+  }
+  TRY(keep_as_it_is(inode, *file));
+  if (file->writers.empty()) {
+    TRY(forget_writing(inode));
+  }
+  return note_all_names(inode);
+}
+
+Result<void> Changes::note_flush(const InodeData& inode) {
+  auto file = TRY(unclosed(inode.number));
+  if (!file) {
+    return {};
+  }
+  if (contains(file->quitters, draft_.session)) {
+    add_writer(*file);  // Its lease had lapsed.
+  }
+  for (WriterData& writer : file->writers) {
+    writer.flushed = writer.session == draft_.session ? draft_.stamp : writer.flushed;
+  }
+  store(inode.number, *file);
+  return note_all_names(inode);
+}
+
+Result<void> Changes::part(uint64_t number, Parting parting, const IsAwaited& is_awaited) {
+  UnclosedData file = TRY(unclosed(number)).value_or(UnclosedData());
+  const auto writer = std::ranges::find(file.writers, draft_.session, &WriterData::session);
+  if (writer == file.writers.end()) {
+    return {};
+  }
+  const uint64_t flushed = std::exchange(writer->flushed, 0);
+  if (parting == Parting::still_open) {
+    store(number, file);
+    return {};
+  }
+  file.writers.erase(writer);
+  const bool quits = parting == Parting::abandoned && flushed == 0;
+  if (quits) {
+    file.is_torn = true;
+    file.quitters.push_back(draft_.session);
+  }
+  InodeData inode = TRY(draft_.inode(number));
+  const bool has_news = file.version != inode.version;
+  const bool is_finished = file.writers.empty() && !file.is_torn;
+  if (!is_finished && !TRY(has_only_grown(inode, file))) {
+    store(number, file);
+    return {};
+  }
+  if (file.writers.empty()) {
+    TRY(forget_writing(inode));
+    const uint64_t closed = std::max(flushed == 0 ? draft_.stamp : flushed, inode.version);
+    inode.closed = has_news ? closed : inode.closed;
+    draft_.save(inode);
+  } else {
+    TRY(keep_as_it_is(inode, file));
+  }
+  if (!has_news) {
+    return {};
+  }
+  if (quits) {
+    return note_all_names(inode, Noting::unacknowledged);
+  }
+  const bool is_noted = is_finished && flushed >= inode.version && is_awaited(flushed);
+  return note_all_names(inode, is_noted ? Noting::unless_noted : Noting::always);
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,51 @@
+#include "meta/volume/directory_leases.h"
+
+#include <algorithm>
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr Duration kSharedFor = 10s;
+
+}  // namespace
+
+std::vector<InodeData> DirectoryLeases::grant(const Draft& draft, Deadline now) {
+  std::vector<InodeData> granted;
+  for (const auto& [number, directory] : draft.directories) {
+    Lease& lease = leases_[{draft.volume.id, number}];
+    if (directory.links == 0 || now < lease.shared_until) {
+      continue;
+    }
+    if (std::exchange(lease.last_holder, draft.session) != draft.session) {
+      lease.ends_for_others = lease.ends;
+    }
+    lease.ends = now + kDirectoryLease;
+    granted.push_back(directory);
+  }
+  return granted;
+}
+
+Deadline DirectoryLeases::claim(const Draft& draft, Deadline now) {
+  Deadline free;
+  for (const auto& [number, directory] : draft.directories) {
+    if (const auto found = leases_.find({draft.volume.id, number}); found != leases_.end()) {
+      const Lease& lease = found->second;
+      free =
+          std::max(free, lease.last_holder == draft.session ? lease.ends_for_others : lease.ends);
+    }
+  }
+  if (now < free) {
+    for (const auto& [number, directory] : draft.directories) {
+      leases_[{draft.volume.id, number}].shared_until = now + kSharedFor;
+    }
+  }
+  return draft.directories.empty() ? free : std::max(free, inherited_until_);
+}
+
+void DirectoryLeases::forget_ended(Deadline now) {
+  std::erase_if(leases_, [now](const auto& each) {
+    return std::max(each.second.ends, each.second.shared_until) < now;
+  });
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,86 @@
+#include "meta/volume/draft.h"
+
+#include <sys/stat.h>
+
+namespace stokefs::scratch {
+
+uint64_t number_in(std::string_view key) {
+  return key.size() < sizeof(uint64_t) ? 0 : __builtin_bswap64(load<uint64_t>(bytes_of(key)));
+}
+
+void Draft::append(std::string& key, uint64_t number) {
+  const uint64_t big_endian = __builtin_bswap64(number);
+  key.append(text_of(memory_of(big_endian)));
+}
+
+Result<std::optional<std::string>> Draft::get(const std::string& key) const {
+  const auto changed = changes_.find(key);
+  return changed != changes_.end() ? changed->second : database_->get(key);
+}
+
+Result<std::optional<Draft::Record>> Draft::next(const std::string& prefix,
+                                                 std::string_view after) const {
+  for (std::string from = prefix + std::string(after);;) {
+    std::optional<Record> stored;
+    const auto take = [&](std::string_view key, const std::string& value) -> Result<void> {
+      stored = {std::string(key.substr(prefix.size())), value};
+      return {};
+    };
+    TRY(database_->scan(prefix, take, 1, from));
+    const auto changed = changes_.upper_bound(from);
+    if (changed == changes_.end() || !changed->first.starts_with(prefix) ||
+        (stored && stored->rest < std::string_view(changed->first).substr(prefix.size()))) {
+      return stored;
+    }
+    if (const auto& value = changed->second) {
+      return {Record{changed->first.substr(prefix.size()), *value}};
+    }
+    from = changed->first;
+  }
+}
+
+Result<bool> Draft::each(const std::string& prefix,
+                         const std::function<Result<void>(Record&)>& visit, size_t limit,
+                         std::string after) const {
+  for (; limit > 0; --limit) {
+    auto record = TRY(next(prefix, after));
+    if (!record) {
+      return true;
+    }
+    after = record->rest;
+    TRY(visit(*record));
+  }
+  return false;
+}
+
+Result<InodeData> Draft::inode(uint64_t number) const {
+  auto found = TRY(find<InodeData>(key(Part::inode, number)));
+  if (!found) {
+    return fail(Errc::stale, "the file has been removed");
+  }
+  return std::move(*found);
+}
+
+void Draft::save(InodeData& inode) {
+  note(inode);
+  inode.changed = stamp;
+  put(key(Part::inode, inode.number), encode(inode));
+  note(inode);
+}
+
+void Draft::note(const InodeData& inode) {
+  if (S_ISDIR(inode.mode)) {
+    directories[inode.number] = inode;
+    changed_before.try_emplace(inode.number, inode.changed);
+  }
+}
+
+void Draft::move_into(Batch& batch) {
+  for (auto& [key, value] : std::exchange(changes_, {})) {
+    value ? batch.put(key, std::move(*value)) : batch.erase(key);
+  }
+  volume.clock = stamp;
+  batch.put(key_of(Table::volume, volume.id), encode(volume));
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,169 @@
+#include "meta/volume/drain_desk.h"
+
+#include <algorithm>
+
+#include "meta/volume/changes.h"
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr size_t kMaxErrorBytes = 4096;
+constexpr size_t kMaxWaiters = 4096;
+constexpr Duration kAnsweredWaitersStay = 60s;
+
+}  // namespace
+
+bool DrainDesk::keeps_moment_before(const CallData& call, const Draft& draft,
+                                    const Present& present) {
+  if (!Changes::are_kept(present.volume) ||
+      !saves_.is_rest_before(draft.activity, {call.session, call.thread}, Clock::now())) {
+    return false;
+  }
+  saves_ = {};
+  if (!has_drainer_ || present.volume.changes == 0 || newest_stamp() == present.volume.clock) {
+    return false;
+  }
+  next_.emplace(present.database, present.volume, present.unclosed);
+  return true;
+}
+
+void DrainDesk::note(const CallData& call, const Draft& draft) {
+  if (Changes::are_kept(draft.volume)) {
+    saves_.note(draft.activity, {call.session, call.thread}, Clock::now());
+  }
+}
+
+Result<RoundData> DrainDesk::begin(Draft& draft, const Present& present) {
+  has_drainer_ = true;
+  const bool is_urgent = std::ranges::any_of(waiters_, [&](const auto& each) {
+    return !each.second.is_refused && !each.second.is_drained(present.volume);
+  });
+  if (!round_ && saves_.is_at_rest(Clock::now(), is_urgent)) {
+    saves_ = {};
+    next_.emplace(present.database, present.volume, present.unclosed);
+  }
+  if (!round_ && next_) {
+    round_.emplace(std::move(*next_));
+    next_.reset();
+  }
+  if (!round_) {
+    return RoundData();
+  }
+  DrainRound& round = *round_;
+  draft.changes_volume = std::exchange(draft.volume.begun, round.stamp()) != round.stamp();
+  TRY(round.hear_of_all(draft));
+  return RoundData{
+      .is_ready = round.is_ready(), .stamp = round.stamp(), .drained = draft.volume.drained};
+}
+
+uint64_t DrainDesk::oldest_stamp() const {
+  return std::min(round_ ? round_->stamp() : UINT64_MAX, next_ ? next_->stamp() : UINT64_MAX);
+}
+
+uint64_t DrainDesk::newest_stamp() const {
+  return std::max(round_ ? round_->stamp() : 0, next_ ? next_->stamp() : 0);
+}
+
+bool DrainDesk::awaits(uint64_t inode, uint64_t flushed) const {
+  const auto will_miss = [&](const std::optional<DrainRound>& round) {
+    return round && round->stamp() >= flushed && !round->awaits(inode);
+  };
+  return !will_miss(round_) && !will_miss(next_);
+}
+
+Result<void> DrainDesk::hear_of(uint64_t inode, const Draft& now) {
+  if (round_) {
+    TRY(round_->hear_of(inode, now));
+  }
+  if (next_) {
+    TRY(next_->hear_of(inode, now));
+  }
+  return {};
+}
+
+Result<DrainRound*> DrainDesk::round() {
+  if (!round_ || !round_->is_ready()) {
+    return fail(Errc::conflict, "the metadata service has restarted");
+  }
+  return &*round_;
+}
+
+void DrainDesk::end_round() {
+  round_.reset();
+  error_.clear();
+}
+
+void DrainDesk::note_failure(const FailureData& failure) {
+  error_ = failure.text.substr(0, kMaxErrorBytes);
+  if (error_.empty()) {
+    return;
+  }
+  note_drainer_gone();
+  for (auto& [id, waiter] : waiters_) {
+    waiter.is_refused |= failure.is_final;
+  }
+}
+
+void DrainDesk::note_drainer_gone() {
+  round_.reset();
+  next_.reset();
+  has_drainer_ = false;
+}
+
+bool DrainDesk::Waiter::is_drained(const VolumeData& volume) const {
+  return !volume.is_restoring && (volume.changes == 0 || volume.drained >= stamp);
+}
+
+Waiting DrainDesk::Waiter::standing(const VolumeData& volume) const {
+  if (check == Check::done && (stamp == 0 || is_drained(volume))) {
+    return Waiting::served;
+  }
+  return is_refused ? Waiting::refused : Waiting::pending;
+}
+
+Waiting DrainDesk::wait(const VolumeRequestData& request, const VolumeData& volume) {
+  const Deadline now = Clock::now();
+  if (!waiters_.contains(request.waiter)) {
+    std::erase_if(waiters_, [&](const auto& each) {
+      const bool may_go =
+          each.second.standing(volume) != Waiting::pending || waiters_.size() >= kMaxWaiters;
+      return may_go && now - each.second.heard > kAnsweredWaitersStay;
+    });
+    if (waiters_.size() >= kMaxWaiters) {
+      return Waiting::pending;
+    }
+    waiters_[request.waiter].stamp = std::min(request.stamp, volume.clock);
+  }
+  Waiter& waiter = waiters_.at(request.waiter);
+  waiter.heard = now;
+  return waiter.standing(volume);
+}
+
+bool DrainDesk::has_waiters(const VolumeData& volume) const {
+  return std::ranges::any_of(
+      waiters_, [&](const auto& each) { return each.second.standing(volume) == Waiting::pending; });
+}
+
+bool DrainDesk::begin_check(const VolumeData& volume) {
+  has_drainer_ = true;
+  bool is_due = false;
+  for (auto& [id, waiter] : waiters_) {
+    if (waiter.standing(volume) == Waiting::pending && waiter.is_drained(volume)) {
+      waiter.check = Waiter::Check::under_way;
+      is_due = true;
+    }
+  }
+  return is_due;
+}
+
+void DrainDesk::end_check(const VolumeData& volume, bool was_whole) {
+  error_.clear();
+  for (auto& [id, waiter] : waiters_) {
+    if (waiter.check == Waiter::Check::under_way) {
+      waiter.check = Waiter::Check::done;
+      waiter.stamp = was_whole ? 0 : volume.clock;
+    }
+  }
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,154 @@
+#include "meta/volume/locks.h"
+
+#include <algorithm>
+
+namespace stokefs::scratch {
+namespace {
+
+constexpr size_t kMaxLocksPerFile = 16384;
+
+bool has_same_holder(const LockData& left, const LockData& right) {
+  return left.is_flock == right.is_flock && left.session == right.session &&
+         left.owner == right.owner;
+}
+
+bool is_in_the_way(const LockData& held, const LockData& wanted) {
+  return wanted.kind != LockKind::none && held.is_flock == wanted.is_flock &&
+         !has_same_holder(held, wanted) && held.first <= wanted.last && wanted.first <= held.last &&
+         (held.kind == LockKind::exclusive || wanted.kind == LockKind::exclusive);
+}
+
+// One that is sure to stay comes first, since that spares the caller a wait.
+const LockData* rival_of(const LockData& wanted, const std::vector<LockData>& locks) {
+  const LockData* rival = nullptr;
+  for (const LockData& held : locks) {
+    if (is_in_the_way(held, wanted) && (rival == nullptr || rival->outlasted < rival->closed)) {
+      rival = &held;
+    }
+  }
+  return rival;
+}
+
+// The holder's own locks give way, or join the new one if they are of its kind and touch it.
+std::vector<LockData> with(const std::vector<LockData>& locks, LockData wanted) {
+  std::vector<LockData> after;
+  const LockData asked = wanted;
+  for (const LockData& held : locks) {
+    if (!has_same_holder(held, asked) || held.first > asked.last + 1 ||
+        asked.first > held.last + 1) {
+      after.push_back(held);
+    } else if (held.kind == asked.kind) {
+      wanted.first = std::min(wanted.first, held.first);
+      wanted.last = std::max(wanted.last, held.last);
+    } else {
+      if (held.first < asked.first) {
+        after.emplace_back(held).last = std::min(held.last, asked.first - 1);
+      }
+      if (held.last > asked.last) {
+        after.emplace_back(held).first = std::max(held.first, asked.last + 1);
+      }
+    }
+  }
+  if (wanted.kind != LockKind::none) {
+    after.push_back(wanted);
+  }
+  return after;
+}
+
+// A mapping is no memory that nodes share, so SQLite's WAL index is for one at a time. Told that
+// another node is setting it up, SQLite waits, and then fails the statement.
+Result<std::optional<LockData>> rival_for_wal_index(const Draft& draft, uint64_t inode,
+                                                    const LockData& wanted,
+                                                    const std::vector<LockData>& locks) {
+  const auto is_elsewhere = [&](const LockData& held) {
+    return held.session != wanted.session && !held.is_flock && held.first <= kWalIndexLockByte &&
+           kWalIndexLockByte <= held.last;
+  };
+  const auto held = std::ranges::find_if(locks, is_elsewhere);
+  if (wanted.kind == LockKind::none || wanted.is_flock || wanted.first != kWalIndexLockByte ||
+      held == locks.end()) {
+    return {std::nullopt};
+  }
+  const auto name = TRY(draft.next(draft.key(Part::name, inode)));
+  if (!name || !name->rest.ends_with("-shm")) {
+    return {std::nullopt};
+  }
+  LockData rival = *held;
+  rival.kind = LockKind::exclusive;
+  return {rival};
+}
+
+void store(Draft& draft, const std::string& key, std::vector<LockData> locks) {
+  locks.empty() ? draft.erase(key) : draft.put(key, encode(LocksData{.locks = std::move(locks)}));
+}
+
+}  // namespace
+
+Result<LockReplyData> lock(Draft& draft, const LockRequestData& request) {
+  LockData wanted{.kind = request.kind,
+                  .is_flock = request.is_flock,
+                  .first = request.first,
+                  .last = std::min(request.last, kMaxSize),
+                  .session = draft.session,
+                  .owner = request.owner,
+                  .pid = request.pid};
+  if (wanted.first > wanted.last) {
+    return fail(Errc::invalid, "the range of a lock is empty");
+  }
+  const std::string key = draft.key(Part::locks, request.inode);
+  const std::vector<LockData> locks = TRY(draft.find<LocksData>(key)).value_or(LocksData()).locks;
+  LockReplyData reply;
+  const auto elsewhere = TRY(rival_for_wal_index(draft, request.inode, wanted, locks));
+  const LockData* rival = elsewhere ? &*elsewhere : rival_of(wanted, locks);
+  if (rival != nullptr) {
+    reply.locks = {*rival};
+    // Two that turn a shared flock into an exclusive one must not wait for each other.
+    wanted.kind = LockKind::none;
+  } else if (wanted.kind != LockKind::none) {
+    reply.inodes = {TRY(draft.inode(request.inode))};
+  }
+  const auto is_own = [&](const LockData& held) { return has_same_holder(held, wanted); };
+  reply.holds_any = std::ranges::any_of(locks, is_own);
+  if (request.only_tests || (rival != nullptr && !wanted.is_flock) ||
+      (wanted.kind == LockKind::none && !reply.holds_any)) {
+    return reply;
+  }
+  std::vector<LockData> after = with(locks, wanted);
+  if (after.size() > kMaxLocksPerFile) {
+    return fail(Errc::no_lock, "a file has at most {} locks", kMaxLocksPerFile);
+  }
+  reply.holds_any = std::ranges::any_of(after, is_own);
+  store(draft, key, std::move(after));
+  return reply;
+}
+
+Result<void> doubt_locks(Draft& draft, const LockDoubtData& doubt) {
+  const std::string key = draft.key(Part::locks, doubt.inode);
+  std::vector<LockData> locks = TRY(draft.find<LocksData>(key)).value_or(LocksData()).locks;
+  bool holds_any = false;
+  for (LockData& held : locks) {
+    if (held.session == draft.session && std::ranges::count(doubt.owners, held.owner) > 0) {
+      held.closed = std::max(held.closed, doubt.closed);
+      held.outlasted = std::max(held.outlasted, doubt.outlasted);
+      holds_any = true;
+    }
+  }
+  if (holds_any) {
+    store(draft, key, std::move(locks));
+  }
+  return {};
+}
+
+Result<void> drop_all_locks(Draft& draft) {
+  const std::string prefix = draft.key(Part::locks);
+  TRY(draft.each(prefix, [&](const Draft::Record& record) -> Result<void> {
+    std::vector<LockData> locks = TRY(decode<LocksData>(record.value)).locks;
+    if (std::erase_if(locks, [&](const auto& held) { return held.session == draft.session; }) > 0) {
+      store(draft, prefix + record.rest, std::move(locks));
+    }
+    return {};
+  }));
+  return {};
+}
+
+}  // namespace stokefs::scratch

@@ -1,0 +1,78 @@
+// The clients of volumes: their leases, their open files, and the outcomes of their last changes.
+// A lease runs only while the service does, so no outage of its own ends one.
+//
+// A session whose lease lapses loses its locks, and may join again for another term. Its client may
+// only be suspended, so its open files and uncommitted blobs stay for as long as its connection.
+#pragma once
+
+#include "meta/volume/volume_table.h"
+#include "transport/rpc_server.h"
+
+namespace stokefs::scratch {
+
+struct Member {
+  struct Slot {
+    uint64_t serial = 0;
+    Result<std::string> outcome = std::string();
+  };
+
+  SessionData record;
+  Duration silence{};
+  std::map<uint64_t, uint64_t> open;  // Files, each with the last call that showed it.
+  bool knows_open = true;
+  std::map<uint16_t, Slot> slots;
+
+  bool is_inherited = false;               // From before the service's start.
+  std::shared_ptr<Exchange> last_renewal;  // Tells whether it is still connected.
+  bool is_released = false;                // Its blobs have been freed.
+
+  [[nodiscard]] bool is_live() const { return !record.has_ended && !record.has_lapsed; }
+  [[nodiscard]] bool is_connected() const { return last_renewal && !last_renewal->is_abandoned(); }
+
+  void hear(const CallData& call);
+  void hold(uint64_t inode, uint64_t serial) { open[inode] = std::max(open[inode], serial); }
+  void hold_only(std::span<const uint64_t> inodes, const CallData& call);
+};
+
+class SessionTable {
+ public:
+  SessionTable(Database& database, BlobTable& blobs, VolumeTable& volumes, Duration mount_lease)
+      : database_(database), blobs_(blobs), volumes_(volumes), mount_lease_(mount_lease) {}
+
+  Result<void> load();
+  Result<void> join(const SessionData& session);
+
+  // Errc::lapsed if it has ended; the second also if the call's term has.
+  Result<Member*> find(const Id& session);
+  Result<Member*> find(const CallData& call);
+
+  // Those that have not ended.
+  [[nodiscard]] std::vector<const Member*> members_of(const Id& volume) const;
+  [[nodiscard]] bool is_held(const Id& volume, uint64_t inode) const;
+
+  // With the stored outcome, if memory has none.
+  Result<Member::Slot*> slot(Member& member, uint16_t number) const;
+
+  // Takes away its locks, and settles the files that it was writing.
+  Result<void> end(const Id& session);
+
+  // Lets leases lapse, and frees the blobs of clients that are gone.
+  Result<void> tick(bool has_heard_all_stores);
+
+  // For a database that is an old copy. Their blobs stay on the stores.
+  Result<void> abandon_inherited();
+
+ private:
+  Result<void> revive(Member& member, uint32_t term);
+  Result<void> settle(Member& member, const SessionData& record);
+  Result<void> release(Member& member, BlobTable::Fate fate);
+  Result<void> expire(Member& member);
+
+  Database& database_;
+  BlobTable& blobs_;
+  VolumeTable& volumes_;
+  Duration mount_lease_;
+  std::map<Id, Member> members_;
+};
+
+}  // namespace stokefs::scratch

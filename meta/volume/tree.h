@@ -1,0 +1,59 @@
+// A volume's names, attributes and extended attributes, by POSIX's rules. Permissions are the
+// kernel's to check.
+#pragma once
+
+#include "meta/volume/changes.h"
+
+namespace stokefs::scratch {
+
+class Tree {
+ public:
+  explicit Tree(Draft& draft) : draft_(draft), changes_(draft) {}
+
+  void make_root(uint32_t uid, uint32_t gid);
+
+  [[nodiscard]] Result<std::optional<EntryData>> find(uint64_t parent, std::string_view name) const;
+  [[nodiscard]] Result<InodeData> stat(const PlaceData& place) const;
+  [[nodiscard]] Result<ListingData> list(const ListRequestData& request) const;
+
+  // Empty for the root, and none for a directory that has been removed.
+  [[nodiscard]] Result<std::optional<std::string>> path_of(uint64_t directory) const;
+
+  Result<InodeData> make(const MakeRequestData& request);
+  Result<InodeData> link(const LinkRequestData& request);
+  Result<void> remove(const PlaceData& place, bool is_directory);
+  Result<void> rename(const RenameRequestData& request);
+
+  // All but the size.
+  Result<void> set(InodeData& inode, const SetRequestData& request);
+
+  // Gives an inode all the attributes that it had. A file may only grow.
+  Result<InodeData> restore(const MirrorData& mirror);
+
+  // With no name, gives all names, each ended by a zero byte.
+  [[nodiscard]] Result<TextData> xattr(const PlaceData& place) const;
+  Result<void> set_xattr(const XattrRequestData& request, bool removes);
+
+  // Clears away a file that has no name and is open nowhere. Says whether that is done.
+  Result<bool> reclaim(uint64_t number);
+
+ private:
+  [[nodiscard]] Result<InodeData> directory(uint64_t number) const;
+  [[nodiscard]] Result<EntryData> entry(uint64_t parent, std::string_view name) const;
+  [[nodiscard]] Result<void> check_depth_below(uint64_t parent) const;
+  [[nodiscard]] Result<void> check_is_outside(uint64_t place, const EntryData& moved) const;
+  [[nodiscard]] Result<void> check_replaceable(const EntryData& victim, bool by_directory) const;
+  Result<void> inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode);
+  Result<void> count_entry(uint64_t parent, uint32_t type, int step);
+  Result<void> attach(uint64_t parent, const std::string& name, InodeData& inode, EntryData entry);
+  Result<void> detach(uint64_t parent, const std::string& name, const EntryData& entry);
+  void orphan(uint64_t number, Duration lingering);
+  Result<void> drop_link(const EntryData& entry, Duration lingering);
+  Result<void> erase_xattrs(const InodeData& inode);
+  Result<void> erase_inode(uint64_t number);
+
+  Draft& draft_;
+  Changes changes_;
+};
+
+}  // namespace stokefs::scratch

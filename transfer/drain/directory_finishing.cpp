@@ -1,0 +1,213 @@
+// Carries out the steps of a round that has been committed. What is no longer staged has been
+// placed.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cstdio>
+
+#include "transfer/drain/directory_target.h"
+#include "transfer/source/path.h"
+
+namespace stokefs::drain {
+
+class DirectoryTarget::Finisher {
+ public:
+  Finisher(DirectoryTarget& target, Record& record)
+      : root_(target.root_.get()),
+        record_folder_(target.record_.get()),
+        record_(record),
+        round_(RecordFile{.number = record.header.number}.name()),
+        staged_(fmt::format("{}/{}-{}", round_, kStagedName, Id::random().hex())),
+        cursor_(root_, FolderCursor::Syncing::yes) {}
+
+  Result<void> run() {
+    if (TRY(take_over())) {
+      TRY(survey());
+      for (const StepData& step : record_.steps) {
+        Entry& entry = record_.entries[step.entry];
+        TRY(about(entry.path, carry_out(step, entry)));
+      }
+      TRY(cursor_.settle());
+      if (renameat(record_folder_, staged_.c_str(), record_folder_,
+                   joined(round_, "finished").c_str()) != 0) {
+        return errno == ENOENT ? taken_over() : os_error(errno, "cannot finish the round");
+      }
+    }
+    return renew_fingerprints();
+  }
+
+ private:
+  static Error taken_over() { return fail(Errc::conflict, "another has taken over the round"); }
+
+  // False if all steps are done.
+  Result<bool> take_over() const {
+    const std::vector<std::string> names =
+        TRY(list_directory(TRY(open_folder(record_folder_, round_)).get()));
+    for (const std::string& name : names) {
+      if (name.starts_with(kStagedName)) {
+        TRY(checked(
+            renameat(record_folder_, joined(round_, name).c_str(), record_folder_, staged_.c_str()),
+            "cannot take over the round"));
+        TRY(open_folder(record_folder_, staged_));  // A link would lead out of the target.
+        return true;
+      }
+    }
+    return false;
+  }
+
+  Result<void> check_is_ours() const {
+    return TRY(status_of(record_folder_, staged_)) ? Result<void>() : taken_over();
+  }
+
+  // A folder that someone else has changed must go on showing that.
+  Result<void> survey() {
+    for (const StepData& step : record_.steps) {
+      const Entry& entry = record_.entries[step.entry];
+      if (step.move == Move::remove) {
+        dropped_.insert(entry.path);
+      } else if (step.move == Move::set_attributes && S_ISDIR(entry.mode)) {
+        const auto folder = TRY(find_folder(root_, entry.path));
+        if (folder && TRY(mtime_of(folder->get())) == step.old_mtime) {
+          untouched_.insert(entry.path);
+        }
+      }
+    }
+    return {};
+  }
+
+  Result<void> carry_out(const StepData& step, Entry& entry) {
+    if (step.move == Move::place) {
+      return place(step, entry);
+    }
+    TRY(check_is_ours());
+    const Result<int> folder = cursor_.enter(folder_of(entry.path));
+    if (!folder) {
+      return folder.error().code == Errc::not_found ? Result<void>() : folder.error();
+    }
+    const std::string name(entry.path.empty() ? "." : name_of(entry.path));
+    const auto there = TRY(status_of(*folder, name));
+    const uint32_t mode = step.move == Move::remove ? step.old_mode : entry.mode;
+    if (!there || S_ISDIR(there->st_mode) != S_ISDIR(mode)) {
+      return {};
+    }
+    if (step.move == Move::remove) {
+      Result<void> removed = remove(*folder, name, mode);
+      if (removed || check_movable(*folder, name, record_folder_)) {
+        return removed;
+      }
+      // Someone has protected it, which must not hold up every later round and restore.
+      entry.presence = entry.presence == Presence::erased ? Presence::leftover : entry.presence;
+      return {};
+    }
+    if (!entry.path.empty()) {
+      apply_access(*folder, name.c_str(), entry);
+    }
+    if (!S_ISDIR(mode) || untouched_.contains(entry.path)) {
+      apply_times(*folder, name.c_str(), entry);
+    }
+    return {};
+  }
+
+  // A folder stays if it has what others have put there.
+  Result<void> remove(int folder, const std::string& name, uint32_t mode) const {
+    if (!S_ISDIR(mode)) {
+      return move_to_trash(folder, name);
+    }
+    if (unlinkat(folder, name.c_str(), AT_REMOVEDIR) != 0 && errno != ENOTEMPTY &&
+        errno != EEXIST) {
+      return os_error(errno, "cannot remove it");
+    }
+    return {};
+  }
+
+  // By way of the staged files, so that it fails once another has taken over.
+  Result<void> move_to_trash(int folder, const std::string& name) const {
+    const std::string trash = joined(staged_, Id::random().hex());
+    TRY(checked(renameat(folder, name.c_str(), record_folder_, trash.c_str()), "cannot remove it"));
+    unlinkat(record_folder_, trash.c_str(), 0);
+    return {};
+  }
+
+  Result<void> place(const StepData& step, const Entry& entry) {
+    if (step.staged.find('/') != std::string::npos) {
+      return fail(Errc::damaged, "the record is damaged");
+    }
+    const std::string staged = joined(staged_, step.staged);
+    const auto fresh = TRY(status_of(record_folder_, staged));
+    if (!fresh) {
+      return check_is_ours();
+    }
+    const int folder = TRY(cursor_.make(folder_of(entry.path)));
+    const std::string name(name_of(entry.path));
+    const auto old = TRY(status_of(folder, name));
+    if (old && S_ISDIR(entry.mode) && old->st_ino == step.staged_inode &&
+        fresh->st_ino != step.staged_inode) {
+      return {};
+    }
+    if (old && (S_ISDIR(old->st_mode) || S_ISDIR(entry.mode))) {
+      TRY(save_what_others_have(folder, *old, step, entry));
+      // Where two names cannot be exchanged, as on NFS, the name is missing for a moment.
+      if (S_ISDIR(entry.mode) &&
+          renameat2(record_folder_, staged.c_str(), folder, name.c_str(), RENAME_EXCHANGE) == 0) {
+        return {};
+      }
+      TRY(move_to_trash(folder, name));
+    }
+    TRY(checked(renameat(record_folder_, staged.c_str(), folder, name.c_str()),
+                "cannot put it in place"));
+    // rename() leaves both where they are names of one file.
+    unlinkat(record_folder_, staged.c_str(), 0);
+    return {};
+  }
+
+  // What the volume never had goes into the new folder, or else beside what replaces it.
+  Result<void> save_what_others_have(int folder, const struct stat& old, const StepData& step,
+                                     const Entry& entry) const {
+    const std::string name(name_of(entry.path));
+    const std::string aside(name_of(path_when_replaced(entry.path, entry.content.low)));
+    if (!S_ISDIR(old.st_mode)) {
+      return is_object(step.old_mode) ? Result<void>() : duplicate(folder, name, folder, aside);
+    }
+    const Fd from = TRY(open_folder(folder, name));
+    if (S_ISDIR(entry.mode)) {
+      return carry_over(from.get(),
+                        TRY(open_folder(record_folder_, joined(staged_, step.staged))).get(),
+                        entry.path, dropped_);
+    }
+    TRY(duplicate(folder, name, folder, aside));
+    TRY(carry_over(from.get(), TRY(open_folder(folder, aside)).get(), entry.path, dropped_));
+    unlinkat(folder, aside.c_str(), AT_REMOVEDIR);  // If it is empty.
+    return {};
+  }
+
+  Result<void> renew_fingerprints() {
+    for (const StepData& step : record_.steps) {
+      Entry& entry = record_.entries[step.entry];
+      if (step.move != Move::set_attributes || !is_object(entry.mode)) {
+        continue;
+      }
+      const auto folder = TRY(find_folder(root_, folder_of(entry.path)));
+      if (const auto status = folder
+                                  ? TRY(status_of(folder->get(), std::string(name_of(entry.path))))
+                                  : std::nullopt) {
+        entry.fingerprint = fingerprint_of(found_of(*status));
+      }
+    }
+    return {};
+  }
+
+  int root_;
+  int record_folder_;
+  Record& record_;
+  std::string round_;
+  std::string staged_;
+  FolderCursor cursor_;
+  std::set<std::string> dropped_;
+  std::set<std::string> untouched_;
+};
+
+Result<void> DirectoryTarget::finish(Record& record) {
+  return Finisher(*this, record).run();
+}
+
+}  // namespace stokefs::drain

@@ -1,0 +1,126 @@
+#include <algorithm>
+
+#include "core/text.h"
+#include "transfer/drain/target.h"
+
+namespace stokefs::drain {
+namespace {
+
+constexpr uint64_t kFingerprintOfNoFile = 2;  // The others are odd.
+
+Result<void> add_holes(scratch::Remote& remote, Entry& entry) {
+  uint64_t data_end = 0;
+  for (uint64_t at = 0; at < entry.size;) {
+    const scratch::MapData map = TRY(remote.ask(
+        scratch::kMap,
+        {.inode = entry.inode, .offset = at, .length = entry.size - at, .in_round = true}));
+    for (const scratch::ExtentData& extent : map.extents) {
+      if (extent.offset > data_end) {
+        entry.holes.insert(entry.holes.end(), {data_end, extent.offset});
+      }
+      data_end = scratch::end_of(extent);
+    }
+    if (map.end <= std::exchange(at, map.end)) {
+      return fail(Errc::damaged, "the metadata service sent a malformed map");
+    }
+  }
+  if (data_end < entry.size) {
+    entry.holes.insert(entry.holes.end(), {data_end, entry.size});
+  }
+  return {};
+}
+
+class Reviewer {
+ public:
+  Reviewer(const Context& context, Plan& plan, const std::set<std::string>& announced)
+      : context_(context), plan_(plan), entries_(plan.record.entries), announced_(announced) {}
+
+  Result<void> run() {
+    TRY(in_parallel(plan_.with_xattrs.size(), failure_, [this](size_t i) -> Result<void> {
+      Entry& entry = entries_[plan_.with_xattrs[i]];
+      entry.xattrs = TRY(context_.remote.ask(scratch::kGetXattrs, {.inode = entry.inode})).xattrs;
+      return {};
+    }));
+    TRY(in_parallel(plan_.with_holes.size(), failure_, [this](size_t i) {
+      return add_holes(context_.remote, entries_[plan_.with_holes[i]]);
+    }));
+    TRY(in_parallel(plan_.copies.size(), failure_, [this](size_t i) {
+      return about(entries_[plan_.copies[i].entry].path, review(plan_.copies[i]));
+    }));
+
+    std::vector<StepData>& steps = plan_.record.steps;
+    std::vector<uint8_t> is_needed(steps.size());
+    TRY(in_parallel(steps.size(), failure_, [&](size_t i) -> Result<void> {
+      is_needed[i] = TRY(may_do(steps[i])) ? 1 : 0;
+      return {};
+    }));
+    std::erase_if(steps,
+                  [&](const StepData& step) { return is_needed[&step - steps.data()] == 0; });
+    return {};
+  }
+
+ private:
+  Result<void> review(Copy& copy) {
+    const Entry& entry = entries_[copy.entry];
+    TRY(context_.remote.halt().check());
+    if (copy.is_free || !is_object(entry.mode)) {
+      return {};
+    }
+    const auto found = TRY(context_.target.look(entry.path, entry.mode));
+    copy.is_free = !found || announced_.contains(object_key(entry.path, entry.mode));
+    if (!found || copy.is_free || !is_object(found->facts.mode)) {
+      return {};
+    }
+    const auto old = plan_.old.find(entry.path);
+    const bool is_ours = old != plan_.old.end() && !is_of_format_4(old->second) &&
+                         is_as_drained(old->second, *found);
+    if (!is_ours && entry.mtime < scratch::Time(found->facts.mtime_s, found->facts.mtime_ns)) {
+      const std::string aside = path_when_replaced(entry.path, fingerprint_of(*found));
+      const std::scoped_lock lock(mutex_);
+      plan_.set_aside.push_back({entry.path, aside, found->facts.mode});
+      context_.progress.warn(
+          fmt::format("the target has a newer {} that the volume did not write; it becomes {}",
+                      quote(entry.path), quote(aside)));
+    }
+    return {};
+  }
+
+  Result<bool> may_do(const StepData& step) {
+    Entry& entry = entries_[step.entry];
+    const auto old = plan_.old.find(entry.path);
+    TRY(context_.remote.halt().check());
+    if (!is_object(step.old_mode) || old == plan_.old.end()) {
+      return true;
+    }
+    const auto found = TRY(context_.target.look(entry.path, step.old_mode));
+    if (!found || !is_as_drained(old->second, *found)) {
+      return false;
+    }
+    if (step.move == Move::set_attributes && is_of_format_4(old->second) &&
+        (found->facts.size != entry.size || found->facts.mtime_s > entry.mtime.s())) {
+      entry.fingerprint = kFingerprintOfNoFile;
+      return false;
+    }
+    // Its other names at the target may be of files that keep their times.
+    return step.move == Move::remove || !found->facts.is(Facts::linked) ||
+           fingerprint_of(*found) == fingerprint_of({.facts = {.size = entry.size,
+                                                               .mtime_s = entry.mtime.s(),
+                                                               .mtime_ns = entry.mtime.ns()}});
+  }
+
+  const Context& context_;
+  Plan& plan_;
+  std::vector<Entry>& entries_;
+  const std::set<std::string>& announced_;
+  Halt failure_;
+  std::mutex mutex_;
+};
+
+}  // namespace
+
+Result<void> review_plan(const Context& context, Plan& plan,
+                         const std::set<std::string>& announced) {
+  return Reviewer(context, plan, announced).run();
+}
+
+}  // namespace stokefs::drain

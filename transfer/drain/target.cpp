@@ -1,0 +1,51 @@
+#include "transfer/drain/target.h"
+
+#include "core/text.h"
+#include "transfer/s3/bucket.h"
+
+namespace stokefs::drain {
+
+Result<std::string> target_in_normal_form(const std::string& given) {
+  if (S3Address::is_one(given)) {
+    TRY(S3Address::parse(given));
+    return given.substr(0, given.find_last_not_of('/') + 1);
+  }
+  if (given.find("://") != std::string::npos) {
+    return fail(Errc::invalid, "{} is neither a directory nor like s3://bucket/prefix",
+                quote(given));
+  }
+  if (given.starts_with("s3:") || given.starts_with('~')) {
+    return fail(Errc::invalid,
+                "{0} looks like a mistyped s3://bucket/prefix, or a ~ that the shell has left.\n"
+                "For a folder of that name, put ./ before it.",
+                quote(given));
+  }
+  return absolute_path(given).native();
+}
+
+Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, Duration patience,
+                                            const Halt& halt) {
+  return S3Address::is_one(volume.target) ? open_s3_target(volume, patience, halt)
+                                          : open_directory_target(volume);
+}
+
+Result<void> in_parallel(size_t count, Halt& failure,
+                         const std::function<Result<void>(size_t)>& work, size_t threads) {
+  std::atomic<size_t> next = 0;
+  Crew crew(failure, threads);
+  for (size_t thread = 0; thread < std::min(count, threads); ++thread) {
+    crew.submit([&]() -> Result<void> {
+      for (size_t number = next++; number < count && !failure.is_raised(); number = next++) {
+        TRY(work(number));
+      }
+      return {};
+    });
+  }
+  return crew.finish();
+}
+
+Result<void> about(std::string_view path, const Result<void>& outcome) {
+  return outcome ? outcome : outcome.error().within(quote(path));
+}
+
+}  // namespace stokefs::drain

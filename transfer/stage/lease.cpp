@@ -1,0 +1,95 @@
+#include "transfer/stage/lease.h"
+
+namespace stokefs {
+
+Result<void> Lease::begin() {
+  if (has_begun_.exchange(true)) {
+    return {};
+  }
+  const wire::LeaseData lease = TRY(bridge_.ask(meta_rpc::kBeginUpload, upload_));
+  bridge_.post([this, lease] {
+    owner_ = lease.dataset;
+    interval_ = std::min<Duration>(meta_rpc::kRenewalInterval, lease.lease_ms * 1ms / 4);
+    renewal_.start(interval_, [this] { renew(); });
+  });
+  return {};
+}
+
+void Lease::report(const Id& source_state, bool is_done, uint32_t pages) {
+  bridge_.post([=, this] {
+    report_ = {
+        .version = upload_.id, .source_state = source_state, .is_done = is_done, .pages = pages};
+    if (upload_.parts > 1) {
+      renew();
+    }
+  });
+}
+
+void Lease::renew() {
+  bridge_.cluster().meta().call(meta_rpc::kRenewUpload, report_, bridge_.deadline(),
+                                [this](const auto& reply) {
+                                  if (!is_ending_ && bridge_.halt().note(reply)) {
+                                    renewal_.start(interval_, [this] { renew(); });
+                                  }
+                                });
+}
+
+Result<void> Lease::release(std::span<const Id> blobs) {
+  while (!blobs.empty()) {
+    const auto some = blobs.first(std::min(blobs.size(), meta_rpc::kMaxBlobsPerRequest));
+    TRY(bridge_.ask(meta_rpc::kRelease,
+                    {.upload = upload_.id, .blobs = {some.begin(), some.end()}}));
+    blobs = blobs.subspan(some.size());
+  }
+  return {};
+}
+
+void Lease::spare(std::vector<Id> holders) {
+  bridge_.post([this, holders = std::move(holders)] { spared_ = holders; });
+}
+
+Result<wire::RoomData> Lease::make_room(wire::RoomRequestData request) {
+  return bridge_.await<wire::RoomData>(
+      [this, request = std::move(request)](auto done) { make_room(request, std::move(done)); });
+}
+
+void Lease::make_room(wire::RoomRequestData request, Callback<wire::RoomData> done) {
+  request.replicas = upload_.replicas;
+  request.evict = may_evict_;
+  request.spared = spared_;
+  bridge_.cluster().meta().call(
+      meta_rpc::kMakeRoom, request, bridge_.deadline(),
+      [this, only_ask = request.only_ask, done = std::move(done)](const auto& reply) {
+        if (reply && !only_ask) {
+          for (const std::string& label : reply->body.evicted) {
+            bridge_.warn(fmt::format("evicted {} to make room", label));
+            evicted_.push_back(label);
+          }
+        }
+        done(reply ? Result(reply->body) : reply.error());
+      });
+}
+
+Result<wire::PublishedData> Lease::publish(const wire::PublishRequestData& request) {
+  is_ending_ = true;
+  renewal_.cancel();
+  auto published =
+      bridge_.cluster().meta().ask(meta_rpc::kPublish, request, bridge_.deadline() - Clock::now());
+  if (!published && published.error().code == Errc::timed_out) {
+    return published.error().with_remedy(
+        "The version may have been published, whole, just before. See: stokefs ls");
+  }
+  return published;
+}
+
+void Lease::end(bool park, std::string reason) {
+  is_ending_ = true;
+  renewal_.cancel();
+  if (has_begun_) {
+    std::ignore = bridge_.cluster().meta().ask(
+        meta_rpc::kAbortUpload, {.version = upload_.id, .park = park, .reason = std::move(reason)},
+        std::min(bridge_.deadline() - Clock::now(), kCommandPatience));
+  }
+}
+
+}  // namespace stokefs

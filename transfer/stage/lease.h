@@ -1,0 +1,55 @@
+// A stage's upload at the metadata service, from its beginning to its publication or end.
+// Made and destroyed on the loop's thread, which must not run once it is gone.
+#pragma once
+
+#include "transfer/stage/bridge.h"
+
+namespace stokefs {
+
+class Lease {
+ public:
+  Lease(Bridge& bridge, wire::UploadData upload, bool may_evict)
+      : bridge_(bridge),
+        upload_(std::move(upload)),
+        may_evict_(may_evict),
+        report_{.version = upload_.id},
+        renewal_(bridge.cluster().loop()) {}
+
+  [[nodiscard]] const wire::UploadData& upload() const { return upload_; }
+
+  // These are for other threads than the loop's. Beginning again does nothing.
+  Result<void> begin();
+  void report(const Id& source_state, bool is_done = false, uint32_t pages = 0);
+  Result<void> release(std::span<const Id> blobs);
+  Result<wire::RoomData> make_room(wire::RoomRequestData request);
+  void spare(std::vector<Id> holders);  // From making room.
+
+  // For any thread.
+  void set_may_evict(bool may_evict) { may_evict_ = may_evict; }
+
+  // And these are for the loop's.
+  [[nodiscard]] const Id& owner() const { return owner_; }
+  void make_room(wire::RoomRequestData request, Callback<wire::RoomData> done);
+  [[nodiscard]] const std::vector<std::string>& evicted() const { return evicted_; }
+  Result<wire::PublishedData> publish(const wire::PublishRequestData& request);
+
+  // If the service does not hear this soon, the lease lapses.
+  void end(bool park, std::string reason = {});
+
+ private:
+  void renew();
+
+  Bridge& bridge_;
+  const wire::UploadData upload_;
+  std::atomic<bool> may_evict_;
+  std::atomic<bool> has_begun_ = false;
+  Id owner_;
+  wire::UploadReportData report_;
+  Duration interval_{};
+  bool is_ending_ = false;
+  std::vector<Id> spared_;
+  std::vector<std::string> evicted_;
+  Timer renewal_;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,237 @@
+#include "transfer/stage/ledger.h"
+
+#include <algorithm>
+
+namespace stokefs {
+namespace {
+
+constexpr uint32_t kFreeSlot = UINT32_MAX;
+constexpr size_t kLeastSlots = 1024;
+constexpr size_t kRestampedBytesAtOnce = 4 * kMiB;
+
+}  // namespace
+
+// The keys of one file's chunks are consecutive, and must not crowd together.
+size_t Ledger::slot_of(const Id& key) const {
+  return ((key.low * 0x9E3779B97F4A7C15ULL) >> 16U) & (slots_.size() - 1);
+}
+
+size_t Ledger::blob_of(uint32_t note) const {
+  return std::ranges::upper_bound(blobs_, note, {}, &Blob::first_note) - blobs_.begin() - 1;
+}
+
+uint32_t Ledger::end_of(size_t blob) const {
+  return blob + 1 < blobs_.size() ? blobs_[blob + 1].first_note
+                                  : static_cast<uint32_t>(notes_.size());
+}
+
+// Those of the same key and length.
+template <class Visit>
+void Ledger::visit_like(const ChunkNote& wanted, const Visit& visit) const {
+  if (slots_.empty()) {
+    return;
+  }
+  for (size_t slot = slot_of(wanted.key); slots_[slot] != kFreeSlot;
+       slot = (slot + 1) & (slots_.size() - 1)) {
+    const uint32_t number = slots_[slot];
+    if (const ChunkNote& note = notes_[number];
+        note.key == wanted.key && note.length == wanted.length &&
+        (is_claimed_[number] || !blobs_[blob_of(number)].is_forgotten)) {
+      visit(number, note);
+    }
+  }
+}
+
+void Ledger::append(const Id& blob, std::span<const ChunkNote> notes, bool may_go) {
+  STOKEFS_CHECK(notes_.size() + notes.size() < kFreeSlot);
+  auto first = static_cast<uint32_t>(notes_.size());
+  blob_numbers_[blob] = blobs_.size();
+  blobs_.push_back({.id = blob, .first_note = first, .may_go = may_go});
+  notes_.insert(notes_.end(), notes.begin(), notes.end());
+  is_claimed_.resize(notes_.size());
+  is_restamped_.resize(notes_.size());
+  if (notes_.size() * 3 >= slots_.size() * 2) {
+    slots_ = {};
+    slots_.assign(std::bit_ceil(std::max(kLeastSlots, 2 * notes_.size())), kFreeSlot);
+    first = 0;
+  }
+  for (uint32_t number = first; number < notes_.size(); ++number) {
+    size_t slot = slot_of(notes_[number].key);
+    while (slots_[slot] != kFreeSlot) {
+      slot = (slot + 1) & (slots_.size() - 1);
+    }
+    slots_[slot] = number;
+  }
+}
+
+Result<void> Ledger::load(const wire::ReceiptData& receipt, bool may_go) {
+  const std::vector<ChunkNote> notes = TRY(parse_notes(receipt.notes));
+  const std::scoped_lock lock(mutex_);
+  const auto known = blob_numbers_.find(receipt.blob);
+  if (known == blob_numbers_.end()) {
+    append(receipt.blob, notes, may_go);
+    return {};
+  }
+  Blob& blob = blobs_[known->second];
+  blob.may_go = blob.may_go && may_go;
+  blob.is_forgotten = false;
+  if (notes.size() != end_of(known->second) - blob.first_note) {
+    return fail(Errc::damaged, "the receipt of blob {} has changed", receipt.blob.hex());
+  }
+  for (uint32_t number = blob.first_note; const ChunkNote& note : notes) {
+    notes_[number].stamp = is_claimed_[number] ? notes_[number].stamp : note.stamp;
+    ++number;
+  }
+  return {};
+}
+
+void Ledger::add(const Id& blob, std::span<const ChunkNote> notes) {
+  const std::scoped_lock lock(mutex_);
+  append(blob, notes, false);
+  blobs_.back().is_claimed = true;
+  std::fill(is_claimed_.begin() + blobs_.back().first_note, is_claimed_.end(), true);
+}
+
+void Ledger::claim(uint32_t note) {
+  is_claimed_[note] = true;
+  blobs_[blob_of(note)].is_claimed = true;
+}
+
+// The latest, should a file have been read twice with different bytes.
+std::optional<uint32_t> Ledger::claimed(const ChunkNote& wanted) const {
+  if (const auto alias = aliases_.find({wanted.key, wanted.stamp}); alias != aliases_.end()) {
+    return alias->second;
+  }
+  std::optional<uint32_t> found;
+  visit_like(wanted, [&](uint32_t number, const ChunkNote& note) {
+    if (note.stamp == wanted.stamp && is_claimed_[number]) {
+      found = std::max(number, found.value_or(0));
+    }
+  });
+  return found;
+}
+
+// A stamp that has been seen with different bytes, as --checksum can find, tells nothing.
+std::optional<uint32_t> Ledger::stamped(const ChunkNote& wanted) const {
+  std::optional<uint32_t> found = claimed(wanted);
+  if (found || !trusts_stamps_) {
+    return found;
+  }
+  bool is_in_doubt = false;
+  visit_like(wanted, [&](uint32_t number, const ChunkNote& note) {
+    if (note.stamp == wanted.stamp) {
+      is_in_doubt = is_in_doubt || (found && notes_[*found].hash != note.hash);
+      found = std::min(number, found.value_or(number));
+    }
+  });
+  return is_in_doubt ? std::nullopt : found;
+}
+
+bool Ledger::claim_by_stamp(const ChunkNote& wanted) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = stamped(wanted);
+  if (found) {
+    claim(*found);
+  }
+  return found.has_value();
+}
+
+bool Ledger::claim_by_stamp(const FileChunks& file) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<uint32_t> found;
+  for (uint64_t number = 0; number < file.count(); ++number) {
+    const auto note = stamped(file.at(number));
+    if (!note) {
+      return false;
+    }
+    found.push_back(*note);
+  }
+  std::ranges::for_each(found, std::bind_front(&Ledger::claim, this));
+  return true;
+}
+
+bool Ledger::claim_by_hash(const ChunkNote& wanted) {
+  const std::scoped_lock lock(mutex_);
+  const auto before = claimed(wanted);
+  if (before && notes_[*before].hash == wanted.hash) {
+    return true;
+  }
+  std::optional<uint32_t> found;
+  visit_like(wanted, [&](uint32_t number, const ChunkNote& note) {
+    if (note.hash == wanted.hash && (!found || note.stamp == wanted.stamp)) {
+      found = number;
+    }
+  });
+  if (!found) {
+    aliases_.erase({wanted.key, wanted.stamp});
+    return false;
+  }
+  if (is_claimed_[*found] || before) {
+    aliases_[{wanted.key, wanted.stamp}] = *found;
+  }
+  if (!is_claimed_[*found] && std::exchange(notes_[*found].stamp, wanted.stamp) != wanted.stamp) {
+    is_restamped_[*found] = true;
+    restamped_blobs_.insert(blob_of(*found));
+  }
+  claim(*found);
+  return true;
+}
+
+bool Ledger::may_have(const ChunkNote& wanted) const {
+  const std::scoped_lock lock(mutex_);
+  bool is_found = false;
+  visit_like(wanted, [&](uint32_t, const ChunkNote&) { is_found = true; });
+  return is_found;
+}
+
+std::optional<Ledger::Place> Ledger::find(const ChunkNote& wanted) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = claimed(wanted);
+  if (!found) {
+    return std::nullopt;
+  }
+  return Place{blobs_[blob_of(*found)].id, notes_[*found].offset, notes_[*found].hash};
+}
+
+bool Ledger::has_claims() const {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(blobs_, &Blob::is_claimed);
+}
+
+std::vector<wire::ReceiptData> Ledger::take_restamped() {
+  const std::scoped_lock lock(mutex_);
+  std::vector<wire::ReceiptData> receipts;
+  for (size_t bytes = 0; !restamped_blobs_.empty() && bytes < kRestampedBytesAtOnce &&
+                         receipts.size() < meta_rpc::kMaxBlobsPerRequest;) {
+    const size_t blob = restamped_blobs_.extract(restamped_blobs_.begin()).value();
+    receipts.push_back({.blob = blobs_[blob].id});
+    for (uint32_t number = blobs_[blob].first_note; number < end_of(blob); ++number) {
+      if (is_restamped_[number]) {
+        append_note(receipts.back().notes, notes_[number]);
+      }
+    }
+    bytes += receipts.back().notes.size();
+  }
+  return receipts;
+}
+
+std::vector<Id> Ledger::forget_if(const std::function<bool(const Blob&)>& is_unwanted) {
+  const std::scoped_lock lock(mutex_);
+  std::vector<Id> forgotten;
+  for (Blob& blob : blobs_) {
+    if (is_unwanted(blob) && !std::exchange(blob.is_forgotten, true)) {
+      forgotten.push_back(blob.id);
+    }
+  }
+  return forgotten;
+}
+
+std::vector<Id> Ledger::forget_unclaimed_that_may_go() {
+  return forget_if([](const Blob& blob) { return blob.may_go && !blob.is_claimed; });
+}
+
+std::vector<Id> Ledger::forget_all_but(const std::set<Id>& kept) {
+  return forget_if([&](const Blob& blob) { return !kept.contains(blob.id); });
+}
+
+}  // namespace stokefs

@@ -1,0 +1,441 @@
+#include "transfer/stage/stage.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "client/job_identity.h"
+#include "core/text.h"
+#include "meta/protocol/dataset_name.h"
+#include "transfer/stage/file_sender.h"
+#include "transfer/stage/index_writer.h"
+#include "transfer/stage/team.h"
+#include "transfer/stage/tree_checks.h"
+#include "transfer/stage/unpacker.h"
+
+namespace stokefs {
+namespace {
+
+// Archives are read twice, to learn their size, before anything is evicted for them. If the stores
+// have room for this many times what they take, they are first tried with no eviction.
+constexpr uint64_t kLikelyExpansion = 4;
+
+// The newest version when the stage began.
+struct Base {
+  wire::VersionInfoData version;
+  bool is_lost = false;  // In part.
+  bool is_evictable = false;
+
+  static std::optional<Base> find(const wire::CatalogData& catalog, const StageOptions& options) {
+    const auto newest = VersionName{.name = options.name}.find(catalog.versions);
+    if (!newest) {
+      return std::nullopt;
+    }
+    const auto health = std::ranges::find(catalog.ailing, newest->id, &wire::HealthData::version);
+    return Base{
+        *newest,
+        catalog.health_is_unknown || (health != catalog.ailing.end() && health->lost_bytes > 0),
+        options.evict && !contains(catalog.in_use, newest->id) && !meta_rpc::is_pinned(*newest)};
+  }
+};
+
+class Stager {
+ public:
+  Stager(Bridge& bridge, Intake& intake, wire::UploadData upload, bool must_measure)
+      : options_(intake.options()),
+        must_measure_(must_measure),
+        bridge_(bridge),
+        intake_(intake),
+        base_(Base::find(bridge.cluster().catalog(), options_)),
+        lease_(bridge, std::move(upload), options_.evict),
+        uploader_(bridge, lease_),
+        team_(bridge, lease_, intake, base_ ? &base_->version : nullptr) {
+    staged_.replicas = lease_.upload().replicas;
+  }
+
+  Result<Staged> run(Progress& progress) {
+    Result<void> outcome = bridge_.run([this] { return prepare(); });
+    if (outcome && request_) {
+      outcome = publish(*request_, progress);
+    }
+    if (!outcome) {
+      const Errc code = outcome.error().code;
+      const bool may_resume =
+          options_.may_resume && (code == Errc::interrupted || code == Errc::unavailable);
+      lease_.end(may_resume, outcome.error().message);
+      return may_resume && !options_.dry_run && uploader_.has_written()
+                 ? outcome.error().with_remedy(
+                       "What it has sent is kept, and the same command goes on from there.")
+                 : outcome.error();
+    }
+    if (!request_) {
+      lease_.end(false);
+    }
+    if (!options_.dry_run) {
+      staged_.evicted = lease_.evicted();
+      tell_own_job();
+    }
+    staged_.transport = bridge_.cluster().stores().transport();
+    return staged_;
+  }
+
+  // It was reading archives of unknown size, and so evicted nothing.
+  [[nodiscard]] bool was_on_trial() const { return is_on_trial_; }
+
+ private:
+  // For its other nodes, should they come to the name after another job has staged it again.
+  void tell_own_job() {
+    if (const JobIdentity job = JobIdentity::of(getpid()); !job.slurm.empty()) {
+      std::ignore = bridge_.cluster().meta().ask(meta_rpc::kAgree,
+                                                 {.job = job.slurm,
+                                                  .name = options_.name,
+                                                  .staged_number = staged_.version,
+                                                  .kept_until_unix_s = job.ends_unix_s},
+                                                 kCommandPatience);
+    }
+  }
+
+  // On a thread of its own, as is all that it calls.
+  Result<void> prepare() {
+    // The other parts must see this one, however long it takes to list.
+    TRY(options_.parts > 1 ? lease_.begin() : Result<void>());
+    TRY(intake_.list(bridge_));
+    if (TRY(is_up_to_date())) {
+      return {};
+    }
+    if (!options_.dry_run) {
+      TRY(lease_.begin());
+      lease_.report(intake_.state());
+    }
+    ledger_.trust_stamps(!options_.checksum);
+    TRY(read_receipts());
+    const std::vector<const ArchiveJob*> archives = team_.own_archives();
+    for (const ArchiveJob* archive : archives) {
+      for (const Piece& piece : archive->pieces.all) {
+        TRY(piece.source->check_not_archived(piece.file));
+      }
+    }
+    const bool measures = TRY(should_measure(archives));
+    is_on_trial_ = !measures && can_measure() && !archives.empty();
+    lease_.set_may_evict(options_.evict && !is_on_trial_);
+    const uint64_t archive_bytes = TRY(read_archives(archives, measures, true));
+    is_on_trial_ = false;
+    lease_.set_may_evict(options_.evict);
+    Tree tree = TRY(Tree::settle(intake_, bridge_.halt()));
+    const bool is_whole = options_.parts == 1 || intake_.archives().empty();
+    TRY(is_whole ? check(tree) : Result<void>());
+    FileSender sender(tree, intake_, ledger_, options_.part, options_.parts);
+    TRY(make_room(sender, measures ? archive_bytes : 0));
+    TRY(measures ? read_archives(archives, false, false) : 0);
+    TRY(pack(false, [&](Packer& packer) { return sender.send(packer); }));
+    if (options_.dry_run) {
+      return foretell();
+    }
+    return options_.parts == 1 ? finish(tree) : join_parts(tree);
+  }
+
+  Result<void> join_parts(Tree& tree) {
+    const Team::Meeting meeting = TRY(team_.meet(ledger_));
+    if (meeting.published) {
+      adopt(*meeting.published, base_ && base_->version.id == meeting.published->id);
+      return {};
+    }
+    ledger_.trust_stamps(true);  // Each part has read its share.
+    TRY(read_receipts());
+    if (!intake_.archives().empty()) {
+      for (const wire::UploadStateData& other : meeting.others) {
+        TRY(team_.take_members(other, ledger_));
+      }
+      tree = TRY(Tree::settle(intake_, bridge_.halt()));
+      TRY(check(tree));
+    }
+    FileSender rest(tree, intake_, ledger_, 0, 1);
+    TRY(pack(false, [&](Packer& packer) { return rest.send(packer); }));
+    return finish(tree);
+  }
+
+  // Whether the base will do, should it prove to have the same tree.
+  [[nodiscard]] bool may_keep_base() const {
+    const uint8_t replicas = lease_.upload().replicas;
+    return !options_.repack &&
+           (!base_ ||
+            (!base_->is_lost && (options_.replicas == 0 ? base_->version.replicas >= replicas
+                                                        : base_->version.replicas == replicas)));
+  }
+
+  Result<bool> is_up_to_date() {
+    if (!base_ || options_.checksum || !may_keep_base() || intake_.state().empty() ||
+        intake_.state() != base_->version.source_state) {
+      return false;
+    }
+    if (!options_.dry_run) {
+      const auto kept = bridge_.ask(meta_rpc::kKeep, {.version = base_->version.id,
+                                                      .ttl_s = options_.ttl_s,
+                                                      .stager = JobIdentity::of(getpid()).key});
+      if (!kept) {
+        return kept.error().code == Errc::stale || kept.error().code == Errc::damaged
+                   ? Result(false)
+                   : kept.error();
+      }
+    }
+    adopt(base_->version, true);
+    return true;
+  }
+
+  void adopt(const wire::VersionInfoData& version, bool is_unchanged) {
+    staged_.version = version.number;
+    staged_.files = version.files;
+    staged_.bytes = version.bytes;
+    staged_.replicas = version.replicas;
+    staged_.digest = version.digest;
+    staged_.is_unchanged = is_unchanged;
+  }
+
+  Result<void> read_receipts() {
+    if (base_ && !options_.repack) {
+      auto& base = *base_;
+      base.is_lost = TRY(read_receipts_of(base.version.id, base.is_evictable)) > 0;
+    }
+    for (const auto& other :
+         TRY(bridge_.ask(meta_rpc::kListUploads, {.name = options_.name})).uploads) {
+      if (other.id != lease_.upload().id && (other.repack || !options_.repack)) {
+        TRY(read_receipts_of(
+            other.id, other.is_parked || other.silent_ms * 1ms >= meta_rpc::kStageIdleAfter));
+      }
+    }
+    return {};
+  }
+
+  // Gives how many blobs cannot be shared.
+  Result<uint64_t> read_receipts_of(const Id& holder, bool may_go) {
+    const bool will_publish = options_.part == 0 && !options_.dry_run;
+    wire::ReceiptsRequestData request{.holder = holder,
+                                      .replicas = lease_.upload().replicas,
+                                      .borrower = will_publish ? lease_.upload().id : Id()};
+    uint64_t withheld = 0;
+    do {
+      const wire::ReceiptsData page = TRY(bridge_.ask(meta_rpc::kGetReceipts, request));
+      for (const wire::ReceiptData& receipt : page.receipts) {
+        TRY(ledger_.load(receipt, may_go));
+      }
+      withheld += page.withheld;
+      request.after = page.next;
+    } while (!request.after.empty());
+    if (!will_publish) {
+      lenders_.push_back(holder);
+      lease_.spare(lenders_);
+    }
+    return withheld;
+  }
+
+  Result<void> check(Tree& tree) {
+    staged_.files = tree.files();
+    staged_.bytes = tree.bytes();
+    return check_tree(tree, intake_, base_ ? &base_->version : nullptr, bridge_);
+  }
+
+  // Gives the room that it takes, or would.
+  Result<uint64_t> pack(bool only_counts, const std::function<Result<void>(Packer&)>& fill) {
+    Packer packer(bridge_, ledger_, only_counts || options_.dry_run ? nullptr : &uploader_,
+                  options_.jobs);
+    TRY(bridge_.halt().note(fill(packer)));
+    if (!only_counts) {
+      staged_.bytes_sent += packer.bytes_sent();
+      stored_bytes_ += packer.stored_bytes();
+    }
+    for (auto some = ledger_.take_restamped(); !some.empty() && !options_.dry_run;
+         some = ledger_.take_restamped()) {
+      TRY(bridge_.ask(meta_rpc::kPutReceipts, {.receipts = std::move(some)}));
+    }
+    return packer.stored_bytes();
+  }
+
+  Result<uint64_t> read_archives(std::span<const ArchiveJob* const> archives, bool only_counts,
+                                 bool lists) {
+    return pack(only_counts, [&](Packer& packer) {
+      return unpack({bridge_, intake_, ledger_, packer, lists}, archives);
+    });
+  }
+
+  Result<wire::RoomData> ask_for_room(uint64_t stored_bytes) {
+    return stored_bytes == 0 ? wire::RoomData()
+                             : lease_.make_room({.stored_bytes = stored_bytes, .only_ask = true});
+  }
+
+  Result<bool> is_tight(uint64_t stored_bytes) {
+    const wire::RoomData room = TRY(ask_for_room(stored_bytes));
+    return !room.obstacle.empty() || !room.evicted.empty();
+  }
+
+  // A pipe cannot be read twice.
+  [[nodiscard]] bool can_measure() const {
+    return options_.evict && !options_.dry_run && !intake_.state().empty();
+  }
+
+  Result<bool> should_measure(std::span<const ArchiveJob* const> archives) {
+    if (!can_measure() || archives.empty()) {
+      return false;
+    }
+    if (must_measure_ || options_.parts > 1) {  // One part cannot begin again alone.
+      return true;
+    }
+    uint64_t packed_bytes = 0;
+    for (const ArchiveJob* archive : archives) {
+      packed_bytes += archive->file.facts.size;
+    }
+    return is_tight(kLikelyExpansion * packed_bytes);
+  }
+
+  // Where room is tight, files that may prove unchanged are read first: nothing is evicted, and
+  // nothing refused, on a guess.
+  Result<void> make_room(FileSender& sender, uint64_t archive_bytes) {
+    Need need = TRY(sender.survey());
+    bridge_.expect_bytes(need.most_bytes);
+    if (options_.dry_run) {
+      return {};
+    }
+    if (need.least_bytes < need.most_bytes &&
+        TRY(is_tight(archive_bytes + least_stored_bytes(need.most_bytes)))) {
+      TRY(pack(true, [&](Packer& packer) { return sender.send(packer); }));
+      need = TRY(sender.survey());
+      bridge_.expect_bytes(need.most_bytes);
+    }
+    const uint64_t stored_bytes = archive_bytes + least_stored_bytes(need.most_bytes);
+    // The blobs that it holds and has no use for may be the room that it needs.
+    if (options_.parts == 1 && !TRY(ask_for_room(stored_bytes)).obstacle.empty()) {
+      TRY(lease_.release(ledger_.forget_unclaimed_that_may_go()));
+    }
+    if (stored_bytes > 0) {
+      TRY(lease_.make_room({.stored_bytes = stored_bytes}));
+    }
+    return {};
+  }
+
+  Result<void> foretell() {
+    lease_.spare(ledger_.has_claims() ? lenders_ : std::vector<Id>());
+    const wire::RoomData room = TRY(ask_for_room(stored_bytes_));
+    staged_.evicted = room.evicted;
+    staged_.obstacle = room.obstacle;
+    return {};
+  }
+
+  Result<void> finish(Tree& tree) {
+    const wire::UploadData& upload = lease_.upload();
+    WrittenIndex index =
+        TRY(write_index(tree, intake_, ledger_, upload.id,
+                        [&](uint32_t number, const Buffer& segment) -> Result<void> {
+                          TRY(bridge_.ask(meta_rpc::kPutSegment,
+                                          {.version = upload.id, .number = number}, {segment}));
+                          return {};
+                        }));
+    TRY(lease_.release(ledger_.forget_all_but(index.blobs)));
+    staged_.digest = index.digest;
+    request_ = {
+        .upload = upload.id,
+        .files = tree.files(),
+        .bytes = tree.bytes(),
+        .entries = tree.entries(),
+        .starts = std::move(index.starts),
+        .blobs = index.blobs.size(),
+        .digest = index.digest,
+        .source_state = intake_.state(),
+        .tree_state =
+            Hasher().add(index.digest).add(index.attributes).add(upload.source_digest).result(),
+        .ttl_s = options_.ttl_s,
+        .may_confirm = may_keep_base(),
+        .base_number = base_ ? base_->version.number : 0,
+        .stager = JobIdentity::of(getpid()).key,
+        .has_xattrs = index.has_xattrs};
+    return {};
+  }
+
+  Result<void> publish(const wire::PublishRequestData& request, Progress& progress) {
+    const wire::PublishedData published = TRY(lease_.publish(request));
+    staged_.version = published.number;
+    staged_.replicas = published.replicas;
+    staged_.is_unchanged = published.is_unchanged;
+    if (published.replaced_in_use != 0) {
+      progress.warn(
+          fmt::format("{}@{} is in use; other jobs that are reading it keep it until they end",
+                      options_.name, published.replaced_in_use));
+    }
+    return {};
+  }
+
+  const StageOptions& options_;
+  bool must_measure_;
+  bool is_on_trial_ = false;
+  Bridge& bridge_;
+  Intake& intake_;
+  std::optional<Base> base_;
+  Lease lease_;
+  Uploader uploader_;
+  Team team_;
+  Ledger ledger_;
+  std::vector<Id> lenders_;  // Whose blobs it counts on, without holding them.
+  uint64_t stored_bytes_ = 0;
+  std::optional<wire::PublishRequestData> request_;
+  Staged staged_;
+};
+
+// Gives nothing if it has to be tried again, with `must_measure`.
+Result<std::optional<Staged>> try_to_stage(const ClusterFile& cluster_file,
+                                           const StageOptions& options, bool must_measure,
+                                           Progress& progress) {
+  Halt halt;
+  const auto intake = TRY(Intake::open(cluster_file, options, halt));
+  wire::UploadData upload{.id = Id::random(),
+                          .name = options.name,
+                          .source = intake->description(),
+                          .source_digest = intake->identity(),
+                          .replace = options.replace,
+                          .replicas = options.replicas,
+                          .repack = options.repack,
+                          .part = options.part,
+                          .parts = options.parts,
+                          .host = host_name()};
+  // Listing can take long, so what can be refused at once is.
+  const auto cluster =
+      TRY(Cluster::connect(cluster_file, kCommandPatience,
+                           {.choice = options.transport, .rdma = {.mostly_sends = true}}));
+  TRY(check_transport(cluster->catalog(), options.transport));
+  upload.replicas =
+      TRY(cluster->meta().ask(meta_rpc::kCheckUpload, upload, options.timeout)).replicas;
+  if (upload.replicas == 0) {
+    return fail(Errc::unsupported,
+                "the metadata service is of an older release.\nUpgrade it first.");
+  }
+  if (VersionName{.name = options.name}.find(cluster->catalog().versions)) {
+    TRY(cluster->await_health());
+  }
+  if (std::ranges::none_of(cluster->catalog().stores, &wire::StoreInfoData::up) &&
+      !options.dry_run) {
+    progress.warn(
+        fmt::format("no store is up; waiting up to {} for one", format_duration(options.timeout)));
+  }
+  cluster->watch();
+  Bridge bridge(*cluster, halt, options.timeout, progress);
+  Stager stager(bridge, *intake, std::move(upload), must_measure);
+  Result<Staged> staged = stager.run(progress);
+  if (!staged && staged.error().code == Errc::no_space && stager.was_on_trial()) {
+    return {std::nullopt};
+  }
+  return {TRY(std::move(staged))};
+}
+
+}  // namespace
+
+Result<Staged> stage(const ClusterFile& cluster_file, const StageOptions& options,
+                     Progress& progress) {
+  std::error_code unknown;
+  const bool can_begin_again =
+      options.files_from.empty() || std::filesystem::is_regular_file(options.files_from, unknown);
+  for (bool must_measure = !can_begin_again;; must_measure = true) {
+    if (auto staged = TRY(try_to_stage(cluster_file, options, must_measure, progress))) {
+      return std::move(*staged);
+    }
+    progress.warn("the archives expand beyond the free room; reading them to learn their size");
+  }
+}
+
+}  // namespace stokefs

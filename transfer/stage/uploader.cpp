@@ -1,0 +1,66 @@
+#include "transfer/stage/uploader.h"
+
+namespace stokefs {
+
+Uploader::Uploader(Bridge& bridge, Lease& lease)
+    : bridge_(bridge),
+      lease_(lease),
+      sender_(bridge.cluster(), bridge.timeout(), std::bind_front(&Uploader::allocate, this)) {}
+
+void Uploader::send(SealedBlob blob, Action done) {
+  wire::ReceiptData receipt{.blob = blob.id};
+  for (const ChunkNote& note : blob.notes) {
+    append_note(receipt.notes, note);
+  }
+  bridge_.post([this, length = blob.length, blocks = std::move(blob.blocks),
+                receipt = std::move(receipt), done = std::move(done)] {
+    sender_.send({.blob = receipt.blob,
+                  .owner = lease_.owner(),
+                  .length = length,
+                  .upload = lease_.upload().id},
+                 {blocks}, [this, receipt, done](const Result<void>& sent) {
+                   if (bridge_.halt().note(sent) && !bridge_.halt().is_raised()) {
+                     has_written_ = true;
+                     file_receipt(receipt, done);
+                   }
+                 });
+  });
+}
+
+// Once the halt is raised it never answers, so nothing more is written.
+void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
+                        const Callback<wire::PlacementsData>& done) {
+  if (bridge_.halt().is_raised()) {
+    return;
+  }
+  bridge_.cluster().meta().call(
+      meta_rpc::kAllocate, {.upload = lease_.upload().id, .blobs = wishes}, bridge_.deadline(),
+      [this, wishes, done](const auto& reply) {
+        if (bridge_.halt().is_raised()) {
+          return;
+        }
+        if (reply || reply.error().code != Errc::no_space) {
+          done(reply ? Result(reply->body) : reply.error());
+          return;
+        }
+        uint64_t bytes = 0;
+        for (const wire::BlobWishData& wish : wishes) {
+          bytes += wish.failed.empty() ? wish.stored_bytes : 0;
+        }
+        lease_.make_room({.stored_bytes = bytes, .is_short = true},
+                         [this, wishes, done](const auto& room) {
+                           room ? allocate(wishes, done) : done(room.error());
+                         });
+      });
+}
+
+void Uploader::file_receipt(const wire::ReceiptData& receipt, const Action& done) {
+  bridge_.cluster().meta().call(meta_rpc::kPutReceipts, {.receipts = {receipt}}, bridge_.deadline(),
+                                [this, done](const auto& reply) {
+                                  if (bridge_.halt().note(reply)) {
+                                    done();
+                                  }
+                                });
+}
+
+}  // namespace stokefs

@@ -1,0 +1,38 @@
+// Sends a stage's blobs, makes room for them, and files their receipts.
+// Made and destroyed on the loop's thread, which must not run once it is gone.
+#pragma once
+
+#include "client/blob_sender.h"
+#include "meta/protocol/receipt.h"
+#include "transfer/stage/lease.h"
+
+namespace stokefs {
+
+struct SealedBlob {
+  Id id = Id::random();
+  uint32_t length = 0;
+  Buffer blocks;
+  std::vector<ChunkNote> notes;
+};
+
+class Uploader {
+ public:
+  Uploader(Bridge& bridge, Lease& lease);
+
+  // From any thread. `done` is called on the loop if all goes well; else the halt is raised.
+  void send(SealedBlob blob, Action done);
+
+  [[nodiscard]] bool has_written() const { return has_written_; }
+
+ private:
+  void allocate(const std::vector<wire::BlobWishData>& wishes,
+                const Callback<wire::PlacementsData>& done);
+  void file_receipt(const wire::ReceiptData& receipt, const Action& done);
+
+  Bridge& bridge_;
+  Lease& lease_;
+  BlobSender sender_;
+  bool has_written_ = false;
+};
+
+}  // namespace stokefs

@@ -1,0 +1,137 @@
+#include "transport/common/frame.h"
+
+#include <algorithm>
+#include <cstddef>
+
+#include "core/checksum.h"
+
+namespace stokefs {
+namespace {
+
+constexpr uint32_t kFrameMagic = 0x464b5453;  // "STKF"
+constexpr size_t kInboxBytes = 32 * kKiB;
+
+uint32_t crc_of(const FrameHeader& header) {
+  return crc32c(memory_of(header).first(offsetof(FrameHeader, header_crc)));
+}
+
+Result<void> check_body(const FrameHeader& header, const Message& message) {
+  if (crc32c(bytes_of(message.body)) != header.body_crc) {
+    return fail(Errc::damaged, "a message was damaged on the way");
+  }
+  return {};
+}
+
+}  // namespace
+
+std::string frame_prefix(const Message& message) {
+  FrameHeader header{.magic = kFrameMagic,
+                     .version = kProtocolVersion,
+                     .kind = message.kind,
+                     .call = message.call,
+                     .body_bytes = static_cast<uint32_t>(message.body.size()),
+                     .payload_bytes = static_cast<uint32_t>(message.payload_bytes()),
+                     .body_crc = crc32c(bytes_of(message.body))};
+  header.header_crc = crc_of(header);
+  std::string prefix;
+  prefix.reserve(sizeof(header) + message.body.size());
+  prefix.append(text_of(memory_of(header))).append(message.body);
+  return prefix;
+}
+
+Result<void> FrameReader::check(const FrameHeader& header) const {
+  if (header.magic != kFrameMagic || header.header_crc != crc_of(header)) {
+    return fail(Errc::damaged, "the peer sent bytes that are not a StokeFS frame");
+  }
+  if (header.version != kProtocolVersion) {
+    return fail(Errc::unsupported,
+                "the peer speaks protocol version {} and this release speaks version {}",
+                header.version, kProtocolVersion);
+  }
+  if (header.body_bytes > limits_.body_bytes || header.payload_bytes > limits_.payload_bytes) {
+    return fail(Errc::invalid, "the peer sent an oversized frame");
+  }
+  return {};
+}
+
+Result<void> FrameReader::begin_frame() {
+  header_ = load<FrameHeader>(Bytes(inbox_).subspan(inbox_start_));
+  inbox_start_ += sizeof(header_);
+  TRY(check(header_));
+  message_ = {.kind = header_.kind, .call = header_.call};
+  message_.body.resize(header_.body_bytes);
+  if (header_.payload_bytes > 0) {
+    message_.payload.emplace_back(header_.payload_bytes);
+  }
+  received_ = 0;
+  in_frame_ = true;
+  return {};
+}
+
+// The next unfilled stretch of the frame's body or payload.
+MutableBytes FrameReader::missing() {
+  std::string& body = message_.body;
+  if (received_ < body.size()) {
+    return {reinterpret_cast<uint8_t*>(body.data()) + received_, body.size() - received_};
+  }
+  return message_.payload.empty() ? MutableBytes()
+                                  : message_.payload[0].bytes().subspan(received_ - body.size());
+}
+
+Result<std::optional<Message>> FrameReader::next() {
+  if (!in_frame_) {
+    if (inbox_end_ - inbox_start_ < sizeof(FrameHeader)) {
+      return {std::nullopt};
+    }
+    TRY(begin_frame());
+  }
+  for (MutableBytes gap = missing(); !gap.empty(); gap = missing()) {
+    const size_t count = std::min(gap.size(), inbox_end_ - inbox_start_);
+    if (count == 0) {
+      return {std::nullopt};
+    }
+    copy_bytes(Bytes(inbox_).subspan(inbox_start_, count), gap);
+    inbox_start_ += count;
+    received_ += count;
+  }
+  in_frame_ = false;
+  TRY(check_body(header_, message_));
+  return {std::move(message_)};
+}
+
+Result<std::optional<Message>> FrameReader::take_whole(const Buffer& bytes) {
+  if (in_frame_ || inbox_start_ != inbox_end_ || bytes.size() < sizeof(FrameHeader)) {
+    return {std::nullopt};
+  }
+  const auto header = load<FrameHeader>(bytes.bytes());
+  TRY(check(header));
+  const size_t payload_start = sizeof(header) + header.body_bytes;
+  if (payload_start + header.payload_bytes != bytes.size()) {
+    return {std::nullopt};
+  }
+  Message message{
+      .kind = header.kind,
+      .call = header.call,
+      .body = std::string(text_of(bytes.bytes().subspan(sizeof(header), header.body_bytes))),
+      .payload = {bytes.slice(payload_start, header.payload_bytes)},
+      .is_borrowed = true};
+  TRY(check_body(header, message));
+  return {std::move(message)};
+}
+
+MutableBytes FrameReader::space() {
+  filling_inbox_ = !in_frame_ || missing().size() < kInboxBytes;
+  if (!filling_inbox_) {
+    return missing();
+  }
+  inbox_.resize(kInboxBytes);
+  copy_bytes(Bytes(inbox_).subspan(inbox_start_, inbox_end_ - inbox_start_), inbox_);
+  inbox_end_ -= std::exchange(inbox_start_, 0);
+  return MutableBytes(inbox_).subspan(inbox_end_);
+}
+
+void FrameReader::filled(size_t count) {
+  (filling_inbox_ ? inbox_end_ : received_) += count;
+}
+
+}  // namespace stokefs
