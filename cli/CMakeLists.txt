@@ -20,8 +20,8 @@ stokefs_unit(stokefs plain
 stokefs_unit(stokefs reports
   bench.cpp doctor.cpp output.cpp profile_page.cpp profile_report.cpp stats.cpp top.cpp)
 stokefs_unit(stokefs catalog
-  drain.cpp grant.cpp health.cpp ls.cpp pin.cpp retention.cpp revoke.cpp scratch_create.cpp scratch_ls.cpp
-  stage.cpp status.cpp up.cpp verify.cpp volume.cpp)
+  drain.cpp grant.cpp health.cpp ls.cpp pin.cpp retention.cpp revoke.cpp scratch_create.cpp
+  scratch_ls.cpp stage.cpp status.cpp up.cpp verify.cpp volume.cpp)
 
 set(manual ${PROJECT_BINARY_DIR}/manual)
 add_custom_command(TARGET stokefs POST_BUILD

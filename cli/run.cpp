@@ -2,7 +2,7 @@
 
 #include "cli/command.h"
 #include "core/text.h"
-#include "job/team.h"
+#include "job/agent_group.h"
 #include "meta/protocol/dataset_name.h"
 
 namespace stokefs::cli {

@@ -12,7 +12,7 @@ stokefs_unit(stokefs_client client
   disk_cache/local_cache.cpp job_identity.cpp mount_table.cpp read/file_reader.cpp
   read/pass_reporter.cpp retire.cpp tree_reader.cpp verify.cpp)
 stokefs_unit(stokefs_client volume_link
-  volume/chores.cpp volume/directory_cache.cpp volume/known_names.cpp volume/remote.cpp
+  volume/compactor.cpp volume/directory_cache.cpp volume/known_names.cpp volume/remote.cpp
   volume/volume_link.cpp)
 stokefs_unit(stokefs_client volume_files
   volume/blob_builder.cpp volume/fetch.cpp volume/file_system.cpp volume/file_system_closes.cpp

@@ -2,6 +2,6 @@ stokefs_library(core
   PUBLIC fmt::fmt Threads::Threads
   PRIVATE IsaL PkgConfig::SODIUM PkgConfig::URING PkgConfig::XXHASH spdlog::spdlog)
 stokefs_unit(stokefs_core core
-  acl.cpp ageing.cpp buffer.cpp checksum.cpp crew.cpp dir_lock.cpp epoll_loop.cpp event_loop.cpp
-  file.cpp hash.cpp id.cpp log.cpp memory.cpp process.cpp result.cpp signals.cpp text.cpp
+  acl.cpp ageing.cpp buffer.cpp checksum.cpp dir_lock.cpp epoll_loop.cpp event_loop.cpp file.cpp
+  hash.cpp id.cpp log.cpp memory.cpp process.cpp result.cpp signals.cpp task_group.cpp text.cpp
   uring_loop.cpp work_pool.cpp xattrs.cpp)

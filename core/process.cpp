@@ -13,7 +13,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "core/halt.h"
+#include "core/cancel_token.h"
 #include "core/log.h"
 #include "core/text.h"
 
@@ -145,7 +145,8 @@ Result<void> run_program(const Words& words) {
                                          : printed.substr(0, printed.find_last_not_of('\n') + 1)};
 }
 
-Result<std::string> output_of_program(const Words& words, Duration patience, const Halt& halt) {
+Result<std::string> output_of_program(const Words& words, Duration patience,
+                                      const CancelToken& cancel_token) {
   const Fd output(memfd_create("output", MFD_CLOEXEC));
   const pid_t pid = TRY(spawn(words, output.get(), STDERR_FILENO, POSIX_SPAWN_SETSIGMASK));
   int status = 0;
@@ -153,7 +154,7 @@ Result<std::string> output_of_program(const Words& words, Duration patience, con
   poll_until(
       [&] {
         ended = waitpid(pid, &status, WNOHANG);
-        return ended != 0 || halt.is_raised();
+        return ended != 0 || cancel_token.is_cancelled();
       },
       patience);
   if (ended == 0) {

@@ -11,7 +11,7 @@
 
 namespace stokefs {
 
-class Halt;
+class CancelToken;
 
 using Words = std::vector<std::string>;
 
@@ -25,8 +25,9 @@ Result<Path> own_program();
 Result<void> run_program(const Words& words);
 
 // Gives what it printed to its standard output. Its errors go to this process's. It is killed
-// if it runs out of time, or the halt is raised.
-Result<std::string> output_of_program(const Words& words, Duration patience, const Halt& halt);
+// if it runs out of time, or the token is cancelled.
+Result<std::string> output_of_program(const Words& words, Duration patience,
+                                      const CancelToken& cancel_token);
 
 // Starts a program in a session of its own, with its output appended to the log.
 Result<pid_t> start_daemon(const Words& words, const Path& log);

@@ -3,9 +3,9 @@
 
 #include <cstdlib>
 
+#include "job/agent_group.h"
 #include "job/node_mounts.h"
 #include "job/stable_point.h"
-#include "job/team.h"
 #include "meta/protocol/meta_client.h"
 
 namespace stokefs::job {

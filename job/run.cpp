@@ -10,13 +10,13 @@
 #include "core/dir_lock.h"
 #include "core/hash.h"
 #include "core/text.h"
+#include "job/agent_group.h"
 #include "job/embedded.h"
 #include "job/killed_runs.h"
 #include "job/node_mounts.h"
 #include "job/own_cluster.h"
 #include "job/sentinel.h"
 #include "job/stable_point.h"
-#include "job/team.h"
 #include "transfer/drain/target.h"
 
 namespace stokefs::job {
@@ -39,8 +39,8 @@ class Run {
   ~Run() {
     drainer_.reset();
     mounts_.reset();
-    if (team_) {
-      team_->wind_down(Phase::ended, keeps_data_);
+    if (agents_) {
+      agents_->wind_down(Phase::ended, keeps_data_);
     }
     if (own_ && keeps_data_) {
       own_->keep_data();
@@ -66,10 +66,10 @@ class Run {
     }
     Ran ran{.status = run_command(std::move(launch))};
     const bool is_last = !mounts_ || mounts_->leave([this] { return relay_.is_told_to_end(); });
-    if (team_) {
-      team_->wind_down(Phase::unmounted);
+    if (agents_) {
+      agents_->wind_down(Phase::unmounted);
     }
-    ran.outcome = team_ || is_last ? drain() : Result<void>();
+    ran.outcome = agents_ || is_last ? drain() : Result<void>();
     keeps_data_ = own_ && !ran.outcome;
     if (keeps_data_) {
       ran.outcome = ran.outcome.error().with_remedy(way_to_data());
@@ -95,18 +95,19 @@ class Run {
     plan_.datasets = TRY(settle_versions(file_, options_.wanted, place_, relay_));
     TRY(options_.volume.empty() ? Result<void>() : open_volume());
     TRY(relay_.check());
-    if (!team_ && spreads()) {
-      team_ = TRY(Team::start(place_, host(), relay_));
+    if (!agents_ && spreads()) {
+      agents_ = TRY(AgentGroup::start(place_, host(), relay_));
     }
     TRY(choose_points());
-    if (team_ && std::exchange(plan_.follows_drain, false)) {
+    if (agents_ && std::exchange(plan_.follows_drain, false)) {
       drainer_.emplace(TRY(Service::start(
           {"drain", "--cluster", file_.path, "--follow", plan_.volume}, TRY(default_mount_log()))));
     }
-    if (!team_ || !place_.is_on_its_node) {
+    if (!agents_ || !place_.is_on_its_node) {
       mounts_ = TRY(NodeMounts::join(plan_, place_));
     }
-    return team_ ? team_->advance({.phase = Phase::mounted, .mounts = {plan_}}) : relay_.check();
+    return agents_ ? agents_->advance({.phase = Phase::mounted, .mounts = {plan_}})
+                   : relay_.check();
   }
 
   [[nodiscard]] bool runs_srun() const {
@@ -189,14 +190,14 @@ class Run {
     file_ = own_->file();
     plan_.cluster_file = Path(pool_.front()) / kClusterFileName;
     TRY(write_file_durably(plan_.cluster_file, file_.text()));
-    team_ = TRY(Team::start(place_, host(), relay_));
-    TRY(team_->advance({.phase = Phase::serving,
-                        .directories = pool_,
-                        .cluster_text = file_.text(),
-                        .listen = listen,
-                        .store_options = options_.store_options}));
+    agents_ = TRY(AgentGroup::start(place_, host(), relay_));
+    TRY(agents_->advance({.phase = Phase::serving,
+                          .directories = pool_,
+                          .cluster_text = file_.text(),
+                          .listen = listen,
+                          .store_options = options_.store_options}));
     return own_->await_stores(place_.nodes * pool_.size(), relay_,
-                              [this] { return team_->check(); });
+                              [this] { return agents_->check(); });
   }
 
   Result<void> open_volume() {
@@ -265,10 +266,10 @@ class Run {
     wish.point = TRY(stable_point_of(file_, plan_.datasets));
     wish.has_stable_point = true;
     claim_ = TRY(PointClaim::make(wish));
-    if (claim_.is_granted && team_) {
-      TRY(team_->advance({.phase = Phase::claiming, .mounts = {wish}}));
+    if (claim_.is_granted && agents_) {
+      TRY(agents_->advance({.phase = Phase::claiming, .mounts = {wish}}));
     }
-    if (claim_.is_granted && !(team_ && team_->does_anyone_lack_point())) {
+    if (claim_.is_granted && !(agents_ && agents_->does_anyone_lack_point())) {
       plan_ = wish;
     }
     return {};
@@ -333,7 +334,7 @@ class Run {
   MountPlanData plan_;
   uint64_t unclosed_before_ = 0;
   bool keeps_data_ = false;
-  std::unique_ptr<Team> team_;
+  std::unique_ptr<AgentGroup> agents_;
   PointClaim claim_;
   std::unique_ptr<NodeMounts> mounts_;
   std::optional<Sentinel> sentinel_;

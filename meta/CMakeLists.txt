@@ -13,7 +13,7 @@ stokefs_library(meta_server
   PRIVATE RocksDb)
 stokefs_precompile(stokefs_meta_server)
 stokefs_unit(stokefs_meta_server service
-  database/syncer.cpp server/backup.cpp server/cohort_table.cpp server/gate.cpp
+  database/syncer.cpp server/authorizer.cpp server/backup.cpp server/cohort_table.cpp
   server/grant_table.cpp server/job_table.cpp server/meta_metrics.cpp server/meta_service.cpp
   server/meta_service_requests.cpp)
 stokefs_unit(stokefs_meta_server versions
@@ -23,10 +23,10 @@ stokefs_unit(stokefs_meta_server stores
   server/copy_keeper.cpp server/placement.cpp server/repair_queue.cpp server/repair_step.cpp
   server/store_table.cpp server/survey.cpp)
 stokefs_unit(stokefs_meta_server volume_service
-  server/drain_operations.cpp server/volume_gate.cpp server/volume_operations.cpp
+  server/drain_operations.cpp server/volume_authorizer.cpp server/volume_operations.cpp
   server/volume_service.cpp volume/directory_leases.cpp volume/session_table.cpp
   volume/volume_table.cpp)
 stokefs_unit(stokefs_meta_server volume_records
-  volume/changes.cpp volume/content.cpp volume/draft.cpp volume/drain_desk.cpp volume/files.cpp
-  volume/locks.cpp volume/mapping_table.cpp volume/mirrors.cpp volume/round.cpp
-  volume/save_tracker.cpp volume/tree.cpp)
+  volume/changes.cpp volume/content.cpp volume/directory_tree.cpp volume/drain_coordinator.cpp
+  volume/files.cpp volume/locks.cpp volume/mapping_table.cpp volume/mirrors.cpp volume/round.cpp
+  volume/save_tracker.cpp volume/transaction.cpp)

@@ -3,7 +3,7 @@ stokefs_library(store_client
   PUBLIC stokefs_meta_protocol)
 stokefs_precompile(stokefs_store_client)
 stokefs_unit(stokefs_store_client client
-  client/blob_reader.cpp client/gather.cpp client/lander.cpp client/store_client.cpp
+  client/blob_reader.cpp client/direct_reader.cpp client/gather.cpp client/store_client.cpp
   client/store_link.cpp protocol/blob.cpp)
 
 stokefs_library(store_server

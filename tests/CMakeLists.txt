@@ -18,13 +18,13 @@ stokefs_unit(unit_tests lower
   transport/common/tls_test.cpp transport/rdma/ring_test.cpp transport/settings_test.cpp
   transport/tcp/tcp_subject.cpp)
 stokefs_unit(unit_tests servers
-  meta/protocol/segment_test.cpp meta/server/cohort_table_test.cpp meta/server/gate_test.cpp
+  meta/protocol/segment_test.cpp meta/server/authorizer_test.cpp meta/server/cohort_table_test.cpp
   meta/server/meta_service_test.cpp meta/server/placement_test.cpp meta/volume/save_tracker_test.cpp
   store/client/gather_test.cpp store/protocol/blob_test.cpp store/server/fair_queue_test.cpp
   store/server/store_service_test.cpp)
 stokefs_unit(unit_tests clients
-  client/index_test.cpp client/mount_table_test.cpp client/api/pack_shuffle_test.cpp
-  client/read/prefetch_test.cpp client/volume/directory_lease_test.cpp fs/dataset/plan_test.cpp
+  client/api/pack_shuffle_test.cpp client/index_test.cpp client/mount_table_test.cpp
+  client/read/prefetch_test.cpp client/volume/directory_lease_test.cpp fs/dataset/read_plan_test.cpp
   transfer/drain/record_test.cpp transfer/s3/instance_keys_test.cpp transfer/source/source_test.cpp
   transfer/stage/stage_test.cpp)
 target_link_libraries(unit_tests PRIVATE conformance PkgConfig::HTTPD RapidCheck)

@@ -6,8 +6,8 @@ stokefs_library(transfer
 target_compile_definitions(stokefs_transfer PRIVATE ZLIB_CONST)
 stokefs_precompile(stokefs_transfer)
 stokefs_unit(stokefs_transfer drain
-  drain/audit.cpp drain/drain.cpp drain/mirrors.cpp drain/piece_reader.cpp drain/plan.cpp
-  drain/review.cpp drain/round.cpp)
+  drain/audit.cpp drain/drain.cpp drain/mirrors.cpp drain/piece_reader.cpp drain/review.cpp
+  drain/round.cpp drain/round_plan.cpp)
 stokefs_unit(stokefs_transfer restore
   drain/create.cpp drain/reconcile.cpp drain/remove.cpp drain/restore.cpp drain/restored_tree.cpp
   drain/target_files.cpp get/copy_out.cpp)
@@ -25,7 +25,7 @@ stokefs_unit(stokefs_transfer source
   source/list_reader.cpp source/local_source.cpp source/overrides.cpp source/path.cpp
   source/s3_source.cpp source/scratch_source.cpp source/selection.cpp)
 stokefs_unit(stokefs_transfer stage
-  stage/bridge.cpp stage/lease.cpp stage/ledger.cpp stage/stage.cpp stage/team.cpp
+  stage/bridge.cpp stage/lease.cpp stage/ledger.cpp stage/rendezvous.cpp stage/stage.cpp
   stage/uploader.cpp)
 stokefs_unit(stokefs_transfer packing
   stage/file_sender.cpp stage/index_writer.cpp stage/intake.cpp stage/listing.cpp stage/packer.cpp

@@ -200,15 +200,15 @@ class Trial {
                                                         .before_file = goes_on})
                                : files.error();
     const Cost read = cost_so_far(reading, place_.point());
-    const Tally tally = TRY(stop.received() ? stopped() : outcome);
-    if (tally.files == 0) {
+    const Totals totals = TRY(stop.received() ? stopped() : outcome);
+    if (totals.files == 0) {
       return fail(Errc::invalid, "it has no files");
     }
-    first_ = first_.files == 0 ? tally : first_;
-    if (tally.sum != first_.sum || tally.bytes != first_.bytes) {
+    first_ = first_.files == 0 ? totals : first_;
+    if (totals.sum != first_.sum || totals.bytes != first_.bytes) {
       return fail(Errc::damaged, "two epochs read different bytes");
     }
-    const double share = static_cast<double>(tally.files) / static_cast<double>(files->size());
+    const double share = static_cast<double>(totals.files) / static_cast<double>(files->size());
     return Cost{(share * listed.seconds) + read.seconds,
                 (share * (listed.mount_cpu_seconds - idle_cpu)) + read.mount_cpu_seconds -
                     listed.mount_cpu_seconds};
@@ -218,7 +218,7 @@ class Trial {
   const Workplace& place_;
   const BenchOptions& options_;
   uint64_t max_files_;
-  Tally first_;
+  Totals first_;
   std::vector<double> cold_, warm_, cpu_, local_;
 };
 

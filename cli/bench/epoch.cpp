@@ -17,7 +17,7 @@ namespace stokefs {
 namespace {
 
 Result<void> read_file(const std::string& path, uint64_t number, int flags, MutableBytes memory,
-                       Tally& tally) {
+                       Totals& totals) {
   const Fd fd(open(path.c_str(), O_RDONLY | O_CLOEXEC | flags));
   struct stat status{};
   if (!fd || fstat(fd.get(), &status) != 0) {
@@ -30,16 +30,16 @@ Result<void> read_file(const std::string& path, uint64_t number, int flags, Muta
       const int cause = count < 0 ? errno : ENODATA;
       return os_error(cause, "cannot read " + quote(path));
     }
-    tally.add(memory.first(count), number);
+    totals.add(memory.first(count), number);
     done += count;
   }
-  ++tally.files;
+  ++totals.files;
   return {};
 }
 
 }  // namespace
 
-void Tally::add(Bytes piece, uint64_t place) {
+void Totals::add(Bytes piece, uint64_t place) {
   constexpr size_t kWordBytes = sizeof(uint64_t);
   bytes += piece.size();
   uint64_t total = 0;
@@ -54,7 +54,7 @@ void Tally::add(Bytes piece, uint64_t place) {
   sum += total * ((2 * place) + 1);
 }
 
-void Tally::add(const Tally& other) {
+void Totals::add(const Totals& other) {
   files += other.files;
   bytes += other.bytes;
   sum += other.sum;
@@ -85,14 +85,14 @@ std::vector<size_t> shuffled_order(size_t files, const EpochOptions& options) {
   return order;
 }
 
-Result<Tally> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options) {
+Result<Totals> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options) {
   const std::vector<size_t> order = shuffled_order(files.size(), options);
   std::atomic<size_t> next = 0;
-  return run_readers(options.readers, [&](size_t, Tally& tally) -> Result<void> {
+  return run_readers(options.readers, [&](size_t, Totals& totals) -> Result<void> {
     const Buffer memory(options.read_bytes);
     for (size_t i = next++; i < order.size() && options.before_file(); i = next++) {
       if (auto read =
-              read_file(files[order[i]], order[i], options.open_flags, memory.bytes(), tally);
+              read_file(files[order[i]], order[i], options.open_flags, memory.bytes(), totals);
           !read) {
         next = order.size();
         return read;
@@ -103,20 +103,21 @@ Result<Tally> read_shuffled(const std::vector<std::string>& files, const EpochOp
   });
 }
 
-Result<Tally> run_readers(size_t readers, const std::function<Result<void>(size_t, Tally&)>& work) {
-  std::vector<Result<Tally>> outcomes(readers, Tally());
+Result<Totals> run_readers(size_t readers,
+                           const std::function<Result<void>(size_t, Totals&)>& work) {
+  std::vector<Result<Totals>> outcomes(readers, Totals());
   std::vector<std::jthread> threads;
   threads.reserve(readers);
   for (size_t number = 0; number < readers; ++number) {
     threads.emplace_back([&, number] {
-      Tally tally;
-      const Result<void> worked = work(number, tally);
-      outcomes[number] = worked ? Result<Tally>(tally) : worked.error();
+      Totals totals;
+      const Result<void> worked = work(number, totals);
+      outcomes[number] = worked ? Result<Totals>(totals) : worked.error();
     });
   }
   threads.clear();
-  Tally total;
-  for (const Result<Tally>& outcome : outcomes) {
+  Totals total;
+  for (const Result<Totals>& outcome : outcomes) {
     total.add(TRY(outcome));
   }
   return total;

@@ -9,14 +9,14 @@
 
 namespace stokefs {
 
-struct Tally {
+struct Totals {
   uint64_t files = 0;
   uint64_t bytes = 0;
   uint64_t sum = 0;  // The same for any way of reading the same bytes from the same places.
 
   // `place` tells this piece from every other one.
   void add(Bytes piece, uint64_t place);
-  void add(const Tally& other);
+  void add(const Totals& other);
 };
 
 struct EpochOptions {
@@ -39,9 +39,10 @@ Result<std::vector<std::string>> list_files(
 // The order in which read_shuffled takes so many files.
 std::vector<size_t> shuffled_order(size_t files, const EpochOptions& options);
 
-Result<Tally> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options);
+Result<Totals> read_shuffled(const std::vector<std::string>& files, const EpochOptions& options);
 
-// Runs `work(reader's number, its tally)` on that many threads, and adds up.
-Result<Tally> run_readers(size_t readers, const std::function<Result<void>(size_t, Tally&)>& work);
+// Runs `work(reader's number, its totals)` on that many threads, and adds up.
+Result<Totals> run_readers(size_t readers,
+                           const std::function<Result<void>(size_t, Totals&)>& work);
 
 }  // namespace stokefs

@@ -113,7 +113,7 @@ void BatchReader::send_waiting() {
         close_piece(rest.batch, rest.read);
         continue;
       }
-      next.may_land = next.may_land && lander_.covers({next.memory(), next.length});
+      next.may_land = next.may_land && direct_reader_.covers({next.memory(), next.length});
       if (!pieces.empty() && (next.goes_alone || pieces.front().goes_alone ||
                               next.may_land != pieces.front().may_land)) {
         break;
@@ -161,7 +161,7 @@ void BatchReader::send(std::vector<Piece> pieces, uint64_t bytes) {
 }
 
 void BatchReader::land(std::vector<Piece> pieces, uint64_t bytes) {
-  std::vector<Lander::Landing> landings;
+  std::vector<DirectReader::Landing> landings;
   std::vector<size_t> ends;  // Of each piece's landings.
   for (const Piece& piece : pieces) {
     uint8_t* memory = piece.memory();
@@ -172,8 +172,8 @@ void BatchReader::land(std::vector<Piece> pieces, uint64_t bytes) {
     ++piece.batch->open_landings;
   }
   bytes_in_flight_ += bytes;
-  lander_.read(landings, [this, bytes, ends,
-                          pieces = std::move(pieces)](const std::vector<bool>& landed) mutable {
+  direct_reader_.read(landings, [this, bytes, ends, pieces = std::move(pieces)](
+                                    const std::vector<bool>& landed) mutable {
     bytes_in_flight_ -= bytes;
     for (size_t i = 0, landing = 0; i < pieces.size(); ++i) {
       Piece& piece = pieces[i];
@@ -269,7 +269,7 @@ void BatchReader::finish(const SharedBatch& batch) {
 
 void BatchReader::cancel(Batch& batch) {
   if (batch.open_landings > 0) {
-    lander_.abandon();
+    direct_reader_.abandon();
   }
   for (size_t number = 0; number < batch.reads.size(); ++number) {
     if (batch.open_pieces[number] > 0) {

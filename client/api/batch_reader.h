@@ -4,7 +4,7 @@
 #include "client/api/pack_cache.h"
 #include "client/api/samples.h"
 #include "client/api/stokefs.h"
-#include "store/client/lander.h"
+#include "store/client/direct_reader.h"
 
 namespace stokefs {
 
@@ -37,7 +37,7 @@ class BatchReader {
       : cluster_(cluster),
         transport_(transport),
         cache_(cluster.stores(), cache_bytes),
-        lander_(cluster.loop(), cluster.stores()),
+        direct_reader_(cluster.loop(), cluster.stores()),
         flush_(cluster.loop()) {}
 
   void start(const SharedBatch& batch);
@@ -45,7 +45,7 @@ class BatchReader {
   // Ends it now, unless it has ended.
   void cancel(Batch& batch);
 
-  Lander& lander() { return lander_; }
+  DirectReader& direct_reader() { return direct_reader_; }
 
  private:
   // What one request fetches of a read.
@@ -79,7 +79,7 @@ class BatchReader {
   Cluster& cluster_;
   TransportChoice transport_;
   PackCache cache_;
-  Lander lander_;
+  DirectReader direct_reader_;
   std::deque<Piece> waiting_;
   uint64_t bytes_in_flight_ = 0;
   Timer flush_;

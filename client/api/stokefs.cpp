@@ -124,11 +124,12 @@ void end_use(stokefs_dataset* dataset, bool closes) {
 }
 
 // No signal ends it early, since the caller must know whether stores can write to its memory.
-Result<int> with_lander(stokefs_dataset& dataset, std::function<Result<void>(Lander&)> change) {
+Result<int> with_direct_reader(stokefs_dataset& dataset,
+                               std::function<Result<void>(DirectReader&)> change) {
   const auto waiter = std::make_shared<Waiter<void>>();
   TRY(dataset.connection->engine())
       ->post([waiter, change = std::move(change)](Engine::State& state) {
-        waiter->give(change(state.reader.lander()));
+        waiter->give(change(state.reader.direct_reader()));
       });
   waiter->wait(false);
   TRY(waiter->take());
@@ -374,16 +375,16 @@ int stokefs_register(stokefs_dataset* dataset, void* memory, size_t length) {
     if (length == 0 || length > UINTPTR_MAX - reinterpret_cast<uintptr_t>(memory)) {
       return fail(Errc::invalid, "{} bytes cannot be registered", length);
     }
-    return with_lander(*dataset, [=](Lander& lander) {
-      return lander.add_region({static_cast<uint8_t*>(memory), length});
+    return with_direct_reader(*dataset, [=](DirectReader& direct_reader) {
+      return direct_reader.add_region({static_cast<uint8_t*>(memory), length});
     });
   });
 }
 
 int stokefs_unregister(stokefs_dataset* dataset, void* memory) {
   return guarded(dataset != nullptr && memory != nullptr, [&] {
-    return with_lander(*dataset, [=](Lander& lander) {
-      return lander.remove_region(static_cast<uint8_t*>(memory));
+    return with_direct_reader(*dataset, [=](DirectReader& direct_reader) {
+      return direct_reader.remove_region(static_cast<uint8_t*>(memory));
     });
   });
 }
@@ -392,7 +393,7 @@ int64_t stokefs_bytes_landed(stokefs_dataset* dataset) {
   return guarded(dataset != nullptr, [&]() -> Result<int64_t> {
     return TRY(dataset->connection->engine())
         ->call<int64_t>([](Engine::State& state, const auto& done) {
-          done(static_cast<int64_t>(state.reader.lander().landed_bytes()));
+          done(static_cast<int64_t>(state.reader.direct_reader().landed_bytes()));
         });
   });
 }
@@ -402,7 +403,7 @@ int64_t stokefs_bytes_fetched(stokefs_dataset* dataset) {
     return TRY(dataset->connection->engine())
         ->call<int64_t>([](Engine::State& state, const auto& done) {
           done(static_cast<int64_t>(state.cluster->stores().counts().bytes +
-                                    state.reader.lander().landed_bytes()));
+                                    state.reader.direct_reader().landed_bytes()));
         });
   });
 }

@@ -31,7 +31,7 @@ FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_p
       outbox_(link, memory_bytes / 2),
       read_budget_{.bytes = memory_bytes / 3},
       page_pool_(outbox_, memory_bytes / 6, std::move(drop_pages)),
-      chores_(outbox_),
+      compactor_(outbox_),
       onlooker_(link.cluster().loop(), 1) {
   link.hooks.on_lapse = [this](bool has_ended) { fence_after_lapse(has_ended); };
   link.hooks.mappable = [this] {
@@ -74,8 +74,8 @@ void FileSystem::after(Duration pause, Action action) {
   });
 }
 
-void FileSystem::do_chores() {
-  link_.hooks.on_chores = [this] { chores_.start(); };
+void FileSystem::start_compacting() {
+  link_.hooks.on_compactions = [this] { compactor_.start(); };
 }
 
 Result<FileSystem::SharedHandle> FileSystem::find(uint64_t handle) const {

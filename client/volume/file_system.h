@@ -5,7 +5,7 @@
 
 #include <list>
 
-#include "client/volume/chores.h"
+#include "client/volume/compactor.h"
 #include "client/volume/open_file.h"
 #include "core/lru_map.h"
 #include "core/work_pool.h"
@@ -44,7 +44,7 @@ class FileSystem {
   ~FileSystem();
 
   // From now on, whenever the metadata service has some.
-  void do_chores();
+  void start_compacting();
 
   // For an operation that gives an inode: adds this client's uncommitted writes.
   Callback<InodeData> as_shown(Callback<InodeData> done);
@@ -140,7 +140,7 @@ class FileSystem {
   Outbox outbox_;
   ReadBudget read_budget_;
   MappedPages::Pool page_pool_;
-  Chores chores_;
+  Compactor compactor_;
   std::map<uint64_t, SharedFile> files_;  // But for those that are fenced.
   std::map<uint64_t, SharedHandle> handles_;
   uint64_t last_handle_ = Id::random().low >> 1U;  // So that a dead worker's are unknown here.

@@ -34,7 +34,7 @@ class MappedPages : public std::enable_shared_from_this<MappedPages> {
 
     Outbox& outbox;
     uint64_t budget_bytes;
-    Tally memory;
+    ByteCounter memory;
     DropPages drop;
     std::vector<std::weak_ptr<MappedPages>> shared;
     WorkPool dropper;
@@ -75,12 +75,12 @@ class MappedPages : public std::enable_shared_from_this<MappedPages> {
   static constexpr uint64_t kGroupBytes = kPagesPerGroup * kPageBytes;
 
   struct Group {
-    explicit Group(const Tally& tally) : memory(tally) { memory.set(kGroupBytes); }
+    explicit Group(const ByteCounter& counter) : memory(counter) { memory.set(kGroupBytes); }
 
     Buffer twins{kGroupBytes};
     std::bitset<kPagesPerGroup> has_twin;
     uint64_t filled = 0;  // When the cache last got a page of it, by `fills_`.
-    Tally::Share memory;
+    ByteCounter::Share memory;
   };
 
   // A write to a part of a page that had no twin. The base lacks it.

@@ -4,7 +4,7 @@
 
 #include "client/blob_sender.h"
 #include "client/volume/blob_builder.h"
-#include "client/volume/tally.h"
+#include "client/volume/byte_counter.h"
 #include "client/volume/volume_link.h"
 
 namespace stokefs::scratch {
@@ -30,9 +30,9 @@ class Outbox {
 
   [[nodiscard]] VolumeLink& link() const { return link_; }
 
-  Tally memory;
-  Tally gathering;  // A part of the memory.
-  Tally uncommitted;
+  ByteCounter memory;
+  ByteCounter gathering;  // A part of the memory.
+  ByteCounter uncommitted;
 
  private:
   [[nodiscard]] uint64_t budget_bytes() const;

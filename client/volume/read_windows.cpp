@@ -15,14 +15,14 @@ constexpr Duration kStaleTime = 20s;
 }  // namespace
 
 struct ReadWindows::Window {
-  explicit Window(const Tally& tally) : memory(tally) {}
+  explicit Window(const ByteCounter& counter) : memory(counter) {}
 
   uint64_t begin = 0;
   uint64_t end = 0;
   Deadline started = Clock::now();
   std::optional<Result<Fetched>> outcome;
   std::vector<std::shared_ptr<Read>> waiting;
-  Tally::Share memory;
+  ByteCounter::Share memory;
 };
 
 struct ReadWindows::Read {

@@ -2,15 +2,15 @@
 // Belongs to the link's loop. A callback may run inside the call.
 #pragma once
 
+#include "client/volume/byte_counter.h"
 #include "client/volume/fetch.h"
-#include "client/volume/tally.h"
 
 namespace stokefs::scratch {
 
 // For all that a client has fetched ahead.
 struct ReadBudget {
   uint64_t bytes = 0;
-  Tally used;
+  ByteCounter used;
 };
 
 class ReadWindows {

@@ -11,11 +11,12 @@ constexpr uint64_t kMemoryBytes = 256 * kMiB;
 
 }  // namespace
 
-Result<std::unique_ptr<Remote>> Remote::open(const Options& options, const Halt& halt) {
+Result<std::unique_ptr<Remote>> Remote::open(const Options& options,
+                                             const CancelToken& cancel_token) {
   if (options.stopped_by_signals != nullptr) {
     block_stop_signals();
   }
-  std::unique_ptr<Remote> remote(new Remote(halt));
+  std::unique_ptr<Remote> remote(new Remote(cancel_token));
   std::promise<Result<void>> promise;
   std::future<Result<void>> ready = promise.get_future();
   remote->thread_ =
@@ -43,8 +44,8 @@ Result<void> Remote::serve(const Options& options, const Action& on_ready) {
                           : std::make_unique<StopSignal>(cluster_->loop());
     on_ready();
     cluster_->loop().run_until([&] {
-      if (stop && stop->received() && !halt_.is_raised()) {
-        options.stopped_by_signals->raise(fail(Errc::interrupted, "it was interrupted"));
+      if (stop && stop->received() && !cancel_token_.is_cancelled()) {
+        options.stopped_by_signals->cancel(fail(Errc::interrupted, "it was interrupted"));
       }
       return is_ending_;
     });

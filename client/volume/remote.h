@@ -1,11 +1,11 @@
 // A volume for threads that block: it runs a loop of its own. Thread-safe. Each wait ends early
-// once the halt is raised.
+// once the token is cancelled.
 #pragma once
 
 #include <thread>
 
 #include "client/volume/file_system.h"
-#include "core/halt.h"
+#include "core/cancel_token.h"
 
 namespace stokefs::scratch {
 
@@ -16,30 +16,31 @@ class Remote {
     std::string volume;
     Role role = Role::reader;
     Duration timeout{};
-    Halt* stopped_by_signals = nullptr;  // If any, the stop signals raise it from now on.
+    CancelToken* stopped_by_signals = nullptr;  // If any, the stop signals cancel it from now on.
   };
 
   template <class T>
   class Awaited {
    public:
-    explicit Awaited(const Halt& halt) : halt_(&halt) {}
+    explicit Awaited(const CancelToken& cancel_token) : cancel_token_(&cancel_token) {}
 
     Result<T> get() const {
-      TRY(halt_->wait([this] { return outcome_->has_value(); }));
+      TRY(cancel_token_->wait([this] { return outcome_->has_value(); }));
       return std::move(*outcome_).value_or(Error());
     }
 
     void set(Result<T> outcome) const {
-      halt_->change([&] { outcome_->emplace(std::move(outcome)); });
+      cancel_token_->change([&] { outcome_->emplace(std::move(outcome)); });
     }
 
    private:
-    const Halt* halt_;
+    const CancelToken* cancel_token_;
     std::shared_ptr<std::optional<Result<T>>> outcome_ =
         std::make_shared<std::optional<Result<T>>>();
   };
 
-  static Result<std::unique_ptr<Remote>> open(const Options& options, const Halt& halt);
+  static Result<std::unique_ptr<Remote>> open(const Options& options,
+                                              const CancelToken& cancel_token);
 
   Remote(const Remote&) = delete;
   Remote& operator=(const Remote&) = delete;
@@ -48,12 +49,12 @@ class Remote {
   ~Remote();
 
   [[nodiscard]] const VolumeData& volume() const { return volume_; }  // As it was at first.
-  [[nodiscard]] const Halt& halt() const { return halt_; }
+  [[nodiscard]] const CancelToken& cancel_token() const { return cancel_token_; }
 
   // Calls `start` on the loop, which may be after a wait for it has ended.
   template <class T>
   Awaited<T> begin(std::function<void(FileSystem&, Callback<T>)> start) {
-    Awaited<T> awaited(halt_);
+    Awaited<T> awaited(cancel_token_);
     cluster_->loop().post([this, awaited, start = std::move(start)] {
       start(*files_, [awaited](Result<T> outcome) { awaited.set(std::move(outcome)); });
     });
@@ -79,11 +80,11 @@ class Remote {
   Result<ListingData> list(uint64_t directory, bool in_round);
 
  private:
-  explicit Remote(const Halt& halt) : halt_(halt) {}
+  explicit Remote(const CancelToken& cancel_token) : cancel_token_(cancel_token) {}
 
   Result<void> serve(const Options& options, const Action& on_ready);
 
-  const Halt& halt_;
+  const CancelToken& cancel_token_;
   VolumeData volume_;
   Duration timeout_{};
   std::unique_ptr<Cluster> cluster_;

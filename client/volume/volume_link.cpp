@@ -270,8 +270,8 @@ void VolumeLink::renew() {
          for (const uint64_t inode : renewed->overtaken) {
            hooks.on_overtaken(inode);
          }
-         if (renewed->has_chores) {
-           hooks.on_chores();
+         if (renewed->has_compactions) {
+           hooks.on_compactions();
          }
        },
        {.patience = kEndlessPatience});

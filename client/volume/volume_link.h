@@ -43,7 +43,7 @@ class VolumeLink {
     std::function<void(bool has_ended)> on_lapse = [](bool) {};
     std::function<std::vector<uint64_t>()> mappable = [] { return std::vector<uint64_t>(); };
     std::function<void(uint64_t inode)> on_overtaken = [](uint64_t) {};
-    Action on_chores = [] {};
+    Action on_compactions = [] {};
   };
 
   // A drainer joins only when it is told to. Others do as they need, and again after a lapse.

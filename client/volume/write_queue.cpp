@@ -85,9 +85,9 @@ struct WriteQueue::Step {
   Callback<void> done;   // With writes, their writer is waiting: so their failure is no loss.
   std::function<void(Action)> action;
 
-  Tally::Share memory;
-  Tally::Share gathering;
-  Tally::Share uncommitted;
+  ByteCounter::Share memory;
+  ByteCounter::Share gathering;
+  ByteCounter::Share uncommitted;
 };
 
 WriteQueue::WriteQueue(Outbox& outbox, uint64_t inode, Fence fence, Hooks hooks)

@@ -451,7 +451,7 @@ struct statvfs FileSystem::usage() const {
   return usage;
 }
 
-void FileSystem::tally() {
+void FileSystem::update_counters() {
   const Counts now{
       cluster_.stores().counts(),       reader_.bytes_pushed() + planner_.bytes_pushed(),
       cache_ ? cache_->hit_bytes() : 0, cache_ ? cache_->unkept_bytes() : 0,

@@ -77,7 +77,7 @@ class FileSystem {
   [[nodiscard]] struct statvfs usage() const;
 
   // Brings the shared counters up to date.
-  void tally();
+  void update_counters();
 
   // While true, a thread may be waiting in the kernel for a request to be answered.
   [[nodiscard]] bool is_in_kernel() const {
@@ -100,7 +100,7 @@ class FileSystem {
   Result<void> list_root(uint64_t offset, const ListSink& sink) const;
   [[nodiscard]] Found root() const;
   void find_planned(uint64_t directory, std::string_view path, const Caller& caller,
-                    const Callback<std::optional<Plan::File>>& done);
+                    const Callback<std::optional<ReadPlan::File>>& done);
   void report_failed_read(uint64_t inode, const SharedDataset& dataset, const Node& file,
                           const Error& error);
   void remember_failure(uint64_t inode, const Error& error);

@@ -18,7 +18,7 @@ struct Lookups {
   Timer patience;  // A query can join a fetch that waits much longer.
   std::string text;
   Caller caller;
-  std::vector<std::optional<Plan::File>> found;
+  std::vector<std::optional<ReadPlan::File>> found;
   size_t open = 0;
   Callback<PlanReply> done;  // Empty once it has been called.
 
@@ -30,7 +30,7 @@ struct Lookups {
 
   PlanReply hand_to(Planner& planner, uint64_t plan) const {
     PlanReply reply;
-    std::vector<Plan::File> files;
+    std::vector<ReadPlan::File> files;
     for (uint32_t number = 0; const auto& file : found) {
       if (!file && reply.unusable++ == 0) {
         reply.first_unusable = number;
@@ -82,7 +82,7 @@ void FileSystem::plan(uint64_t directory, const PlanRequest& request, Caller cal
   };
   for (size_t i = 0; i < paths.size(); ++i) {
     find_planned(directory, paths[i], lookups->caller,
-                 [lookups, i, close_one](const Result<std::optional<Plan::File>>& file) {
+                 [lookups, i, close_one](const Result<std::optional<ReadPlan::File>>& file) {
                    if (file) {
                      lookups->found[i] = *file;
                    } else {
@@ -96,13 +96,13 @@ void FileSystem::plan(uint64_t directory, const PlanRequest& request, Caller cal
 
 // The path and the caller last as long as `done`.
 void FileSystem::find_planned(uint64_t directory, std::string_view path, const Caller& caller,
-                              const Callback<std::optional<Plan::File>>& done) {
+                              const Callback<std::optional<ReadPlan::File>>& done) {
   if (directory == kRootInode) {
     const std::string name(path.substr(0, path.find('/')));
     path.remove_prefix(name.size());
     const auto top = top_entry(name, keeper_.peek(caller.pid, name));
     if (!top || top->attributes.st_ino == 0) {
-      done(top ? Result(std::optional<Plan::File>()) : top.error());
+      done(top ? Result(std::optional<ReadPlan::File>()) : top.error());
       return;
     }
     directory = top->attributes.st_ino;
@@ -114,12 +114,12 @@ void FileSystem::find_planned(uint64_t directory, std::string_view path, const C
   }
   (*dataset)->index->query(
       [position = Inode::from(directory).position, first_inode = (*dataset)->first_inode, path,
-       &caller](IndexView& view) -> Result<std::optional<Plan::File>> {
+       &caller](IndexView& view) -> Result<std::optional<ReadPlan::File>> {
         const auto file = TRY(find_readable(view, TRY(view.at(position)), path, caller));
         if (!file) {
-          return std::optional<Plan::File>();
+          return std::optional<ReadPlan::File>();
         }
-        return std::optional(Plan::File{
+        return std::optional(ReadPlan::File{
             first_inode + file->position,
             static_cast<uint32_t>(std::min(file->entry().size(), kPlannedBytesPerFile))});
       },

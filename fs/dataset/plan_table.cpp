@@ -12,7 +12,7 @@ constexpr Duration kLifetime = 600s;  // With no reader. A job can take minutes 
 
 }  // namespace
 
-size_t PlanTable::append(const Key& key, std::span<const Plan::File> files, Deadline now) {
+size_t PlanTable::append(const Key& key, std::span<const ReadPlan::File> files, Deadline now) {
   if (files.empty()) {
     return 0;
   }
@@ -27,14 +27,14 @@ size_t PlanTable::append(const Key& key, std::span<const Plan::File> files, Dead
     if (plans_.size() >= kMaxPlans && !forget_idlest(now)) {
       return 0;
     }
-    plans_[key] = std::make_shared<Plan>(now);
+    plans_[key] = std::make_shared<ReadPlan>(now);
   }
-  const std::shared_ptr<Plan> plan = plans_[key];
+  const std::shared_ptr<ReadPlan> plan = plans_[key];
   plan->touch(now);
   if (!make_room(*plan, now)) {
     return 0;
   }
-  for (const Plan::File& file : files) {
+  for (const ReadPlan::File& file : files) {
     plan->append(file);
   }
   return files.size();
@@ -51,9 +51,9 @@ bool PlanTable::forget_idlest(Deadline now) {
 }
 
 // The longest plan gives way first, from its far end, so that no huge one keeps the others out.
-bool PlanTable::make_room(const Plan& own, Deadline now) {
+bool PlanTable::make_room(const ReadPlan& own, Deadline now) {
   uint64_t total_bytes = 0;
-  Plan* longest = nullptr;
+  ReadPlan* longest = nullptr;
   for (const auto& [key, plan] : plans_) {
     total_bytes += plan->memory_bytes();
     longest =

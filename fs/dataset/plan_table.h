@@ -5,19 +5,19 @@
 #include <memory>
 #include <span>
 
-#include "fs/dataset/plan.h"
+#include "fs/dataset/read_plan.h"
 
 namespace stokefs {
 
 class PlanTable {
  public:
   using Key = std::pair<uint32_t, uint64_t>;  // A user, and that user's number for it.
-  using Plans = std::map<Key, std::shared_ptr<Plan>>;
+  using Plans = std::map<Key, std::shared_ptr<ReadPlan>>;
 
   explicit PlanTable(uint64_t budget_bytes) : budget_bytes_(budget_bytes) {}
 
   // Makes the plan if need be. Gives how many of the files there was room for.
-  size_t append(const Key& key, std::span<const Plan::File> files, Deadline now);
+  size_t append(const Key& key, std::span<const ReadPlan::File> files, Deadline now);
 
   void remove(const Key& key) { plans_.erase(key); }
   void forget_old(Deadline now);
@@ -29,7 +29,7 @@ class PlanTable {
 
  private:
   bool forget_idlest(Deadline now);
-  bool make_room(const Plan& own, Deadline now);
+  bool make_room(const ReadPlan& own, Deadline now);
 
   uint64_t budget_bytes_;
   Plans plans_;

@@ -43,10 +43,10 @@ Planner::Planner(EventLoop& loop, FileReader& reader, KernelCache& kernel, Open 
       patience_(loop),
       pushers_(loop, kPlanPushThreads) {}
 
-size_t Planner::append(const PlanTable::Key& key, std::span<const Plan::File> files) {
+size_t Planner::append(const PlanTable::Key& key, std::span<const ReadPlan::File> files) {
   const size_t taken = table_.append(key, files, Clock::now());
   if (taken > 0) {
-    const std::shared_ptr<Plan> plan = table_.plans().at(key);
+    const std::shared_ptr<ReadPlan> plan = table_.plans().at(key);
     top_up(plan, plan->lead());
   }
   return taken;
@@ -64,11 +64,11 @@ void Planner::refresh(uint64_t page_cache_room_bytes, uint64_t breadth) {
   table_.forget_old(now);
   while (!steps_.empty() && steps_.oldest()->phase == Step::Phase::held &&
          now - steps_.oldest()->last_used > kIdleBeforeExpiry) {
-    drop(SharedStep(steps_.oldest()), Plan::State::waiting);
+    drop(SharedStep(steps_.oldest()), ReadPlan::State::waiting);
   }
 }
 
-void Planner::top_up(const std::shared_ptr<Plan>& plan, Plan::Place from) {
+void Planner::top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from) {
   const Deadline now = Clock::now();
   const uint64_t share =
       std::min(options_.fetched_bytes, room_bytes_ / kRoomPerWindow) / table_.active_count(now);
@@ -88,7 +88,7 @@ void Planner::top_up(const std::shared_ptr<Plan>& plan, Plan::Place from) {
                                                   .last_used = now});
     if (!step->charge) {
       for (const auto& [place, file] : files) {
-        plan->mark(place, Plan::State::waiting);
+        plan->mark(place, ReadPlan::State::waiting);
       }
       return;
     }
@@ -98,7 +98,7 @@ void Planner::top_up(const std::shared_ptr<Plan>& plan, Plan::Place from) {
       if (held_.try_emplace(file.inode, step, step->members.size()).second) {
         step->members.push_back({place, file});
       } else {
-        plan->mark(place, Plan::State::passed);
+        plan->mark(place, ReadPlan::State::passed);
       }
     }
     steps_.put(step->number, step);
@@ -139,7 +139,7 @@ std::shared_ptr<void> Planner::reserve(uint64_t bytes) {
                                                 : kStepIdleBeforeEvictionAhead)) {
       return nullptr;
     }
-    drop(oldest, oldest->is_reached ? Plan::State::passed : Plan::State::waiting);
+    drop(oldest, oldest->is_reached ? ReadPlan::State::passed : ReadPlan::State::waiting);
   }
 }
 
@@ -161,7 +161,7 @@ void Planner::on_cached(uint64_t inode, bool is_cached) {
   const auto [step, number] = found->second;
   if (Member& member = step->members[number]; std::exchange(member.awaits_kernel, false)) {
     if (is_cached) {
-      release(*step, member, Plan::State::passed);
+      release(*step, member, ReadPlan::State::passed);
     }
     on_checked(step);
   }
@@ -179,7 +179,7 @@ void Planner::on_checked(const SharedStep& step) {
   }
   step->phase = Step::Phase::queued;
   if (step->bytes == 0) {
-    drop(step, Plan::State::passed);
+    drop(step, ReadPlan::State::passed);
   } else if (step->waiting.empty()) {
     queue_.push_back(step);
     load_queued();
@@ -235,7 +235,7 @@ bool Planner::on_located(const SharedStep& step) {
   for (Member& member : step->members) {
     if (member.is_held && member.ranges.empty()) {
       loading_bytes_ -= step->bytes;
-      drop(step, Plan::State::asked);
+      drop(step, ReadPlan::State::asked);
       return true;
     }
     std::ranges::move(std::exchange(member.ranges, {}), std::back_inserter(ranges));
@@ -257,7 +257,7 @@ void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
             data->slice(std::exchange(start, start + member.file.bytes), member.file.bytes);
       }
       if (member.read_bytes >= member.file.bytes) {
-        release(*step, member, Plan::State::passed);
+        release(*step, member, ReadPlan::State::passed);
       }
     }
     step->phase = Step::Phase::pushing;
@@ -266,7 +266,8 @@ void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
     }
     push(step);
   } else {
-    drop(step, Plan::State::asked);  // Each file's reader then meets its own fault, if it has one.
+    drop(step,
+         ReadPlan::State::asked);  // Each file's reader then meets its own fault, if it has one.
   }
   load_queued();
 }
@@ -299,7 +300,7 @@ void Planner::push(const SharedStep& step) {
       [this, step](const Result<std::vector<size_t>>& pushed) {
         for (const size_t number : *pushed) {
           bytes_pushed_ += step->members[number].file.bytes;
-          release(*step, step->members[number], Plan::State::pushed);
+          release(*step, step->members[number], ReadPlan::State::pushed);
         }
         settle(step);
       });
@@ -312,7 +313,7 @@ void Planner::settle(const SharedStep& step) {
     bytes += member.is_held ? round_up(member.file.bytes, kPageBytes) : 0;
   }
   if (bytes == 0) {
-    drop(step, Plan::State::passed);
+    drop(step, ReadPlan::State::passed);
     return;
   }
   if (bytes < step->bytes / 2) {
@@ -327,7 +328,7 @@ void Planner::settle(const SharedStep& step) {
   steps_.use(step->number);
 }
 
-void Planner::release(Step& step, Member& member, Plan::State state) {
+void Planner::release(Step& step, Member& member, ReadPlan::State state) {
   if (std::exchange(member.is_held, false)) {
     member.data = {};
     held_.erase(member.file.inode);
@@ -338,7 +339,7 @@ void Planner::release(Step& step, Member& member, Plan::State state) {
 }
 
 // `state` is for the files that it still holds.
-void Planner::drop(const SharedStep& step, Plan::State state) {
+void Planner::drop(const SharedStep& step, ReadPlan::State state) {
   for (Member& member : step->members) {
     release(*step, member, state);
   }
@@ -430,9 +431,9 @@ void Planner::serve(const SharedStep& step, Member& member,
   member.read_bytes += std::min(request.length, minus_or_zero(member.file.bytes, request.offset));
   if (member.is_held && member.read_bytes >= member.file.bytes &&
       step->phase > Step::Phase::loading) {
-    release(*step, member, Plan::State::passed);
+    release(*step, member, ReadPlan::State::passed);
     if (step->phase == Step::Phase::held && std::ranges::none_of(step->members, &Member::is_held)) {
-      drop(step, Plan::State::passed);
+      drop(step, ReadPlan::State::passed);
     }
   }
 }

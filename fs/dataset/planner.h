@@ -26,7 +26,7 @@ class Planner {
   Planner(EventLoop& loop, FileReader& reader, KernelCache& kernel, Open open, Options options);
 
   // As PlanTable::append.
-  size_t append(const PlanTable::Key& key, std::span<const Plan::File> files);
+  size_t append(const PlanTable::Key& key, std::span<const ReadPlan::File> files);
   void cancel(const PlanTable::Key& key);
 
   // As FileReader::read, which it calls for all that it has not fetched.
@@ -46,8 +46,8 @@ class Planner {
 
  private:
   struct Member {
-    Plan::Place place = 0;
-    Plan::File file;
+    ReadPlan::Place place = 0;
+    ReadPlan::File file;
     std::vector<BlobRange> ranges;  // While its step is being located.
     bool awaits_kernel = false;
     bool is_held = true;
@@ -59,8 +59,8 @@ class Planner {
     enum class Phase : uint8_t { checking, queued, loading, pushing, held };
 
     uint64_t number = 0;
-    std::weak_ptr<Plan> plan;
-    Plan::Place origin = 0;  // Of the reader that it was made for.
+    std::weak_ptr<ReadPlan> plan;
+    ReadPlan::Place origin = 0;  // Of the reader that it was made for.
     std::shared_ptr<OpenVersion> version;
     std::vector<Member> members;
     Phase phase = Phase::checking;
@@ -74,7 +74,7 @@ class Planner {
   };
   using SharedStep = std::shared_ptr<Step>;
 
-  void top_up(const std::shared_ptr<Plan>& plan, Plan::Place from);
+  void top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from);
   void resume_soon(const Step& step);
   std::shared_ptr<void> reserve(uint64_t bytes);
   void check(const SharedStep& step);
@@ -85,8 +85,8 @@ class Planner {
   void on_loaded(const SharedStep& step, const Result<Buffer>& data);
   void push(const SharedStep& step);
   void settle(const SharedStep& step);
-  void release(Step& step, Member& member, Plan::State state);
-  void drop(const SharedStep& step, Plan::State state);
+  void release(Step& step, Member& member, ReadPlan::State state);
+  void drop(const SharedStep& step, ReadPlan::State state);
   void release_late_readers();
   bool note_miss(uint64_t inode);
   void serve(const SharedStep& step, Member& member, const std::shared_ptr<OpenVersion>& version,
@@ -104,7 +104,7 @@ class Planner {
   LruMap<uint64_t, SharedStep> steps_;
   std::unordered_map<uint64_t, std::pair<SharedStep, size_t>> held_;  // By inode.
   std::deque<SharedStep> queue_;
-  std::vector<std::pair<std::weak_ptr<Plan>, Plan::Place>> resumptions_;
+  std::vector<std::pair<std::weak_ptr<ReadPlan>, ReadPlan::Place>> resumptions_;
   std::shared_ptr<uint64_t> reserved_bytes_ = std::make_shared<uint64_t>();
   std::deque<std::pair<Deadline, std::weak_ptr<Step>>> awaited_;
   size_t locating_steps_ = 0;

@@ -50,9 +50,9 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
   link.join([](const auto&) {});
   FileSystem files(link, MemoryPlan::usable_bytes(options.file_system.memory_bytes),
                    std::bind_front(&stokefs::Session::drop_pages, &session));
-  files.do_chores();
+  files.start_compacting();
 
-  const auto tally = [&, before = BlobReader::Counts(), written = uint64_t{0}]() mutable {
+  const auto update_counters = [&, before = BlobReader::Counts(), written = uint64_t{0}]() mutable {
     const BlobReader::Counts& now = cluster.stores().counts();
     shared.bytes_fetched += now.bytes - before.bytes;
     shared.rdma_bytes_fetched += now.rdma_bytes - before.rdma_bytes;
@@ -64,7 +64,7 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
   // Before 6.6 a write that bypasses the page cache leaves stale pages for other handles.
   Adapter adapter(link, files, session.kernel_resends(),
                   [&] { return worker->describe_stats(shared); });
-  worker->serve(session, shared, adapter, tally);
+  worker->serve(session, shared, adapter, update_counters);
 
   Timer limit(cluster.loop());
   limit.start(kFlushingTime, [] {});

@@ -76,10 +76,10 @@ Result<void> serve_datasets(Session& session, SharedState& shared, const WorkerO
   Cluster& cluster = worker->cluster();
   FileSystem file_system(cluster, shared, session, options.file_system);
   Adapter adapter(cluster.loop(), file_system, [&] {
-    file_system.tally();
+    file_system.update_counters();
     return worker->describe_stats(shared);
   });
-  worker->serve(session, shared, adapter, [&] { file_system.tally(); });
+  worker->serve(session, shared, adapter, [&] { file_system.update_counters(); });
   file_system.leave();
   cluster.loop().run_until([&] { return !file_system.is_in_kernel(); });
   return {};

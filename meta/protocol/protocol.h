@@ -44,7 +44,7 @@ constexpr Method<wire::RoomRequestData, wire::RoomData> kMakeRoom{40};
 constexpr Method<wire::KeepRequestData, wire::VersionInfoData> kKeep{41};
 constexpr Method<wire::PinRequestData, wire::VersionInfoData> kPin{42};
 
-// 43 to 47 are in scratch/protocol.h.
+// 43 to 47 are in volume_protocol.h.
 constexpr Method<wire::GrantData, wire::EmptyData> kGrant{48};
 constexpr Method<wire::RevokeRequestData, wire::EmptyData> kRevoke{49};
 constexpr Method<wire::EmptyData, wire::GrantsData> kListGrants{50};

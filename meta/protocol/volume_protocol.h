@@ -1,4 +1,4 @@
-// The methods and operations of scratch volumes. scratch.fbs describes their messages.
+// The methods and operations of scratch volumes. volume_protocol.fbs describes their messages.
 #pragma once
 
 #include "meta/protocol/protocol.h"
@@ -49,7 +49,7 @@ constexpr Operation<CommitRequestData, InodeData> kCommit{34, Effect::change};
 constexpr Operation<PunchRequestData, InodeData> kPunch{35, Effect::change};
 constexpr Operation<CloseRequestData, Nothing> kClose{36, Effect::change};
 constexpr Operation<LockRequestData, LockReplyData> kLock{37, Effect::change};
-constexpr Operation<Nothing, MapData> kTakeChore{38};
+constexpr Operation<Nothing, MapData> kTakeCompaction{38};
 constexpr Operation<LockDoubtData, Nothing> kDoubtLocks{39, Effect::change};
 constexpr Operation<MirrorRequestData, MirrorsData> kGetMirrors{40};
 constexpr Operation<PathsData, Nothing> kNoteMissing{41, Effect::change};  // At the target.

@@ -83,7 +83,7 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
       versions_(*database_, blobs_, options.lease),
       volumes_(*database_, blobs_),
       grants_(*database_, volumes_),
-      gate_(*database_, grants_, blobs_, versions_, volumes_),
+      authorizer_(*database_, grants_, blobs_, versions_, volumes_),
       jobs_(*database_, versions_, [this] { announce_change(); }),
       copies_(transport.loop(), blobs_, stores_, versions_, volumes_, options.repair_bytes_per_s),
       receipts_(*database_, blobs_, stores_),
@@ -121,7 +121,7 @@ void MetaService::answer_watchers(Deadline due_by) {
   for (; !watchers_.empty() && watchers_.front().answer_by <= due_by; watchers_.pop_front()) {
     Exchange& exchange = *watchers_.front().exchange;
     exchange.peer().grant.empty() ? exchange.reply(current)
-                                  : exchange.reply(gate_.shown(*current, exchange.peer()));
+                                  : exchange.reply(authorizer_.shown(*current, exchange.peer()));
   }
 }
 

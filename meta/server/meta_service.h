@@ -5,10 +5,10 @@
 #include <list>
 #include <memory>
 
+#include "meta/server/authorizer.h"
 #include "meta/server/backup.h"
 #include "meta/server/cohort_table.h"
 #include "meta/server/copy_keeper.h"
-#include "meta/server/gate.h"
 #include "meta/server/job_table.h"
 #include "meta/server/receipt_table.h"
 #include "meta/server/retention.h"
@@ -98,7 +98,7 @@ class MetaService {
   VersionTable versions_;
   scratch::VolumeTable volumes_;
   GrantTable grants_;
-  Gate gate_;
+  Authorizer authorizer_;
   JobTable jobs_;
   CohortTable cohorts_;
   CopyKeeper copies_;

@@ -51,7 +51,7 @@ void MetaService::serve_stores() {
 }
 
 void MetaService::serve_tenants() {
-  gate_.guard(server_);
+  authorizer_.guard(server_);
   server_.answer(meta_rpc::kGrant,
                  [this](const auto& grant) { return empty_reply(grants_.add(grant)); });
   server_.answer(meta_rpc::kRevoke, [this](const auto& request) {
@@ -65,7 +65,7 @@ void MetaService::serve_tenants() {
   server_.answer(meta_rpc::kGetAccess,
                  [this](const auto& request) { return grants_.access(request.known); });
   server_.answer(meta_rpc::kCheckPut,
-                 [this](const auto& put) { return empty_reply(gate_.check_put(put)); });
+                 [this](const auto& put) { return empty_reply(authorizer_.check_put(put)); });
   server_.handle(meta_rpc::kAgree,
                  [this](const auto& request, const Buffer&, const auto& exchange) {
                    exchange->reply(jobs_.agree(request, exchange->peer().grant));
@@ -78,7 +78,7 @@ void MetaService::serve_readers() {
                    if (request.known == revision_) {
                      watchers_.push_back({exchange, Clock::now() + meta_rpc::kLongestWatch});
                    } else {
-                     exchange->reply(gate_.shown(catalog(), exchange->peer()));
+                     exchange->reply(authorizer_.shown(catalog(), exchange->peer()));
                    }
                  });
   server_.answer(meta_rpc::kGetManifest,
@@ -141,7 +141,7 @@ void MetaService::serve_stages() {
 void MetaService::serve_sharing() {
   server_.handle(
       meta_rpc::kListUploads, [this](const auto& request, const Buffer&, const auto& exchange) {
-        exchange->reply(gate_.shown(versions_.leases().list(request.name), exchange->peer()));
+        exchange->reply(authorizer_.shown(versions_.leases().list(request.name), exchange->peer()));
       });
   server_.handle(meta_rpc::kGetReceipts,
                  [this](const auto& request, const Buffer&, const auto& exchange) {

@@ -4,42 +4,43 @@
 
 #include <algorithm>
 
+#include "meta/volume/directory_tree.h"
 #include "meta/volume/files.h"
 #include "meta/volume/locks.h"
-#include "meta/volume/tree.h"
 
 namespace stokefs::scratch {
 namespace {
 
-constexpr Duration kChoreTime = 10s;  // For which one mount has the volume's chores to itself.
+constexpr Duration kCompactionTime =
+    10s;  // For which one mount has the volume's compactions to itself.
 
 Result<RenewedData> renew(Context& at, const RenewalData& request) {
   at.session.hold_only(request.open, at.call);
-  return RenewedData{.has_chores = at.may_write && at.volume.may_have_chores &&
-                                   Clock::now() >= at.volume.next_chore,
+  return RenewedData{.has_compactions = at.may_write && at.volume.may_have_compactions &&
+                                        Clock::now() >= at.volume.next_compaction,
                      .overtaken = at.volume.mappings.renew(at.call, request.mappable)};
 }
 
 Result<InodeData> look_at(Context& at, const PlaceData& place) {
-  InodeData inode = TRY(Tree(at.draft).stat(place));
-  at.draft.note(inode);
+  InodeData inode = TRY(DirectoryTree(at.txn).stat(place));
+  at.txn.note(inode);
   return inode;
 }
 
 Result<InodeData> open_file(Context& at, const OpenRequestData& request) {
-  InodeData inode = TRY(Files(at.draft).open(request));
+  InodeData inode = TRY(Files(at.txn).open(request));
   at.session.hold(inode.number, at.call.serial);
   at.volume.mappings.open(at.call, inode.number, request.mapping);
   return inode;
 }
 
 Result<InodeData> make(Context& at, const MakeRequestData& request) {
-  Tree tree(at.draft);
+  DirectoryTree tree(at.txn);
   if (const auto there =
           request.may_exist ? TRY(tree.find(request.parent, request.name)) : std::nullopt) {
     // Another node has made it since the kernel looked. Errc::stale has the kernel look again, and
     // check the permissions.
-    const InodeData inode = TRY(at.draft.inode(there->inode));
+    const InodeData inode = TRY(at.txn.inode(there->inode));
     const bool may_use =
         request.uid == 0 || (request.uid == inode.uid && (~inode.mode & (S_IRUSR | S_IWUSR)) == 0);
     if (!S_ISREG(inode.mode) || !may_use) {
@@ -59,17 +60,17 @@ Result<InodeData> make(Context& at, const MakeRequestData& request) {
 }
 
 Result<InodeData> set(Context& at, const SetRequestData& request) {
-  InodeData inode = TRY(at.draft.inode(request.inode));
+  InodeData inode = TRY(at.txn.inode(request.inode));
   if (request.size) {
-    TRY(Files(at.draft).resize(inode, *request.size, request.is_by_handle));
+    TRY(Files(at.txn).resize(inode, *request.size, request.is_by_handle));
   }
-  TRY(Tree(at.draft).set(inode, request));
+  TRY(DirectoryTree(at.txn).set(inode, request));
   return inode;
 }
 
 Result<ListingData> list(Context& at, const ListRequestData& request) {
-  return request.in_round ? TRY(at.volume.desk.round())->list(request)
-                          : Tree(at.draft).list(request);
+  return request.in_round ? TRY(at.volume.coordinator.round())->list(request)
+                          : DirectoryTree(at.txn).list(request);
 }
 
 Result<MapData> located(const Context& at, MapData map) {
@@ -83,17 +84,17 @@ Result<MapData> map(Context& at, MapRequestData request) {
   request.offset = std::min(request.offset, kMaxSize);
   request.length = std::min(request.length, kMaxSize - request.offset);
   if (request.in_round) {
-    return located(at, TRY(TRY(at.volume.desk.round())->map(request)));
+    return located(at, TRY(TRY(at.volume.coordinator.round())->map(request)));
   }
-  std::optional<Draft> base;
+  std::optional<Transaction> base;
   if (request.in_base) {
-    const MappingTable::Base* found = at.volume.mappings.base_of(at.draft.session, request.inode);
+    const MappingTable::Base* found = at.volume.mappings.base_of(at.txn.session, request.inode);
     if (found == nullptr) {
       return fail(Errc::overtaken, "what the file held before is no longer known");
     }
-    base.emplace(*found->frozen, found->volume).session = at.draft.session;
+    base.emplace(*found->frozen, found->volume).session = at.txn.session;
   }
-  Draft& view = base ? *base : at.draft;
+  Transaction& view = base ? *base : at.txn;
   InodeData inode = TRY(view.inode(request.inode));
   return located(at,
                  TRY(Content(view, inode).map(request.offset, request.offset + request.length)));
@@ -106,15 +107,15 @@ Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestDa
   }
   return at.copies.allocate(request.blobs, {.owner = at.volume.record.id,
                                             .replicas = at.volume.record.replicas,
-                                            .upload = at.draft.session,
+                                            .upload = at.txn.session,
                                             .is_pending = true});
 }
 
 Result<void> discard(Context& at, const BlobListData& request) {
   std::vector<std::pair<Id, Id>> references;
   for (const Id& blob : request.blobs) {
-    if (TRY(at.blobs.refers(at.draft.session, blob))) {
-      references.emplace_back(at.draft.session, blob);
+    if (TRY(at.blobs.refers(at.txn.session, blob))) {
+      references.emplace_back(at.txn.session, blob);
     }
   }
   BlobTable::Edit edit;
@@ -124,69 +125,73 @@ Result<void> discard(Context& at, const BlobListData& request) {
 
 Result<InodeData> commit(Context& at, const CommitRequestData& request) {
   if (request.basis != 0) {
-    at.volume.next_chore = {};
+    at.volume.next_compaction = {};
   }
-  return Files(at.draft).commit(request, at.blobs);
+  return Files(at.txn).commit(request, at.blobs);
 }
 
 Result<void> close_file(Context& at, const CloseRequestData& request) {
-  DrainDesk& desk = at.volume.desk;
-  TRY(Changes(at.draft).part(request.inode, request.parting,
-                             std::bind_front(&DrainDesk::awaits, &desk, request.inode)));
-  return desk.hear_of(request.inode, at.draft);
+  DrainCoordinator& coordinator = at.volume.coordinator;
+  TRY(Changes(at.txn).part(
+      request.inode, request.parting,
+      std::bind_front(&DrainCoordinator::awaits, &coordinator, request.inode)));
+  return coordinator.hear_of(request.inode, at.txn);
 }
 
 // Takes the files in turn. A map with no extents says to ask again.
-Result<MapData> take_chore(Context& at, const Nothing& /*request*/) {
+Result<MapData> take_compaction(Context& at, const Nothing& /*request*/) {
   LiveVolume& volume = at.volume;
-  if (Clock::now() < volume.next_chore) {
+  if (Clock::now() < volume.next_compaction) {
     return MapData();
   }
-  const std::string prefix = at.draft.key(Part::chore);
-  auto chore = TRY(at.draft.next(prefix, Draft::rest_of(volume.last_chore + 1)));
-  chore = chore ? chore : TRY(at.draft.next(prefix));
-  if (!chore) {
-    volume.may_have_chores = false;
+  const std::string prefix = at.txn.key(Part::compaction);
+  auto compaction = TRY(at.txn.next(prefix, Transaction::rest_of(volume.last_compaction + 1)));
+  compaction = compaction ? compaction : TRY(at.txn.next(prefix));
+  if (!compaction) {
+    volume.may_have_compactions = false;
     return MapData();
   }
-  volume.last_chore = number_in(chore->rest);
-  auto inode = TRY(at.draft.find<InodeData>(at.draft.key(Part::inode, volume.last_chore)));
+  volume.last_compaction = number_in(compaction->rest);
+  auto inode = TRY(at.txn.find<InodeData>(at.txn.key(Part::inode, volume.last_compaction)));
   if (!inode) {
-    at.draft.erase(prefix + chore->rest);
-    return MapData{.inode = volume.last_chore};
+    at.txn.erase(prefix + compaction->rest);
+    return MapData{.inode = volume.last_compaction};
   }
-  MapData map{.extents = TRY(Content(at.draft, *inode).chore()),
+  MapData map{.extents = TRY(Content(at.txn, *inode).compaction()),
               .version = inode->version,
               .inode = inode->number};
-  volume.next_chore = map.extents.empty() ? Deadline() : Clock::now() + kChoreTime;
+  volume.next_compaction = map.extents.empty() ? Deadline() : Clock::now() + kCompactionTime;
   return located(at, std::move(map));
 }
 
 void add_name_handlers(Handlers& all) {
   add_handler(all, kRenew, renew);
-  add_handler(all, kDescribe, [](Context& at, const auto&) { return at.draft.volume; });
+  add_handler(all, kDescribe, [](Context& at, const auto&) { return at.txn.volume; });
   add_handler(all, kStat, look_at);
   add_handler(all, kGetPath, [](Context& at, const PlaceData& place) -> Result<TextData> {
-    return TextData{.text = TRY(Tree(at.draft).path_of(place.inode)).value_or("")};
+    return TextData{.text = TRY(DirectoryTree(at.txn).path_of(place.inode)).value_or("")};
   });
   add_handler(all, kList, list);
   add_handler(all, kMake, make);
   add_handler(all, kLink,
-              [](Context& at, const auto& request) { return Tree(at.draft).link(request); });
-  add_handler(all, kUnlink,
-              [](Context& at, const auto& place) { return Tree(at.draft).remove(place, false); });
-  add_handler(all, kRemoveDirectory,
-              [](Context& at, const auto& place) { return Tree(at.draft).remove(place, true); });
-  add_handler(all, kRename,
-              [](Context& at, const auto& request) { return Tree(at.draft).rename(request); });
+              [](Context& at, const auto& request) { return DirectoryTree(at.txn).link(request); });
+  add_handler(all, kUnlink, [](Context& at, const auto& place) {
+    return DirectoryTree(at.txn).remove(place, false);
+  });
+  add_handler(all, kRemoveDirectory, [](Context& at, const auto& place) {
+    return DirectoryTree(at.txn).remove(place, true);
+  });
+  add_handler(all, kRename, [](Context& at, const auto& request) {
+    return DirectoryTree(at.txn).rename(request);
+  });
   add_handler(all, kSet, set);
   add_handler(all, kGetXattr,
-              [](Context& at, const auto& place) { return Tree(at.draft).xattr(place); });
+              [](Context& at, const auto& place) { return DirectoryTree(at.txn).xattr(place); });
   add_handler(all, kSetXattr, [](Context& at, const auto& request) {
-    return Tree(at.draft).set_xattr(request, false);
+    return DirectoryTree(at.txn).set_xattr(request, false);
   });
   add_handler(all, kRemoveXattr, [](Context& at, const PlaceData& place) {
-    return Tree(at.draft).set_xattr({.inode = place.inode, .name = place.name}, true);
+    return DirectoryTree(at.txn).set_xattr({.inode = place.inode, .name = place.name}, true);
   });
 }
 
@@ -197,12 +202,12 @@ void add_file_handlers(Handlers& all) {
   add_handler(all, kDiscard, discard);
   add_handler(all, kCommit, commit);
   add_handler(all, kPunch,
-              [](Context& at, const auto& request) { return Files(at.draft).punch(request); });
+              [](Context& at, const auto& request) { return Files(at.txn).punch(request); });
   add_handler(all, kClose, close_file);
-  add_handler(all, kLock, [](Context& at, const auto& request) { return lock(at.draft, request); });
+  add_handler(all, kLock, [](Context& at, const auto& request) { return lock(at.txn, request); });
   add_handler(all, kDoubtLocks,
-              [](Context& at, const auto& doubt) { return doubt_locks(at.draft, doubt); });
-  add_handler(all, kTakeChore, take_chore);
+              [](Context& at, const auto& doubt) { return doubt_locks(at.txn, doubt); });
+  add_handler(all, kTakeCompaction, take_compaction);
 }
 
 }  // namespace

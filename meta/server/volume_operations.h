@@ -1,4 +1,4 @@
-// What each operation of protocol.h does to a draft.
+// What each operation of volume_protocol.h does to a transaction.
 #pragma once
 
 #include "meta/server/copy_keeper.h"
@@ -10,14 +10,14 @@ struct Context {
   const CallData& call;
   Member& session;
   LiveVolume& volume;
-  Draft& draft;
+  Transaction& txn;
   Database& database;
   BlobTable& blobs;
   CopyKeeper& copies;
   SessionTable& sessions;
   bool may_write;
 
-  [[nodiscard]] DrainDesk::Present present() const {
+  [[nodiscard]] DrainCoordinator::Present present() const {
     return {database, volume.record, volume.unclosed};
   }
 };
@@ -48,7 +48,7 @@ void add_handler(Handlers& handlers, Operation<Request, Response> operation, Run
 // In drain_operations.cpp.
 void add_drain_handlers(Handlers& handlers);
 
-// Null for an unknown code, and for kLeave, which needs no draft.
+// Null for an unknown code, and for kLeave, which needs no transaction.
 const Handler* handler_of(uint16_t operation);
 
 }  // namespace stokefs::scratch

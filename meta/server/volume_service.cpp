@@ -88,9 +88,9 @@ void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& e
 
 VolumeStateData Service::state_of(const LiveVolume& volume) const {
   const VolumeData& record = volume.record;
-  VolumeStateData state{.has_waiters = volume.desk.has_waiters(record)};
+  VolumeStateData state{.has_waiters = volume.coordinator.has_waiters(record)};
   if (record.changes > 0 || record.is_restoring || state.has_waiters) {
-    state.drain_error = volume.desk.error();
+    state.drain_error = volume.coordinator.error();
   }
   for (const Member* member : sessions_.members_of(record.id)) {
     if (member->record.role == Role::mount && member->is_live()) {
@@ -100,7 +100,7 @@ VolumeStateData Service::state_of(const LiveVolume& volume) const {
       state.drainer_pid = member->record.pid;
     }
   }
-  const Draft view = parts_.volumes.draft(volume);
+  const Transaction view = parts_.volumes.txn(volume);
   for (const auto& [number, file] : volume.unclosed) {
     if (!volume.orphans.contains(number) && !is_closing(file)) {
       const auto inode = view.inode(number);
@@ -122,15 +122,15 @@ Result<VolumesData> Service::list(const VolumeRequestData& request, const Peer& 
   VolumesData listed;
   for (const auto& [name, volume] : by_name) {
     listed.volumes.push_back(volume->record);
-    DrainDesk& desk = TRY(parts_.volumes.find(volume->record.id))->desk;
+    DrainCoordinator& coordinator = TRY(parts_.volumes.find(volume->record.id))->coordinator;
     const bool waits =
         !request.waiter.empty() && request.id == volume->record.id && rights.may_write(name);
-    const Waiting waiting = waits ? desk.wait(request, volume->record) : Waiting::pending;
+    const Waiting waiting = waits ? coordinator.wait(request, volume->record) : Waiting::pending;
     VolumeStateData& state = listed.states.emplace_back(state_of(*volume));
     state.is_read_only = !rights.may_write(name);
     state.waiting = waiting;
     if (waiting == Waiting::refused) {
-      state.drain_error = desk.error();
+      state.drain_error = coordinator.error();
     }
   }
   return listed;
@@ -283,46 +283,45 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
     TRY(marked_ ? Result<void>() : make_mark());
     has_unmarked_blobs_ = true;
   }
-  Draft draft = parts_.volumes.draft(volume);
-  draft.session = call.session;
-  draft.now = call.time;
+  Transaction txn = parts_.volumes.txn(volume);
+  txn.session = call.session;
+  txn.now = call.time;
   const bool may_write =
       TRY(parts_.grants.rights_of(member.record.grant))->may_write(volume.record.name);
-  Context context{call,         member,        volume,    draft,    parts_.database,
+  Context context{call,         member,        volume,    txn,      parts_.database,
                   parts_.blobs, parts_.copies, sessions_, may_write};
   std::string body = TRY(handler.run(context));
   const Deadline now = Clock::now();
   // Else the drain would never have the file as it was at that close.
-  if (draft.overtakes_close && now < sequel.arrived + kTimeToConfirmClose) {
+  if (txn.overtakes_close && now < sequel.arrived + kTimeToConfirmClose) {
     sequel.put_off_until = now + kClosePause;
     return fail(Errc::unavailable, "another client is closing the file");
   }
-  if (!draft.is_empty()) {
-    if (const Deadline free = leases_.claim(draft, now); now < free) {
+  if (!txn.is_empty()) {
+    if (const Deadline free = leases_.claim(txn, now); now < free) {
       sequel.put_off_until = free;
       return fail(Errc::unavailable, "another client has a lease on the directory");
     }
-    if (volume.desk.keeps_moment_before(call, draft, context.present())) {
+    if (volume.coordinator.keeps_moment_before(call, txn, context.present())) {
       return run(handler, call, member, volume, sequel);
     }
-    if (draft.activity.writes) {
-      volume.mappings.before_write(call.session, draft.activity.file, parts_.database,
-                                   volume.record);
+    if (txn.activity.writes) {
+      volume.mappings.before_write(call.session, txn.activity.file, parts_.database, volume.record);
     }
     Batch outcome;
     if (handler.effect == Effect::change) {
       outcome.put(key_of(Table::outcome, call.session, call.slot),
                   encode(OutcomeData{.serial = call.serial, .body = body}));
     }
-    for (const BlobRecord& adopted : TRY(parts_.volumes.apply(draft, std::move(outcome)))) {
+    for (const BlobRecord& adopted : TRY(parts_.volumes.apply(txn, std::move(outcome)))) {
       parts_.copies.on_adoption(adopted);
     }
-    volume.desk.note(call, draft);
+    volume.coordinator.note(call, txn);
   }
   if (call.wants_leases) {
-    sequel.leased = leases_.grant(draft, now);
+    sequel.leased = leases_.grant(txn, now);
     for (const InodeData& directory : sequel.leased) {
-      sequel.changed_before.push_back(draft.changed_before.at(directory.number));
+      sequel.changed_before.push_back(txn.changed_before.at(directory.number));
     }
   }
   return body;
@@ -331,7 +330,7 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
 // Space that has just been given up must not be missed.
 bool Service::may_find_room(const CallData& call, LiveVolume& volume, Errc code) const {
   if (code == Errc::no_space && call.operation == kAllocate.code) {
-    volume.desk.drop_kept_moment();
+    volume.coordinator.drop_kept_moment();
     return parts_.volumes.is_purging() ||
            std::ranges::any_of(parts_.volumes.all(), [](const auto& each) {
              const LiveVolume& other = each.second;

@@ -48,7 +48,7 @@ class Service {
   Result<Nothing> remove(const VolumeRequestData& request);
   Result<VolumeData> join(const SessionData& session);
 
-  // In gate.cpp.
+  // In volume_authorizer.cpp.
   void guard(RpcServer& server);
   Result<void> check_join(SessionData& session, const Peer& peer);
   Result<void> check_call(const CallData& call, const Peer& peer);

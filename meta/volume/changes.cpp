@@ -19,27 +19,27 @@ uint64_t last_flush(const UnclosedData& file) {
 }
 
 Result<std::optional<UnclosedData>> Changes::unclosed(uint64_t inode) const {
-  if (draft_.volume.target.empty()) {
+  if (txn_.volume.target.empty()) {
     return {std::nullopt};
   }
-  return draft_.find<UnclosedData>(draft_.key(Part::unclosed, inode));
+  return txn_.find<UnclosedData>(txn_.key(Part::unclosed, inode));
 }
 
 void Changes::forget(const std::string& key, const ChangeData& change) {
-  VolumeData& volume = draft_.volume;
+  VolumeData& volume = txn_.volume;
   volume.changes = minus_or_zero(volume.changes, 1);
   volume.undrained_files = minus_or_zero(volume.undrained_files, change.counts ? 1 : 0);
   volume.undrained_bytes = minus_or_zero(volume.undrained_bytes, change.bytes);
-  draft_.erase(key);
+  txn_.erase(key);
 }
 
-Result<std::string> Changes::forget_page(const Draft& view, const std::string& after,
+Result<std::string> Changes::forget_page(const Transaction& view, const std::string& after,
                                          const std::function<bool(const ChangeData&)>& is_gone) {
   std::string next;
-  const auto take = [&](const Draft::Record& record) -> Result<void> {
+  const auto take = [&](const Transaction::Record& record) -> Result<void> {
     next = record.rest;
-    const std::string key = draft_.key(Part::change, record.rest);
-    if (const auto change = TRY(draft_.find<ChangeData>(key)); change && is_gone(*change)) {
+    const std::string key = txn_.key(Part::change, record.rest);
+    if (const auto change = TRY(txn_.find<ChangeData>(key)); change && is_gone(*change)) {
       forget(key, *change);
     }
     return {};
@@ -48,16 +48,16 @@ Result<std::string> Changes::forget_page(const Draft& view, const std::string& a
 }
 
 void Changes::store(const std::string& key, const ChangeData& change) {
-  VolumeData& volume = draft_.volume;
+  VolumeData& volume = txn_.volume;
   ++volume.changes;
   volume.undrained_files += change.counts ? 1 : 0;
   volume.undrained_bytes += change.bytes;
-  draft_.put(key, encode(change));
+  txn_.put(key, encode(change));
 }
 
 void Changes::store(uint64_t inode, const UnclosedData& file) {
-  draft_.put(draft_.key(Part::unclosed, inode), encode(file));
-  draft_.unclosed[inode] = file;
+  txn_.put(txn_.key(Part::unclosed, inode), encode(file));
+  txn_.unclosed[inode] = file;
 }
 
 Result<void> Changes::note_name(uint64_t parent, std::string_view name, const InodeData* inode,
@@ -65,17 +65,17 @@ Result<void> Changes::note_name(uint64_t parent, std::string_view name, const In
   if (!are_kept()) {
     return {};
   }
-  const std::string key = draft_.key(Part::change, parent, name);
-  const auto before = TRY(draft_.find<ChangeData>(key));
+  const std::string key = txn_.key(Part::change, parent, name);
+  const auto before = TRY(txn_.find<ChangeData>(key));
   if (before) {
     forget(key, *before);
   }
-  ChangeData change = before.value_or(ChangeData{.first = draft_.stamp, .was_absent = was_absent});
-  if (inode == nullptr && change.was_absent && change.first > draft_.seen) {
+  ChangeData change = before.value_or(ChangeData{.first = txn_.stamp, .was_absent = was_absent});
+  if (inode == nullptr && change.was_absent && change.first > txn_.seen) {
     return note_folder(parent, false);  // No round has seen it.
   }
-  change.last = draft_.stamp;
-  change.counts = draft_.volume.drains_deletes;
+  change.last = txn_.stamp;
+  change.counts = txn_.volume.drains_deletes;
   change.bytes = 0;
   change.is_unacknowledged = false;
   if (inode != nullptr) {
@@ -91,12 +91,12 @@ Result<void> Changes::note_folder(uint64_t number, bool counts) {
   if (!are_kept()) {
     return {};
   }
-  const std::string key = draft_.key(Part::change, number);
-  const auto before = TRY(draft_.find<ChangeData>(key));
+  const std::string key = txn_.key(Part::change, number);
+  const auto before = TRY(txn_.find<ChangeData>(key));
   if (before) {
     forget(key, *before);
   }
-  store(key, {.last = draft_.stamp, .counts = counts || (before && before->counts)});
+  store(key, {.last = txn_.stamp, .counts = counts || (before && before->counts)});
   return {};
 }
 
@@ -111,33 +111,33 @@ Result<void> Changes::note_all_names(const InodeData& inode, Noting noting) {
   if (!are_kept()) {
     return {};
   }
-  const auto note = [&](const Draft::Record& record) -> Result<void> {
-    const std::string key = draft_.key(Part::change, record.rest);
-    const ChangeData before = TRY(draft_.find<ChangeData>(key)).value_or(ChangeData());
+  const auto note = [&](const Transaction::Record& record) -> Result<void> {
+    const std::string key = txn_.key(Part::change, record.rest);
+    const ChangeData before = TRY(txn_.find<ChangeData>(key)).value_or(ChangeData());
     if (noting == Noting::unless_noted && before.counts) {
       return {};
     }
     TRY(note_name(number_in(record.rest), std::string_view(record.rest).substr(sizeof(uint64_t)),
                   &inode));
     if (noting == Noting::unacknowledged && (!before.counts || before.is_unacknowledged)) {
-      ChangeData change = TRY(draft_.find<ChangeData>(key)).value_or(ChangeData());
+      ChangeData change = TRY(txn_.find<ChangeData>(key)).value_or(ChangeData());
       change.is_unacknowledged = true;
-      draft_.put(key, encode(change));
+      txn_.put(key, encode(change));
     }
     return {};
   };
-  TRY(draft_.each(draft_.key(Part::name, inode.number), note));
+  TRY(txn_.each(txn_.key(Part::name, inode.number), note));
   return {};
 }
 
 void Changes::add_writer(UnclosedData& file) {
   const bool was_last_quitter =
-      std::erase(file.quitters, draft_.session) > 0 && file.quitters.empty();
+      std::erase(file.quitters, txn_.session) > 0 && file.quitters.empty();
   if (was_last_quitter || file.writers.empty()) {
     file.is_torn = false;
     file.quitters.clear();
   }
-  file.writers.push_back({.session = draft_.session});
+  file.writers.push_back({.session = txn_.session});
 }
 
 Result<uint64_t> Changes::begin_writing(const InodeData& inode, Writing how) {
@@ -152,11 +152,11 @@ Result<uint64_t> Changes::begin_writing(const InodeData& inode, Writing how) {
                                                  .used_bytes = inode.used_bytes});
   const bool is_log = how == Writing::appends && (file.is_log || inode.size == 0);
   bool has_changed = std::exchange(file.is_log, is_log) != is_log;
-  const auto writer = std::ranges::find(file.writers, draft_.session, &WriterData::session);
+  const auto writer = std::ranges::find(file.writers, txn_.session, &WriterData::session);
   if (writer == file.writers.end()) {
     // An append takes nothing away from what was closed.
-    draft_.overtakes_close = how != Writing::appends && !file.writers.empty() &&
-                             std::ranges::all_of(file.writers, &WriterData::flushed);
+    txn_.overtakes_close = how != Writing::appends && !file.writers.empty() &&
+                           std::ranges::all_of(file.writers, &WriterData::flushed);
     add_writer(file);
     has_changed = true;
   } else {
@@ -169,9 +169,9 @@ Result<uint64_t> Changes::begin_writing(const InodeData& inode, Writing how) {
 }
 
 Result<void> Changes::forget_writing(InodeData& inode) {
-  draft_.erase(draft_.key(Part::unclosed, inode.number));
-  draft_.unclosed[inode.number].reset();
-  return Content(draft_, inode).drop_shadow();
+  txn_.erase(txn_.key(Part::unclosed, inode.number));
+  txn_.unclosed[inode.number].reset();
+  return Content(txn_, inode).drop_shadow();
 }
 
 Result<void> Changes::note_whole(InodeData& inode) {
@@ -182,7 +182,7 @@ Result<void> Changes::note_whole(InodeData& inode) {
   if (file) {
     TRY(forget_writing(inode));
   }
-  inode.closed = draft_.stamp;
+  inode.closed = txn_.stamp;
   return note_all_names(inode);
 }
 
@@ -192,11 +192,11 @@ Result<bool> Changes::has_only_grown(const InodeData& inode, const UnclosedData&
     return file.is_log;
   }
   return inode.size >= file.size &&
-         !TRY(draft_.next(draft_.key(Part::shadow, inode.number))).has_value();
+         !TRY(txn_.next(txn_.key(Part::shadow, inode.number))).has_value();
 }
 
 Result<void> Changes::keep_as_it_is(InodeData& inode, UnclosedData& file) {
-  TRY(Content(draft_, inode).drop_shadow());
+  TRY(Content(txn_, inode).drop_shadow());
   file.version = inode.version;
   file.size = inode.size;
   file.mtime = inode.mtime;
@@ -204,8 +204,8 @@ Result<void> Changes::keep_as_it_is(InodeData& inode, UnclosedData& file) {
   file.is_torn = false;
   file.quitters.clear();
   store(inode.number, file);
-  inode.closed = draft_.stamp;
-  draft_.save(inode);
+  inode.closed = txn_.stamp;
+  txn_.save(inode);
   return {};
 }
 
@@ -226,11 +226,11 @@ Result<void> Changes::note_flush(const InodeData& inode) {
   if (!file) {
     return {};
   }
-  if (contains(file->quitters, draft_.session)) {
+  if (contains(file->quitters, txn_.session)) {
     add_writer(*file);  // Its lease had lapsed.
   }
   for (WriterData& writer : file->writers) {
-    writer.flushed = writer.session == draft_.session ? draft_.stamp : writer.flushed;
+    writer.flushed = writer.session == txn_.session ? txn_.stamp : writer.flushed;
   }
   store(inode.number, *file);
   return note_all_names(inode);
@@ -238,7 +238,7 @@ Result<void> Changes::note_flush(const InodeData& inode) {
 
 Result<void> Changes::part(uint64_t number, Parting parting, const IsAwaited& is_awaited) {
   UnclosedData file = TRY(unclosed(number)).value_or(UnclosedData());
-  const auto writer = std::ranges::find(file.writers, draft_.session, &WriterData::session);
+  const auto writer = std::ranges::find(file.writers, txn_.session, &WriterData::session);
   if (writer == file.writers.end()) {
     return {};
   }
@@ -251,9 +251,9 @@ Result<void> Changes::part(uint64_t number, Parting parting, const IsAwaited& is
   const bool quits = parting == Parting::abandoned && flushed == 0;
   if (quits) {
     file.is_torn = true;
-    file.quitters.push_back(draft_.session);
+    file.quitters.push_back(txn_.session);
   }
-  InodeData inode = TRY(draft_.inode(number));
+  InodeData inode = TRY(txn_.inode(number));
   const bool has_news = file.version != inode.version;
   const bool is_finished = file.writers.empty() && !file.is_torn;
   if (!is_finished && !TRY(has_only_grown(inode, file))) {
@@ -262,9 +262,9 @@ Result<void> Changes::part(uint64_t number, Parting parting, const IsAwaited& is
   }
   if (file.writers.empty()) {
     TRY(forget_writing(inode));
-    const uint64_t closed = std::max(flushed == 0 ? draft_.stamp : flushed, inode.version);
+    const uint64_t closed = std::max(flushed == 0 ? txn_.stamp : flushed, inode.version);
     inode.closed = has_news ? closed : inode.closed;
-    draft_.save(inode);
+    txn_.save(inode);
   } else {
     TRY(keep_as_it_is(inode, file));
   }

@@ -6,7 +6,7 @@
 // flush takes its place in the order at once, and the file is closed when its writer confirms that.
 #pragma once
 
-#include "meta/volume/draft.h"
+#include "meta/volume/transaction.h"
 
 namespace stokefs::scratch {
 
@@ -16,7 +16,7 @@ class Changes {
  public:
   enum class Writing : uint8_t { creates, appends, other };
 
-  explicit Changes(Draft& draft) : draft_(draft) {}
+  explicit Changes(Transaction& txn) : txn_(txn) {}
 
   // `inode` is what the name now stands for, or null.
   Result<void> note_name(uint64_t parent, std::string_view name, const InodeData* inode,
@@ -28,12 +28,13 @@ class Changes {
 
   // Forgets those that are `gone` among a page of the changes that `view` has. Gives where to go
   // on, or nothing at the end.
-  Result<std::string> forget_page(const Draft& view, const std::string& after,
+  Result<std::string> forget_page(const Transaction& view, const std::string& after,
                                   const std::function<bool(const ChangeData&)>& is_gone);
 
   [[nodiscard]] Result<std::optional<UnclosedData>> unclosed(uint64_t inode) const;
 
-  // Before the draft's session changes a file's content. Gives the version that is to be kept.
+  // Before the transaction's session changes a file's content. Gives the version that is to be
+  // kept.
   Result<uint64_t> begin_writing(const InodeData& inode, Writing how = Writing::other);
   Result<void> forget_writing(InodeData& inode);
 
@@ -51,7 +52,7 @@ class Changes {
   static bool are_kept(const VolumeData& volume) {
     return !volume.target.empty() && !volume.is_restoring;
   }
-  [[nodiscard]] bool are_kept() const { return are_kept(draft_.volume); }
+  [[nodiscard]] bool are_kept() const { return are_kept(txn_.volume); }
 
  private:
   enum class Noting : uint8_t { always, unless_noted, unacknowledged };
@@ -64,7 +65,7 @@ class Changes {
   [[nodiscard]] Result<bool> has_only_grown(const InodeData& inode, const UnclosedData& file) const;
   Result<void> keep_as_it_is(InodeData& inode, UnclosedData& file);
 
-  Draft& draft_;
+  Transaction& txn_;
 };
 
 // Whether all that its writers have yet to do is to confirm their flushes.

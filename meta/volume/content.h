@@ -4,15 +4,15 @@
 // fsync: extents of that version which are overwritten or cut off become its shadow.
 #pragma once
 
-#include "meta/volume/draft.h"
+#include "meta/volume/transaction.h"
 
 namespace stokefs::scratch {
 
 class Content {
  public:
   // `kept_version` is the one that needs a shadow, if any.
-  Content(Draft& draft, InodeData& inode, uint64_t kept_version = 0)
-      : draft_(draft), inode_(inode), kept_version_(kept_version) {}
+  Content(Transaction& txn, InodeData& inode, uint64_t kept_version = 0)
+      : txn_(txn), inode_(inode), kept_version_(kept_version) {}
 
   // A new blob is adopted before its extents are written, and is dead if none of them remains.
   void adopt(const Id& blob, uint32_t length);
@@ -29,8 +29,8 @@ class Content {
   [[nodiscard]] Result<MapData> map(uint64_t begin, uint64_t end) const;
 
   // Extents that are worth copying into a new blob: inline ones where there are many, and those in
-  // blobs that are largely dead. Forgets the file's chores that have none.
-  Result<std::vector<ExtentData>> chore();
+  // blobs that are largely dead. Forgets the file's compactions that have none.
+  Result<std::vector<ExtentData>> compaction();
 
  private:
   using Take = std::function<Result<void>(const ExtentData&)>;
@@ -45,7 +45,7 @@ class Content {
   Result<uint64_t> gather(Part part, uint64_t begin, uint64_t end,
                           std::vector<ExtentData>& into) const;
 
-  Draft& draft_;
+  Transaction& txn_;
   InodeData& inode_;
   uint64_t kept_version_;
   std::map<Id, BlobUseData> adopted_;

@@ -9,14 +9,14 @@ constexpr Duration kSharedFor = 10s;
 
 }  // namespace
 
-std::vector<InodeData> DirectoryLeases::grant(const Draft& draft, Deadline now) {
+std::vector<InodeData> DirectoryLeases::grant(const Transaction& txn, Deadline now) {
   std::vector<InodeData> granted;
-  for (const auto& [number, directory] : draft.directories) {
-    Lease& lease = leases_[{draft.volume.id, number}];
+  for (const auto& [number, directory] : txn.directories) {
+    Lease& lease = leases_[{txn.volume.id, number}];
     if (directory.links == 0 || now < lease.shared_until) {
       continue;
     }
-    if (std::exchange(lease.last_holder, draft.session) != draft.session) {
+    if (std::exchange(lease.last_holder, txn.session) != txn.session) {
       lease.ends_for_others = lease.ends;
     }
     lease.ends = now + kDirectoryLease;
@@ -25,21 +25,20 @@ std::vector<InodeData> DirectoryLeases::grant(const Draft& draft, Deadline now) 
   return granted;
 }
 
-Deadline DirectoryLeases::claim(const Draft& draft, Deadline now) {
+Deadline DirectoryLeases::claim(const Transaction& txn, Deadline now) {
   Deadline free;
-  for (const auto& [number, directory] : draft.directories) {
-    if (const auto found = leases_.find({draft.volume.id, number}); found != leases_.end()) {
+  for (const auto& [number, directory] : txn.directories) {
+    if (const auto found = leases_.find({txn.volume.id, number}); found != leases_.end()) {
       const Lease& lease = found->second;
-      free =
-          std::max(free, lease.last_holder == draft.session ? lease.ends_for_others : lease.ends);
+      free = std::max(free, lease.last_holder == txn.session ? lease.ends_for_others : lease.ends);
     }
   }
   if (now < free) {
-    for (const auto& [number, directory] : draft.directories) {
-      leases_[{draft.volume.id, number}].shared_until = now + kSharedFor;
+    for (const auto& [number, directory] : txn.directories) {
+      leases_[{txn.volume.id, number}].shared_until = now + kSharedFor;
     }
   }
-  return draft.directories.empty() ? free : std::max(free, inherited_until_);
+  return txn.directories.empty() ? free : std::max(free, inherited_until_);
 }
 
 void DirectoryLeases::forget_ended(Deadline now) {

@@ -1,7 +1,7 @@
 // Which sessions may still answer from their copies of directories' records. Nothing is stored.
 #pragma once
 
-#include "meta/volume/draft.h"
+#include "meta/volume/transaction.h"
 
 namespace stokefs::scratch {
 
@@ -10,12 +10,12 @@ class DirectoryLeases {
   // Leases from before the service started may not have ended.
   explicit DirectoryLeases(Deadline start) : inherited_until_(start + kDirectoryLease) {}
 
-  // Gives those of the draft's directories that its session may keep.
-  std::vector<InodeData> grant(const Draft& draft, Deadline now);
+  // Gives those of the transaction's directories that its session may keep.
+  std::vector<InodeData> grant(const Transaction& txn, Deadline now);
 
-  // When the draft may be applied. If that is not yet, its directories are taken to be shared, and
-  // are not leased for a while.
-  Deadline claim(const Draft& draft, Deadline now);
+  // When the transaction may be applied. If that is not yet, its directories are taken to be
+  // shared, and are not leased for a while.
+  Deadline claim(const Transaction& txn, Deadline now);
 
   void forget_ended(Deadline now);
 

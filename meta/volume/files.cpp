@@ -30,17 +30,17 @@ Result<uint64_t> Files::kept_version(const InodeData& inode) const {
 }
 
 void Files::touch(InodeData& inode, const Time& time) const {
-  inode.before_writer = foreign_version_of(inode, draft_.session);
-  inode.writer = draft_.session.low;
-  inode.version = draft_.stamp;
-  draft_.activity.file = inode.number;
-  draft_.activity.writes = true;
+  inode.before_writer = foreign_version_of(inode, txn_.session);
+  inode.writer = txn_.session.low;
+  inode.version = txn_.stamp;
+  txn_.activity.file = inode.number;
+  txn_.activity.writes = true;
   inode.mtime = time;
   inode.ctime = std::max(inode.ctime, time);
 }
 
 Result<InodeData> Files::open(const OpenRequestData& request) {
-  InodeData inode = TRY(draft_.inode(request.inode));
+  InodeData inode = TRY(txn_.inode(request.inode));
   TRY(check_is_file(inode));
   if (request.truncates) {
     if (request.uid != 0) {
@@ -55,27 +55,27 @@ Result<void> Files::resize(InodeData& inode, uint64_t size, bool is_by_handle) {
   TRY(check_is_file(inode));
   TRY(check_range(size, 0));
   const uint64_t kept = TRY(is_by_handle ? changes_.begin_writing(inode) : kept_version(inode));
-  TRY(Content(draft_, inode, kept).erase(size, kMaxSize));
+  TRY(Content(txn_, inode, kept).erase(size, kMaxSize));
   inode.size = size;
-  touch(inode, draft_.now);
+  touch(inode, txn_.now);
   if (!is_by_handle) {
-    draft_.activity.closes = true;
+    txn_.activity.closes = true;
     TRY(changes_.note_whole(inode));
   }
-  draft_.save(inode);
+  txn_.save(inode);
   return {};
 }
 
 Result<InodeData> Files::punch(const PunchRequestData& request) {
-  InodeData inode = TRY(draft_.inode(request.inode));
+  InodeData inode = TRY(txn_.inode(request.inode));
   TRY(check_is_file(inode));
   TRY(check_range(request.offset, request.length));
   const uint64_t end = request.offset + request.length;
-  Content content(draft_, inode, TRY(changes_.begin_writing(inode)));
+  Content content(txn_, inode, TRY(changes_.begin_writing(inode)));
   TRY(request.zeroes ? content.erase(request.offset, end) : true);
   inode.size = std::max(inode.size, request.extends ? end : 0);
-  touch(inode, draft_.now);
-  draft_.save(inode);
+  touch(inode, txn_.now);
+  txn_.save(inode);
   return inode;
 }
 
@@ -87,7 +87,7 @@ Result<void> Files::adopt_blobs(Content& content, const CommitRequestData& reque
     TRY(check_range(extent.offset, extent.length));
     if (!extent.blob.empty() && !lengths.contains(extent.blob)) {
       const auto record = TRY(blobs.find(extent.blob));
-      if (!record || !record->is_pending || record->upload != draft_.session) {
+      if (!record || !record->is_pending || record->upload != txn_.session) {
         return fail(Errc::conflict, "blob {} is not this mount's to use", extent.blob.hex());
       }
       content.adopt(extent.blob, lengths[extent.blob] = record->length);
@@ -106,12 +106,11 @@ Result<void> Files::adopt_blobs(Content& content, const CommitRequestData& reque
 
 Result<void> Files::check_not_overtaken(InodeData& inode, const CommitRequestData& request) const {
   bool is_overtaken = request.if_alone_since != 0 &&
-                      foreign_version_of(inode, draft_.session) > request.if_alone_since;
+                      foreign_version_of(inode, txn_.session) > request.if_alone_since;
   if (request.if_unwritten_since != 0) {
     for (const ExtentData& extent : request.extents) {
-      is_overtaken =
-          is_overtaken ||
-          TRY(Content(draft_, inode).is_written_since(extent, request.if_unwritten_since));
+      is_overtaken = is_overtaken ||
+                     TRY(Content(txn_, inode).is_written_since(extent, request.if_unwritten_since));
     }
   }
   if (is_overtaken) {
@@ -121,7 +120,7 @@ Result<void> Files::check_not_overtaken(InodeData& inode, const CommitRequestDat
 }
 
 Result<InodeData> Files::commit(CommitRequestData request, const BlobTable& blobs) {
-  InodeData inode = TRY(draft_.inode(request.inode));
+  InodeData inode = TRY(txn_.inode(request.inode));
   TRY(check_is_file(inode));
   TRY(check_not_overtaken(inode, request));
   uint64_t bytes = 0;
@@ -132,14 +131,14 @@ Result<InodeData> Files::commit(CommitRequestData request, const BlobTable& blob
   const bool writes = request.basis == 0 && !request.extents.empty();
   const Changes::Writing how =
       request.appends ? Changes::Writing::appends : Changes::Writing::other;
-  Content content(draft_, inode,
+  Content content(txn_, inode,
                   TRY(writes ? changes_.begin_writing(inode, how) : kept_version(inode)));
   TRY(adopt_blobs(content, request, blobs));
-  const VolumeData& volume = draft_.volume;
+  const VolumeData& volume = txn_.volume;
   const uint64_t used_before = volume.used_bytes;
   if (writes) {
     TRY(content.write(request.extents));
-    touch(inode, inode.version == request.known_version ? request.mtime : draft_.now);
+    touch(inode, inode.version == request.known_version ? request.mtime : txn_.now);
   } else {
     TRY(content.replace_with_copies(request.extents, request.basis));
   }
@@ -148,12 +147,12 @@ Result<InodeData> Files::commit(CommitRequestData request, const BlobTable& blob
                 format_size(volume.quota_bytes));
   }
   if (request.basis == 0) {
-    draft_.activity.file = inode.number;
-    draft_.activity.bytes = bytes;
-    draft_.activity.closes = request.flushes || request.syncs || request.appends;
+    txn_.activity.file = inode.number;
+    txn_.activity.bytes = bytes;
+    txn_.activity.closes = request.flushes || request.syncs || request.appends;
   }
   if (!request.extents.empty()) {
-    draft_.save(inode);
+    txn_.save(inode);
   }
   if (request.syncs) {
     TRY(changes_.note_sync(inode));

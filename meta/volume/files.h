@@ -9,7 +9,7 @@ namespace stokefs::scratch {
 
 class Files {
  public:
-  explicit Files(Draft& draft) : draft_(draft), changes_(draft) {}
+  explicit Files(Transaction& txn) : txn_(txn), changes_(txn) {}
 
   Result<InodeData> open(const OpenRequestData& request);
   Result<void> resize(InodeData& inode, uint64_t size, bool is_by_handle);
@@ -25,7 +25,7 @@ class Files {
                            const BlobTable& blobs) const;
   void touch(InodeData& inode, const Time& time) const;
 
-  Draft& draft_;
+  Transaction& txn_;
   Changes changes_;
 };
 

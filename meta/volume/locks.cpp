@@ -57,7 +57,7 @@ std::vector<LockData> with(const std::vector<LockData>& locks, LockData wanted) 
 
 // A mapping is no memory that nodes share, so SQLite's WAL index is for one at a time. Told that
 // another node is setting it up, SQLite waits, and then fails the statement.
-Result<std::optional<LockData>> rival_for_wal_index(const Draft& draft, uint64_t inode,
+Result<std::optional<LockData>> rival_for_wal_index(const Transaction& txn, uint64_t inode,
                                                     const LockData& wanted,
                                                     const std::vector<LockData>& locks) {
   const auto is_elsewhere = [&](const LockData& held) {
@@ -69,7 +69,7 @@ Result<std::optional<LockData>> rival_for_wal_index(const Draft& draft, uint64_t
       held == locks.end()) {
     return {std::nullopt};
   }
-  const auto name = TRY(draft.next(draft.key(Part::name, inode)));
+  const auto name = TRY(txn.next(txn.key(Part::name, inode)));
   if (!name || !name->rest.ends_with("-shm")) {
     return {std::nullopt};
   }
@@ -78,34 +78,34 @@ Result<std::optional<LockData>> rival_for_wal_index(const Draft& draft, uint64_t
   return {rival};
 }
 
-void store(Draft& draft, const std::string& key, std::vector<LockData> locks) {
-  locks.empty() ? draft.erase(key) : draft.put(key, encode(LocksData{.locks = std::move(locks)}));
+void store(Transaction& txn, const std::string& key, std::vector<LockData> locks) {
+  locks.empty() ? txn.erase(key) : txn.put(key, encode(LocksData{.locks = std::move(locks)}));
 }
 
 }  // namespace
 
-Result<LockReplyData> lock(Draft& draft, const LockRequestData& request) {
+Result<LockReplyData> lock(Transaction& txn, const LockRequestData& request) {
   LockData wanted{.kind = request.kind,
                   .is_flock = request.is_flock,
                   .first = request.first,
                   .last = std::min(request.last, kMaxSize),
-                  .session = draft.session,
+                  .session = txn.session,
                   .owner = request.owner,
                   .pid = request.pid};
   if (wanted.first > wanted.last) {
     return fail(Errc::invalid, "the range of a lock is empty");
   }
-  const std::string key = draft.key(Part::locks, request.inode);
-  const std::vector<LockData> locks = TRY(draft.find<LocksData>(key)).value_or(LocksData()).locks;
+  const std::string key = txn.key(Part::locks, request.inode);
+  const std::vector<LockData> locks = TRY(txn.find<LocksData>(key)).value_or(LocksData()).locks;
   LockReplyData reply;
-  const auto elsewhere = TRY(rival_for_wal_index(draft, request.inode, wanted, locks));
+  const auto elsewhere = TRY(rival_for_wal_index(txn, request.inode, wanted, locks));
   const LockData* rival = elsewhere ? &*elsewhere : rival_of(wanted, locks);
   if (rival != nullptr) {
     reply.locks = {*rival};
     // Two that turn a shared flock into an exclusive one must not wait for each other.
     wanted.kind = LockKind::none;
   } else if (wanted.kind != LockKind::none) {
-    reply.inodes = {TRY(draft.inode(request.inode))};
+    reply.inodes = {TRY(txn.inode(request.inode))};
   }
   const auto is_own = [&](const LockData& held) { return has_same_holder(held, wanted); };
   reply.holds_any = std::ranges::any_of(locks, is_own);
@@ -118,33 +118,33 @@ Result<LockReplyData> lock(Draft& draft, const LockRequestData& request) {
     return fail(Errc::no_lock, "a file has at most {} locks", kMaxLocksPerFile);
   }
   reply.holds_any = std::ranges::any_of(after, is_own);
-  store(draft, key, std::move(after));
+  store(txn, key, std::move(after));
   return reply;
 }
 
-Result<void> doubt_locks(Draft& draft, const LockDoubtData& doubt) {
-  const std::string key = draft.key(Part::locks, doubt.inode);
-  std::vector<LockData> locks = TRY(draft.find<LocksData>(key)).value_or(LocksData()).locks;
+Result<void> doubt_locks(Transaction& txn, const LockDoubtData& doubt) {
+  const std::string key = txn.key(Part::locks, doubt.inode);
+  std::vector<LockData> locks = TRY(txn.find<LocksData>(key)).value_or(LocksData()).locks;
   bool holds_any = false;
   for (LockData& held : locks) {
-    if (held.session == draft.session && std::ranges::count(doubt.owners, held.owner) > 0) {
+    if (held.session == txn.session && std::ranges::count(doubt.owners, held.owner) > 0) {
       held.closed = std::max(held.closed, doubt.closed);
       held.outlasted = std::max(held.outlasted, doubt.outlasted);
       holds_any = true;
     }
   }
   if (holds_any) {
-    store(draft, key, std::move(locks));
+    store(txn, key, std::move(locks));
   }
   return {};
 }
 
-Result<void> drop_all_locks(Draft& draft) {
-  const std::string prefix = draft.key(Part::locks);
-  TRY(draft.each(prefix, [&](const Draft::Record& record) -> Result<void> {
+Result<void> drop_all_locks(Transaction& txn) {
+  const std::string prefix = txn.key(Part::locks);
+  TRY(txn.each(prefix, [&](const Transaction::Record& record) -> Result<void> {
     std::vector<LockData> locks = TRY(decode<LocksData>(record.value)).locks;
-    if (std::erase_if(locks, [&](const auto& held) { return held.session == draft.session; }) > 0) {
-      store(draft, prefix + record.rest, std::move(locks));
+    if (std::erase_if(locks, [&](const auto& held) { return held.session == txn.session; }) > 0) {
+      store(txn, prefix + record.rest, std::move(locks));
     }
     return {};
   }));

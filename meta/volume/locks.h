@@ -1,13 +1,13 @@
 // The locks on a volume's files. flock and POSIX locks are apart, as on Linux.
 #pragma once
 
-#include "meta/volume/draft.h"
+#include "meta/volume/transaction.h"
 
 namespace stokefs::scratch {
 
-// For the draft's session. It never waits.
-Result<LockReplyData> lock(Draft& draft, const LockRequestData& request);
-Result<void> doubt_locks(Draft& draft, const LockDoubtData& doubt);
-Result<void> drop_all_locks(Draft& draft);
+// For the transaction's session. It never waits.
+Result<LockReplyData> lock(Transaction& txn, const LockRequestData& request);
+Result<void> doubt_locks(Transaction& txn, const LockDoubtData& doubt);
+Result<void> drop_all_locks(Transaction& txn);
 
 }  // namespace stokefs::scratch

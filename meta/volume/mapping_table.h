@@ -7,7 +7,7 @@
 
 #include <set>
 
-#include "meta/volume/draft.h"
+#include "meta/volume/transaction.h"
 
 namespace stokefs::scratch {
 

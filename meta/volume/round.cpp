@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "meta/volume/content.h"
+#include "meta/volume/directory_tree.h"
 #include "meta/volume/mirrors.h"
-#include "meta/volume/tree.h"
 
 namespace stokefs::scratch {
 namespace {
@@ -25,7 +25,7 @@ DrainRound::DrainRound(const Database& database, const VolumeData& volume,
   }
 }
 
-Result<void> DrainRound::hear_of(uint64_t inode, const Draft& now) {
+Result<void> DrainRound::hear_of(uint64_t inode, const Transaction& now) {
   if (!awaits(inode)) {
     return {};
   }
@@ -41,7 +41,7 @@ Result<void> DrainRound::hear_of(uint64_t inode, const Draft& now) {
   return {};
 }
 
-Result<void> DrainRound::hear_of_all(const Draft& now) {
+Result<void> DrainRound::hear_of_all(const Transaction& now) {
   for (const uint64_t inode : std::set(awaited_)) {
     TRY(hear_of(inode, now));
   }
@@ -63,9 +63,9 @@ Result<uint64_t> DrainRound::go_back_to_close(InodeData& inode) {
   return inode.version = file->version;
 }
 
-Result<ListingData> DrainRound::changes(const std::string& after, const Draft& now) {
+Result<ListingData> DrainRound::changes(const std::string& after, const Transaction& now) {
   ListingData listing;
-  const Tree tree(view_);
+  const DirectoryTree tree(view_);
   size_t levels = 0;
   size_t path_bytes = 0;
   bool is_cut = false;
@@ -81,7 +81,7 @@ Result<ListingData> DrainRound::changes(const std::string& after, const Draft& n
   };
   TRY(add("", {.inode = kRoot}));
   std::map<uint64_t, std::optional<std::string>> folders{{kRoot, ""}};
-  const auto take = [&](const Draft::Record& record) -> Result<void> {
+  const auto take = [&](const Transaction::Record& record) -> Result<void> {
     is_cut = levels >= kLevelsPerPage || path_bytes >= kPathBytesPerPage;
     if (is_cut) {
       return {};
@@ -116,7 +116,7 @@ Result<ListingData> DrainRound::changes(const std::string& after, const Draft& n
 }
 
 Result<ListingData> DrainRound::list(const ListRequestData& request) {
-  ListingData listing = TRY(Tree(view_).list(request));
+  ListingData listing = TRY(DirectoryTree(view_).list(request));
   for (InodeData& inode : listing.inodes) {
     TRY(go_back_to_close(inode));
   }
@@ -131,17 +131,18 @@ Result<MapData> DrainRound::map(const MapRequestData& request) {
 
 Result<MirrorData> DrainRound::xattrs(uint64_t inode) const {
   MirrorData found;
-  TRY(view_.each(view_.key(Part::xattr, inode), [&](const Draft::Record& record) -> Result<void> {
-    found.xattrs.push_back({.name = record.rest, .value = record.value});
-    return {};
-  }));
+  TRY(view_.each(view_.key(Part::xattr, inode),
+                 [&](const Transaction::Record& record) -> Result<void> {
+                   found.xattrs.push_back({.name = record.rest, .value = record.value});
+                   return {};
+                 }));
   return found;
 }
 
-Result<std::string> DrainRound::finish(Draft& draft, const std::string& after) const {
-  draft.volume.drained = stamp();
-  draft.changes_volume = true;
-  return Changes(draft).forget_page(
+Result<std::string> DrainRound::finish(Transaction& txn, const std::string& after) const {
+  txn.volume.drained = stamp();
+  txn.changes_volume = true;
+  return Changes(txn).forget_page(
       view_, after, [this](const ChangeData& change) { return change.last <= stamp(); });
 }
 

@@ -5,7 +5,7 @@
 
 #include <unordered_map>
 
-#include "meta/volume/draft.h"
+#include "meta/volume/transaction.h"
 
 namespace stokefs::scratch {
 

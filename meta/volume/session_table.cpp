@@ -165,22 +165,23 @@ Result<void> SessionTable::settle(Member& member, const SessionData& record) {
     return {};
   }
   LiveVolume& volume = **found;
-  Draft draft = volumes_.draft(volume);
-  draft.session = record.id;
-  TRY(drop_all_locks(draft));
+  Transaction txn = volumes_.txn(volume);
+  txn.session = record.id;
+  TRY(drop_all_locks(txn));
   for (const auto& [inode, file] : volume.unclosed) {
     if (std::ranges::count(file.writers, record.id, &WriterData::session) > 0) {
-      TRY(Changes(draft).part(inode, Parting::abandoned,
-                              std::bind_front(&DrainDesk::awaits, &volume.desk, inode)));
+      TRY(Changes(txn).part(
+          inode, Parting::abandoned,
+          std::bind_front(&DrainCoordinator::awaits, &volume.coordinator, inode)));
     }
   }
-  TRY(volumes_.apply(draft, std::move(batch)));
+  TRY(volumes_.apply(txn, std::move(batch)));
   member.record = record;
   if (record.role == Role::drainer) {
-    volume.desk.note_drainer_gone();
+    volume.coordinator.note_drainer_gone();
   }
-  for (const auto& [inode, file] : draft.unclosed) {
-    TRY(volume.desk.hear_of(inode, draft));
+  for (const auto& [inode, file] : txn.unclosed) {
+    TRY(volume.coordinator.hear_of(inode, txn));
   }
   return {};
 }

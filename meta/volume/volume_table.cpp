@@ -5,7 +5,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "meta/protocol/dataset_name.h"
-#include "meta/volume/tree.h"
+#include "meta/volume/directory_tree.h"
 
 namespace stokefs::scratch {
 namespace {
@@ -63,22 +63,22 @@ Result<void> VolumeTable::load_volume(VolumeData record) {
   record.clock = std::max(record.clock, unix_microseconds());
   volume.record = std::move(record);
   volume.kept_since = 0;
-  volume.may_have_chores = true;
-  const Draft view = draft(volume);
-  TRY(view.each(view.key(Part::orphan), [&](const Draft::Record& orphan) -> Result<void> {
+  volume.may_have_compactions = true;
+  const Transaction view = txn(volume);
+  TRY(view.each(view.key(Part::orphan), [&](const Transaction::Record& orphan) -> Result<void> {
     volume.orphans[number_in(orphan.rest)] = {Clock::now()};
     return {};
   }));
-  TRY(view.each(view.key(Part::unclosed), [&](const Draft::Record& file) -> Result<void> {
+  TRY(view.each(view.key(Part::unclosed), [&](const Transaction::Record& file) -> Result<void> {
     volume.unclosed[number_in(file.rest)] = TRY(decode<UnclosedData>(file.value));
     return {};
   }));
   return {};
 }
 
-Draft VolumeTable::draft(const LiveVolume& volume) const {
-  Draft made(database_, volume.record);
-  made.seen = std::max(made.seen, volume.desk.newest_stamp());
+Transaction VolumeTable::txn(const LiveVolume& volume) const {
+  Transaction made(database_, volume.record);
+  made.seen = std::max(made.seen, volume.coordinator.newest_stamp());
   return made;
 }
 
@@ -99,7 +99,7 @@ Result<LiveVolume*> VolumeTable::find(const Id& volume) {
 Result<VolumeData> VolumeTable::amend(const LiveVolume& volume, const VolumeData& wanted,
                                       bool removes_quota) {
   TRY(check_agrees(volume.record, wanted));
-  Draft change = draft(volume);
+  Transaction change = txn(volume);
   if (wanted.quota_bytes != 0 || removes_quota) {
     change.volume.quota_bytes = wanted.quota_bytes;
   }
@@ -132,21 +132,22 @@ Result<VolumeData> VolumeTable::create(CreateRequestData request, uint8_t defaul
                 "a cluster can have at most {} volumes.\nRemove some with: stokefs scratch rm",
                 kMaxVolumes);
   }
-  Draft first(database_, {.id = Id::random(),
-                          .name = wanted.name,
-                          .replicas = wanted.replicas == 0 ? default_replicas : wanted.replicas,
-                          .quota_bytes = wanted.quota_bytes,
-                          .target = wanted.target,
-                          .endpoint = wanted.endpoint,
-                          .drains_deletes = wanted.drains_deletes,
-                          .is_restoring = wanted.is_restoring,
-                          .created_unix_s = std::time(nullptr),
-                          .clock = unix_microseconds(),
-                          .record = wanted.record,
-                          .round = wanted.round,
-                          .restored_path = wanted.restored_path,
-                          .overwrites = wanted.overwrites});
-  Tree(first).make_root(request.uid, request.gid);
+  Transaction first(database_,
+                    {.id = Id::random(),
+                     .name = wanted.name,
+                     .replicas = wanted.replicas == 0 ? default_replicas : wanted.replicas,
+                     .quota_bytes = wanted.quota_bytes,
+                     .target = wanted.target,
+                     .endpoint = wanted.endpoint,
+                     .drains_deletes = wanted.drains_deletes,
+                     .is_restoring = wanted.is_restoring,
+                     .created_unix_s = std::time(nullptr),
+                     .clock = unix_microseconds(),
+                     .record = wanted.record,
+                     .round = wanted.round,
+                     .restored_path = wanted.restored_path,
+                     .overwrites = wanted.overwrites});
+  DirectoryTree(first).make_root(request.uid, request.gid);
   TRY(wanted.overwrites ? Changes(first).note_folder(kRoot, false) : Result<void>());
   TRY(apply(first));
   log::info("made the volume {}", wanted.name);
@@ -165,52 +166,52 @@ Result<void> VolumeTable::remove(const Id& id) {
   return {};
 }
 
-Result<std::vector<BlobRecord>> VolumeTable::apply(Draft& draft, Batch more) {
-  const Id id = draft.volume.id;
+Result<std::vector<BlobRecord>> VolumeTable::apply(Transaction& txn, Batch more) {
+  const Id id = txn.volume.id;
   const bool keeps_blobs = volumes_.contains(id) && volumes_.at(id).oldest_view() != UINT64_MAX;
   BlobTable::Edit edit{.batch = std::move(more)};
   std::vector<std::pair<Id, Id>> ended;
   std::vector<BlobRecord> adopted;
-  for (const Id& blob : draft.adopted_blobs) {
-    if (std::erase(draft.dead_blobs, blob) > 0) {
-      ended.emplace_back(draft.session, blob);
+  for (const Id& blob : txn.adopted_blobs) {
+    if (std::erase(txn.dead_blobs, blob) > 0) {
+      ended.emplace_back(txn.session, blob);
       continue;
     }
     BlobRecord& record = adopted.emplace_back(TRY(blobs_.find(blob)).value_or(BlobRecord()));
     record.is_pending = false;
     blobs_.hand_over(edit, blob, record, id);
   }
-  for (const Id& blob : draft.dead_blobs) {
+  for (const Id& blob : txn.dead_blobs) {
     if (keeps_blobs) {
-      draft.put(draft.key(Part::kept_blob, draft.stamp, blob), "");
+      txn.put(txn.key(Part::kept_blob, txn.stamp, blob), "");
     } else {
       ended.emplace_back(id, blob);
     }
   }
-  for (const Id& blob : draft.freed_blobs) {
+  for (const Id& blob : txn.freed_blobs) {
     ended.emplace_back(id, blob);
   }
   TRY(blobs_.unshare(edit, std::move(ended), BlobTable::Fate::deleted));
-  draft.move_into(edit.batch);
+  txn.move_into(edit.batch);
   TRY(blobs_.commit(std::move(edit), Durability::lazy));
 
   LiveVolume& volume = volumes_[id];
-  volume.record = draft.volume;
-  if (keeps_blobs && !draft.dead_blobs.empty() && !volume.kept_since) {
-    volume.kept_since = draft.stamp;
+  volume.record = txn.volume;
+  if (keeps_blobs && !txn.dead_blobs.empty() && !volume.kept_since) {
+    volume.kept_since = txn.stamp;
   }
-  for (const auto& [inode, file] : draft.unclosed) {
+  for (const auto& [inode, file] : txn.unclosed) {
     if (file) {
       volume.unclosed[inode] = *file;
     } else {
       volume.unclosed.erase(inode);
     }
   }
-  for (const uint64_t inode : draft.named_orphans) {
+  for (const uint64_t inode : txn.named_orphans) {
     volume.orphans.erase(inode);
   }
-  volume.may_have_chores |= draft.adds_chore;
-  for (const auto& [inode, lingering] : draft.orphans) {
+  volume.may_have_compactions |= txn.adds_compaction;
+  for (const auto& [inode, lingering] : txn.orphans) {
     volume.orphans[inode] = {Clock::now() + lingering};
   }
   return adopted;
@@ -235,8 +236,8 @@ Result<bool> VolumeTable::reclaim(LiveVolume& volume, const IsHeld& is_held) {
       ++orphan;
       continue;
     }
-    Draft change = draft(volume);
-    const bool is_gone = TRY(Tree(change).reclaim(inode));
+    Transaction change = txn(volume);
+    const bool is_gone = TRY(DirectoryTree(change).reclaim(inode));
     TRY(apply(change));
     left = is_gone ? minus_or_zero(left, 1 + (change.dead_blobs.size() / kOrphansPerSlice)) : 0;
     orphan = is_gone ? volume.orphans.erase(orphan) : orphan;
@@ -248,9 +249,9 @@ Result<bool> VolumeTable::free_kept_blobs(LiveVolume& volume) {
   if (!volume.may_free_blobs()) {
     return false;
   }
-  Draft change = draft(volume);
+  Transaction change = txn(volume);
   const std::string prefix = change.key(Part::kept_blob);
-  auto kept = TRY(change.next(prefix, Draft::rest_of(volume.kept_since.value_or(0))));
+  auto kept = TRY(change.next(prefix, Transaction::rest_of(volume.kept_since.value_or(0))));
   // Format 4 had no stamp in these keys.
   const auto died = [](const std::string& rest) {
     return rest.size() > sizeof(Id) ? number_in(rest) : 0;

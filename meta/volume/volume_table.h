@@ -1,9 +1,9 @@
-// The volumes: making and removing them, storing drafts, and freeing what no file needs.
-// Memory changes only after the database has. Drafts are written lazily.
+// The volumes: making and removing them, storing transactions, and freeing what no file needs.
+// Memory changes only after the database has. Transactions are written lazily.
 #pragma once
 
 #include "meta/database/blob_table.h"
-#include "meta/volume/drain_desk.h"
+#include "meta/volume/drain_coordinator.h"
 #include "meta/volume/mapping_table.h"
 
 namespace stokefs::scratch {
@@ -21,14 +21,14 @@ struct LiveVolume {
 
   // A blob that dies is kept while an earlier view shows it. None of those died before this stamp.
   std::optional<uint64_t> kept_since;
-  bool may_have_chores = false;
-  uint64_t last_chore = 0;  // Its file.
-  Deadline next_chore;
-  DrainDesk desk;
+  bool may_have_compactions = false;
+  uint64_t last_compaction = 0;  // Its file.
+  Deadline next_compaction;
+  DrainCoordinator coordinator;
   MappingTable mappings;
 
   [[nodiscard]] uint64_t oldest_view() const {
-    return std::min(desk.oldest_stamp(), mappings.oldest_stamp());
+    return std::min(coordinator.oldest_stamp(), mappings.oldest_stamp());
   }
   [[nodiscard]] bool may_free_blobs() const { return kept_since && *kept_since <= oldest_view(); }
 
@@ -54,10 +54,10 @@ class VolumeTable {
   Result<void> remove(const Id& id);
   [[nodiscard]] bool is_purging() const { return !removed_.empty(); }
 
-  [[nodiscard]] Draft draft(const LiveVolume& volume) const;
+  [[nodiscard]] Transaction txn(const LiveVolume& volume) const;
 
   // Gives the records of the blobs that the volume has adopted. `more` is written along.
-  Result<std::vector<BlobRecord>> apply(Draft& draft, Batch more = {});
+  Result<std::vector<BlobRecord>> apply(Transaction& txn, Batch more = {});
 
   // Does a slice of the freeing that is due, and says whether there is more.
   using IsHeld = std::function<bool(const Id& volume, uint64_t inode)>;

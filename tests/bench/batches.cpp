@@ -22,7 +22,7 @@ void check(bool is_well) {
   }
 }
 
-// As Tally::add, for a whole file of whole words.
+// As Totals::add, for a whole file of whole words.
 uint64_t sum_of(const stokefs_read& read) {
   uint64_t total = 0;
   for (const uint64_t word :

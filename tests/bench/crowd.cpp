@@ -16,7 +16,7 @@ namespace {
 constexpr Duration kPatience = 60s;
 using Seconds = std::chrono::duration<double>;
 
-struct Tally {
+struct Totals {
   size_t ready = 0;  // Clients that have read a file.
   size_t errors = 0;
   std::vector<Duration> waits;
@@ -24,9 +24,9 @@ struct Tally {
 
 class Client {
  public:
-  Client(Transports& transports, const ClusterFile& file, std::string name, Tally& tally)
+  Client(Transports& transports, const ClusterFile& file, std::string name, Totals& totals)
       : name_(std::move(name)),
-        tally_(tally),
+        totals_(totals),
         meta_(transports.tcp(), file),
         stores_(transports, meta_, file.credential),
         next_use_(transports.loop()) {
@@ -42,7 +42,7 @@ class Client {
                  const auto version =
                      reply ? VersionName{.name = name_}.find(reply->body.versions) : reply.error();
                  if (!version) {
-                   ++tally_.errors;
+                   ++totals_.errors;
                    return;
                  }
                  stores_.set_addresses(reply->body.stores);
@@ -58,7 +58,7 @@ class Client {
   void report_use() {
     meta_.call(meta_rpc::kUse, {.client = id_, .host = "crowd", .versions = {index_->version().id}},
                Clock::now() + kPatience,
-               [this](const auto& reply) { tally_.errors += reply ? 0 : 1; });
+               [this](const auto& reply) { totals_.errors += reply ? 0 : 1; });
     next_use_.start(meta_rpc::kUseInterval, [this] { report_use(); });
   }
 
@@ -68,7 +68,7 @@ class Client {
     index_->query([position](IndexView& view) { return view.at(position); }, start + kPatience,
                   [this, start](const Result<Node>& node) {
                     if (!node) {
-                      ++tally_.errors;
+                      ++totals_.errors;
                     } else if (node->home->segment.has_data(node->position)) {
                       fetch(*node, start);
                     } else {
@@ -81,16 +81,16 @@ class Client {
     const wire::Entry& entry = file.entry();
     stores_.read(file.home->ranges(entry.data(), entry.data() + entry.size()), Lane::demand,
                  start + kPatience, [this, start](const Result<Buffer>& data) {
-                   tally_.errors += data ? 0 : 1;
-                   tally_.ready += ++reads == 1 ? 1 : 0;
-                   tally_.waits.push_back(Clock::now() - start);
+                   totals_.errors += data ? 0 : 1;
+                   totals_.ready += ++reads == 1 ? 1 : 0;
+                   totals_.waits.push_back(Clock::now() - start);
                    read_one();
                  });
   }
 
   Id id_ = Id::random();
   std::string name_;
-  Tally& tally_;
+  Totals& totals_;
   std::mt19937_64 dice_{id_.low};
   MetaClient meta_;
   StoreClient stores_;
@@ -105,29 +105,29 @@ Result<void> simulate(const Path& cluster_file, const std::string& name, size_t 
   const ClusterFile file = TRY(ClusterFile::read(cluster_file));
   const auto loop = TRY(EventLoop::create());
   Transports transports(*loop);
-  Tally tally;
+  Totals totals;
   std::deque<Client> clients;
   const Deadline start = Clock::now();
   while (clients.size() < count) {
-    clients.emplace_back(transports, file, name, tally);
+    clients.emplace_back(transports, file, name, totals);
   }
-  loop->run_until([&] { return tally.ready == count || tally.errors > 0; });
+  loop->run_until([&] { return totals.ready == count || totals.errors > 0; });
   const Seconds starting = Clock::now() - start;
 
-  tally.waits.clear();
+  totals.waits.clear();
   std::vector<uint64_t> reads(count);
   std::ranges::transform(clients, reads.begin(), &Client::reads);
   loop->run_for(time);
-  if (tally.waits.empty()) {
-    return fail(Errc::io, "nothing was read, and there were {} errors", tally.errors);
+  if (totals.waits.empty()) {
+    return fail(Errc::io, "nothing was read, and there were {} errors", totals.errors);
   }
   std::ranges::transform(clients, reads, reads.begin(), std::minus(), &Client::reads);
-  std::ranges::sort(tally.waits);
+  std::ranges::sort(totals.waits);
   fmt::print(
       R"({{"starting_seconds": {}, "reads": {}, "fewest_reads": {}, "errors": {}, "p99_seconds": {}}})"
       "\n",
-      starting.count(), tally.waits.size(), std::ranges::min(reads), tally.errors,
-      Seconds(tally.waits[tally.waits.size() * 99 / 100]).count());
+      starting.count(), totals.waits.size(), std::ranges::min(reads), totals.errors,
+      Seconds(totals.waits[totals.waits.size() * 99 / 100]).count());
   return {};
 }
 

@@ -59,11 +59,11 @@ struct OpenFile {
     return file;
   }
 
-  Result<void> read(uint64_t offset, MutableBytes memory, Tally& tally) const {
+  Result<void> read(uint64_t offset, MutableBytes memory, Totals& totals) const {
     memory = memory.first(std::min(memory.size(), size - offset));
-    tally.add(mapping ? Bytes(mapping.get() + offset, memory.size())
-                      : memory.first(TRY(read_at(fd.get(), memory, offset))),
-              offset);
+    totals.add(mapping ? Bytes(mapping.get() + offset, memory.size())
+                       : memory.first(TRY(read_at(fd.get(), memory, offset))),
+               offset);
     return {};
   }
 
@@ -83,12 +83,12 @@ Result<std::vector<OpenFile>> open_all(const Job& job) {
 }
 
 // Every file, or `count` of them, whole and in shuffled order.
-Result<Tally> epoch(Job& job) {
+Result<Totals> epoch(Job& job) {
   return read_shuffled(job.files, job.epoch_options());
 }
 
 // The same, after doing what `stokefs plan` does.
-Result<Tally> planned(Job& job) {
+Result<Totals> planned(Job& job) {
   std::string order;
   for (const size_t number : shuffled_order(job.files.size(), job.epoch_options())) {
     order.append(job.files[number]).push_back('\0');
@@ -101,7 +101,7 @@ Result<Tally> planned(Job& job) {
 
 // An epoch that feeds an accelerator, which sleeps `compute_us` for each `batch` of files. Its
 // utilisation is the time asleep over all the time, after the first step.
-Result<Tally> train(Job& job) {
+Result<Totals> train(Job& job) {
   const auto batch = static_cast<ptrdiff_t>(job["batch"]);
   const uint64_t steps = job.files.size() / batch;
   std::counting_semaphore<> room((2 * batch) + static_cast<ptrdiff_t>(2 * job["readers"]));
@@ -127,49 +127,49 @@ Result<Tally> train(Job& job) {
   EpochOptions options = job.epoch_options();
   options.before_file = [&] { return room.acquire(), true; };
   options.after_file = [&] { loaded.release(); };
-  auto tally = read_shuffled(job.files, options);
+  auto totals = read_shuffled(job.files, options);
   loaded.release(static_cast<ptrdiff_t>(job.files.size()));  // In case a read failed.
-  return tally;
+  return totals;
 }
 
 // Each reader goes through its own part of the first file.
-Result<Tally> parts(Job& job) {
+Result<Totals> parts(Job& job) {
   const OpenFile mapped = TRY(OpenFile::open(job.files.front(), job));
   const uint64_t part = round_up(divide_up(mapped.size, job["readers"]), job["block"]);
-  return run_readers(job["readers"], [&](size_t number, Tally& tally) -> Result<void> {
+  return run_readers(job["readers"], [&](size_t number, Totals& totals) -> Result<void> {
     const OpenFile own = mapped.mapping ? OpenFile() : TRY(OpenFile::open(job.files.front(), job));
     const Buffer memory(job["block"]);
     for (uint64_t at = number * part; at < std::min((number + 1) * part, mapped.size);
          at += memory.size()) {
-      TRY((mapped.mapping ? mapped : own).read(at, memory.bytes(), tally));
+      TRY((mapped.mapping ? mapped : own).read(at, memory.bytes(), totals));
     }
     return {};
   });
 }
 
 // `count` blocks from anywhere.
-Result<Tally> random(Job& job) {
+Result<Totals> random(Job& job) {
   const std::vector<OpenFile> files = TRY(open_all(job));
-  return run_readers(job["readers"], [&](size_t number, Tally& tally) -> Result<void> {
+  return run_readers(job["readers"], [&](size_t number, Totals& totals) -> Result<void> {
     std::mt19937_64 dice((job["seed"] << 16U) + number);
     const Buffer memory(job["block"]);
     for (uint64_t i = 0; i < job["count"] / job["readers"]; ++i) {
       const OpenFile& file = files[dice() % files.size()];
       TRY(file.read(dice() % divide_up(file.size, memory.size()) * memory.size(), memory.bytes(),
-                    tally));
+                    totals));
     }
     return {};
   });
 }
 
 // Holds every file open, and each reader takes a block from each of its files in turn.
-Result<Tally> interleave(Job& job) {
+Result<Totals> interleave(Job& job) {
   const std::vector<OpenFile> files = TRY(open_all(job));
-  return run_readers(job["readers"], [&](size_t number, Tally& tally) -> Result<void> {
+  return run_readers(job["readers"], [&](size_t number, Totals& totals) -> Result<void> {
     const Buffer memory(job["block"]);
     for (uint64_t at = 0; at < files.front().size; at += memory.size()) {
       for (size_t i = number; i < files.size(); i += job["readers"]) {
-        TRY(files[i].read(std::min(at, files[i].size), memory.bytes(), tally));
+        TRY(files[i].read(std::min(at, files[i].size), memory.bytes(), totals));
       }
     }
     return {};
@@ -177,23 +177,23 @@ Result<Tally> interleave(Job& job) {
 }
 
 // The attributes of every file.
-Result<Tally> attributes(Job& job) {
+Result<Totals> attributes(Job& job) {
   std::atomic<size_t> next = 0;
-  return run_readers(job["readers"], [&](size_t, Tally& tally) -> Result<void> {
+  return run_readers(job["readers"], [&](size_t, Totals& totals) -> Result<void> {
     for (size_t i = next++; i < job.files.size(); i = next++) {
       struct stat status{};
       if (stat(job.files[i].c_str(), &status) != 0) {
         return os_error(errno, "cannot stat a file");
       }
-      ++tally.files;
-      tally.sum += status.st_size;
+      ++totals.files;
+      totals.sum += status.st_size;
     }
     return {};
   });
 }
 
 Result<void> run(const std::vector<std::string_view>& words) {
-  const std::map<std::string_view, Result<Tally> (*)(Job&)> patterns{
+  const std::map<std::string_view, Result<Totals> (*)(Job&)> patterns{
       {"epoch", epoch},   {"planned", planned},       {"train", train},    {"parts", parts},
       {"random", random}, {"interleave", interleave}, {"stat", attributes}};
   if (words.size() < 2 || !patterns.contains(words[0])) {
@@ -214,12 +214,12 @@ Result<void> run(const std::vector<std::string_view>& words) {
   if (job.files.empty()) {
     return fail(Errc::invalid, "{} has no files", quote(words[1]));
   }
-  const Tally tally = TRY(patterns.at(words[0])(job));
+  const Totals totals = TRY(patterns.at(words[0])(job));
   fmt::print(R"({{"seconds": {}, "listing_seconds": {}, "files": {}, "bytes": {}, "sum": {}, )"
              R"("utilisation": {}}})"
              "\n",
-             Seconds(Clock::now() - start).count(), listing.count(), tally.files, tally.bytes,
-             tally.sum, job.utilisation);
+             Seconds(Clock::now() - start).count(), listing.count(), totals.files, totals.bytes,
+             totals.sum, job.utilisation);
   return {};
 }
 

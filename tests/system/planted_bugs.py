@@ -28,7 +28,7 @@ BUGS = {
         r"|a failed write of \S+ left",
     ),
     "the drainer skips deletions": (
-        "transfer/drain/plan.cpp",
+        "transfer/drain/round_plan.cpp",
         {"drains_deletes_ || ": ""},
         r"target/writer\d has \{.*not missing",
     ),

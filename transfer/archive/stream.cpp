@@ -77,13 +77,14 @@ Result<Bytes> FileStream::fill() {
   return Bytes(block.bytes.bytes().subspan(std::exchange(next_, block.end()) - block.offset));
 }
 
-PipeStream::PipeStream(int fd, const Halt& halt) : fd_(fd), halt_(halt) {
+PipeStream::PipeStream(int fd, const CancelToken& cancel_token)
+    : fd_(fd), cancel_token_(cancel_token) {
   fcntl(fd_, F_SETPIPE_SZ, static_cast<int>(block_.size()));  // Only for speed.
 }
 
 Result<Bytes> PipeStream::fill() {
   while (!has_ended_) {
-    TRY(halt_.check());
+    TRY(cancel_token_.check());
     if (pollfd wanted{.fd = fd_, .events = POLLIN, .revents = 0};
         poll(&wanted, 1, kPollMilliseconds) <= 0) {
       continue;

@@ -5,7 +5,7 @@
 #include <future>
 
 #include "core/buffer.h"
-#include "core/halt.h"
+#include "core/cancel_token.h"
 
 namespace stokefs {
 
@@ -78,7 +78,7 @@ class FileStream final : public Stream {
 // Standard input, or a named pipe. The descriptor must outlive it.
 class PipeStream final : public Stream {
  public:
-  PipeStream(int fd, const Halt& halt);
+  PipeStream(int fd, const CancelToken& cancel_token);
 
   [[nodiscard]] uint64_t position() const { return position_; }
 
@@ -86,7 +86,7 @@ class PipeStream final : public Stream {
   Result<Bytes> fill() override;
 
   int fd_;
-  const Halt& halt_;
+  const CancelToken& cancel_token_;
   Buffer block_{kMiB};
   uint64_t position_ = 0;
   bool has_ended_ = false;

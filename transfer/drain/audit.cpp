@@ -48,13 +48,13 @@ Result<Audit> audit_files(const Context& context) {
   for (const auto& [path, mirror] : mirrors) {
     all.push_back(&mirror);
   }
-  Halt failure;
+  CancelToken failure;
   std::mutex mutex;
   TRY(in_parallel(all.size(), failure, [&](size_t i) -> Result<void> {
     const auto found = TRY(context.target.look(all[i]->path, all[i]->mode));
     const std::scoped_lock lock(mutex);
     judge(*all[i], found ? &*found : nullptr, audit);
-    return context.remote.halt().check();
+    return context.remote.cancel_token().check();
   }));
   std::ranges::sort(audit.missing);
   std::ranges::sort(audit.changed);

@@ -63,7 +63,7 @@ Result<void> check_unshared(Cluster& cluster, const CreateOptions& options, Prog
 // Sets whether the new volume is restored, or else where in the target's record it begins.
 Result<void> meet_target(CreateOptions& options) {
   VolumeData& volume = options.volume;
-  const Halt never;
+  const CancelToken never;
   const auto target = TRY(open_target(volume, options.timeout, never));
   TRY(target->make());
   const HeaderData head = TRY(RecordLog(*target).recover()).header;
@@ -87,11 +87,12 @@ Result<void> meet_target(CreateOptions& options) {
   return {};
 }
 
-Result<bool> is_up_to_date(const VolumeData& volume, Duration patience, const Halt& halt) {
+Result<bool> is_up_to_date(const VolumeData& volume, Duration patience,
+                           const CancelToken& cancel_token) {
   if (volume.is_restoring) {
     return false;
   }
-  const auto target = TRY(open_target(volume, patience, halt));
+  const auto target = TRY(open_target(volume, patience, cancel_token));
   const Standing standing = standing_of(volume, TRY(RecordLog(*target).peek()));
   return standing != Standing::behind && standing != Standing::unrelated;
 }
@@ -100,22 +101,22 @@ Result<bool> is_up_to_date(const VolumeData& volume, Duration patience, const Ha
 // does it.
 Result<std::optional<Drained>> see_restored(const ClusterFile& cluster,
                                             const CreateOptions& options, Progress& progress) {
-  Halt halt;
+  CancelToken cancel_token;
   const auto remote = TRY(Remote::open({.cluster = cluster,
                                         .volume = options.volume.name,
                                         .role = scratch::Role::drainer,
                                         .timeout = options.timeout,
-                                        .stopped_by_signals = &halt},
-                                       halt));
+                                        .stopped_by_signals = &cancel_token},
+                                       cancel_token));
   Id waiter;
   for (Deadline last_well = Clock::now();;) {
     const auto [volume, state] = TRY(remote->state(waiter));
-    if (TRY(is_up_to_date(volume, options.timeout, halt))) {
+    if (TRY(is_up_to_date(volume, options.timeout, cancel_token))) {
       return {std::nullopt};
     }
     const Result<void> joined = remote->join();
     if (joined) {
-      const auto target = TRY(open_target(volume, options.timeout, halt));
+      const auto target = TRY(open_target(volume, options.timeout, cancel_token));
       return TRY(reconcile({*remote, *target, progress, options.timeout})).restored;
     }
     if (joined.error().code != Errc::busy) {
@@ -131,7 +132,7 @@ Result<std::optional<Drained>> see_restored(const ClusterFile& cluster,
     if (!volume.is_restoring && (waiter.empty() || state.waiting == scratch::Waiting::served)) {
       waiter = Id::random();
     }
-    TRY(halt.pause(kRestorerPause));
+    TRY(cancel_token.pause(kRestorerPause));
   }
 }
 
@@ -193,7 +194,7 @@ Result<Created> create_volume(const ClusterFile& cluster_file, CreateOptions opt
   if (created.volume.target.empty()) {
     return created;
   }
-  const Halt never;
+  const CancelToken never;
   const Result<bool> is_ready = is_up_to_date(created.volume, options.timeout, never);
   if (!is_ready) {
     Error error = is_ready.error().within("cannot tell whether " + quote(created.volume.target) +

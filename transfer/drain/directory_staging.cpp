@@ -55,7 +55,7 @@ Result<void> read_back(int fd, std::span<const Written> pieces) {
 
 class DirectoryTarget::Stager {
  public:
-  Stager(DirectoryTarget& target, Plan& plan, const Transfer& transfer)
+  Stager(DirectoryTarget& target, RoundPlan& plan, const Transfer& transfer)
       : root_(target.root_.get()),
         record_(target.record_.get()),
         staged_(joined(target.draft_, kStagedName)),
@@ -278,13 +278,13 @@ class DirectoryTarget::Stager {
   int root_;
   int record_;
   std::string staged_;
-  Plan& plan_;
+  RoundPlan& plan_;
   std::vector<Entry>& entries_;
   const Transfer& transfer_;
   std::vector<std::string> names_;  // Of each copy, in the draft.
 };
 
-Result<void> DirectoryTarget::stage(Plan& plan, const Transfer& transfer) {
+Result<void> DirectoryTarget::stage(RoundPlan& plan, const Transfer& transfer) {
   TRY(take_draft(transfer.number));
   return Stager(*this, plan, transfer).run();
 }

@@ -32,7 +32,7 @@ class DirectoryTarget final : public Target {
   Result<void> commit(uint64_t number, Bytes record) override;
 
   // In directory_staging.cpp and directory_finishing.cpp.
-  Result<void> stage(Plan& plan, const Transfer& transfer) override;
+  Result<void> stage(RoundPlan& plan, const Transfer& transfer) override;
   Result<void> finish(Record& record) override;
 
  private:

@@ -35,7 +35,7 @@ class Drainer {
   Result<Drained> run() {
     while (true) {
       const Result<bool> is_done = take_turn();
-      TRY(remote_.halt().check());
+      TRY(remote_.cancel_token().check());
       Counters& counters = *options_.counters;
       counters.files = drained_.files;
       counters.bytes = drained_.bytes;
@@ -67,7 +67,7 @@ class Drainer {
       if (!options_.follows) {
         progress_.warn("the volume has not been restored to the end, so it has nothing to drain");
       }
-      TRY(remote_.halt().pause(kIdlePause));
+      TRY(remote_.cancel_token().pause(kIdlePause));
       return !options_.follows;  // Nothing can have been written.
     }
     if (!options_.follows && is_served(*listed)) {
@@ -99,7 +99,7 @@ class Drainer {
     failing_since_.reset();
     pause_ = kIdlePause;
     if (!joined || options_.follows) {
-      TRY(remote_.halt().pause(options_.follows ? kIdlePause : kWaitingPause));
+      TRY(remote_.cancel_token().pause(options_.follows ? kIdlePause : kWaitingPause));
     }
     return false;
   }
@@ -122,7 +122,7 @@ class Drainer {
   Result<void> work() {
     // Anew each time, since credentials are renewed in their files.
     const Duration patience = std::min(options_.timeout, kTargetPatience);
-    const auto target = TRY(open_target(remote_.volume(), patience, remote_.halt()));
+    const auto target = TRY(open_target(remote_.volume(), patience, remote_.cancel_token()));
     const Context context{remote_, *target, progress_, patience};
     const Reconciled reconciled = TRY(reconcile(context));
     if (TRY(remote_.ask(scratch::kDescribe, {})).changes > 0) {
@@ -165,7 +165,7 @@ class Drainer {
       warned_ = now;
     }
     pause_ = std::min({2 * pause_, kLongestRetryPause, options_.timeout});
-    return remote_.halt().pause(pause_);
+    return remote_.cancel_token().pause(pause_);
   }
 
   Remote& remote_;
@@ -194,18 +194,18 @@ Result<void> check_drains(const scratch::VolumeData& volume) {
 
 Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress& progress) {
   cluster.credential.self.is_background = true;
-  Halt halt;
+  CancelToken cancel_token;
   const Remote::Options reach{.cluster = std::move(cluster),
                               .volume = options.volume,
                               .role = scratch::Role::drainer,
                               .timeout = options.timeout,
-                              .stopped_by_signals = &halt};
-  auto opened = Remote::open(reach, halt);
+                              .stopped_by_signals = &cancel_token};
+  auto opened = Remote::open(reach, cancel_token);
   const auto is_away = [&] { return !opened && opened.error().code == Errc::timed_out; };
   if (options.follows && is_away()) {
     progress.warn(retry_notice(opened.error()));
   }
-  for (; options.follows && is_away(); opened = Remote::open(reach, halt)) {
+  for (; options.follows && is_away(); opened = Remote::open(reach, cancel_token)) {
     if (take_stop_signal()) {
       return Drained();
     }
@@ -214,7 +214,8 @@ Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress
   TRY(check_drains(remote->volume()));
   Drainer drainer(*remote, options, progress);
   auto drained = drainer.run();
-  if (!drained && options.follows && (halt.is_raised() || drained.error().code == Errc::stale)) {
+  if (!drained && options.follows &&
+      (cancel_token.is_cancelled() || drained.error().code == Errc::stale)) {
     return drainer.drained();
   }
   return drained;

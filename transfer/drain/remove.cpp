@@ -32,12 +32,14 @@ Result<void> check_later_rounds_explain(scratch::Remote& remote, const Audit& au
 // What is missing becomes undrained, which the metadata service then refuses to lose.
 Result<void> check_target_has_all(const ClusterFile& cluster, const std::string& name,
                                   Progress& progress) {
-  Halt halt;
-  const auto remote = TRY(scratch::Remote::open(
-      {.cluster = cluster, .volume = name, .timeout = kCheckPatience, .stopped_by_signals = &halt},
-      halt));
+  CancelToken cancel_token;
+  const auto remote = TRY(scratch::Remote::open({.cluster = cluster,
+                                                 .volume = name,
+                                                 .timeout = kCheckPatience,
+                                                 .stopped_by_signals = &cancel_token},
+                                                cancel_token));
   const scratch::VolumeData& volume = remote->volume();
-  const auto target = TRY(open_target(volume, kCheckPatience, halt));
+  const auto target = TRY(open_target(volume, kCheckPatience, cancel_token));
   const Context context{*remote, *target, progress, kCheckPatience};
   RecordLog log(*target);
   const HeaderData head = TRY(log.peek());

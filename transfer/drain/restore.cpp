@@ -234,7 +234,7 @@ class Restorer {
     const std::scoped_lock lock(mutex_);
     context_.progress.advanced(restored_.bytes += bytes, total_bytes_);
     TRY(failure_.check());
-    return remote_.halt().check();
+    return remote_.cancel_token().check();
   }
 
   Result<void> give_folders_attributes() {
@@ -277,7 +277,7 @@ class Restorer {
   RestoredTree& tree_;
   bool trusts_volume_;
   std::map<std::string, InodeData, std::less<>> inodes_;  // Of folders, and of files that it had.
-  Halt failure_;
+  CancelToken failure_;
 
   std::mutex mutex_;
   Drained& restored_;
@@ -325,12 +325,12 @@ Result<Head> try_to_restore(const Context& context, const scratch::VolumeData& v
 
 Result<void> check_restorable(const scratch::VolumeData& volume, const std::string& path,
                               Duration patience) {
-  Halt halt;
-  const auto source = TRY(open_target_source(volume, path, patience, halt));
+  CancelToken cancel_token;
+  const auto source = TRY(open_target_source(volume, path, patience, cancel_token));
   // The first thing found is enough.
   const auto stop = [](const Found&) { return Result<void>(Error{Errc::interrupted, {}}); };
-  Crew crew(halt, 1);
-  const Result<void> listed = source->list({}, crew, {.add = stop, .add_lone_file = stop});
+  TaskGroup tasks(cancel_token, 1);
+  const Result<void> listed = source->list({}, tasks, {.add = stop, .add_lone_file = stop});
   return listed || listed.error().code == Errc::interrupted ? Result<void>() : listed;
 }
 

@@ -32,7 +32,7 @@ Result<void> add_holes(scratch::Remote& remote, Entry& entry) {
 
 class Reviewer {
  public:
-  Reviewer(const Context& context, Plan& plan, const std::set<std::string>& announced)
+  Reviewer(const Context& context, RoundPlan& plan, const std::set<std::string>& announced)
       : context_(context), plan_(plan), entries_(plan.record.entries), announced_(announced) {}
 
   Result<void> run() {
@@ -62,7 +62,7 @@ class Reviewer {
  private:
   Result<void> review(Copy& copy) {
     const Entry& entry = entries_[copy.entry];
-    TRY(context_.remote.halt().check());
+    TRY(context_.remote.cancel_token().check());
     if (copy.is_free || !is_object(entry.mode)) {
       return {};
     }
@@ -88,7 +88,7 @@ class Reviewer {
   Result<bool> may_do(const StepData& step) {
     Entry& entry = entries_[step.entry];
     const auto old = plan_.old.find(entry.path);
-    TRY(context_.remote.halt().check());
+    TRY(context_.remote.cancel_token().check());
     if (!is_object(step.old_mode) || old == plan_.old.end()) {
       return true;
     }
@@ -109,16 +109,16 @@ class Reviewer {
   }
 
   const Context& context_;
-  Plan& plan_;
+  RoundPlan& plan_;
   std::vector<Entry>& entries_;
   const std::set<std::string>& announced_;
-  Halt failure_;
+  CancelToken failure_;
   std::mutex mutex_;
 };
 
 }  // namespace
 
-Result<void> review_plan(const Context& context, Plan& plan,
+Result<void> review_plan(const Context& context, RoundPlan& plan,
                          const std::set<std::string>& announced) {
   return Reviewer(context, plan, announced).run();
 }

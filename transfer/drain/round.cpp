@@ -31,10 +31,10 @@ class RoundRunner {
   Result<void> run() {
     scratch::RoundData round = TRY(remote_.ask(scratch::kBeginRound, {}));
     for (; !round.is_ready; round = TRY(remote_.ask(scratch::kBeginRound, {}))) {
-      TRY(remote_.halt().pause(kReadyPause));
+      TRY(remote_.cancel_token().pause(kReadyPause));
     }
     const scratch::VolumeData volume = TRY(remote_.ask(scratch::kDescribe, {}));
-    Plan plan = TRY(make_plan(context_, volume, round));
+    RoundPlan plan = TRY(make_plan(context_, volume, round));
     if (plan.has_news) {
       TRY(carry_out(plan, volume, round.stamp));
     }
@@ -46,7 +46,7 @@ class RoundRunner {
   }
 
  private:
-  Result<void> carry_out(Plan& plan, const scratch::VolumeData& volume, uint64_t stamp) {
+  Result<void> carry_out(RoundPlan& plan, const scratch::VolumeData& volume, uint64_t stamp) {
     if (head_.header.number == 0) {
       head_.header.record = Id::random();
     }
@@ -67,14 +67,14 @@ class RoundRunner {
     return {};
   }
 
-  Result<void> stage(Plan& plan) {
+  Result<void> stage(RoundPlan& plan) {
     uint64_t total_bytes = drained_.bytes;
     for (const Copy& copy : plan.copies) {
       total_bytes += copy.twin != nullptr && context_.target.is_directory()
                          ? 0
                          : data_bytes_of(plan.record.entries[copy.entry]);
     }
-    Halt failure;
+    CancelToken failure;
     const auto on_progress = [&](uint64_t bytes) {
       const std::scoped_lock lock(mutex_);
       context_.progress.advanced(drained_.bytes += bytes, total_bytes);
@@ -108,7 +108,7 @@ class RoundRunner {
     return {};
   }
 
-  [[nodiscard]] HeaderData header_of(const Plan& plan, const scratch::VolumeData& volume,
+  [[nodiscard]] HeaderData header_of(const RoundPlan& plan, const scratch::VolumeData& volume,
                                      uint64_t stamp) const {
     HeaderData header = head_.header;
     header.previous = volume.overwrites || head_.lacks_files ? 0 : header.round;
@@ -134,7 +134,7 @@ class RoundRunner {
       TRY(remote_.ask(scratch::kDescribe, {}));
       lease_confirmed_ = asked;
     }
-    return remote_.halt().check();
+    return remote_.cancel_token().check();
   }
 
   Result<bool> is_overtaken() {

@@ -44,10 +44,10 @@ Found found_of(const S3Object& object, uint32_t mode) {
 class S3Target final : public Target {
  public:
   S3Target(const S3Settings& settings, const S3Address& address, Duration patience,
-           const Halt& halt)
+           const CancelToken& cancel_token)
       : prefix_(address.key),
         record_(joined(prefix_, kRecordFolderName) + "/"),
-        bucket_(settings, address.bucket, patience, halt),
+        bucket_(settings, address.bucket, patience, cancel_token),
         sweeper_(settings, address.bucket, 1s, never_) {}
 
   [[nodiscard]] bool is_directory() const override { return false; }
@@ -100,7 +100,7 @@ class S3Target final : public Target {
     for (const RecordFile& file : files) {
       keys.push_back(record_ + file.name());
     }
-    Halt failure;
+    CancelToken failure;
     return in_parallel(keys.size(), failure, [&](size_t i) { return remove(keys[i]); });
   }
 
@@ -112,7 +112,7 @@ class S3Target final : public Target {
     return {};
   }
 
-  Result<void> stage(Plan& plan, const Transfer& transfer) override {
+  Result<void> stage(RoundPlan& plan, const Transfer& transfer) override {
     std::vector<Entry*> direct;
     std::vector<Entry*> staged;
     TRY(arrange(plan, transfer, direct, staged));
@@ -245,7 +245,7 @@ class S3Target final : public Target {
   }
 
   // A small file may vouch for those before it in its folder, so it waits if one of them does.
-  Result<void> arrange(Plan& plan, const Transfer& transfer, std::vector<Entry*>& direct,
+  Result<void> arrange(RoundPlan& plan, const Transfer& transfer, std::vector<Entry*>& direct,
                        std::vector<Entry*>& staged) const {
     std::vector<StepData> steps;
     std::set<std::string_view> waiting_folders;
@@ -419,14 +419,14 @@ class S3Target final : public Target {
 
   // Large ones go side by side, but a small one waits for all before it.
   Result<void> copy_into_place(Record& record) {
-    Halt failure;
-    Crew crew(failure, kCopiers);
+    CancelToken failure;
+    TaskGroup tasks(failure, kCopiers);
     for (const StepData& step : record.steps) {
       if (step.move != Move::place) {
         continue;
       }
       Entry& entry = record.entries[step.entry];
-      const Crew::Task place = [this, &step, &entry]() -> Result<void> {
+      const TaskGroup::Task place = [this, &step, &entry]() -> Result<void> {
         const auto placed = bucket_.copy({.key = record_ + step.staged, .size = entry.size},
                                          key_of(entry.path, entry.mode));
         if (!placed) {
@@ -436,13 +436,13 @@ class S3Target final : public Target {
         return {};
       };
       if (entry.size > kMaxWholeBytes) {
-        crew.submit(place);
+        tasks.submit(place);
       } else {
-        TRY(crew.finish());
+        TRY(tasks.finish());
         TRY(place());
       }
     }
-    return crew.finish();
+    return tasks.finish();
   }
 
   std::string prefix_;
@@ -451,7 +451,7 @@ class S3Target final : public Target {
   Deadline announcement_checked_;
 
   // For aborting uploads, which is worth a short try even after a stop signal.
-  Halt never_;
+  CancelToken never_;
   Bucket sweeper_;
   std::atomic<bool> can_sweep_ = true;
 };
@@ -459,9 +459,9 @@ class S3Target final : public Target {
 }  // namespace
 
 Result<std::unique_ptr<Target>> open_s3_target(const scratch::VolumeData& volume, Duration patience,
-                                               const Halt& halt) {
+                                               const CancelToken& cancel_token) {
   return {std::make_unique<S3Target>(TRY(S3Settings::find(volume.endpoint)),
-                                     TRY(S3Address::parse(volume.target)), patience, halt)};
+                                     TRY(S3Address::parse(volume.target)), patience, cancel_token)};
 }
 
 }  // namespace stokefs::drain

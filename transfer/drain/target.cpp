@@ -24,24 +24,24 @@ Result<std::string> target_in_normal_form(const std::string& given) {
 }
 
 Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, Duration patience,
-                                            const Halt& halt) {
-  return S3Address::is_one(volume.target) ? open_s3_target(volume, patience, halt)
+                                            const CancelToken& cancel_token) {
+  return S3Address::is_one(volume.target) ? open_s3_target(volume, patience, cancel_token)
                                           : open_directory_target(volume);
 }
 
-Result<void> in_parallel(size_t count, Halt& failure,
+Result<void> in_parallel(size_t count, CancelToken& failure,
                          const std::function<Result<void>(size_t)>& work, size_t threads) {
   std::atomic<size_t> next = 0;
-  Crew crew(failure, threads);
+  TaskGroup tasks(failure, threads);
   for (size_t thread = 0; thread < std::min(count, threads); ++thread) {
-    crew.submit([&]() -> Result<void> {
-      for (size_t number = next++; number < count && !failure.is_raised(); number = next++) {
+    tasks.submit([&]() -> Result<void> {
+      for (size_t number = next++; number < count && !failure.is_cancelled(); number = next++) {
         TRY(work(number));
       }
       return {};
     });
   }
-  return crew.finish();
+  return tasks.finish();
 }
 
 Result<void> about(std::string_view path, const Result<void>& outcome) {

@@ -9,7 +9,7 @@
 
 #include "client/progress.h"
 #include "transfer/drain/piece_reader.h"
-#include "transfer/drain/plan.h"
+#include "transfer/drain/round_plan.h"
 
 namespace stokefs::drain {
 
@@ -29,7 +29,7 @@ struct Transfer {
   // These are for any thread.
   std::function<PieceReader(const Entry&)> read;
   Action on_written;
-  Halt& failure;
+  CancelToken& failure;
 };
 
 class Target {
@@ -64,7 +64,7 @@ class Target {
   virtual Result<void> clear_away(std::span<const RecordFile> files, uint64_t round) = 0;
 
   // Adds the steps that place the plan's copies, before the others.
-  virtual Result<void> stage(Plan& plan, const Transfer& transfer) = 0;
+  virtual Result<void> stage(RoundPlan& plan, const Transfer& transfer) = 0;
 
   // Errc::conflict if the number is taken.
   virtual Result<void> commit(uint64_t number, Bytes record) = 0;
@@ -85,14 +85,14 @@ struct Context {
 Result<std::string> target_in_normal_form(const std::string& given);
 
 Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, Duration patience,
-                                            const Halt& halt);
+                                            const CancelToken& cancel_token);
 std::unique_ptr<Target> open_directory_target(const scratch::VolumeData& volume);
 Result<std::unique_ptr<Target>> open_s3_target(const scratch::VolumeData& volume, Duration patience,
-                                               const Halt& halt);
+                                               const CancelToken& cancel_token);
 
-// Calls `work` with each number below `count`, until one fails or the halt is raised.
+// Calls `work` with each number below `count`, until one fails or the token is cancelled.
 constexpr size_t kCopiers = 8;
-Result<void> in_parallel(size_t count, Halt& failure,
+Result<void> in_parallel(size_t count, CancelToken& failure,
                          const std::function<Result<void>(size_t)>& work,
                          size_t threads = kCopiers);
 

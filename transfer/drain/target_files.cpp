@@ -38,10 +38,10 @@ void add_file(TargetFiles& files, std::string path, Found found, const Entries& 
 
 Result<std::unique_ptr<Source>> open_target_source(const scratch::VolumeData& volume,
                                                    const std::string& top, Duration patience,
-                                                   const Halt& halt) {
+                                                   const CancelToken& cancel_token) {
   const std::string place = joined(volume.target, top);
   if (S3Address::is_one(place)) {
-    return open_s3_source(place, volume.endpoint, patience, halt);
+    return open_s3_source(place, volume.endpoint, patience, cancel_token);
   }
   // The volume would have a folder where the target has a link, and a drain would drop the link.
   Path way = volume.target;
@@ -59,8 +59,8 @@ Result<std::unique_ptr<Source>> open_target_source(const scratch::VolumeData& vo
 
 Result<TargetFiles> list_target(const Context& context, const std::string& top,
                                 const Entries& entries) {
-  const Halt& halt = context.remote.halt();
-  auto source = open_target_source(context.remote.volume(), top, context.patience, halt);
+  const CancelToken& cancel_token = context.remote.cancel_token();
+  auto source = open_target_source(context.remote.volume(), top, context.patience, cancel_token);
   if (!source && source.error().code == Errc::not_found && !top.empty()) {
     return TargetFiles();
   }
@@ -79,16 +79,16 @@ Result<TargetFiles> list_target(const Context& context, const std::string& top,
       add_file(files, path, found, entries);
       context.progress.counting(files.found.size());
     }
-    return halt.check();
+    return cancel_token.check();
   };
   const Source::Sink sink{
       .add = [&](const Found& found) { return add(joined(top, found.path), found); },
       .add_lone_file = [&](const Found& found) { return add(top, found); },
       .skip_special = [](uint32_t, const std::string&) {}};
-  Halt failure;
-  Crew crew(failure, kListers);
-  crew.submit([&] { return files.source->list(selection, crew, sink); });
-  if (const Result<void> listed = crew.finish();
+  CancelToken failure;
+  TaskGroup tasks(failure, kListers);
+  tasks.submit([&] { return files.source->list(selection, tasks, sink); });
+  if (const Result<void> listed = tasks.finish();
       !listed && (has_any || listed.error().code != Errc::not_found)) {
     return listed.error();
   }

@@ -13,7 +13,7 @@ struct TargetFiles {
 // Errc::not_found may come as late as its listing.
 Result<std::unique_ptr<Source>> open_target_source(const scratch::VolumeData& volume,
                                                    const std::string& top, Duration patience,
-                                                   const Halt& halt);
+                                                   const CancelToken& cancel_token);
 
 // The entries tell an object whose key only looks like a link's.
 Result<TargetFiles> list_target(const Context& context, const std::string& top,

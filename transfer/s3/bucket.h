@@ -31,8 +31,8 @@ struct S3Page {
 
 class Bucket {
  public:
-  Bucket(S3Settings settings, std::string name, Duration patience, const Halt& halt)
-      : name_(std::move(name)), connection_(std::move(settings), name_, patience, halt) {}
+  Bucket(S3Settings settings, std::string name, Duration patience, const CancelToken& cancel_token)
+      : name_(std::move(name)), connection_(std::move(settings), name_, patience, cancel_token) {}
 
   Result<void> list(const std::string& prefix,
                     const std::function<Result<void>(const S3Object&)>& visit);

@@ -30,19 +30,19 @@ bool has_late_failure(const HttpResponse& response) {
 }  // namespace
 
 S3Connection::S3Connection(S3Settings settings, std::string bucket, Duration patience,
-                           const Halt& halt)
+                           const CancelToken& cancel_token)
     : settings_(std::move(settings)),
       bucket_(std::move(bucket)),
       patience_(patience),
-      halt_(halt),
-      http_(settings_.ca_bundle, halt),
+      cancel_token_(cancel_token),
+      http_(settings_.ca_bundle, cancel_token),
       region_(settings_.region) {}
 
 Result<HttpResponse> S3Connection::perform(const S3Request& request) {
   std::optional<Deadline> first_failure;
   for (Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
     auto response = attempt(request);
-    TRY(halt_.check());
+    TRY(cancel_token_.check());
     if (!response && response.error().code == kExpiredKeys) {
       return Error(Errc::unavailable, response.error().message)
           .with_remedy("Renew the AWS keys, and run the command again.");
@@ -59,7 +59,7 @@ Result<HttpResponse> S3Connection::perform(const S3Request& request) {
                   response.error().message, format_duration(waited));
     }
     // At random, so that many threads do not all come back at once.
-    TRY(halt_.pause(pause / 2 + pause * static_cast<int>(Id::random().low % 512) / 1024));
+    TRY(cancel_token_.pause(pause / 2 + pause * static_cast<int>(Id::random().low % 512) / 1024));
   }
 }
 
@@ -69,7 +69,7 @@ Result<HttpResponse> S3Connection::attempt(const S3Request& request) {
   if (is_public_ && is_read) {
     return send(request, {});
   }
-  const AwsKeys keys = TRY(current_aws_keys(halt_));
+  const AwsKeys keys = TRY(current_aws_keys(cancel_token_));
   Result<HttpResponse> response = send(request, keys);
   if (response ||
       (response.error().code != kExpiredKeys && response.error().code != Errc::denied)) {
@@ -82,7 +82,7 @@ Result<HttpResponse> S3Connection::attempt(const S3Request& request) {
     }
   }
   doubt_aws_keys(keys);
-  const AwsKeys renewed = TRY(current_aws_keys(halt_));
+  const AwsKeys renewed = TRY(current_aws_keys(cancel_token_));
   return renewed == keys ? response : send(request, renewed);
 }
 

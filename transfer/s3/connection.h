@@ -1,5 +1,5 @@
 // Makes signed requests of one bucket, and repeats those that may go better later.
-// Thread-safe; its calls block, and end early once the halt is raised.
+// Thread-safe; its calls block, and end early once the token is cancelled.
 #pragma once
 
 #include "transfer/s3/settings.h"
@@ -19,7 +19,8 @@ struct S3Request {
 
 class S3Connection {
  public:
-  S3Connection(S3Settings settings, std::string bucket, Duration patience, const Halt& halt);
+  S3Connection(S3Settings settings, std::string bucket, Duration patience,
+               const CancelToken& cancel_token);
 
   // Any status but a success is an error: Errc::conflict for 412, denied, not_found, unsupported,
   // or unavailable once it has run out of patience or its keys have expired.
@@ -33,7 +34,7 @@ class S3Connection {
   S3Settings settings_;
   std::string bucket_;
   Duration patience_;
-  const Halt& halt_;
+  const CancelToken& cancel_token_;
   HttpClient http_;
   std::atomic<bool> has_succeeded_ = false;
   std::atomic<bool> is_public_ = false;  // To read, it refuses the machine's keys and needs none.

@@ -57,9 +57,9 @@ size_t on_header(const char* data, size_t /*one*/, size_t count, void* context) 
   return count;
 }
 
-int on_progress(void* halt, curl_off_t /*to_get*/, curl_off_t /*got*/, curl_off_t /*to_send*/,
-                curl_off_t /*sent*/) {
-  return static_cast<const Halt*>(halt)->is_raised() ? 1 : 0;
+int on_progress(void* cancel_token, curl_off_t /*to_get*/, curl_off_t /*got*/,
+                curl_off_t /*to_send*/, curl_off_t /*sent*/) {
+  return static_cast<const CancelToken*>(cancel_token)->is_cancelled() ? 1 : 0;
 }
 
 bool is_passing(CURLcode code) {
@@ -115,8 +115,8 @@ Result<void> HttpRequest::set_url(const std::string& url) {
   return {};
 }
 
-HttpClient::HttpClient(std::string ca_bundle, const Halt& halt)
-    : ca_bundle_(std::move(ca_bundle)), halt_(halt) {
+HttpClient::HttpClient(std::string ca_bundle, const CancelToken& cancel_token)
+    : ca_bundle_(std::move(ca_bundle)), cancel_token_(cancel_token) {
   [[maybe_unused]] static const CURLcode once = curl_global_init(CURL_GLOBAL_DEFAULT);
 }
 
@@ -144,7 +144,7 @@ void HttpClient::configure(void* handle, const HttpRequest& request) const {
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_body);
   curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, on_header);
   curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, on_progress);
-  curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &halt_);
+  curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &cancel_token_);
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
   if (!ca_bundle_.empty()) {
     curl_easy_setopt(handle, CURLOPT_CAINFO, ca_bundle_.c_str());

@@ -1,12 +1,12 @@
 // HTTP requests over connections that are kept open. Thread-safe; its calls block, and end early
-// once the halt is raised.
+// once the token is cancelled.
 #pragma once
 
 #include <map>
 #include <memory>
 #include <vector>
 
-#include "core/halt.h"
+#include "core/cancel_token.h"
 
 namespace stokefs {
 
@@ -38,7 +38,7 @@ struct HttpResponse {
 
 class HttpClient {
  public:
-  HttpClient(std::string ca_bundle, const Halt& halt);
+  HttpClient(std::string ca_bundle, const CancelToken& cancel_token);
 
   // Any status is a response. Errc::unavailable for a failure that may pass.
   Result<HttpResponse> perform(const HttpRequest& request);
@@ -52,7 +52,7 @@ class HttpClient {
   void configure(void* handle, const HttpRequest& request) const;
 
   std::string ca_bundle_;
-  const Halt& halt_;
+  const CancelToken& cancel_token_;
   std::atomic<bool> has_been_answered_ = false;
   std::mutex mutex_;
   std::vector<Handle> idle_;  // Each keeps its connection open.

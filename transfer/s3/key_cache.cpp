@@ -44,7 +44,7 @@ std::time_t renewal_time(const FoundKeys& found, std::time_t now) {
 
 }  // namespace
 
-Result<AwsKeys> current_aws_keys(const Halt& halt) {
+Result<AwsKeys> current_aws_keys(const CancelToken& cancel_token) {
   KeyCache& cache = key_cache();
   std::unique_lock renewal(cache.renewal, std::try_to_lock);
   if (!renewal) {
@@ -56,8 +56,8 @@ Result<AwsKeys> current_aws_keys(const Halt& halt) {
   if (const auto keys = cache.usable(false)) {
     return *keys;
   }
-  TRY(halt.check());
-  Result<FoundKeys> found = find_aws_keys(halt);
+  TRY(cancel_token.check());
+  Result<FoundKeys> found = find_aws_keys(cancel_token);
   const std::scoped_lock lock(cache.mutex);
   const std::time_t now = std::time(nullptr);
   if (found && found->keys.access_key.empty() && cache.keys && !cache.keys->access_key.empty()) {

@@ -6,7 +6,7 @@
 namespace stokefs {
 
 // Errc::unavailable if they have expired and cannot be renewed, since that may pass.
-Result<AwsKeys> current_aws_keys(const Halt& halt);
+Result<AwsKeys> current_aws_keys(const CancelToken& cancel_token);
 
 // After S3 has refused these: has the next call look for others.
 void doubt_aws_keys(const AwsKeys& refused);

@@ -95,10 +95,10 @@ bool is_safe_for_container(const HttpRequest& request) {
 
 class KeyFinder {
  public:
-  KeyFinder(AwsProfile chosen, const Halt& halt)
+  KeyFinder(AwsProfile chosen, const CancelToken& cancel_token)
       : chosen_(std::move(chosen)),
-        halt_(halt),
-        http_(chosen_.get("AWS_CA_BUNDLE", "ca_bundle"), halt) {}
+        cancel_token_(cancel_token),
+        http_(chosen_.get("AWS_CA_BUNDLE", "ca_bundle"), cancel_token) {}
 
   Result<FoundKeys> find() {
     if (AwsKeys keys = TRY(variable_keys()); !keys.access_key.empty()) {
@@ -147,7 +147,8 @@ class KeyFinder {
   }
 
   Result<AwsKeys> program_keys(const Words& words, std::string_view place) {
-    const Result<std::string> printed = output_of_program(words, kKeyProgramPatience, halt_);
+    const Result<std::string> printed =
+        output_of_program(words, kKeyProgramPatience, cancel_token_);
     if (!printed) {
       return fail(Errc::denied, "{} has failed: {}", place, printed.error().message);
     }
@@ -274,7 +275,7 @@ class KeyFinder {
   }
 
   AwsProfile chosen_;
-  const Halt& halt_;
+  const CancelToken& cancel_token_;
   HttpClient http_;
 };
 
@@ -308,8 +309,8 @@ Result<AwsKeys> instance_keys(HttpClient& http, const std::string& endpoint) {
   return keys_in_json(response.body, kPlace);
 }
 
-Result<FoundKeys> find_aws_keys(const Halt& halt) {
-  return KeyFinder(TRY(AwsProfile::chosen()), halt).find();
+Result<FoundKeys> find_aws_keys(const CancelToken& cancel_token) {
+  return KeyFinder(TRY(AwsProfile::chosen()), cancel_token).find();
 }
 
 }  // namespace stokefs

@@ -13,7 +13,7 @@ struct FoundKeys {
 };
 
 // The keys are empty if no place has any. Errc::unavailable for a failure that may pass.
-Result<FoundKeys> find_aws_keys(const Halt& halt);
+Result<FoundKeys> find_aws_keys(const CancelToken& cancel_token);
 
 // From an EC2 instance's metadata service at that URL. Empty if none answers, or it has no role.
 Result<AwsKeys> instance_keys(HttpClient& http, const std::string& endpoint);

@@ -52,12 +52,12 @@ class LocalSource final : public Source {
     return quote(place_of(path));
   }
 
-  Result<void> list(const Selection& selection, Crew& crew, const Sink& sink) override {
+  Result<void> list(const Selection& selection, TaskGroup& tasks, const Sink& sink) override {
     if (!lone_name_.empty()) {
       note_time(top_);
       return sink.add_lone_file(TRY(found_of(lone_name_, top_)));
     }
-    return enter({selection, crew, sink}, "", top_, nullptr);
+    return enter({selection, tasks, sink}, "", top_, nullptr);
   }
 
   [[nodiscard]] Deadline stamps_hold_from() const override {
@@ -85,7 +85,7 @@ class LocalSource final : public Source {
  private:
   struct Walk {
     const Selection& selection;
-    Crew& crew;
+    TaskGroup& tasks;
     const Sink& sink;
   };
 
@@ -189,7 +189,7 @@ class LocalSource final : public Source {
     }
     if (walk.selection.choose(path, true) != Selection::Choice::left) {
       TRY(walk.sink.add(TRY(found_of(path, status))));
-      walk.crew.submit([this, walk, folder] { return read_folder(walk, folder); });
+      walk.tasks.submit([this, walk, folder] { return read_folder(walk, folder); });
     }
     return {};
   }
@@ -206,7 +206,7 @@ class LocalSource final : public Source {
       }
       if (paths.size() >= (slices < kSlicesOfOneSize ? kFirstSliceNames : kMaxSliceNames)) {
         ++slices;
-        shared = walk.crew.share([this, walk, folder, fd, slice = std::exchange(paths, {})] {
+        shared = walk.tasks.share([this, walk, folder, fd, slice = std::exchange(paths, {})] {
           return examine(walk, folder, fd->get(), slice);
         });
       }

@@ -14,11 +14,12 @@ constexpr std::string_view kHadoopFolderMark = "_$folder$";
 // A file's `extra` is its ETag; then a zero byte and its key, if the path does not give that.
 class S3Source final : public Source {
  public:
-  S3Source(S3Settings settings, S3Address address, Duration patience, const Halt& halt)
+  S3Source(S3Settings settings, S3Address address, Duration patience,
+           const CancelToken& cancel_token)
       : address_(std::move(address)),
         prefix_(address_.key.empty() || address_.key.ends_with('/') ? address_.key
                                                                     : address_.key + "/"),
-        bucket_(std::move(settings), address_.bucket, patience, halt) {}
+        bucket_(std::move(settings), address_.bucket, patience, cancel_token) {}
 
   [[nodiscard]] std::string identity() const override {
     const std::string url = url_of(address_.key);
@@ -29,7 +30,7 @@ class S3Source final : public Source {
     return quote(url_of(prefix_ + std::string(path)));
   }
 
-  Result<void> list(const Selection& selection, Crew& /*crew*/, const Sink& sink) override {
+  Result<void> list(const Selection& selection, TaskGroup& /*tasks*/, const Sink& sink) override {
     bool has_any = false;
     Result<void> added;
     std::vector<Found> held;
@@ -151,10 +152,10 @@ class S3Source final : public Source {
 
 Result<std::unique_ptr<Source>> open_s3_source(const std::string& address,
                                                const std::string& endpoint, Duration patience,
-                                               const Halt& halt) {
+                                               const CancelToken& cancel_token) {
   S3Address parsed = TRY(S3Address::parse(address));
   return {std::make_unique<S3Source>(TRY(S3Settings::find(endpoint)), std::move(parsed), patience,
-                                     halt)};
+                                     cancel_token)};
 }
 
 }  // namespace stokefs

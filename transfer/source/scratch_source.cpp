@@ -24,9 +24,9 @@ class ScratchSource final : public Source {
     return quote(url_of(S_ISDIR(top_.mode) ? joined(path_, path) : path_));
   }
 
-  Result<void> list(const Selection& selection, Crew& crew, const Sink& sink) override {
+  Result<void> list(const Selection& selection, TaskGroup& tasks, const Sink& sink) override {
     return S_ISDIR(top_.mode)
-               ? enter(selection, crew, sink, "", top_)
+               ? enter(selection, tasks, sink, "", top_)
                : sink.add_lone_file(TRY(found_of(std::string(name_of(path_)), top_)));
   }
 
@@ -118,18 +118,18 @@ class ScratchSource final : public Source {
         .holes = TRY(holes_of(path, inode))};
   }
 
-  Result<void> enter(const Selection& selection, Crew& crew, const Sink& sink,
+  Result<void> enter(const Selection& selection, TaskGroup& tasks, const Sink& sink,
                      const std::string& path, const InodeData& folder) {
     TRY(sink.add(TRY(found_of(path, folder))));
     if (selection.choose(path, true) != Selection::Choice::left) {
-      crew.submit([&, path, number = folder.number] {
-        return read_folder(selection, crew, sink, path, number);
+      tasks.submit([&, path, number = folder.number] {
+        return read_folder(selection, tasks, sink, path, number);
       });
     }
     return {};
   }
 
-  Result<void> read_folder(const Selection& selection, Crew& crew, const Sink& sink,
+  Result<void> read_folder(const Selection& selection, TaskGroup& tasks, const Sink& sink,
                            const std::string& folder, uint64_t number) {
     const auto listing = remote_->list(number, false);
     if (!listing) {
@@ -142,7 +142,7 @@ class ScratchSource final : public Source {
         continue;
       }
       if (S_ISDIR(inode.mode)) {
-        TRY(enter(selection, crew, sink, path, inode));
+        TRY(enter(selection, tasks, sink, path, inode));
       } else if (S_ISREG(inode.mode) || S_ISLNK(inode.mode)) {
         TRY(sink.add(TRY(found_of(path, inode))));
       } else if (selection.choose(path, false) == Selection::Choice::taken) {
@@ -158,14 +158,14 @@ class ScratchSource final : public Source {
 };
 
 Result<std::unique_ptr<Source>> open_in_volume(std::string_view rest, const ClusterFile& cluster,
-                                               Duration patience, const Halt& halt) {
+                                               Duration patience, const CancelToken& cancel_token) {
   const std::string_view name = rest.substr(0, rest.find('/'));
   const auto path = clean_path(rest.substr(name.size()));
   if (!path) {
     return fail(Errc::invalid, "its path {}", path.error().message);
   }
   auto remote = TRY(scratch::Remote::open(
-      {.cluster = cluster, .volume = std::string(name), .timeout = patience}, halt));
+      {.cluster = cluster, .volume = std::string(name), .timeout = patience}, cancel_token));
   InodeData top = TRY(remote->ask(scratch::kStat, {.inode = scratch::kRoot}));
   for (const std::string_view each : split(*path, '/')) {
     top = TRY(remote->ask(scratch::kStat, {.inode = top.number, .name = std::string(each)}));
@@ -180,9 +180,9 @@ Result<std::unique_ptr<Source>> open_in_volume(std::string_view rest, const Clus
 
 Result<std::unique_ptr<Source>> open_scratch_source(const std::string& address,
                                                     const ClusterFile& cluster, Duration patience,
-                                                    const Halt& halt) {
+                                                    const CancelToken& cancel_token) {
   auto source = open_in_volume(std::string_view(address).substr(kScratchScheme.size()), cluster,
-                               patience, halt);
+                               patience, cancel_token);
   if (!source) {
     return source.error().within("cannot read " + quote(address));
   }

@@ -7,7 +7,7 @@
 #include <span>
 #include <string>
 
-#include "core/crew.h"
+#include "core/task_group.h"
 #include "transfer/source/selection.h"
 #include "transport/cluster_file.h"
 
@@ -75,8 +75,8 @@ class Source {
   // For messages, quoted.
   [[nodiscard]] virtual std::string shown(std::string_view path) const = 0;
 
-  // It is done once the crew has finished. It need not give what the selection leaves out.
-  virtual Result<void> list(const Selection& selection, Crew& crew, const Sink& sink) = 0;
+  // It is done once the tasks have finished. It need not give what the selection leaves out.
+  virtual Result<void> list(const Selection& selection, TaskGroup& tasks, const Sink& sink) = 0;
 
   // Until then a file could change again, and keep the stamp that it was listed with.
   [[nodiscard]] virtual Deadline stamps_hold_from() const { return {}; }
@@ -98,12 +98,12 @@ class Source {
 Result<std::unique_ptr<Source>> open_local_source(const std::string& path, bool follow_links);
 Result<std::unique_ptr<Source>> open_s3_source(const std::string& address,
                                                const std::string& endpoint, Duration patience,
-                                               const Halt& halt);
+                                               const CancelToken& cancel_token);
 
 constexpr std::string_view kScratchScheme = "scratch://";
 Result<std::unique_ptr<Source>> open_scratch_source(const std::string& address,
                                                     const ClusterFile& cluster, Duration patience,
-                                                    const Halt& halt);
+                                                    const CancelToken& cancel_token);
 
 // Both must outlive it.
 inline auto reader_of(Source& source, const Found& file) {

@@ -7,37 +7,37 @@ constexpr Duration kTick = 100ms;
 
 }  // namespace
 
-Bridge::Bridge(Cluster& cluster, Halt& halt, Duration timeout, Progress& progress)
+Bridge::Bridge(Cluster& cluster, CancelToken& cancel_token, Duration timeout, Progress& progress)
     : cluster_(cluster),
-      halt_(halt),
+      cancel_token_(cancel_token),
       timeout_(timeout),
       progress_(progress),
       stop_(cluster.loop()),
       tick_(cluster.loop()) {}
 
-Result<void> Bridge::run(const Crew::Task& work) {
+Result<void> Bridge::run(const TaskGroup::Task& work) {
   bool has_ended = false;
   const std::jthread thread([&] {
-    std::ignore = halt_.note(run_caught(work));
+    std::ignore = cancel_token_.note(run_caught(work));
     cluster_.loop().post([&has_ended] { has_ended = true; });
   });
   show_progress();
   cluster_.loop().run_until([&] {
-    if (stop_.received() && !halt_.is_raised()) {
-      halt_.raise(fail(Errc::interrupted, "it was interrupted"));
+    if (stop_.received() && !cancel_token_.is_cancelled()) {
+      cancel_token_.cancel(fail(Errc::interrupted, "it was interrupted"));
     }
     return has_ended;
   });
-  if (!halt_.is_raised()) {
+  if (!cancel_token_.is_cancelled()) {
     show_progress();
   }
   tick_.cancel();
-  return halt_.check();
+  return cancel_token_.check();
 }
 
 void Bridge::post(Action action) {
   cluster_.loop().post([this, action = std::move(action)] {
-    if (!halt_.is_raised()) {
+    if (!cancel_token_.is_cancelled()) {
       action();
     }
   });

@@ -4,24 +4,24 @@
 
 #include "client/cluster.h"
 #include "client/progress.h"
-#include "core/crew.h"
 #include "core/signals.h"
+#include "core/task_group.h"
 
 namespace stokefs {
 
 class Bridge {
  public:
-  // From here on a stop signal raises the halt, in place of ending the process.
-  Bridge(Cluster& cluster, Halt& halt, Duration timeout, Progress& progress);
+  // From here on a stop signal cancels the token, in place of ending the process.
+  Bridge(Cluster& cluster, CancelToken& cancel_token, Duration timeout, Progress& progress);
 
   // These are for the loop's thread. It runs until the work has ended on another.
-  Result<void> run(const Crew::Task& work);
+  Result<void> run(const TaskGroup::Task& work);
   [[nodiscard]] Cluster& cluster() const { return cluster_; }
   [[nodiscard]] Duration timeout() const { return timeout_; }
   [[nodiscard]] Deadline deadline() const { return Clock::now() + timeout_; }
 
-  // The rest is for any other thread. An action is dropped if the halt has been raised.
-  [[nodiscard]] Halt& halt() const { return halt_; }
+  // The rest is for any other thread. An action is dropped if the token has been cancelled.
+  [[nodiscard]] CancelToken& cancel_token() const { return cancel_token_; }
   void post(Action action);
 
   // Calls `start` on the loop, and waits for its callback. It may outlive this call.
@@ -30,10 +30,10 @@ class Bridge {
     const auto outcome = std::make_shared<std::optional<Result<T>>>();
     post([this, outcome, start = std::move(start)] {
       start([this, outcome](Result<T> result) {
-        halt_.change([&] { outcome->emplace(std::move(result)); });
+        cancel_token_.change([&] { outcome->emplace(std::move(result)); });
       });
     });
-    TRY(halt_.wait([&] { return outcome->has_value(); }));
+    TRY(cancel_token_.wait([&] { return outcome->has_value(); }));
     return std::move(*outcome).value_or(Error());
   }
 
@@ -55,7 +55,7 @@ class Bridge {
   void show_progress();
 
   Cluster& cluster_;
-  Halt& halt_;
+  CancelToken& cancel_token_;
   Duration timeout_;
   Progress& progress_;
   StopSignal stop_;

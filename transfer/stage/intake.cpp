@@ -64,14 +64,15 @@ Result<void> check_is_unambiguous(const FileList& list, std::span<const std::str
 }  // namespace
 
 Result<std::unique_ptr<Intake>> Intake::open(const ClusterFile& cluster,
-                                             const StageOptions& options, const Halt& halt) {
+                                             const StageOptions& options,
+                                             const CancelToken& cancel_token) {
   auto intake = std::make_unique<Intake>(options);
   STOKEFS_CHECK(!options.sources.empty());
   if (std::ranges::count(options.sources, "-") + (options.files_from == "-" ? 1 : 0) > 1) {
     return fail(Errc::invalid, "standard input can be read only once");
   }
   for (const std::string& source : options.sources) {
-    TRY(intake->add_source(source, cluster, halt));
+    TRY(intake->add_source(source, cluster, cancel_token));
   }
   if (options.parts > 1 && !intake->archives_.empty()) {
     return fail(Errc::invalid, "parts cannot share {}.\nStage it without --part.",
@@ -90,7 +91,7 @@ Result<std::unique_ptr<Intake>> Intake::open(const ClusterFile& cluster,
 }
 
 Result<void> Intake::add_source(const std::string& text, const ClusterFile& cluster,
-                                const Halt& halt) {
+                                const CancelToken& cancel_token) {
   std::error_code unknown;
   const bool is_input = text == "-" && (options_.unpack || !std::filesystem::exists(text, unknown));
   if (is_input && !options_.unpack) {
@@ -112,9 +113,10 @@ Result<void> Intake::add_source(const std::string& text, const ClusterFile& clus
       return fail(Errc::unsupported,
                   "links in a volume cannot be followed here.\nStage from its mount.");
     }
-    sources_.push_back(TRY(open_scratch_source(text, cluster, options_.timeout, halt)));
+    sources_.push_back(TRY(open_scratch_source(text, cluster, options_.timeout, cancel_token)));
   } else if (S3Address::is_one(text)) {
-    sources_.push_back(TRY(open_s3_source(text, options_.endpoint, options_.timeout, halt)));
+    sources_.push_back(
+        TRY(open_s3_source(text, options_.endpoint, options_.timeout, cancel_token)));
   } else {
     sources_.push_back(TRY(open_local_source(text, options_.follow_links)));
   }
@@ -176,24 +178,25 @@ std::string Intake::shown(uint32_t origin, std::string_view path) const {
 Result<void> Intake::list(Bridge& bridge) {
   bridge_ = &bridge;
   std::deque<Source::Sink> sinks;
-  Crew crew(bridge.halt(), options_.jobs);
+  TaskGroup tasks(bridge.cancel_token(), options_.jobs);
   for (uint32_t origin = 0; origin < sources_.size(); ++origin) {
     const Source::Sink& sink =
         sinks.emplace_back(Source::Sink{std::bind_front(&Intake::sort_out, this, origin),
                                         std::bind_front(&Intake::take_lone_file, this, origin),
                                         std::bind_front(&Intake::skip_special, this)});
-    crew.submit([&, origin] { return sources_[origin]->list(selection_, crew, sink); });
+    tasks.submit([&, origin] { return sources_[origin]->list(selection_, tasks, sink); });
   }
-  TRY(crew.finish());
+  TRY(tasks.finish());
   TRY(join_pieces());
   for (const Found& found : lone_files_) {
-    crew.submit([&] { return sort_out_lone_file(found); });
+    tasks.submit([&] { return sort_out_lone_file(found); });
   }
-  TRY(crew.finish());
+  TRY(tasks.finish());
   number_archives();
   find_state();
   for (const auto& source : sources_) {
-    TRY(bridge.halt().pause(std::max(source->stamps_hold_from(), Clock::now()) - Clock::now()));
+    TRY(bridge.cancel_token().pause(std::max(source->stamps_hold_from(), Clock::now()) -
+                                    Clock::now()));
   }
   return {};
 }

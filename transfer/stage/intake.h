@@ -23,7 +23,8 @@ class Intake {
  public:
   // Reads the selection's list, and contacts nobody.
   static Result<std::unique_ptr<Intake>> open(const ClusterFile& cluster,
-                                              const StageOptions& options, const Halt& halt);
+                                              const StageOptions& options,
+                                              const CancelToken& cancel_token);
   explicit Intake(const StageOptions& options) : options_(options) {}
 
   // For people, and a digest that is the same however the sources were written.
@@ -55,7 +56,8 @@ class Intake {
   [[nodiscard]] std::string shown(uint32_t origin, std::string_view path) const;
 
  private:
-  Result<void> add_source(const std::string& text, const ClusterFile& cluster, const Halt& halt);
+  Result<void> add_source(const std::string& text, const ClusterFile& cluster,
+                          const CancelToken& cancel_token);
   [[nodiscard]] std::vector<std::string> list_roots() const;
   Result<void> sort_out(uint32_t origin, Found found);
   Result<void> add_renamed(Found found);

@@ -28,7 +28,7 @@ void Lease::report(const Id& source_state, bool is_done, uint32_t pages) {
 void Lease::renew() {
   bridge_.cluster().meta().call(meta_rpc::kRenewUpload, report_, bridge_.deadline(),
                                 [this](const auto& reply) {
-                                  if (!is_ending_ && bridge_.halt().note(reply)) {
+                                  if (!is_ending_ && bridge_.cancel_token().note(reply)) {
                                     renewal_.start(interval_, [this] { renew(); });
                                   }
                                 });

@@ -54,7 +54,7 @@ struct Packer::Batch {
 };
 
 Result<void> Packer::submit(std::vector<Chunk> chunks, uint32_t length) {
-  TRY(bridge_.halt().wait([this] {
+  TRY(bridge_.cancel_token().wait([this] {
     const bool has_room = *open_batches_ < kBatchesInMemory;
     *open_batches_ += has_room ? 1 : 0;
     return has_room;
@@ -72,7 +72,7 @@ Result<void> Packer::submit(std::vector<Chunk> chunks, uint32_t length) {
   }
   for (size_t first = 0; first < count; first += step) {
     const auto some = std::span(batch->chunks).subspan(first, std::min(step, count - first));
-    crew_.submit([this, batch, some]() -> Result<void> {
+    tasks_.submit([this, batch, some]() -> Result<void> {
       TRY(fill(*batch, some));
       if (batch->unfilled.fetch_sub(some.size()) == some.size()) {
         seal(*batch);
@@ -130,7 +130,7 @@ void Packer::seal(Batch& batch) {
   stored_bytes_ += blob.length > 0 ? stored_size(blob.length) : 0;
   const Action close = [&bridge = bridge_, open = open_batches_, bytes = batch.source_bytes] {
     bridge.advance(bytes);
-    bridge.halt().change([&] { --*open; });
+    bridge.cancel_token().change([&] { --*open; });
   };
   if (blob.length == 0 || uploader_ == nullptr) {
     close();
@@ -143,8 +143,8 @@ void Packer::seal(Batch& batch) {
 }
 
 Result<void> Packer::finish() {
-  TRY(crew_.finish());
-  return bridge_.halt().wait([this] { return *open_batches_ == 0; });
+  TRY(tasks_.finish());
+  return bridge_.cancel_token().wait([this] { return *open_batches_ == 0; });
 }
 
 }  // namespace stokefs

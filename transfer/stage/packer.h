@@ -36,7 +36,10 @@ class Packer {
 
   // With no uploader it only counts, and reads just what the stores may have.
   Packer(Bridge& bridge, Ledger& ledger, Uploader* uploader, size_t threads)
-      : bridge_(bridge), ledger_(ledger), uploader_(uploader), crew_(bridge.halt(), threads) {}
+      : bridge_(bridge),
+        ledger_(ledger),
+        uploader_(uploader),
+        tasks_(bridge.cancel_token(), threads) {}
 
   // Waits until all that has been flushed is on the stores.
   Result<void> finish();
@@ -55,10 +58,10 @@ class Packer {
   Bridge& bridge_;
   Ledger& ledger_;
   Uploader* uploader_;
-  std::shared_ptr<size_t> open_batches_ = std::make_shared<size_t>();  // Under the halt's lock.
+  std::shared_ptr<size_t> open_batches_ = std::make_shared<size_t>();  // Under the token's lock.
   std::atomic<uint64_t> bytes_sent_ = 0;
   std::atomic<uint64_t> stored_bytes_ = 0;
-  Crew crew_;
+  TaskGroup tasks_;
 };
 
 // The least room that so many bytes can take on a store.

@@ -9,7 +9,7 @@
 #include "meta/protocol/dataset_name.h"
 #include "transfer/stage/file_sender.h"
 #include "transfer/stage/index_writer.h"
-#include "transfer/stage/team.h"
+#include "transfer/stage/rendezvous.h"
 #include "transfer/stage/tree_checks.h"
 #include "transfer/stage/unpacker.h"
 
@@ -49,7 +49,7 @@ class Stager {
         base_(Base::find(bridge.cluster().catalog(), options_)),
         lease_(bridge, std::move(upload), options_.evict),
         uploader_(bridge, lease_),
-        team_(bridge, lease_, intake, base_ ? &base_->version : nullptr) {
+        rendezvous_(bridge, lease_, intake, base_ ? &base_->version : nullptr) {
     staged_.replicas = lease_.upload().replicas;
   }
 
@@ -109,7 +109,7 @@ class Stager {
     }
     ledger_.trust_stamps(!options_.checksum);
     TRY(read_receipts());
-    const std::vector<const ArchiveJob*> archives = team_.own_archives();
+    const std::vector<const ArchiveJob*> archives = rendezvous_.own_archives();
     for (const ArchiveJob* archive : archives) {
       for (const Piece& piece : archive->pieces.all) {
         TRY(piece.source->check_not_archived(piece.file));
@@ -121,7 +121,7 @@ class Stager {
     const uint64_t archive_bytes = TRY(read_archives(archives, measures, true));
     is_on_trial_ = false;
     lease_.set_may_evict(options_.evict);
-    Tree tree = TRY(Tree::settle(intake_, bridge_.halt()));
+    Tree tree = TRY(Tree::settle(intake_, bridge_.cancel_token()));
     const bool is_whole = options_.parts == 1 || intake_.archives().empty();
     TRY(is_whole ? check(tree) : Result<void>());
     FileSender sender(tree, intake_, ledger_, options_.part, options_.parts);
@@ -135,7 +135,7 @@ class Stager {
   }
 
   Result<void> join_parts(Tree& tree) {
-    const Team::Meeting meeting = TRY(team_.meet(ledger_));
+    const Rendezvous::Meeting meeting = TRY(rendezvous_.meet(ledger_));
     if (meeting.published) {
       adopt(*meeting.published, base_ && base_->version.id == meeting.published->id);
       return {};
@@ -144,9 +144,9 @@ class Stager {
     TRY(read_receipts());
     if (!intake_.archives().empty()) {
       for (const wire::UploadStateData& other : meeting.others) {
-        TRY(team_.take_members(other, ledger_));
+        TRY(rendezvous_.take_members(other, ledger_));
       }
-      tree = TRY(Tree::settle(intake_, bridge_.halt()));
+      tree = TRY(Tree::settle(intake_, bridge_.cancel_token()));
       TRY(check(tree));
     }
     FileSender rest(tree, intake_, ledger_, 0, 1);
@@ -238,7 +238,7 @@ class Stager {
   Result<uint64_t> pack(bool only_counts, const std::function<Result<void>(Packer&)>& fill) {
     Packer packer(bridge_, ledger_, only_counts || options_.dry_run ? nullptr : &uploader_,
                   options_.jobs);
-    TRY(bridge_.halt().note(fill(packer)));
+    TRY(bridge_.cancel_token().note(fill(packer)));
     if (!only_counts) {
       staged_.bytes_sent += packer.bytes_sent();
       stored_bytes_ += packer.stored_bytes();
@@ -370,7 +370,7 @@ class Stager {
   std::optional<Base> base_;
   Lease lease_;
   Uploader uploader_;
-  Team team_;
+  Rendezvous rendezvous_;
   Ledger ledger_;
   std::vector<Id> lenders_;  // Whose blobs it counts on, without holding them.
   uint64_t stored_bytes_ = 0;
@@ -382,8 +382,8 @@ class Stager {
 Result<std::optional<Staged>> try_to_stage(const ClusterFile& cluster_file,
                                            const StageOptions& options, bool must_measure,
                                            Progress& progress) {
-  Halt halt;
-  const auto intake = TRY(Intake::open(cluster_file, options, halt));
+  CancelToken cancel_token;
+  const auto intake = TRY(Intake::open(cluster_file, options, cancel_token));
   wire::UploadData upload{.id = Id::random(),
                           .name = options.name,
                           .source = intake->description(),
@@ -414,7 +414,7 @@ Result<std::optional<Staged>> try_to_stage(const ClusterFile& cluster_file,
         fmt::format("no store is up; waiting up to {} for one", format_duration(options.timeout)));
   }
   cluster->watch();
-  Bridge bridge(*cluster, halt, options.timeout, progress);
+  Bridge bridge(*cluster, cancel_token, options.timeout, progress);
   Stager stager(bridge, *intake, std::move(upload), must_measure);
   Result<Staged> staged = stager.run(progress);
   if (!staged && staged.error().code == Errc::no_space && stager.was_on_trial()) {

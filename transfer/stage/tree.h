@@ -29,13 +29,13 @@ class Tree {
  public:
   using Visit = std::function<Result<void>(const TreeEntry&)>;
 
-  static Result<Tree> settle(Intake& intake, const Halt& halt);
+  static Result<Tree> settle(Intake& intake, const CancelToken& cancel_token);
 
   Result<void> walk(const Visit& visit);
 
   [[nodiscard]] uint32_t entries() const { return entries_; }
-  [[nodiscard]] uint32_t files() const { return tallies_.front().files; }
-  [[nodiscard]] uint64_t bytes() const { return tallies_.front().bytes; }
+  [[nodiscard]] uint32_t files() const { return totals_.front().files; }
+  [[nodiscard]] uint64_t bytes() const { return totals_.front().bytes; }
 
   // For twins that prove to differ.
   [[nodiscard]] Error disagreement(const Found& one, const Found& other) const;
@@ -43,7 +43,7 @@ class Tree {
  private:
   class Leaves;
 
-  struct Tally {
+  struct Totals {
     std::vector<uint32_t> subdirectories;  // In order.
     bool is_replaced = false;              // By a file.
     uint32_t position = 0;
@@ -63,7 +63,8 @@ class Tree {
     Facts facts;  // Of the first.
   };
 
-  Tree(Intake& intake, const Halt& halt) : intake_(&intake), halt_(&halt) {}
+  Tree(Intake& intake, const CancelToken& cancel_token)
+      : intake_(&intake), cancel_token_(&cancel_token) {}
 
   Result<void> gather_link_targets();
   Result<Settled> resolve(Found found) const;
@@ -79,9 +80,9 @@ class Tree {
   [[nodiscard]] NewEntry indexed(const Found& found) const;
 
   Intake* intake_;
-  const Halt* halt_;
+  const CancelToken* cancel_token_;
   std::vector<uint32_t> order_;  // Of the directories.
-  std::vector<Tally> tallies_;   // Beside the listing's directories.
+  std::vector<Totals> totals_;   // Beside the listing's directories.
   std::unordered_map<std::string, std::vector<Found>> link_targets_;
   std::map<std::tuple<uint32_t, uint64_t, uint64_t>, Links> links_;
   uint32_t entries_ = 0;

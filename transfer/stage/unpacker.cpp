@@ -65,7 +65,7 @@ class Unpacker {
       TRY(add_folder(scope, {job.file.facts.mtime_s, job.file.facts.mtime_ns}));
     }
     if (job.pieces.all.empty()) {
-      PipeStream stream(job.pipe, work_.bridge.halt());
+      PipeStream stream(job.pipe, work_.bridge.cancel_token());
       position_ = [&] { return stream.position(); };
       return read_unseekable(stream, "", scope);
     }
@@ -127,7 +127,7 @@ class Unpacker {
     }
     std::string last_name;
     for (uint64_t number = 0;; ++number) {
-      TRY(work_.bridge.halt().check());
+      TRY(work_.bridge.cancel_token().check());
       const auto next = reader.next();
       if (!next) {
         return blame(
@@ -349,9 +349,9 @@ Result<void> unpack(const Unpacking& unpacking, std::span<const ArchiveJob* cons
       std::min({archives.size(), kMaxArchivesAtOnce, unpacking.intake.options().jobs});
   std::atomic<size_t> next = 0;
   std::recursive_mutex large_zips;
-  Crew crew(unpacking.bridge.halt(), at_once);
+  TaskGroup tasks(unpacking.bridge.cancel_token(), at_once);
   for (size_t i = 0; i < at_once; ++i) {
-    crew.submit([&]() -> Result<void> {
+    tasks.submit([&]() -> Result<void> {
       Unpacker unpacker(unpacking, at_once, large_zips);
       for (size_t number = next++; number < archives.size(); number = next++) {
         TRY(unpacker.read(*archives[number]));
@@ -359,7 +359,7 @@ Result<void> unpack(const Unpacking& unpacking, std::span<const ArchiveJob* cons
       return unpacker.flush();
     });
   }
-  TRY(crew.finish());
+  TRY(tasks.finish());
   return unpacking.packer.finish();
 }
 

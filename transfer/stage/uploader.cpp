@@ -14,29 +14,30 @@ void Uploader::send(SealedBlob blob, Action done) {
   }
   bridge_.post([this, length = blob.length, blocks = std::move(blob.blocks),
                 receipt = std::move(receipt), done = std::move(done)] {
-    sender_.send({.blob = receipt.blob,
-                  .owner = lease_.owner(),
-                  .length = length,
-                  .upload = lease_.upload().id},
-                 {blocks}, [this, receipt, done](const Result<void>& sent) {
-                   if (bridge_.halt().note(sent) && !bridge_.halt().is_raised()) {
-                     has_written_ = true;
-                     file_receipt(receipt, done);
-                   }
-                 });
+    sender_.send(
+        {.blob = receipt.blob,
+         .owner = lease_.owner(),
+         .length = length,
+         .upload = lease_.upload().id},
+        {blocks}, [this, receipt, done](const Result<void>& sent) {
+          if (bridge_.cancel_token().note(sent) && !bridge_.cancel_token().is_cancelled()) {
+            has_written_ = true;
+            file_receipt(receipt, done);
+          }
+        });
   });
 }
 
-// Once the halt is raised it never answers, so nothing more is written.
+// Once the token is cancelled it never answers, so nothing more is written.
 void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
                         const Callback<wire::PlacementsData>& done) {
-  if (bridge_.halt().is_raised()) {
+  if (bridge_.cancel_token().is_cancelled()) {
     return;
   }
   bridge_.cluster().meta().call(
       meta_rpc::kAllocate, {.upload = lease_.upload().id, .blobs = wishes}, bridge_.deadline(),
       [this, wishes, done](const auto& reply) {
-        if (bridge_.halt().is_raised()) {
+        if (bridge_.cancel_token().is_cancelled()) {
           return;
         }
         if (reply || reply.error().code != Errc::no_space) {
@@ -57,7 +58,7 @@ void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
 void Uploader::file_receipt(const wire::ReceiptData& receipt, const Action& done) {
   bridge_.cluster().meta().call(meta_rpc::kPutReceipts, {.receipts = {receipt}}, bridge_.deadline(),
                                 [this, done](const auto& reply) {
-                                  if (bridge_.halt().note(reply)) {
+                                  if (bridge_.cancel_token().note(reply)) {
                                     done();
                                   }
                                 });

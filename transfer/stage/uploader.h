@@ -19,7 +19,7 @@ class Uploader {
  public:
   Uploader(Bridge& bridge, Lease& lease);
 
-  // From any thread. `done` is called on the loop if all goes well; else the halt is raised.
+  // From any thread. `done` is called on the loop if all goes well; else the token is cancelled.
   void send(SealedBlob blob, Action done);
 
   [[nodiscard]] bool has_written() const { return has_written_; }

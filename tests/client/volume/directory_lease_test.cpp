@@ -82,9 +82,9 @@ TEST_CASE("names are known to be missing only while no other client has changed 
 TEST_CASE("a change waits for others' leases, and its directory is then not leased for a while") {
   const TempDir root;
   const auto database = must(Database::open(root.path()));
-  Draft one(*database, {});
+  Transaction one(*database, {});
   one.note(folder(10, 0));
-  Draft other = one;
+  Transaction other = one;
   one.session = Id::random();
   other.session = Id::random();
   DirectoryLeases leases(kStart);

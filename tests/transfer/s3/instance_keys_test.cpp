@@ -59,8 +59,8 @@ class InstanceMock {
 
 TEST_CASE("an instance's keys are those of its role, if it has one") {
   setenv("AWS_EC2_METADATA_DISABLED", "true", 1);
-  const Halt halt;
-  HttpClient http("", halt);
+  const CancelToken cancel_token;
+  HttpClient http("", cancel_token);
   CHECK(must(instance_keys(http, InstanceMock(true).url())) ==
         AwsKeys{.access_key = "A", .secret_key = "S", .token = "T", .expires_unix_s = 1893456000});
   CHECK(must(instance_keys(http, InstanceMock(false).url())) == AwsKeys());

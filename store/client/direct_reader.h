@@ -9,7 +9,7 @@
 
 namespace stokefs {
 
-class Lander {
+class DirectReader {
  public:
   struct Landing {
     BlobRange range;
@@ -19,7 +19,7 @@ class Lander {
   // Says of each landing whether it holds checked bytes. No more is written to any of them.
   using Done = std::function<void(const std::vector<bool>&)>;
 
-  Lander(EventLoop& loop, StoreClient& stores) : stores_(stores), tick_(loop) {}
+  DirectReader(EventLoop& loop, StoreClient& stores) : stores_(stores), tick_(loop) {}
 
   Result<void> add_region(MutableBytes memory);
 

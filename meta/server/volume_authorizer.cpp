@@ -1,5 +1,5 @@
 // Holds the requests about volumes to what their senders' grants allow.
-#include "meta/server/gate.h"
+#include "meta/server/authorizer.h"
 
 #include <algorithm>
 

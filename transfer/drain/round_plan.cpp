@@ -1,4 +1,4 @@
-#include "transfer/drain/plan.h"
+#include "transfer/drain/round_plan.h"
 
 #include <algorithm>
 #include <ranges>
@@ -39,7 +39,7 @@ class Planner {
         compares_all_(volume.compares_all || volume.overwrites || volume.round == 0),
         drains_deletes_(volume.drains_deletes && round.drained >= volume.deletes_since) {}
 
-  Result<Plan> run() {
+  Result<RoundPlan> run() {
     TRY(compares_all_ ? compare_all() : compare_changes());
     dispose_of_old();
     find_twins();
@@ -337,7 +337,7 @@ class Planner {
   scratch::RoundData round_;
   bool compares_all_;
   bool drains_deletes_;
-  Plan plan_;
+  RoundPlan plan_;
   std::set<std::string> unmatched_;  // Mirrors with nothing at their paths in the volume.
   std::set<std::string, std::less<>> replaced_;  // Folders, and files that something else replaces.
   std::set<std::string> unchanged_;              // Within those, and placed again.
@@ -348,8 +348,8 @@ class Planner {
 
 }  // namespace
 
-Result<Plan> make_plan(const Context& context, const scratch::VolumeData& volume,
-                       const scratch::RoundData& round) {
+Result<RoundPlan> make_plan(const Context& context, const scratch::VolumeData& volume,
+                            const scratch::RoundData& round) {
   return Planner(context, volume, round).run();
 }
 

@@ -6,23 +6,23 @@ namespace {
 
 constexpr uint32_t kFileBytes = 128 * kKiB;
 
-std::vector<Plan::File> files_of(uint64_t count) {
-  std::vector<Plan::File> files(count);
-  for (uint64_t inode = 0; Plan::File & file : files) {
+std::vector<ReadPlan::File> files_of(uint64_t count) {
+  std::vector<ReadPlan::File> files(count);
+  for (uint64_t inode = 0; ReadPlan::File & file : files) {
     file = {++inode, kFileBytes};
   }
   return files;
 }
 
-Plan plan_of(uint64_t count) {
-  Plan plan({});
-  for (const Plan::File& file : files_of(count)) {
+ReadPlan plan_of(uint64_t count) {
+  ReadPlan plan({});
+  for (const ReadPlan::File& file : files_of(count)) {
     plan.append(file);
   }
   return plan;
 }
 
-size_t files_asked(Plan& plan, Plan::Place from, uint64_t window_bytes) {
+size_t files_asked(ReadPlan& plan, ReadPlan::Place from, uint64_t window_bytes) {
   size_t total = 0;
   for (size_t more = 1; more > 0; total += more) {
     more = plan.next_step(from, window_bytes).size();
@@ -33,7 +33,7 @@ size_t files_asked(Plan& plan, Plan::Place from, uint64_t window_bytes) {
 }  // namespace
 
 TEST_CASE("a plan's window follows its reader's pace, up and down") {
-  Plan plan = plan_of(1);
+  ReadPlan plan = plan_of(1);
   Deadline now;
   for (const uint64_t mib_per_s : {10, 100, 5}) {
     for (uint64_t step = 0; step < 10 * mib_per_s; ++step) {
@@ -46,7 +46,7 @@ TEST_CASE("a plan's window follows its reader's pace, up and down") {
 }
 
 TEST_CASE("a plan asks for each file once, a window ahead of each reader") {
-  Plan plan = plan_of(1000);
+  ReadPlan plan = plan_of(1000);
   CHECK(files_asked(plan, 0, 4 * kMiB) == 32);
   CHECK(files_asked(plan, 0, 4 * kMiB) == 0);
   CHECK(files_asked(plan, 8, 4 * kMiB) == 8);
@@ -55,7 +55,7 @@ TEST_CASE("a plan asks for each file once, a window ahead of each reader") {
 }
 
 TEST_CASE("one stray read is not taken for a reader of the plan, and two in order are") {
-  Plan plan = plan_of(1000);
+  ReadPlan plan = plan_of(1000);
   CHECK(!plan.on_miss(300, {}));
   CHECK(!plan.on_miss(300, {}));
   CHECK(!plan.on_miss(600, {}));
@@ -63,15 +63,15 @@ TEST_CASE("one stray read is not taken for a reader of the plan, and two in orde
 }
 
 TEST_CASE("misses in the plan's order keep its trust, and others lose it until a run comes") {
-  Plan plan = plan_of(20'000);
-  for (Plan::Place place = 0; place < 1000; ++place) {
+  ReadPlan plan = plan_of(20'000);
+  for (ReadPlan::Place place = 0; place < 1000; ++place) {
     CHECK(plan.on_miss(place, {}) == (place > 0));
   }
-  for (Plan::Place place = 2000; place < 8000; place += 10) {
+  for (ReadPlan::Place place = 2000; place < 8000; place += 10) {
     CHECK(!plan.on_miss(place, {}));
   }
   CHECK(!plan.is_trusted());
-  for (Plan::Place place = 9001; place < 9010; ++place) {
+  for (ReadPlan::Place place = 9001; place < 9010; ++place) {
     CHECK(plan.on_miss(place, {}) == (place >= 9008));
   }
 }
@@ -85,7 +85,7 @@ TEST_CASE("a huge plan is cut before an idle one is forgotten") {
 }
 
 TEST_CASE("a long plan knows only the files near its readers, and forgets those behind") {
-  Plan plan = plan_of(100'000);
+  ReadPlan plan = plan_of(100'000);
   const uint64_t before = plan.memory_bytes();
   CHECK(plan.find(1) == 0);
   CHECK(!plan.find(90'001));
@@ -98,7 +98,7 @@ TEST_CASE("a long plan knows only the files near its readers, and forgets those 
 
 TEST_CASE("plans stay within their memory and number, and lapse") {
   PlanTable table(4 * kMiB);
-  const std::vector<Plan::File> files = files_of(100);
+  const std::vector<ReadPlan::File> files = files_of(100);
   uint64_t taken = 0;
   for (int i = 0; i < 5000; ++i) {
     taken += table.append({1, 1}, files, {});

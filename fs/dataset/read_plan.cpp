@@ -1,4 +1,4 @@
-#include "fs/dataset/plan.h"
+#include "fs/dataset/read_plan.h"
 
 #include <algorithm>
 #include <cmath>
@@ -33,15 +33,15 @@ constexpr uint64_t kBytesPerNearby = 64;
 
 }  // namespace
 
-Plan::Plan(Deadline now)
+ReadPlan::ReadPlan(Deadline now)
     : last_active_(now), last_progress_(now), recent_bytes_(kFirstWindowBytes) {}
 
-void Plan::append(const File& file) {
+void ReadPlan::append(const File& file) {
   entries_.push_back({file.inode, file.bytes});
   move_to(lead_);
 }
 
-bool Plan::shorten() {
+bool ReadPlan::shorten() {
   if (entries_.size() == nearby_.size()) {
     return false;
   }
@@ -49,7 +49,7 @@ bool Plan::shorten() {
   return true;
 }
 
-void Plan::move_to(Place lead) {
+void ReadPlan::move_to(Place lead) {
   lead_ = lead;
   for (; first_ + kBehind < lead; ++first_, entries_.pop_front()) {
     nearby_.erase({entries_.front().inode, first_});
@@ -59,7 +59,7 @@ void Plan::move_to(Place lead) {
   }
 }
 
-std::optional<Plan::Place> Plan::find(uint64_t inode) const {
+std::optional<ReadPlan::Place> ReadPlan::find(uint64_t inode) const {
   const auto after = nearby_.lower_bound({inode, lead_});
   std::optional<Place> found;
   if (after != nearby_.end() && after->first == inode) {
@@ -72,8 +72,8 @@ std::optional<Plan::Place> Plan::find(uint64_t inode) const {
   return found;
 }
 
-std::vector<std::pair<Plan::Place, Plan::File>> Plan::next_step(Place& from,
-                                                                uint64_t window_bytes) {
+std::vector<std::pair<ReadPlan::Place, ReadPlan::File>> ReadPlan::next_step(Place& from,
+                                                                            uint64_t window_bytes) {
   if (from < first_ || from > end()) {
     return {};
   }
@@ -103,14 +103,14 @@ std::vector<std::pair<Plan::Place, Plan::File>> Plan::next_step(Place& from,
   return step;
 }
 
-void Plan::mark(Place place, State state) {
+void ReadPlan::mark(Place place, State state) {
   pushes_ += state == State::pushed ? 1 : 0;
   if (place >= first_ && place < end()) {
     entries_[place - first_].state = state;
   }
 }
 
-bool Plan::on_miss(Place place, Deadline now) {
+bool ReadPlan::on_miss(Place place, Deadline now) {
   const State was = std::exchange(entries_.at(place - first_).state, State::passed);
   lost_pushes_ += was == State::pushed ? 1 : 0;
   auto* run = std::ranges::find_if(runs_, [place](const Run& each) {
@@ -128,30 +128,30 @@ bool Plan::on_miss(Place place, Deadline now) {
   return is_trusted();
 }
 
-void Plan::on_progress(uint64_t bytes, Deadline now) {
+void ReadPlan::on_progress(uint64_t bytes, Deadline now) {
   recent_bytes_ = recent_bytes(now) + static_cast<double>(bytes);
   last_progress_ = now;
   doubt_ = minus_or_zero(doubt_, kTrustPerStep);
   last_active_ = is_trusted() ? now : last_active_;
 }
 
-double Plan::recent_bytes(Deadline now) const {
+double ReadPlan::recent_bytes(Deadline now) const {
   return recent_bytes_ * std::exp((last_progress_ - now) / kPaceMemory);
 }
 
-uint64_t Plan::window_bytes(Deadline now) const {
+uint64_t ReadPlan::window_bytes(Deadline now) const {
   return std::max(kLeastWindowBytes, static_cast<uint64_t>(recent_bytes(now)));
 }
 
-bool Plan::is_trusted() const {
+bool ReadPlan::is_trusted() const {
   return doubt_ < kMaxDoubt;
 }
 
-bool Plan::wants_pushes() const {
+bool ReadPlan::wants_pushes() const {
   return lost_pushes_ <= kForgivenLosses + (pushes_ / kPushesPerLoss);
 }
 
-uint64_t Plan::memory_bytes() const {
+uint64_t ReadPlan::memory_bytes() const {
   return kBytesPerPlan + (entries_.size() * sizeof(Entry)) + (nearby_.size() * kBytesPerNearby);
 }
 

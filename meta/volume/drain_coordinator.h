@@ -7,7 +7,7 @@
 
 namespace stokefs::scratch {
 
-class DrainDesk {
+class DrainCoordinator {
  public:
   // The volume as it is.
   struct Present {
@@ -16,20 +16,20 @@ class DrainDesk {
     const std::map<uint64_t, UnclosedData>& unclosed;
   };
 
-  // Before a draft is applied. If it begins a save, the moment before is kept for the next round,
-  // and this says that the draft must be made anew.
-  bool keeps_moment_before(const CallData& call, const Draft& draft, const Present& present);
-  void note(const CallData& call, const Draft& draft);
+  // Before a transaction is applied. If it begins a save, the moment before is kept for the next
+  // round, and this says that the transaction must be made anew.
+  bool keeps_moment_before(const CallData& call, const Transaction& txn, const Present& present);
+  void note(const CallData& call, const Transaction& txn);
 
   // Begins a round if there is none and the time is right.
-  Result<RoundData> begin(Draft& draft, const Present& present);
+  Result<RoundData> begin(Transaction& txn, const Present& present);
 
   // Of the round and the kept moment. With neither, UINT64_MAX and 0.
   [[nodiscard]] uint64_t oldest_stamp() const;
   [[nodiscard]] uint64_t newest_stamp() const;
 
   [[nodiscard]] bool awaits(uint64_t inode, uint64_t flushed) const;
-  Result<void> hear_of(uint64_t inode, const Draft& now);
+  Result<void> hear_of(uint64_t inode, const Transaction& now);
 
   // Fails unless one is ready.
   Result<DrainRound*> round();

@@ -1,4 +1,4 @@
-#include "transfer/stage/team.h"
+#include "transfer/stage/rendezvous.h"
 
 #include <fmt/ranges.h>
 
@@ -22,13 +22,13 @@ constexpr Duration kDisagreementPatience = 2 * meta_rpc::kStageStoppedAfter;
 
 }  // namespace
 
-struct Team::Roll {
+struct Rendezvous::Roll {
   std::vector<wire::UploadStateData> done;
   std::vector<std::string> absent;
   std::string dissenter;  // One of those that is there, and sees other sources.
 };
 
-std::vector<const ArchiveJob*> Team::own_archives() const {
+std::vector<const ArchiveJob*> Rendezvous::own_archives() const {
   std::vector<const ArchiveJob*> archives;
   for (const ArchiveJob& archive : intake_.archives()) {
     archives.push_back(&archive);
@@ -52,7 +52,7 @@ std::vector<const ArchiveJob*> Team::own_archives() const {
 
 // Each record has its whole path for a name, whether it is wanted for a directory's number, and for
 // a file the hashes of its chunks.
-Result<uint32_t> Team::put_members(const Ledger& ledger) {
+Result<uint32_t> Rendezvous::put_members(const Ledger& ledger) {
   wire::MemberPageData page{.upload = lease_.upload().id};
   const auto put_page = [&](size_t least_bytes) -> Result<void> {
     if (page.members.size() >= least_bytes) {
@@ -89,7 +89,7 @@ Result<uint32_t> Team::put_members(const Ledger& ledger) {
   return page.number;
 }
 
-Result<void> Team::take_members(const wire::UploadStateData& other, Ledger& ledger) {
+Result<void> Rendezvous::take_members(const wire::UploadStateData& other, Ledger& ledger) {
   Error malformed = fail(Errc::damaged, "part {}'s list of members is malformed", other.part);
   for (uint32_t number = 0; number < other.pages; ++number) {
     const auto page =
@@ -120,7 +120,7 @@ Result<void> Team::take_members(const wire::UploadStateData& other, Ledger& ledg
   return {};
 }
 
-Result<std::optional<wire::VersionInfoData>> Team::publication() {
+Result<std::optional<wire::VersionInfoData>> Rendezvous::publication() {
   using Outcome = std::optional<wire::VersionInfoData>;
   return bridge_.await<Outcome>([this](const Callback<Outcome>& done) {
     Outcome found;
@@ -135,7 +135,7 @@ Result<std::optional<wire::VersionInfoData>> Team::publication() {
   });
 }
 
-Team::Roll Team::call_roll(const wire::UploadsData& uploads) {
+Rendezvous::Roll Rendezvous::call_roll(const wire::UploadsData& uploads) {
   const wire::UploadData& own = lease_.upload();
   std::vector<const wire::UploadStateData*> present(own.parts);
   std::vector<const wire::UploadStateData*> dissenting(own.parts);
@@ -171,7 +171,7 @@ Team::Roll Team::call_roll(const wire::UploadsData& uploads) {
   return roll;
 }
 
-Result<Team::Meeting> Team::meet(const Ledger& ledger) {
+Result<Rendezvous::Meeting> Rendezvous::meet(const Ledger& ledger) {
   const wire::UploadData& own = lease_.upload();
   const Duration timeout = intake_.options().timeout;
   lease_.report(intake_.state(), true, own.part == 0 ? 0 : TRY(put_members(ledger)));
@@ -205,7 +205,7 @@ Result<Team::Meeting> Team::meet(const Ledger& ledger) {
     if (now - all_present >= kNoticeAfter && !std::exchange(has_told, true)) {
       bridge_.warn(fmt::format("waiting for part {}", fmt::join(roll.absent, ", ")));
     }
-    TRY(bridge_.halt().pause(kLeastPause + (own.parts * kPausePerPart)));
+    TRY(bridge_.cancel_token().pause(kLeastPause + (own.parts * kPausePerPart)));
   }
 }
 

@@ -7,12 +7,12 @@
 
 namespace stokefs::scratch {
 
-class Tally {
+class ByteCounter {
  public:
-  // It may outlive its tally.
+  // It may outlive its counter.
   class Share {
    public:
-    explicit Share(const Tally& tally) : sum_(tally.sum_) {}
+    explicit Share(const ByteCounter& counter) : sum_(counter.sum_) {}
     Share(const Share&) = delete;
     Share& operator=(const Share&) = delete;
     ~Share() { set(0); }

@@ -9,7 +9,7 @@
 
 namespace stokefs {
 
-class Team {
+class Rendezvous {
  public:
   struct Meeting {
     std::optional<wire::VersionInfoData> published;
@@ -17,7 +17,7 @@ class Team {
   };
 
   // `before` is the newest version from before this part began, if any.
-  Team(Bridge& bridge, Lease& lease, Intake& intake, const wire::VersionInfoData* before)
+  Rendezvous(Bridge& bridge, Lease& lease, Intake& intake, const wire::VersionInfoData* before)
       : bridge_(bridge), lease_(lease), intake_(intake), before_(before) {}
 
   // This part's archives: of much the same size as each other part's.

@@ -1,40 +1,40 @@
-#include "client/volume/chores.h"
+#include "client/volume/compactor.h"
 
 #include "client/volume/fetch.h"
 
 namespace stokefs::scratch {
 
-void Chores::start() {
+void Compactor::start() {
   if (!std::exchange(is_busy_, true)) {
     take_next();
   }
 }
 
-void Chores::take_next() {
-  outbox_.link().call(kTakeChore, {}, [this](const Result<MapData>& chore) {
-    if (!chore || chore->inode == 0) {
+void Compactor::take_next() {
+  outbox_.link().call(kTakeCompaction, {}, [this](const Result<MapData>& compaction) {
+    if (!compaction || compaction->inode == 0) {
       is_busy_ = false;
-    } else if (chore->extents.empty()) {
+    } else if (compaction->extents.empty()) {
       take_next();
     } else {
-      read_extents(outbox_.link(), chore->extents, Lane::bulk,
-                   [this, chore](const Result<Buffer>& bytes) {
+      read_extents(outbox_.link(), compaction->extents, Lane::bulk,
+                   [this, compaction](const Result<Buffer>& bytes) {
                      is_busy_ = bytes && bytes->size() <= kMaxBlobBytes;
                      if (is_busy_) {
-                       copy(*chore, *bytes);
+                       copy(*compaction, *bytes);
                      }
                    });
     }
   });
 }
 
-void Chores::copy(const MapData& chore, const Buffer& bytes) {
+void Compactor::copy(const MapData& compaction, const Buffer& bytes) {
   BlobBuilder blob;
-  for (const ExtentData& extent : chore.extents) {
+  for (const ExtentData& extent : compaction.extents) {
     blob.add(extent.offset, bytes.bytes().subspan(blob.length(), extent.length));
   }
   const CommitRequestData request{
-      .inode = chore.inode, .extents = blob.extents(), .basis = chore.version};
+      .inode = compaction.inode, .extents = blob.extents(), .basis = compaction.version};
   const Callback<void> finish = [this, id = blob.id()](const Result<void>& outcome) {
     is_busy_ = false;
     outcome ? start() : outbox_.discard(id);

@@ -19,15 +19,15 @@ constexpr const char* kHeadVariable = "STOKEFS_HEAD";  // Has the text of a clus
 constexpr const char* kPartVariable = "STOKEFS_PART";  // Tells agents on one node apart.
 constexpr Method<ReportData, OrderData> kReport{80};
 
-class Team {
+class AgentGroup {
  public:
   // The host is the one to listen on.
-  static Result<std::unique_ptr<Team>> start(const Place& place, const std::string& host,
-                                             Relay& relay);
+  static Result<std::unique_ptr<AgentGroup>> start(const Place& place, const std::string& host,
+                                                   Relay& relay);
 
-  Team(const Team&) = delete;
-  Team& operator=(const Team&) = delete;
-  ~Team();
+  AgentGroup(const AgentGroup&) = delete;
+  AgentGroup& operator=(const AgentGroup&) = delete;
+  ~AgentGroup();
 
   // Waits until all have carried it out, or one has failed.
   Result<void> advance(const OrderData& order);
@@ -45,7 +45,8 @@ class Team {
     Phase told = Phase::none;
   };
 
-  Team(std::unique_ptr<EventLoop> loop, const Credential& credential, size_t nodes, Relay& relay);
+  AgentGroup(std::unique_ptr<EventLoop> loop, const Credential& credential, size_t nodes,
+             Relay& relay);
 
   void give(const OrderData& order);
   void hear(const ReportData& report, const std::shared_ptr<Exchange>& exchange);

@@ -1,5 +1,5 @@
 // One operation's view of a volume's records, with its own changes laid over them. Nothing is
-// stored until the draft is applied, so a failed operation leaves no trace.
+// stored until the transaction is applied, so a failed operation leaves no trace.
 #pragma once
 
 #include <map>
@@ -23,7 +23,7 @@ enum class Part : char {
   name = 'p',
   extent_of_blob = 'r',
   shadow = 's',
-  chore = 't',
+  compaction = 't',
   blob_use = 'u',
   unclosed = 'w',
   extent = 'x',
@@ -44,14 +44,14 @@ struct Activity {
   bool destroys = false;  // A name or finished content goes.
 };
 
-class Draft {
+class Transaction {
  public:
   struct Record {
     std::string rest;  // Of its key, after the prefix.
     std::string value;
   };
 
-  Draft(const Database& database, VolumeData record)
+  Transaction(const Database& database, VolumeData record)
       : volume(std::move(record)),
         stamp(volume.clock + 1),
         seen(volume.begun),
@@ -114,9 +114,9 @@ class Draft {
   std::vector<uint64_t> named_orphans;
   std::map<uint64_t, std::optional<UnclosedData>> unclosed;  // Those records that it changes.
   std::map<uint64_t, InodeData> directories;  // Shown or changed. One that is erased has no links.
-  std::map<uint64_t, uint64_t> changed_before;  // Their stamps without this draft.
+  std::map<uint64_t, uint64_t> changed_before;  // Their stamps without this transaction.
   Activity activity;
-  bool adds_chore = false;
+  bool adds_compaction = false;
   bool overtakes_close = false;  // It writes to a file whose close elsewhere is not yet confirmed.
   bool changes_volume = false;   // Even if no other record.
 

@@ -1,4 +1,4 @@
-#include "meta/volume/tree.h"
+#include "meta/volume/directory_tree.h"
 
 #include <sys/stat.h>
 
@@ -42,25 +42,25 @@ Error no_xattr() {
 
 }  // namespace
 
-void Tree::make_root(uint32_t uid, uint32_t gid) {
+void DirectoryTree::make_root(uint32_t uid, uint32_t gid) {
   InodeData root{.number = kRoot, .mode = S_IFDIR | 0755, .uid = uid, .gid = gid, .links = 2};
-  root.atime = root.mtime = root.ctime = draft_.now;
+  root.atime = root.mtime = root.ctime = txn_.now;
   root.parent = kRoot;
-  draft_.save(root);
+  txn_.save(root);
 }
 
-Result<std::optional<EntryData>> Tree::find(uint64_t parent, std::string_view name) const {
+Result<std::optional<EntryData>> DirectoryTree::find(uint64_t parent, std::string_view name) const {
   TRY(check_name(name));
-  return draft_.find<EntryData>(draft_.key(Part::entry, parent, name));
+  return txn_.find<EntryData>(txn_.key(Part::entry, parent, name));
 }
 
-Result<EntryData> Tree::entry(uint64_t parent, std::string_view name) const {
+Result<EntryData> DirectoryTree::entry(uint64_t parent, std::string_view name) const {
   const auto found = TRY(find(parent, name));
   return found ? Result(*found) : fail(Errc::not_found, "there is no {}", quote(name));
 }
 
-Result<InodeData> Tree::directory(uint64_t number) const {
-  auto found = draft_.inode(number);
+Result<InodeData> DirectoryTree::directory(uint64_t number) const {
+  auto found = txn_.inode(number);
   if (!found && found.error().code == Errc::stale) {
     return fail(Errc::not_found, "the directory has been removed");
   }
@@ -68,31 +68,31 @@ Result<InodeData> Tree::directory(uint64_t number) const {
                                         : found;
 }
 
-Result<InodeData> Tree::stat(const PlaceData& place) const {
-  return draft_.inode(place.name.empty() ? place.inode : TRY(entry(place.inode, place.name)).inode);
+Result<InodeData> DirectoryTree::stat(const PlaceData& place) const {
+  return txn_.inode(place.name.empty() ? place.inode : TRY(entry(place.inode, place.name)).inode);
 }
 
-Result<ListingData> Tree::list(const ListRequestData& request) const {
-  ListingData listing{.parent = TRY(directory(request.inode)).parent, .clock = draft_.volume.clock};
-  const auto add = [&](Draft::Record& record) -> Result<void> {
+Result<ListingData> DirectoryTree::list(const ListRequestData& request) const {
+  ListingData listing{.parent = TRY(directory(request.inode)).parent, .clock = txn_.volume.clock};
+  const auto add = [&](Transaction::Record& record) -> Result<void> {
     listing.entries.push_back(TRY(entry(request.inode, record.value)));
     listing.entries.back().name = std::move(record.value);
     if (request.with_inodes) {
-      listing.inodes.push_back(TRY(draft_.inode(listing.entries.back().inode)));
+      listing.inodes.push_back(TRY(txn_.inode(listing.entries.back().inode)));
     }
     return {};
   };
-  if (!TRY(draft_.each(draft_.key(Part::listed, request.inode), add, kEntriesPerPage,
-                       Draft::rest_of(request.after)))) {
+  if (!TRY(txn_.each(txn_.key(Part::listed, request.inode), add, kEntriesPerPage,
+                     Transaction::rest_of(request.after)))) {
     listing.next = "more";
   }
   return listing;
 }
 
-Result<std::optional<std::string>> Tree::path_of(uint64_t directory) const {
+Result<std::optional<std::string>> DirectoryTree::path_of(uint64_t directory) const {
   std::string backwards;
   while (directory != kRoot) {
-    const auto name = TRY(draft_.next(draft_.key(Part::name, directory)));
+    const auto name = TRY(txn_.next(txn_.key(Part::name, directory)));
     if (!name) {
       return {std::nullopt};
     }
@@ -103,19 +103,19 @@ Result<std::optional<std::string>> Tree::path_of(uint64_t directory) const {
   return {std::string(backwards.rbegin(), backwards.rend())};
 }
 
-Result<void> Tree::count_entry(uint64_t parent, uint32_t type, int step) {
+Result<void> DirectoryTree::count_entry(uint64_t parent, uint32_t type, int step) {
   InodeData folder = TRY(directory(parent));
   folder.entries += step;
   folder.links += S_ISDIR(type) ? step : 0;
-  folder.mtime = folder.ctime = draft_.now;
-  draft_.activity.folder = parent;
-  draft_.save(folder);
+  folder.mtime = folder.ctime = txn_.now;
+  txn_.activity.folder = parent;
+  txn_.save(folder);
   return {};
 }
 
 // A drain's cost grows with the square of the depth. A target may have deeper folders all the same.
-Result<void> Tree::check_depth_below(uint64_t parent) const {
-  for (size_t depth = 1; parent != kRoot && !draft_.volume.is_restoring; ++depth) {
+Result<void> DirectoryTree::check_depth_below(uint64_t parent) const {
+  for (size_t depth = 1; parent != kRoot && !txn_.volume.is_restoring; ++depth) {
     if (depth == kMaxFolderDepth) {
       return fail(Errc::name_too_long, "folders can be nested at most {} deep", kMaxFolderDepth);
     }
@@ -125,8 +125,8 @@ Result<void> Tree::check_depth_below(uint64_t parent) const {
 }
 
 // A name that stands for another inode keeps its offset, so that a listing shows it once.
-Result<void> Tree::attach(uint64_t parent, const std::string& name, InodeData& inode,
-                          EntryData entry) {
+Result<void> DirectoryTree::attach(uint64_t parent, const std::string& name, InodeData& inode,
+                                   EntryData entry) {
   if (parent == kRoot && changes_.are_kept() && name.starts_with(kReservedPrefix)) {
     return fail(Errc::invalid, "{} is kept for the record at the target", quote(name));
   }
@@ -136,27 +136,28 @@ Result<void> Tree::attach(uint64_t parent, const std::string& name, InodeData& i
   const bool was_absent = entry.offset == 0;
   entry.inode = inode.number;
   entry.type = inode.mode & S_IFMT;
-  entry.offset = was_absent ? draft_.stamp : entry.offset;
-  entry.named = draft_.stamp;
-  draft_.put(draft_.key(Part::entry, parent, name), encode(entry));
-  draft_.put(draft_.key(Part::listed, parent, entry.offset), name);
-  draft_.put(draft_.key(Part::name, inode.number, parent, name), "");
+  entry.offset = was_absent ? txn_.stamp : entry.offset;
+  entry.named = txn_.stamp;
+  txn_.put(txn_.key(Part::entry, parent, name), encode(entry));
+  txn_.put(txn_.key(Part::listed, parent, entry.offset), name);
+  txn_.put(txn_.key(Part::name, inode.number, parent, name), "");
   inode.parent = S_ISDIR(inode.mode) ? parent : 0;
-  inode.ctime = draft_.now;
-  draft_.save(inode);
+  inode.ctime = txn_.now;
+  txn_.save(inode);
   TRY(count_entry(parent, entry.type, 1));
   return changes_.note_name(parent, name, &inode, was_absent);
 }
 
-Result<void> Tree::detach(uint64_t parent, const std::string& name, const EntryData& entry) {
-  draft_.erase(draft_.key(Part::entry, parent, name));
-  draft_.erase(draft_.key(Part::listed, parent, entry.offset));
-  draft_.erase(draft_.key(Part::name, entry.inode, parent, name));
+Result<void> DirectoryTree::detach(uint64_t parent, const std::string& name,
+                                   const EntryData& entry) {
+  txn_.erase(txn_.key(Part::entry, parent, name));
+  txn_.erase(txn_.key(Part::listed, parent, entry.offset));
+  txn_.erase(txn_.key(Part::name, entry.inode, parent, name));
   return count_entry(parent, entry.type, -1);
 }
 
-Result<void> Tree::inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode) {
-  const auto stored = TRY(draft_.get(draft_.key(Part::xattr, folder, std::string(kDefaultAcl))));
+Result<void> DirectoryTree::inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode) {
+  const auto stored = TRY(txn_.get(txn_.key(Part::xattr, folder, std::string(kDefaultAcl))));
   const std::optional<Acl> acl = Acl::parse(stored.value_or(""));
   if (!acl) {
     return {};
@@ -164,7 +165,7 @@ Result<void> Tree::inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData&
   const uint32_t wanted = inode.mode | (masked_bits & ACCESSPERMS);
   inode.mode = wanted & acl->applied_to(wanted);
   const auto add = [&](const std::string& name, const std::string& value) {
-    draft_.put(draft_.key(Part::xattr, inode.number, name), value);
+    txn_.put(txn_.key(Part::xattr, inode.number, name), value);
     inode.xattr_bytes += static_cast<uint32_t>(name.size() + 1 + value.size());
   };
   if (!acl->is_plain()) {
@@ -176,7 +177,7 @@ Result<void> Tree::inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData&
   return {};
 }
 
-Result<InodeData> Tree::make(const MakeRequestData& request) {
+Result<InodeData> DirectoryTree::make(const MakeRequestData& request) {
   const InodeData folder = TRY(directory(request.parent));
   if (!request.is_unnamed && TRY(find(request.parent, request.name))) {
     return taken(request.name);
@@ -189,48 +190,48 @@ Result<InodeData> Tree::make(const MakeRequestData& request) {
   }
   const bool is_directory = S_ISDIR(request.mode);
   const bool inherits = (folder.mode & S_ISGID) != 0;
-  InodeData inode{.number = draft_.stamp,
+  InodeData inode{.number = txn_.stamp,
                   .mode = request.mode | (inherits && is_directory ? S_ISGID : 0),
                   .uid = request.uid,
                   .gid = inherits ? folder.gid : request.gid,
                   .links = is_directory ? 2U : 1U,
                   .device = request.device,
                   .size = request.target.size(),
-                  .atime = draft_.now,
-                  .mtime = draft_.now,
-                  .version = draft_.stamp,
-                  .closed = draft_.stamp,
+                  .atime = txn_.now,
+                  .mtime = txn_.now,
+                  .version = txn_.stamp,
+                  .closed = txn_.stamp,
                   .target = request.target,
-                  .writer = draft_.session.low,
+                  .writer = txn_.session.low,
                   .awaits_name = request.is_unnamed};
   if (folder.xattr_bytes > 0 && !S_ISLNK(inode.mode)) {
     TRY(inherit_acl(folder.number, request.masked_bits, inode));
   }
-  ++draft_.volume.inodes;
+  ++txn_.volume.inodes;
   if (request.opens) {
     TRY(changes_.begin_writing(inode, Changes::Writing::creates));
-    draft_.activity.file = inode.number;
-    draft_.activity.writes = true;
+    txn_.activity.file = inode.number;
+    txn_.activity.writes = true;
   }
-  draft_.activity.new_folder = is_directory ? inode.number : 0;
+  txn_.activity.new_folder = is_directory ? inode.number : 0;
   if (request.is_unnamed) {
     inode.links = 0;
     orphan(inode.number, 0s);
-    draft_.save(inode);
+    txn_.save(inode);
   } else {
     TRY(attach(request.parent, request.name, inode, {}));
   }
   return inode;
 }
 
-Result<InodeData> Tree::link(const LinkRequestData& request) {
-  InodeData inode = TRY(draft_.inode(request.inode));
+Result<InodeData> DirectoryTree::link(const LinkRequestData& request) {
+  InodeData inode = TRY(txn_.inode(request.inode));
   if (TRY(find(request.parent, request.name))) {
     return taken(request.name);
   }
   if (std::exchange(inode.awaits_name, false)) {
-    draft_.erase(draft_.key(Part::orphan, inode.number));
-    draft_.named_orphans.push_back(inode.number);
+    txn_.erase(txn_.key(Part::orphan, inode.number));
+    txn_.named_orphans.push_back(inode.number);
   } else if (inode.links == 0 || S_ISDIR(inode.mode)) {
     return fail(inode.links == 0 ? Errc::not_found : Errc::invalid, "it cannot be linked to");
   }
@@ -241,7 +242,7 @@ Result<InodeData> Tree::link(const LinkRequestData& request) {
   return inode;
 }
 
-Result<void> Tree::check_replaceable(const EntryData& victim, bool by_directory) const {
+Result<void> DirectoryTree::check_replaceable(const EntryData& victim, bool by_directory) const {
   if (S_ISDIR(victim.type) != by_directory) {
     return by_directory ? fail(Errc::not_directory, "it is not a directory")
                         : fail(Errc::is_directory, "it is a directory");
@@ -252,27 +253,27 @@ Result<void> Tree::check_replaceable(const EntryData& victim, bool by_directory)
   return {};
 }
 
-void Tree::orphan(uint64_t number, Duration lingering) {
-  draft_.put(draft_.key(Part::orphan, number), "");
-  draft_.orphans.emplace_back(number, lingering);
+void DirectoryTree::orphan(uint64_t number, Duration lingering) {
+  txn_.put(txn_.key(Part::orphan, number), "");
+  txn_.orphans.emplace_back(number, lingering);
 }
 
-Result<void> Tree::drop_link(const EntryData& entry, Duration lingering) {
-  draft_.activity.destroys = true;
+Result<void> DirectoryTree::drop_link(const EntryData& entry, Duration lingering) {
+  txn_.activity.destroys = true;
   if (S_ISDIR(entry.type)) {
-    draft_.note({.number = entry.inode, .mode = S_IFDIR});
+    txn_.note({.number = entry.inode, .mode = S_IFDIR});
     return erase_inode(entry.inode);
   }
-  InodeData inode = TRY(draft_.inode(entry.inode));
-  inode.ctime = draft_.now;
+  InodeData inode = TRY(txn_.inode(entry.inode));
+  inode.ctime = txn_.now;
   if (--inode.links == 0) {
     orphan(inode.number, lingering);
   }
-  draft_.save(inode);
+  txn_.save(inode);
   return {};
 }
 
-Result<void> Tree::remove(const PlaceData& place, bool is_directory) {
+Result<void> DirectoryTree::remove(const PlaceData& place, bool is_directory) {
   const EntryData victim = TRY(entry(place.inode, place.name));
   TRY(check_replaceable(victim, is_directory));
   TRY(detach(place.inode, place.name, victim));
@@ -281,7 +282,7 @@ Result<void> Tree::remove(const PlaceData& place, bool is_directory) {
 }
 
 // Each kernel checks this too, but against what it last saw.
-Result<void> Tree::check_is_outside(uint64_t place, const EntryData& moved) const {
+Result<void> DirectoryTree::check_is_outside(uint64_t place, const EntryData& moved) const {
   for (; S_ISDIR(moved.type) && place != kRoot; place = TRY(directory(place)).parent) {
     if (place == moved.inode) {
       return fail(Errc::invalid, "a directory cannot be moved into itself");
@@ -290,7 +291,7 @@ Result<void> Tree::check_is_outside(uint64_t place, const EntryData& moved) cons
   return {};
 }
 
-Result<void> Tree::rename(const RenameRequestData& request) {
+Result<void> DirectoryTree::rename(const RenameRequestData& request) {
   const EntryData moved = TRY(entry(request.parent, request.name));
   const bool exchanges = request.replacing == Replacing::exchange;
   const auto other = exchanges ? TRY(entry(request.new_parent, request.new_name))
@@ -309,41 +310,41 @@ Result<void> Tree::rename(const RenameRequestData& request) {
   }
   TRY(detach(request.parent, request.name, moved));
   if (other && exchanges) {
-    InodeData inode = TRY(draft_.inode(other->inode));
+    InodeData inode = TRY(txn_.inode(other->inode));
     TRY(attach(request.parent, request.name, inode, {.offset = moved.offset, .is_renamed = true}));
   } else {
     TRY(other ? drop_link(*other, kReplacedFilesLinger) : Result<void>());
     TRY(changes_.note_name(request.parent, request.name, nullptr));
   }
-  InodeData inode = TRY(draft_.inode(moved.inode));
+  InodeData inode = TRY(txn_.inode(moved.inode));
   return attach(request.new_parent, request.new_name, inode,
                 {.offset = other ? other->offset : 0, .is_renamed = true});
 }
 
-Result<void> Tree::set(InodeData& inode, const SetRequestData& request) {
+Result<void> DirectoryTree::set(InodeData& inode, const SetRequestData& request) {
   inode.mode = (inode.mode & S_IFMT) | (request.mode.value_or(inode.mode) & ALLPERMS);
   inode.uid = request.uid.value_or(inode.uid);
   inode.gid = request.gid.value_or(inode.gid);
   inode.atime = request.sets_atime ? request.atime : inode.atime;
   inode.mtime = request.sets_mtime ? request.mtime : inode.mtime;
-  inode.ctime = draft_.now;
-  draft_.save(inode);
+  inode.ctime = txn_.now;
+  txn_.save(inode);
   return changes_.note_attributes(inode);
 }
 
-Result<InodeData> Tree::restore(const MirrorData& mirror) {
-  InodeData inode = TRY(draft_.inode(mirror.inode));
-  if (!draft_.volume.is_restoring || (S_ISREG(inode.mode) && mirror.size < inode.size) ||
+Result<InodeData> DirectoryTree::restore(const MirrorData& mirror) {
+  InodeData inode = TRY(txn_.inode(mirror.inode));
+  if (!txn_.volume.is_restoring || (S_ISREG(inode.mode) && mirror.size < inode.size) ||
       mirror.size > kMaxSize) {
     return fail(Errc::invalid, "it cannot be restored so");
   }
   TRY(erase_xattrs(inode));
   inode.xattr_bytes = 0;
-  draft_.save(inode);
+  txn_.save(inode);
   for (const XattrData& each : mirror.xattrs) {
     TRY(set_xattr({.inode = inode.number, .name = each.name, .value = each.value}, false));
   }
-  inode = TRY(draft_.inode(mirror.inode));
+  inode = TRY(txn_.inode(mirror.inode));
   inode.mode = (inode.mode & S_IFMT) | (mirror.mode & ALLPERMS);
   inode.uid = mirror.uid;
   inode.gid = mirror.gid;
@@ -353,34 +354,33 @@ Result<InodeData> Tree::restore(const MirrorData& mirror) {
   inode.ctime = mirror.ctime;
   inode.origin = mirror.content;
   inode.origin_version = inode.version;
-  draft_.save(inode);
+  txn_.save(inode);
   return inode;
 }
 
-Result<TextData> Tree::xattr(const PlaceData& place) const {
+Result<TextData> DirectoryTree::xattr(const PlaceData& place) const {
   TextData found;
   if (place.name.empty()) {
-    TRY(draft_.each(draft_.key(Part::xattr, place.inode),
-                    [&](const Draft::Record& record) -> Result<void> {
-                      found.text.append(record.rest).push_back('\0');
-                      return {};
-                    }));
+    TRY(txn_.each(txn_.key(Part::xattr, place.inode),
+                  [&](const Transaction::Record& record) -> Result<void> {
+                    found.text.append(record.rest).push_back('\0');
+                    return {};
+                  }));
     return found;
   }
-  const auto value = TRY(draft_.get(draft_.key(Part::xattr, place.inode, place.name)));
+  const auto value = TRY(txn_.get(txn_.key(Part::xattr, place.inode, place.name)));
   if (!value) {
     return no_xattr();
   }
   // The stored one does not follow chmod.
   const auto acl = place.name == kAccessAcl ? Acl::parse(*value) : std::nullopt;
-  return TextData{.text =
-                      acl ? acl->with_mode(TRY(draft_.inode(place.inode)).mode).value() : *value};
+  return TextData{.text = acl ? acl->with_mode(TRY(txn_.inode(place.inode)).mode).value() : *value};
 }
 
-Result<void> Tree::set_xattr(const XattrRequestData& request, bool removes) {
-  InodeData inode = TRY(draft_.inode(request.inode));
-  const std::string key = draft_.key(Part::xattr, request.inode, request.name);
-  const auto before = TRY(draft_.get(key));
+Result<void> DirectoryTree::set_xattr(const XattrRequestData& request, bool removes) {
+  InodeData inode = TRY(txn_.inode(request.inode));
+  const std::string key = txn_.key(Part::xattr, request.inode, request.name);
+  const auto before = TRY(txn_.get(key));
   if (is_acl_name(request.name) && !removes) {
     const std::optional<Acl> acl = Acl::parse(request.value);
     if (!acl) {
@@ -403,42 +403,42 @@ Result<void> Tree::set_xattr(const XattrRequestData& request, bool removes) {
     return fail(Errc::no_space, "a file's extended attributes have at most {}",
                 format_size(kMaxXattrBytes));
   }
-  removes ? draft_.erase(key) : draft_.put(key, request.value);
+  removes ? txn_.erase(key) : txn_.put(key, request.value);
   inode.xattr_bytes = static_cast<uint32_t>(bytes);
-  inode.ctime = draft_.now;
-  draft_.save(inode);
+  inode.ctime = txn_.now;
+  txn_.save(inode);
   return changes_.note_attributes(inode);
 }
 
-Result<void> Tree::erase_xattrs(const InodeData& inode) {
+Result<void> DirectoryTree::erase_xattrs(const InodeData& inode) {
   if (inode.xattr_bytes > 0) {
-    const std::string prefix = draft_.key(Part::xattr, inode.number);
-    TRY(draft_.each(prefix, [&](const Draft::Record& record) -> Result<void> {
-      draft_.erase(prefix + record.rest);
+    const std::string prefix = txn_.key(Part::xattr, inode.number);
+    TRY(txn_.each(prefix, [&](const Transaction::Record& record) -> Result<void> {
+      txn_.erase(prefix + record.rest);
       return {};
     }));
   }
   return {};
 }
 
-Result<void> Tree::erase_inode(uint64_t number) {
-  TRY(erase_xattrs(TRY(draft_.inode(number))));
-  draft_.erase(draft_.key(Part::inode, number));
-  draft_.volume.inodes = minus_or_zero(draft_.volume.inodes, 1);
+Result<void> DirectoryTree::erase_inode(uint64_t number) {
+  TRY(erase_xattrs(TRY(txn_.inode(number))));
+  txn_.erase(txn_.key(Part::inode, number));
+  txn_.volume.inodes = minus_or_zero(txn_.volume.inodes, 1);
   return {};
 }
 
-Result<bool> Tree::reclaim(uint64_t number) {
-  InodeData inode = TRY(draft_.inode(number));
-  Content content(draft_, inode);
+Result<bool> DirectoryTree::reclaim(uint64_t number) {
+  InodeData inode = TRY(txn_.inode(number));
+  Content content(txn_, inode);
   if (!TRY(content.erase(0, kMaxSize, kExtentsPerReclaim))) {
-    draft_.save(inode);
+    txn_.save(inode);
     return false;
   }
   if (TRY(changes_.unclosed(number))) {
     TRY(changes_.forget_writing(inode));
   }
-  draft_.erase(draft_.key(Part::orphan, number));
+  txn_.erase(txn_.key(Part::orphan, number));
   TRY(erase_inode(number));
   return true;
 }

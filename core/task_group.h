@@ -1,24 +1,25 @@
 // Threads that run blocking tasks, oldest first, for other threads that may block. A task's failure
-// raises the halt, and once that is raised no further task begins. Thread-safe.
+// cancels the token, and after that no further task begins. Thread-safe.
 #pragma once
 
 #include <deque>
 #include <thread>
 #include <vector>
 
-#include "core/halt.h"
+#include "core/cancel_token.h"
 
 namespace stokefs {
 
-class Crew {
+class TaskGroup {
  public:
   using Task = std::function<Result<void>()>;
 
   // Threads start as they are needed.
-  Crew(Halt& halt, size_t max_threads) : halt_(halt), max_threads_(max_threads) {}
+  TaskGroup(CancelToken& cancel_token, size_t max_threads)
+      : cancel_token_(cancel_token), max_threads_(max_threads) {}
 
   // Waits for tasks that have begun, and drops the rest.
-  ~Crew();
+  ~TaskGroup();
 
   // The caller bounds the queue.
   void submit(Task task);
@@ -32,7 +33,7 @@ class Crew {
  private:
   void serve();
 
-  Halt& halt_;
+  CancelToken& cancel_token_;
   size_t max_threads_;
   std::mutex mutex_;
   std::condition_variable has_task_;
@@ -44,6 +45,6 @@ class Crew {
 };
 
 // Turns an exception, such as for lack of memory, into an error.
-Result<void> run_caught(const Crew::Task& task);
+Result<void> run_caught(const TaskGroup::Task& task);
 
 }  // namespace stokefs

@@ -1,4 +1,4 @@
-#include "core/crew.h"
+#include "core/task_group.h"
 
 namespace stokefs {
 namespace {
@@ -7,7 +7,7 @@ constexpr size_t kMaxSharedTasks = 256;
 
 }  // namespace
 
-Result<void> run_caught(const Crew::Task& task) {
+Result<void> run_caught(const TaskGroup::Task& task) {
   try {
     return task();
   } catch (const std::exception& error) {
@@ -15,7 +15,7 @@ Result<void> run_caught(const Crew::Task& task) {
   }
 }
 
-Crew::~Crew() {
+TaskGroup::~TaskGroup() {
   {
     const std::scoped_lock lock(mutex_);
     is_stopping_ = true;
@@ -26,7 +26,7 @@ Crew::~Crew() {
   }
 }
 
-void Crew::submit(Task task) {
+void TaskGroup::submit(Task task) {
   const std::scoped_lock lock(mutex_);
   if (is_stopping_) {
     return;
@@ -42,12 +42,12 @@ void Crew::submit(Task task) {
     max_threads_ = std::max<size_t>(threads_.size(), 1);  // It makes do with those that it has.
     if (threads_.empty()) {
       tasks_.clear();
-      halt_.raise(fail(Errc::io, "cannot start a thread: {}", error.what()));
+      cancel_token_.cancel(fail(Errc::io, "cannot start a thread: {}", error.what()));
     }
   }
 }
 
-Result<void> Crew::share(Task task) {
+Result<void> TaskGroup::share(Task task) {
   std::unique_lock lock(mutex_);
   const bool is_full = tasks_.size() >= kMaxSharedTasks;
   lock.unlock();
@@ -56,16 +56,16 @@ Result<void> Crew::share(Task task) {
   } else {
     submit(std::move(task));
   }
-  return halt_.check();
+  return cancel_token_.check();
 }
 
-Result<void> Crew::finish() {
+Result<void> TaskGroup::finish() {
   std::unique_lock lock(mutex_);
   is_idle_.wait(lock, [this] { return tasks_.empty() && running_ == 0; });
-  return halt_.check();
+  return cancel_token_.check();
 }
 
-void Crew::serve() {
+void TaskGroup::serve() {
   std::unique_lock lock(mutex_);
   while (true) {
     has_task_.wait(lock, [this] { return is_stopping_ || !tasks_.empty(); });
@@ -76,8 +76,8 @@ void Crew::serve() {
     tasks_.pop_front();
     ++running_;
     lock.unlock();
-    if (!halt_.is_raised()) {
-      std::ignore = halt_.note(run_caught(task));
+    if (!cancel_token_.is_cancelled()) {
+      std::ignore = cancel_token_.note(run_caught(task));
     }
     task = nullptr;
     lock.lock();

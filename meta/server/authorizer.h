@@ -11,10 +11,10 @@ namespace stokefs {
 // as it ends, and a grant's holder knows the ids of things that it may only read.
 Result<void> check_id_is_free(const Database& database, const Id& id);
 
-class Gate {
+class Authorizer {
  public:
-  Gate(const Database& database, const GrantTable& grants, const BlobTable& blobs,
-       VersionTable& versions, const scratch::VolumeTable& volumes)
+  Authorizer(const Database& database, const GrantTable& grants, const BlobTable& blobs,
+             VersionTable& versions, const scratch::VolumeTable& volumes)
       : database_(database),
         grants_(grants),
         blobs_(blobs),

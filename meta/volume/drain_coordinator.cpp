@@ -1,4 +1,4 @@
-#include "meta/volume/drain_desk.h"
+#include "meta/volume/drain_coordinator.h"
 
 #include <algorithm>
 
@@ -13,10 +13,10 @@ constexpr Duration kAnsweredWaitersStay = 60s;
 
 }  // namespace
 
-bool DrainDesk::keeps_moment_before(const CallData& call, const Draft& draft,
-                                    const Present& present) {
+bool DrainCoordinator::keeps_moment_before(const CallData& call, const Transaction& txn,
+                                           const Present& present) {
   if (!Changes::are_kept(present.volume) ||
-      !saves_.is_rest_before(draft.activity, {call.session, call.thread}, Clock::now())) {
+      !saves_.is_rest_before(txn.activity, {call.session, call.thread}, Clock::now())) {
     return false;
   }
   saves_ = {};
@@ -27,13 +27,13 @@ bool DrainDesk::keeps_moment_before(const CallData& call, const Draft& draft,
   return true;
 }
 
-void DrainDesk::note(const CallData& call, const Draft& draft) {
-  if (Changes::are_kept(draft.volume)) {
-    saves_.note(draft.activity, {call.session, call.thread}, Clock::now());
+void DrainCoordinator::note(const CallData& call, const Transaction& txn) {
+  if (Changes::are_kept(txn.volume)) {
+    saves_.note(txn.activity, {call.session, call.thread}, Clock::now());
   }
 }
 
-Result<RoundData> DrainDesk::begin(Draft& draft, const Present& present) {
+Result<RoundData> DrainCoordinator::begin(Transaction& txn, const Present& present) {
   has_drainer_ = true;
   const bool is_urgent = std::ranges::any_of(waiters_, [&](const auto& each) {
     return !each.second.is_refused && !each.second.is_drained(present.volume);
@@ -50,28 +50,28 @@ Result<RoundData> DrainDesk::begin(Draft& draft, const Present& present) {
     return RoundData();
   }
   DrainRound& round = *round_;
-  draft.changes_volume = std::exchange(draft.volume.begun, round.stamp()) != round.stamp();
-  TRY(round.hear_of_all(draft));
+  txn.changes_volume = std::exchange(txn.volume.begun, round.stamp()) != round.stamp();
+  TRY(round.hear_of_all(txn));
   return RoundData{
-      .is_ready = round.is_ready(), .stamp = round.stamp(), .drained = draft.volume.drained};
+      .is_ready = round.is_ready(), .stamp = round.stamp(), .drained = txn.volume.drained};
 }
 
-uint64_t DrainDesk::oldest_stamp() const {
+uint64_t DrainCoordinator::oldest_stamp() const {
   return std::min(round_ ? round_->stamp() : UINT64_MAX, next_ ? next_->stamp() : UINT64_MAX);
 }
 
-uint64_t DrainDesk::newest_stamp() const {
+uint64_t DrainCoordinator::newest_stamp() const {
   return std::max(round_ ? round_->stamp() : 0, next_ ? next_->stamp() : 0);
 }
 
-bool DrainDesk::awaits(uint64_t inode, uint64_t flushed) const {
+bool DrainCoordinator::awaits(uint64_t inode, uint64_t flushed) const {
   const auto will_miss = [&](const std::optional<DrainRound>& round) {
     return round && round->stamp() >= flushed && !round->awaits(inode);
   };
   return !will_miss(round_) && !will_miss(next_);
 }
 
-Result<void> DrainDesk::hear_of(uint64_t inode, const Draft& now) {
+Result<void> DrainCoordinator::hear_of(uint64_t inode, const Transaction& now) {
   if (round_) {
     TRY(round_->hear_of(inode, now));
   }
@@ -81,19 +81,19 @@ Result<void> DrainDesk::hear_of(uint64_t inode, const Draft& now) {
   return {};
 }
 
-Result<DrainRound*> DrainDesk::round() {
+Result<DrainRound*> DrainCoordinator::round() {
   if (!round_ || !round_->is_ready()) {
     return fail(Errc::conflict, "the metadata service has restarted");
   }
   return &*round_;
 }
 
-void DrainDesk::end_round() {
+void DrainCoordinator::end_round() {
   round_.reset();
   error_.clear();
 }
 
-void DrainDesk::note_failure(const FailureData& failure) {
+void DrainCoordinator::note_failure(const FailureData& failure) {
   error_ = failure.text.substr(0, kMaxErrorBytes);
   if (error_.empty()) {
     return;
@@ -104,24 +104,24 @@ void DrainDesk::note_failure(const FailureData& failure) {
   }
 }
 
-void DrainDesk::note_drainer_gone() {
+void DrainCoordinator::note_drainer_gone() {
   round_.reset();
   next_.reset();
   has_drainer_ = false;
 }
 
-bool DrainDesk::Waiter::is_drained(const VolumeData& volume) const {
+bool DrainCoordinator::Waiter::is_drained(const VolumeData& volume) const {
   return !volume.is_restoring && (volume.changes == 0 || volume.drained >= stamp);
 }
 
-Waiting DrainDesk::Waiter::standing(const VolumeData& volume) const {
+Waiting DrainCoordinator::Waiter::standing(const VolumeData& volume) const {
   if (check == Check::done && (stamp == 0 || is_drained(volume))) {
     return Waiting::served;
   }
   return is_refused ? Waiting::refused : Waiting::pending;
 }
 
-Waiting DrainDesk::wait(const VolumeRequestData& request, const VolumeData& volume) {
+Waiting DrainCoordinator::wait(const VolumeRequestData& request, const VolumeData& volume) {
   const Deadline now = Clock::now();
   if (!waiters_.contains(request.waiter)) {
     std::erase_if(waiters_, [&](const auto& each) {
@@ -139,12 +139,12 @@ Waiting DrainDesk::wait(const VolumeRequestData& request, const VolumeData& volu
   return waiter.standing(volume);
 }
 
-bool DrainDesk::has_waiters(const VolumeData& volume) const {
+bool DrainCoordinator::has_waiters(const VolumeData& volume) const {
   return std::ranges::any_of(
       waiters_, [&](const auto& each) { return each.second.standing(volume) == Waiting::pending; });
 }
 
-bool DrainDesk::begin_check(const VolumeData& volume) {
+bool DrainCoordinator::begin_check(const VolumeData& volume) {
   has_drainer_ = true;
   bool is_due = false;
   for (auto& [id, waiter] : waiters_) {
@@ -156,7 +156,7 @@ bool DrainDesk::begin_check(const VolumeData& volume) {
   return is_due;
 }
 
-void DrainDesk::end_check(const VolumeData& volume, bool was_whole) {
+void DrainCoordinator::end_check(const VolumeData& volume, bool was_whole) {
   error_.clear();
   for (auto& [id, waiter] : waiters_) {
     if (waiter.check == Waiter::Check::under_way) {

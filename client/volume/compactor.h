@@ -1,21 +1,21 @@
 // Copies what is left of half-dead blobs, and piles of small writes, into new blobs, as the
-// metadata service asks. One chore at a time. Belongs to the outbox's loop.
+// metadata service asks. One compaction at a time. Belongs to the outbox's loop.
 #pragma once
 
 #include "client/volume/outbox.h"
 
 namespace stokefs::scratch {
 
-class Chores {
+class Compactor {
  public:
-  explicit Chores(Outbox& outbox) : outbox_(outbox) {}
+  explicit Compactor(Outbox& outbox) : outbox_(outbox) {}
 
   // Goes on until there is none, or one fails.
   void start();
 
  private:
   void take_next();
-  void copy(const MapData& chore, const Buffer& bytes);
+  void copy(const MapData& compaction, const Buffer& bytes);
 
   Outbox& outbox_;
   bool is_busy_ = false;

@@ -1,5 +1,5 @@
 // Works out what a round must do to the target, from the volume's changes and from the mirrors,
-// which say what the target has. docs/scratch.md gives the rules in words.
+// which say what the target has. docs/volume-semantics.md gives the rules in words.
 #pragma once
 
 #include <set>
@@ -27,7 +27,7 @@ struct SetAside {
   uint32_t mode = 0;
 };
 
-struct Plan {
+struct RoundPlan {
   Record record;                    // But for its header, and the steps that place.
   std::vector<Copy> copies;         // In the order in which they are to appear.
   std::vector<SetAside> set_aside;  // A folder comes before what it has.
@@ -38,12 +38,12 @@ struct Plan {
   bool changes_only_times = true;  // Of folders.
 };
 
-Result<Plan> make_plan(const Context& context, const scratch::VolumeData& volume,
-                       const scratch::RoundData& round);
+Result<RoundPlan> make_plan(const Context& context, const scratch::VolumeData& volume,
+                            const scratch::RoundData& round);
 
 // Completes its entries, and amends it for what others have done at the target: their files are not
 // deleted, nor replaced by older ones.
-Result<void> review_plan(const Context& context, Plan& plan,
+Result<void> review_plan(const Context& context, RoundPlan& plan,
                          const std::set<std::string>& announced);
 
 }  // namespace stokefs::drain

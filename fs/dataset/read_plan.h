@@ -16,7 +16,7 @@ namespace stokefs {
 // Of a larger file, a plan fetches only this much. Read-ahead in the file does the rest.
 constexpr uint64_t kPlannedBytesPerFile = 4 * kMiB;
 
-class Plan {
+class ReadPlan {
  public:
   using Place = uint64_t;  // In the order, from 0.
 
@@ -32,7 +32,7 @@ class Plan {
     passed,  // It has been read, or needed no fetch.
   };
 
-  explicit Plan(Deadline now);
+  explicit ReadPlan(Deadline now);
 
   void append(const File& file);
   void touch(Deadline now) { last_active_ = now; }

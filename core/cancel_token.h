@@ -9,30 +9,30 @@
 
 namespace stokefs {
 
-class Halt {
+class CancelToken {
  public:
   // Passes the outcome on.
   template <class T>
   Result<T> note(Result<T> outcome) {
     if (!outcome) {
-      raise(outcome.error());
+      cancel(outcome.error());
     }
     return outcome;
   }
 
-  void raise(const Error& error) {
+  void cancel(const Error& error) {
     change([&] {
-      if (!is_raised_.exchange(true)) {
+      if (!is_cancelled_.exchange(true)) {
         failure_ = error;
       }
     });
   }
 
-  [[nodiscard]] bool is_raised() const { return is_raised_; }
+  [[nodiscard]] bool is_cancelled() const { return is_cancelled_; }
 
   // Gives the failure, if there has been one.
   [[nodiscard]] Result<void> check() const {
-    return is_raised_ ? wait([] { return true; }) : Result<void>();
+    return is_cancelled_ ? wait([] { return true; }) : Result<void>();
   }
 
   // Runs an action that may make a waiter's condition true. Both run under one lock.
@@ -47,20 +47,20 @@ class Halt {
   template <class Predicate>
   Result<void> wait(const Predicate& is_ready) const {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return is_raised_ || is_ready(); });
+    changed_.wait(lock, [&] { return is_cancelled_ || is_ready(); });
     return failure_;
   }
 
   Result<void> pause(Duration time) const {
     std::unique_lock lock(mutex_);
-    changed_.wait_for(lock, time, [&] { return is_raised_.load(); });
+    changed_.wait_for(lock, time, [&] { return is_cancelled_.load(); });
     return failure_;
   }
 
  private:
   mutable std::mutex mutex_;
   mutable std::condition_variable changed_;
-  std::atomic<bool> is_raised_ = false;
+  std::atomic<bool> is_cancelled_ = false;
   Result<void> failure_;
 };
 

@@ -1,4 +1,4 @@
-#include "meta/server/gate.h"
+#include "meta/server/authorizer.h"
 
 namespace stokefs {
 namespace {
@@ -21,18 +21,18 @@ Result<void> check_id_is_free(const Database& database, const Id& id) {
 }
 
 template <class Request, class Response, class Check>
-void Gate::permit(RpcServer& server, Method<Request, Response> method, Check check) {
+void Authorizer::permit(RpcServer& server, Method<Request, Response> method, Check check) {
   server.permit(method, [this, check](Request& request, const Peer& peer) -> Result<void> {
     return check(*TRY(grants_.rights_of(peer.grant)), request);
   });
 }
 
-void Gate::guard(RpcServer& server) {
+void Authorizer::guard(RpcServer& server) {
   guard_readers(server);
   guard_writers(server);
 }
 
-void Gate::guard_readers(RpcServer& server) {
+void Authorizer::guard_readers(RpcServer& server) {
   const auto always = [](const Rights&, const auto&) { return Result<void>(); };
   const auto reads_version = [this](const Rights& rights, const auto& request) {
     return check_read(rights, request.version);
@@ -57,7 +57,7 @@ void Gate::guard_readers(RpcServer& server) {
          [](const Rights& rights, const auto& request) { return rights.check_read(request.name); });
 }
 
-void Gate::guard_writers(RpcServer& server) {
+void Authorizer::guard_writers(RpcServer& server) {
   const auto writes_version = [this](const Rights& rights, const auto& request) {
     return check_write(rights, request.version);
   };
@@ -81,7 +81,7 @@ void Gate::guard_writers(RpcServer& server) {
   permit(server, meta_rpc::kGetMembers, writes_upload);
   permit(server, meta_rpc::kKeep, writes_version);
   permit(server, meta_rpc::kPin, writes_version);
-  permit(server, meta_rpc::kGetReceipts, std::bind_front(&Gate::check_sharing, this));
+  permit(server, meta_rpc::kGetReceipts, std::bind_front(&Authorizer::check_sharing, this));
   permit(server, meta_rpc::kPutReceipts,
          [this](const Rights& rights, const auto& request) -> Result<void> {
            for (const wire::ReceiptData& receipt : request.receipts) {
@@ -116,7 +116,7 @@ void Gate::guard_writers(RpcServer& server) {
   });
 }
 
-std::string Gate::name_of(const Id& id) const {
+std::string Authorizer::name_of(const Id& id) const {
   if (versions_.is_uploading(id)) {
     return versions_.leases().all().at(id).upload.name;
   }
@@ -127,17 +127,17 @@ std::string Gate::name_of(const Id& id) const {
   return version == nullptr ? "" : version->name;
 }
 
-Result<void> Gate::check_read(const Rights& rights, const Id& id) const {
+Result<void> Authorizer::check_read(const Rights& rights, const Id& id) const {
   const std::string name = name_of(id);
   return name.empty() ? Result<void>() : rights.check_read(name);
 }
 
-Result<void> Gate::check_write(const Rights& rights, const Id& id) const {
+Result<void> Authorizer::check_write(const Rights& rights, const Id& id) const {
   const std::string name = name_of(id);
   return name.empty() ? Result<void>() : rights.check_write(name);
 }
 
-Result<void> Gate::check_owner(const Rights& rights, const Id& owner) const {
+Result<void> Authorizer::check_owner(const Rights& rights, const Id& owner) const {
   const auto dataset = rights.datasets.find(owner);
   const auto volume = volumes_.all().find(owner);
   if (dataset == rights.datasets.end() && volume == volumes_.all().end()) {
@@ -147,7 +147,8 @@ Result<void> Gate::check_owner(const Rights& rights, const Id& owner) const {
                                                              : dataset->second);
 }
 
-Result<void> Gate::check_sharing(const Rights& rights, wire::ReceiptsRequestData& request) const {
+Result<void> Authorizer::check_sharing(const Rights& rights,
+                                       wire::ReceiptsRequestData& request) const {
   const std::string name = name_of(request.holder);
   if (name.empty()) {
     request.holder = {};
@@ -161,7 +162,7 @@ Result<void> Gate::check_sharing(const Rights& rights, wire::ReceiptsRequestData
 }
 
 // So a grant can neither replace a recorded blob, nor plant a false copy of one.
-Result<void> Gate::check_put(const wire::PutCheckData& put) const {
+Result<void> Authorizer::check_put(const wire::PutCheckData& put) const {
   const Rights& rights = *TRY(grants_.rights_of(put.grant));
   const auto record = TRY(blobs_.find(put.blob));
   if (!record) {
@@ -176,7 +177,7 @@ Result<void> Gate::check_put(const wire::PutCheckData& put) const {
   return {};
 }
 
-Result<wire::CatalogData> Gate::shown(wire::CatalogData catalog, const Peer& peer) const {
+Result<wire::CatalogData> Authorizer::shown(wire::CatalogData catalog, const Peer& peer) const {
   const Rights& rights = *TRY(grants_.rights_of(peer.grant));
   std::set<Id> hidden;
   std::erase_if(catalog.versions, [&](const auto& version) {
@@ -188,7 +189,7 @@ Result<wire::CatalogData> Gate::shown(wire::CatalogData catalog, const Peer& pee
   return catalog;
 }
 
-Result<wire::UploadsData> Gate::shown(wire::UploadsData uploads, const Peer& peer) const {
+Result<wire::UploadsData> Authorizer::shown(wire::UploadsData uploads, const Peer& peer) const {
   const Rights& rights = *TRY(grants_.rights_of(peer.grant));
   std::erase_if(uploads.uploads, [&](const auto& each) { return !rights.may_write(each.name); });
   return uploads;

@@ -6,9 +6,9 @@
 
 namespace stokefs::scratch {
 
-class Tree {
+class DirectoryTree {
  public:
-  explicit Tree(Draft& draft) : draft_(draft), changes_(draft) {}
+  explicit DirectoryTree(Transaction& txn) : txn_(txn), changes_(txn) {}
 
   void make_root(uint32_t uid, uint32_t gid);
 
@@ -52,7 +52,7 @@ class Tree {
   Result<void> erase_xattrs(const InodeData& inode);
   Result<void> erase_inode(uint64_t number);
 
-  Draft& draft_;
+  Transaction& txn_;
   Changes changes_;
 };
 

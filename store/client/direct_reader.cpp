@@ -1,4 +1,4 @@
-#include "store/client/lander.h"
+#include "store/client/direct_reader.h"
 
 #include <algorithm>
 
@@ -11,7 +11,7 @@ constexpr Duration kRest = 5s;          // After a failure.
 
 }  // namespace
 
-Result<void> Lander::add_region(MutableBytes memory) {
+Result<void> DirectReader::add_region(MutableBytes memory) {
   const auto after = regions_.lower_bound(memory.data() + memory.size());
   if (after != regions_.begin() &&
       std::to_address(std::prev(after)->second.end()) > memory.data()) {
@@ -21,7 +21,7 @@ Result<void> Lander::add_region(MutableBytes memory) {
   return {};
 }
 
-Result<void> Lander::remove_region(const uint8_t* start) {
+Result<void> DirectReader::remove_region(const uint8_t* start) {
   if (regions_.erase(start) == 0) {
     return fail(Errc::invalid, "no registered memory begins there");
   }
@@ -29,14 +29,14 @@ Result<void> Lander::remove_region(const uint8_t* start) {
   return {};
 }
 
-MutableBytes Lander::region_of(Bytes memory) const {
+MutableBytes DirectReader::region_of(Bytes memory) const {
   const auto after = regions_.upper_bound(memory.data());
   const MutableBytes region = after != regions_.begin() ? std::prev(after)->second : MutableBytes();
   return std::to_address(memory.end()) <= region.data() + region.size() ? region : MutableBytes();
 }
 
 // Empty if none will do.
-Id Lander::choose_store(const BlobRange& range) {
+Id DirectReader::choose_store(const BlobRange& range) {
   Id best;
   for (const Id& store : *range.holders) {
     StoreLink& link = stores_.link(store);
@@ -49,7 +49,7 @@ Id Lander::choose_store(const BlobRange& range) {
   return best;
 }
 
-void Lander::read(const std::vector<Landing>& landings, Done done) {
+void DirectReader::read(const std::vector<Landing>& landings, Done done) {
   const auto read = std::make_shared<Read>(Read{
       .landings = landings, .landed = std::vector<bool>(landings.size()), .done = std::move(done)});
   std::map<Id, std::vector<size_t>> shares;
@@ -76,7 +76,7 @@ void Lander::read(const std::vector<Landing>& landings, Done done) {
 }
 
 // Memory is opened to a store only once that has proved the key.
-void Lander::send_waiting(const Id& store) {
+void DirectReader::send_waiting(const Id& store) {
   Line& line = lines_[store];
   if (!line.client) {
     line.client = stores_.link(store).connect_over_rdma();
@@ -104,7 +104,7 @@ void Lander::send_waiting(const Id& store) {
   }
 }
 
-Result<void> Lander::send(const Id& store, std::list<Request>::iterator request) {
+Result<void> DirectReader::send(const Id& store, std::list<Request>::iterator request) {
   Line& line = lines_[store];
   wire::ReadRequestData message{.store = store};
   uint64_t bytes = 0;
@@ -136,7 +136,7 @@ Result<void> Lander::send(const Id& store, std::list<Request>::iterator request)
 }
 
 // False if nothing has landed.
-bool Lander::take(const Request& request, const Reply<wire::ReadReplyData>& reply) {
+bool DirectReader::take(const Request& request, const Reply<wire::ReadReplyData>& reply) {
   const uint64_t before = landed_bytes_;
   Bytes rest = reply.payload.bytes();
   for (size_t i = 0; i < std::min(request.members.size(), reply.body.outcomes.size()); ++i) {
@@ -155,26 +155,26 @@ bool Lander::take(const Request& request, const Reply<wire::ReadReplyData>& repl
   return landed_bytes_ > before;
 }
 
-void Lander::end(const Request& request) {
+void DirectReader::end(const Request& request) {
   if (--request.read->open_requests == 0) {
     request.read->done(request.read->landed);
   }
 }
 
-void Lander::close(Line& line) {
+void DirectReader::close(Line& line) {
   line.client.reset();
   ended_.splice(ended_.end(), line.requests);
   line = {.resting_until = line.resting_until};
 }
 
-void Lander::abandon() {
+void DirectReader::abandon() {
   for (auto& [store, line] : lines_) {
     close(line);
   }
   tick_.start(0s, [this] { tick(); });
 }
 
-void Lander::tick() {
+void DirectReader::tick() {
   const Deadline now = Clock::now();
   for (auto& [store, line] : lines_) {
     if (line.has_failed || (!line.requests.empty() && (!line.client->breakage().empty() ||

@@ -1,4 +1,4 @@
-#include "job/team.h"
+#include "job/agent_group.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -25,8 +25,8 @@ bool has_ended(const std::unique_ptr<Child>& child) {
 
 }  // namespace
 
-Team::Team(std::unique_ptr<EventLoop> loop, const Credential& credential, size_t nodes,
-           Relay& relay)
+AgentGroup::AgentGroup(std::unique_ptr<EventLoop> loop, const Credential& credential, size_t nodes,
+                       Relay& relay)
     : nodes_(nodes),
       relay_(relay),
       srun_log_(memfd_create("srun", MFD_CLOEXEC)),
@@ -39,14 +39,15 @@ Team::Team(std::unique_ptr<EventLoop> loop, const Credential& credential, size_t
   });
 }
 
-Result<std::unique_ptr<Team>> Team::start(const Place& place, const std::string& host,
-                                          Relay& relay) {
+Result<std::unique_ptr<AgentGroup>> AgentGroup::start(const Place& place, const std::string& host,
+                                                      Relay& relay) {
   ClusterFile head{.credential = {.key = Key::random(), .encrypts = true}};
-  std::unique_ptr<Team> team(
-      new Team(TRY(EventLoop::create_epoll()), head.credential, place.nodes, relay));
-  head.meta = TRY(advertised_address({}, TRY(team->server_.listen(team->tcp_, {.host = host}))));
-  team->answer_all();
-  team->thread_.emplace(*team->loop_);
+  std::unique_ptr<AgentGroup> agents(
+      new AgentGroup(TRY(EventLoop::create_epoll()), head.credential, place.nodes, relay));
+  head.meta =
+      TRY(advertised_address({}, TRY(agents->server_.listen(agents->tcp_, {.host = host}))));
+  agents->answer_all();
+  agents->thread_.emplace(*agents->loop_);
 
   const std::vector<size_t> parts =
       place.components.empty() ? std::vector{place.nodes} : place.components;
@@ -55,22 +56,22 @@ Result<std::unique_ptr<Team>> Team::start(const Place& place, const std::string&
     if (parts.size() > 1) {
       words.insert(words.begin(), fmt::format("--het-group={}", part));
     }
-    Launch launch = helper_step(parts[part], words, relay, team->srun_log_.get());
+    Launch launch = helper_step(parts[part], words, relay, agents->srun_log_.get());
     launch.variables = {{kHeadVariable, head.text()},
                         {kPartVariable, part == 0 ? "" : fmt::format("+{}", part)}};
-    team->sruns_.push_back(TRY(Child::start(launch)));
+    agents->sruns_.push_back(TRY(Child::start(launch)));
   }
-  return team;
+  return agents;
 }
 
-Team::~Team() {
+AgentGroup::~AgentGroup() {
   if (!sruns_.empty()) {
     wind_down(Phase::ended);
     poll_until([this] { return std::ranges::all_of(sruns_, has_ended); }, kSrunExitTime);
   }
 }
 
-void Team::hear(const ReportData& report, const std::shared_ptr<Exchange>& exchange) {
+void AgentGroup::hear(const ReportData& report, const std::shared_ptr<Exchange>& exchange) {
   const std::scoped_lock lock(mutex_);
   Agent& agent = agents_[report.node] = {report, Clock::now(), report.phase};
   if (report.phase < order_.phase || report.phase == Phase::ended) {
@@ -81,7 +82,7 @@ void Team::hear(const ReportData& report, const std::shared_ptr<Exchange>& excha
   }
 }
 
-void Team::answer_all() {
+void AgentGroup::answer_all() {
   const std::scoped_lock lock(mutex_);
   for (const auto& [node, exchange] : std::exchange(waiting_, {})) {
     agents_[node].told = order_.phase;
@@ -90,7 +91,7 @@ void Team::answer_all() {
   tick_.start(kAnswerInterval, [this] { answer_all(); });
 }
 
-void Team::give(const OrderData& order) {
+void AgentGroup::give(const OrderData& order) {
   const std::scoped_lock lock(mutex_);
   if (order.phase > order_.phase) {
     order_ = order;
@@ -98,7 +99,7 @@ void Team::give(const OrderData& order) {
   }
 }
 
-Result<void> Team::check() {
+Result<void> AgentGroup::check() {
   const std::scoped_lock lock(mutex_);
   for (const auto& [node, agent] : agents_) {
     if (!agent.report.failure.empty()) {
@@ -112,13 +113,13 @@ Result<void> Team::check() {
   return {};
 }
 
-bool Team::does_anyone_lack_point() {
+bool AgentGroup::does_anyone_lack_point() {
   const std::scoped_lock lock(mutex_);
   return std::ranges::any_of(agents_,
                              [](const auto& each) { return each.second.report.lacks_point; });
 }
 
-Result<void> Team::advance(const OrderData& order) {
+Result<void> AgentGroup::advance(const OrderData& order) {
   give(order);
   return relay_.wait_until(
       [&]() -> Result<bool> {
@@ -132,7 +133,7 @@ Result<void> Team::advance(const OrderData& order) {
       kAgentsStartTime, "StokeFS on all of the job's nodes, which must be able to reach this one");
 }
 
-void Team::wind_down(Phase phase, bool keeps_data) {
+void AgentGroup::wind_down(Phase phase, bool keeps_data) {
   give({.phase = phase, .keeps_data = keeps_data});
   const auto is_due = [phase](const auto& each) {
     const Agent& agent = each.second;

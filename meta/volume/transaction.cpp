@@ -1,4 +1,4 @@
-#include "meta/volume/draft.h"
+#include "meta/volume/transaction.h"
 
 #include <sys/stat.h>
 
@@ -8,18 +8,18 @@ uint64_t number_in(std::string_view key) {
   return key.size() < sizeof(uint64_t) ? 0 : __builtin_bswap64(load<uint64_t>(bytes_of(key)));
 }
 
-void Draft::append(std::string& key, uint64_t number) {
+void Transaction::append(std::string& key, uint64_t number) {
   const uint64_t big_endian = __builtin_bswap64(number);
   key.append(text_of(memory_of(big_endian)));
 }
 
-Result<std::optional<std::string>> Draft::get(const std::string& key) const {
+Result<std::optional<std::string>> Transaction::get(const std::string& key) const {
   const auto changed = changes_.find(key);
   return changed != changes_.end() ? changed->second : database_->get(key);
 }
 
-Result<std::optional<Draft::Record>> Draft::next(const std::string& prefix,
-                                                 std::string_view after) const {
+Result<std::optional<Transaction::Record>> Transaction::next(const std::string& prefix,
+                                                             std::string_view after) const {
   for (std::string from = prefix + std::string(after);;) {
     std::optional<Record> stored;
     const auto take = [&](std::string_view key, const std::string& value) -> Result<void> {
@@ -39,9 +39,9 @@ Result<std::optional<Draft::Record>> Draft::next(const std::string& prefix,
   }
 }
 
-Result<bool> Draft::each(const std::string& prefix,
-                         const std::function<Result<void>(Record&)>& visit, size_t limit,
-                         std::string after) const {
+Result<bool> Transaction::each(const std::string& prefix,
+                               const std::function<Result<void>(Record&)>& visit, size_t limit,
+                               std::string after) const {
   for (; limit > 0; --limit) {
     auto record = TRY(next(prefix, after));
     if (!record) {
@@ -53,7 +53,7 @@ Result<bool> Draft::each(const std::string& prefix,
   return false;
 }
 
-Result<InodeData> Draft::inode(uint64_t number) const {
+Result<InodeData> Transaction::inode(uint64_t number) const {
   auto found = TRY(find<InodeData>(key(Part::inode, number)));
   if (!found) {
     return fail(Errc::stale, "the file has been removed");
@@ -61,21 +61,21 @@ Result<InodeData> Draft::inode(uint64_t number) const {
   return std::move(*found);
 }
 
-void Draft::save(InodeData& inode) {
+void Transaction::save(InodeData& inode) {
   note(inode);
   inode.changed = stamp;
   put(key(Part::inode, inode.number), encode(inode));
   note(inode);
 }
 
-void Draft::note(const InodeData& inode) {
+void Transaction::note(const InodeData& inode) {
   if (S_ISDIR(inode.mode)) {
     directories[inode.number] = inode;
     changed_before.try_emplace(inode.number, inode.changed);
   }
 }
 
-void Draft::move_into(Batch& batch) {
+void Transaction::move_into(Batch& batch) {
   for (auto& [key, value] : std::exchange(changes_, {})) {
     value ? batch.put(key, std::move(*value)) : batch.erase(key);
   }
