@@ -7,7 +7,6 @@
 
 #include <sys/socket.h>
 
-#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -18,15 +17,11 @@
 #include <vector>
 
 #include "core/bytes.h"
+#include "core/clock.h"
 #include "core/fd.h"
 #include "core/result.h"
 
 namespace stokefs {
-
-using Clock = std::chrono::steady_clock;
-using Duration = Clock::duration;
-using Deadline = Clock::time_point;
-using namespace std::chrono_literals;
 
 using Action = std::function<void()>;
 

@@ -13,6 +13,7 @@
 #include <cstdlib>
 #include <thread>
 
+#include "core/backoff.h"
 #include "core/cancel_token.h"
 #include "core/log.h"
 #include "core/text.h"
@@ -108,11 +109,12 @@ constexpr uint64_t signal_bit(int number) {
 
 bool poll_until(const std::function<bool()>& condition, Duration patience) {
   const Deadline deadline = Clock::now() + patience;
-  for (Duration pause = 200us; !condition(); pause = std::min<Duration>(2 * pause, 20ms)) {
+  Backoff backoff(200us, 20ms);
+  while (!condition()) {
     if (Clock::now() >= deadline) {
       return false;
     }
-    std::this_thread::sleep_for(pause);
+    std::this_thread::sleep_for(backoff.next());
   }
   return true;
 }

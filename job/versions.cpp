@@ -5,6 +5,7 @@
 #include <set>
 
 #include "client/cluster.h"
+#include "core/backoff.h"
 #include "core/hash.h"
 #include "core/text.h"
 #include "meta/protocol/dataset_name.h"
@@ -13,7 +14,7 @@ namespace stokefs::job {
 namespace {
 
 constexpr Duration kPatience = 60s;
-constexpr Duration kLongestPause = 1s;
+constexpr Backoff kClaimPauses(10ms, 1s);
 constexpr Duration kClaimInterval = 1s;
 
 class Settler {
@@ -49,9 +50,9 @@ class Settler {
                                  .claimant = Id::random(),
                                  .step = place_.step};
     wire::JobVersionData agreed = TRY(ask(request));
-    for (Duration pause = 10ms; agreed.version.empty() && !agreed.is_claimant;
-         pause = std::min(2 * pause, kLongestPause)) {
-      cluster_.loop().run_for(pause);
+    Backoff backoff = kClaimPauses;
+    while (agreed.version.empty() && !agreed.is_claimant) {
+      cluster_.loop().run_for(backoff.next());
       TRY(relay_.check());
       agreed = TRY(ask(request));
     }

@@ -7,13 +7,11 @@ namespace {
 
 constexpr Duration kTick = 100ms;
 constexpr Duration kLeastStop = 2s;
-constexpr Duration kFirstBackoff = 10ms;
-constexpr Duration kMaxBackoff = 500ms;
+constexpr Backoff kReconnectPauses(10ms, 500ms);
 
 // A connection that stays silent with calls waiting may lead to a host that is gone. The limit
 // doubles each time it is hit, so that a server that is merely slow gets to finish.
-constexpr Duration kFirstSilenceLimit = 15s;
-constexpr Duration kMaxSilenceLimit = 240s;
+constexpr Backoff kSilenceLimits(15s, 240s);
 
 }  // namespace
 
@@ -22,8 +20,8 @@ RpcClient::RpcClient(EventLoop& loop, Credential credential, std::string server,
       credential_(std::move(credential)),
       server_(std::move(server)),
       locate_(std::move(locate)),
-      silence_limit_(kFirstSilenceLimit),
-      backoff_(kFirstBackoff),
+      silence_limit_(kSilenceLimits),
+      backoff_(kReconnectPauses),
       retry_(loop),
       tick_(loop) {}
 
@@ -45,7 +43,7 @@ void RpcClient::start(Message request, Deadline deadline, Callback<Message> done
 }
 
 void RpcClient::reconnect() {
-  backoff_ = kFirstBackoff;
+  backoff_.reset();
   on_broken(fail(Errc::unavailable, "it has moved"));
   is_broken_ = false;
 }
@@ -88,8 +86,8 @@ void RpcClient::on_message(Message message) {
     on_handshake(*handshake_, message);
     return;
   }
-  backoff_ = kFirstBackoff;
-  silence_limit_ = kFirstSilenceLimit;
+  backoff_.reset();
+  silence_limit_.reset();
   const auto call = calls_.find(message.call);
   if (call == calls_.end()) {
     return;  // Its deadline has passed.
@@ -118,8 +116,7 @@ void RpcClient::on_broken(const Error& error) {
     call.sent = false;
   }
   if (!calls_.empty()) {
-    retry_.start(backoff_, [this] { connect(); });
-    backoff_ = std::min(2 * backoff_, kMaxBackoff);
+    retry_.start(backoff_.next(), [this] { connect(); });
   }
   // Where the key has worked, a refusal comes from a stranger at the server's old address.
   if (!was_accepted_ && (error.code == Errc::denied || error.code == Errc::unsupported)) {
@@ -158,8 +155,8 @@ void RpcClient::tick() {
   const Deadline now = Clock::now();
   make_up_for_stop(now);
   if (channel_ && !calls_.empty() &&
-      now - std::max(waiting_since_, channel_->last_received()) > silence_limit_) {
-    silence_limit_ = std::min(2 * silence_limit_, kMaxSilenceLimit);
+      now - std::max(waiting_since_, channel_->last_received()) > silence_limit_.peek()) {
+    silence_limit_.next();
     on_broken(fail(Errc::unavailable, "it is silent"));
   }
   if (std::ranges::any_of(calls_, [&](const auto& each) { return each.second.deadline <= now; })) {

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 
+#include "core/backoff.h"
 #include "transport/common/codec.h"
 #include "transport/common/handshake.h"
 #include "transport/method.h"
@@ -104,8 +105,8 @@ class RpcClient {
   std::string trouble_;  // Why calls are waiting, if that is known.
   Deadline waiting_since_;
   Deadline ticked_;
-  Duration silence_limit_;
-  Duration backoff_;
+  Backoff silence_limit_;
+  Backoff backoff_;
   Timer retry_;
   Timer tick_;
 };

@@ -7,13 +7,13 @@
 #include <algorithm>
 
 #include "client/volume/file_system.h"
+#include "core/backoff.h"
 #include "core/process.h"
 
 namespace stokefs::scratch {
 namespace {
 
-constexpr Duration kFirstPause = 1ms;
-constexpr Duration kLongestPause = 50ms;
+constexpr Backoff kLockPauses(1ms, 50ms);
 constexpr Duration kLongestDoubt = 5s;  // The holder's mount may be dead.
 
 void note_outcome(OpenFile& file, const LockRequestData& request, const LockReplyData& reply) {
@@ -40,7 +40,7 @@ struct FileSystem::LockWait {
   Callback<Rival> done;
   Deadline began = Clock::now();
   std::map<std::pair<Id, uint64_t>, uint64_t> closes;
-  Duration pause = kFirstPause;
+  Backoff backoff = kLockPauses;
 };
 
 void FileSystem::lock(uint64_t handle, LockRequestData request, bool waits,
@@ -109,9 +109,8 @@ void FileSystem::take_refusal(const std::shared_ptr<LockWait>& wait, LockData ri
 }
 
 void FileSystem::try_lock_later(const std::shared_ptr<LockWait>& wait, const LockData& rival) {
-  after(wait->pause,
+  after(wait->backoff.next(),
         [this, wait, rival] { wait->goes_on() ? try_lock(wait) : wait->done(Rival(rival)); });
-  wait->pause = std::min(2 * wait->pause, kLongestPause);
 }
 
 void FileSystem::unlock(const SharedFile& file, Locker::Name name) {

@@ -12,8 +12,6 @@ constexpr size_t kMaxSetbacks = 65536;
 constexpr size_t kTasksPerStore = 8;
 constexpr size_t kStepsPerTurn = 4096;
 constexpr Duration kTaskTime = 5min;
-constexpr Duration kFirstPause = 500ms;
-constexpr uint32_t kMaxDoublings = 10;
 constexpr uint32_t kSetbacksToGiveUp = 4;
 constexpr double kDefaultShareOfSpeed = 0.25;
 
@@ -80,7 +78,8 @@ void RepairQueue::settle(const Id& store, const wire::CopyReportData& report) {
     if (!is_drop && !contains(setback.stores, store)) {
       setback.stores.push_back(store);
     }
-    setback.until = Clock::now() + kFirstPause * (1U << std::min(setback.count++, kMaxDoublings));
+    ++setback.count;
+    setback.until = Clock::now() + setback.backoff.next();
     setback.reason = report.reason;
     setbacks_.put(report.blob, std::move(setback));
     if (setbacks_.size() > kMaxSetbacks) {

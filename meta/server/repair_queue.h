@@ -5,6 +5,7 @@
 #include <deque>
 #include <unordered_set>
 
+#include "core/backoff.h"
 #include "core/lru_map.h"
 #include "meta/server/repair_step.h"
 #include "meta/server/store_table.h"
@@ -41,6 +42,7 @@ class RepairQueue {
   struct Setback {
     std::vector<Id> stores;
     uint32_t count = 0;
+    Backoff backoff{500ms, 512s};
     Deadline until;
     std::string reason;
   };

@@ -12,8 +12,6 @@ constexpr Duration kFailingSilence = 1s;
 constexpr int kSlowTimeFactor = 4;
 constexpr Duration kMaxSlowTime = 2s;
 constexpr int kLatencyMemory = 8;  // Calls.
-constexpr Duration kFirstTrialPause = 2s;
-constexpr Duration kMaxTrialPause = 60s;
 constexpr Duration kTrialPatience = 4s;
 
 }  // namespace
@@ -96,15 +94,16 @@ void StoreLink::leave_rdma(std::string_view reason) {
   if (has_choice && !std::exchange(rdma_has_failed_, true)) {
     log::warning("using TCP for the store at {}: {}", info_.address, reason);
     // A link can pass every trial and still fail under load.
-    trial_pause_ = Clock::now() - rdma_resumed_ < kMaxTrialPause ? trial_pause_ : 0s;
+    if (Clock::now() - rdma_resumed_ >= kMaxTrialPause) {
+      trial_backoff_.reset();
+    }
     try_rdma_later();
   }
 }
 
 // On a connection of its own, so that no reader waits for the outcome.
 void StoreLink::try_rdma_later() {
-  trial_pause_ = std::clamp(2 * trial_pause_, kFirstTrialPause, kMaxTrialPause);
-  next_trial_.start(trial_pause_, [this] {
+  next_trial_.start(trial_backoff_.next(), [this] {
     rdma_trial_ = connect_over_rdma();
     rdma_trial_->call(store_rpc::kSample, {.store = info_.id}, Clock::now() + kTrialPatience,
                       [this](const auto& reply) {

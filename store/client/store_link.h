@@ -5,6 +5,7 @@
 #include <array>
 #include <list>
 
+#include "core/backoff.h"
 #include "meta/protocol/protocol.h"
 #include "transport/rpc_client.h"
 #include "transport/transports.h"
@@ -112,7 +113,8 @@ class StoreLink {
 
   bool rdma_has_failed_ = false;
   Deadline rdma_resumed_;
-  Duration trial_pause_{};
+  static constexpr Duration kMaxTrialPause = 60s;
+  Backoff trial_backoff_{2s, kMaxTrialPause};
   std::unique_ptr<RpcClient> rdma_trial_;
   Timer next_trial_;
 };

@@ -1,5 +1,6 @@
 #include "transfer/drain/drain.h"
 
+#include "core/backoff.h"
 #include "core/signals.h"
 #include "core/text.h"
 #include "transfer/drain/audit.h"
@@ -15,6 +16,7 @@ using scratch::Waiting;
 
 constexpr Duration kIdlePause = 200ms;
 constexpr Duration kWaitingPause = 50ms;
+constexpr Duration kFirstRetryPause = 400ms;
 constexpr Duration kLongestRetryPause = 5s;
 constexpr Duration kTargetPatience = 10s;  // Then the failure is reported, and the round repeated.
 constexpr Duration kRepeatedWarning = 60s;
@@ -97,7 +99,7 @@ class Drainer {
       progress_.warn("the drain is going on again");
     }
     failing_since_.reset();
-    pause_ = kIdlePause;
+    backoff_.reset();
     if (!joined || options_.follows) {
       TRY(remote_.cancel_token().pause(options_.follows ? kIdlePause : kWaitingPause));
     }
@@ -164,8 +166,7 @@ class Drainer {
       last_failure_ = error.message;
       warned_ = now;
     }
-    pause_ = std::min({2 * pause_, kLongestRetryPause, options_.timeout});
-    return remote_.cancel_token().pause(pause_);
+    return remote_.cancel_token().pause(backoff_.next());
   }
 
   Remote& remote_;
@@ -178,7 +179,7 @@ class Drainer {
   std::optional<Deadline> failing_since_;
   std::string last_failure_;
   Deadline warned_;
-  Duration pause_ = kIdlePause;
+  Backoff backoff_{kFirstRetryPause, std::min(kLongestRetryPause, options_.timeout)};
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <pugixml.hpp>
 
+#include "core/backoff.h"
 #include "core/id.h"
 #include "core/text.h"
 #include "transfer/s3/key_cache.h"
@@ -10,8 +11,7 @@
 namespace stokefs {
 namespace {
 
-constexpr Duration kFirstPause = 100ms;
-constexpr Duration kLongestPause = 5s;
+constexpr Backoff kRetryPauses(100ms, 5s);
 constexpr Duration kLongestSilence = 20s;
 constexpr Duration kLongestSlowSilence = 10min;
 
@@ -40,7 +40,8 @@ S3Connection::S3Connection(S3Settings settings, std::string bucket, Duration pat
 
 Result<HttpResponse> S3Connection::perform(const S3Request& request) {
   std::optional<Deadline> first_failure;
-  for (Duration pause = kFirstPause;; pause = std::min(2 * pause, kLongestPause)) {
+  Backoff backoff = kRetryPauses;
+  while (true) {
     auto response = attempt(request);
     TRY(cancel_token_.check());
     if (!response && response.error().code == kExpiredKeys) {
@@ -58,6 +59,7 @@ Result<HttpResponse> S3Connection::perform(const S3Request& request) {
                   "{}; gave up after {}.\nCheck the service and --endpoint, or raise --timeout.",
                   response.error().message, format_duration(waited));
     }
+    const Duration pause = backoff.next();
     // At random, so that many threads do not all come back at once.
     TRY(cancel_token_.pause(pause / 2 + pause * static_cast<int>(Id::random().low % 512) / 1024));
   }
