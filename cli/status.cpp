@@ -47,11 +47,11 @@ class Status final : public Command {
         [&] { return stores_up(cluster->catalog()) >= wanted || !limit.running(); });
 
     TRY(cluster->await_health(std::min(deadline - Clock::now(), kCommandPatience)));
-    // An older service has no volumes.
-    const auto listed = cluster->catalog().ailing.empty()
-                            ? scratch::VolumesData()
-                            : cluster->meta().ask(scratch::kListVolumes, {}, kCommandPatience);
-    print(file, cluster->catalog(), listed ? listed->volumes : std::vector<scratch::VolumeData>());
+    scratch::VolumesData listed;
+    if (!cluster->catalog().ailing.empty()) {
+      listed = TRY(cluster->meta().ask(scratch::kListVolumes, {}, kCommandPatience));
+    }
+    print(file, cluster->catalog(), listed.volumes);
     if (const size_t up = stores_up(cluster->catalog()); up < wanted) {
       return fail(Errc::timed_out,
                   "after {}, {} of {} stores are up.\nLook at the logs of the others.",

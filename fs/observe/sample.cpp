@@ -145,9 +145,7 @@ Result<SampleData> Watcher::sample(Wish wish) const {
              .wish = static_cast<uint32_t>(wish)};
     if (ioctl(root_.get(), kSampleIoctl, page.get()) != 0) {
       const int cause = errno;
-      const Error error = os_error(cause, "cannot ask the mount at " + quote(point_.native()));
-      return cause == ENOTTY ? error.with_remedy("An older release serves it. Mount it again.")
-                             : error;
+      return os_error(cause, "cannot ask the mount at " + quote(point_.native()));
     }
     encoded.append(page->bytes.data(),
                    std::min(page->bytes.size(), minus_or_zero(page->total_bytes, encoded.size())));

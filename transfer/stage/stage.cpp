@@ -401,10 +401,6 @@ Result<std::optional<Staged>> try_to_stage(const ClusterFile& cluster_file,
   TRY(check_transport(cluster->catalog(), options.transport));
   upload.replicas =
       TRY(cluster->meta().ask(meta_rpc::kCheckUpload, upload, options.timeout)).replicas;
-  if (upload.replicas == 0) {
-    return fail(Errc::unsupported,
-                "the metadata service is of an older release.\nUpgrade it first.");
-  }
   if (VersionName{.name = options.name}.find(cluster->catalog().versions)) {
     TRY(cluster->await_health());
   }
