@@ -3,10 +3,12 @@
 import os
 import pty
 import re
+import shutil
+import signal
 import time
 
 import pytest
-from harness import GIB, MIB, ROOT, mount_table, stopped, wait_until
+from harness import GIB, MIB, ROOT, errno_of, mount_table, need, stopped, wait_until
 from trees import noise
 
 
@@ -203,6 +205,42 @@ def test_a_get_that_is_killed_leaves_no_short_file(site, source):
         time.sleep(0.3)
         copying.kill()
     assert os.listdir(site.root / "copy") == []
+
+
+@pytest.fixture(params=["with O_TMPFILE", "without"])
+def destination(cluster, request):
+    point, lower, upper, work = (cluster.root / name for name in ["to", "lower", "upper", "work"])
+    for folder in [point, lower, upper, work]:
+        folder.mkdir()
+    if request.param == "with O_TMPFILE":
+        yield point
+        return
+    need(shutil.which("fuse-overlayfs"), "there is no fuse-overlayfs")
+    layers = f"lowerdir={lower},upperdir={upper},workdir={work}"
+    cluster.spawn("fuse-overlayfs", "-f", "-o", layers, point)
+    wait_until(point.is_mount)
+    try:
+        assert errno_of(os.open, point, os.O_TMPFILE | os.O_WRONLY) == "ENOTSUP"
+        yield point
+    finally:
+        cluster.finish(cluster.spawn("fusermount3", "-uz", point))
+
+
+@pytest.mark.parametrize("size", [100, 5 * MIB])
+def test_get_names_a_file_only_once_it_is_whole(cluster, source, destination, size):
+    (source / "file").write_bytes(noise(size))
+    cluster.stage(source)
+    killer = ["strace", "-fo", "/dev/null", "-e", "inject=pwrite64:signal=KILL"]
+    cluster.run("get", "set", destination, launcher=killer, status=-signal.SIGKILL)
+    left = set(os.listdir(destination))
+    assert all(name.startswith(".stokefs-get-") for name in left)
+
+    cluster.run("get", "set", destination)
+    assert (destination / "file").read_bytes() == (source / "file").read_bytes()
+    (destination / "file").write_text("mine")
+    assert "exists" in cluster.fails("get", "set", destination)
+    assert (destination / "file").read_text() == "mine"
+    assert set(os.listdir(destination)) == left | {"file"}
 
 
 def test_a_terminal_shows_progress_with_the_rate_and_the_time_left(cluster, source):

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <cstdio>
 #include <ranges>
 
 #include "core/acl.h"
@@ -41,8 +42,8 @@ class Copier {
   Copier& operator=(const Copier&) = delete;
 
   ~Copier() {
-    if (file_ && !file_name_.empty()) {
-      unlinkat(base_.get(), file_name_.c_str(), 0);
+    if (!hidden_name_.empty()) {
+      unlinkat(base_.get(), hidden_name_.c_str(), 0);
     }
   }
 
@@ -105,20 +106,46 @@ class Copier {
     return {};
   }
 
-  // Where the file system allows, a large file gets its name only once it is whole.
+  // A file gets its name once it is whole. Until then it has none, or where the file system cannot
+  // do that, a hidden one.
   Result<void> create(const std::string& name, bool is_large) {
-    file_name_.clear();
-    if (is_large && faccessat(base_.get(), name.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) != 0) {
-      const Path folder = Path(name).parent_path() / ".";
-      file_ = Fd(openat(base_.get(), folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600));
+    if (is_large) {
+      TRY(check_is_free(name));  // Rather than after copying it.
     }
+    const Path folder = Path(name).parent_path() / ".";
+    file_ = Fd(openat(base_.get(), folder.c_str(), O_WRONLY | O_TMPFILE | O_CLOEXEC, 0600));
     if (!file_) {
+      const Path hidden = folder / (".stokefs-get-" + Id::random().hex());
       const int fd =
-          openat(base_.get(), name.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+          openat(base_.get(), hidden.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
       TRY(made(fd, name));
       file_ = Fd(fd);
-      file_name_ = name;
+      hidden_name_ = hidden;
     }
+    return {};
+  }
+
+  Result<void> check_is_free(const std::string& name) const {
+    if (faccessat(base_.get(), name.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
+      return cannot_write(EEXIST, name);
+    }
+    return {};
+  }
+
+  Result<void> publish(const std::string& name) {
+    const int base = base_.get();
+    const Fd file = std::exchange(file_, Fd());
+    if (hidden_name_.empty()) {
+      const std::string unnamed = fmt::format("/proc/self/fd/{}", file.get());
+      return made(linkat(AT_FDCWD, unnamed.c_str(), base, name.c_str(), AT_SYMLINK_FOLLOW), name);
+    }
+    int renamed = renameat2(base, hidden_name_.c_str(), base, name.c_str(), RENAME_NOREPLACE);
+    if (renamed != 0 && errno == EINVAL) {  // NFS takes no flags.
+      TRY(check_is_free(name));
+      renamed = renameat(base, hidden_name_.c_str(), base, name.c_str());
+    }
+    TRY(made(renamed, name));
+    hidden_name_.clear();
     return {};
   }
 
@@ -135,12 +162,7 @@ class Copier {
     if (piece.is_hole) {
       TRY(made(ftruncate(file_.get(), static_cast<off_t>(piece.offset + piece.length)), name));
     }
-    if (file_name_.empty()) {
-      const std::string unnamed = fmt::format("/proc/self/fd/{}", file_.get());
-      TRY(made(linkat(AT_FDCWD, unnamed.c_str(), base_.get(), name.c_str(), AT_SYMLINK_FOLLOW),
-               name));
-    }
-    file_ = Fd();
+    TRY(publish(name));
     return apply(name, attributes_of(piece.node));
   }
 
@@ -186,7 +208,10 @@ class Copier {
     if (outcome >= 0) {
       return {};
     }
-    const int cause = errno;
+    return cannot_write(errno, name);
+  }
+
+  [[nodiscard]] Error cannot_write(int cause, const std::string& name) const {
     const Error error = os_error(cause, "cannot write " + quote((base_path_ / name).native()));
     return cause == EEXIST
                ? error.with_remedy(
@@ -201,8 +226,8 @@ class Copier {
   Path base_path_;
   Fd base_;
   std::string top_name_;
-  Fd file_;                // Open while a file is incomplete.
-  std::string file_name_;  // Empty if it has none yet.
+  Fd file_;                  // Open while a file is incomplete.
+  std::string hidden_name_;  // Of that file, if it has one.
   std::vector<std::pair<std::string, Attributes>> directories_;
   Copied copied_;
 };

@@ -11,7 +11,7 @@ struct Copied {
 };
 
 // A directory's contents go into `destination`, which is made if need be; a file goes to that name,
-// or into it if it is a directory. Nothing is overwritten, and an error leaves no partial file.
+// or into it if it is a directory. Nothing is overwritten, and only whole files get a name.
 // Keeps modes, times and links, and owners where it may. Durable when it returns.
 Result<Copied> copy_out(Cluster& cluster, const TreeSource& source, const Path& destination,
                         Progress& progress);
