@@ -1,12 +1,10 @@
-// Threads that run blocking tasks, oldest first, for other threads that may block. A task's failure
-// cancels the token, and after that no further task begins. Thread-safe.
+// Runs blocking tasks side by side, for threads that may block. A task's failure cancels the token,
+// and after that no further task begins. Destroying it waits for tasks that have begun, and drops
+// the rest. Thread-safe.
 #pragma once
 
-#include <deque>
-#include <thread>
-#include <vector>
-
 #include "core/cancel_token.h"
+#include "core/thread_pool.h"
 
 namespace stokefs {
 
@@ -14,12 +12,8 @@ class TaskGroup {
  public:
   using Task = std::function<Result<void>()>;
 
-  // Threads start as they are needed.
   TaskGroup(CancelToken& cancel_token, size_t max_threads)
-      : cancel_token_(cancel_token), max_threads_(max_threads) {}
-
-  // Waits for tasks that have begun, and drops the rest.
-  ~TaskGroup();
+      : cancel_token_(cancel_token), threads_(max_threads) {}
 
   // The caller bounds the queue.
   void submit(Task task);
@@ -31,17 +25,8 @@ class TaskGroup {
   Result<void> finish();
 
  private:
-  void serve();
-
   CancelToken& cancel_token_;
-  size_t max_threads_;
-  std::mutex mutex_;
-  std::condition_variable has_task_;
-  std::condition_variable is_idle_;
-  std::deque<Task> tasks_;
-  size_t running_ = 0;
-  bool is_stopping_ = false;
-  std::vector<std::thread> threads_;
+  ThreadPool threads_;
 };
 
 // Turns an exception, such as for lack of memory, into an error.

@@ -1,23 +1,15 @@
-// Threads that do blocking work for an event loop.
-// Belongs to that loop. Its users bound the queue; threads start as they are needed.
+// Does blocking work for an event loop, on other threads. Belongs to that loop, and its users bound
+// the queue. Destroying it waits for work that has begun, and drops the rest and every callback.
 #pragma once
 
-#include <condition_variable>
-#include <deque>
-#include <mutex>
-#include <thread>
-#include <vector>
-
 #include "core/event_loop.h"
+#include "core/thread_pool.h"
 
 namespace stokefs {
 
 class WorkPool {
  public:
-  WorkPool(EventLoop& loop, size_t max_threads) : loop_(loop), max_threads_(max_threads) {}
-
-  // Waits for work that has begun, and drops the rest and every callback.
-  ~WorkPool();
+  WorkPool(EventLoop& loop, size_t max_threads) : loop_(loop), threads_(max_threads) {}
 
   // Runs `work` on a pool thread and then `done` on the loop. Both are destroyed on the loop.
   template <class T>
@@ -37,18 +29,11 @@ class WorkPool {
   };
 
   void enqueue(Job job);
-  void serve();
 
   EventLoop& loop_;
-  size_t max_threads_;
   size_t unfinished_ = 0;
   Lifetime lifetime_;
-  std::vector<std::thread> threads_;
-
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  std::deque<Job> jobs_;
-  bool stopping_ = false;
+  ThreadPool threads_;  // Last, since its threads use the rest.
 };
 
 }  // namespace stokefs
