@@ -34,7 +34,7 @@ def svg(rows: list[Row]) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {RIGHT + 20} {bottom + 20}" '
         'font-family="sans-serif" font-size="12">',
         '<rect width="100%" height="100%" fill="white"/>',
-        text(LEFT, 18, "Speed over the local disk's (log scale). A bar marks the target."),
+        text(LEFT, 18, "Speed over the local disk's (log scale)"),
     ]
     shown = [side for side in COLOURS if any(side in row["sides"] for row in rows)]
     for number, side in enumerate(shown):
@@ -47,9 +47,6 @@ def svg(rows: list[Row]) -> str:
         y = TOP + STEP * number
         parts.append(text(LEFT - 10, y + 4, row["workload"], "end"))
         parts.append(f'<path d="M{LEFT} {y}H{RIGHT}" stroke="#eeeeee"/>')
-        if "speed" in row["targets"]:
-            x = x_of(row["targets"]["speed"]["target"])
-            parts.append(f'<path d="M{x} {y - 8}v16" stroke="black" stroke-width="3"/>')
         local = row["sides"]["local"]["seconds"]
         for side in reversed(shown):
             if side in row["sides"]:
