@@ -38,7 +38,7 @@ install(FILES ${manual}/stokefs.bash RENAME stokefs
         DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 
 set(docs ${CMAKE_INSTALL_DATAROOTDIR}/doc/stokefs)
-install(FILES README.md LICENSE DESTINATION ${docs})
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md LICENSE DESTINATION ${docs})
 install(DIRECTORY docs DESTINATION ${docs})
 install(DIRECTORY deploy/monitoring deploy/slurm DESTINATION ${CMAKE_INSTALL_DATADIR}/stokefs
         PATTERN stokefs-slurm-hook EXCLUDE)
