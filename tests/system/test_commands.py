@@ -243,6 +243,24 @@ def test_get_names_a_file_only_once_it_is_whole(cluster, source, destination, si
     assert set(os.listdir(destination)) == left | {"file"}
 
 
+@pytest.mark.parametrize("destination", ["without"], indirect=True)
+@pytest.mark.parametrize("refused", [[], ["-e", "inject=linkat:error=EPERM"]], ids=["NFS", "FAT"])
+def test_get_overwrites_nothing_where_a_rename_takes_no_flags(
+    cluster, source, destination, refused
+):
+    (source / "file").write_text("staged")
+    cluster.stage(source)
+    # A leak check cannot run under a tracer.
+    cluster.env["LSAN_OPTIONS"] = "detect_leaks=0"
+    tracer = ["strace", "-fo", "/dev/null", "-e", "inject=renameat2:error=EINVAL:when=1", *refused]
+    cluster.run("get", "set", destination, launcher=tracer)
+    assert (destination / "file").read_text() == "staged"
+    (destination / "file").write_text("mine")
+    assert "exists" in cluster.fails("get", "set", destination, launcher=tracer)
+    assert (destination / "file").read_text() == "mine"
+    assert os.listdir(destination) == ["file"]
+
+
 def test_a_terminal_shows_progress_with_the_rate_and_the_time_left(cluster, source):
     (source / "large").write_bytes(noise(20 * MIB))
     screen, terminal = pty.openpty()

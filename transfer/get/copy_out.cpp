@@ -129,24 +129,42 @@ class Copier {
     if (faccessat(base_.get(), name.c_str(), F_OK, AT_SYMLINK_NOFOLLOW) == 0) {
       return cannot_write(EEXIST, name);
     }
+    if (errno != ENOENT) {
+      return cannot_write(errno, name);
+    }
     return {};
   }
 
   Result<void> publish(const std::string& name) {
-    const int base = base_.get();
-    const Fd file = std::exchange(file_, Fd());
     if (hidden_name_.empty()) {
-      const std::string unnamed = fmt::format("/proc/self/fd/{}", file.get());
-      return made(linkat(AT_FDCWD, unnamed.c_str(), base, name.c_str(), AT_SYMLINK_FOLLOW), name);
+      const std::string unnamed = fmt::format("/proc/self/fd/{}", file_.get());
+      TRY(made(linkat(AT_FDCWD, unnamed.c_str(), base_.get(), name.c_str(), AT_SYMLINK_FOLLOW),
+               name));
+      file_ = Fd();
+      return {};
     }
-    int renamed = renameat2(base, hidden_name_.c_str(), base, name.c_str(), RENAME_NOREPLACE);
-    if (renamed != 0 && errno == EINVAL) {  // NFS takes no flags.
-      TRY(check_is_free(name));
-      renamed = renameat(base, hidden_name_.c_str(), base, name.c_str());
-    }
-    TRY(made(renamed, name));
+    TRY(made(close(file_.release()), name));  // A network file system may write only now.
+    TRY(rename_hidden(name));
     hidden_name_.clear();
     return {};
+  }
+
+  // Replaces nothing. NFS takes no flags for a rename, and some file systems have no links either.
+  Result<void> rename_hidden(const std::string& name) const {
+    const int base = base_.get();
+    const char* const hidden = hidden_name_.c_str();
+    const int renamed = renameat2(base, hidden, base, name.c_str(), RENAME_NOREPLACE);
+    if (renamed == 0 || errno != EINVAL) {
+      return made(renamed, name);
+    }
+    if (linkat(base, hidden, base, name.c_str(), 0) == 0) {
+      return made(unlinkat(base, hidden, 0), name);
+    }
+    if (errno != EPERM && errno != EOPNOTSUPP && errno != ENOSYS) {
+      return cannot_write(errno, name);
+    }
+    TRY(check_is_free(name));
+    return made(renameat(base, hidden, base, name.c_str()), name);
   }
 
   Result<void> write(const std::string& name, const TreePiece& piece) {
