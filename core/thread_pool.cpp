@@ -29,7 +29,6 @@ void ThreadPool::submit(std::function<void()> action) {
         if (threads_.empty()) {
           throw;
         }
-        max_threads_ = threads_.size();
       }
     }
     actions_.push_back(std::move(action));
@@ -48,9 +47,12 @@ void ThreadPool::wait_until_idle() {
 }
 
 void ThreadPool::serve() {
-  sigset_t all;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, nullptr);
+  sigset_t blocked;
+  sigfillset(&blocked);
+  for (const int crash : {SIGBUS, SIGFPE, SIGILL, SIGSEGV}) {  // So that a sanitizer can report it.
+    sigdelset(&blocked, crash);
+  }
+  pthread_sigmask(SIG_BLOCK, &blocked, nullptr);
 
   std::unique_lock lock(mutex_);
   while (true) {
