@@ -12,17 +12,23 @@ from collections.abc import Iterator
 from pathlib import Path
 
 LAYERS = ["cli", "job", "fs", "transfer", "client", "store", "meta", "transport", "core"]
-SERVERS = ("meta/database/", "meta/server/", "meta/volume/", "store/server/")
-CLIENTS = ("fs/", "transfer/", "client/", "store/", "meta/protocol/")
-INCLUDE = re.compile(r'^(?:#|native_)?include "(.*)"', re.MULTILINE)
+SERVER = re.compile(r"meta/(?!protocol/)|store/(?!client/|protocol/)")
+STARTS_SERVERS = ("cli", "job")
+SUFFIXES = (".cpp", ".fbs", ".h")
+INCLUDE = re.compile(r'^(?:#|native_)?include (["<])(.*?)[">]', re.MULTILINE)
+
+
+def sources(root: Path) -> Iterator[Path]:
+    for folder in sorted(root.glob("[a-z]*")):
+        if not folder.name.startswith(("build", "tests")):
+            yield from sorted(file for file in folder.rglob("*") if file.suffix in SUFFIXES)
 
 
 def includes(root: Path) -> Iterator[tuple[Path, Path]]:
-    for layer in LAYERS:
-        for file in sorted((root / layer).rglob("*")):
-            if file.suffix in (".cpp", ".fbs", ".h"):
-                for name in INCLUDE.findall(file.read_text()):
-                    yield file.relative_to(root), Path(name)
+    for file in sources(root):
+        for bracket, name in INCLUDE.findall(file.read_text()):
+            if bracket == '"' or name.partition("/")[0] in LAYERS:
+                yield file.relative_to(root), Path(name)
 
 
 def parting_folders(file: Path, header: Path) -> tuple[str, str]:
@@ -33,16 +39,17 @@ def parting_folders(file: Path, header: Path) -> tuple[str, str]:
 
 
 def takes_a_server(file: Path, header: Path) -> bool:
-    if str(file).startswith("store/server/") and str(header).startswith("store/server/"):
-        return False
-    return str(file).startswith(CLIENTS) and str(header).startswith(SERVERS)
+    is_own = file.parts[0] == header.parts[0] and SERVER.match(str(file))
+    return bool(SERVER.match(str(header))) and not is_own and file.parts[0] not in STARTS_SERVERS
 
 
 def findings(root: Path) -> Iterator[str]:
     needs: dict[str, dict[str, str]] = defaultdict(dict)  # With an include that shows each.
     for file, header in includes(root):
         example = f"{file} includes {header}"
-        if header.parts[0] not in LAYERS[LAYERS.index(file.parts[0]) :]:
+        if file.parts[0] not in LAYERS:
+            yield f"{file} is in no layer"
+        elif header.parts[0] not in LAYERS[LAYERS.index(file.parts[0]) :]:
             yield f"{example}, which is in no layer below it"
         elif takes_a_server(file, header):
             yield f"{example}, which is a server's"
@@ -58,6 +65,8 @@ def findings(root: Path) -> Iterator[str]:
 
 def main(root: Path) -> int:
     found = list(findings(root))
+    if not any(sources(root)):
+        found.append(f"{root} has no sources")
     for finding in found:
         print(finding)
     return 1 if found else 0

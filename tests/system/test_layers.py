@@ -6,6 +6,8 @@ import pytest
 from harness import ROOT
 
 WRONG = {
+    "has no sources": {},
+    "new/a.h is in no layer": {"new/a.h": "core/b.h"},
     "in no layer below": {"core/a.h": "client/b.h"},
     "which is a server's": {"client/a.cpp": "meta/server/b.h"},
     "transport/tcp/b.h includes transport/c.h": {
