@@ -1,5 +1,5 @@
 // A volume for threads that block: it runs a loop of its own. Thread-safe. Each wait ends early
-// once the token is cancelled.
+// once its CancelToken is cancelled.
 #pragma once
 
 #include <thread>

@@ -266,8 +266,8 @@ void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
     }
     push(step);
   } else {
-    drop(step,
-         ReadPlan::State::asked);  // Each file's reader then meets its own fault, if it has one.
+    // Each file's reader then meets its own fault, if it has one.
+    drop(step, ReadPlan::State::asked);
   }
   load_queued();
 }

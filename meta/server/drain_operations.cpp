@@ -69,8 +69,7 @@ Result<VerdictData> begin_restore(Context& at, const Nothing& /*request*/) {
       return fail(Errc::diverged, "it is being written to on {}", writer->record.host);
     }
   }
-  // The restore may replace their files. Ending them changes the volume, and outdates the
-  // transaction.
+  // The restore may replace their files. Ending them outdates this transaction.
   for (const Member* writer : writers) {
     TRY(at.sessions.end(writer->record.id));
   }

@@ -11,8 +11,8 @@
 namespace stokefs::scratch {
 namespace {
 
-constexpr Duration kCompactionTime =
-    10s;  // For which one mount has the volume's compactions to itself.
+// For which one mount has the volume's compactions to itself.
+constexpr Duration kCompactionTime = 10s;
 
 Result<RenewedData> renew(Context& at, const RenewalData& request) {
   at.session.hold_only(request.open, at.call);
@@ -145,17 +145,17 @@ Result<MapData> take_compaction(Context& at, const Nothing& /*request*/) {
     return MapData();
   }
   const std::string prefix = at.txn.key(Part::compaction);
-  auto compaction = TRY(at.txn.next(prefix, Transaction::rest_of(volume.last_compaction + 1)));
+  auto compaction = TRY(at.txn.next(prefix, Transaction::rest_of(volume.last_compacted_file + 1)));
   compaction = compaction ? compaction : TRY(at.txn.next(prefix));
   if (!compaction) {
     volume.may_have_compactions = false;
     return MapData();
   }
-  volume.last_compaction = number_in(compaction->rest);
-  auto inode = TRY(at.txn.find<InodeData>(at.txn.key(Part::inode, volume.last_compaction)));
+  volume.last_compacted_file = number_in(compaction->rest);
+  auto inode = TRY(at.txn.find<InodeData>(at.txn.key(Part::inode, volume.last_compacted_file)));
   if (!inode) {
     at.txn.erase(prefix + compaction->rest);
-    return MapData{.inode = volume.last_compaction};
+    return MapData{.inode = volume.last_compacted_file};
   }
   MapData map{.extents = TRY(Content(at.txn, *inode).compaction()),
               .version = inode->version,

@@ -33,8 +33,7 @@ class Changes {
 
   [[nodiscard]] Result<std::optional<UnclosedData>> unclosed(uint64_t inode) const;
 
-  // Before the transaction's session changes a file's content. Gives the version that is to be
-  // kept.
+  // Before the transaction's session changes a file's content. Gives the version to keep.
   Result<uint64_t> begin_writing(const InodeData& inode, Writing how = Writing::other);
   Result<void> forget_writing(InodeData& inode);
 

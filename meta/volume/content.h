@@ -29,7 +29,7 @@ class Content {
   [[nodiscard]] Result<MapData> map(uint64_t begin, uint64_t end) const;
 
   // Extents that are worth copying into a new blob: inline ones where there are many, and those in
-  // blobs that are largely dead. Forgets the file's compactions that have none.
+  // blobs that are largely dead. Drops the file's marks for compaction that yield none.
   Result<std::vector<ExtentData>> compaction();
 
  private:

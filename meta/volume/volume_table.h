@@ -22,7 +22,7 @@ struct LiveVolume {
   // A blob that dies is kept while an earlier view shows it. None of those died before this stamp.
   std::optional<uint64_t> kept_since;
   bool may_have_compactions = false;
-  uint64_t last_compaction = 0;  // Its file.
+  uint64_t last_compacted_file = 0;
   Deadline next_compaction;
   DrainCoordinator coordinator;
   MappingTable mappings;

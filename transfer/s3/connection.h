@@ -1,5 +1,5 @@
 // Makes signed requests of one bucket, and repeats those that may go better later.
-// Thread-safe; its calls block, and end early once the token is cancelled.
+// Thread-safe; its calls block, and end early once its CancelToken is cancelled.
 #pragma once
 
 #include "transfer/s3/settings.h"

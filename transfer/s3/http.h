@@ -1,5 +1,5 @@
 // HTTP requests over connections that are kept open. Thread-safe; its calls block, and end early
-// once the token is cancelled.
+// once its CancelToken is cancelled.
 #pragma once
 
 #include <map>

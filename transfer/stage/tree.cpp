@@ -77,7 +77,7 @@ class Tree::Leaves {
 Result<Tree> Tree::settle(Intake& intake, const CancelToken& cancel_token) {
   Tree tree(intake, cancel_token);
   const auto& directories = intake.listing().directories();
-  tree.totals_.resize(directories.size());
+  tree.layouts_.resize(directories.size());
   for (uint32_t number = 0; number < directories.size(); ++number) {
     if (directories[number].is_wanted) {
       tree.order_.push_back(number);
@@ -86,7 +86,7 @@ Result<Tree> Tree::settle(Intake& intake, const CancelToken& cancel_token) {
   std::ranges::sort(tree.order_, {},
                     [&](uint32_t each) -> const std::string& { return directories[each].path; });
   for (const uint32_t number : std::span(tree.order_).subspan(1)) {
-    tree.totals_[directories[number].parent].subdirectories.push_back(number);
+    tree.layouts_[directories[number].parent].subdirectories.push_back(number);
   }
   TRY(tree.gather_link_targets());
   TRY(tree.count_leaves());
@@ -199,8 +199,8 @@ Result<bool> Tree::survives_directory(const Found& leaf) {
       return false;
     }
     if (directory.first_child.empty()) {
-      totals_[*number].is_replaced = facts.serial > directory.facts.serial;
-      return totals_[*number].is_replaced;
+      layouts_[*number].is_replaced = facts.serial > directory.facts.serial;
+      return layouts_[*number].is_replaced;
     }
   }
   const std::string inside = intake_->shown(origin, joined(leaf.path, directory.first_child));
@@ -224,17 +224,17 @@ Result<void> Tree::count_leaves() {
   Leaves leaves = TRY(Leaves::open(*this));
   std::vector<Settled> group;
   for (const uint32_t number : order_) {
-    Totals& totals = totals_[number];
+    DirectoryLayout& layout = layouts_[number];
     for (TRY(leaves.next(number, group)); !group.empty(); TRY(leaves.next(number, group))) {
       const Found& found = group.front().found;
       const Facts& facts = found.facts;
-      if (++totals.leaves == kMaxEntries) {
+      if (++layout.leaves == kMaxEntries) {
         return fail(Errc::invalid, "a dataset can have at most {} entries", kMaxEntries);
       }
-      totals.files += S_ISREG(facts.mode) ? 1 : 0;
-      totals.bytes += S_ISREG(facts.mode) ? facts.size : 0;
-      totals.newest =
-          std::max(totals.newest, std::optional(std::pair(facts.mtime_s, facts.mtime_ns)));
+      layout.files += S_ISREG(facts.mode) ? 1 : 0;
+      layout.bytes += S_ISREG(facts.mode) ? facts.size : 0;
+      layout.newest =
+          std::max(layout.newest, std::optional(std::pair(facts.mtime_s, facts.mtime_ns)));
       Links* links = links_of(facts);
       if (links != nullptr && links->count++ == 0) {
         links->key = group.front().key;
@@ -251,14 +251,14 @@ Result<void> Tree::count_leaves() {
 
 Result<void> Tree::sum_up() {
   const auto& directories = intake_->listing().directories();
-  const auto is_replaced = [this](uint32_t number) { return totals_[number].is_replaced; };
+  const auto is_replaced = [this](uint32_t number) { return layouts_[number].is_replaced; };
   std::erase_if(order_, is_replaced);
   uint64_t entries = 1;
   for (const uint32_t number : order_) {
-    Totals& totals = totals_[number];
-    std::erase_if(totals.subdirectories, is_replaced);
-    totals.first_child = static_cast<uint32_t>(entries);
-    entries += totals.leaves + totals.subdirectories.size();
+    DirectoryLayout& layout = layouts_[number];
+    std::erase_if(layout.subdirectories, is_replaced);
+    layout.first_child = static_cast<uint32_t>(entries);
+    entries += layout.leaves + layout.subdirectories.size();
   }
   if (entries > kMaxEntries) {
     return fail(Errc::invalid, "a dataset can have at most {} entries", kMaxEntries);
@@ -266,11 +266,11 @@ Result<void> Tree::sum_up() {
   entries_ = static_cast<uint32_t>(entries);
   for (size_t i = order_.size() - 1; i > 0; --i) {
     const Listing::Directory& directory = directories[order_[i]];
-    const Totals& totals = totals_[order_[i]];
-    Totals& above = totals_[directory.parent];
-    above.files += totals.files;
-    above.bytes += totals.bytes;
-    above.newest = std::max(above.newest, totals.newest);
+    const DirectoryLayout& layout = layouts_[order_[i]];
+    DirectoryLayout& above = layouts_[directory.parent];
+    above.files += layout.files;
+    above.bytes += layout.bytes;
+    above.newest = std::max(above.newest, layout.newest);
   }
   return {};
 }
@@ -291,14 +291,14 @@ NewEntry Tree::indexed(const Found& found) const {
 Result<void> Tree::visit_directory(uint32_t number, uint32_t position, uint32_t rank,
                                    const Visit& visit) {
   const Listing::Directory& directory = intake_->listing().directories()[number];
-  Totals& totals = totals_[number];
-  totals.position = position;
-  totals.rank = rank;
+  DirectoryLayout& layout = layouts_[number];
+  layout.position = position;
+  layout.rank = rank;
   Settled settled{
       .found = {std::string(path_of(directory)), directory.facts, "", directory.xattrs}};
   if (!directory.is_listed) {
     // Not the present time, so that the same source always gives the same tree.
-    const auto [mtime_s, mtime_ns] = totals.newest.value_or(std::pair<int64_t, uint32_t>());
+    const auto [mtime_s, mtime_ns] = layout.newest.value_or(std::pair<int64_t, uint32_t>());
     settled.found.facts = {.mtime_s = mtime_s,
                            .mtime_ns = mtime_ns,
                            .mode = S_IFDIR | 0755,
@@ -306,14 +306,14 @@ Result<void> Tree::visit_directory(uint32_t number, uint32_t position, uint32_t 
                            .gid = getegid()};
   }
   NewEntry entry = indexed(settled.found);
-  const auto subdirectories = static_cast<uint32_t>(totals.subdirectories.size());
-  entry.size = totals.bytes;
+  const auto subdirectories = static_cast<uint32_t>(layout.subdirectories.size());
+  entry.size = layout.bytes;
   entry.links = 2 + subdirectories;
-  entry.inode = totals_[directory.parent].position;
+  entry.inode = layouts_[directory.parent].position;
   entry.rank = rank;
-  entry.files = totals.files;
-  entry.first_child = totals.first_child;
-  entry.child_count = totals.leaves + subdirectories;
+  entry.files = layout.files;
+  entry.first_child = layout.first_child;
+  entry.child_count = layout.leaves + subdirectories;
   return visit({.settled = settled, .indexed = entry});
 }
 
@@ -344,14 +344,14 @@ Result<void> Tree::walk(const Visit& visit) {
   uint32_t position = 0;
   TRY(visit_directory(0, position++, 0, visit));
   for (const uint32_t number : order_) {
-    uint32_t rank = totals_[number].rank;
-    std::span<const uint32_t> below = totals_[number].subdirectories;
+    uint32_t rank = layouts_[number].rank;
+    std::span<const uint32_t> below = layouts_[number].subdirectories;
     TRY(leaves.next(number, group));
     while (!group.empty() || !below.empty()) {
       if (group.empty() ||
           (!below.empty() && directories[below.front()].path < group.front().found.path)) {
         TRY(visit_directory(below.front(), position++, rank, visit));
-        rank += totals_[below.front()].files;
+        rank += layouts_[below.front()].files;
         below = below.subspan(1);
       } else {
         TRY(visit_leaf(group, position++, rank, visit));

@@ -34,8 +34,8 @@ class Tree {
   Result<void> walk(const Visit& visit);
 
   [[nodiscard]] uint32_t entries() const { return entries_; }
-  [[nodiscard]] uint32_t files() const { return totals_.front().files; }
-  [[nodiscard]] uint64_t bytes() const { return totals_.front().bytes; }
+  [[nodiscard]] uint32_t files() const { return layouts_.front().files; }
+  [[nodiscard]] uint64_t bytes() const { return layouts_.front().bytes; }
 
   // For twins that prove to differ.
   [[nodiscard]] Error disagreement(const Found& one, const Found& other) const;
@@ -43,7 +43,7 @@ class Tree {
  private:
   class Leaves;
 
-  struct Totals {
+  struct DirectoryLayout {
     std::vector<uint32_t> subdirectories;  // In order.
     bool is_replaced = false;              // By a file.
     uint32_t position = 0;
@@ -81,8 +81,8 @@ class Tree {
 
   Intake* intake_;
   const CancelToken* cancel_token_;
-  std::vector<uint32_t> order_;  // Of the directories.
-  std::vector<Totals> totals_;   // Beside the listing's directories.
+  std::vector<uint32_t> order_;           // Of the directories.
+  std::vector<DirectoryLayout> layouts_;  // Beside the listing's directories.
   std::unordered_map<std::string, std::vector<Found>> link_targets_;
   std::map<std::tuple<uint32_t, uint64_t, uint64_t>, Links> links_;
   uint32_t entries_ = 0;
