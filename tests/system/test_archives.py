@@ -109,6 +109,14 @@ def test_an_archive_in_pieces_is_read_as_one_and_must_have_them_all(cluster, sou
     assert without(describe(unpacked(cluster, *reversed(pieces))), "mtime_ns") == expected
 
 
+def test_a_piece_after_a_gap_that_fails_first_names_the_gap(cluster, source):
+    make_small_tree(source)
+    shell(cluster, "tar -czf all -C source .; split -n 2 all; head -c 50000 all >xad")
+    pieces = [cluster.root / name for name in ["xaa", "xab", "xad"]]
+    refusal = cluster.fails("stage", "--unpack", *pieces, "set")
+    assert f'If a piece is to follow "{pieces[1]}"' in refusal
+
+
 def test_pieces_without_the_first_are_refused_and_a_checksum_is_none(cluster, source):
     make_small_tree(source)
     shell(cluster, "tar -czC source . | split -b 50k - all.tar.gz.; echo sum >all.tar.gz.md5")

@@ -273,6 +273,7 @@ Result<void> Intake::join_pieces() {
     }
     if (TRY(pieces.belong_together())) {
       add_archive(pieces, "", false);
+      series_advice_.emplace(pieces.all.back().file.path.size(), pieces.advice());
       for (const Piece& piece : pieces.all) {
         joined_origins.insert(piece.file.facts.origin);
       }
@@ -311,10 +312,18 @@ Pieces Intake::in_one_piece(const Found& file) const {
 }
 
 void Intake::add_archive(const Pieces& pieces, std::string_view folder, bool is_whole) {
+  std::string advice = pieces.advice();
+  // A piece after a missing one is read alone, and may be the first to fail.
+  const std::string& path = pieces.all.front().file.path;
+  const auto series = series_advice_.find(path.size());
+  if (advice.empty() && archive_stem(path).empty() && series != series_advice_.end()) {
+    advice = series->second;
+  }
   const std::scoped_lock lock(mutex_);
   archives_.push_back({.pieces = pieces,
                        .file = pieces.whole(),
                        .shown = pieces.shown(),
+                       .advice = std::move(advice),
                        .folder = std::string(folder),
                        .is_whole = is_whole});
 }

@@ -2,6 +2,8 @@
 // that are to be opened into a list of their own.
 #pragma once
 
+#include <map>
+
 #include "transfer/stage/bridge.h"
 #include "transfer/stage/listing.h"
 #include "transfer/stage/pieces.h"
@@ -14,6 +16,7 @@ struct ArchiveJob {
   Found file;     // All of them as one.
   int pipe = -1;
   std::string shown;
+  std::string advice;     // For when it is cut off.
   std::string folder;     // That its members go into.
   bool is_whole = false;  // It was itself chosen, so only excludes apply within.
   uint32_t origin = 0;    // Of its members.
@@ -80,7 +83,8 @@ class Intake {
 
   std::mutex mutex_;
   Listing listing_;
-  std::vector<Found> lone_files_;  // That may be archives, or pieces of one.
+  std::vector<Found> lone_files_;                // That may be archives, or pieces of one.
+  std::map<size_t, std::string> series_advice_;  // By the length of the last piece's name.
   std::vector<ArchiveJob> archives_;
   Id sum_;  // Of a hash of each entry, so that their order does not matter.
   bool has_plain_files_ = false;

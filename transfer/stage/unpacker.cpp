@@ -60,7 +60,7 @@ class Unpacker {
     job_ = &job;
     serial_ = unpacked_bytes_ = reported_bytes_ = 0;
     Scope scope{job.shown, job.folder, job.is_whole, true, job.file.facts.stamp};
-    scope.advice = job.pieces.advice();
+    scope.advice = job.advice;
     if (!job.folder.empty()) {
       TRY(add_folder(scope, {job.file.facts.mtime_s, job.file.facts.mtime_ns}));
     }
