@@ -38,7 +38,22 @@ void Outbox::when_within_budget(Action action) {
   wake();
 }
 
+uint64_t Outbox::promise_room() {
+  promises_.insert(++last_promise_);
+  return last_promise_;
+}
+
+void Outbox::after_promises(Action action) {
+  after_promises_.emplace_back(last_promise_, std::move(action));
+}
+
 void Outbox::wake() {
+  while (!after_promises_.empty() &&
+         (promises_.empty() || *promises_.begin() > after_promises_.front().first)) {
+    const Action action = std::move(after_promises_.front().second);
+    after_promises_.pop_front();
+    action();
+  }
   while (!waiting_.empty() && memory.bytes() <= budget_bytes()) {
     const Action action = std::move(waiting_.front());
     waiting_.pop_front();

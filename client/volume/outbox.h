@@ -28,6 +28,12 @@ class Outbox {
   // Whether the volume seems to have room for so many bytes more.
   [[nodiscard]] bool has_room(uint64_t bytes) const;
 
+  // Accepted writes have a promise of room, which is settled when they are committed or lost.
+  // A write that may not fit runs after those promised so far, so that it cannot take their room.
+  [[nodiscard]] uint64_t promise_room();
+  void settle(uint64_t promise) { promises_.erase(promise); }  // The caller must wake.
+  void after_promises(Action action);                          // It runs in a later wake.
+
   [[nodiscard]] VolumeLink& link() const { return link_; }
 
   ByteCounter memory;
@@ -41,6 +47,9 @@ class Outbox {
   uint64_t memory_bytes_;
   BlobSender sender_;
   std::deque<Action> waiting_;
+  uint64_t last_promise_ = 0;
+  std::set<uint64_t> promises_;
+  std::deque<std::pair<uint64_t, Action>> after_promises_;  // With the last that each waits for.
 };
 
 }  // namespace stokefs::scratch

@@ -17,7 +17,7 @@ constexpr uint64_t kAppendedBytesPerBatch = kMaxBlobBytes - (2 * kMiB);
 
 // A batch of writes, which may have none; or an action.
 struct WriteQueue::Step {
-  enum class State : uint8_t { gathering, sending, ready };
+  enum class State : uint8_t { gathering, awaiting_room, sending, ready };
 
   explicit Step(const Outbox& outbox)
       : memory(outbox.memory), gathering(outbox.gathering), uncommitted(outbox.uncommitted) {}
@@ -74,6 +74,7 @@ struct WriteQueue::Step {
   uint64_t bytes = 0;
   uint64_t begin = UINT64_MAX;
   uint64_t end = 0;
+  uint64_t promise = 0;  // Of room, if its writes have been accepted.
   Time mtime;
   Mark mark = Mark::none;
   bool appends = false;
@@ -157,16 +158,14 @@ void WriteQueue::add_after_writes(SharedStep step) {
 
 void WriteQueue::write(Write write, Callback<void> done) {
   if (!write.bytes.empty() && !outbox_.has_room(write.bytes.size())) {
-    seal();
-    Step& step = gathering_step(write);
-    step.add(write.offset, write.bytes);
-    step.done = std::move(done);
-    seal();
-    advance();
+    write_through(write, std::move(done));
     return;
   }
   while (!write.bytes.empty()) {
     Step& step = gathering_step(write);
+    if (step.promise == 0) {
+      step.promise = outbox_.promise_room();
+    }
     const size_t count = std::min(write.bytes.size(), kMaxBlobBytes - step.bytes);
     step.add(write.appends && step.bytes > 0 ? step.end : write.offset, write.bytes.first(count));
     step.may_go_on = write.appends && write.may_go_on;
@@ -181,6 +180,21 @@ void WriteQueue::write(Write write, Callback<void> done) {
   }
   advance();
   outbox_.when_within_budget([done = std::move(done)] { done({}); });
+}
+
+void WriteQueue::write_through(const Write& write, Callback<void> done) {
+  seal();
+  Step& step = gathering_step(write);
+  step.add(write.offset, write.bytes);
+  step.done = std::move(done);
+  step.state = Step::State::awaiting_room;
+  step.gathering.set(0);
+  seal_.cancel();
+  outbox_.after_promises([this, waiting = steps_.back()] {
+    send(waiting);
+    advance();
+  });
+  advance();
 }
 
 void WriteQueue::flush(Mark mark, Callback<void> done) {
@@ -205,6 +219,10 @@ void WriteQueue::seal() {
   }
   seal_.cancel();
   step->gathering.set(0);
+  send(step);
+}
+
+void WriteQueue::send(const SharedStep& step) {
   if ((!step->blob && outbox_.link().may_inline()) || (step->pages && step->pages->is_shared())) {
     step->state = Step::State::ready;
     return;
@@ -314,6 +332,7 @@ void WriteQueue::conclude(size_t count, const Result<void>& outcome) {
   bool is_loss = false;
   for (; count > 0; --count, steps_.pop_front()) {
     Step& step = *steps_.front();
+    outbox_.settle(step.promise);
     if (!outcome && step.blob && step.is_sent) {
       outbox_.discard(step.blob->id());
     }

@@ -63,7 +63,9 @@ class WriteQueue {
   [[nodiscard]] bool awaits_rest() const;
   void seal_when_due();
   void add_after_writes(SharedStep step);
+  void write_through(const Write& write, Callback<void> done);
   void seal();
+  void send(const SharedStep& step);
   void advance();
   void commit();
   void take_commit(size_t count, const Time& mtime, const Result<InodeData>& inode);

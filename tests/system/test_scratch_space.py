@@ -86,6 +86,19 @@ def test_a_full_pool_fails_the_write_and_nothing_else(site):
         (mount / "file").unlink()
 
 
+@pytest.mark.parametrize("limit", ["EDQUOT", "ENOSPC"])
+def test_a_write_that_may_not_fit_leaves_accepted_ones_their_room(site, limit):
+    if limit == "EDQUOT":
+        mount = site.start_cluster().volume("--quota", "16M")
+    else:
+        mount = site.start_cluster(capacity="16M").volume()
+    (mount / "ballast").write_bytes(noise(11 * MIB))
+    with (mount / "accepted").open("wb", buffering=0) as accepted:
+        accepted.write(noise(3 * MIB))
+        assert fill(mount / "greedy")[0] == limit
+    assert (site.mount_volume() / "accepted").read_bytes() == noise(3 * MIB)
+
+
 def test_room_that_another_node_took_fails_the_close(cluster):
     one, other = cluster.volume("--quota", "5M"), cluster.mount_volume()
     fds = [os.open(mount / mount.name, os.O_CREAT | os.O_WRONLY) for mount in [one, other]]
