@@ -5,7 +5,8 @@ stokefs_precompile(stokefs_client)
 # What libstokefs takes.
 stokefs_unit(stokefs_client reading
   api/batch_reader.cpp api/engine.cpp api/pack_cache.cpp api/pack_shuffle.cpp api/sample_index.cpp
-  api/samples.cpp cluster.cpp defaults.cpp follow.cpp index.cpp read/prefetch.cpp use_reporter.cpp)
+  api/samples.cpp cluster.cpp defaults.cpp follow.cpp index.cpp read/prefetch.cpp read/read_cache.cpp
+  use_reporter.cpp)
 
 stokefs_unit(stokefs_client client
   blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp
@@ -15,9 +16,9 @@ stokefs_unit(stokefs_client volume_link
   volume/compactor.cpp volume/directory_cache.cpp volume/known_names.cpp volume/remote.cpp
   volume/volume_link.cpp)
 stokefs_unit(stokefs_client volume_files
-  volume/blob_builder.cpp volume/fetch.cpp volume/file_system.cpp volume/file_system_closes.cpp
-  volume/file_system_locks.cpp volume/mapped_pages.cpp volume/open_file.cpp volume/outbox.cpp
-  volume/read_windows.cpp volume/write_queue.cpp)
+  volume/blob_builder.cpp volume/content_reader.cpp volume/fetch.cpp volume/file_system.cpp
+  volume/file_system_closes.cpp volume/file_system_locks.cpp volume/mapped_pages.cpp
+  volume/open_file.cpp volume/outbox.cpp volume/write_queue.cpp)
 
 # The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.
 add_library(libstokefs SHARED api/stokefs.cpp)

@@ -28,25 +28,40 @@ std::vector<BlobRange> PlacedSegment::ranges(uint64_t stream_begin, uint64_t str
 }
 
 SharedSegment SegmentCache::find(const Id& version, uint32_t number) {
-  const SharedSegment* found = segments_.use({version, number});
-  return found != nullptr ? *found : nullptr;
+  const auto entry = entries_.find({version, number});
+  return entry ? *entry->segment : nullptr;
 }
 
-void SegmentCache::add(const Id& version, const SharedSegment& segment) {
-  const auto cost = [](const SharedSegment& each) {
-    return round_up(each->segment.size_bytes(), kPageBytes) +
-           (each->holders.size() * kBytesPerHint);
-  };
-  if (find(version, segment->number)) {
+void SegmentCache::load(const Id& version, uint32_t number, const Fetch& fetch,
+                        Callback<SharedSegment> done) {
+  const auto known = entries_.find({version, number});
+  if (known && *known->segment) {
+    done(known->segment);
     return;
   }
-  added_bytes_ += segment->segment.size_bytes();
-  held_bytes_ += cost(segment);
-  while (held_bytes_ > budget_bytes_ && !segments_.empty()) {
-    held_bytes_ -= cost(segments_.oldest());
-    segments_.erase_oldest();
+  const auto entry = known ? known : std::make_shared<Entry>(std::pair(version, number));
+  entry->wait([joined = entry.get(), done = std::move(done)] { done(joined->segment); });
+  if (!known) {
+    entries_.add(entry, 0);
+    fetch(lifetime_.guard(
+        [this, entry](Result<SharedSegment> segment) { finish(*entry, std::move(segment)); }));
   }
-  segments_.put({version, segment->number}, segment);
+}
+
+// The newest segment stays even if it is larger than the budget.
+void SegmentCache::finish(Entry& entry, Result<SharedSegment> segment) {
+  entry.segment = std::move(segment);
+  if (entry.segment && *entry.segment) {
+    const PlacedSegment& placed = **entry.segment;
+    added_bytes_ += placed.segment.size_bytes();
+    entry.charge.resize(round_up(placed.segment.size_bytes(), kPageBytes) +
+                        (placed.holders.size() * kBytesPerHint));
+    entries_.make_room(0, 0s);
+    entries_.unpin(entry);
+  } else {
+    entries_.erase(entry);
+  }
+  entry.wake();
 }
 
 Result<Node> IndexView::at(uint32_t position) {
@@ -161,36 +176,27 @@ void IndexView::expect_next(const Node& node, Deadline deadline) {
 }
 
 void Index::load(uint32_t number, Deadline deadline, Callback<SharedSegment> done) {
-  auto& waiting = loading_[number];
-  waiting.push_back(std::move(done));
-  if (waiting.size() > 1) {
-    return;
-  }
+  cache_.load(version_.id, number, std::bind_front(&Index::fetch, this, number, deadline),
+              std::move(done));
+}
+
+void Index::fetch(uint32_t number, Deadline deadline, Callback<SharedSegment> done) {
   if (number == kManifest) {
     meta_.call(meta_rpc::kGetManifest, {.version = version_.id}, deadline,
-               [self = shared_from_this()](auto reply) {
-                 self->finish_load(kManifest, self->take_manifest(std::move(reply)));
+               [self = shared_from_this(), done = std::move(done)](auto reply) {
+                 done(self->take_manifest(std::move(reply)));
                });
   } else {
     meta_.call(meta_rpc::kGetSegment, {.version = version_.id, .number = number}, deadline,
-               [self = shared_from_this(), number](auto reply) {
-                 self->finish_load(number, self->take_segment(number, std::move(reply)));
+               [self = shared_from_this(), number, done = std::move(done)](auto reply) {
+                 done(self->take_segment(number, std::move(reply)));
                });
   }
 }
 
 void Index::load_next(const PlacedSegment& segment, Deadline deadline) {
-  const uint32_t next = segment.number + 1;
-  if (next < manifest_.starts.size() && !loading_.contains(next) &&
-      !cache_.find(version_.id, next)) {
+  if (const uint32_t next = segment.number + 1; next < manifest_.starts.size()) {
     load(next, deadline, [](const Result<SharedSegment>&) {});
-  }
-}
-
-void Index::finish_load(uint32_t number, const Result<SharedSegment>& outcome) {
-  const auto waiting = loading_.extract(number);
-  for (const auto& done : waiting.mapped()) {
-    done(outcome);
   }
 }
 
@@ -218,9 +224,7 @@ Result<SharedSegment> Index::take_segment(uint32_t number,
   for (const wire::PlacementData& placement : placements.blobs) {
     placed.holders.push_back(holders_of(placement.stores));
   }
-  auto shared = std::make_shared<const PlacedSegment>(std::move(placed));
-  cache_.add(version_.id, shared);
-  return shared;
+  return std::make_shared<const PlacedSegment>(std::move(placed));
 }
 
 void Index::explain(const Error& error, Deadline deadline, std::function<void(Error)> done) {

@@ -2,11 +2,10 @@
 // within a budget. Belongs to one event loop; a Node may be read from any thread.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <optional>
 
-#include "core/lru_map.h"
+#include "core/loading_cache.h"
 #include "meta/protocol/meta_client.h"
 #include "meta/protocol/segment.h"
 #include "store/client/store_client.h"
@@ -38,19 +37,31 @@ struct Node {
 // The most recently used segments of any number of versions.
 class SegmentCache {
  public:
-  explicit SegmentCache(uint64_t budget_bytes) : budget_bytes_(budget_bytes) {}
+  using Fetch = std::function<void(Callback<SharedSegment>)>;
 
+  explicit SegmentCache(uint64_t budget_bytes) : entries_(budget_bytes) {}
+
+  // Null if it is absent, or has yet to arrive.
   SharedSegment find(const Id& version, uint32_t number);
-  void add(const Id& version, const SharedSegment& segment);
 
-  // Of all the segments that it has ever been given.
+  // Calls `fetch`, unless the segment is here or on its way. A null segment is not kept.
+  void load(const Id& version, uint32_t number, const Fetch& fetch, Callback<SharedSegment> done);
+
+  // Of all the segments that it has ever fetched.
   [[nodiscard]] uint64_t added_bytes() const { return added_bytes_; }
 
  private:
-  uint64_t budget_bytes_;
+  struct Entry : CacheEntry<std::pair<Id, uint32_t>> {
+    using CacheEntry::CacheEntry;
+
+    Result<SharedSegment> segment = SharedSegment();
+  };
+
+  void finish(Entry& entry, Result<SharedSegment> segment);
+
+  LoadingCache<Entry> entries_;
   uint64_t added_bytes_ = 0;
-  uint64_t held_bytes_ = 0;
-  LruMap<std::pair<Id, uint32_t>, SharedSegment> segments_;
+  Lifetime lifetime_;
 };
 
 class Index;
@@ -118,15 +129,15 @@ class Index : public std::enable_shared_from_this<Index> {
       done(std::move(outcome));
       return;
     }
-    // The request keeps the index alive. A waiter that did so too would never be freed without it.
     load(view.missing_, deadline,
-         [this, view, ask, deadline, done](const Result<SharedSegment>& loaded) mutable {
+         [self = shared_from_this(), view, ask, deadline,
+          done](const Result<SharedSegment>& loaded) mutable {
            if (loaded && *loaded) {
              view.pinned_.push_back(*loaded);
            }
            // A fetch that this query joined may have had an earlier deadline.
            if (loaded || (loaded.error().code == Errc::timed_out && Clock::now() < deadline)) {
-             this->attempt(std::move(view), std::move(ask), deadline, std::move(done));
+             self->attempt(std::move(view), std::move(ask), deadline, std::move(done));
            } else {
              done(decltype(outcome)(loaded.error()));
            }
@@ -135,7 +146,7 @@ class Index : public std::enable_shared_from_this<Index> {
 
   void load(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
   void load_next(const PlacedSegment& segment, Deadline deadline);
-  void finish_load(uint32_t number, const Result<SharedSegment>& outcome);
+  void fetch(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
   Result<SharedSegment> take_manifest(Result<Reply<wire::ManifestData>> reply);
   Result<SharedSegment> take_segment(uint32_t number, Result<Reply<wire::PlacementsData>> reply);
 
@@ -143,7 +154,6 @@ class Index : public std::enable_shared_from_this<Index> {
   SegmentCache& cache_;
   wire::VersionInfoData version_;
   wire::ManifestData manifest_;  // No starts until it is loaded.
-  std::map<uint32_t, std::vector<Callback<SharedSegment>>> loading_;
 };
 
 }  // namespace stokefs

@@ -22,6 +22,17 @@ class LruMap {
     return &found->second->second;
   }
 
+  // The first match among the keys from `low` to `high`, or null. It gets no newer.
+  template <class Predicate>
+  const Value* find_between(const Key& low, const Key& high, const Predicate& matches) const {
+    for (auto at = places_.lower_bound(low); at != places_.end() && at->first <= high; ++at) {
+      if (matches(at->second->second)) {
+        return &at->second->second;
+      }
+    }
+    return nullptr;
+  }
+
   Value& put(const Key& key, Value value) {
     erase(key);
     items_.emplace_back(key, std::move(value));

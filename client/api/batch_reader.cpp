@@ -83,9 +83,14 @@ void BatchReader::on_located(const SharedBatch& batch, size_t number, const Resu
     return;
   }
   Piece piece{batch, number, file->home, file->entry().data() + read.offset, length};
-  if (!cache_.read(
-          batch->samples->index().version().id, *file, read.offset, length, batch->deadline,
-          [this, piece](Bytes bytes) { bytes.empty() ? enqueue(piece) : fill(piece, bytes); })) {
+  if (!cache_.read(batch->samples->index().version().id, *file, read.offset, length,
+                   batch->deadline, [this, piece](const Result<Buffer>& bytes) {
+                     if (bytes) {
+                       fill(piece, bytes->bytes());
+                     } else {
+                       enqueue(piece);
+                     }
+                   })) {
     enqueue(std::move(piece));
   }
 }

@@ -42,6 +42,7 @@ struct LocalCache::Read {
   Callback<Buffer> done;  // Empty once it has been called or passed on.
   uint64_t image_bytes = 0;
   Deadline since = Clock::now();  // When its present step began.
+  ByteBudget::Charge charge;      // For that step.
 
   Buffer image;  // Empty while none of it is here.
   bool met_damage = false;
@@ -102,11 +103,11 @@ struct LocalCache::Read {
   }
 };
 
-LocalCache::LocalCache(EventLoop& loop, StoreClient& stores, const CacheOptions& options,
+LocalCache::LocalCache(EventLoop& loop, BlobSource next, const CacheOptions& options,
                        uint64_t budget_bytes)
-    : stores_(stores),
+    : next_(std::move(next)),
       directory_(options.directory),
-      budget_bytes_(budget_bytes),
+      budget_(budget_bytes),
       watchdog_(loop),
       room_(options),
       readers_(loop, kReadThreads),
@@ -164,13 +165,12 @@ void LocalCache::touch(const Id& version) {
 void LocalCache::admit() {
   while (!waiting_.empty()) {
     const SharedRead read = waiting_.begin()->second;
-    const uint64_t held_bytes = looking_bytes_ + fetching_bytes_ + writing_bytes_;
-    if (held_bytes > 0 && held_bytes + read->image_bytes > budget_bytes_) {
+    if (!budget_.admits(read->image_bytes)) {
       return;
     }
     waiting_.erase(waiting_.begin());
     read->since = Clock::now();
-    looking_bytes_ += read->image_bytes;
+    read->charge = budget_.charge(read->image_bytes);
     looking_.insert(read);
     readers_.submit<void>(
         [this, read] {
@@ -186,7 +186,7 @@ void LocalCache::admit() {
 
 void LocalCache::on_looked_up(const SharedRead& read) {
   looking_.erase(read);
-  looking_bytes_ -= read->image_bytes;
+  read->charge = {};
   if (read->met_damage && !std::exchange(told_of_damage_, true)) {
     log::warning("the cache in {} has damaged blocks; such blocks are fetched again",
                  quote(directory_.native()));
@@ -201,15 +201,17 @@ void LocalCache::on_looked_up(const SharedRead& read) {
   }
   read->since = Clock::now();
   fetching_.insert(read);
-  fetching_bytes_ += read->image_bytes;
-  stores_.read(read->gaps, read->lane, read->deadline, [this, read](const Result<Buffer>& fetched) {
-    on_fetched(read, fetched);
-    admit();
-  });
+  read->charge = fetching_budget_.charge(read->image_bytes);
+  next_(read->version, read->gaps, read->lane, read->deadline,
+        [this, read](const Result<Buffer>& fetched) {
+          on_fetched(read, fetched);
+          admit();
+        });
 }
 
 void LocalCache::on_fetched(const SharedRead& read, const Result<Buffer>& fetched) {
-  fetching_bytes_ -= fetching_.erase(read) * read->image_bytes;
+  fetching_.erase(read);
+  read->charge = {};
   if (read->done && !fetched) {
     std::exchange(read->done, nullptr)(fetched.error());
   } else if (read->done) {
@@ -224,21 +226,21 @@ void LocalCache::on_fetched(const SharedRead& read, const Result<Buffer>& fetche
 
 void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
   const uint64_t bytes = fetched.size();
-  if (writing_bytes_ > 0 && writing_bytes_ + bytes > budget_bytes_) {
+  if (!writing_budget_.admits(bytes)) {
     unkept_bytes_ += bytes;
     return;
   }
-  writing_bytes_ += bytes;
+  read->charge = writing_budget_.charge(bytes);
   writer_.submit<uint64_t>(
       [this, read, fetched, spared = in_use()] {
         return write_gaps(*read, fetched.bytes(), spared);
       },
-      [this, bytes](const Result<uint64_t>& kept_bytes) {
+      [this, read, bytes](const Result<uint64_t>& kept_bytes) {
         if (!kept_bytes) {
           complain(kept_bytes.error());
         }
         unkept_bytes_ += bytes - (kept_bytes ? *kept_bytes : 0);
-        writing_bytes_ -= bytes;
+        read->charge = {};
         admit();
       });
 }
@@ -266,7 +268,7 @@ Result<uint64_t> LocalCache::write_gaps(const Read& read, Bytes fetched,
 void LocalCache::watch() {
   const Deadline overdue = Clock::now() - kDiskStallTime;
   const bool waits_for_disk = !waiting_.empty() && waiting_.begin()->first < overdue &&
-                              looking_bytes_ + writing_bytes_ > fetching_bytes_;
+                              fetching_budget_.used_bytes() * 2 < budget_.used_bytes();
   if (waits_for_disk || std::ranges::any_of(looking_, [&](const SharedRead& read) {
         return read->since < overdue;
       })) {
@@ -291,7 +293,7 @@ void LocalCache::release_slow_misses() {
     if (Clock::now() - read->since < kSlowMissTime) {
       return false;
     }
-    fetching_bytes_ -= read->image_bytes;
+    read->charge = {};
     // What the cache had of it would take memory for as long as the store is silent.
     if (std::exchange(read->image, {}).size() > 0) {
       bypass(*read);
@@ -302,7 +304,7 @@ void LocalCache::release_slow_misses() {
 }
 
 void LocalCache::bypass(Read& read) {
-  stores_.read(read.ranges, read.lane, read.deadline, std::exchange(read.done, nullptr));
+  next_(read.version, read.ranges, read.lane, read.deadline, std::exchange(read.done, nullptr));
 }
 
 void LocalCache::complain(const Error& error) {

@@ -1,20 +1,19 @@
 // Reads blobs through a cache on the node's own disk. What the cache lacks, for whatever reason,
-// comes from the stores, so its faults cost only speed. Belongs to one event loop.
+// comes from the next source, so its faults cost only speed. Belongs to one event loop.
 #pragma once
 
 #include "client/disk_cache/cache_directory.h"
+#include "client/read/blob_source.h"
 #include "core/work_pool.h"
-#include "store/client/store_client.h"
 
 namespace stokefs {
 
 class LocalCache {
  public:
   // Reads wait for their turn while those under way hold `budget_bytes`.
-  LocalCache(EventLoop& loop, StoreClient& stores, const CacheOptions& options,
-             uint64_t budget_bytes);
+  LocalCache(EventLoop& loop, BlobSource next, const CacheOptions& options, uint64_t budget_bytes);
 
-  // As StoreClient::read.
+  // As a BlobSource.
   void read(const Id& version, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
             Callback<Buffer> done);
 
@@ -23,7 +22,7 @@ class LocalCache {
   void release(const Id& version) { last_read_.erase(version); }
 
   [[nodiscard]] uint64_t hit_bytes() const { return hit_bytes_; }
-  [[nodiscard]] uint64_t writing_bytes() const { return writing_bytes_; }
+  [[nodiscard]] uint64_t writing_bytes() const { return writing_budget_.used_bytes(); }
 
   // Fetched, and then not written, for whatever reason.
   [[nodiscard]] uint64_t unkept_bytes() const { return unkept_bytes_; }
@@ -44,9 +43,8 @@ class LocalCache {
   void complain(const Error& error);
   [[nodiscard]] std::set<Id> in_use() const;
 
-  StoreClient& stores_;
+  BlobSource next_;
   Path directory_;
-  uint64_t budget_bytes_;
   uint64_t hit_bytes_ = 0;
   uint64_t unkept_bytes_ = 0;
   std::map<Id, Deadline> last_read_;
@@ -57,9 +55,9 @@ class LocalCache {
   std::multimap<Deadline, SharedRead> waiting_;  // In the order of their turns.
   std::set<SharedRead> looking_;
   std::set<SharedRead> fetching_;
-  uint64_t looking_bytes_ = 0;
-  uint64_t fetching_bytes_ = 0;
-  uint64_t writing_bytes_ = 0;
+  ByteBudget budget_;
+  ByteBudget fetching_budget_{budget_, ByteBudget::kUnlimited};
+  ByteBudget writing_budget_{budget_, budget_.limit_bytes()};
   Deadline bypass_until_;
   Timer watchdog_;
   Deadline next_complaint_;

@@ -30,13 +30,17 @@ constexpr size_t kRememberedGroups = 65536;
 constexpr Duration kHistoryTime = 300s;
 constexpr uint32_t kMaxBackoffShift = 10;
 
+constexpr double kLeastRecentShare = 0.9;
+constexpr double kReadsAveraged = 256;
+
 // The kernel makes one page fault into a run of up to two read-aheads. Within a file, scattered
 // faults meet by chance, and chunks and columns are read a MiB or two at a time. A stream is a
 // longer run than those.
 constexpr uint64_t kKernelReadAheadBytes = 128 * kKiB;
 constexpr uint64_t kStreamBytesFromStart = 2 * kKernelReadAheadBytes;
 constexpr uint64_t kStreamBytes = 3 * kMiB;
-constexpr uint64_t kMaxReadsBetween = 64;  // A run that goes on only later was met by chance.
+constexpr uint64_t kMaxReadsBetween = 64;        // A run that goes on only later was met by chance.
+constexpr uint64_t kDisorderBytes = 256 * kKiB;  // The kernel's reads can overtake each other.
 constexpr size_t kRememberedStreams = 4096;
 constexpr uint64_t kMaxAheadBytes = 8 * kMiB;
 
@@ -205,27 +209,65 @@ void GroupPolicy::forget_old(Deadline now) {
   }
 }
 
-uint64_t StreamDetector::on_read(uint64_t inode, uint64_t offset, uint64_t length,
+bool PackPolicy::applies_to(const Node& file) const {
+  return is_small(file.entry()) && budget_bytes_ >= 2 * kGroupBytes;
+}
+
+uint64_t& PackPolicy::on_read(const Id& version, const Node& file, uint64_t length) {
+  const Key key{version, file.home->number, file.entry().data() / kGroupBytes};
+  credit_bytes_ = std::min(credit_bytes_ + kMissCostBytes + length, budget_bytes_);
+  uint64_t* missed_bytes = recent_.use(key);
+  recent_share_ += ((missed_bytes != nullptr ? 1 : 0) - recent_share_) / kReadsAveraged;
+  if (missed_bytes != nullptr) {
+    return *missed_bytes;
+  }
+  if (recent_.size() >= budget_bytes_ / kGroupBytes) {
+    recent_.erase_oldest();
+  }
+  return recent_.put(key, 0);
+}
+
+// A sample that is larger than the cost of a read is read efficiently by itself.
+bool PackPolicy::wants_pack(const Node& file) const {
+  return file.entry().size() <= kMissCostBytes && recent_share_ >= kLeastRecentShare &&
+         credit_bytes_ >= kGroupBytes;
+}
+
+// The run that a read at this offset continues, or a new one. Only a stream may be out of order.
+StreamDetector::Run StreamDetector::take_run(uint64_t file, uint64_t offset) {
+  const Run* found = runs_.use({file, offset});
+  if (found == nullptr) {
+    found = runs_.find_between({file, minus_or_zero(offset, kDisorderBytes)},
+                               {file, offset + kDisorderBytes},
+                               [](const Run& run) { return run.is_stream; });
+  }
+  if (found == nullptr) {
+    return {.next = offset, .last_read = reads_, .is_from_start = offset == 0};
+  }
+  const Run run = *found;
+  runs_.erase({file, run.next});
+  return run;
+}
+
+uint64_t StreamDetector::on_read(uint64_t file, uint64_t offset, uint64_t length,
                                  uint64_t breadth) {
-  const Run* found = runs_.use({inode, offset});
-  Run run = found != nullptr ? *found : Run{.last_read = reads_};
+  Run run = take_run(file, offset);
   run.bytes += length;
-  const bool is_from_start = run.bytes == offset + length;
+  run.next = std::max(run.next, offset + length);
   const bool is_prompt = reads_ - run.last_read <= kMaxReadsBetween;
   run.is_stream = run.bytes > kStreamBytes || run.is_stream ||
-                  (is_from_start && (length > kKernelReadAheadBytes ||
-                                     (is_prompt && run.bytes > kStreamBytesFromStart)));
+                  (run.is_from_start && (length > kKernelReadAheadBytes ||
+                                         (is_prompt && run.bytes > kStreamBytesFromStart)));
   run.last_read = ++reads_;
-  runs_.erase({inode, offset});
-  runs_.put({inode, offset + length}, run);
+  runs_.put({file, run.next}, run);
   if (runs_.size() > kRememberedStreams) {
     runs_.erase_oldest();
   }
   if (!run.is_stream) {
     return 0;
   }
-  return is_from_start ? std::min(2 * run.bytes, kMaxAheadBytes) * breadth
-                       : std::min(run.bytes / 2, kMaxAheadBytes * breadth);
+  return run.is_from_start ? std::min(2 * run.bytes, kMaxAheadBytes) * breadth
+                           : std::min(run.bytes / 2, kMaxAheadBytes * breadth);
 }
 
 }  // namespace stokefs

@@ -3,8 +3,10 @@
 #pragma once
 
 #include <array>
+#include <tuple>
 
 #include "client/index.h"
+#include "core/lru_map.h"
 
 namespace stokefs {
 
@@ -91,21 +93,53 @@ class GroupPolicy {
   LruMap<uint32_t, History> history_;  // By a group's first position.
 };
 
+// Decides when the library fetches a sample's whole pack, which is its group: while reads keep to
+// no more packs than fit in the budget, as those of a pack shuffle do.
+class PackPolicy {
+ public:
+  explicit PackPolicy(uint64_t budget_bytes) : budget_bytes_(budget_bytes) {}
+
+  // The rest is only for such files.
+  [[nodiscard]] bool applies_to(const Node& file) const;
+
+  // For every read. Gives a count, for the caller to keep, of what was read of the pack singly.
+  uint64_t& on_read(const Id& version, const Node& file, uint64_t length);
+
+  // For a read that nothing fetched could answer.
+  [[nodiscard]] bool wants_pack(const Node& file) const;
+  void on_fetch(const Unit& pack) { credit_bytes_ = minus_or_zero(credit_bytes_, pack.size()); }
+
+ private:
+  using Key = std::tuple<Id, uint32_t, uint64_t>;  // Version, segment, and place in its stream.
+
+  uint64_t budget_bytes_;
+  LruMap<Key, uint64_t> recent_;  // As many packs as would fit.
+  double recent_share_ = 0;       // Of the last reads, that were of those.
+  uint64_t credit_bytes_ = 0;
+};
+
 // Finds the readers that go through large files from front to back.
 class StreamDetector {
  public:
-  // How many bytes to read ahead, beyond this read. `breadth` is as a StoreClient's.
-  uint64_t on_read(uint64_t inode, uint64_t offset, uint64_t length, uint64_t breadth = 1);
+  // How many bytes to read ahead, beyond this read. `file` is an inode or a handle, and `breadth`
+  // is as a StoreClient's.
+  uint64_t on_read(uint64_t file, uint64_t offset, uint64_t length, uint64_t breadth = 1);
 
  private:
+  using Place = std::pair<uint64_t, uint64_t>;  // A file and an offset.
+
   struct Run {
     uint64_t bytes = 0;
+    uint64_t next = 0;       // The offset at which it would go on.
     uint64_t last_read = 0;  // A value of reads_.
+    bool is_from_start = false;
     bool is_stream = false;
   };
 
+  Run take_run(uint64_t file, uint64_t offset);
+
   uint64_t reads_ = 0;
-  LruMap<std::pair<uint64_t, uint64_t>, Run> runs_;  // By inode and next offset.
+  LruMap<Place, Run> runs_;  // By where they would go on.
 };
 
 }  // namespace stokefs

@@ -29,7 +29,7 @@ bool may_map(int flags) {
 FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_pages)
     : link_(link),
       outbox_(link, memory_bytes / 2),
-      read_budget_{.bytes = memory_bytes / 3},
+      read_pool_(link.cluster().stores(), memory_bytes / 3),
       page_pool_(outbox_, memory_bytes / 6, std::move(drop_pages)),
       compactor_(outbox_),
       onlooker_(link.cluster().loop(), 1) {
@@ -193,7 +193,7 @@ Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, con
   }
   SharedFile& file = files_[inode->number];
   if (!file) {
-    file = std::make_shared<OpenFile>(outbox_, read_budget_, *inode);
+    file = std::make_shared<OpenFile>(outbox_, read_pool_, *inode);
   }
   file->learn(*inode);
   file->has_unsynced_changes |= has_changed_file;
@@ -251,13 +251,15 @@ void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length, bool is
     }
     reply(std::move(parts));
   };
-  const Callback<void> read_committed = [reader = *found, offset, length,
-                                         done = std::move(done)](const Result<void>& ready) {
-    OpenFile& file = *reader->file;
-    ready ? file.windows.read(reader->stream, offset, length, file.inode.size, done)
-          : done(ready.error());
-  };
   const SharedFile& file = (*found)->file;
+  const Callback<void> read_committed = [file, handle, offset, length,
+                                         done = std::move(done)](const Result<void>& ready) {
+    if (ready) {
+      file->reader.read(handle, offset, length, file->inode.size, done);
+    } else {
+      done(ready.error());
+    }
+  };
   const auto read_current = [file, offset, length, read_committed](const Result<InodeData>& shown) {
     const uint64_t end = offset + length;
     if (shown &&

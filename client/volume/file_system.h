@@ -138,7 +138,7 @@ class FileSystem {
 
   VolumeLink& link_;
   Outbox outbox_;
-  ReadBudget read_budget_;
+  ContentReader::Pool read_pool_;
   MappedPages::Pool page_pool_;
   Compactor compactor_;
   std::map<uint64_t, SharedFile> files_;  // But for those that are fenced.

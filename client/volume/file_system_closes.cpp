@@ -196,6 +196,7 @@ void FileSystem::release(uint64_t handle) {
     }
   });
   if (file->handles.empty()) {
+    file->reader.forget();
     forget_later(file);
   }
 }

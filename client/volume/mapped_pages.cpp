@@ -328,7 +328,7 @@ bool MappedPages::is_dropping(uint64_t offset) const {
 
 void MappedPages::Pool::make_room() {
   std::erase_if(shared, [](const auto& pages) { return pages.expired(); });
-  if (shared.empty() || memory.bytes() <= budget_bytes / 4 * 3) {
+  if (shared.empty() || memory.used_bytes() <= memory.limit_bytes() / 4 * 3) {
     return;
   }
   const auto size_of = [](const auto& pages) { return pages.lock()->groups_.size(); };

@@ -23,18 +23,17 @@ class MappedPages : public std::enable_shared_from_this<MappedPages> {
   struct Pool {
     Pool(Outbox& way, uint64_t bytes, DropPages drop_pages)
         : outbox(way),
-          budget_bytes(bytes),
+          memory(bytes),
           drop(std::move(drop_pages)),
           dropper(way.link().cluster().loop(), 2) {}
 
-    [[nodiscard]] bool is_full() const { return memory.bytes() > budget_bytes; }
+    [[nodiscard]] bool is_full() const { return !memory.has_room(0); }
 
     // Has the file with the most twins give some up, well before it is full.
     void make_room();
 
     Outbox& outbox;
-    uint64_t budget_bytes;
-    ByteCounter memory;
+    ByteBudget memory;
     DropPages drop;
     std::vector<std::weak_ptr<MappedPages>> shared;
     WorkPool dropper;
@@ -75,12 +74,12 @@ class MappedPages : public std::enable_shared_from_this<MappedPages> {
   static constexpr uint64_t kGroupBytes = kPagesPerGroup * kPageBytes;
 
   struct Group {
-    explicit Group(const ByteCounter& counter) : memory(counter) { memory.set(kGroupBytes); }
+    explicit Group(const ByteBudget& budget) : memory(budget.charge(kGroupBytes)) {}
 
     Buffer twins{kGroupBytes};
     std::bitset<kPagesPerGroup> has_twin;
     uint64_t filled = 0;  // When the cache last got a page of it, by `fills_`.
-    ByteCounter::Share memory;
+    ByteBudget::Charge memory;
   };
 
   // A write to a part of a page that had no twin. The base lacks it.

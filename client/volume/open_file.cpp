@@ -6,7 +6,7 @@
 
 namespace stokefs::scratch {
 
-OpenFile::OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first)
+OpenFile::OpenFile(Outbox& outbox, ContentReader::Pool& read_pool, const InodeData& first)
     : inode(first),
       link(outbox.link()),
       queue(outbox, first.number, fence,
@@ -18,19 +18,18 @@ OpenFile::OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first)
                    ++losses;
                    last_loss = error;
                  }}),
-      windows(outbox.link(), budget, first.number),
-      close_watch(outbox.link().cluster().loop()) {
-  windows.on_fetched = [this](const Fetched& fetched) {
-    if (pages) {
-      pages->learn(fetched.first_version, fetched.foreign_version);
-    }
-  };
-}
+      reader(outbox.link(), read_pool, first.number,
+             [this](const Fetched& fetched) {
+               if (pages) {
+                 pages->learn(fetched.first_version, fetched.foreign_version);
+               }
+             }),
+      close_watch(outbox.link().cluster().loop()) {}
 
 void OpenFile::learn(const InodeData& record) {
   if (record.changed >= inode.changed) {
     if (record.version != inode.version) {
-      windows.clear();
+      reader.forget();
     }
     inode = record;
     learned = Clock::now();

@@ -3,7 +3,7 @@
 
 #include <sys/types.h>
 
-#include "client/volume/read_windows.h"
+#include "client/volume/content_reader.h"
 #include "client/volume/write_queue.h"
 
 namespace stokefs::scratch {
@@ -23,7 +23,7 @@ struct Locker {
 
 // Once it is fenced, because its locks or its session are gone, it can only be read.
 struct OpenFile {
-  OpenFile(Outbox& outbox, ReadBudget& budget, const InodeData& first);
+  OpenFile(Outbox& outbox, ContentReader::Pool& read_pool, const InodeData& first);
 
   // Takes a record that may be older than the one that it has.
   void learn(const InodeData& record);
@@ -41,7 +41,7 @@ struct OpenFile {
   Fence fence = std::make_shared<bool>(false);
   VolumeLink& link;
   WriteQueue queue;
-  ReadWindows windows;
+  ContentReader reader;
   std::shared_ptr<MappedPages> pages;  // While a handle could have a writable mapping.
   std::set<Handle*> handles;
   bool has_unsynced_changes = false;
@@ -62,7 +62,6 @@ struct Handle {
   int flags = 0;
   pid_t opener = 0;  // A thread.
   size_t losses_before = 0;
-  ReadWindows::Stream stream;
   bool has_changed_file = false;
   bool has_written = false;
   bool was_flushed = false;

@@ -9,8 +9,8 @@ constexpr uint64_t kBytesPerOverheadByte = 128;
 }  // namespace
 
 Outbox::Outbox(VolumeLink& link, uint64_t memory_bytes)
-    : link_(link),
-      memory_bytes_(memory_bytes),
+    : memory(memory_bytes),
+      link_(link),
       sender_(link.cluster(), link.timeout(), [&link](auto wishes, auto done) {
         link.call(kAllocate, {.blobs = std::move(wishes)}, std::move(done));
       }) {}
@@ -30,7 +30,7 @@ void Outbox::discard(const Id& blob) {
 }
 
 uint64_t Outbox::budget_bytes() const {
-  return std::min(memory_bytes_, kBytesPerStore * link_.cluster().stores().breadth());
+  return std::min(memory.limit_bytes(), kBytesPerStore * link_.cluster().stores().breadth());
 }
 
 void Outbox::when_within_budget(Action action) {
@@ -54,7 +54,7 @@ void Outbox::wake() {
     after_promises_.pop_front();
     action();
   }
-  while (!waiting_.empty() && memory.bytes() <= budget_bytes()) {
+  while (!waiting_.empty() && memory.used_bytes() <= budget_bytes()) {
     const Action action = std::move(waiting_.front());
     waiting_.pop_front();
     action();
@@ -62,7 +62,7 @@ void Outbox::wake() {
 }
 
 bool Outbox::has_room(uint64_t bytes) const {
-  bytes += uncommitted.bytes();
+  bytes += uncommitted.used_bytes();
   return bytes + (bytes / kBytesPerOverheadByte) <= link_.room_bytes();
 }
 

@@ -4,8 +4,8 @@
 
 #include "client/blob_sender.h"
 #include "client/volume/blob_builder.h"
-#include "client/volume/byte_counter.h"
 #include "client/volume/volume_link.h"
+#include "core/byte_budget.h"
 
 namespace stokefs::scratch {
 
@@ -23,7 +23,7 @@ class Outbox {
   void wake();
 
   // Whether so much is being gathered that sending the rest would not free enough.
-  [[nodiscard]] bool is_hoarding() const { return gathering.bytes() > budget_bytes() / 2; }
+  [[nodiscard]] bool is_hoarding() const { return gathering.used_bytes() > budget_bytes() / 2; }
 
   // Whether the volume seems to have room for so many bytes more.
   [[nodiscard]] bool has_room(uint64_t bytes) const;
@@ -36,15 +36,14 @@ class Outbox {
 
   [[nodiscard]] VolumeLink& link() const { return link_; }
 
-  ByteCounter memory;
-  ByteCounter gathering;  // A part of the memory.
-  ByteCounter uncommitted;
+  ByteBudget memory;
+  ByteBudget gathering;  // A part of the memory.
+  ByteBudget uncommitted;
 
  private:
   [[nodiscard]] uint64_t budget_bytes() const;
 
   VolumeLink& link_;
-  uint64_t memory_bytes_;
   BlobSender sender_;
   std::deque<Action> waiting_;
   uint64_t last_promise_ = 0;

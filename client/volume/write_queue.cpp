@@ -20,7 +20,9 @@ struct WriteQueue::Step {
   enum class State : uint8_t { gathering, awaiting_room, sending, ready };
 
   explicit Step(const Outbox& outbox)
-      : memory(outbox.memory), gathering(outbox.gathering), uncommitted(outbox.uncommitted) {}
+      : memory(outbox.memory.charge(0)),
+        gathering(outbox.gathering.charge(0)),
+        uncommitted(outbox.uncommitted.charge(0)) {}
 
   [[nodiscard]] const std::vector<ExtentData>& extents() const {
     return blob ? blob->extents() : inlined;
@@ -42,9 +44,9 @@ struct WriteQueue::Step {
     }
     const uint64_t held =
         (blob ? blob->memory_bytes() : bytes) + (extents().size() * sizeof(ExtentData));
-    memory.set(held);
-    gathering.set(held);
-    uncommitted.set(bytes);
+    memory.resize(held);
+    gathering.resize(held);
+    uncommitted.resize(bytes);
   }
 
   BlobBuilder& make_blob() {
@@ -86,9 +88,9 @@ struct WriteQueue::Step {
   Callback<void> done;   // With writes, their writer is waiting: so their failure is no loss.
   std::function<void(Action)> action;
 
-  ByteCounter::Share memory;
-  ByteCounter::Share gathering;
-  ByteCounter::Share uncommitted;
+  ByteBudget::Charge memory;
+  ByteBudget::Charge gathering;
+  ByteBudget::Charge uncommitted;
 };
 
 WriteQueue::WriteQueue(Outbox& outbox, uint64_t inode, Fence fence, Hooks hooks)
@@ -188,7 +190,7 @@ void WriteQueue::write_through(const Write& write, Callback<void> done) {
   step.add(write.offset, write.bytes);
   step.done = std::move(done);
   step.state = Step::State::awaiting_room;
-  step.gathering.set(0);
+  step.gathering.resize(0);
   seal_.cancel();
   outbox_.after_promises([this, waiting = steps_.back()] {
     send(waiting);
@@ -218,7 +220,7 @@ void WriteQueue::seal() {
     return;
   }
   seal_.cancel();
-  step->gathering.set(0);
+  step->gathering.resize(0);
   send(step);
 }
 
@@ -229,14 +231,14 @@ void WriteQueue::send(const SharedStep& step) {
   }
   step->state = Step::State::sending;
   BlobBuilder& blob = step->make_blob();
-  step->memory.set(blob.memory_bytes());
+  step->memory.resize(blob.memory_bytes());
   step->is_sent = true;
   outbox_.send(blob, [this, step](const Result<void>& sent) {
     step->state = Step::State::ready;
     step->fate = step->fate ? sent : step->fate;
     if (!step->pages) {  // Else they may have to be merged yet.
       step->make_blob().drop_bytes();
-      step->memory.set(step->extents().size() * sizeof(ExtentData));
+      step->memory.resize(step->extents().size() * sizeof(ExtentData));
     }
     advance();
   });

@@ -98,11 +98,11 @@ bool fits_memory(const wire::VersionInfoData& version, uint64_t room_bytes) {
   return cached_bytes + (version.files * kKernelBytesPerFile) < room_bytes / 4 * 3;
 }
 
-FileReader::Source source_of(StoreClient& stores, LocalCache* cache) {
+BlobSource first_source(StoreClient& stores, LocalCache* cache) {
   if (cache != nullptr) {
     return std::bind_front(&LocalCache::read, cache);
   }
-  return [&stores](const Id&, auto... request) { stores.read(std::move(request)...); };
+  return source_of(stores);
 }
 
 }  // namespace
@@ -115,14 +115,15 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       options_(std::move(options)),
       top_(options_.only),
       memory_(MemoryPlan::of(options_.memory_bytes, options_.cache.has_value())),
-      cache_(options_.cache ? std::make_unique<LocalCache>(cluster.loop(), cluster.stores(),
-                                                           *options_.cache, memory_.cache_bytes)
-                            : nullptr),
+      cache_(options_.cache
+                 ? std::make_unique<LocalCache>(cluster.loop(), source_of(cluster.stores()),
+                                                *options_.cache, memory_.cache_bytes)
+                 : nullptr),
       segments_(memory_.index_bytes +
                 (options_.prefetch ? 0 : memory_.fetched_bytes + memory_.plan_bytes)),
       use_(cluster, shared.client),
       keeper_(cluster, shared, top_, use_, options_.timeout, [this] { on_catalog(); }),
-      reader_(cluster.loop(), source_of(cluster.stores(), cache_.get()),
+      reader_(cluster.loop(), first_source(cluster.stores(), cache_.get()),
               options_.prefetch ? memory_.fetched_bytes : 0,
               [&kernel](uint64_t inode, Bytes content) { return kernel.store(inode, content); }),
       planner_(cluster.loop(), reader_, kernel, std::bind_front(&FileSystem::dataset_of, this),

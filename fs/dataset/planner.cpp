@@ -39,6 +39,7 @@ Planner::Planner(EventLoop& loop, FileReader& reader, KernelCache& kernel, Open 
       open_(std::move(open)),
       options_(options),
       table_(options.plan_bytes),
+      steps_(reader.cache().budget(), options.fetched_bytes),
       resume_(loop),
       patience_(loop),
       pushers_(loop, kPlanPushThreads) {}
@@ -60,11 +61,9 @@ void Planner::cancel(const PlanTable::Key& key) {
 void Planner::refresh(uint64_t page_cache_room_bytes, uint64_t breadth) {
   room_bytes_ = page_cache_room_bytes;
   breadth_ = breadth;
-  const Deadline now = Clock::now();
-  table_.forget_old(now);
-  while (!steps_.empty() && steps_.oldest()->phase == Step::Phase::held &&
-         now - steps_.oldest()->last_used > kIdleBeforeExpiry) {
-    drop(SharedStep(steps_.oldest()), ReadPlan::State::waiting);
+  table_.forget_old(Clock::now());
+  while (const SharedStep step = steps_.evict([](const Step&) { return kIdleBeforeExpiry; })) {
+    drop(step, ReadPlan::State::waiting);
   }
 }
 
@@ -81,17 +80,15 @@ void Planner::top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from
       bytes += round_up(file.bytes, kPageBytes) + kBytesPerPlannedFile;
     }
     const auto version = open_(files.front().second.inode);
-    const auto step = std::make_shared<Step>(Step{.number = ++last_step_,
-                                                  .plan = plan,
-                                                  .origin = from,
-                                                  .charge = version ? reserve(bytes) : nullptr,
-                                                  .last_used = now});
-    if (!step->charge) {
+    if (!version || !make_room(bytes)) {
       for (const auto& [place, file] : files) {
         plan->mark(place, ReadPlan::State::waiting);
       }
       return;
     }
+    const auto step = std::make_shared<Step>(++last_step_);
+    step->plan = plan;
+    step->origin = from;
     step->version = *version;
     for (const auto& [place, file] : files) {
       // One that another plan has asked for comes only once.
@@ -101,7 +98,7 @@ void Planner::top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from
         plan->mark(place, ReadPlan::State::passed);
       }
     }
-    steps_.put(step->number, step);
+    steps_.add(step, bytes);
     check(step);
     if (step->members.empty()) {
       resume_soon(*step);
@@ -122,25 +119,18 @@ void Planner::resume_soon(const Step& step) {
   });
 }
 
-// Null if there is no room.
-std::shared_ptr<void> Planner::reserve(uint64_t bytes) {
-  while (true) {
-    if (auto charge =
-            *reserved_bytes_ + bytes <= options_.fetched_bytes ? reader_.reserve(bytes) : nullptr) {
-      *reserved_bytes_ += bytes;
-      return {this, [charge = std::move(charge), reserved = reserved_bytes_, bytes](void*) {
-                *reserved -= bytes;
-              }};
+bool Planner::make_room(uint64_t bytes) {
+  while (!steps_.budget().has_room(bytes) || !reader_.cache().make_room(bytes)) {
+    const SharedStep evicted = steps_.evict([](const Step& step) {
+      return step.is_reached || step.plan.expired() ? kStepIdleBeforeEviction
+                                                    : kStepIdleBeforeEvictionAhead;
+    });
+    if (!evicted) {
+      return false;
     }
-    const SharedStep oldest = steps_.empty() ? nullptr : steps_.oldest();
-    if (!oldest || oldest->phase != Step::Phase::held ||
-        Clock::now() - oldest->last_used < (oldest->is_reached || oldest->plan.expired()
-                                                ? kStepIdleBeforeEviction
-                                                : kStepIdleBeforeEvictionAhead)) {
-      return nullptr;
-    }
-    drop(oldest, oldest->is_reached ? ReadPlan::State::passed : ReadPlan::State::waiting);
+    drop(evicted, evicted->is_reached ? ReadPlan::State::passed : ReadPlan::State::waiting);
   }
+  return true;
 }
 
 // Asks whether the kernel has its files already.
@@ -180,7 +170,7 @@ void Planner::on_checked(const SharedStep& step) {
   step->phase = Step::Phase::queued;
   if (step->bytes == 0) {
     drop(step, ReadPlan::State::passed);
-  } else if (step->waiting.empty()) {
+  } else if (!step->is_awaited()) {
     queue_.push_back(step);
     load_queued();
   } else {
@@ -261,9 +251,7 @@ void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
       }
     }
     step->phase = Step::Phase::pushing;
-    for (const Action& reader : std::exchange(step->waiting, {})) {
-      reader();
-    }
+    step->wake();
     push(step);
   } else {
     // Each file's reader then meets its own fault, if it has one.
@@ -317,15 +305,13 @@ void Planner::settle(const SharedStep& step) {
     return;
   }
   if (bytes < step->bytes / 2) {
-    step->charge.reset();
-    step->charge = reserve(bytes + (step->members.size() * kBytesPerPlannedFile));
+    step->charge.resize(bytes + (step->members.size() * kBytesPerPlannedFile));
     for (Member& member : step->members) {
       member.data = member.is_held ? Buffer::copy_of(member.data.bytes()) : Buffer();
     }
   }
   step->phase = Step::Phase::held;
-  step->last_used = Clock::now();
-  steps_.use(step->number);
+  steps_.unpin(*step);
 }
 
 void Planner::release(Step& step, Member& member, ReadPlan::State state) {
@@ -344,20 +330,16 @@ void Planner::drop(const SharedStep& step, ReadPlan::State state) {
     release(*step, member, state);
   }
   step->phase = Step::Phase::held;
-  step->charge.reset();
-  steps_.erase(step->number);
-  for (const Action& reader : std::exchange(step->waiting, {})) {
-    reader();
-  }
+  step->charge = {};
+  steps_.erase(*step);
+  step->wake();
 }
 
 void Planner::release_late_readers() {
   for (; !awaited_.empty() && awaited_.front().first <= Clock::now(); awaited_.pop_front()) {
     if (const SharedStep step = awaited_.front().second.lock()) {
       step->is_late = true;
-      for (const Action& reader : std::exchange(step->waiting, {})) {
-        reader();
-      }
+      step->wake();
     }
   }
   if (!awaited_.empty()) {
@@ -391,15 +373,14 @@ void Planner::read(const std::shared_ptr<OpenVersion>& version, FileReader::Requ
   const auto [step, number] = found->second;
   Member& member = step->members[number];
   const bool is_first = !std::exchange(step->is_reached, true);
-  step->last_used = Clock::now();
-  steps_.use(step->number);
+  steps_.touch(*step);
   if (step->phase > Step::Phase::loading || step->is_late) {
     serve(step, member, version, std::move(request), std::move(done));
   } else {
-    step->waiting.emplace_back([=, this, &member, joined = std::weak_ptr(step)] {
+    step->wait([=, this, &member, joined = std::weak_ptr(step)] {
       serve(joined.lock(), member, version, request, done);
     });
-    awaited_.emplace_back(step->last_used + kReadersPatience, step);
+    awaited_.emplace_back(Clock::now() + kReadersPatience, step);
     if (!patience_.running()) {
       release_late_readers();
     }

@@ -55,10 +55,11 @@ class Planner {
     Buffer data;
   };
 
-  struct Step {
+  struct Step : CacheEntry<uint64_t> {
     enum class Phase : uint8_t { checking, queued, loading, pushing, held };
 
-    uint64_t number = 0;
+    using CacheEntry::CacheEntry;
+
     std::weak_ptr<ReadPlan> plan;
     ReadPlan::Place origin = 0;  // Of the reader that it was made for.
     std::shared_ptr<OpenVersion> version;
@@ -68,15 +69,12 @@ class Planner {
     uint64_t bytes = 0;         // That it fetches.
     bool is_reached = false;
     bool is_late = false;  // Readers no longer wait for it.
-    std::shared_ptr<void> charge;
-    std::vector<Action> waiting;
-    Deadline last_used;
   };
   using SharedStep = std::shared_ptr<Step>;
 
   void top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from);
   void resume_soon(const Step& step);
-  std::shared_ptr<void> reserve(uint64_t bytes);
+  bool make_room(uint64_t bytes);
   void check(const SharedStep& step);
   void on_checked(const SharedStep& step);
   void load_queued();
@@ -101,11 +99,10 @@ class Planner {
 
   PlanTable table_;
   uint64_t last_step_ = 0;
-  LruMap<uint64_t, SharedStep> steps_;
+  LoadingCache<Step> steps_;  // Each is pinned until its phase is `held`.
   std::unordered_map<uint64_t, std::pair<SharedStep, size_t>> held_;  // By inode.
   std::deque<SharedStep> queue_;
   std::vector<std::pair<std::weak_ptr<ReadPlan>, ReadPlan::Place>> resumptions_;
-  std::shared_ptr<uint64_t> reserved_bytes_ = std::make_shared<uint64_t>();
   std::deque<std::pair<Deadline, std::weak_ptr<Step>>> awaited_;
   size_t locating_steps_ = 0;
   uint64_t loading_bytes_ = 0;

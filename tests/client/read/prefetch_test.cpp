@@ -186,6 +186,57 @@ TEST_CASE("a random read that happens to continue a file's start makes no stream
   }
 }
 
+TEST_CASE("a stream goes on when its reads overtake each other") {
+  StreamDetector streams;
+  constexpr uint64_t kStep = 128 * kKiB;
+  CHECK(streams.on_read(1, 0, kMiB) > 0);
+  for (uint64_t offset = kMiB; offset < 9 * kMiB; offset += 2 * kStep) {
+    CHECK(streams.on_read(1, offset + kStep, kStep) > 0);
+    CHECK(streams.on_read(1, offset, kStep) > 0);
+  }
+  CHECK(streams.on_read(1, 10 * kMiB, kStep) == 0);
+}
+
+TEST_CASE("scattered reads of a small part of a file never become a stream") {
+  StreamDetector streams;
+  for (uint64_t i = 1; i < 5000; ++i) {
+    CHECK(streams.on_read(1, kMiB + (i * 37 % 101 * 8 * kKiB), 4 * kKiB) == 0);
+  }
+}
+
+TEST_CASE("the library wants packs only while its reads keep to as many as fit") {
+  const SharedSegment segment = segment_of(std::vector<uint32_t>(2000, 16 * kKiB));
+  const auto wanted_among = [&](uint32_t files, uint64_t budget_bytes) {
+    PackPolicy policy(budget_bytes);
+    int wanted = 0;
+    for (uint32_t i = 0; i < 2000; ++i) {
+      const Node file{segment, 1 + (i * kScattered % files)};
+      policy.on_read({}, file, file.entry().size());
+      wanted += policy.wants_pack(file) ? 1 : 0;
+    }
+    return wanted;
+  };
+  CHECK(wanted_among(500, 4 * kGroupBytes) > 1000);
+  CHECK(wanted_among(2000, 4 * kGroupBytes) == 0);
+  CHECK(wanted_among(2000, 16 * kGroupBytes) > 1000);
+}
+
+TEST_CASE("the library spends no more on packs than single reads would have cost") {
+  const SharedSegment segment = segment_of({4 * kKiB, 64 * kKiB, kMiB});
+  const Node small{segment, 1};
+  PackPolicy policy(2 * kGroupBytes);
+  for (int i = 0; i < 1000; ++i) {
+    policy.on_read({}, small, 1);
+  }
+  CHECK_FALSE(policy.wants_pack({segment, 2}));
+  CHECK_FALSE(policy.applies_to({segment, 3}));
+  for (int i = 0; i < 2; ++i) {
+    CHECK(policy.wants_pack(small));
+    policy.on_fetch({.end = kGroupBytes});
+  }
+  CHECK_FALSE(policy.wants_pack(small));
+}
+
 TEST_CASE("only a reader that keeps going forward is read ahead of") {
   StreamDetector streams;
   constexpr uint64_t kStep = 128 * kKiB;
