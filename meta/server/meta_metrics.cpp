@@ -28,13 +28,14 @@ void describe_stores(const wire::CatalogData& catalog, Metrics& metrics) {
 Metrics MetaService::metrics() const {
   Metrics metrics;
   server_.describe(metrics);
-  const wire::CatalogData current = catalog();
+  const wire::CatalogData current = state_.catalog.current();
   describe_stores(current, metrics);
   metrics.gauge("versions", "Versions of datasets", current.versions.size());
   metrics.gauge("versions_in_use", "Versions that are in use", current.in_use.size());
-  metrics.gauge("stages", "Stages that are under way or interrupted", versions_.upload_count());
-  metrics.gauge("grants", "Grants that have not ended", grants_.list().size());
-  scratch_.describe(metrics);
+  metrics.gauge("stages", "Stages that are under way or interrupted",
+                state_.versions.upload_count());
+  metrics.gauge("grants", "Grants that have not ended", state_.grants.list().size());
+  state_.volume_service.describe(metrics);
   metrics.health = failure_ ? Result<void>(*failure_) : last_tick_;
   return metrics;
 }

@@ -1,13 +1,10 @@
 #include "meta/server/meta_service.h"
 
-#include <algorithm>
-
 #include "core/ageing.h"
 #include "core/dir_lock.h"
 #include "core/log.h"
 #include "core/text.h"
-#include "meta/database/history.h"
-#include "meta/protocol/dataset_name.h"
+#include "meta/server/requests.h"
 #include "transport/common/resolver.h"
 
 namespace stokefs {
@@ -47,13 +44,7 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
   std::unique_ptr<MetaService> service(new MetaService(transport, options, std::move(lock),
                                                        std::move(database), cluster.id,
                                                        {.key = *key, .encrypts = encrypts}));
-  TRY(service->blobs_.load());
-  TRY(service->stores_.load());
-  TRY(service->versions_.load());
-  TRY(service->volumes_.load());
-  TRY(service->grants_.load());
-  TRY(service->scratch_.load());
-  service->retention_.start();
+  TRY(service->state_.load());
 
   const Address bound =
       TRY(service->server_.listen(transport, options.network.listen, cluster.last_port));
@@ -64,7 +55,7 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
 
   service->cluster_file_.meta = TRY(advertised_address(options.network, bound));
   TRY(service->cluster_file_.write());
-  service->on_stores_changed();
+  service->state_.on_stores_changed();
   service->tick();
   return service;
 }
@@ -75,59 +66,19 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
     : lock_(std::move(lock)),
       hold_(hold_against_ageing(options.directory)),
       database_(std::move(database)),
-      cluster_(cluster),
       cluster_file_{.credential = credential,
                     .path = absolute_path(options.directory) / kClusterFileName},
-      blobs_(*database_),
-      stores_(*database_, blobs_, options.repair_after),
-      versions_(*database_, blobs_, options.lease),
-      volumes_(*database_, blobs_),
-      grants_(*database_, volumes_),
-      authorizer_(*database_, grants_, blobs_, versions_, volumes_),
-      jobs_(*database_, versions_, [this] { announce_change(); }),
-      copies_(transport.loop(), blobs_, stores_, versions_, volumes_, options.repair_bytes_per_s),
-      receipts_(*database_, blobs_, stores_),
-      retention_(blobs_, stores_, versions_),
-      backups_(*database_, cluster),
-      syncer_(transport.loop(), *database_),
-      scratch_(transport.loop(), {*database_, blobs_, stores_, volumes_, copies_, syncer_, grants_},
-               options.replicas, options.mount_lease),
-      default_replicas_(options.replicas),
+      state_(transport.loop(), options, *database_, cluster),
       server_(transport.loop(), credential),
       tick_(transport.loop()),
       next_slice_(transport.loop()) {
-  serve_readers();
-  serve_stages();
-  serve_sharing();
-  serve_retention();
-  serve_stores();
-  serve_tenants();
-  scratch_.serve(server_);
-  server_.answer(meta_rpc::kRetire, [this](const auto& request) { return retire(request); });
-  server_.answer(meta_rpc::kBackup, [this](const auto& request) { return backups_.page(request); });
-}
-
-void MetaService::on_stores_changed() {
-  stores_changed_ = Clock::now();
-  copies_.on_stores_changed();
-  announce_change();
-}
-
-void MetaService::answer_watchers(Deadline due_by) {
-  if (watchers_.empty() || watchers_.front().answer_by > due_by) {
-    return;
-  }
-  const Result<wire::CatalogData> current = catalog();
-  for (; !watchers_.empty() && watchers_.front().answer_by <= due_by; watchers_.pop_front()) {
-    Exchange& exchange = *watchers_.front().exchange;
-    exchange.peer().grant.empty() ? exchange.reply(current)
-                                  : exchange.reply(authorizer_.shown(*current, exchange.peer()));
-  }
-}
-
-void MetaService::announce_change() {
-  revision_ = Id::random();
-  answer_watchers(Deadline::max());
+  serve_datasets(server_, state_);
+  serve_stages(server_, state_);
+  serve_stores(server_, state_);
+  serve_tenants(server_, state_);
+  state_.volume_service.serve(server_);
+  server_.answer(meta_rpc::kBackup,
+                 [this](const auto& request) { return state_.backups.page(request); });
 }
 
 void MetaService::tend_directory() {
@@ -152,13 +103,13 @@ void MetaService::await_disk(const Error& cause) {
 }
 
 void MetaService::do_periodic_work() {
-  const Result<bool> has_expired = retention_.tick();
-  if (stores_.take_shrinkage() || (has_expired && *has_expired)) {
-    announce_change();
+  const Result<bool> has_expired = state_.retention.tick();
+  if (state_.stores.take_shrinkage() || (has_expired && *has_expired)) {
+    state_.catalog.announce_change();
   }
   last_tick_ = {};
-  for (const auto& done : {has_expired ? Result<void>() : has_expired.error(), copies_.tick(),
-                           scratch_.tick(), jobs_.tick()}) {
+  for (const auto& done : {has_expired ? Result<void>() : has_expired.error(), state_.copies.tick(),
+                           state_.volume_service.tick(), state_.jobs.tick()}) {
     if (!done) {
       last_tick_ = done;
       log::error("{}", done.error().message);
@@ -167,9 +118,9 @@ void MetaService::do_periodic_work() {
 }
 
 void MetaService::catch_up() {
-  Result<bool> has_more = versions_.catch_up();
+  Result<bool> has_more = state_.versions.catch_up();
   if (has_more && !*has_more) {
-    has_more = retention_.catch_up();
+    has_more = state_.retention.catch_up();
   }
   if (!has_more) {
     log::error("{}", has_more.error().message);
@@ -180,8 +131,8 @@ void MetaService::catch_up() {
 
 void MetaService::tick() {
   tend_directory();
-  if (stores_.mark_silent_down()) {
-    on_stores_changed();
+  if (state_.stores.mark_silent_down()) {
+    state_.on_stores_changed();
   }
   if (const Result<void> writable = database_->check_writable()) {
     do_periodic_work();
@@ -189,9 +140,9 @@ void MetaService::tick() {
   } else {
     await_disk(writable.error());
   }
-  backups_.drop_idle();
-  cohorts_.forget_silent(Clock::now());
-  answer_watchers(Clock::now());
+  state_.backups.drop_idle();
+  state_.cohorts.forget_silent(Clock::now());
+  state_.catalog.tick();
   tick_.start(meta_rpc::kTick, [this] { tick(); });
 }
 

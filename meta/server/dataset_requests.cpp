@@ -1,0 +1,93 @@
+// The requests that read, keep and remove datasets.
+#include <algorithm>
+
+#include "meta/protocol/segment.h"
+#include "meta/server/requests.h"
+
+namespace stokefs {
+namespace {
+
+Result<wire::PlacementsData> locate(const MetaState& state, std::span<const Id> blobs) {
+  wire::PlacementsData placements;
+  for (const Id& blob : blobs) {
+    placements.blobs.push_back({.stores = TRY(state.blobs.stores_of(blob))});
+  }
+  return placements;
+}
+
+Result<wire::PlacementsData> placements(const MetaState& state,
+                                        const wire::SegmentRequestData& request,
+                                        const Buffer& bytes) {
+  const Segment segment = TRY(Segment::open(bytes, request.version, request.number));
+  std::vector<Id> blobs(segment.blob_count());
+  std::ranges::generate(blobs, [&, next = size_t{0}]() mutable { return segment.blob(next++); });
+  return locate(state, blobs);
+}
+
+void serve_readers(RpcServer& server, MetaState& state) {
+  server.handle(meta_rpc::kWatch,
+                [&state](const auto& request, const Buffer&, const auto& exchange) {
+                  state.catalog.watch(request.known, exchange);
+                });
+  server.answer(meta_rpc::kGetManifest,
+                [&state](const auto& request) { return state.versions.manifest(request.version); });
+  server.handle(meta_rpc::kGetSegment,
+                [&state](const auto& request, const Buffer&, const auto& exchange) {
+                  if (const auto bytes = state.versions.segment(request.version, request.number)) {
+                    exchange->reply(placements(state, request, *bytes), {*bytes});
+                  } else {
+                    exchange->refuse(bytes.error());
+                  }
+                });
+  server.answer(meta_rpc::kLocate, [&state](const auto& request) -> Result<wire::PlacementsData> {
+    TRY(check_blob_count(request.blobs.size()));
+    return locate(state, request.blobs);
+  });
+  server.answer(meta_rpc::kUse, [&state](const wire::UseRequestData& report) {
+    state.retention.uses().hear(report);
+    if (report.versions.empty()) {
+      state.cohorts.forget(report.client);
+    }
+    return wire::EmptyData();
+  });
+  server.handle(meta_rpc::kReportPass,
+                [&state](const auto& report, const Buffer&, const auto& exchange) {
+                  exchange->reply(Result(wire::CohortData{
+                      .mounts = state.cohorts.hear(report, exchange->peer().job, Clock::now()),
+                      .spare_bytes_per_s = state.stores.spare_bytes_per_s()}));
+                });
+}
+
+void serve_retention(RpcServer& server, MetaState& state) {
+  server.answer(meta_rpc::kRemove, [&state](const auto& request) -> Result<wire::EmptyData> {
+    TRY(state.retention.remove(request));
+    state.catalog.announce_change();
+    return wire::EmptyData();
+  });
+  server.answer(meta_rpc::kMakeRoom, [&state](const auto& request) {
+    auto room = state.retention.make_room(request);
+    if (room && !request.only_ask && !room->evicted.empty()) {
+      state.catalog.announce_change();
+    }
+    return room;
+  });
+  server.answer(meta_rpc::kKeep, [&state](const auto& request) -> Result<wire::VersionInfoData> {
+    TRY(state.copies.check_whole(request.version));
+    const wire::VersionInfoData kept = TRY(state.retention.keep(request));
+    if (kept.number > 1) {  // Its stager may have been reading an older one.
+      state.catalog.announce_change();
+    }
+    return kept;
+  });
+  server.answer(meta_rpc::kPin,
+                [&state](const auto& request) { return state.retention.pin(request); });
+}
+
+}  // namespace
+
+void serve_datasets(RpcServer& server, MetaState& state) {
+  serve_readers(server, state);
+  serve_retention(server, state);
+}
+
+}  // namespace stokefs

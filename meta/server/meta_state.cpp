@@ -1,0 +1,42 @@
+#include "meta/server/meta_state.h"
+
+namespace stokefs {
+
+MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& opened, const Id& id)
+    : database(opened),
+      cluster(id),
+      default_replicas(options.replicas),
+      blobs(database),
+      stores(database, blobs, options.repair_after),
+      versions(database, blobs, options.lease),
+      volumes(database, blobs),
+      grants(database, volumes),
+      authorizer(database, grants, blobs, versions, volumes),
+      jobs(database, versions, [this] { catalog.announce_change(); }),
+      copies(loop, blobs, stores, versions, volumes, options.repair_bytes_per_s),
+      receipts(database, blobs, stores),
+      retention(blobs, stores, versions),
+      catalog({versions, stores, volumes, copies, retention, authorizer}),
+      backups(database, cluster),
+      syncer(loop, database),
+      volume_service(loop, {database, blobs, stores, volumes, copies, syncer, grants},
+                     options.replicas, options.mount_lease) {}
+
+Result<void> MetaState::load() {
+  TRY(blobs.load());
+  TRY(stores.load());
+  TRY(versions.load());
+  TRY(volumes.load());
+  TRY(grants.load());
+  TRY(volume_service.load());
+  retention.start();
+  return {};
+}
+
+void MetaState::on_stores_changed() {
+  stores_changed = Clock::now();
+  copies.on_stores_changed();
+  catalog.announce_change();
+}
+
+}  // namespace stokefs

@@ -1,0 +1,36 @@
+// What the metadata service answers to each request, but for those about volumes.
+#pragma once
+
+#include "meta/server/meta_state.h"
+
+namespace stokefs {
+
+// Each adds handlers to the server, which must not outlive the state.
+void serve_datasets(RpcServer& server, MetaState& state);  // Reading, keeping and removing them.
+void serve_stages(RpcServer& server, MetaState& state);
+void serve_stores(RpcServer& server, MetaState& state);
+void serve_tenants(RpcServer& server, MetaState& state);
+
+inline Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {
+  TRY(Result<void>(outcome));
+  return wire::EmptyData();
+}
+
+inline Result<void> check_blob_count(size_t blobs) {
+  if (blobs > meta_rpc::kMaxBlobsPerRequest) {
+    return fail(Errc::invalid, "a request may name at most {} blobs",
+                meta_rpc::kMaxBlobsPerRequest);
+  }
+  return {};
+}
+
+// For what its caller goes on to count on, and would not send again after a power cut.
+template <class Response>
+void reply_when_durable(Syncer& syncer, const std::shared_ptr<Exchange>& exchange,
+                        const Result<Response>& response) {
+  syncer.when_durable([exchange, response](const Result<void>& synced) {
+    exchange->reply(synced ? response : synced.error());
+  });
+}
+
+}  // namespace stokefs

@@ -1,0 +1,121 @@
+// The requests that make a version.
+#include <set>
+
+#include "meta/server/requests.h"
+
+namespace stokefs {
+namespace {
+
+Result<wire::LeaseData> begin_upload(MetaState& state, wire::UploadData upload) {
+  upload.replicas = upload.replicas == 0 ? state.default_replicas : upload.replicas;
+  if (!state.versions.is_uploading(upload.id) && upload.stored_bytes > 0) {
+    TRY(state.retention.make_room(
+        {.stored_bytes = upload.stored_bytes, .replicas = upload.replicas}));
+  }
+  return state.versions.begin(upload);
+}
+
+Result<wire::PublishedData> publish(MetaState& state, const wire::PublishRequestData& request) {
+  const wire::VersionInfoData version = TRY(state.versions.publish(request));
+  state.copies.on_publication();
+  state.catalog.announce_change();
+  wire::PublishedData published{.number = version.number,
+                                .replicas = version.replicas,
+                                .is_unchanged = version.id != request.upload};
+  const std::set<Id> used = state.retention.uses().in_use();
+  for (const wire::VersionInfoData& older : state.versions.published()) {
+    if (older.name == version.name && older.number < version.number && !published.is_unchanged) {
+      published.replaced_in_use = used.contains(older.id) ? older.number : 0;
+    }
+  }
+  return published;
+}
+
+Result<void> abort_upload(MetaState& state, const wire::AbortRequestData& request) {
+  // An upload that was published while its reply was lost stays published.
+  if (!state.versions.is_uploading(request.version)) {
+    return {};
+  }
+  if (request.park && !TRY(state.blobs.blobs_of(request.version, 1)).empty()) {
+    state.versions.leases().park(request.version);
+    return {};
+  }
+  if (!request.park && !request.reason.empty()) {
+    state.versions.leases().fail_other_parts(request.version, request.reason);
+  }
+  return state.versions.drop({request.version});
+}
+
+void serve_sharing(RpcServer& server, MetaState& state) {
+  server.handle(
+      meta_rpc::kListUploads, [&state](const auto& request, const Buffer&, const auto& exchange) {
+        exchange->reply(
+            state.authorizer.shown(state.versions.leases().list(request.name), exchange->peer()));
+      });
+  server.handle(meta_rpc::kGetReceipts,
+                [&state](const auto& request, const Buffer&, const auto& exchange) {
+                  if (state.versions.reaper().has(request.holder)) {
+                    exchange->reply(Result(wire::ReceiptsData()));
+                  } else if (request.borrower.empty()) {
+                    exchange->reply(state.receipts.get(request));
+                  } else if (const auto renewed = state.versions.renew(request.borrower)) {
+                    reply_when_durable(state.syncer, exchange, state.receipts.get(request));
+                  } else {
+                    exchange->refuse(renewed.error());
+                  }
+                });
+  server.answer(meta_rpc::kPutReceipts, [&state](const auto& request) -> Result<wire::EmptyData> {
+    TRY(check_blob_count(request.receipts.size()));
+    return empty_reply(state.receipts.put(request.receipts));
+  });
+  server.answer(meta_rpc::kRelease, [&state](const auto& request) -> Result<wire::EmptyData> {
+    TRY(check_blob_count(request.blobs.size()));
+    TRY(state.versions.renew(request.upload));
+    return empty_reply(state.receipts.release(request));
+  });
+  server.handle(
+      meta_rpc::kPutMembers, [&state](const auto& page, const Buffer&, const auto& exchange) {
+        reply_when_durable(state.syncer, exchange, empty_reply(state.versions.put_members(page)));
+      });
+  server.answer(meta_rpc::kGetMembers, [&state](const auto& page) {
+    return state.versions.members(page.upload, page.number);
+  });
+}
+
+}  // namespace
+
+void serve_stages(RpcServer& server, MetaState& state) {
+  server.answer(meta_rpc::kCheckUpload, [&state](const auto& upload) -> Result<wire::LeaseData> {
+    TRY(state.versions.check(upload));
+    return wire::LeaseData{.replicas =
+                               upload.replicas == 0 ? state.default_replicas : upload.replicas};
+  });
+  server.answer(meta_rpc::kBeginUpload,
+                [&state](const auto& upload) { return begin_upload(state, upload); });
+  server.answer(meta_rpc::kRenewUpload, [&state](const auto& request) -> Result<wire::EmptyData> {
+    TRY(state.versions.leases().renew(request.version))->report = request;
+    return wire::EmptyData();
+  });
+  server.answer(meta_rpc::kAllocate, [&state](const auto& request) -> Result<wire::PlacementsData> {
+    TRY(check_blob_count(request.blobs.size()));
+    const wire::LeaseData lease = TRY(state.versions.renew(request.upload));
+    return state.copies.allocate(request.blobs,
+                                 {.owner = lease.dataset,
+                                  .replicas = state.versions.replicas_of(request.upload),
+                                  .upload = request.upload});
+  });
+  server.handle(meta_rpc::kPutSegment, [&state](const auto& request, const Buffer& bytes,
+                                                const auto& exchange) {
+    reply_when_durable(
+        state.syncer, exchange,
+        empty_reply(state.versions.put_segment(request.version, request.number, bytes)));
+  });
+  server.answer(meta_rpc::kPublish,
+                [&state](const auto& request) { return publish(state, request); });
+  server.answer(meta_rpc::kAbortUpload, [&state](const auto& request) {
+    return empty_reply(abort_upload(state, request));
+  });
+  serve_sharing(server, state);
+}
+
+}  // namespace stokefs
