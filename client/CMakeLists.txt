@@ -16,8 +16,8 @@ stokefs_unit(stokefs_client volume_link
   volume/compactor.cpp volume/directory_cache.cpp volume/known_names.cpp volume/remote.cpp
   volume/volume_link.cpp)
 stokefs_unit(stokefs_client volume_files
-  volume/blob_builder.cpp volume/content_reader.cpp volume/fetch.cpp volume/file_system.cpp
-  volume/file_system_closes.cpp volume/file_system_locks.cpp volume/mapped_pages.cpp
+  volume/blob_builder.cpp volume/close_tracker.cpp volume/content_reader.cpp volume/fetch.cpp
+  volume/file_system.cpp volume/file_table.cpp volume/lock_client.cpp volume/mapped_pages.cpp
   volume/open_file.cpp volume/outbox.cpp volume/write_queue.cpp)
 
 # The C interface. Of the static libraries it takes only what it uses, and it exports nothing else.

@@ -55,11 +55,11 @@ void BlobSender::allocate() {
     }
   }
   allocate_(std::move(wishes),
-            [this, blobs = std::exchange(unplaced_, {})](const auto& placements) {
+            lifetime_.guard([this, blobs = std::exchange(unplaced_, {})](const auto& placements) {
               place(blobs, placements);
               allocating_ = false;
               allocate();
-            });
+            }));
 }
 
 void BlobSender::place(const std::vector<SharedBlob>& blobs,
@@ -103,14 +103,14 @@ void BlobSender::advance(const SharedBlob& blob) {
 
 void BlobSender::write(const SharedBlob& blob, const Id& store) {
   stores_.write(store, blob->header, blob->sealed, Clock::now() + timeout_,
-                [this, blob, store](const Result<void>& written) {
+                lifetime_.guard([this, blob, store](const Result<void>& written) {
                   if (written) {
                     blob->copies[store].is_written = true;
                   } else {
                     blob->copies[store].error = written.error();
                   }
                   advance(blob);
-                });
+                }));
 }
 
 void BlobSender::finish(const SharedBlob& blob, const Result<void>& outcome) {

@@ -1,5 +1,5 @@
 // Has sealed blobs placed and writes their copies, to other stores where one fails or stalls.
-// Belongs to the cluster's loop, which must not run once it is gone. Its users bound the queue.
+// Belongs to the cluster's loop. Its users bound the queue.
 #pragma once
 
 #include <deque>
@@ -59,6 +59,7 @@ class BlobSender {
   std::vector<SharedBlob> unplaced_;
   bool allocating_ = false;
   Timer stall_watch_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

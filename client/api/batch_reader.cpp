@@ -56,9 +56,10 @@ void BatchReader::start(const SharedBatch& batch) {
     } else if (!present) {
       fail_read(batch, number, api_errno(present.error()), present.error().message);
     } else {
-      batch->samples->locate(
-          read.index, batch->deadline,
-          [this, batch, number](const Result<Node>& file) { on_located(batch, number, file); });
+      batch->samples->locate(read.index, batch->deadline,
+                             lifetime_.guard([this, batch, number](const Result<Node>& file) {
+                               on_located(batch, number, file);
+                             }));
     }
   }
   if (reads == 0) {
@@ -156,13 +157,13 @@ void BatchReader::send(std::vector<Piece> pieces, uint64_t bytes) {
     deadline = std::max(
         deadline, piece.batch->has_timed_out ? std::min(own, Clock::now() + kLatePatience) : own);
   }
-  cluster_.stores().read(
-      std::move(ranges), Lane::demand, deadline,
-      [this, bytes, pieces = std::move(pieces)](const Result<Buffer>& read) mutable {
-        bytes_in_flight_ -= bytes;
-        on_fetched(pieces, read);
-        send_waiting();
-      });
+  cluster_.stores().read(std::move(ranges), Lane::demand, deadline,
+                         lifetime_.guard([this, bytes, pieces = std::move(pieces)](
+                                             const Result<Buffer>& read) mutable {
+                           bytes_in_flight_ -= bytes;
+                           on_fetched(pieces, read);
+                           send_waiting();
+                         }));
 }
 
 void BatchReader::land(std::vector<Piece> pieces, uint64_t bytes) {

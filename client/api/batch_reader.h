@@ -83,6 +83,7 @@ class BatchReader {
   std::deque<Piece> waiting_;
   uint64_t bytes_in_flight_ = 0;
   Timer flush_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

@@ -203,10 +203,10 @@ void LocalCache::on_looked_up(const SharedRead& read) {
   fetching_.insert(read);
   read->charge = fetching_budget_.charge(read->image_bytes);
   next_(read->version, read->gaps, read->lane, read->deadline,
-        [this, read](const Result<Buffer>& fetched) {
+        lifetime_.guard([this, read](const Result<Buffer>& fetched) {
           on_fetched(read, fetched);
           admit();
-        });
+        }));
 }
 
 void LocalCache::on_fetched(const SharedRead& read, const Result<Buffer>& fetched) {

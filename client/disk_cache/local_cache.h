@@ -67,6 +67,7 @@ class LocalCache {
   Deadline resume_writing_;
   WorkPool readers_;
   WorkPool writer_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

@@ -11,21 +11,22 @@ void Compactor::start() {
 }
 
 void Compactor::take_next() {
-  outbox_.link().call(kTakeCompaction, {}, [this](const Result<MapData>& compaction) {
-    if (!compaction || compaction->inode == 0) {
-      is_busy_ = false;
-    } else if (compaction->extents.empty()) {
-      take_next();
-    } else {
-      read_extents(outbox_.link(), compaction->extents, Lane::bulk,
-                   [this, compaction](const Result<Buffer>& bytes) {
-                     is_busy_ = bytes && bytes->size() <= kMaxBlobBytes;
-                     if (is_busy_) {
-                       copy(*compaction, *bytes);
-                     }
-                   });
-    }
-  });
+  outbox_.link().call(
+      kTakeCompaction, {}, lifetime_.guard([this](const Result<MapData>& compaction) {
+        if (!compaction || compaction->inode == 0) {
+          is_busy_ = false;
+        } else if (compaction->extents.empty()) {
+          take_next();
+        } else {
+          read_extents(outbox_.link(), compaction->extents, Lane::bulk,
+                       lifetime_.guard([this, compaction](const Result<Buffer>& bytes) {
+                         is_busy_ = bytes && bytes->size() <= kMaxBlobBytes;
+                         if (is_busy_) {
+                           copy(*compaction, *bytes);
+                         }
+                       }));
+        }
+      }));
 }
 
 void Compactor::copy(const MapData& compaction, const Buffer& bytes) {
@@ -35,10 +36,11 @@ void Compactor::copy(const MapData& compaction, const Buffer& bytes) {
   }
   const CommitRequestData request{
       .inode = compaction.inode, .extents = blob.extents(), .basis = compaction.version};
-  const Callback<void> finish = [this, id = blob.id()](const Result<void>& outcome) {
-    is_busy_ = false;
-    outcome ? start() : outbox_.discard(id);
-  };
+  const Callback<void> finish =
+      lifetime_.guard([this, id = blob.id()](const Result<void>& outcome) {
+        is_busy_ = false;
+        outcome ? start() : outbox_.discard(id);
+      });
   outbox_.send(blob, [this, request, finish](const Result<void>& sent) {
     sent ? outbox_.link().call(kCommit, request, outcome_to(finish)) : finish(sent);
   });

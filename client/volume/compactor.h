@@ -19,6 +19,7 @@ class Compactor {
 
   Outbox& outbox_;
   bool is_busy_ = false;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs::scratch

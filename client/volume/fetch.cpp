@@ -145,7 +145,7 @@ void read_extents(VolumeLink& link, std::vector<ExtentData> extents, Lane lane,
     join(Buffer());
   } else {
     link.cluster().stores().read(std::move(ranges), lane, Clock::now() + link.timeout(),
-                                 std::move(join));
+                                 link.guard(std::move(join)));
   }
 }
 

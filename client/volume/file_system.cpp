@@ -32,11 +32,14 @@ FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_p
       read_pool_(link.cluster().stores(), memory_bytes / 3),
       page_pool_(outbox_, memory_bytes / 6, std::move(drop_pages)),
       compactor_(outbox_),
-      onlooker_(link.cluster().loop(), 1) {
-  link.hooks.on_lapse = [this](bool has_ended) { fence_after_lapse(has_ended); };
+      files_(link.cluster().loop()),
+      locks_(link, files_),
+      closes_(link, files_),
+      timers_(link.cluster().loop()) {
+  link.hooks.on_lapse = [this](bool has_ended) { files_.fence_after_lapse(has_ended); };
   link.hooks.mappable = [this] {
     std::vector<uint64_t> inodes;
-    for (const auto& [number, file] : files_) {
+    for (const auto& [number, file] : files_.all()) {
       if (file->pages && file->pages->needs_base()) {
         inodes.push_back(number);
       }
@@ -44,50 +47,22 @@ FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_p
     return inodes;
   };
   link.hooks.on_overtaken = [this](uint64_t inode) {
-    if (const auto file = files_.find(inode); file != files_.end() && file->second->pages) {
-      file->second->pages->share();
+    if (const SharedFile file = files_.find_file(inode); file && file->pages) {
+      file->pages->share();
     }
   };
 }
 
-// What waits in a file's queue holds that file.
 FileSystem::~FileSystem() {
-  for (const auto& [number, file] : files_) {
-    file->queue.abandon();
-  }
-  for (const auto& [number, handle] : handles_) {
-    handle->file->queue.abandon();
-  }
-}
-
-void FileSystem::fence_after_lapse(bool has_ended) {
-  std::erase_if(files_, [has_ended](const auto& each) {
-    return *each.second->fence = has_ended || each.second->rests_on_locks();
-  });
-}
-
-void FileSystem::after(Duration pause, Action action) {
-  const auto timer = timers_.emplace(timers_.end(), link_.cluster().loop());
-  timer->start(pause, [this, timer, action = std::move(action)] {
-    timers_.erase(timer);
-    action();
-  });
+  link_.hooks = {.on_new_session = std::move(link_.hooks.on_new_session)};
 }
 
 void FileSystem::start_compacting() {
   link_.hooks.on_compactions = [this] { compactor_.start(); };
 }
 
-Result<FileSystem::SharedHandle> FileSystem::find(uint64_t handle) const {
-  const auto found = handles_.find(handle);
-  if (found == handles_.end()) {
-    return fail(Errc::io, "the file was opened before the mount's worker died");
-  }
-  return found->second;
-}
-
-Result<FileSystem::SharedHandle> FileSystem::find_for_change(uint64_t handle) {
-  SharedHandle found = TRY(find(handle));
+Result<SharedHandle> FileSystem::find_for_change(uint64_t handle) {
+  SharedHandle found = TRY(files_.find_handle(handle));
   opened_versions_.erase(found->file->inode.number);  // The kernel's pages may never be stored.
   TRY(found->soundness());
   if (*found->file->fence) {
@@ -99,15 +74,15 @@ Result<FileSystem::SharedHandle> FileSystem::find_for_change(uint64_t handle) {
 }
 
 Callback<InodeData> FileSystem::as_shown(Callback<InodeData> done) {
-  return [this, done = std::move(done)](const Result<InodeData>& inode) {
-    const auto file = inode ? files_.find(inode->number) : files_.end();
-    if (file == files_.end()) {
+  return lifetime_.guard([this, done = std::move(done)](const Result<InodeData>& inode) {
+    const SharedFile file = inode ? files_.find_file(inode->number) : nullptr;
+    if (!file) {
       done(inode);
       return;
     }
-    file->second->learn(*inode);
-    done(file->second->shown());
-  };
+    file->learn(*inode);
+    done(file->shown());
+  });
 }
 
 void FileSystem::refresh(const SharedFile& file, Callback<InodeData> done) {
@@ -116,15 +91,19 @@ void FileSystem::refresh(const SharedFile& file, Callback<InodeData> done) {
     return;
   }
   link_.call(kStat, {.inode = file->inode.number},
-             [file, done = std::move(done)](const Result<InodeData>& inode) {
+             lifetime_.guard([file, done = std::move(done)](const Result<InodeData>& inode) {
                file->learn(inode ? *inode : InodeData());
                done(inode ? Result(file->shown()) : inode);
-             });
+             }));
 }
 
 void FileSystem::stat_for_reading(uint64_t handle, Callback<InodeData> done) {
-  const auto found = find(handle);
-  found ? refresh((*found)->file, std::move(done)) : done(found.error());
+  const auto found = files_.find_handle(handle);
+  if (found) {
+    refresh((*found)->file, std::move(done));
+  } else {
+    done(found.error());
+  }
 }
 
 void FileSystem::set(SetRequestData request, std::optional<uint64_t> handle,
@@ -132,10 +111,13 @@ void FileSystem::set(SetRequestData request, std::optional<uint64_t> handle,
   request.is_by_handle = handle && request.size;
   if (request.is_by_handle) {
     const auto found = find_for_change(handle.value_or(0));
-    found ? call_in_turn((*found)->file, kSet, request, as_shown(std::move(done)))
-          : done(found.error());
-  } else if (const auto file = files_.find(request.inode); file != files_.end()) {
-    call_in_turn(SharedFile(file->second), kSet, request, as_shown(std::move(done)));
+    if (found) {
+      (*found)->file->call_in_turn(kSet, request, as_shown(std::move(done)));
+    } else {
+      done(found.error());
+    }
+  } else if (const SharedFile file = files_.find_file(request.inode)) {
+    file->call_in_turn(kSet, request, as_shown(std::move(done)));
   } else {
     link_.call(kSet, request, as_shown(std::move(done)));
   }
@@ -143,27 +125,27 @@ void FileSystem::set(SetRequestData request, std::optional<uint64_t> handle,
 
 void FileSystem::open(OpenRequestData request, const Opener& opener, Callback<Opened> done) {
   Action ask = [this, request, opener, done = std::move(done)]() mutable {
-    const auto file = files_.find(request.inode);
+    const SharedFile file = files_.find_file(request.inode);
     // The last handle may be released before the reply comes, and the base that it had stays.
     std::optional<uint64_t> cached;
-    if (file != files_.end() && file->second->pages) {
-      cached = file->second->pages->coherent_version();
+    if (file && file->pages) {
+      cached = file->pages->coherent_version();
     }
     if (may_map(opener.flags)) {
       request.mapping = cached ? Mapping::again : Mapping::first;
     }
-    auto take = [this, opener, truncates = request.truncates, cached,
-                 done = std::move(done)](const Result<InodeData>& inode) {
+    auto take = lifetime_.guard([this, opener, truncates = request.truncates, cached,
+                                 done = std::move(done)](const Result<InodeData>& inode) {
       done(adopt(inode, opener, truncates, cached));
-    };
-    if (file != files_.end() && request.truncates) {
-      call_in_turn(SharedFile(file->second), kOpen, request, std::move(take));
+    });
+    if (file && request.truncates) {
+      file->call_in_turn(kOpen, request, std::move(take));
     } else {
       link_.call(kOpen, request, std::move(take));
     }
   };
   if (request.truncates || (opener.flags & O_ACCMODE) != O_RDONLY) {
-    when_close_is_settled(request.inode, ask);
+    closes_.when_settled(request.inode, ask);
   } else {
     ask();
   }
@@ -174,13 +156,14 @@ void FileSystem::create(MakeRequestData request, const Opener& opener, Callback<
   // An exclusive creation may stand for a lock. Any other shares the sync of its first commit.
   const bool syncs_later = request.may_exist;
   link_.call(kMake, request,
-             [this, opener, syncs_later, done = std::move(done)](const Result<InodeData>& inode) {
+             lifetime_.guard([this, opener, syncs_later,
+                              done = std::move(done)](const Result<InodeData>& inode) {
                const Result<Opened> opened = adopt(inode, opener, true);
                if (opened && syncs_later) {
-                 files_.at(inode->number)->queue.owe_sync();
+                 files_.find_file(inode->number)->queue.owe_sync();
                }
                done(opened);
-             },
+             }),
              {.thread = static_cast<uint32_t>(opener.thread),
               .syncs = syncs_later ? Syncing::not_a_new_file : Syncing::its_changes});
 }
@@ -191,7 +174,7 @@ Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, con
   if (!inode) {
     return inode.error();
   }
-  SharedFile& file = files_[inode->number];
+  SharedFile file = files_.find_file(inode->number);
   if (!file) {
     file = std::make_shared<OpenFile>(outbox_, read_pool_, *inode);
   }
@@ -211,14 +194,12 @@ Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, con
     file->pages->learn(file->inode.version, foreign_version_of(file->inode, link_.session()));
   }
   link_.hold(inode->number);
-  Opened opened{.inode = file->shown(), .handle = ++last_handle_};
-  const SharedHandle& handle = handles_[opened.handle] =
-      std::make_shared<Handle>(Handle{.file = file,
+  Opened opened{.inode = file->shown(),
+                .handle = files_.add({.file = file,
                                       .flags = opener.flags,
                                       .opener = opener.thread,
                                       .losses_before = file->losses,
-                                      .has_changed_file = has_changed_file});
-  file->handles.insert(handle.get());
+                                      .has_changed_file = has_changed_file})};
 
   const uint64_t* version = opened_versions_.use(inode->number);
   opened.is_unchanged = version != nullptr && *version == file->inode.version && file->losses == 0;
@@ -233,15 +214,16 @@ Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, con
 
 void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length, bool is_cached,
                       Callback<std::vector<Buffer>> done) {
-  const auto found = find(handle);
+  const auto found = files_.find_handle(handle);
   if (!found) {
     done(found.error());
     return;
   }
-  ++background_requests_;
-  done = [this, file = (*found)->file, under_way = (*found)->file->reads.insert(Clock::now()),
-          offset, is_cached, reply = std::move(done)](Result<std::vector<Buffer>> parts) {
-    --background_requests_;
+  ++files_.background_requests;
+  done = lifetime_.guard([this, file = (*found)->file,
+                          under_way = (*found)->file->reads.insert(Clock::now()), offset, is_cached,
+                          reply = std::move(done)](Result<std::vector<Buffer>> parts) {
+    --files_.background_requests;
     file->reads.erase(under_way);
     if (parts && is_cached && file->pages) {
       file->pages->note_read(offset, *parts);
@@ -250,7 +232,7 @@ void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length, bool is
       report_failed_read(*file, parts.error());
     }
     reply(std::move(parts));
-  };
+  });
   const SharedFile& file = (*found)->file;
   const Callback<void> read_committed = [file, handle, offset, length,
                                          done = std::move(done)](const Result<void>& ready) {
@@ -279,7 +261,7 @@ void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length, bool is
 // The wait has a limit, since dropping pages may need what the kernel holds for this very read.
 void FileSystem::when_twins_have_room(const Action& action, Deadline since) {
   if (page_pool_.is_full() && Clock::now() - since < kLongestWaitForTwins) {
-    after(kPauseForTwins, [=, this] { when_twins_have_room(action, since); });
+    timers_.after(kPauseForTwins, [=, this] { when_twins_have_room(action, since); });
   } else {
     action();
   }
@@ -292,9 +274,13 @@ void FileSystem::write(uint64_t handle, Write write, Callback<void> done) {
     return;
   }
   if (write.syncs && !write.is_from_mapping) {
-    done = [this, handle, reply = std::move(done)](const Result<void>& accepted) {
-      accepted ? sync(handle, reply) : reply(accepted);
-    };
+    done = lifetime_.guard([this, handle, reply = std::move(done)](const Result<void>& accepted) {
+      if (accepted) {
+        sync(handle, reply);
+      } else {
+        reply(accepted);
+      }
+    });
   }
   accept(*found, write, std::move(done));
 }
@@ -315,11 +301,11 @@ void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> 
     return;
   }
   queued.pages = file.pages;
-  ++background_requests_;
-  done = [this, reply = std::move(done)](const Result<void>& outcome) {
-    --background_requests_;
+  ++files_.background_requests;
+  done = lifetime_.guard([this, reply = std::move(done)](const Result<void>& outcome) {
+    --files_.background_requests;
     reply(outcome);
-  };
+  });
   if (!writer->was_flushed || (file.pages && write.bytes.size() <= kernel_page_bytes() &&
                                file.pages->is_dropping(write.offset))) {
     file.queue.write(queued, std::move(done));
@@ -328,19 +314,22 @@ void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> 
   // Its descriptor may be closed, and then nothing else would wait for this.
   const auto written = std::make_shared<Result<void>>();
   file.queue.write(queued, [written](const Result<void>& outcome) { *written = outcome; });
-  flush_as_close(writer, [written, done = std::move(done)](const Result<void>& flushed) {
+  closes_.flush(writer, [written, done = std::move(done)](const Result<void>& flushed) {
     done(flushed ? *written : flushed);
   });
 }
 
 void FileSystem::punch(uint64_t handle, PunchRequestData request, Callback<void> done) {
   const auto found = find_for_change(handle);
-  found ? call_in_turn((*found)->file, kPunch, request, outcome_to(std::move(done)))
-        : done(found.error());
+  if (found) {
+    (*found)->file->call_in_turn(kPunch, request, outcome_to(std::move(done)));
+  } else {
+    done(found.error());
+  }
 }
 
 void FileSystem::sync(uint64_t handle, Callback<void> done) {
-  const auto found = find(handle);
+  const auto found = files_.find_handle(handle);
   if (!found) {
     done(found.error());
     return;
@@ -350,7 +339,7 @@ void FileSystem::sync(uint64_t handle, Callback<void> done) {
   if (file.is_new()) {
     file.queue.owe_sync();
   }
-  const bool counts_for_drain = drains() && (*found)->soundness() && !*file.fence &&
+  const bool counts_for_drain = closes_.drains() && (*found)->soundness() && !*file.fence &&
                                 std::exchange(file.has_unsynced_changes, false);
   file.queue.flush(
       counts_for_drain ? WriteQueue::Mark::sync : WriteQueue::Mark::none,
@@ -360,13 +349,78 @@ void FileSystem::sync(uint64_t handle, Callback<void> done) {
       });
 }
 
+void FileSystem::flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callback<void> done) {
+  const auto found = files_.find_handle(handle);
+  if (!found) {
+    done(found.error());
+    return;
+  }
+  const SharedHandle& closing = *found;
+  const auto outcome = std::make_shared<Result<void>>();
+  closing->was_flushed = true;
+  if (closing->has_written && thread == closing->opener) {
+    closing->file->queue.expect_no_rest();
+  }
+  if (closing->has_changed_file) {
+    if (closes_.drains() && closing->has_written) {
+      const pid_t process = process_of_threads(thread, closing->opener);
+      closing->closer = process == 0 ? closing->closer : process;
+    }
+    closes_.flush(closing, [outcome](const Result<void>& flushed) { *outcome = flushed; });
+  }
+  Action finish = lifetime_.guard([this, closing, thread, outcome, done = std::move(done)] {
+    locks_.doubt_locks(*closing, thread, [outcome, done] { done(*outcome); });
+  });
+  const Locker::Name locker(false, lock_owner);
+  if (closing->file->lockers.contains(locker)) {
+    locks_.unlock(closing->file, locker);
+  } else if (!closing->has_changed_file) {
+    finish();
+    return;
+  }
+  closing->file->queue.flush(WriteQueue::Mark::none,
+                             [finish = std::move(finish)](const auto&) { finish(); });
+}
+
+void FileSystem::release(uint64_t handle) {
+  const SharedHandle gone = files_.remove(handle);
+  if (!gone) {
+    return;
+  }
+  const SharedFile& file = gone->file;
+  locks_.release_locks(*gone);
+  const bool is_last_writer =
+      gone->has_changed_file && std::ranges::none_of(file->handles, &Handle::has_changed_file);
+  file->queue.in_turn(lifetime_.guard([this, gone, is_last_writer](const Action& next) {
+    const uint64_t inode = gone->file->inode.number;
+    if (std::ranges::none_of(gone->file->handles, [](const Handle* each) {
+          return (each->flags & O_ACCMODE) == O_RDWR;
+        })) {
+      gone->file->pages.reset();
+    }
+    const Callback<void> let_go = lifetime_.guard([this, inode, next](const Result<void>&) {
+      link_.let_go(inode);
+      next();
+    });
+    if (is_last_writer && closes_.drains()) {
+      link_.call(
+          kClose,
+          {.inode = inode, .parting = gone->soundness() ? Parting::closed : Parting::abandoned},
+          outcome_to(let_go), {.fence = gone->file->fence, .patience = kEndlessPatience});
+    } else {
+      let_go({});
+    }
+  }));
+  files_.forget_if_unused(file);
+}
+
 void FileSystem::after_writes(uint64_t inode, const Action& action) {
-  const auto file = files_.find(inode);
-  if (file == files_.end() || !file->second->queue.has_writes()) {
+  const SharedFile file = files_.find_file(inode);
+  if (!file || !file->queue.has_writes()) {
     action();
     return;
   }
-  file->second->queue.flush(WriteQueue::Mark::none, [action](const auto&) { action(); });
+  file->queue.flush(WriteQueue::Mark::none, [action](const auto&) { action(); });
 }
 
 void FileSystem::report_failed_read(OpenFile& file, const Error& error) {
@@ -380,66 +434,23 @@ void FileSystem::report_failed_read(OpenFile& file, const Error& error) {
   });
 }
 
-void FileSystem::flush_files(const std::vector<SharedFile>& files, Callback<void> done) {
-  struct Joint {
-    size_t unfinished = 0;
-    Result<void> outcome;
-  };
-  const auto joint = std::make_shared<Joint>(Joint{.unfinished = files.size() + 1});
-  const Callback<void> finish = [joint, done = std::move(done)](const Result<void>& flushed) {
-    joint->outcome = joint->outcome ? flushed : joint->outcome;
-    if (--joint->unfinished == 0) {
-      done(joint->outcome);
-    }
-  };
-  for (const SharedFile& file : files) {
-    file->queue.flush(WriteQueue::Mark::none, finish);
-  }
-  finish({});
-}
-
 void FileSystem::sync_names(Callback<void> done) {
   // Their commits tell if a power cut has already undone them.
   std::vector<SharedFile> new_files;
-  for (const auto& [number, file] : files_) {
+  for (const auto& [number, file] : files_.all()) {
     if (file->is_new()) {
       file->queue.owe_sync();
       new_files.push_back(file);
     }
   }
-  flush_files(new_files, [this, done = std::move(done)](const Result<void>& flushed) {
-    if (flushed) {
-      link_.call(kDescribe, {}, outcome_to(done), {.syncs = Syncing::everything});
-    } else {
-      done(flushed);
-    }
-  });
-}
-
-// The queue is in the middle of a call as it becomes empty, so the file goes a moment later.
-void FileSystem::forget_later(const SharedFile& file) {
-  file->queue.in_turn([this, file](const Action& next) {
-    link_.cluster().loop().post([this, file] {
-      const auto known = files_.find(file->inode.number);
-      if (file->handles.empty() && !file->queue.is_empty()) {
-        forget_later(file);
-      } else if (file->handles.empty() && known != files_.end() && known->second == file) {
-        files_.erase(known);
-      }
-    });
-    next();
-  });
-}
-
-void FileSystem::flush_all() {
-  for (const auto& [number, handle] : handles_) {
-    handle->file->queue.flush(WriteQueue::Mark::none, [](const auto&) {});
-  }
-}
-
-bool FileSystem::is_idle() const {
-  return std::ranges::all_of(files_,
-                             [](const auto& each) { return each.second->queue.is_empty(); });
+  flush_files(new_files,
+              lifetime_.guard([this, done = std::move(done)](const Result<void>& flushed) {
+                if (flushed) {
+                  link_.call(kDescribe, {}, outcome_to(done), {.syncs = Syncing::everything});
+                } else {
+                  done(flushed);
+                }
+              }));
 }
 
 }  // namespace stokefs::scratch

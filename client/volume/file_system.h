@@ -1,20 +1,14 @@
-// A volume's open files, by handle. It knows nothing of FUSE. Names need no state here, so their
-// operations go straight to the link. Belongs to the link's loop, which must not run once it is
-// gone. A callback may run inside the call.
+// What can be done with a volume's open files, by handle. It knows nothing of FUSE. Names need no
+// state here, so their operations go straight to the link. Belongs to the link's loop. A callback
+// may run inside the call, and destroying the file system drops those that wait.
 #pragma once
 
-#include <list>
-
+#include "client/volume/close_tracker.h"
 #include "client/volume/compactor.h"
-#include "client/volume/open_file.h"
+#include "client/volume/lock_client.h"
 #include "core/lru_map.h"
-#include "core/work_pool.h"
 
 namespace stokefs::scratch {
-
-// The kernel's limit on read-ahead, writes of mappings and releases that are under way. Each may be
-// a MiB of a mapping, which is held until the stores take it.
-constexpr unsigned kMaxBackgroundRequests = 32;
 
 class FileSystem {
  public:
@@ -69,14 +63,16 @@ class FileSystem {
   void flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callback<void> done);
   void release(uint64_t handle);
 
-  // Gives the lock that is in the way, if one is. It tries again only while `goes_on` says so.
-  using Rival = std::optional<LockData>;
-  void lock(uint64_t handle, LockRequestData request, bool waits, std::function<bool()> goes_on,
-            Callback<Rival> done);
+  // As LockClient::lock.
+  using Rival = LockClient::Rival;
+  void lock(uint64_t handle, const LockRequestData& request, bool waits,
+            std::function<bool()> goes_on, Callback<Rival> done) {
+    locks_.lock(handle, request, waits, std::move(goes_on), std::move(done));
+  }
 
   // Sends what has been written. It is done once it is idle.
-  void flush_all();
-  [[nodiscard]] bool is_idle() const;
+  void flush_all() { files_.flush_all(); }
+  [[nodiscard]] bool is_idle() const { return files_.is_idle(); }
 
   // While true, a thread may be waiting in the kernel for a request to be answered.
   [[nodiscard]] bool is_in_kernel() const { return page_pool_.dropper.unfinished() > 0; }
@@ -84,10 +80,6 @@ class FileSystem {
   [[nodiscard]] uint64_t bytes_written() const { return bytes_written_; }
 
  private:
-  using SharedHandle = std::shared_ptr<Handle>;
-  using SharedFile = std::shared_ptr<OpenFile>;
-
-  Result<SharedHandle> find(uint64_t handle) const;
   Result<SharedHandle> find_for_change(uint64_t handle);
   Result<Opened> adopt(const Result<InodeData>& inode, const Opener& opener, bool has_changed_file,
                        std::optional<uint64_t> cached_version = {});
@@ -95,61 +87,19 @@ class FileSystem {
   void refresh(const SharedFile& file, Callback<InodeData> done);
   void accept(const SharedHandle& writer, Write write, Callback<void> done);
   void report_failed_read(OpenFile& file, const Error& error);
-  void forget_later(const SharedFile& file);
-  void fence_after_lapse(bool has_ended);
-  void flush_files(const std::vector<SharedFile>& files, Callback<void> done);
-  void after(Duration pause, Action action);
-
-  // After all that the file's queue has, and within its fence.
-  template <class Request, class Response>
-  void call_in_turn(const SharedFile& file, Operation<Request, Response> operation, Request request,
-                    std::type_identity_t<Callback<Response>> done,
-                    std::optional<Duration> patience = {}) {
-    file->queue.in_turn([=, this, open = file.get(), done = std::move(done)](const Action& next) {
-      link_.call(operation, request,
-                 [=](const Result<Response>& reply) {
-                   if constexpr (std::is_same_v<Response, InodeData>) {
-                     open->learn(reply ? *reply : InodeData());
-                   }
-                   done(reply);
-                   next();
-                 },
-                 {.fence = open->fence, .patience = patience});
-    });
-  }
-
-  // In file_system_closes.cpp.
-  [[nodiscard]] bool drains() const;
-  void when_close_is_settled(uint64_t inode, const Action& action, Deadline since = Clock::now());
-  void flush_as_close(const SharedHandle& handle, Callback<void> done);
-  void watch_for_release(const OpenFile& file, Timer& watch, const Action& if_none,
-                         Deadline flushed = Clock::now());
-  void judge_close(const SharedFile& file);
-  void part(const SharedFile& file, Parting parting);
-
-  // In file_system_locks.cpp.
-  struct LockWait;
-  void try_lock(const std::shared_ptr<LockWait>& wait);
-  void try_lock_later(const std::shared_ptr<LockWait>& wait, const LockData& rival);
-  void take_refusal(const std::shared_ptr<LockWait>& wait, LockData rival);
-  void unlock(const SharedFile& file, Locker::Name name);
-  void doubt_locks(const Handle& flushed, pid_t thread, const Action& done);
-  void release_locks(const Handle& handle);
 
   VolumeLink& link_;
   Outbox outbox_;
   ContentReader::Pool read_pool_;
   MappedPages::Pool page_pool_;
   Compactor compactor_;
-  std::map<uint64_t, SharedFile> files_;  // But for those that are fenced.
-  std::map<uint64_t, SharedHandle> handles_;
-  uint64_t last_handle_ = Id::random().low >> 1U;  // So that a dead worker's are unknown here.
+  FileTable files_;
+  LockClient locks_;
+  CloseTracker closes_;
   LruMap<uint64_t, uint64_t> opened_versions_;
-  std::list<Timer> timers_;
-  uint64_t last_doubt_ = 0;
-  size_t background_requests_ = 0;  // Or more: any read counts.
+  TimerSet timers_;
   uint64_t bytes_written_ = 0;
-  WorkPool onlooker_;  // Looks at writers' descriptors.
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs::scratch

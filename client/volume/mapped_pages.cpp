@@ -55,10 +55,11 @@ class MappedPages::Merge : public std::enable_shared_from_this<Merge> {
            .offset = part.run.offset,
            .length = part.run.bytes.size(),
            .in_base = in_base},
-          Lane::demand, [self = shared_from_this(), &into](Result<Fetched> fetched) {
+          Lane::demand,
+          pages_->pool_.outbox.guard([self = shared_from_this(), &into](Result<Fetched> fetched) {
             into = std::move(fetched);
             self->take_fetch();
-          });
+          }));
   }
 
   void take_fetch() {
@@ -165,17 +166,18 @@ class MappedPages::Merge : public std::enable_shared_from_this<Merge> {
   }
 
   void commit(const CommitRequestData& request, const Result<void>& sent) {
-    const auto take = [self = shared_from_this(),
-                       blob = request.extents.front().blob](const Result<InodeData>& inode) {
-      if (!inode && !blob.empty()) {
-        self->pages_->pool_.outbox.discard(blob);
-      }
-      if (!inode && inode.error().code == Errc::overtaken) {
-        self->begin();
-      } else {
-        self->done_(inode);
-      }
-    };
+    const Callback<InodeData> take =
+        pages_->pool_.outbox.guard([self = shared_from_this(), blob = request.extents.front().blob](
+                                       const Result<InodeData>& inode) {
+          if (!inode && !blob.empty()) {
+            self->pages_->pool_.outbox.discard(blob);
+          }
+          if (!inode && inode.error().code == Errc::overtaken) {
+            self->begin();
+          } else {
+            self->done_(inode);
+          }
+        });
     if (sent) {
       link().call(kCommit, request, take, {.fence = fence_});
     } else {
@@ -212,7 +214,7 @@ void MappedPages::learn(uint64_t version, uint64_t foreign_version) {
 void MappedPages::share() {
   if (!std::exchange(is_shared_, true)) {
     pool_.shared.push_back(weak_from_this());
-    first_drop_.start(kBaseTime, [this] { drop_all(); });
+    first_drop_.start(kBaseTime, pool_.outbox.guard([this] { drop_all(); }));
   }
 }
 

@@ -6,9 +6,9 @@
 
 namespace stokefs::scratch {
 
-OpenFile::OpenFile(Outbox& outbox, ContentReader::Pool& read_pool, const InodeData& first)
+OpenFile::OpenFile(Outbox& way, ContentReader::Pool& read_pool, const InodeData& first)
     : inode(first),
-      link(outbox.link()),
+      outbox(way),
       queue(outbox, first.number, fence,
             {.version = [this] { return inode.version; },
              .on_commit = [this](const InodeData& record) { learn(record); },
@@ -34,7 +34,7 @@ void OpenFile::learn(const InodeData& record) {
     inode = record;
     learned = Clock::now();
     if (pages) {
-      pages->learn(inode.version, foreign_version_of(inode, link.session()));
+      pages->learn(inode.version, foreign_version_of(inode, outbox.link().session()));
     }
   }
 }

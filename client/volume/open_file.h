@@ -23,7 +23,7 @@ struct Locker {
 
 // Once it is fenced, because its locks or its session are gone, it can only be read.
 struct OpenFile {
-  OpenFile(Outbox& outbox, ContentReader::Pool& read_pool, const InodeData& first);
+  OpenFile(Outbox& way, ContentReader::Pool& read_pool, const InodeData& first);
 
   // Takes a record that may be older than the one that it has.
   void learn(const InodeData& record);
@@ -36,10 +36,27 @@ struct OpenFile {
   // Whether its creation may not be durable.
   [[nodiscard]] bool is_new() const { return inode.version == inode.number; }
 
+  // After all that its queue has, and within its fence.
+  template <class Request, class Response>
+  void call_in_turn(Operation<Request, Response> operation, Request request,
+                    std::type_identity_t<Callback<Response>> done,
+                    std::optional<Duration> patience = {}) {
+    queue.in_turn([=, this, done = std::move(done)](const Action& next) {
+      outbox.link().call(operation, request, outbox.guard([=, this](const Result<Response>& reply) {
+        if constexpr (std::is_same_v<Response, InodeData>) {
+          learn(reply ? *reply : InodeData());
+        }
+        done(reply);
+        next();
+      }),
+                         {.fence = fence, .patience = patience});
+    });
+  }
+
   InodeData inode;
   Deadline learned = Clock::now();
   Fence fence = std::make_shared<bool>(false);
-  VolumeLink& link;
+  Outbox& outbox;
   WriteQueue queue;
   ContentReader reader;
   std::shared_ptr<MappedPages> pages;  // While a handle could have a writable mapping.
@@ -57,8 +74,10 @@ struct OpenFile {
   Timer close_watch;             // Runs until it is known whether the newest was.
 };
 
+using SharedFile = std::shared_ptr<OpenFile>;
+
 struct Handle {
-  std::shared_ptr<OpenFile> file;
+  SharedFile file;
   int flags = 0;
   pid_t opener = 0;  // A thread.
   size_t losses_before = 0;
@@ -72,5 +91,7 @@ struct Handle {
     return file->losses > losses_before ? file->last_loss : Result<void>();
   }
 };
+
+using SharedHandle = std::shared_ptr<Handle>;
 
 }  // namespace stokefs::scratch

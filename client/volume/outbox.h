@@ -34,6 +34,12 @@ class Outbox {
   void settle(uint64_t promise) { promises_.erase(promise); }  // The caller must wake.
   void after_promises(Action action);                          // It runs in a later wake.
 
+  // Makes a callback that ends with the outbox. A file can outlive that, held by what it waits for.
+  template <class Function>
+  auto guard(Function function) const {
+    return lifetime_.guard(std::move(function));
+  }
+
   [[nodiscard]] VolumeLink& link() const { return link_; }
 
   ByteBudget memory;
@@ -49,6 +55,7 @@ class Outbox {
   uint64_t last_promise_ = 0;
   std::set<uint64_t> promises_;
   std::deque<std::pair<uint64_t, Action>> after_promises_;  // With the last that each waits for.
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs::scratch

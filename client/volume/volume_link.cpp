@@ -62,7 +62,7 @@ void VolumeLink::join(Callback<void> done) {
   if (joiners_.size() == 1) {
     hooks.on_new_session(identity_.id);
     cluster_.meta().call(kJoin, identity_, Clock::now() + timeout_,
-                         [this](const auto& reply) { take_join(reply); });
+                         lifetime_.guard([this](const auto& reply) { take_join(reply); }));
   }
 }
 
@@ -152,8 +152,9 @@ void VolumeLink::send(Pending pending) {
   pending.visit.sent = Clock::now();
   directories_.begin(pending.visit);
   const auto sent = std::make_shared<Pending>(std::move(pending));
-  cluster_.meta().call(kCall, sent->call, sent->deadline,
-                       [this, sent](auto reply) { take(std::move(*sent), std::move(reply)); });
+  cluster_.meta().call(kCall, sent->call, sent->deadline, lifetime_.guard([this, sent](auto reply) {
+    take(std::move(*sent), std::move(reply));
+  }));
 }
 
 void VolumeLink::settle(Pending& pending) {

@@ -1,6 +1,6 @@
 // A client's session with one volume: joins, renews its lease, and makes its calls.
-// Belongs to the cluster's loop, which must not run once it is gone. A call that cannot be made
-// may fail inside the call.
+// Belongs to the cluster's loop. A call that cannot be made may fail inside the call, and
+// destroying the link drops the callbacks of those that are under way.
 //
 // After a lapse it joins the same session again, and repeats the calls that were under way. Only if
 // the service has ended the session does it take a new one, and those calls fail.
@@ -82,6 +82,12 @@ class VolumeLink {
   void hold(uint64_t inode);
   void let_go(uint64_t inode);
 
+  // Makes a callback that ends with the link.
+  template <class Function>
+  auto guard(Function function) const {
+    return lifetime_.guard(std::move(function));
+  }
+
   [[nodiscard]] Cluster& cluster() const { return cluster_; }
   [[nodiscard]] Duration timeout() const { return timeout_; }
   [[nodiscard]] const VolumeData& volume() const { return volume_; }  // When it last joined.
@@ -137,6 +143,7 @@ class VolumeLink {
   uint64_t room_bytes_ = 0;
   bool may_inline_ = false;
   Timer tick_;
+  Lifetime lifetime_;
 };
 
 // A blob that is gone or refused must not look like a file that is gone, or a wrong argument.

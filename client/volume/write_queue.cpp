@@ -117,7 +117,7 @@ WriteQueue::Step& WriteQueue::gathering_step(const Write& write) {
     step.state = Step::State::gathering;
     step.appends = write.appends;
     step.pages = write.pages;
-    seal_.start(kLongestGathering, [this] { seal_when_due(); });
+    seal_.start(kLongestGathering, outbox_.guard([this] { seal_when_due(); }));
   }
   return *steps_.back();
 }
@@ -145,10 +145,10 @@ void WriteQueue::seal_when_due() {
     advance();
     return;
   }
-  seal_.start(kTimeForRest, [this] {
+  seal_.start(kTimeForRest, outbox_.guard([this] {
     seal();
     advance();
-  });
+  }));
 }
 
 void WriteQueue::add_after_writes(SharedStep step) {
@@ -296,10 +296,11 @@ void WriteQueue::commit() {
   const bool owed_sync = std::exchange(owes_sync_, false);
   outbox_.link().call(
       kCommit, request,
-      [this, count, owed_sync, mtime = request.mtime](const Result<InodeData>& inode) {
-        owes_sync_ |= owed_sync && !inode;
-        take_commit(count, mtime, inode);
-      },
+      outbox_.guard(
+          [this, count, owed_sync, mtime = request.mtime](const Result<InodeData>& inode) {
+            owes_sync_ |= owed_sync && !inode;
+            take_commit(count, mtime, inode);
+          }),
       {.fence = fence_, .syncs = owed_sync ? Syncing::everything : Syncing::its_changes});
 }
 
@@ -321,12 +322,12 @@ void WriteQueue::merge(Step& step) {
   if (std::exchange(step.is_sent, false)) {
     outbox_.discard(step.make_blob().id());
   }
-  step.pages->merge(step.runs(), fence_, [this](const Result<InodeData>& inode) {
+  step.pages->merge(step.runs(), fence_, outbox_.guard([this](const Result<InodeData>& inode) {
     if (inode && inode->number != 0) {
       hooks_.on_commit(*inode);
     }
     conclude(1, inode ? Result<void>() : inode.error());
-  });
+  }));
 }
 
 void WriteQueue::conclude(size_t count, const Result<void>& outcome) {

@@ -1,6 +1,6 @@
 // What one client has yet to do to one file, in order. Writes gather into batches, which go to the
 // stores side by side and are committed in turn. Belongs to the outbox's loop, and must stay until
-// it is idle. A callback may run inside the call.
+// it is idle or the outbox is gone. A callback may run inside the call.
 #pragma once
 
 #include "client/volume/mapped_pages.h"

@@ -202,7 +202,7 @@ void Planner::load(const SharedStep& step) {
     const auto position = static_cast<uint32_t>(member.file.inode - step->version->first_inode);
     step->version->index->query(
         [position](IndexView& view) { return view.at(position); }, Clock::now() + options_.timeout,
-        [this, step, &member](const Result<Node>& node) {
+        lifetime_.guard([this, step, &member](const Result<Node>& node) {
           if (node) {
             const uint64_t begin = node->entry().data();
             member.ranges = node->home->ranges(begin, begin + member.file.bytes);
@@ -210,7 +210,7 @@ void Planner::load(const SharedStep& step) {
           if (on_located(step)) {
             load_queued();
           }
-        });
+        }));
   }
   on_located(step);
 }
@@ -230,9 +230,10 @@ bool Planner::on_located(const SharedStep& step) {
     }
     std::ranges::move(std::exchange(member.ranges, {}), std::back_inserter(ranges));
   }
-  reader_.source()(step->version->index->version().id, std::move(ranges), Lane::bulk,
-                   Clock::now() + options_.timeout,
-                   [this, step](const Result<Buffer>& data) { on_loaded(step, data); });
+  reader_.source()(
+      step->version->index->version().id, std::move(ranges), Lane::bulk,
+      Clock::now() + options_.timeout,
+      lifetime_.guard([this, step](const Result<Buffer>& data) { on_loaded(step, data); }));
   return true;
 }
 

@@ -111,6 +111,7 @@ class Planner {
   Timer resume_;
   Timer patience_;
   WorkPool pushers_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

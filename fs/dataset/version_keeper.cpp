@@ -139,7 +139,7 @@ void VersionKeeper::choose_for(const JobIdentity& job, const std::string& name,
   cluster_.meta().call(
       meta_rpc::kAgree,
       {.job = job.slurm, .name = name, .version = proposed, .kept_until_unix_s = job.ends_unix_s},
-      Clock::now() + patience_, [=, this](const auto& agreed) {
+      Clock::now() + patience_, lifetime_.guard([=, this](const auto& agreed) {
         if (!agreed) {
           log::warning("the job {} may read another version of {} here than on its other nodes: {}",
                        job.slurm, name, agreed.error().message);
@@ -147,12 +147,12 @@ void VersionKeeper::choose_for(const JobIdentity& job, const std::string& name,
         } else if (const Id version = agreed->body.version; top_.find(version) != nullptr) {
           done(keep(job, name, version));
         } else {
-          cluster_.fetch_catalog(patience_, [=, this](const Result<void>&) {
+          cluster_.fetch_catalog(patience_, lifetime_.guard([=, this](const Result<void>&) {
             on_fetched_catalog_();
             done(keep(job, name, version));
-          });
+          }));
         }
-      });
+      }));
 }
 
 VersionKeeper::Choice VersionKeeper::keep(const JobIdentity& job, const std::string& name,

@@ -66,6 +66,7 @@ class VersionKeeper {
 
   Timer next_sweep_;
   WorkPool identifier_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

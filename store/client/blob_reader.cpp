@@ -168,7 +168,7 @@ void BlobReader::send(const SharedRead& read, Request request) {
   const auto sent = std::make_shared<const Request>(std::move(request));
   links_(sent->store)
       .call(read->lane, store_rpc::kRead, message, bytes, read->deadline,
-            [this, read, sent](const auto& reply) {
+            lifetime_.guard([this, read, sent](const auto& reply) {
               if (!read->done) {
                 return;
               }
@@ -183,7 +183,7 @@ void BlobReader::send(const SharedRead& read, Request request) {
                 dispatch(read);
                 locate_if_needed(*read);
               }
-            });
+            }));
   for (const Request::Member& member : sent->members) {
     read->pieces[member.piece].asked.emplace_back(sent->store, Clock::now());
   }
@@ -307,10 +307,10 @@ void BlobReader::locate() {
   }
   is_locating_ = true;
   meta_.call(meta_rpc::kLocate, request, Clock::now() + kLocationInterval,
-             [this, pieces = std::move(pieces)](const auto& reply) {
+             lifetime_.guard([this, pieces = std::move(pieces)](const auto& reply) {
                is_locating_ = false;
                take_locations(pieces, reply);
-             });
+             }));
 }
 
 void BlobReader::take_locations(const std::vector<Query>& pieces,

@@ -81,6 +81,7 @@ class BlobReader {
   bool is_locating_ = false;
   std::minstd_rand dice_{static_cast<uint32_t>(Id::random().low)};
   Timer tick_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

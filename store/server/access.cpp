@@ -66,7 +66,7 @@ void Access::fetch() {
   }
   meta_.call(
       meta_rpc::kGetAccess, {.known = revision_}, Clock::now() + kAccessPatience,
-      [this, callers = std::exchange(waiting_, {})](const auto& reply) {
+      lifetime_.guard([this, callers = std::exchange(waiting_, {})](const auto& reply) {
         if (reply && std::exchange(revision_, reply->body.revision) != reply->body.revision) {
           grants_.clear();
           for (const wire::AccessData& each : reply->body.grants) {
@@ -79,7 +79,7 @@ void Access::fetch() {
         }
         is_fetching_ = false;
         fetch();
-      });
+      }));
 }
 
 }  // namespace stokefs

@@ -36,6 +36,7 @@ class Access {
   std::map<Id, Rights> grants_;
   bool is_fetching_ = false;
   std::vector<Callback<void>> waiting_;  // For a fetch that has yet to begin.
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

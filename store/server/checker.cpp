@@ -44,16 +44,16 @@ void Checker::start_next() {
   ++running_;
   const Id blob = order_.front();
   order_.pop_front();
-  files_.examine(
-      {blob}, Depth::whole,
-      [this, waiting = waiting_.extract(blob).mapped()](const std::vector<Examined>& found) {
-        --running_;
-        judge(found.front(), waiting.is_doubted);
-        start_next();
-        for (const Callback<void>& caller : waiting.callers) {
-          caller(found.front().verdict);
-        }
-      });
+  files_.examine({blob}, Depth::whole,
+                 lifetime_.guard([this, waiting = waiting_.extract(blob).mapped()](
+                                     const std::vector<Examined>& found) {
+                   --running_;
+                   judge(found.front(), waiting.is_doubted);
+                   start_next();
+                   for (const Callback<void>& caller : waiting.callers) {
+                     caller(found.front().verdict);
+                   }
+                 }));
 }
 
 void Checker::judge(const Examined& found, bool is_doubted) {

@@ -44,6 +44,7 @@ class Checker {
   size_t running_ = 0;
   LruMap<Id, Deadline> damaged_;  // When it was last reported.
   bool has_news_ = false;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

@@ -62,14 +62,15 @@ void Inventory::sweep_from(unsigned folder) {
       unsigned unfinished = kFoldersAtOnce;
       bool has_failed = false;
     };
-    const auto on_taken = [this, folder, step = std::make_shared<Step>()](const auto& blobs) {
+    const auto on_taken = lifetime_.guard([this, folder,
+                                           step = std::make_shared<Step>()](const auto& blobs) {
       step->has_failed |= !blobs;
       if (--step->unfinished > 0) {
         return;
       }
       const unsigned next = step->has_failed ? folder : folder + kFoldersAtOnce;
       pause_.start(step->has_failed ? kPauseAfterFailure : 0s, [this, next] { sweep_from(next); });
-    };
+    });
     for (unsigned each = folder; each < folder + kFoldersAtOnce; ++each) {
       take(each, on_taken);
     }
@@ -87,23 +88,25 @@ void Inventory::sweep_from(unsigned folder) {
 }
 
 void Inventory::take(unsigned folder, const Callback<std::vector<Id>>& done) {
-  files_.list(folder, [this, folder, done](const Result<std::vector<Id>>& listed) {
+  files_.list(folder, lifetime_.guard([this, folder, done](const Result<std::vector<Id>>& listed) {
     // The blobs of a folder that cannot be listed are then checked one by one.
     const std::vector<Id> blobs = listed ? *listed : std::vector<Id>();
     meta_.call(meta_rpc::kInventory,
                {.store = store_, .folder = static_cast<uint8_t>(folder), .blobs = blobs},
-               Clock::now() + kInventoryPatience, [=, this](const auto& reply) {
+               Clock::now() + kInventoryPatience, lifetime_.guard([=, this](const auto& reply) {
                  if (!reply) {
                    done(reply.error());
                    return;
                  }
-                 check_doubted(reply->body.doubted, [=, this, strays = reply->body.unrecorded] {
-                   settle_unrecorded(folder, strays, [=](const Result<void>& settled) {
-                     done(settled ? Result(blobs) : settled.error());
-                   });
-                 });
-               });
-  });
+                 check_doubted(reply->body.doubted,
+                               lifetime_.guard([=, this, strays = reply->body.unrecorded] {
+                                 settle_unrecorded(
+                                     folder, strays, [=](const Result<void>& settled) {
+                                       done(settled ? Result(blobs) : settled.error());
+                                     });
+                               }));
+               }));
+  }));
 }
 
 void Inventory::check_doubted(const std::vector<Id>& blobs, const Action& done) {
@@ -128,28 +131,31 @@ void Inventory::settle_unrecorded(unsigned folder, const std::vector<Id>& blobs,
     done({});
     return;
   }
-  const auto on_verdict = [this, folder, done](const Result<Reply<wire::OrphansData>>& reply) {
-    if (!reply) {
-      done(reply.error());
-      return;
-    }
-    std::vector<Id> unknown;
-    uint64_t bytes = 0;
-    for (const wire::CopyReportData& each : reply->body.blobs) {
-      unknown.push_back(each.blob);
-      bytes += each.stored_bytes;
-    }
-    if (delete_unknown_ && bytes > 0) {
-      log::info("deleting {}, {}", count_of(unknown.size(), "unknown blob"), format_size(bytes));
-    }
-    unknown_bytes_.at(folder) = delete_unknown_ ? 0 : bytes;
-    files_.drop(delete_unknown_ ? unknown : std::vector<Id>(), done);
-  };
-  files_.examine(blobs, Depth::header, [this, on_verdict](const std::vector<Examined>& found) {
-    wire::OrphansData orphans{.store = store_};
-    std::ranges::transform(found, std::back_inserter(orphans.blobs), report_of);
-    meta_.call(meta_rpc::kOrphans, orphans, Clock::now() + kInventoryPatience, on_verdict);
-  });
+  const Callback<Reply<wire::OrphansData>> on_verdict =
+      lifetime_.guard([this, folder, done](const Result<Reply<wire::OrphansData>>& reply) {
+        if (!reply) {
+          done(reply.error());
+          return;
+        }
+        std::vector<Id> unknown;
+        uint64_t bytes = 0;
+        for (const wire::CopyReportData& each : reply->body.blobs) {
+          unknown.push_back(each.blob);
+          bytes += each.stored_bytes;
+        }
+        if (delete_unknown_ && bytes > 0) {
+          log::info("deleting {}, {}", count_of(unknown.size(), "unknown blob"),
+                    format_size(bytes));
+        }
+        unknown_bytes_.at(folder) = delete_unknown_ ? 0 : bytes;
+        files_.drop(delete_unknown_ ? unknown : std::vector<Id>(), done);
+      });
+  files_.examine(
+      blobs, Depth::header, lifetime_.guard([this, on_verdict](const std::vector<Examined>& found) {
+        wire::OrphansData orphans{.store = store_};
+        std::ranges::transform(found, std::back_inserter(orphans.blobs), report_of);
+        meta_.call(meta_rpc::kOrphans, orphans, Clock::now() + kInventoryPatience, on_verdict);
+      }));
 }
 
 }  // namespace stokefs

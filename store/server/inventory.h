@@ -44,6 +44,7 @@ class Inventory {
   Deadline next_soon_;
   Timer soon_;
   Timer pause_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

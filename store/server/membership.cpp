@@ -70,7 +70,7 @@ void Membership::beat() {
   heartbeat->reports.assign(reports_.begin(), reports_.begin() + count);
   heartbeat->inventoried = reports_.size() <= kReportsPerBeat ? inventoried_ : Id();
   meta_.call(meta_rpc::kHeartbeat, *heartbeat, Clock::now() + kHeartbeatPatience,
-             [this, count](const Result<Reply<wire::OrdersData>>& reply) {
+             lifetime_.guard([this, count](const Result<Reply<wire::OrdersData>>& reply) {
                next_beat_.start(meta_rpc::kHeartbeatInterval, [this] { beat(); });
                reports_.erase(reports_.begin(), reports_.begin() + (reply ? count : 0));
                if (const auto obeyed = reply ? obey(reply->body) : reply.error(); !obeyed) {
@@ -78,7 +78,7 @@ void Membership::beat() {
                } else if (!joined_ || !deleted_.empty() || !reports_.empty()) {
                  hurry();
                }
-             });
+             }));
 }
 
 Result<void> Membership::obey(const wire::OrdersData& orders) {
@@ -100,10 +100,10 @@ Result<void> Membership::obey(const wire::OrdersData& orders) {
     hooks_.on_joined();
   }
   if (std::exchange(visit_, orders.visit) != orders.visit) {
-    hooks_.take_inventory([this, visit = visit_] {
+    hooks_.take_inventory(lifetime_.guard([this, visit = visit_] {
       inventoried_ = visit;
       hurry();
-    });
+    }));
   }
   hooks_.on_access(orders.access);
   keep_mark(orders.mark);
@@ -133,14 +133,14 @@ void Membership::delete_blobs(const std::vector<Id>& doomed) {
   if (doomed.empty() || std::exchange(deleting_, true)) {
     return;
   }
-  files_.remove(doomed, [this, doomed](const Result<void>& removed) {
+  files_.remove(doomed, lifetime_.guard([this, doomed](const Result<void>& removed) {
     deleting_ = false;
     if (!removed) {
       log::error("{}", removed.error().message);  // The next inventory finds what is left.
     }
     deleted_ = doomed;
     hurry();
-  });
+  }));
 }
 
 void Membership::report_trouble(const Error& error) {

@@ -57,6 +57,7 @@ class Membership {
   std::deque<wire::CopyReportData> reports_;  // Not yet answered.
   Timer next_beat_;
   WorkPool saver_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

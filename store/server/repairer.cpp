@@ -43,7 +43,8 @@ void Repairer::copy(const wire::TaskData& task) {
   const Holders sources = holders_of({});
   std::ranges::transform(task.others, std::back_inserter(*sources), &wire::StoreInfoData::id);
   stores_.read({{.holders = sources, .blob = task.blob, .length = header.length}}, Lane::bulk,
-               Clock::now() + kRepairPatience, [this, task, header](const Result<Buffer>& data) {
+               Clock::now() + kRepairPatience,
+               lifetime_.guard([this, task, header](const Result<Buffer>& data) {
                  if (!data) {
                    finish(task, data.error());
                    return;
@@ -52,31 +53,33 @@ void Repairer::copy(const wire::TaskData& task) {
                  copy_bytes(data->bytes(), sealed.bytes());
                  seal_blocks(header.blob, sealed.bytes(), header.length);
                  files_.write({}, header, sealed,
-                              [this, task](const Result<void>& written) { finish(task, written); });
-               });
+                              lifetime_.guard([this, task](const Result<void>& written) {
+                                finish(task, written);
+                              }));
+               }));
 }
 
 // The service's word is not enough: its database may be old, and the other copies may have rotted.
 void Repairer::drop(const wire::TaskData& task, size_t vouched) {
   if (vouched == task.others.size()) {
-    files_.drop({task.blob}, [this, task](const Result<void>& dropped) {
+    files_.drop({task.blob}, lifetime_.guard([this, task](const Result<void>& dropped) {
       // It is spare even if the disk will not let go of it, and such a store must be able to
       // retire.
       if (!dropped) {
         log::error("{}", dropped.error().message);
       }
       finish(task, {});
-    });
+    }));
     return;
   }
   stores_.check(task.others[vouched].id, task.blob, Clock::now() + kRepairPatience,
-                [this, task, vouched](const Result<void>& sound) {
+                lifetime_.guard([this, task, vouched](const Result<void>& sound) {
                   if (sound) {
                     drop(task, vouched + 1);
                   } else {
                     finish(task, sound);
                   }
-                });
+                }));
 }
 
 void Repairer::finish(const wire::TaskData& task, const Result<void>& outcome) {

@@ -29,6 +29,7 @@ class Repairer {
   Checker& checker_;
   Reporter report_;
   std::map<Id, bool> in_hand_;  // Whether it is being dropped.
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

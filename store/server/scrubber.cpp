@@ -23,7 +23,7 @@ void Scrubber::start() {
 }
 
 void Scrubber::next_folder() {
-  inventory_.take(folder_, [this](Result<std::vector<Id>> blobs) {
+  inventory_.take(folder_, lifetime_.guard([this](Result<std::vector<Id>> blobs) {
     if (!blobs) {
       pause_.start(kScrubRetryPause, [this] { next_folder(); });
       return;
@@ -32,7 +32,7 @@ void Scrubber::next_folder() {
     unchecked_ = std::move(*blobs);
     blob_time_ = folder_time_ / (unchecked_.size() + 1);
     next_blob(blob_time_);
-  });
+  }));
 }
 
 void Scrubber::next_blob(Duration pause) {
@@ -41,11 +41,12 @@ void Scrubber::next_blob(Duration pause) {
       next_folder();
       return;
     }
-    checker_.check(unchecked_.back(), false, [this, begun = Clock::now()](const Result<void>&) {
-      unchecked_.pop_back();
-      const Duration took = Clock::now() - begun;
-      next_blob(std::max(blob_time_ - took, kLeastRestFactor * took));
-    });
+    checker_.check(unchecked_.back(), false,
+                   lifetime_.guard([this, begun = Clock::now()](const Result<void>&) {
+                     unchecked_.pop_back();
+                     const Duration took = Clock::now() - begun;
+                     next_blob(std::max(blob_time_ - took, kLeastRestFactor * took));
+                   }));
   });
 }
 

@@ -23,6 +23,7 @@ class Scrubber {
   std::vector<Id> unchecked_;
   Duration blob_time_{};
   Timer pause_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

@@ -1,12 +1,7 @@
-// Locks. Each takes its turn after the file's writes, so whoever gets it next sees them. The
-// metadata service never waits, so a caller who does is served by asking again.
-//
-// The locks of flock and F_OFD_SETLK end with their handle, but close() returns before the kernel
-// tells of that, and a flush does not say whether it is the last. So a flush that may be puts them
-// in doubt until the handle is released or has outlasted it. Nobody is refused for a lock in doubt.
+#include "client/volume/lock_client.h"
+
 #include <algorithm>
 
-#include "client/volume/file_system.h"
 #include "core/backoff.h"
 #include "core/process.h"
 
@@ -25,7 +20,7 @@ void note_outcome(OpenFile& file, const LockRequestData& request, const LockRepl
 
 }  // namespace
 
-struct FileSystem::LockWait {
+struct LockClient::LockWait {
   // Only closes that came before the request count, or a busy holder would be in doubt for ever.
   bool is_in_doubt(const LockData& rival) {
     const auto first_seen = closes.try_emplace({rival.session, rival.owner}, rival.closed).first;
@@ -43,7 +38,7 @@ struct FileSystem::LockWait {
   Backoff backoff = kLockPauses;
 };
 
-void FileSystem::lock(uint64_t handle, LockRequestData request, bool waits,
+void LockClient::lock(uint64_t handle, LockRequestData request, bool waits,
                       std::function<bool()> goes_on, Callback<Rival> done) {
   try_lock(std::make_shared<LockWait>(LockWait{.handle = handle,
                                                .request = request,
@@ -52,8 +47,8 @@ void FileSystem::lock(uint64_t handle, LockRequestData request, bool waits,
                                                .done = std::move(done)}));
 }
 
-void FileSystem::try_lock(const std::shared_ptr<LockWait>& wait) {
-  const auto handle = find(wait->handle);
+void LockClient::try_lock(const std::shared_ptr<LockWait>& wait) {
+  const auto handle = files_.find_handle(wait->handle);
   if (!handle) {
     wait->done(handle.error());
     return;
@@ -75,31 +70,39 @@ void FileSystem::try_lock(const std::shared_ptr<LockWait>& wait) {
     locker.process = static_cast<pid_t>(request.pid);
     locker.may_have_closed = locker.process == 0;
   }
-  call_in_turn(file, kLock, request,
-               [this, wait, open = file.get()](const Result<LockReplyData>& reply) {
-                 if (!reply) {
-                   wait->done(reply.error());
-                   return;
-                 }
-                 note_outcome(*open, wait->request, *reply);
-                 if (reply->locks.empty()) {
-                   open->learn(reply->inodes.empty() ? InodeData() : reply->inodes.front());
-                   if (open->is_wal_index && wait->request.first == kWalIndexLockByte) {
-                     for (const auto& [number, other] : files_) {
-                       other->learned = {};
-                     }
-                   }
-                   const Action grant = [wait] { wait->done(Rival()); };
-                   open->pages && !reply->inodes.empty() && !wait->request.only_tests
-                       ? open->pages->refresh(grant)
-                       : grant();
-                 } else {
-                   take_refusal(wait, reply->locks.front());
-                 }
-               });
+  file->call_in_turn(
+      kLock, request,
+      lifetime_.guard([this, wait, open = file.get()](const Result<LockReplyData>& reply) {
+        if (!reply) {
+          wait->done(reply.error());
+          return;
+        }
+        note_outcome(*open, wait->request, *reply);
+        if (reply->locks.empty()) {
+          take_grant(wait, *open, *reply);
+        } else {
+          take_refusal(wait, reply->locks.front());
+        }
+      }));
 }
 
-void FileSystem::take_refusal(const std::shared_ptr<LockWait>& wait, LockData rival) {
+void LockClient::take_grant(const std::shared_ptr<LockWait>& wait, OpenFile& file,
+                            const LockReplyData& reply) {
+  file.learn(reply.inodes.empty() ? InodeData() : reply.inodes.front());
+  if (file.is_wal_index && wait->request.first == kWalIndexLockByte) {
+    for (const auto& [number, other] : files_.all()) {
+      other->learned = {};
+    }
+  }
+  const Action grant = [wait] { wait->done(Rival()); };
+  if (file.pages && !reply.inodes.empty() && !wait->request.only_tests) {
+    file.pages->refresh(grant);
+  } else {
+    grant();
+  }
+}
+
+void LockClient::take_refusal(const std::shared_ptr<LockWait>& wait, LockData rival) {
   rival.pid = rival.session == link_.session() ? rival.pid : 0;
   if (!wait->goes_on() || (!wait->waits && !wait->is_in_doubt(rival))) {
     wait->done(Rival(rival));
@@ -108,36 +111,41 @@ void FileSystem::take_refusal(const std::shared_ptr<LockWait>& wait, LockData ri
   try_lock_later(wait, rival);
 }
 
-void FileSystem::try_lock_later(const std::shared_ptr<LockWait>& wait, const LockData& rival) {
-  after(wait->backoff.next(),
-        [this, wait, rival] { wait->goes_on() ? try_lock(wait) : wait->done(Rival(rival)); });
+void LockClient::try_lock_later(const std::shared_ptr<LockWait>& wait, const LockData& rival) {
+  timers_.after(wait->backoff.next(), [this, wait, rival] {
+    if (wait->goes_on()) {
+      try_lock(wait);
+    } else {
+      wait->done(Rival(rival));
+    }
+  });
 }
 
-void FileSystem::unlock(const SharedFile& file, Locker::Name name) {
+void LockClient::unlock(const SharedFile& file, Locker::Name name) {
   const auto locker = file->lockers.extract(name);
   const size_t held = locker && locker.mapped().holds_any ? 1 : 0;
   file->unlocks_under_way += held;
   // SQLite lets go of its index before it closes the log, which the next node must find whole.
   if (file->is_wal_index) {
-    file->queue.in_turn([this, index = file.get()](const Action& next) {
+    file->queue.in_turn(lifetime_.guard([this, index = file.get()](const Action& next) {
       std::vector<SharedFile> others;
-      for (const auto& [number, other] : files_) {
+      for (const auto& [number, other] : files_.all()) {
         if (other.get() != index && !other->is_wal_index && other->queue.has_writes()) {
           others.push_back(other);
         }
       }
       flush_files(others, [next](const auto&) { next(); });
-    });
+    }));
   }
-  call_in_turn(
-      file, kLock,
+  file->call_in_turn(
+      kLock,
       {.inode = file->inode.number, .is_flock = name.first, .last = kMaxSize, .owner = name.second},
       [open = file.get(), held](const auto&) { open->unlocks_under_way -= held; },
       kEndlessPatience);
 }
 
 // These calls take no turn, so neither writes nor an outage hold up a close that changed nothing.
-void FileSystem::doubt_locks(const Handle& flushed, pid_t thread, const Action& done) {
+void LockClient::doubt_locks(const Handle& flushed, pid_t thread, const Action& done) {
   const SharedFile& file = flushed.file;
   std::vector<uint64_t> owners;
   for (auto& [name, locker] : file->lockers) {
@@ -166,18 +174,25 @@ void FileSystem::doubt_locks(const Handle& flushed, pid_t thread, const Action& 
     }
   };
   link_.call(kDoubtLocks, {.inode = file->inode.number, .owners = owners, .closed = close},
-             [this, file, settle, done](const auto&) {
-               const auto watch = timers_.emplace(timers_.end(), link_.cluster().loop());
-               watch_for_release(*file, *watch, [this, watch, settle] {
-                 timers_.erase(watch);
-                 settle();
-               });
+             lifetime_.guard([this, file, settle, done](const auto&) {
+               after_time_to_release(file, Clock::now(), settle);
                done();
-             },
+             }),
              {.fence = file->fence, .patience = kLongestDoubt});
 }
 
-void FileSystem::release_locks(const Handle& handle) {
+void LockClient::after_time_to_release(const SharedFile& file, Deadline flushed,
+                                       const Action& action) {
+  timers_.after(kTimeToRelease, [=, this] {
+    if (files_.may_hold_up_release(*file, flushed)) {
+      after_time_to_release(file, flushed, action);
+    } else {
+      action();
+    }
+  });
+}
+
+void LockClient::release_locks(const Handle& handle) {
   for (const auto& [name, locker] : std::map(handle.file->lockers)) {
     if (locker.handle == &handle) {
       unlock(handle.file, name);

@@ -1,0 +1,106 @@
+#include "client/volume/file_table.h"
+
+#include <algorithm>
+
+namespace stokefs::scratch {
+
+// What waits in a file's queue holds that file.
+FileTable::~FileTable() {
+  for (const auto& [number, file] : files_) {
+    file->queue.abandon();
+  }
+  for (const auto& [number, handle] : handles_) {
+    handle->file->queue.abandon();
+  }
+}
+
+SharedFile FileTable::find_file(uint64_t inode) const {
+  const auto found = files_.find(inode);
+  return found == files_.end() ? nullptr : found->second;
+}
+
+Result<SharedHandle> FileTable::find_handle(uint64_t number) const {
+  const auto found = handles_.find(number);
+  if (found == handles_.end()) {
+    return fail(Errc::io, "the file was opened before the mount's worker died");
+  }
+  return found->second;
+}
+
+uint64_t FileTable::add(Handle handle) {
+  const auto added = std::make_shared<Handle>(std::move(handle));
+  added->file->handles.insert(added.get());
+  files_[added->file->inode.number] = added->file;
+  handles_[++last_handle_] = added;
+  return last_handle_;
+}
+
+SharedHandle FileTable::remove(uint64_t number) {
+  const auto removed = handles_.extract(number);
+  if (!removed) {
+    return nullptr;
+  }
+  removed.mapped()->file->handles.erase(removed.mapped().get());
+  return removed.mapped();
+}
+
+// The queue is in the middle of a call as it becomes empty, so the file goes a moment later.
+void FileTable::forget_if_unused(const SharedFile& file) {
+  if (!file->handles.empty()) {
+    return;
+  }
+  file->reader.forget();
+  const Action forget = lifetime_.guard([this, file] {
+    if (!file->queue.is_empty()) {
+      forget_if_unused(file);
+    } else if (file->handles.empty() && find_file(file->inode.number) == file) {
+      files_.erase(file->inode.number);
+    }
+  });
+  file->queue.in_turn([&loop = loop_, forget](const Action& next) {
+    loop.post(forget);
+    next();
+  });
+}
+
+void FileTable::fence_after_lapse(bool has_ended) {
+  std::erase_if(files_, [has_ended](const auto& each) {
+    return *each.second->fence = has_ended || each.second->rests_on_locks();
+  });
+}
+
+void FileTable::flush_all() {
+  for (const auto& [number, handle] : handles_) {
+    handle->file->queue.flush(WriteQueue::Mark::none, [](const auto&) {});
+  }
+}
+
+bool FileTable::is_idle() const {
+  return std::ranges::all_of(files_,
+                             [](const auto& each) { return each.second->queue.is_empty(); });
+}
+
+bool FileTable::may_hold_up_release(const OpenFile& file, Deadline flushed) const {
+  return (!file.reads.empty() && *file.reads.begin() <= flushed) ||
+         background_requests >= kMaxBackgroundRequests;
+}
+
+void flush_files(const std::vector<SharedFile>& files, Callback<void> done) {
+  struct Joint {
+    size_t unfinished = 0;
+    Result<void> outcome;
+  };
+  const auto joint = std::make_shared<Joint>(Joint{.unfinished = files.size() + 1});
+  const Callback<void> finish = [joint, done = std::move(done)](const Result<void>& flushed) {
+    joint->outcome = joint->outcome ? flushed : joint->outcome;
+    if (--joint->unfinished == 0) {
+      done(joint->outcome);
+    }
+  };
+  for (const SharedFile& file : files) {
+    file->queue.flush(WriteQueue::Mark::none, finish);
+  }
+  finish({});
+}
+
+}  // namespace stokefs::scratch

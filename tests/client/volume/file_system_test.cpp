@@ -1,0 +1,93 @@
+#include "client/volume/file_system.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "tests/support/local_cluster.h"
+
+namespace stokefs::scratch {
+namespace {
+
+// Makes a file, and then writes, locks, syncs, reads and closes it, all at once where it can.
+class BusyClient {
+ public:
+  BusyClient(Cluster& cluster, const VolumeData& volume, const std::string& name)
+      : link(std::make_unique<VolumeLink>(cluster, volume, Role::mount, 10s)),
+        files(std::make_unique<FileSystem>(*link, 64 * kMiB)) {
+    files->create({.parent = kRoot, .name = name, .mode = S_IFREG | 0600, .opens = true},
+                  {.flags = O_RDWR}, [this](const Result<FileSystem::Opened>& opened) {
+                    use(must(opened).inode.number, opened->handle);
+                  });
+  }
+
+  std::unique_ptr<VolumeLink> link;
+  std::unique_ptr<FileSystem> files;
+  const std::string content = pattern(kMiB);
+  std::string read_back;
+  size_t answers = 0;
+  bool is_done = false;
+
+ private:
+  void use(uint64_t inode, uint64_t handle) {
+    const auto count = [this](const auto& outcome) {
+      CHECK(outcome);
+      ++answers;
+    };
+    files->write(handle, {.bytes = bytes_of(content)}, count);
+    files->lock(
+        handle, {.inode = inode, .kind = LockKind::exclusive}, false, [] { return false; }, count);
+    files->sync(handle, count);
+    files->read(handle, 0, content.size(), false,
+                [this, handle](const Result<std::vector<Buffer>>& parts) {
+                  ++answers;
+                  for (const Buffer& part : must(parts)) {
+                    read_back += text_of(part.bytes());
+                  }
+                  files->flush(handle, 0, 0, [this, handle](const Result<void>& flushed) {
+                    is_done = static_cast<bool>(flushed);
+                    files->release(handle);
+                  });
+                });
+  }
+};
+
+}  // namespace
+
+TEST_CASE("a volume's client that is destroyed at any moment gets no further callback") {
+  const bool link_goes_too = GENERATE(false, true);
+  LocalCluster servers;
+  servers.add_store();
+  CreateRequestData create;
+  create.volume = std::make_unique<VolumeData>();
+  create.volume->name = "volume";
+  const VolumeData volume = must(servers.ask(kCreateVolume, create));
+  const auto cluster = must(Cluster::open(servers.file));
+  cluster->watch();
+  const auto run_turn = [&] {
+    cluster->loop().run_for(200us);
+    servers.loop->run_for(200us);
+  };
+
+  for (size_t turns = 0;; turns += 1 + (turns / 8)) {
+    BusyClient client(*cluster, volume, std::to_string(turns));
+    for (size_t turn = 0; turn < turns && !client.is_done; ++turn) {
+      run_turn();
+    }
+    const size_t answers = client.answers;
+    client.files.reset();
+    if (link_goes_too) {
+      client.link.reset();
+    }
+    for (size_t turn = 0; turn < 50; ++turn) {
+      run_turn();
+    }
+    REQUIRE(client.answers == answers);
+    if (client.is_done) {
+      CHECK(client.read_back == client.content);
+      break;
+    }
+    REQUIRE(turns < 20000);
+  }
+}
+
+}  // namespace stokefs::scratch
