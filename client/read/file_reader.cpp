@@ -70,7 +70,7 @@ void FileReader::read_ahead(OpenVersion& version, const Request& request, uint64
 // False if there is no room for it now.
 bool FileReader::prefetch(OpenVersion& version, const Unit& unit, Deadline deadline) {
   const Id& id = version.index->version().id;
-  if (cache_.find({id, unit.home->number}, unit.begin, unit.end)) {
+  if (cache_.keep({id, unit.home->number}, unit.begin, unit.end)) {
     return true;
   }
   ReadCache::OnLoaded on_loaded;

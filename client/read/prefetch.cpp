@@ -233,16 +233,17 @@ bool PackPolicy::wants_pack(const Node& file) const {
          credit_bytes_ >= kGroupBytes;
 }
 
-// The run that a read at this offset continues, or a new one. Only a stream may be out of order.
+// The run that a read at this offset continues, or a new one. Only a stream may be out of order,
+// and only while it has read more than it has skipped.
 StreamDetector::Run StreamDetector::take_run(uint64_t file, uint64_t offset) {
   const Run* found = runs_.use({file, offset});
   if (found == nullptr) {
-    found = runs_.find_between({file, minus_or_zero(offset, kDisorderBytes)},
-                               {file, offset + kDisorderBytes},
-                               [](const Run& run) { return run.is_stream; });
+    found = runs_.find_between(
+        {file, minus_or_zero(offset, kDisorderBytes)}, {file, offset + kDisorderBytes},
+        [](const Run& run) { return run.is_stream && run.next - run.begin <= 2 * run.bytes; });
   }
   if (found == nullptr) {
-    return {.next = offset, .last_read = reads_, .is_from_start = offset == 0};
+    return {.begin = offset, .next = offset, .last_read = reads_};
   }
   const Run run = *found;
   runs_.erase({file, run.next});
@@ -254,10 +255,11 @@ uint64_t StreamDetector::on_read(uint64_t file, uint64_t offset, uint64_t length
   Run run = take_run(file, offset);
   run.bytes += length;
   run.next = std::max(run.next, offset + length);
+  const bool is_from_start = run.begin == 0;
   const bool is_prompt = reads_ - run.last_read <= kMaxReadsBetween;
   run.is_stream = run.bytes > kStreamBytes || run.is_stream ||
-                  (run.is_from_start && (length > kKernelReadAheadBytes ||
-                                         (is_prompt && run.bytes > kStreamBytesFromStart)));
+                  (is_from_start && (length > kKernelReadAheadBytes ||
+                                     (is_prompt && run.bytes > kStreamBytesFromStart)));
   run.last_read = ++reads_;
   runs_.put({file, run.next}, run);
   if (runs_.size() > kRememberedStreams) {
@@ -266,8 +268,8 @@ uint64_t StreamDetector::on_read(uint64_t file, uint64_t offset, uint64_t length
   if (!run.is_stream) {
     return 0;
   }
-  return run.is_from_start ? std::min(2 * run.bytes, kMaxAheadBytes) * breadth
-                           : std::min(run.bytes / 2, kMaxAheadBytes * breadth);
+  return is_from_start ? std::min(2 * run.bytes, kMaxAheadBytes) * breadth
+                       : std::min(run.bytes / 2, kMaxAheadBytes * breadth);
 }
 
 }  // namespace stokefs

@@ -121,18 +121,17 @@ class PackPolicy {
 // Finds the readers that go through large files from front to back.
 class StreamDetector {
  public:
-  // How many bytes to read ahead, beyond this read. `file` is an inode or a handle, and `breadth`
-  // is as a StoreClient's.
+  // How many bytes to read ahead, beyond this read. `breadth` is as a StoreClient's.
   uint64_t on_read(uint64_t file, uint64_t offset, uint64_t length, uint64_t breadth = 1);
 
  private:
   using Place = std::pair<uint64_t, uint64_t>;  // A file and an offset.
 
   struct Run {
+    uint64_t begin = 0;
     uint64_t bytes = 0;
     uint64_t next = 0;       // The offset at which it would go on.
     uint64_t last_read = 0;  // A value of reads_.
-    bool is_from_start = false;
     bool is_stream = false;
   };
 

@@ -66,6 +66,14 @@ ReadCache::SharedRange ReadCache::find(const ByteStream::Name& stream, uint64_t 
   return next && next->key().first == stream && next->begin < end ? next : nullptr;
 }
 
+bool ReadCache::keep(const ByteStream::Name& stream, uint64_t begin, uint64_t end) {
+  const SharedRange range = find(stream, begin, end);
+  if (range) {
+    ranges_.touch(*range);
+  }
+  return range != nullptr;
+}
+
 void ReadCache::read(const ByteStream& stream, uint64_t begin, uint64_t end, Deadline deadline,
                      Callback<std::vector<Buffer>> done) {
   if (begin == end) {

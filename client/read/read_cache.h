@@ -69,6 +69,9 @@ class ReadCache {
   [[nodiscard]] SharedRange find(const ByteStream::Name& stream, uint64_t begin,
                                  uint64_t end) const;
 
+  // As find(), for bytes that a reader is about to reach. Their range's idle time starts again.
+  bool keep(const ByteStream::Name& stream, uint64_t begin, uint64_t end);
+
   // Gives bytes that lie within the range, or the error of its fetch.
   void take(const SharedRange& range, uint64_t begin, uint64_t end, Callback<Buffer> done);
 

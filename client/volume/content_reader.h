@@ -17,7 +17,7 @@ class ContentReader {
 
     ReadCache cache;
     StreamDetector streams;
-    uint64_t readers_made = 0;
+    uint64_t streams_named = 0;
   };
 
   // `on_fetched` is told of each fetch before its readers are.
@@ -25,11 +25,10 @@ class ContentReader {
                 std::function<void(const Fetched&)> on_fetched);
 
   // Short only at the end of the file, which is thought to have `size` bytes.
-  void read(uint64_t handle, uint64_t offset, uint64_t length, uint64_t size,
-            Callback<std::vector<Buffer>> done);
+  void read(uint64_t offset, uint64_t length, uint64_t size, Callback<std::vector<Buffer>> done);
 
   // Drops what was fetched ahead, for when the file has changed or has been closed.
-  void forget() { pool_.cache.forget(stream_.name); }
+  void forget();
 
  private:
   void prefetch(uint64_t from, uint64_t until, uint64_t size);

@@ -234,10 +234,10 @@ void FileSystem::read(uint64_t handle, uint64_t offset, uint64_t length, bool is
     reply(std::move(parts));
   });
   const SharedFile& file = (*found)->file;
-  const Callback<void> read_committed = [file, handle, offset, length,
+  const Callback<void> read_committed = [file, offset, length,
                                          done = std::move(done)](const Result<void>& ready) {
     if (ready) {
-      file->reader.read(handle, offset, length, file->inode.size, done);
+      file->reader.read(offset, length, file->inode.size, done);
     } else {
       done(ready.error());
     }

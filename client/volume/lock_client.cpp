@@ -121,21 +121,39 @@ void LockClient::try_lock_later(const std::shared_ptr<LockWait>& wait, const Loc
   });
 }
 
+// SQLite lets go of its index before it closes the log, which the next node must find whole. The
+// flushes begin at once: a later write to the log may have to wait for a later one to the index.
+void LockClient::await_other_files(OpenFile& index) {
+  struct Flushes {
+    bool have_ended = false;
+    Action next = [] {};
+  };
+  std::vector<SharedFile> others;
+  for (const auto& [number, other] : files_.all()) {
+    if (!other->is_wal_index && other->queue.has_writes()) {
+      others.push_back(other);
+    }
+  }
+  const auto flushes = std::make_shared<Flushes>();
+  index.queue.in_turn([flushes](const Action& next) {
+    if (flushes->have_ended) {
+      next();
+    } else {
+      flushes->next = next;
+    }
+  });
+  flush_files(others, [flushes](const Result<void>&) {
+    flushes->have_ended = true;
+    flushes->next();
+  });
+}
+
 void LockClient::unlock(const SharedFile& file, Locker::Name name) {
   const auto locker = file->lockers.extract(name);
   const size_t held = locker && locker.mapped().holds_any ? 1 : 0;
   file->unlocks_under_way += held;
-  // SQLite lets go of its index before it closes the log, which the next node must find whole.
   if (file->is_wal_index) {
-    file->queue.in_turn(lifetime_.guard([this, index = file.get()](const Action& next) {
-      std::vector<SharedFile> others;
-      for (const auto& [number, other] : files_.all()) {
-        if (other.get() != index && !other->is_wal_index && other->queue.has_writes()) {
-          others.push_back(other);
-        }
-      }
-      flush_files(others, [next](const auto&) { next(); });
-    }));
+    await_other_files(*file);
   }
   file->call_in_turn(
       kLock,

@@ -38,6 +38,7 @@ class LockClient {
   void take_grant(const std::shared_ptr<LockWait>& wait, OpenFile& file,
                   const LockReplyData& reply);
   void take_refusal(const std::shared_ptr<LockWait>& wait, LockData rival);
+  void await_other_files(OpenFile& index);
   void after_time_to_release(const SharedFile& file, Deadline flushed, const Action& action);
 
   VolumeLink& link_;

@@ -123,6 +123,17 @@ def test_overwritten_data_gives_its_space_back(cluster, mounts):
     assert (mounts[0] / "file").read_bytes() == content[:100]
 
 
+def test_a_file_that_changes_as_it_is_read_is_not_fetched_many_times(cluster):
+    mount, size = cluster.volume(), 32 * MIB
+    (mount / "file").write_bytes(noise(size))
+    with (mount / "file").open("r+b", buffering=0) as file:
+        while file.read(256 * KIB):
+            os.pwrite(file.fileno(), b"x", 0)
+            os.fsync(file.fileno())
+    wait_until(lambda: cluster.json("stats", mount)["bytes_fetched"] >= size - MIB)
+    assert cluster.json("stats", mount)["bytes_fetched"] < 2 * size
+
+
 def test_many_small_appends_become_a_blob(cluster, mounts):
     lines = [b"line %d\n" % number * 30 for number in range(900)]
     for line in lines:

@@ -197,6 +197,15 @@ TEST_CASE("a stream goes on when its reads overtake each other") {
   CHECK(streams.on_read(1, 10 * kMiB, kStep) == 0);
 }
 
+TEST_CASE("a stream ends once it has skipped more than it has read") {
+  StreamDetector streams;
+  CHECK(streams.on_read(1, 0, kMiB) > 0);
+  for (uint64_t offset = kMiB; offset < 20 * kMiB; offset += 200 * kKiB) {
+    const uint64_t ahead = streams.on_read(1, offset, 4 * kKiB);
+    CHECK((ahead == 0 || offset < 3 * kMiB));
+  }
+}
+
 TEST_CASE("scattered reads of a small part of a file never become a stream") {
   StreamDetector streams;
   for (uint64_t i = 1; i < 5000; ++i) {

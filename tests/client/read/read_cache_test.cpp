@@ -135,7 +135,11 @@ TEST_CASE("a full cache evicts the least recently used range that is idle and no
   CHECK_FALSE(it.prefetch(12, 16));
   it.answer(1);
   it.answer(1);
-  it.read(4, 5);
+  if (GENERATE(false, true)) {
+    it.read(4, 5);
+  } else {
+    CHECK(it.cache.keep(it.stream.name, 4, 5));
+  }
   CHECK(it.prefetch(12, 16));
   CHECK(std::array{it.has(0), it.has(4), it.has(8)} == std::array{true, true, false});
 
