@@ -4,6 +4,10 @@
 #include <poll.h>
 #include <unistd.h>
 
+#include <system_error>
+
+#include "core/task_group.h"
+
 namespace stokefs {
 namespace {
 
@@ -47,11 +51,19 @@ Result<size_t> Stream::read_into(MutableBytes into) {
   return filled;
 }
 
-void FileStream::fetch(uint64_t offset, std::launch how) {
-  const Buffer bytes(std::min(block_bytes_, size_ - offset));
-  blocks_.push_back({offset, bytes, std::async(how, [this, offset, bytes] {
-                       return read_at_(offset, bytes.bytes());
-                     })});
+FileStream::Block& FileStream::add_block(uint64_t offset) {
+  return blocks_.emplace_back(Block{offset, Buffer(std::min(block_bytes_, size_ - offset))});
+}
+
+void FileStream::fetch_ahead(Block& block) {
+  try {
+    threads_.submit(
+        [this, offset = block.offset, bytes = block.bytes, done = block.fetch.emplace().promise()] {
+          done(run_caught([&] { return read_at_(offset, bytes.bytes()); }));
+        });
+  } catch (const std::system_error&) {
+    block.fetch.reset();  // There is no thread, so it is read when its turn comes.
+  }
 }
 
 Result<Bytes> FileStream::fill() {
@@ -61,19 +73,26 @@ Result<Bytes> FileStream::fill() {
   const bool is_in_order = !blocks_.empty() && next_ >= blocks_.front().offset &&
                            next_ <= blocks_.back().end() + kFirstBlockBytes;
   while (!blocks_.empty() && (!is_in_order || blocks_.front().end() <= next_)) {
+    if (const auto& fetch = blocks_.front().fetch) {
+      std::ignore = fetch->wait();  // Or reads that seeks have left behind could pile up.
+    }
     blocks_.pop_front();
   }
   if (blocks_.empty()) {
     block_bytes_ =
         is_in_order ? std::min(kBlockGrowth * block_bytes_, kMaxBlockBytes) : kFirstBlockBytes;
-    fetch(next_, std::launch::deferred);
+    add_block(next_);
   }
   while (block_bytes_ == kMaxBlockBytes && blocks_.size() <= blocks_ahead_ &&
          blocks_.back().end() < size_) {
-    fetch(blocks_.back().end(), std::launch::async | std::launch::deferred);
+    fetch_ahead(add_block(blocks_.back().end()));
   }
-  const Block& block = blocks_.front();
-  TRY(Result<void>(block.outcome.get()));
+  Block& block = blocks_.front();
+  if (!block.fetch) {
+    const Result<void> outcome = read_at_(block.offset, block.bytes.bytes());
+    block.fetch.emplace().promise()(outcome);
+  }
+  TRY(block.fetch->wait());
   return Bytes(block.bytes.bytes().subspan(std::exchange(next_, block.end()) - block.offset));
 }
 

@@ -2,10 +2,10 @@
 #pragma once
 
 #include <deque>
-#include <future>
 
 #include "core/buffer.h"
-#include "core/cancel_token.h"
+#include "core/future.h"
+#include "core/thread_pool.h"
 
 namespace stokefs {
 
@@ -39,7 +39,10 @@ class FileStream final : public Stream {
   using ReadAt = std::function<Result<void>(uint64_t offset, MutableBytes into)>;
 
   FileStream(ReadAt read_at, uint64_t size, size_t blocks_ahead)
-      : read_at_(std::move(read_at)), size_(size), blocks_ahead_(blocks_ahead) {}
+      : read_at_(std::move(read_at)),
+        size_(size),
+        blocks_ahead_(blocks_ahead),
+        threads_(blocks_ahead + 1) {}
 
   [[nodiscard]] uint64_t size() const { return size_; }
   [[nodiscard]] uint64_t position() const { return next_ - pending_.size(); }
@@ -59,13 +62,14 @@ class FileStream final : public Stream {
   struct Block {
     uint64_t offset = 0;
     Buffer bytes;
-    std::shared_future<Result<void>> outcome;
+    std::optional<Future<void>> fetch;  // Empty until its read has begun.
 
     [[nodiscard]] uint64_t end() const { return offset + bytes.size(); }
   };
 
   Result<Bytes> fill() override;
-  void fetch(uint64_t offset, std::launch how);
+  Block& add_block(uint64_t offset);
+  void fetch_ahead(Block& block);
 
   ReadAt read_at_;
   uint64_t size_;
@@ -73,6 +77,7 @@ class FileStream final : public Stream {
   uint64_t next_ = 0;
   uint64_t block_bytes_ = 0;
   std::deque<Block> blocks_;  // Consecutive.
+  ThreadPool threads_;        // Last, since its threads use the rest.
 };
 
 // Standard input, or a named pipe. The descriptor must outlive it.

@@ -1,0 +1,88 @@
+// The outcome of work on another thread, usually an event loop's, for a thread that may block.
+// Copies share one outcome. Any thread may give it, and one thread at a time waits for it.
+#pragma once
+
+#include <semaphore.h>
+
+#include "core/cancel_token.h"
+
+namespace stokefs {
+
+constexpr Duration kNoLimit = 24h * 365 * 100;
+
+// What a Future waits on: a flag that is set once.
+class Latch {
+ public:
+  explicit Latch(const CancelToken* cancel_token);
+  Latch(const Latch&) = delete;
+  Latch& operator=(const Latch&) = delete;
+  ~Latch();
+
+  void set();
+  [[nodiscard]] bool is_set() const { return is_set_; }
+  Result<void> wait() const;
+  int wait_for(Duration limit, bool is_interruptible);
+
+ private:
+  CancelToken never_cancelled_;
+  const CancelToken& cancel_token_;
+  sem_t semaphore_{};  // For wait_for, since no signal ends a wait on a condition variable.
+  std::atomic<bool> is_set_ = false;
+};
+
+template <class T>
+class Future {
+ public:
+  // A token must outlive the call of the promise.
+  explicit Future(const CancelToken* cancel_token = nullptr)
+      : state_(std::make_shared<State>(cancel_token)) {}
+
+  // Gives the future its outcome. It is called once at most, and may outlive the future.
+  [[nodiscard]] Callback<T> promise() const {
+    return [state = state_](Result<T> outcome) {
+      state->outcome = std::move(outcome);
+      state->latch.set();
+    };
+  }
+
+  // Waits, and moves the outcome out. Once the token is cancelled, it gives that failure instead.
+  Result<T> get() const {
+    TRY(state_->latch.wait());
+    return std::move(state_->outcome);
+  }
+
+  // Likewise, but it gives a copy, so it may be called again.
+  Result<T> wait() const {
+    TRY(state_->latch.wait());
+    return state_->outcome;
+  }
+
+  // Gives 0 once it is ready, EAGAIN at the limit, or EINTR if that is allowed and a signal's
+  // handler has run. It does not heed the token.
+  [[nodiscard]] int wait_for(Duration limit, bool is_interruptible = false) const {
+    return state_->latch.wait_for(limit, is_interruptible);
+  }
+
+  [[nodiscard]] bool is_ready() const { return state_->latch.is_set(); }
+
+ private:
+  struct State {
+    explicit State(const CancelToken* cancel_token) : latch(cancel_token) {}
+
+    Latch latch;
+    Result<T> outcome = Error();
+  };
+
+  std::shared_ptr<State> state_;
+};
+
+// Calls `start` with a Callback<T> on the loop's thread, from any other. That may happen after a
+// wait for the future has ended early, so `start` must own what it uses.
+template <class T, class Start>
+Future<T> call_on(EventLoop& loop, Start start, const CancelToken* cancel_token = nullptr) {
+  Future<T> future(cancel_token);
+  loop.post([future, start = std::move(start)] { start(future.promise()); });
+  return future;
+}
+
+}  // namespace stokefs
