@@ -5,6 +5,8 @@
 #include <csignal>
 #include <cstdlib>
 
+#include "core/cancel_token.h"
+
 namespace stokefs {
 namespace {
 
@@ -42,14 +44,19 @@ bool take_stop_signal() {
   return sigtimedwait(&set, nullptr, &no_wait) > 0;
 }
 
-StopSignal::StopSignal(EventLoop& loop) {
+StopSignal::StopSignal(EventLoop& loop, CancelToken* cancel_token) {
   const sigset_t set = stop_signals();
   auto fd = std::make_shared<Fd>(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!*fd) {
     return;  // The signals then end the process at once, which loses nothing.
   }
   block_stop_signals();
-  loop.when_ready(fd->get(), Direction::in, lifetime_.guard([this, fd](int) { received_ = true; }));
+  loop.when_ready(fd->get(), Direction::in, lifetime_.guard([this, fd, cancel_token](int) {
+    received_ = true;
+    if (cancel_token != nullptr) {
+      cancel_token->cancel(fail(Errc::interrupted, "it was interrupted"));
+    }
+  }));
 }
 
 }  // namespace stokefs

@@ -5,6 +5,8 @@
 
 namespace stokefs {
 
+class CancelToken;
+
 // One more, which only StokeFS sends. It is the only one for a process that has the variable set,
 // whose parent has blocked the others for it: Slurm sends those to all processes of a job.
 int private_stop_signal();
@@ -17,11 +19,11 @@ void block_stop_signals();
 // Takes a blocked stop signal, if one is pending.
 bool take_stop_signal();
 
-// Blocks the stop signals for good, and wakes the loop when one comes.
-// Make it before any thread is started. Belongs to its loop.
+// Blocks the stop signals for good, and wakes the loop when one comes. That cancels the token, if
+// any. Make it before any thread is started. Belongs to its loop.
 class StopSignal {
  public:
-  explicit StopSignal(EventLoop& loop);
+  explicit StopSignal(EventLoop& loop, CancelToken* cancel_token = nullptr);
 
   [[nodiscard]] bool received() const { return received_; }
 

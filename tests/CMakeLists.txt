@@ -14,6 +14,7 @@ target_compile_options(conformance PUBLIC -O0)  # Optimising tests takes longer 
 add_executable(unit_tests)
 stokefs_unit(unit_tests lower
   core/backoff_test.cpp core/buffer_test.cpp core/event_loop_test.cpp core/histogram_test.cpp
+  core/future_test.cpp core/loop_thread_test.cpp
   core/memory_test.cpp core/process_test.cpp core/task_group_test.cpp core/text_test.cpp
   transport/common/frame_test.cpp transport/common/tls_test.cpp transport/rdma/ring_test.cpp
   transport/settings_test.cpp transport/tcp/tcp_subject.cpp core/byte_budget_test.cpp)
@@ -26,9 +27,8 @@ stokefs_unit(unit_tests clients
   client/api/pack_shuffle_test.cpp client/index_test.cpp client/mount_table_test.cpp
   client/read/prefetch_test.cpp client/read/read_cache_test.cpp
   client/volume/directory_lease_test.cpp client/volume/file_system_test.cpp
-  fs/dataset/read_plan_test.cpp
-  transfer/drain/record_test.cpp transfer/s3/instance_keys_test.cpp transfer/source/source_test.cpp
-  transfer/stage/stage_test.cpp)
+  fs/dataset/read_plan_test.cpp transfer/archive/stream_test.cpp transfer/drain/record_test.cpp
+  transfer/s3/instance_keys_test.cpp transfer/source/source_test.cpp transfer/stage/stage_test.cpp)
 target_link_libraries(unit_tests PRIVATE conformance PkgConfig::HTTPD RapidCheck)
 catch_discover_tests(unit_tests)
 

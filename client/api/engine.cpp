@@ -2,8 +2,6 @@
 
 #include <pthread.h>
 
-#include <csignal>
-
 namespace stokefs {
 namespace {
 
@@ -45,59 +43,34 @@ const std::shared_ptr<Samples>& Engine::State::samples_of(const OpenDataset& dat
   return samples;
 }
 
-Result<std::unique_ptr<Engine>> Engine::start(const EngineOptions& options) {
-  std::unique_ptr<Engine> engine(new Engine);
-  engine->is_interruptible_ = options.is_interruptible;
-  const auto started = std::make_shared<Waiter<void>>();
-  // Signals are for the program's own threads.
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_BLOCK, &all, &before);
-  const std::unique_ptr<sigset_t, void (*)(sigset_t*)> restore(
-      &before, [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); });
-  engine->thread_ =
-      std::thread([self = engine.get(), options, started] { self->run(options, *started); });
-  started->wait(false);
-  TRY(started->take());
-  return engine;
-}
-
-// An io_uring belongs to the thread that made it.
-void Engine::run(const EngineOptions& options, Waiter<void>& started) {
-  auto cluster = Cluster::open(options.cluster, {.choice = options.transport});
-  if (!cluster) {
-    started.give(cluster.error());
-    return;
-  }
-  State state(std::move(*cluster), options);
-  state_ = &state;
-  started.give({});
-  state.cluster->watch([&state, revision = Id()]() mutable {
+void Engine::State::watch_catalog() {
+  cluster->watch([this, revision = Id()]() mutable {
     // A service that has restarted knows of no use.
-    if (std::exchange(revision, state.cluster->catalog().revision) !=
-        state.cluster->catalog().revision) {
-      for (const auto& [client, samples] : state.datasets) {
+    if (std::exchange(revision, cluster->catalog().revision) != cluster->catalog().revision) {
+      for (const auto& [client, samples] : datasets) {
         samples->use().report();
       }
     }
   });
-  state.cluster->loop().run_until([this] { return is_stopping_; });
-  const std::scoped_lock last_post_has_returned(posting_);
 }
 
-Engine::~Engine() {
-  if (state_ != nullptr) {
-    post([this](State&) { is_stopping_ = true; });
-  }
-  if (thread_.joinable()) {
-    thread_.join();
-  }
+Result<std::unique_ptr<Engine>> Engine::start(const EngineOptions& options) {
+  std::unique_ptr<Engine> engine(new Engine);
+  engine->is_interruptible_ = options.is_interruptible;
+  TRY(engine->thread_.start(std::bind_front(&Engine::serve, engine.get(), options)));
+  engine->post(&State::watch_catalog);
+  return engine;
+}
+
+Result<void> Engine::serve(const EngineOptions& options, const LoopThread::Run& run) {
+  State state(TRY(Cluster::open(options.cluster, {.choice = options.transport})), options);
+  state_ = &state;
+  run(state.cluster->loop());
+  return {};
 }
 
 void Engine::post(std::function<void(State&)> action) {
-  const std::scoped_lock lock(posting_);
-  state_->cluster->loop().post([this, action = std::move(action)] { action(*state_); });
+  thread_.loop().post([this, action = std::move(action)] { action(*state_); });
 }
 
 Result<wire::CatalogData> Engine::catalog() {

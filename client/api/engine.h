@@ -1,10 +1,8 @@
 // One process's connection to a cluster, run by a thread of its own. Thread-safe.
 #pragma once
 
-#include <thread>
-
 #include "client/api/batch_reader.h"
-#include "client/api/waiter.h"
+#include "core/loop_thread.h"
 
 namespace stokefs {
 
@@ -36,6 +34,7 @@ class Engine {
     State(std::unique_ptr<Cluster> opened, const EngineOptions& options);
 
     const std::shared_ptr<Samples>& samples_of(const OpenDataset& dataset);
+    void watch_catalog();
 
     std::unique_ptr<Cluster> cluster;
     Duration timeout;
@@ -46,22 +45,26 @@ class Engine {
 
   // Contacts nobody until it has returned.
   static Result<std::unique_ptr<Engine>> start(const EngineOptions& options);
-  ~Engine();
 
   void post(std::function<void(State&)> action);
 
-  // Calls `start` on its thread, and waits for the callback. That may outlive this call.
+  // Calls `start` on its thread.
+  template <class T>
+  Future<T> begin(std::function<void(State&, Callback<T>)> start) {
+    return call_on<T>(thread_.loop(), [this, start = std::move(start)](Callback<T> done) {
+      start(*state_, std::move(done));
+    });
+  }
+
+  // Also waits for the callback, which may outlive this call.
   template <class T>
   Result<T> call(std::function<void(State&, Callback<T>)> start) {
-    const auto waiter = std::make_shared<Waiter<T>>();
-    post([waiter, start = std::move(start)](State& state) {
-      start(state, [waiter](Result<T> outcome) { waiter->give(std::move(outcome)); });
-    });
+    const Future<T> future = begin<T>(std::move(start));
     // A caller that is interrupted starts again, so frequent signals must leave time to finish.
-    if (waiter->wait(is_interruptible_) != 0 && waiter->wait(false, 1s) != 0) {
+    if (future.wait_for(kNoLimit, is_interruptible_) != 0 && future.wait_for(1s) != 0) {
       return fail(Errc::interrupted, "it was interrupted");
     }
-    return waiter->take();
+    return future.get();
   }
 
   // From the metadata service, now.
@@ -69,13 +72,11 @@ class Engine {
   void end_use(const OpenDataset& dataset, bool closes);
 
  private:
-  void run(const EngineOptions& options, Waiter<void>& started);
+  Result<void> serve(const EngineOptions& options, const LoopThread::Run& run);
 
   bool is_interruptible_ = false;
   State* state_ = nullptr;
-  bool is_stopping_ = false;
-  std::mutex posting_;  // Held by whoever posts, so that the loop outlasts that call.
-  std::thread thread_;
+  LoopThread thread_;
 };
 
 // Gives each process its own engine: a forked child leaves its parent's alone, and starts another.

@@ -30,8 +30,7 @@ struct stokefs_batch {
   Engine* engine = nullptr;
   uint64_t submitter = fork_depth();
   std::weak_ptr<BatchReader::Batch> work;  // What it holds is for the loop to free.
-  std::shared_ptr<Waiter<BatchReader::Outcome>> waiter =
-      std::make_shared<Waiter<BatchReader::Outcome>>();
+  Future<BatchReader::Outcome> outcome{nullptr};
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -126,13 +125,12 @@ void end_use(stokefs_dataset* dataset, bool closes) {
 // No signal ends it early, since the caller must know whether stores can write to its memory.
 Result<int> with_direct_reader(stokefs_dataset& dataset,
                                std::function<Result<void>(DirectReader&)> change) {
-  const auto waiter = std::make_shared<Waiter<void>>();
-  TRY(dataset.connection->engine())
-      ->post([waiter, change = std::move(change)](Engine::State& state) {
-        waiter->give(change(state.reader.direct_reader()));
+  Engine* engine = TRY(dataset.connection->engine());
+  const auto changed =
+      engine->begin<void>([change = std::move(change)](Engine::State& state, const auto& done) {
+        done(change(state.reader.direct_reader()));
       });
-  waiter->wait(false);
-  TRY(waiter->take());
+  TRY(changed.get());
   return 0;
 }
 
@@ -285,9 +283,8 @@ int stokefs_submit(stokefs_dataset* dataset, stokefs_read* reads, size_t count,
         }
         auto made = std::make_unique<stokefs_batch>(
             stokefs_batch{dataset->connection, TRY(dataset->connection->engine())});
-        auto work = std::make_shared<BatchReader::Batch>(BatchReader::Batch{
-            .reads = {reads, count},
-            .done = [waiter = made->waiter](auto outcome) { waiter->give(std::move(outcome)); }});
+        auto work = std::make_shared<BatchReader::Batch>(
+            BatchReader::Batch{.reads = {reads, count}, .done = made->outcome.promise()});
         made->work = work;
         made->engine->post([open = dataset->open, work = std::move(work)](Engine::State& state) {
           work->samples = state.samples_of(*open);
@@ -304,11 +301,11 @@ int stokefs_wait(stokefs_batch* batch, int64_t timeout_ms) {
       return fail(Errc::invalid, "the batch was submitted before a fork, and is the parent's");
     }
     const Duration limit = timeout_ms < 0 ? kNoLimit : std::min(timeout_ms, kNoLimit / 1ms) * 1ms;
-    if (const int code = batch->waiter->wait(batch->connection->is_interruptible(), limit);
+    if (const int code = batch->outcome.wait_for(limit, batch->connection->is_interruptible());
         code != 0) {
       return refuse(code, "the batch has not ended");
     }
-    const BatchReader::Outcome outcome = TRY(batch->waiter->outcome());
+    const BatchReader::Outcome outcome = TRY(batch->outcome.wait());
     refuse(0, outcome.message);
     return static_cast<int>(outcome.failures);
   });
@@ -316,7 +313,7 @@ int stokefs_wait(stokefs_batch* batch, int64_t timeout_ms) {
 
 void stokefs_free_batch(stokefs_batch* batch) {
   const std::unique_ptr<stokefs_batch> owned(batch);
-  if (owned && owned->submitter == fork_depth() && !owned->waiter->is_given()) {
+  if (owned && owned->submitter == fork_depth() && !owned->outcome.is_ready()) {
     guarded(true, [&] {
       owned->engine->post([work = owned->work](Engine::State& state) {
         if (const auto unfinished = work.lock()) {
@@ -325,7 +322,7 @@ void stokefs_free_batch(stokefs_batch* batch) {
       });
       return Result(0);
     });
-    owned->waiter->wait(false);
+    std::ignore = owned->outcome.wait_for(kNoLimit);
   }
 }
 

@@ -1,7 +1,5 @@
 #include "client/volume/remote.h"
 
-#include <future>
-
 #include "core/signals.h"
 
 namespace stokefs::scratch {
@@ -17,20 +15,11 @@ Result<std::unique_ptr<Remote>> Remote::open(const Options& options,
     block_stop_signals();
   }
   std::unique_ptr<Remote> remote(new Remote(cancel_token));
-  std::promise<Result<void>> promise;
-  std::future<Result<void>> ready = promise.get_future();
-  remote->thread_ =
-      std::thread([self = remote.get(), options, promise = std::move(promise)]() mutable {
-        block_stop_signals();
-        if (const auto served = self->serve(options, [&] { promise.set_value({}); }); !served) {
-          promise.set_value(served);
-        }
-      });
-  TRY(ready.get());
+  TRY(remote->thread_.start(std::bind_front(&Remote::serve, remote.get(), options)));
   return remote;
 }
 
-Result<void> Remote::serve(const Options& options, const Action& on_ready) {
+Result<void> Remote::serve(const Options& options, const LoopThread::Run& run) {
   auto cluster = TRY(Cluster::connect(options.cluster));
   volume_ = TRY(find_volume(*cluster, options.volume)).record;
   timeout_ = options.timeout;
@@ -38,27 +27,14 @@ Result<void> Remote::serve(const Options& options, const Action& on_ready) {
   cluster_->watch();
   link_ = std::make_unique<VolumeLink>(*cluster_, volume_, options.role, options.timeout);
   files_ = std::make_unique<FileSystem>(*link_, kMemoryBytes);
-  {
-    const auto stop = options.stopped_by_signals == nullptr
-                          ? nullptr
-                          : std::make_unique<StopSignal>(cluster_->loop());
-    on_ready();
-    cluster_->loop().run_until([&] {
-      if (stop && stop->received() && !cancel_token_.is_cancelled()) {
-        options.stopped_by_signals->cancel(fail(Errc::interrupted, "it was interrupted"));
-      }
-      return is_ending_;
-    });
+  std::optional<StopSignal> stop;
+  if (options.stopped_by_signals != nullptr) {
+    stop.emplace(cluster_->loop(), options.stopped_by_signals);
   }
+  run(cluster_->loop());
+  stop.reset();
   link_->leave();
   return {};
-}
-
-Remote::~Remote() {
-  if (cluster_) {
-    cluster_->loop().post([this] { is_ending_ = true; });
-  }
-  thread_.join();
 }
 
 Result<void> Remote::join() {
@@ -79,7 +55,7 @@ Result<ListedVolume> Remote::state(const Id& waiter) {
   return found;
 }
 
-Remote::Awaited<Fetched> Remote::fetch(const MapRequestData& range) {
+Future<Fetched> Remote::fetch(const MapRequestData& range) {
   return begin<Fetched>([this, range](FileSystem&, auto done) {
     scratch::fetch(*link_, range, Lane::bulk, std::move(done));
   });

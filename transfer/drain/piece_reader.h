@@ -27,7 +27,7 @@ class PieceReader {
   const scratch::MirrorData& file_;
   std::function<Result<void>(uint64_t)> on_progress_;
   uint64_t offset_ = 0;
-  std::optional<scratch::Remote::Awaited<scratch::Fetched>> coming_;
+  std::optional<Future<scratch::Fetched>> coming_;
 };
 
 }  // namespace stokefs::drain

@@ -31,7 +31,7 @@ class ScratchSource final : public Source {
   }
 
   Result<void> read(std::span<const Read> reads) override {
-    std::vector<scratch::Remote::Awaited<scratch::Fetched>> fetches;
+    std::vector<Future<scratch::Fetched>> fetches;
     for (const auto& [file, offset, into] : reads) {
       fetches.push_back(
           remote_->fetch({.inode = file->facts.serial, .offset = offset, .length = into.size()}));

@@ -1,5 +1,7 @@
 #include "transfer/stage/bridge.h"
 
+#include <thread>
+
 namespace stokefs {
 namespace {
 
@@ -12,7 +14,7 @@ Bridge::Bridge(Cluster& cluster, CancelToken& cancel_token, Duration timeout, Pr
       cancel_token_(cancel_token),
       timeout_(timeout),
       progress_(progress),
-      stop_(cluster.loop()),
+      stop_(cluster.loop(), &cancel_token),
       tick_(cluster.loop()) {}
 
 Result<void> Bridge::run(const TaskGroup::Task& work) {
@@ -22,12 +24,7 @@ Result<void> Bridge::run(const TaskGroup::Task& work) {
     cluster_.loop().post([&has_ended] { has_ended = true; });
   });
   show_progress();
-  cluster_.loop().run_until([&] {
-    if (stop_.received() && !cancel_token_.is_cancelled()) {
-      cancel_token_.cancel(fail(Errc::interrupted, "it was interrupted"));
-    }
-    return has_ended;
-  });
+  cluster_.loop().run_until([&] { return has_ended; });
   if (!cancel_token_.is_cancelled()) {
     show_progress();
   }

@@ -4,6 +4,7 @@
 
 #include "client/cluster.h"
 #include "client/progress.h"
+#include "core/future.h"
 #include "core/signals.h"
 #include "core/task_group.h"
 
@@ -27,14 +28,12 @@ class Bridge {
   // Calls `start` on the loop, and waits for its callback. It may outlive this call.
   template <class T>
   Result<T> await(std::function<void(Callback<T>)> start) {
-    const auto outcome = std::make_shared<std::optional<Result<T>>>();
-    post([this, outcome, start = std::move(start)] {
-      start([this, outcome](Result<T> result) {
-        cancel_token_.change([&] { outcome->emplace(std::move(result)); });
-      });
-    });
-    TRY(cancel_token_.wait([&] { return outcome->has_value(); }));
-    return std::move(*outcome).value_or(Error());
+    auto unless_cancelled = [this, start = std::move(start)](Callback<T> done) {
+      if (!cancel_token_.is_cancelled()) {
+        start(std::move(done));
+      }
+    };
+    return call_on<T>(cluster_.loop(), std::move(unless_cancelled), &cancel_token_).get();
   }
 
   template <class Request, class Response>
