@@ -4,7 +4,7 @@
 
 #include "client/defaults.h"
 #include "core/log.h"
-#include "core/process.h"
+#include "core/polling.h"
 #include "core/text.h"
 #include "meta/protocol/protocol.h"
 

@@ -1,7 +1,7 @@
 #include "fs/mount/mount.h"
 #include <csignal>
 #include "cli/command.h"
-#include "core/process.h"
+#include "core/program.h"
 #include "core/text.h"
 #include "job/embedded.h"
 

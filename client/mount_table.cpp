@@ -3,14 +3,15 @@
 #include <fcntl.h>
 #include <sys/mount.h>
 #include <sys/statfs.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "core/log.h"
+#include "core/polling.h"
 #include "core/process.h"
+#include "core/program.h"
 #include "core/signals.h"
 #include "core/text.h"
 
@@ -136,20 +137,13 @@ std::vector<Path> all_mount_points() {
 }
 
 bool is_dead(const MountRecord& mount) {
-  const pid_t probe = fork();
-  if (probe == 0) {
+  auto probe = ChildProcess::fork({}, [&] {
     close_range(0, ~0U, 0);  // If it gets stuck, it must not hold a caller's pipe open.
     struct statfs ignored{};
-    _exit(statfs(mount.point.c_str(), &ignored) != 0 && means_dead_mount(errno) ? 1 : 0);
-  }
-  int status = 0;
-  if (probe > 0 && poll_until([&] { return waitpid(probe, &status, WNOHANG) != 0; }, kProbeTime)) {
-    return status != 0;
-  }
-  if (probe > 0) {
-    kill(probe, SIGKILL);
-  }
-  return !daemon_runs(mount);
+    return statfs(mount.point.c_str(), &ignored) != 0 && means_dead_mount(errno) ? 1 : 0;
+  });
+  const std::optional<int> status = probe ? probe->wait_for(kProbeTime) : std::nullopt;
+  return status ? *status > 0 : !daemon_runs(mount);
 }
 
 Result<void> detach(const Path& point) {

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "core/polling.h"
 #include "core/text.h"
 #include "job/helper_step.h"
 #include "transport/cluster_file.h"
@@ -19,8 +20,8 @@ constexpr Duration kIdleSilence = 5s;
 constexpr Duration kBusySilence = 120s;
 constexpr Duration kSrunExitTime = 3s;
 
-bool has_ended(const std::unique_ptr<Child>& child) {
-  return child->status().has_value();
+bool has_ended(ChildProcess& child) {
+  return child.status().has_value();
 }
 
 }  // namespace
@@ -59,7 +60,7 @@ Result<std::unique_ptr<AgentGroup>> AgentGroup::start(const Place& place, const 
     Launch launch = helper_step(parts[part], words, relay, agents->srun_log_.get());
     launch.variables = {{kHeadVariable, head.text()},
                         {kPartVariable, part == 0 ? "" : fmt::format("+{}", part)}};
-    agents->sruns_.push_back(TRY(Child::start(launch)));
+    agents->sruns_.push_back(TRY(start_child(launch)));
   }
   return agents;
 }

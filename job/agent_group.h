@@ -55,7 +55,7 @@ class AgentGroup {
   size_t nodes_;
   Relay& relay_;
   Fd srun_log_;
-  std::vector<std::unique_ptr<Child>> sruns_;
+  std::vector<ChildProcess> sruns_;
 
   std::mutex mutex_;
   OrderData order_;

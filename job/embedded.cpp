@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -16,7 +15,8 @@
 #include "core/ageing.h"
 #include "core/dir_lock.h"
 #include "core/log.h"
-#include "core/process.h"
+#include "core/polling.h"
+#include "core/program.h"
 #include "core/text.h"
 #include "meta/database/database.h"
 #include "store/server/identity.h"
@@ -65,10 +65,10 @@ class Daemon {
 
   // Fails, with what it printed, if the process that this started has ended.
   Result<void> check() {
-    if (child_ == 0 || waitpid(child_, nullptr, WNOHANG) == 0) {
+    if (!child_ || !child_->status()) {
       return {};
     }
-    child_ = 0;
+    child_.reset();
     std::vector<uint8_t> said(4 * kKiB);
     said.resize(TRY(read_at(TRY(open_file(log_, O_RDONLY)).get(), said, log_start_)));
     const std::string_view text = text_of(said);
@@ -76,10 +76,13 @@ class Daemon {
                 text.substr(0, text.find_last_not_of('\n') + 1));
   }
 
-  void undo_start() const {
-    if (child_ != 0) {
-      kill(child_, SIGTERM);
-      waitpid(child_, nullptr, 0);
+  // Lets the process that this started run on, or else ends it.
+  void finish_start(bool has_succeeded) {
+    if (child_ && has_succeeded) {
+      child_->detach();
+    } else if (child_) {
+      child_->ask_to_stop();
+      child_->wait();
     }
   }
 
@@ -106,7 +109,7 @@ class Daemon {
   Path directory_;
   Path log_;
   uint64_t log_start_ = 0;
-  pid_t child_ = 0;
+  std::optional<ChildProcess> child_;
 };
 
 // Gives the connection once the metadata service answers.
@@ -248,10 +251,8 @@ Result<void> start_embedded(const EmbeddedOptions& options) {
   if (started && options.mount_point) {
     started = mount_at(directory, resolve_mount_point(*options.mount_point));
   }
-  if (!started) {
-    store.undo_start();
-    meta.undo_start();
-  }
+  store.finish_start(static_cast<bool>(started));
+  meta.finish_start(static_cast<bool>(started));
   return started;
 }
 

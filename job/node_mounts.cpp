@@ -12,11 +12,13 @@
 #include "client/mount_table.h"
 #include "core/hash.h"
 #include "core/log.h"
+#include "core/polling.h"
+#include "core/process.h"
 #include "core/signals.h"
 #include "core/text.h"
 #include "job/bare_point.h"
-#include "job/child.h"
 #include "job/embedded.h"
+#include "job/launch.h"
 #include "job/sentinel.h"
 
 namespace stokefs::job {

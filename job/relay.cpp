@@ -7,6 +7,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/polling.h"
+#include "core/process.h"
 #include "core/text.h"
 
 namespace stokefs::job {
@@ -32,7 +34,7 @@ class Witness {
  public:
   Witness() { replace(); }
 
-  [[nodiscard]] pid_t pid() const { return child_ ? (*child_)->pid() : 0; }
+  [[nodiscard]] pid_t pid() const { return child_ ? child_->pid() : 0; }
 
   bool has_had(int number) {
     const uint64_t bit = uint64_t{1} << (number - 1);
@@ -44,17 +46,15 @@ class Witness {
   }
 
  private:
-  void replace() {
-    child_ = Child::start({.words = {"sleep", "infinity"}, .stop_signal = SIGKILL});
-  }
+  void replace() { child_ = start_child({.words = {"sleep", "infinity"}, .stop_signal = SIGKILL}); }
 
   [[nodiscard]] uint64_t pending() const {
     const auto status =
-        child_ ? read_small_file(fmt::format("/proc/{}/status", (*child_)->pid())) : Error();
+        child_ ? read_small_file(fmt::format("/proc/{}/status", child_->pid())) : Error();
     return status ? parse_number<uint64_t>(labelled_value(*status, "ShdPnd:"), 16).value_or(0) : 0;
   }
 
-  Result<std::unique_ptr<Child>> child_ = Error();
+  Result<ChildProcess> child_ = Error();
   uint64_t heard_ = 0;
 };
 
@@ -118,7 +118,8 @@ Relay::Relay() {
   pthread_sigmask(SIG_BLOCK, &blocked, &first_mask_);
 }
 
-int Relay::wait_for(Child& child, sigset_t signals, const std::function<void(int)>& on_signal) {
+int Relay::wait_for(ChildProcess& child, sigset_t signals,
+                    const std::function<void(int)>& on_signal) {
   sigaddset(&signals, SIGCHLD);
   const timespec tick{.tv_nsec = kTickNs};
   while (true) {
@@ -152,13 +153,13 @@ int Relay::run_command(Launch launch, const Action& terminate,
   launch.keeps_descriptors = true;
   launch.stop_signal = SIGTERM;
   std::ignore = std::signal(SIGXFSZ, SIG_DFL);
-  const auto started = Child::start(launch);
+  auto started = start_child(launch);
   std::ignore = std::signal(SIGXFSZ, SIG_IGN);
   if (!started) {
     fmt::print(stderr, "stokefs: {}\n", started.error().message);
     return started.error().code == Errc::not_found ? kNotFound : kNotRunnable;
   }
-  Child& command = **started;
+  ChildProcess& command = *started;
   Witness witness;
   int only_passed_on = 0;
   bool has_been_warned = false;
@@ -171,7 +172,7 @@ int Relay::run_command(Launch launch, const Action& terminate,
     if (number == SIGTERM && terminate) {
       terminate();
     } else {
-      kill(command.pid(), number);
+      command.signal(number);
     }
   };
   const int status = wait_for(command, all_, [&](int number) {
@@ -213,11 +214,11 @@ Result<int> Relay::run_helper(Launch launch, const Action& tick) {
   }
   launch.mask = mask;
   launch.stop_signal = SIGTERM;
-  const auto helper = TRY(Child::start(launch));
-  const int status = wait_for(*helper, endings_, [&](int number) {
+  ChildProcess helper = TRY(start_child(launch));
+  const int status = wait_for(helper, endings_, [&](int number) {
     if (number != 0) {
       interruption_ = number;
-      helper->ask_to_stop();
+      helper.ask_to_stop();
     }
     tick();
   });
@@ -226,10 +227,10 @@ Result<int> Relay::run_helper(Launch launch, const Action& tick) {
 }
 
 Result<int> Relay::run_sheltered(const Launch& launch) {
-  const auto helper = TRY(Child::start(launch));
-  return wait_for(*helper, endings_, [&](int number) {
+  ChildProcess helper = TRY(start_child(launch));
+  return wait_for(helper, endings_, [&](int number) {
     if (number == SIGINT) {
-      helper->ask_to_stop();
+      helper.ask_to_stop();
     }
   });
 }

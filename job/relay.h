@@ -2,7 +2,7 @@
 // They stay blocked for good. Make it before any thread, and use it on the main one.
 #pragma once
 
-#include "job/child.h"
+#include "job/launch.h"
 
 namespace stokefs::job {
 
@@ -37,7 +37,8 @@ class Relay {
   [[nodiscard]] const sigset_t& first_mask() const { return first_mask_; }
 
  private:
-  static int wait_for(Child& child, sigset_t signals, const std::function<void(int)>& on_signal);
+  static int wait_for(ChildProcess& child, sigset_t signals,
+                      const std::function<void(int)>& on_signal);
 
   // Takes one of them that is waiting, if there is one.
   bool take(const sigset_t& signals);

@@ -3,8 +3,7 @@
 #include <fcntl.h>
 #include <unistd.h>
 
-#include <array>
-
+#include "core/process.h"
 #include "job/helper_step.h"
 
 namespace stokefs::job {
@@ -28,26 +27,26 @@ Sentinel::Sentinel(const Place& place, const Path& own_directory, const Relay& r
     return;
   }
   notice_ = notice_in(own_directory);
-  std::array<int, 2> ends{};
-  if ((!place.ranks_on_node.empty() && place.ranks_on_node.front() != place.rank) ||
-      pipe2(ends.data(), O_CLOEXEC) != 0) {
+  auto input = Pipe::open();
+  if ((!place.ranks_on_node.empty() && place.ranks_on_node.front() != place.rank) || !input) {
     return;
   }
-  const Fd input(ends[0]);
-  lifeline_ = Fd(ends[1]);
+  lifeline_ = std::move(input->writing);
   const Fd nowhere(open("/dev/null", O_WRONLY | O_CLOEXEC));
   Launch launch = helper_step(
       1, {"--nodelist=" + place.node, "--mem=0", "--gres=none", "sh", "-c", kIdleScript}, relay,
       nowhere.get());
-  launch.input = input.get();
-  if (auto started = Child::start(launch)) {
+  launch.input = input->reading.get();
+  if (auto started = start_child(launch)) {
     srun_ = std::move(*started);
   }
 }
 
 Sentinel::~Sentinel() {
   lifeline_ = Fd();
-  poll_until([this] { return !srun_ || srun_->status().has_value(); }, kSentinelExitTime);
+  if (srun_) {
+    srun_->wait_for(kSentinelExitTime);
+  }
 }
 
 bool Sentinel::has_heard() {

@@ -25,7 +25,7 @@ class Sentinel {
  private:
   Path notice_;  // Empty if no sentinel is needed.
   Fd lifeline_;  // The step ends when this is closed.
-  std::unique_ptr<Child> srun_;
+  std::optional<ChildProcess> srun_;
 };
 
 }  // namespace stokefs::job

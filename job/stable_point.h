@@ -2,7 +2,7 @@
 // the same content, and never for other content. One run on a node has it at a time.
 #pragma once
 
-#include "core/process.h"
+#include "core/program.h"
 #include "job/job_generated.h"
 #include "transport/cluster_file.h"
 

@@ -13,9 +13,9 @@ target_compile_options(conformance PUBLIC -O0)  # Optimising tests takes longer 
 
 add_executable(unit_tests)
 stokefs_unit(unit_tests lower
-  core/backoff_test.cpp core/buffer_test.cpp core/event_loop_test.cpp core/histogram_test.cpp
-  core/future_test.cpp core/loop_thread_test.cpp
-  core/memory_test.cpp core/process_test.cpp core/task_group_test.cpp core/text_test.cpp
+  core/backoff_test.cpp core/buffer_test.cpp core/child_process_test.cpp core/event_loop_test.cpp
+  core/future_test.cpp core/histogram_test.cpp core/loop_thread_test.cpp core/memory_test.cpp
+  core/process_test.cpp core/program_test.cpp core/task_group_test.cpp core/text_test.cpp
   transport/common/frame_test.cpp transport/common/tls_test.cpp transport/rdma/ring_test.cpp
   transport/settings_test.cpp transport/tcp/tcp_subject.cpp core/byte_budget_test.cpp)
 stokefs_unit(unit_tests servers

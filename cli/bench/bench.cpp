@@ -12,7 +12,7 @@
 #include "cli/bench/epoch.h"
 #include "client/cluster.h"
 #include "client/mount_table.h"
-#include "core/process.h"
+#include "core/program.h"
 #include "core/signals.h"
 #include "core/text.h"
 #include "fs/fuse/session.h"

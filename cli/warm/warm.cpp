@@ -7,7 +7,7 @@
 #include "cli/warm/loader.h"
 #include "client/mount_table.h"
 #include "core/memory.h"
-#include "core/process.h"
+#include "core/polling.h"
 #include "core/text.h"
 #include "fs/observe/stats.h"
 

@@ -11,7 +11,7 @@
 
 #include "client/mount_table.h"
 #include "core/log.h"
-#include "core/process.h"
+#include "core/program.h"
 #include "core/text.h"
 
 namespace stokefs {

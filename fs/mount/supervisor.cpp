@@ -3,20 +3,16 @@
 // that its main thread held, and requests are resent to its successor until it has been reaped.
 #include "fs/mount/supervisor.h"
 
-#include <fcntl.h>
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 #include <algorithm>
-#include <array>
 #include <atomic>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
+#include "core/child_process.h"
 #include "core/log.h"
 #include "core/signals.h"
 
@@ -33,53 +29,46 @@ constexpr Duration kWorkerStopTime = 3s;
 constexpr int kMaxCrashesInARow = 5;
 constexpr Duration kHealthyTime = 10s;
 
-enum class Ending : uint8_t { none, finished, failed };
-
-class Child {
+class WorkerProcess {
  public:
-  static Result<std::unique_ptr<Child>> start(const std::function<Result<void>()>& work) {
+  static Result<std::unique_ptr<WorkerProcess>> start(const std::function<Result<void>()>& work) {
     void* memory =
         mmap(nullptr, sizeof(Life), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     if (memory == MAP_FAILED) {
       return os_error(errno, "cannot start a worker");
     }
-    auto worker = std::make_unique<Child>(memory);
-    std::array<int, 2> ends{};
-    if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-      return os_error(errno, "cannot start a worker");
-    }
-    const Fd reading(ends[0]);
-    Fd writing(ends[1]);
-    const pid_t parent = getpid();
+    auto worker = std::make_unique<WorkerProcess>(memory);
+    Pipe started = TRY(Pipe::open());
+    const auto live = [&, life = worker->life_]() -> int {
+      pthread_mutex_lock(&life->held);
+      started.writing = Fd();
+      const Result<void> outcome = work();
+      if (!outcome) {
+        log::error("{}", outcome.error().message);
+      }
+      life->has_finished = static_cast<bool>(outcome);
+      std::exit(outcome ? 0 : 1);
+    };
     std::ignore = std::fflush(nullptr);
-    worker->pid_ = fork();
-    if (worker->pid_ == 0) {
-      pthread_mutex_lock(&worker->life_->held);
-      writing = Fd();
-      worker->live(parent, work);
-    }
-    if (worker->pid_ < 0) {
-      return os_error(errno, "cannot start a worker");
-    }
-    writing = Fd();
-    char none = 0;
-    std::ignore = read(reading.get(), &none, 1);  // Ends once it holds the mutex, or is dead.
+    const StopPolicy stop{.signal = private_stop_signal(), .follows_parent = true};
+    worker->process_ = TRY(ChildProcess::fork(stop, live));
+    started.drain();  // Ends once it holds the mutex, or is dead.
     return worker;
   }
 
-  explicit Child(void* memory) : life_(new(memory) Life) {
+  explicit WorkerProcess(void* memory) : life_(new(memory) Life) {
     pthread_mutexattr_t attributes;
     pthread_mutexattr_init(&attributes);
     pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
     pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
     pthread_mutex_init(&life_->held, &attributes);
   }
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child() { munmap(life_, sizeof(Life)); }
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
+  ~WorkerProcess() { munmap(life_, sizeof(Life)); }
 
-  [[nodiscard]] pid_t pid() const { return pid_; }
-  [[nodiscard]] Ending ending() const { return life_->ending; }
+  [[nodiscard]] ChildProcess& process() { return process_; }
+  [[nodiscard]] bool has_finished() const { return life_->has_finished; }
 
   [[nodiscard]] bool ends_within(Duration time) const {
     const Duration until = std::chrono::system_clock::now().time_since_epoch() + time;
@@ -94,21 +83,11 @@ class Child {
  private:
   struct Life {
     pthread_mutex_t held{};
-    std::atomic<Ending> ending = Ending::none;
+    std::atomic<bool> has_finished = false;
   };
 
-  [[noreturn]] void live(pid_t parent, const std::function<Result<void>()>& work) const {
-    prctl(PR_SET_PDEATHSIG, private_stop_signal());
-    const Result<void> outcome = getppid() == parent ? work() : Result<void>();
-    if (!outcome) {
-      log::error("{}", outcome.error().message);
-    }
-    life_->ending = outcome ? Ending::finished : Ending::failed;
-    std::exit(outcome ? 0 : 1);
-  }
-
   Life* life_;
-  pid_t pid_ = 0;
+  ChildProcess process_;
 };
 
 class Supervisor {
@@ -118,16 +97,18 @@ class Supervisor {
   Result<void> run() {
     job_.on_ready();
     while (true) {
-      const auto worker = TRY(Child::start(job_.work));
+      const auto worker = TRY(WorkerProcess::start(job_.work));
       const Deadline started = Clock::now();
       TRY(watch(*worker));
-      if (stop_by_ || worker->ending() == Ending::finished) {
-        waitpid(worker->pid(), nullptr, worker->ending() == Ending::finished ? 0 : WNOHANG);
+      if (worker->has_finished()) {
+        worker->process().wait();
+      }
+      if (stop_by_ || worker->has_finished()) {
         return {};
       }
       crashes_ = Clock::now() - started > kHealthyTime ? 0 : crashes_;
-      log::warning("the worker (process {}) died; starting another", worker->pid());
-      unreaped_.push_back(worker->pid());
+      log::warning("the worker (process {}) died; starting another", worker->process().pid());
+      unreaped_.push_back(std::move(worker->process()));
       next_resend_ = last_death_ = Clock::now();
       job_.on_restart();
     }
@@ -135,17 +116,14 @@ class Supervisor {
 
  private:
   // Returns when the worker has ended.
-  Result<void> watch(const Child& worker) {
+  Result<void> watch(WorkerProcess& worker) {
     do {
-      if (const auto tended = tend_the_dead(); !tended) {
-        kill(worker.pid(), private_stop_signal());
-        return tended.error();
-      }
+      TRY(tend_the_dead());
       if (take_stop_signal() && !stop_by_) {
         stop_by_ = Clock::now() + kWorkerStopTime;
-        kill(worker.pid(), private_stop_signal());
+        worker.process().ask_to_stop();
       } else if (stop_by_ && Clock::now() > *stop_by_) {
-        kill(worker.pid(), SIGKILL);
+        worker.process().signal(SIGKILL);
       }
     } while (!worker.ends_within(unreaped_.empty() ? kSignalInterval : kResendInterval));
     return {};
@@ -155,12 +133,11 @@ class Supervisor {
     if (unreaped_.empty()) {
       return {};
     }
-    const size_t reaped = std::erase_if(unreaped_, [this](pid_t pid) {
-      int status = 0;
-      if (waitpid(pid, &status, WNOHANG) == 0) {
+    const size_t reaped = std::erase_if(unreaped_, [this](ChildProcess& dead) {
+      if (!dead.status()) {
         return false;
       }
-      crashes_ += WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL ? 0 : 1;
+      crashes_ += dead.fatal_signal() == SIGKILL ? 0 : 1;
       return true;
     });
     if (crashes_ >= kMaxCrashesInARow) {
@@ -176,7 +153,7 @@ class Supervisor {
   }
 
   const Supervision& job_;
-  std::vector<pid_t> unreaped_;
+  std::vector<ChildProcess> unreaped_;
   Deadline last_death_;
   Deadline next_resend_;
   int crashes_ = 0;

@@ -5,10 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <csignal>
-
 #include "client/mount_table.h"
-#include "core/process.h"
+#include "core/child_process.h"
 #include "core/text.h"
 #include "transport/common/codec.h"
 
@@ -38,27 +36,18 @@ std::optional<Path> mount_above(Path path) {
 // A child that writes a sample to a file in memory, or else the error.
 class Asker {
  public:
-  explicit Asker(const Path& point)
-      : answer_(memfd_create("sample", MFD_CLOEXEC)), child_(answer_ ? fork() : -1) {
-    if (child_ == 0) {
-      // If it gets stuck, it must not hold a caller's pipe open.
-      dup2(answer_.get(), 0);
-      close_range(1, ~0U, 0);
-      const auto watcher = Watcher::open(point);
-      const auto sample = watcher ? watcher->sample(Wish::counts) : watcher.error();
-      const std::string text = sample ? encode(*sample) : sample.error().message;
-      _exit(write_at(0, bytes_of(text), 0) && sample ? 0 : 1);
+  explicit Asker(const Path& point) : answer_(memfd_create("sample", MFD_CLOEXEC)) {
+    if (answer_) {
+      child_ = ChildProcess::fork({}, [&] { return ask(point); });
     }
   }
 
-  [[nodiscard]] Result<SampleData> await(Deadline deadline) const {
-    if (child_ < 0) {
+  Result<SampleData> await(Deadline deadline) {
+    if (!child_) {
       return fail(Errc::io, "cannot start a process to ask a mount");
     }
-    int status = 0;
-    if (!poll_until([&] { return waitpid(child_, &status, WNOHANG) != 0; },
-                    deadline - Clock::now())) {
-      kill(child_, SIGKILL);
+    const std::optional<int> status = child_->wait_for(deadline - Clock::now());
+    if (!status) {
       return fail(Errc::timed_out, "the mount does not answer");
     }
     const std::string text = TRY(read_small_file(fmt::format("/proc/self/fd/{}", answer_.get())));
@@ -66,8 +55,18 @@ class Asker {
   }
 
  private:
+  [[nodiscard]] int ask(const Path& point) const {
+    // If it gets stuck, it must not hold a caller's pipe open.
+    dup2(answer_.get(), 0);
+    close_range(1, ~0U, 0);
+    const auto watcher = Watcher::open(point);
+    const auto sample = watcher ? watcher->sample(Wish::counts) : watcher.error();
+    const std::string text = sample ? encode(*sample) : sample.error().message;
+    return write_at(0, bytes_of(text), 0) && sample ? 0 : 1;
+  }
+
   Fd answer_;
-  pid_t child_;
+  Result<ChildProcess> child_ = Error();
 };
 
 }  // namespace
@@ -124,7 +123,7 @@ std::map<Path, Result<SampleData>> sample_mounts(std::span<const Path> points, D
   }
   const Deadline deadline = Clock::now() + patience;
   std::map<Path, Result<SampleData>> samples;
-  for (const auto& [point, asker] : askers) {
+  for (auto& [point, asker] : askers) {
     samples.emplace(point, asker.await(deadline));
   }
   return samples;

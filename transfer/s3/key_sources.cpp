@@ -7,7 +7,7 @@
 #include <pugixml.hpp>
 
 #include "core/file.h"
-#include "core/process.h"
+#include "core/program.h"
 #include "core/text.h"
 
 namespace stokefs {

@@ -1,8 +1,6 @@
-#include "job/child.h"
+#include "job/launch.h"
 
 #include <fcntl.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -15,16 +13,6 @@ namespace {
 
 constexpr Duration kStopTime = 10s;
 constexpr size_t kShownLogBytes = 2 * kKiB;
-
-std::vector<char*> pointers_to(Words& words) {
-  std::vector<char*> pointers;
-  pointers.reserve(words.size() + 1);
-  for (std::string& word : words) {
-    pointers.push_back(word.data());
-  }
-  pointers.push_back(nullptr);
-  return pointers;
-}
 
 Words environment_of(const Launch& launch) {
   std::map<std::string, std::string> added = launch.variables;
@@ -46,11 +34,7 @@ Words environment_of(const Launch& launch) {
 }
 
 // Between fork and exec, where other threads may have left locks held.
-void prepare(const Launch& launch, pid_t parent, int stop_signal) {
-  prctl(PR_SET_PDEATHSIG, stop_signal);
-  if (getppid() != parent) {
-    _exit(1);  // It has died too soon for that.
-  }
+void prepare(const Launch& launch) {
   if (launch.has_own_session) {
     setsid();
   }
@@ -78,84 +62,45 @@ Result<void> find_program(const std::string& program) {
   return {};
 }
 
-bool outlives_sigterm(pid_t pid) {
-  const auto status = read_small_file(fmt::format("/proc/{}/status", pid));
-  const auto has_it = [&](std::string_view label) {
-    const uint64_t mask = parse_number<uint64_t>(labelled_value(*status, label), 16).value_or(0);
-    return ((mask >> (SIGTERM - 1U)) & 1U) != 0;
-  };
-  return status && (has_it("SigCgt:") || has_it("SigIgn:"));
-}
-
 Result<Words> own_command(const Words& arguments) {
   Words words{TRY(own_program())};
   words.insert(words.end(), arguments.begin(), arguments.end());
   return words;
 }
 
-Result<std::unique_ptr<Child>> Child::start(const Launch& launch) {
+Result<ChildProcess> start_child(const Launch& launch) {
   Words words = launch.words;
   Words environment = environment_of(launch);
   const std::vector<char*> arguments = pointers_to(words);
   const std::vector<char*> variables = pointers_to(environment);
-  const int stop_signal = launch.stop_signal == 0 ? private_stop_signal() : launch.stop_signal;
-  const std::string context = "cannot run " + quote(words.front());
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) {
-    return os_error(errno, context);
-  }
-  const Fd reading(ends[0]);
-  Fd writing(ends[1]);
-  const pid_t parent = getpid();
-  const pid_t pid = fork();
-  if (pid == 0) {
-    prepare(launch, parent, stop_signal);
+  const StopPolicy stop{
+      .signal = launch.stop_signal == 0 ? private_stop_signal() : launch.stop_signal,
+      .patience = kStopTime,
+      .follows_parent = true};
+  Pipe report = TRY(Pipe::open());
+  const auto execute = [&] {
+    prepare(launch);
     execvpe(arguments.front(), arguments.data(), variables.data());
-    const int cause = errno;
-    std::ignore = write(writing.get(), &cause, sizeof(cause));
-    _exit(1);
-  }
-  if (pid < 0) {
-    return os_error(errno, context);
-  }
-  writing = Fd();
-  std::unique_ptr<Child> child(new Child(pid, stop_signal));
-  if (int cause = 0; read(reading.get(), &cause, sizeof(cause)) > 0) {
-    return os_error(cause, context);
+    const auto cause = static_cast<uint8_t>(errno);
+    std::ignore = write(report.writing.get(), &cause, 1);
+    return 1;
+  };
+  ChildProcess child = TRY(ChildProcess::fork(stop, execute));
+  if (const std::string cause = report.drain(); !cause.empty()) {
+    return os_error(static_cast<uint8_t>(cause.front()), "cannot run " + quote(words.front()));
   }
   return child;
 }
 
-Child::~Child() {
-  ask_to_stop();
-  if (!poll_until([this] { return status().has_value(); }, kStopTime)) {
-    kill(pid_, SIGKILL);
-    poll_until([this] { return status().has_value(); }, kStopTime);
-  }
-}
-
-std::optional<int> Child::status() {
-  if (int how = 0; !status_ && waitpid(pid_, &how, WNOHANG) == pid_) {
-    status_ = WIFSIGNALED(how) ? kSignalled + WTERMSIG(how) : WEXITSTATUS(how);
-  }
-  return status_;
-}
-
-void Child::ask_to_stop() {
-  if (!status()) {
-    kill(pid_, stop_signal_);
-  }
-}
-
 Result<Service> Service::start(const Words& arguments, const Path& log) {
   const Fd file = TRY(open_file(log, O_WRONLY | O_CREAT | O_APPEND));
-  auto child = TRY(Child::start(
+  auto child = TRY(start_child(
       {.words = TRY(own_command(arguments)), .output = file.get(), .errors = file.get()}));
   return Service(arguments.front(), log, std::move(child));
 }
 
 Result<void> Service::check() {
-  if (!child_->status()) {
+  if (!child_.status()) {
     return {};
   }
   return fail(Errc::io, "stokefs {} has ended:\n{}", name_,

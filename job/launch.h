@@ -1,22 +1,22 @@
-// A program that this one has started, and that does not outlive it.
+// Starting the programs of a job, which do not outlive this one. For the main thread.
 #pragma once
 
 #include <csignal>
 #include <map>
 
-#include "core/process.h"
+#include "core/program.h"
 
 namespace stokefs::job {
 
 constexpr int kNotFound = 127;
-constexpr int kSignalled = 128;  // Plus the signal's number, as a shell's exit status.
 
 struct Launch {
   Words words;
   std::map<std::string, std::string> variables;
   Words unset_variables;
 
-  // Without one, it is sheltered: it keeps this process's blocked signals, and only stop() ends it.
+  // Without one, it is sheltered: it keeps this process's blocked signals, and only its stop
+  // signal ends it.
   std::optional<sigset_t> mask;
   bool keeps_descriptors = false;  // Standard input, and those beyond the standard three.
   bool has_own_session = false;
@@ -29,34 +29,11 @@ struct Launch {
 // A path is taken on trust, since it may be on a mount that is yet to be made.
 Result<void> find_program(const std::string& program);
 
-// Whether the process catches or ignores it.
-bool outlives_sigterm(pid_t pid);
-
 // This program, with these arguments.
 Result<Words> own_command(const Words& arguments);
 
-class Child {
- public:
-  // Errc::not_found if there is no such program. Only the main thread may call it.
-  static Result<std::unique_ptr<Child>> start(const Launch& launch);
-
-  Child(const Child&) = delete;
-  Child& operator=(const Child&) = delete;
-  ~Child();
-
-  [[nodiscard]] pid_t pid() const { return pid_; }
-
-  // Once it has ended.
-  std::optional<int> status();
-  void ask_to_stop();
-
- private:
-  Child(pid_t pid, int stop_signal) : pid_(pid), stop_signal_(stop_signal) {}
-
-  pid_t pid_;
-  int stop_signal_;
-  std::optional<int> status_;
-};
+// Errc::not_found if there is no such program.
+Result<ChildProcess> start_child(const Launch& launch);
 
 // A sheltered daemon of ours, with a log of its own.
 class Service {
@@ -67,12 +44,12 @@ class Service {
   Result<void> check();
 
  private:
-  Service(std::string name, Path log, std::unique_ptr<Child> child)
+  Service(std::string name, Path log, ChildProcess child)
       : name_(std::move(name)), log_(std::move(log)), child_(std::move(child)) {}
 
   std::string name_;
   Path log_;
-  std::unique_ptr<Child> child_;
+  ChildProcess child_;
 };
 
 // The last lines that were written to the file.
