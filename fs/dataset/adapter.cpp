@@ -15,7 +15,7 @@ double seconds(Duration time) {
   return std::chrono::duration<double>(time).count();
 }
 
-fuse_entry_param entry_of(const FileSystem::Found& found) {
+fuse_entry_param entry_of(const DatasetTree::Found& found) {
   return {.ino = found.attributes.st_ino,
           .attr = found.attributes,
           .attr_timeout = seconds(found.attributes_last),
@@ -37,7 +37,7 @@ Caller caller_of(fuse_req_t request) {
 }  // namespace
 
 struct Adapter::Operations {
-  using Found = FileSystem::Found;
+  using Found = DatasetTree::Found;
 
   static Adapter& of(fuse_req_t request) { return static_cast<Adapter&>(of_request(request)); }
 
@@ -62,7 +62,7 @@ struct Adapter::Operations {
     const pid_t caller = fuse_req_ctx(request)->pid;
     self.handle<Found>(
         request,
-        [&](auto done) { self.file_system_.lookup(parent, name, caller, std::move(done)); },
+        [&](auto done) { self.file_system_.tree().lookup(parent, name, caller, std::move(done)); },
         [](fuse_req_t to, const Result<Found>& found) {
           const fuse_entry_param entry = entry_of(*found);
           fuse_reply_entry(to, &entry);
@@ -72,7 +72,7 @@ struct Adapter::Operations {
   static void getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*/) {
     Adapter& self = of(request);
     self.handle<Found>(
-        request, [&](auto done) { self.file_system_.attributes(inode, std::move(done)); },
+        request, [&](auto done) { self.file_system_.tree().attributes(inode, std::move(done)); },
         [](fuse_req_t to, const Result<Found>& found) {
           fuse_reply_attr(to, &found->attributes, seconds(found->attributes_last));
         });
@@ -81,7 +81,7 @@ struct Adapter::Operations {
   static void readlink(fuse_req_t request, fuse_ino_t inode) {
     Adapter& self = of(request);
     self.handle<std::string>(
-        request, [&](auto done) { self.file_system_.read_link(inode, std::move(done)); },
+        request, [&](auto done) { self.file_system_.tree().read_link(inode, std::move(done)); },
         [](fuse_req_t to, const Result<std::string>& target) {
           fuse_reply_readlink(to, target->c_str());
         });
@@ -89,12 +89,12 @@ struct Adapter::Operations {
 
   static void give_xattr(fuse_req_t request, fuse_ino_t inode, const char* name, size_t room) {
     Adapter& self = of(request);
-    if (self.file_system_.should_end_xattrs(name, inode, fuse_req_ctx(request)->uid)) {
+    if (self.file_system_.xattrs().should_end(name, inode, fuse_req_ctx(request)->uid)) {
       fuse_reply_err(request, ENOSYS);
       return;
     }
     self.handle<std::string>(
-        request, [&](auto done) { self.file_system_.xattr(inode, name, std::move(done)); },
+        request, [&](auto done) { self.file_system_.xattrs().get(inode, name, std::move(done)); },
         [room](fuse_req_t to, const Result<std::string>& value) {
           reply_with_xattr(to, *value, room);
         });
@@ -115,7 +115,9 @@ struct Adapter::Operations {
     const bool direct = (file->flags & O_DIRECT) != 0;
     self.handle<std::vector<Buffer>>(
         request,
-        [&](const auto& done) { self.file_system_.read(inode, offset, size, direct, done); },
+        [&](const auto& done) {
+          self.file_system_.reads().read(inode, offset, size, direct, done);
+        },
         reply_with_parts);
   }
 
@@ -129,7 +131,7 @@ struct Adapter::Operations {
     };
     const auto page = std::make_shared<Page>(Page{.memory = Buffer(size)});
     // libfuse ignores the request in these two calls, which is as well: it may have been answered.
-    const auto add = [page](const FileSystem::Listed& listed) {
+    const auto add = [page](const DatasetTree::Listed& listed) {
       char* const place = reinterpret_cast<char*>(page->memory.data()) + page->used;
       const size_t room = page->memory.size() - page->used;
       const char* const name = page->name.assign(listed.name).c_str();
@@ -144,7 +146,8 @@ struct Adapter::Operations {
     };
     Adapter& self = of(request);
     self.handle<void>(
-        request, [&](auto done) { self.file_system_.list(inode, offset, add, std::move(done)); },
+        request,
+        [&](auto done) { self.file_system_.tree().list(inode, offset, add, std::move(done)); },
         [page](fuse_req_t to, const Result<void>&) {
           fuse_reply_buf(to, reinterpret_cast<char*>(page->memory.data()), page->used);
         });
@@ -160,7 +163,7 @@ struct Adapter::Operations {
     self.handle<PlanReply>(
         request,
         [&](auto done) {
-          self.file_system_.plan(inode, part, caller_of(request), std::move(done));
+          self.file_system_.plans().plan(inode, part, caller_of(request), std::move(done));
         },
         [](fuse_req_t to, const Result<PlanReply>& reply) {
           fuse_reply_ioctl(to, 0, &*reply, sizeof(PlanReply));

@@ -19,7 +19,7 @@ class Adapter final : public Responder {
   }
 
   void path_of(uint64_t inode, Callback<std::string> done) override {
-    file_system_.path_of(inode, std::move(done));
+    file_system_.tree().path_of(inode, std::move(done));
   }
 
  private:

@@ -5,6 +5,8 @@
 
 namespace stokefs {
 
+constexpr uint64_t kRootInode = 1;
+
 struct Inode {
   uint32_t slot = 0;
 

@@ -20,6 +20,9 @@ class TopLevel {
   // all that it has cached below, so no other is given.
   std::vector<std::string> adopt(const wire::CatalogData& catalog);
 
+  // Whether it shows only the given versions, and so never gets others.
+  [[nodiscard]] bool is_fixed() const { return !only_.empty(); }
+
   // Empty until a catalog has been adopted.
   [[nodiscard]] const Id& revision() const { return revision_; }
 

@@ -1,8 +1,7 @@
-// How a FileSystem shows extended attributes, and how datasets without any come to pay nothing.
+#include "fs/dataset/xattr_handler.h"
+
 #include "core/acl.h"
 #include "core/xattrs.h"
-#include "fs/dataset/file_system.h"
-#include "fs/dataset/inode.h"
 
 namespace stokefs {
 namespace {
@@ -29,8 +28,8 @@ Result<std::string> xattr_among(Xattrs xattrs, const std::string& name, uint32_t
 
 }  // namespace
 
-void FileSystem::xattr(uint64_t inode, std::string name, Callback<std::string> done) {
-  const auto dataset = inode == kRootInode ? Result(SharedDataset()) : dataset_of(inode);
+void XattrHandler::get(uint64_t inode, std::string name, Callback<std::string> done) {
+  const auto dataset = inode == kRootInode ? Result(SharedVersion()) : versions_.open(inode);
   if (!dataset) {
     done(dataset.error());
     return;
@@ -46,11 +45,11 @@ void FileSystem::xattr(uint64_t inode, std::string name, Callback<std::string> d
         const Node node = TRY(view.at(position));
         return xattr_among(unpack_xattrs(node.xattrs()), name, node.entry().mode());
       },
-      deadline(),
+      versions_.deadline(),
       [index, done = std::move(done)](Result<std::string> value) { done(std::move(value)); });
 }
 
-bool FileSystem::should_end_xattrs(std::string_view name, uint64_t inode, uint32_t caller_uid) {
+bool XattrHandler::should_end(std::string_view name, uint64_t inode, uint32_t caller_uid) {
   if (!top_.check_known() || top_.has_xattrs() || shared_.has_shown_xattrs) {
     return shared_.has_ended_xattrs;
   }
@@ -58,8 +57,7 @@ bool FileSystem::should_end_xattrs(std::string_view name, uint64_t inode, uint32
   if (name == kAccessAcl && version != nullptr && version->root.uid() != caller_uid) {
     ++idle_acl_checks_;
   }
-  // A mount of chosen versions never gets others.
-  if (!options_.only.empty() || idle_acl_checks_ > kMostIdleAclChecks) {
+  if (top_.is_fixed() || idle_acl_checks_ > kMostIdleAclChecks) {
     shared_.has_ended_xattrs = true;
   }
   return shared_.has_ended_xattrs;

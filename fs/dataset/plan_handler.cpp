@@ -1,9 +1,8 @@
-// How a FileSystem turns the paths of a plan into its files.
+#include "fs/dataset/plan_handler.h"
+
 #include <algorithm>
 
 #include "core/text.h"
-#include "fs/dataset/file_system.h"
-#include "fs/dataset/inode.h"
 
 namespace stokefs {
 namespace {
@@ -48,9 +47,9 @@ struct Lookups {
 
 }  // namespace
 
-void FileSystem::plan(uint64_t directory, const PlanRequest& request, Caller caller,
-                      Callback<PlanReply> done) {
-  if (!options_.prefetch) {
+void PlanHandler::plan(uint64_t directory, const PlanRequest& request, Caller caller,
+                       Callback<PlanReply> done) {
+  if (!prefetches_) {
     done(PlanReply{.is_off = 1});
     return;
   }
@@ -65,7 +64,7 @@ void FileSystem::plan(uint64_t directory, const PlanRequest& request, Caller cal
     done(PlanReply());
     return;
   }
-  const auto lookups = std::make_shared<Lookups>(cluster_.loop());
+  const auto lookups = std::make_shared<Lookups>(loop_);
   lookups->text.assign(request.paths.data(), request.bytes);
   lookups->caller = std::move(caller);
   lookups->done = std::move(done);
@@ -95,19 +94,19 @@ void FileSystem::plan(uint64_t directory, const PlanRequest& request, Caller cal
 }
 
 // The path and the caller last as long as `done`.
-void FileSystem::find_planned(uint64_t directory, std::string_view path, const Caller& caller,
-                              const Callback<std::optional<ReadPlan::File>>& done) {
+void PlanHandler::find_planned(uint64_t directory, std::string_view path, const Caller& caller,
+                               const Callback<std::optional<ReadPlan::File>>& done) {
   if (directory == kRootInode) {
     const std::string name(path.substr(0, path.find('/')));
     path.remove_prefix(name.size());
-    const auto top = top_entry(name, keeper_.peek(caller.pid, name));
+    const auto top = tree_.peek_top(name, caller.pid);
     if (!top || top->attributes.st_ino == 0) {
       done(top ? Result(std::optional<ReadPlan::File>()) : top.error());
       return;
     }
     directory = top->attributes.st_ino;
   }
-  const auto dataset = dataset_of(directory);
+  const auto dataset = versions_.open(directory);
   if (!dataset) {
     done(dataset.error());
     return;

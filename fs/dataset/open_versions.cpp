@@ -1,0 +1,66 @@
+#include "fs/dataset/open_versions.h"
+
+#include "core/memory.h"
+
+namespace stokefs {
+namespace {
+
+constexpr uint64_t kKernelBytesPerFile = 2 * kKiB;  // Its inode and its name.
+
+bool fits_memory(const wire::VersionInfoData& version, uint64_t room_bytes) {
+  const uint64_t page_bytes = kernel_page_bytes();
+  const uint64_t cached_bytes =
+      std::max(version.bytes + (version.files * page_bytes / 2), version.files * page_bytes);
+  return cached_bytes + (version.files * kKernelBytesPerFile) < room_bytes / 4 * 3;
+}
+
+}  // namespace
+
+Result<SharedVersion> OpenVersions::open(uint64_t inode) {
+  const uint32_t slot = Inode::from(inode).slot;
+  auto known = by_slot_.find(slot);
+  if (known == by_slot_.end()) {
+    TRY(top_.check_known());
+    const wire::VersionInfoData* version = top_.find(shared_.version_in(slot));
+    if (version == nullptr) {
+      return fail(Errc::stale, "the version has been removed");
+    }
+    shared_.has_shown_xattrs = shared_.has_shown_xattrs || version->has_xattrs;
+    if (version->has_xattrs && shared_.has_ended_xattrs) {
+      log::warning(
+          "{} has ACLs or attributes, which only a new mount can show. Here its modes let in "
+          "nobody whom an ACL shuts out",
+          label_of(*version));
+    }
+    const auto dataset = std::make_shared<OpenVersion>(OpenVersion{
+        .index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
+        .first_inode = Inode{.slot = slot}.number(),
+        .fits_memory = fits_memory(*version, page_cache_room()),
+        .pass = std::make_shared<PassReporter>(cluster_.meta(), shared_.client, version->id)});
+    known = by_slot_.emplace(slot, dataset).first;
+  }
+  use_.touch(known->second->index->version().id);
+  return known->second;
+}
+
+void OpenVersions::refresh(uint64_t room_bytes) {
+  for (const auto& [slot, dataset] : by_slot_) {
+    dataset->fits_memory = fits_memory(dataset->index->version(), room_bytes);
+    dataset->policy.forget_old(Clock::now());
+  }
+}
+
+std::vector<Id> OpenVersions::close_removed() {
+  std::vector<Id> removed;
+  std::erase_if(by_slot_, [&](const auto& each) {
+    const Id& version = each.second->index->version().id;
+    const bool is_removed = top_.find(version) == nullptr;
+    if (is_removed) {
+      removed.push_back(version);
+    }
+    return is_removed;
+  });
+  return removed;
+}
+
+}  // namespace stokefs
