@@ -27,7 +27,7 @@ class Ls final : public Command {
   Result<void> run(const ClusterChoice& choice) override {
     const VersionName name = name_.empty() ? VersionName() : TRY(VersionName::parse(name_));
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
-    TRY(cluster->await_health());
+    TRY(cluster->watcher().await_health());
     const wire::CatalogData& catalog = cluster->catalog();
     const auto uploads =
         TRY(cluster->meta().ask(meta_rpc::kListUploads, {.name = name.name}, kCommandPatience))

@@ -32,7 +32,7 @@ class Retire final : public Command {
         return retired.error().within("cannot retire the store at " + store.address);
       }
     }
-    TRY(cluster->fetch_catalog(timeout_));
+    TRY(cluster->watcher().fetch(timeout_));
     const wire::CatalogData& catalog = cluster->catalog();
     if (json_) {
       print_json({{"address", store.address},

@@ -21,7 +21,7 @@ class ScratchLs final : public Command {
 
   Result<void> run(const ClusterChoice& choice) override {
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
-    TRY(cluster->await_health());
+    TRY(cluster->watcher().await_health());
     const auto listed = TRY(cluster->meta().ask(scratch::kListVolumes, {}, kCommandPatience));
     Json volumes = Json::array();
     std::vector<std::vector<std::string>> rows{

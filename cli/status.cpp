@@ -42,11 +42,11 @@ class Status final : public Command {
     const size_t wanted = wanted_.value_or(0);
     Timer limit(cluster->loop());
     limit.start(deadline - Clock::now(), [] {});
-    cluster->watch();
+    cluster->watcher().watch();
     cluster->loop().run_until(
         [&] { return stores_up(cluster->catalog()) >= wanted || !limit.running(); });
 
-    TRY(cluster->await_health(std::min(deadline - Clock::now(), kCommandPatience)));
+    TRY(cluster->watcher().await_health(std::min(deadline - Clock::now(), kCommandPatience)));
     scratch::VolumesData listed;
     if (!cluster->catalog().ailing.empty()) {
       listed = TRY(cluster->meta().ask(scratch::kListVolumes, {}, kCommandPatience));

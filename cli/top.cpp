@@ -262,7 +262,7 @@ class Top final : public Command {
     }
     const ClusterFile file = TRY(choice.read());
     const auto cluster = TRY(Cluster::connect(file));
-    cluster->watch();
+    cluster->watcher().watch();
     Moment before = look(*cluster);
     for (uint64_t view = 0; view < views_.value_or(UINT64_MAX); ++view) {
       cluster->loop().run_for(before.taken + interval_ - Clock::now());
@@ -277,11 +277,11 @@ class Top final : public Command {
       if (json_) {
         print_json(json);
       } else {
-        show(
-            fmt::format("StokeFS at {}, {}{}\n{}", file.meta.text(), local_time(std::time(nullptr)),
-                        cluster->contact() ? "" : ": the metadata service does not answer",
-                        tables_of(json)),
-            view == 0);
+        show(fmt::format(
+                 "StokeFS at {}, {}{}\n{}", file.meta.text(), local_time(std::time(nullptr)),
+                 cluster->watcher().contact() ? "" : ": the metadata service does not answer",
+                 tables_of(json)),
+             view == 0);
       }
       if (std::fflush(stdout) != 0) {
         break;

@@ -5,8 +5,8 @@ stokefs_precompile(stokefs_client)
 # What libstokefs takes.
 stokefs_unit(stokefs_client reading
   api/batch_reader.cpp api/engine.cpp api/pack_cache.cpp api/pack_shuffle.cpp api/sample_index.cpp
-  api/samples.cpp cluster.cpp defaults.cpp follow.cpp index.cpp read/prefetch.cpp read/read_cache.cpp
-  use_reporter.cpp)
+  api/samples.cpp catalog_watcher.cpp cluster.cpp defaults.cpp follow.cpp index.cpp
+  read/prefetch.cpp read/read_cache.cpp use_reporter.cpp)
 
 stokefs_unit(stokefs_client client
   blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp

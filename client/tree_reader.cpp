@@ -184,7 +184,7 @@ class TreeReader {
 Result<void> read_tree(Cluster& cluster, const TreeSource& source, Progress& progress,
                        const std::function<Result<void>(const TreePiece&)>& visit) {
   TRY(check_transport(cluster.catalog(), TransportChoice::automatic));
-  cluster.watch();
+  cluster.watcher().watch();
   UseReporter use(cluster, Id::random());
   use.hold(source.version.id);
   auto outcome = TreeReader(cluster, source, progress, visit).walk(source.path);

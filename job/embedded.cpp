@@ -119,7 +119,7 @@ Result<std::unique_ptr<Cluster>> reach_meta(const Path& directory) {
 
 Result<void> reach_store(Cluster& cluster, const Path& directory) {
   const Id store = TRY(StoreIdentity::parse(TRY(read_small_file(directory / kIdentityName)))).store;
-  TRY(cluster.fetch_catalog(kProbePatience));
+  TRY(cluster.watcher().fetch(kProbePatience));
   if (std::ranges::none_of(cluster.catalog().stores,
                            [&](const auto& each) { return each.id == store && each.up; })) {
     return fail(Errc::unavailable, "the store has not joined");

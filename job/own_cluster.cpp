@@ -93,7 +93,7 @@ Result<void> OwnCluster::await_stores(size_t count, Relay& relay,
           TRY(service.check());
         }
         TRY(check());
-        TRY(cluster->fetch_catalog(kCommandPatience));
+        TRY(cluster->watcher().fetch(kCommandPatience));
         return std::ranges::count(cluster->catalog().stores, true, &wire::StoreInfoData::up) >=
                static_cast<ptrdiff_t>(count);
       },

@@ -70,12 +70,12 @@ class Settler {
   }
 
   Result<wire::VersionInfoData> find(const VersionName& name) {
-    TRY(cluster_.fetch_catalog(kPatience));
+    TRY(cluster_.watcher().fetch(kPatience));
     return name.find(cluster_.catalog().versions);
   }
 
   Result<std::string> label_for(const Id& version) {
-    TRY(cluster_.fetch_catalog(kPatience));
+    TRY(cluster_.watcher().fetch(kPatience));
     const auto& versions = cluster_.catalog().versions;
     const auto found = std::ranges::find(versions, version, &wire::VersionInfoData::id);
     if (found == versions.end()) {

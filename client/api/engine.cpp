@@ -44,7 +44,7 @@ const std::shared_ptr<Samples>& Engine::State::samples_of(const OpenDataset& dat
 }
 
 void Engine::State::watch_catalog() {
-  cluster->watch([this, revision = Id()]() mutable {
+  cluster->watcher().watch([this, revision = Id()]() mutable {
     // A service that has restarted knows of no use.
     if (std::exchange(revision, cluster->catalog().revision) != cluster->catalog().revision) {
       for (const auto& [client, samples] : datasets) {
@@ -75,7 +75,7 @@ void Engine::post(std::function<void(State&)> action) {
 
 Result<wire::CatalogData> Engine::catalog() {
   return call<wire::CatalogData>([](State& state, Callback<wire::CatalogData> done) {
-    state.cluster->fetch_catalog(
+    state.cluster->watcher().fetch(
         kCommandPatience, [&state, done = std::move(done)](const Result<void>& fetched) {
           done(fetched ? Result(state.cluster->catalog()) : fetched.error());
         });

@@ -24,7 +24,7 @@ Result<void> Remote::serve(const Options& options, const LoopThread::Run& run) {
   volume_ = TRY(find_volume(*cluster, options.volume)).record;
   timeout_ = options.timeout;
   cluster_ = std::move(cluster);
-  cluster_->watch();
+  cluster_->watcher().watch();
   link_ = std::make_unique<VolumeLink>(*cluster_, volume_, options.role, options.timeout);
   files_ = std::make_unique<FileSystem>(*link_, kMemoryBytes);
   std::optional<StopSignal> stop;

@@ -53,7 +53,7 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       cache_->hold(shared_.version_in(slot));
     }
   }
-  cluster_.watch([this] { on_catalog(); });
+  cluster_.watcher().watch(lifetime_.guard([this] { on_catalog(); }));
 }
 
 void FileSystem::on_catalog() {

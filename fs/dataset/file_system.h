@@ -79,6 +79,7 @@ class FileSystem {
   ReadHandler reads_;
   PlanHandler plans_;
   WorkPool notifier_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

@@ -20,7 +20,8 @@ void ReadHandler::read(uint64_t inode, uint64_t offset, uint64_t length, bool di
     done(failed->error);
     return;
   }
-  const auto on_file = [=, this, until = versions_.deadline()](const Result<Node>& file) {
+  const auto on_file = lifetime_.guard([=, this,
+                                        until = versions_.deadline()](const Result<Node>& file) {
     const auto dataset = file ? versions_.open(inode) : file.error();
     if (!dataset) {
       remember_failure(inode, dataset.error());
@@ -34,17 +35,18 @@ void ReadHandler::read(uint64_t inode, uint64_t offset, uint64_t length, bool di
     }
     shared_.bytes_requested += wanted;
     planner_.read(*dataset, {*file, offset, wanted, direct, until},
-                  [=, this, open = *dataset](Result<std::vector<Buffer>> parts) {
+                  lifetime_.guard([=, this, open = *dataset](Result<std::vector<Buffer>> parts) {
                     if (parts) {
                       done(std::move(parts));
                       return;
                     }
-                    open->index->explain(parts.error(), until, [=, this](const Error& why) {
-                      report_failed_read(inode, open, *file, why);
-                      done(why);
-                    });
-                  });
-  };
+                    open->index->explain(parts.error(), until,
+                                         lifetime_.guard([=, this](const Error& why) {
+                                           report_failed_read(inode, open, *file, why);
+                                           done(why);
+                                         }));
+                  }));
+  });
   versions_.query<Node>(
       inode, [](IndexView& view, const Node& file) { return view.first_link(file); }, on_file);
 }

@@ -30,6 +30,7 @@ class ReadHandler {
   OpenVersions& versions_;
   Planner& planner_;
   LruMap<uint64_t, FailedRead> failed_reads_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

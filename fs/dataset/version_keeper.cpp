@@ -147,7 +147,7 @@ void VersionKeeper::choose_for(const JobIdentity& job, const std::string& name,
         } else if (const Id version = agreed->body.version; top_.find(version) != nullptr) {
           done(keep(job, name, version));
         } else {
-          cluster_.fetch_catalog(patience_, lifetime_.guard([=, this](const Result<void>&) {
+          cluster_.watcher().fetch(patience_, lifetime_.guard([=, this](const Result<void>&) {
             on_fetched_catalog_();
             done(keep(job, name, version));
           }));

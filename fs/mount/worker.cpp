@@ -22,11 +22,11 @@ Result<std::unique_ptr<Worker>> Worker::start(const WorkerOptions& options) {
   Cluster& cluster = worker->cluster();
   Timer limit(cluster.loop());
   limit.start(options.file_system.timeout, [] {});
-  cluster.watch();
+  cluster.watcher().watch();
   const auto metrics = MetricsServer::start(cluster.loop(), options.metrics, "mount", [&] {
-    return Metrics{.health = cluster.contact()
+    return Metrics{.health = cluster.watcher().contact()
                                  ? fail(Errc::unavailable, "it is waiting for the metadata service")
-                                 : cluster.contact()};
+                                 : cluster.watcher().contact()};
   });
   cluster.loop().run_until([&] {
     return !cluster.catalog().revision.empty() || worker->stop_.received() || !limit.running();
@@ -61,7 +61,8 @@ void Worker::serve(Session& session, SharedState& shared, Responder& responder,
     after_turn();
     is_mounted_ = served != Session::Served::unmounted;
     if (is_mounted_) {
-      loop.when_ready(session.descriptor(), Direction::in, [this](int) { take_turn_(0); });
+      loop.when_ready(session.descriptor(), Direction::in,
+                      lifetime_.guard([this](int) { take_turn_(0); }));
     }
   };
   session.take_over(responder);

@@ -42,6 +42,7 @@ class Worker {
   StopSignal stop_;
   bool is_mounted_ = true;
   Completion take_turn_;
+  Lifetime lifetime_;
 };
 
 Result<void> serve_datasets(Session& session, SharedState& shared, const WorkerOptions& options);

@@ -132,7 +132,7 @@ SampleData Observer::sample() {
 
 Metrics Observer::metrics() {
   meter_.settle();
-  Metrics metrics{.health = cluster_.contact()};
+  Metrics metrics{.health = cluster_.watcher().contact()};
   const RequestCounts& requests = counters_.requests;
   for (size_t kind = 0; kind < requests.kinds.size(); ++kind) {
     metrics.latency("mount_request_seconds", "From reading a FUSE request to answering it",

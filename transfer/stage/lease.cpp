@@ -7,31 +7,31 @@ Result<void> Lease::begin() {
     return {};
   }
   const wire::LeaseData lease = TRY(bridge_.ask(meta_rpc::kBeginUpload, upload_));
-  bridge_.post([this, lease] {
+  bridge_.post(lifetime_.guard([this, lease] {
     owner_ = lease.dataset;
     interval_ = std::min<Duration>(meta_rpc::kRenewalInterval, lease.lease_ms * 1ms / 4);
     renewal_.start(interval_, [this] { renew(); });
-  });
+  }));
   return {};
 }
 
 void Lease::report(const Id& source_state, bool is_done, uint32_t pages) {
-  bridge_.post([=, this] {
+  bridge_.post(lifetime_.guard([=, this] {
     report_ = {
         .version = upload_.id, .source_state = source_state, .is_done = is_done, .pages = pages};
     if (upload_.parts > 1) {
       renew();
     }
-  });
+  }));
 }
 
 void Lease::renew() {
   bridge_.cluster().meta().call(meta_rpc::kRenewUpload, report_, bridge_.deadline(),
-                                [this](const auto& reply) {
+                                lifetime_.guard([this](const auto& reply) {
                                   if (!is_ending_ && bridge_.cancel_token().note(reply)) {
                                     renewal_.start(interval_, [this] { renew(); });
                                   }
-                                });
+                                }));
 }
 
 Result<void> Lease::release(std::span<const Id> blobs) {
@@ -45,29 +45,29 @@ Result<void> Lease::release(std::span<const Id> blobs) {
 }
 
 void Lease::spare(std::vector<Id> holders) {
-  bridge_.post([this, holders = std::move(holders)] { spared_ = holders; });
+  bridge_.post(lifetime_.guard([this, holders = std::move(holders)] { spared_ = holders; }));
 }
 
 Result<wire::RoomData> Lease::make_room(wire::RoomRequestData request) {
-  return bridge_.await<wire::RoomData>(
-      [this, request = std::move(request)](auto done) { make_room(request, std::move(done)); });
+  return bridge_.await<wire::RoomData>(lifetime_.guard(
+      [this, request = std::move(request)](auto done) { make_room(request, std::move(done)); }));
 }
 
 void Lease::make_room(wire::RoomRequestData request, Callback<wire::RoomData> done) {
   request.replicas = upload_.replicas;
   request.evict = may_evict_;
   request.spared = spared_;
-  bridge_.cluster().meta().call(
-      meta_rpc::kMakeRoom, request, bridge_.deadline(),
-      [this, only_ask = request.only_ask, done = std::move(done)](const auto& reply) {
-        if (reply && !only_ask) {
-          for (const std::string& label : reply->body.evicted) {
-            bridge_.warn(fmt::format("evicted {} to make room", label));
-            evicted_.push_back(label);
-          }
-        }
-        done(reply ? Result(reply->body) : reply.error());
-      });
+  bridge_.cluster().meta().call(meta_rpc::kMakeRoom, request, bridge_.deadline(),
+                                lifetime_.guard([this, only_ask = request.only_ask,
+                                                 done = std::move(done)](const auto& reply) {
+                                  if (reply && !only_ask) {
+                                    for (const std::string& label : reply->body.evicted) {
+                                      bridge_.warn(fmt::format("evicted {} to make room", label));
+                                      evicted_.push_back(label);
+                                    }
+                                  }
+                                  done(reply ? Result(reply->body) : reply.error());
+                                }));
 }
 
 Result<wire::PublishedData> Lease::publish(const wire::PublishRequestData& request) {

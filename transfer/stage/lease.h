@@ -1,5 +1,5 @@
 // A stage's upload at the metadata service, from its beginning to its publication or end.
-// Made and destroyed on the loop's thread, which must not run once it is gone.
+// Made and destroyed on the loop's thread.
 #pragma once
 
 #include "transfer/stage/bridge.h"
@@ -50,6 +50,7 @@ class Lease {
   std::vector<Id> spared_;
   std::vector<std::string> evicted_;
   Timer renewal_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

@@ -402,14 +402,14 @@ Result<std::optional<Staged>> try_to_stage(const ClusterFile& cluster_file,
   upload.replicas =
       TRY(cluster->meta().ask(meta_rpc::kCheckUpload, upload, options.timeout)).replicas;
   if (VersionName{.name = options.name}.find(cluster->catalog().versions)) {
-    TRY(cluster->await_health());
+    TRY(cluster->watcher().await_health());
   }
   if (std::ranges::none_of(cluster->catalog().stores, &wire::StoreInfoData::up) &&
       !options.dry_run) {
     progress.warn(
         fmt::format("no store is up; waiting up to {} for one", format_duration(options.timeout)));
   }
-  cluster->watch();
+  cluster->watcher().watch();
   Bridge bridge(*cluster, cancel_token, options.timeout, progress);
   Stager stager(bridge, *intake, std::move(upload), must_measure);
   Result<Staged> staged = stager.run(progress);

@@ -12,20 +12,20 @@ void Uploader::send(SealedBlob blob, Action done) {
   for (const ChunkNote& note : blob.notes) {
     append_note(receipt.notes, note);
   }
-  bridge_.post([this, length = blob.length, blocks = std::move(blob.blocks),
-                receipt = std::move(receipt), done = std::move(done)] {
+  bridge_.post(lifetime_.guard([this, length = blob.length, blocks = std::move(blob.blocks),
+                                receipt = std::move(receipt), done = std::move(done)] {
     sender_.send(
         {.blob = receipt.blob,
          .owner = lease_.owner(),
          .length = length,
          .upload = lease_.upload().id},
-        {blocks}, [this, receipt, done](const Result<void>& sent) {
+        {blocks}, lifetime_.guard([this, receipt, done](const Result<void>& sent) {
           if (bridge_.cancel_token().note(sent) && !bridge_.cancel_token().is_cancelled()) {
             has_written_ = true;
             file_receipt(receipt, done);
           }
-        });
-  });
+        }));
+  }));
 }
 
 // Once the token is cancelled it never answers, so nothing more is written.
@@ -36,7 +36,7 @@ void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
   }
   bridge_.cluster().meta().call(
       meta_rpc::kAllocate, {.upload = lease_.upload().id, .blobs = wishes}, bridge_.deadline(),
-      [this, wishes, done](const auto& reply) {
+      lifetime_.guard([this, wishes, done](const auto& reply) {
         if (bridge_.cancel_token().is_cancelled()) {
           return;
         }
@@ -49,19 +49,19 @@ void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
           bytes += wish.failed.empty() ? wish.stored_bytes : 0;
         }
         lease_.make_room({.stored_bytes = bytes, .is_short = true},
-                         [this, wishes, done](const auto& room) {
+                         lifetime_.guard([this, wishes, done](const auto& room) {
                            room ? allocate(wishes, done) : done(room.error());
-                         });
-      });
+                         }));
+      }));
 }
 
 void Uploader::file_receipt(const wire::ReceiptData& receipt, const Action& done) {
   bridge_.cluster().meta().call(meta_rpc::kPutReceipts, {.receipts = {receipt}}, bridge_.deadline(),
-                                [this, done](const auto& reply) {
+                                lifetime_.guard([this, done](const auto& reply) {
                                   if (bridge_.cancel_token().note(reply)) {
                                     done();
                                   }
-                                });
+                                }));
 }
 
 }  // namespace stokefs

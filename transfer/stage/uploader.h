@@ -1,5 +1,5 @@
 // Sends a stage's blobs, makes room for them, and files their receipts.
-// Made and destroyed on the loop's thread, which must not run once it is gone.
+// Made and destroyed on the loop's thread.
 #pragma once
 
 #include "client/blob_sender.h"
@@ -33,6 +33,7 @@ class Uploader {
   Lease& lease_;
   BlobSender sender_;
   bool has_written_ = false;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

@@ -62,7 +62,7 @@ TEST_CASE("a volume's client that is destroyed at any moment gets no further cal
   create.volume->name = "volume";
   const VolumeData volume = must(servers.ask(kCreateVolume, create));
   const auto cluster = must(Cluster::open(servers.file));
-  cluster->watch();
+  cluster->watcher().watch();
   const auto run_turn = [&] {
     cluster->loop().run_for(200us);
     servers.loop->run_for(200us);
