@@ -261,7 +261,11 @@ uint64_t StreamDetector::on_read(uint64_t file, uint64_t offset, uint64_t length
                   (is_from_start && (length > kKernelReadAheadBytes ||
                                      (is_prompt && run.bytes > kStreamBytesFromStart)));
   run.last_read = ++reads_;
-  runs_.put({file, run.next}, run);
+  // Two readers in step would else overwrite each other's runs for ever.
+  if (const Run* other = runs_.use({file, run.next});
+      other == nullptr || other->bytes < run.bytes) {
+    runs_.put({file, run.next}, run);
+  }
   if (runs_.size() > kRememberedStreams) {
     runs_.erase_oldest();
   }

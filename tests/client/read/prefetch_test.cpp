@@ -206,6 +206,16 @@ TEST_CASE("a stream ends once it has skipped more than it has read") {
   }
 }
 
+TEST_CASE("two readers of one file that keep in step are read ahead of") {
+  StreamDetector streams;
+  constexpr uint64_t kStep = 128 * kKiB;
+  for (uint64_t offset = 0; offset < 8 * kMiB; offset += kStep) {
+    const uint64_t first = streams.on_read(1, offset, kStep);
+    const uint64_t second = streams.on_read(1, offset, kStep);
+    CHECK((std::min(first, second) > 0 || offset < kMiB));
+  }
+}
+
 TEST_CASE("scattered reads of a small part of a file never become a stream") {
   StreamDetector streams;
   for (uint64_t i = 1; i < 5000; ++i) {
