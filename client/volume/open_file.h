@@ -28,6 +28,13 @@ struct OpenFile {
   // Takes a record that may be older than the one that it has.
   void learn(const InodeData& record);
 
+  template <class Response>
+  void learn_from(const Result<Response>& reply) {
+    if constexpr (std::is_same_v<Response, InodeData>) {
+      learn(reply ? *reply : InodeData());
+    }
+  }
+
   // As this client's users must see it.
   [[nodiscard]] InodeData shown() const;
 
@@ -43,9 +50,7 @@ struct OpenFile {
                     std::optional<Duration> patience = {}) {
     queue.in_turn([=, this, done = std::move(done)](const Action& next) {
       outbox.link().call(operation, request, outbox.guard([=, this](const Result<Response>& reply) {
-        if constexpr (std::is_same_v<Response, InodeData>) {
-          learn(reply ? *reply : InodeData());
-        }
+        learn_from(reply);
         done(reply);
         next();
       }),
