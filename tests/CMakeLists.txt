@@ -48,6 +48,8 @@ foreach(source bench/batches.cpp client/api/api_client.cpp)
   target_link_libraries(${name} PRIVATE libstokefs Threads::Threads)
 endforeach()
 
+add_subdirectory(simulation)
+
 # Under CTest each fuzzer makes a short, seeded run. For a long one, run the program with no limit.
 if(STOKEFS_FUZZ)
   foreach(name archive blob frame handshake message segment text)

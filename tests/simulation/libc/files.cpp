@@ -1,0 +1,125 @@
+// Files. They are real, but reading, writing and syncing go by the disk of the caller's host.
+// StokeFS calls the functions whose names end in 64, and RocksDB the others.
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <cctype>
+
+#include "tests/simulation/libc/stand_in.h"
+#include "tests/simulation/machine/disk.h"
+#include "tests/simulation/machine/next_symbol.h"
+#include "tests/simulation/machine/random.h"
+#include "tests/simulation/machine/scheduler.h"
+#include "tests/simulation/machine/trace.h"
+
+namespace stokefs::simulation {
+namespace {
+
+constexpr uint64_t kDiskBytes = 64 * kGiB;
+constexpr uint64_t kDiskBlockBytes = 4096;
+
+// A store times its disk as it starts, with the only reads and writes of this size. It does not
+// look at the bytes, and copying them would take a quarter of the simulation's time.
+constexpr size_t kSpeedTrialBytes = 8 * kMiB;
+
+Disk* this_disk() {
+  return is_simulating() ? this_process().host->disk : nullptr;
+}
+
+bool is_speed_trial(size_t size) {
+  return size == kSpeedTrialBytes && this_disk() != nullptr;
+}
+
+// How much of a write there is room for. The last bytes of a disk may cut one short.
+ssize_t room_for(int fd, size_t size) {
+  const Disk* disk = this_disk();
+  if (disk == nullptr || !disk->is_full || fd <= STDERR_FILENO || size == 0) {
+    return static_cast<ssize_t>(size);
+  }
+  if (size > 1 && one_in(3)) {
+    return static_cast<ssize_t>(any_between(1, size - 1));
+  }
+  count("writes refused by a full disk");
+  return as_system_call(-ENOSPC);
+}
+
+void await_disk() {
+  if (this_disk() != nullptr) {
+    sleep_for(any_time(20us, 1ms));
+  }
+}
+
+}  // namespace
+
+extern "C" {
+
+// A simulated process's number must not lead to a real process. Not every folder takes O_DIRECT.
+int simulated_open(const char* path, int flags, mode_t mode) {
+  constexpr std::string_view kProcesses = "/proc/";
+  if (std::string_view(path).starts_with(kProcesses) &&
+      std::isdigit(path[kProcesses.size()]) != 0) {
+    return as_system_call(-ENOENT);
+  }
+  return REAL(open64)(path, flags & ~O_DIRECT, mode);
+}
+
+ssize_t simulated_write(int fd, const void* bytes, size_t size) {
+  const ssize_t room = room_for(fd, size);
+  return room < 0 ? room : REAL(write)(fd, bytes, room);
+}
+
+ssize_t simulated_pwrite(int fd, const void* bytes, size_t size, off_t offset) {
+  await_disk();
+  const ssize_t room = room_for(fd, size);
+  return room < 0 || is_speed_trial(size) ? room : REAL(pwrite64)(fd, bytes, room, offset);
+}
+
+ssize_t simulated_pread(int fd, void* into, size_t size, off_t offset) {
+  await_disk();
+  return is_speed_trial(size) ? static_cast<ssize_t>(size) : REAL(pread64)(fd, into, size, offset);
+}
+
+int simulated_sync(int fd) {
+  if (Disk* disk = this_disk()) {
+    disk->sync(fd);
+  }
+  return 0;
+}
+
+// A store compares the times of a file's changes, which would differ from run to run. This one
+// moves when the file loses a name.
+int simulated_fstat(int fd, struct stat64* status) {
+  const int outcome = REAL(fstat64)(fd, status);
+  if (this_disk() != nullptr) {
+    status->st_ctim = {.tv_sec = static_cast<time_t>(status->st_nlink)};
+  }
+  return outcome;
+}
+
+int simulated_statvfs(const char* /*path*/, struct statvfs* about) {
+  const Disk* disk = this_disk();
+  const uint64_t blocks = kDiskBytes / kDiskBlockBytes;
+  const uint64_t free_blocks = disk != nullptr && disk->is_full ? 0 : blocks;
+  *about = {.f_bsize = kDiskBlockBytes,
+            .f_frsize = kDiskBlockBytes,
+            .f_blocks = blocks,
+            .f_bfree = free_blocks,
+            .f_bavail = free_blocks};
+  return 0;
+}
+
+}  // extern "C"
+
+STAND_IN(open64, simulated_open);
+STAND_IN(write, simulated_write);
+STAND_IN(pwrite64, simulated_pwrite);
+STAND_IN(pread64, simulated_pread);
+STAND_IN(fsync, simulated_sync);
+STAND_IN(fdatasync, simulated_sync);
+STAND_IN(fstat64, simulated_fstat);
+STAND_IN(statvfs, simulated_statvfs);
+STAND_IN(statvfs64, simulated_statvfs);
+
+}  // namespace stokefs::simulation

@@ -1,0 +1,45 @@
+// What a process learns about itself, its random bytes, and its log.
+#include <unistd.h>
+
+#include "core/log.h"
+#include "tests/simulation/libc/stand_in.h"
+#include "tests/simulation/machine/next_symbol.h"
+#include "tests/simulation/machine/random.h"
+#include "tests/simulation/machine/scheduler.h"
+#include "tests/simulation/machine/trace.h"
+
+namespace stokefs::simulation {
+
+extern "C" {
+
+pid_t simulated_getpid() {
+  return is_simulating() ? this_process().id : REAL(getpid)();
+}
+
+int simulated_gethostname(char* name, size_t room) {
+  if (!is_simulating()) {
+    return REAL(gethostname)(name, room);
+  }
+  name[this_process().host->name.copy(name, room - 1)] = '\0';
+  return 0;
+}
+
+// For libsodium, from which StokeFS takes all its ids and keys.
+void simulated_randombytes(uint8_t* bytes, size_t size) {
+  fill_with_any({bytes, size});
+}
+
+// The linker sends calls of log::write here.
+void simulated_log(log::Level /*level*/, std::string_view line) {
+  note("log: {}", line);
+}
+
+}  // extern "C"
+
+STAND_IN(getpid, simulated_getpid);
+STAND_IN(gethostname, simulated_gethostname);
+STAND_IN(randombytes_buf, simulated_randombytes);
+STAND_IN(__wrap__ZN7stokefs3log5writeENS0_5LevelESt17basic_string_viewIcSt11char_traitsIcEE,
+         simulated_log);
+
+}  // namespace stokefs::simulation

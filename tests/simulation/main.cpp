@@ -1,0 +1,209 @@
+// Runs seeds of the simulation, each in a process of its own. docs/testing.md says what it covers.
+#include <malloc.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstring>
+#include <map>
+
+#include "core/clock.h"
+#include "core/text.h"
+#include "tests/simulation/machine/trace.h"
+#include "tests/simulation/scenario.h"
+
+namespace stokefs::simulation {
+namespace {
+
+constexpr const char* kUsage = R"(usage: simulate [OPTION]...
+  --first N     The first seed (default 1)
+  --seeds N     How many seeds to run (default 10000)
+  --seed N      Run this seed alone, and print its trace
+  --jobs N      How many to run at once (default: one for each core)
+  --twice       Run each seed twice, and fail unless both take the same steps
+  --keep-going  Go on after a seed has failed
+)";
+
+// A seed takes under a second. These end one that spins, or that waits on something real.
+constexpr rlim_t kMostCpuSeconds = 120;
+constexpr unsigned kMostSeconds = 240;
+
+struct Options {
+  uint64_t first = 1;
+  uint64_t seeds = 10000;
+  uint64_t jobs = 0;
+  bool prints_trace = false;
+  bool runs_twice = false;
+  bool keeps_going = false;
+};
+
+std::optional<Options> parse_options(std::span<char*> words) {
+  Options options;
+  const std::map<std::string_view, bool*> flags{{"--twice", &options.runs_twice},
+                                                {"--keep-going", &options.keeps_going}};
+  const std::map<std::string_view, uint64_t*> numbers{{"--first", &options.first},
+                                                      {"--seed", &options.first},
+                                                      {"--seeds", &options.seeds},
+                                                      {"--jobs", &options.jobs}};
+  for (size_t i = 0; i < words.size(); ++i) {
+    const std::string_view name = words[i];
+    if (flags.contains(name)) {
+      *flags.at(name) = true;
+      continue;
+    }
+    const auto number = ++i < words.size() ? parse_number<uint64_t>(words[i]) : std::nullopt;
+    if (!numbers.contains(name) || !number) {
+      return std::nullopt;
+    }
+    *numbers.at(name) = *number;
+    if (name == "--seed") {
+      options.seeds = options.jobs = 1;
+      options.prints_trace = true;
+    }
+  }
+  return options;
+}
+
+// One thread runs at a time, and a turn passes fastest within one core.
+void prepare_process(std::optional<int> core) {
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  std::ignore = std::signal(SIGINT, SIG_DFL);
+  cpu_set_t cores{};
+  CPU_SET(core.value_or(sched_getcpu()), &cores);
+  sched_setaffinity(0, sizeof(cores), &cores);
+  const sched_param no_priority{};
+  sched_setscheduler(0, SCHED_BATCH, &no_priority);
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
+  mallopt(M_TRIM_THRESHOLD, 256 * kMiB);
+  const rlimit cpu{kMostCpuSeconds, kMostCpuSeconds};
+  setrlimit(RLIMIT_CPU, &cpu);
+  alarm(kMostSeconds);
+  raise_descriptor_limit();
+  setenv("STOKEFS_IO", "epoll", 1);
+}
+
+class Runner {
+ public:
+  explicit Runner(const Options& options) : options_(options) {
+    cpu_set_t allowed{};
+    sched_getaffinity(0, sizeof(allowed), &allowed);
+    for (int core = 0; core < CPU_SETSIZE; ++core) {
+      if (CPU_ISSET(core, &allowed)) {
+        free_cores_.emplace_back(core);
+      }
+    }
+    if (options.jobs > 0) {
+      free_cores_.assign(options.jobs, std::nullopt);
+    }
+  }
+
+  bool run() {
+    // Ctrl-C ends the runs, and this process stays to remove their folders.
+    std::ignore = std::signal(SIGINT, SIG_IGN);
+    const Deadline began = Clock::now();
+    uint64_t started = 0;
+    for (; started < options_.seeds && (failures_ == 0 || options_.keeps_going); ++started) {
+      start(options_.first + started);
+      if (options_.runs_twice) {
+        start(options_.first + started);
+      }
+    }
+    while (!running_.empty()) {
+      finish_one();
+    }
+    for (const auto& [name, number] : counts_) {
+      fmt::print("{:10} {}\n", number, name);
+    }
+    fmt::print("ran {} in {:.0f} s, with {}\n", count_of(started, "seed"),
+               std::chrono::duration<double>(Clock::now() - began).count(),
+               count_of(failures_, "failure"));
+    return failures_ == 0;
+  }
+
+ private:
+  struct Run {
+    uint64_t seed = 0;
+    Path folder;
+    std::optional<int> core;
+  };
+
+  void start(uint64_t seed) {
+    if (free_cores_.empty()) {
+      finish_one();
+    }
+    std::string folder = "/dev/shm/stokefs-simulation-XXXXXX";
+    STOKEFS_CHECK(mkdtemp(folder.data()) != nullptr);
+    const Run run{seed, folder, free_cores_.back()};
+    free_cores_.pop_back();
+    std::ignore = std::fflush(stdout);
+    const pid_t child = fork();
+    STOKEFS_CHECK(child >= 0);
+    if (child == 0) {
+      prepare_process(run.core);
+      std::ignore = std::setvbuf(stdout, nullptr, _IOLBF, 0);
+      run_scenario(seed, run.folder, options_.prints_trace);
+    }
+    running_[child] = run;
+  }
+
+  void finish_one() {
+    int status = 0;
+    const Run run = running_.extract(wait(&status)).mapped();
+    free_cores_.push_back(run.core);
+    const Result<std::string> report = read_small_file(run.folder / kReportName);
+    std::filesystem::remove_all(run.folder);
+    if (!report) {
+      options_.keeps_going &= !WIFSIGNALED(status) || WTERMSIG(status) != SIGINT;
+      report_failure(run.seed, WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "no report");
+      return;
+    }
+    const std::vector<std::string_view> lines = split(*report, '\n');
+    const std::string verdict(lines.front());
+    if (status != 0) {
+      report_failure(run.seed, verdict);
+      return;
+    }
+    if (options_.runs_twice && verdicts_.try_emplace(run.seed, verdict).first->second != verdict) {
+      report_failure(run.seed, "its two runs took different steps");
+    }
+    if (options_.prints_trace) {
+      fmt::print("seed {} passed, with {}\n", run.seed, verdict);
+    }
+    for (const std::string_view line : std::span(lines).subspan(1)) {
+      if (const size_t space = line.find(' '); space != std::string_view::npos) {
+        counts_[std::string(line.substr(space + 1))] +=
+            parse_number<uint64_t>(line.substr(0, space)).value_or(0);
+      }
+    }
+  }
+
+  void report_failure(uint64_t seed, std::string_view reason) {
+    ++failures_;
+    fmt::print("seed {0} FAILED: {1}\n  Replay it with: tests/run simulate --seed {0}\n", seed,
+               reason);
+  }
+
+  Options options_;
+  std::vector<std::optional<int>> free_cores_;
+  std::map<pid_t, Run> running_;
+  std::map<uint64_t, std::string> verdicts_;
+  std::map<std::string, uint64_t> counts_;
+  uint64_t failures_ = 0;
+};
+
+}  // namespace
+}  // namespace stokefs::simulation
+
+int main(int count, char** words) {  // NOLINT(bugprone-exception-escape): that fails the run too.
+  using namespace stokefs::simulation;
+  const auto options = parse_options(std::span(words, count).subspan(1));
+  if (!options) {
+    fmt::print(stderr, "{}", kUsage);
+    return 2;
+  }
+  return Runner(*options).run() ? 0 : 1;
+}

@@ -1,0 +1,94 @@
+// What the cluster has been asked and what it has acknowledged, and so what it may show. A change
+// that was attempted and not acknowledged may or may not have taken effect. It uses no part of
+// StokeFS. Only the thread whose turn it is may use it.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace stokefs::simulation {
+
+using Content = std::optional<std::string>;  // None if there is no such file.
+
+std::string describe(const Content& content);
+
+// One name in the volume. It has one writer, which leaves it alone after a change that failed.
+class FileHistory {
+ public:
+  // A reader may see part of a change that is made in place. An unclosed state is one on the way to
+  // the next, which is never to be drained.
+  enum class Change : uint8_t { atomic, in_place, unclosed };
+
+  void attempt(Content content, Change change) { states_.push_back({std::move(content), change}); }
+  void acknowledge() { acknowledged_ = states_.size() - 1; }
+
+  // After a call has failed, the writer closes the file with whatever it has.
+  void give_up() { is_given_up_ = true; }
+
+  [[nodiscard]] const Content& latest() const { return states_.back().content; }
+  [[nodiscard]] bool is_settled() const { return acknowledged_ == states_.size() - 1; }
+
+  // Whoever begins to look now must see this state or a later one.
+  [[nodiscard]] size_t acknowledged() const { return acknowledged_; }
+
+  [[nodiscard]] bool may_be_absent(size_t since) const;
+  [[nodiscard]] bool may_be_read_as(const Content& seen, size_t since) const;
+  [[nodiscard]] bool may_be_drained_as(const Content& seen) const;
+  [[nodiscard]] std::string describe_since(size_t since) const;
+
+  // A wait for the drain has succeeded, which began when that state was acknowledged.
+  void note_drained(size_t since);
+
+  // The target must have this state or a later one.
+  [[nodiscard]] size_t drained() const { return drained_; }
+
+ private:
+  struct State {
+    Content content;
+    Change change = Change::atomic;
+  };
+
+  [[nodiscard]] bool is_mixture(const std::string& seen, size_t since) const;
+
+  std::vector<State> states_{1};
+  size_t acknowledged_ = 0;
+  size_t drained_ = 0;
+  bool is_given_up_ = false;
+};
+
+// A file to which all mounts add records, each of which is unique.
+class RecordHistory {
+ public:
+  static constexpr size_t kRecordBytes = 16;
+
+  std::string attempt();
+  void acknowledge(const std::string& record) { acknowledged_.push_back(record); }
+  [[nodiscard]] size_t acknowledged() const { return acknowledged_.size(); }
+
+  // What is wrong with content that was read after so many were acknowledged. Empty if nothing is.
+  [[nodiscard]] std::string flaw_in(const std::string& seen, size_t since) const;
+
+ private:
+  size_t attempted_ = 0;
+  std::vector<std::string> acknowledged_;
+};
+
+using FileTree = std::map<std::string, std::string>;  // Contents, by path.
+
+struct DatasetHistory {
+  std::vector<FileTree> attempted;
+  std::map<uint64_t, size_t> published;  // By version, its place in `attempted`.
+  uint64_t removing_below = 0;           // Versions with lower numbers may be gone.
+};
+
+struct Model {
+  std::map<std::string, FileHistory> files;
+  RecordHistory appended;  // With O_APPEND.
+  RecordHistory locked;    // At the offset where the lock's holder found the end.
+  DatasetHistory dataset;
+};
+
+}  // namespace stokefs::simulation

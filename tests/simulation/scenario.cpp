@@ -1,0 +1,101 @@
+#include "tests/simulation/scenario.h"
+
+#include "tests/simulation/dataset_work.h"
+#include "tests/simulation/drain_work.h"
+#include "tests/simulation/faults.h"
+#include "tests/simulation/machine/random.h"
+#include "tests/simulation/machine/scheduler.h"
+#include "tests/simulation/machine/trace.h"
+#include "tests/simulation/servers.h"
+#include "tests/simulation/volume_work.h"
+
+namespace stokefs::simulation {
+namespace {
+
+constexpr Duration kFaultTime = 20s;
+constexpr Duration kLongestPhase = 300s;
+
+// Fails the run unless it is destroyed in time.
+class TimeLimit {
+ public:
+  explicit TimeLimit(const std::string& goal) {
+    note("waits for {}", goal);
+    schedule(kLongestPhase, lifetime_.guard([goal] {
+      violation("no progress: it has waited {} s for {}", kLongestPhase / 1s, goal);
+    }));
+  }
+
+ private:
+  Lifetime lifetime_;
+};
+
+void finish_work(World& world) {
+  world.is_ending = true;
+  for (const Node& node : world.nodes) {
+    if (!node.is_daemon) {
+      const TimeLimit limit(node.name + " to finish");
+      World::await_finish(node);
+    }
+  }
+}
+
+// A copy that the metadata service does not know of is found by the store's next scrub.
+void check_that_space_returns(const World& world) {
+  const Duration end = now() + kLongestPhase;
+  for (Duration pause = 500ms;; pause = std::min<Duration>(2 * pause, 8s)) {
+    sleep_for(pause);
+    std::vector<Path> left;
+    for (const Node* store : world.stores) {
+      std::ranges::move(blob_files(*store), std::back_inserter(left));
+    }
+    if (left.empty()) {
+      return;
+    }
+    if (now() > end) {
+      violation("leaked space: {} blobs are left, such as {}", left.size(), left.front().native());
+    }
+  }
+}
+
+}  // namespace
+
+void run_scenario(uint64_t seed, const Path& folder, bool prints_trace) {
+  seed_random(seed);
+  begin_trace(folder, prints_trace);
+  World world(folder);
+  Process tester{.name = "tester", .host = &world.add_host("tester"), .id = 1};
+  begin_simulation(tester);
+
+  const bool has_dataset = one_in(2);
+  Host* drain_host = one_in(2) ? &add_target(world) : nullptr;
+  scratch::VolumeData volume;
+  {
+    const TimeLimit limit("the cluster to start");
+    start_servers(world);
+    volume = make_volume(world);
+  }
+  start_mounts(world, volume);
+  if (drain_host != nullptr) {
+    start_drainers(world, *drain_host);
+  }
+  if (has_dataset) {
+    start_stager_and_reader(world);
+  }
+  cause_faults(world, kFaultTime);
+  finish_work(world);
+  {
+    const TimeLimit limit("the last checks");
+    check_volume(world, volume, false);
+    if (drain_host != nullptr) {
+      check_drain_and_restore(world, *drain_host);
+    }
+    if (has_dataset) {
+      check_and_remove_dataset(world);
+    }
+    empty_volume(world, volume);
+  }
+  check_that_space_returns(world);
+  end_as_passed();
+}
+
+}  // namespace stokefs::simulation

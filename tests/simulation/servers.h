@@ -1,0 +1,14 @@
+// The metadata service and the stores, run as their commands run them.
+#pragma once
+
+#include "tests/simulation/world.h"
+
+namespace stokefs::simulation {
+
+// Each gets a host and a disk, and settings that the seed picks. Returns once all stores are up.
+void start_servers(World& world);
+
+// The files of all blobs on a store's disk, in order.
+std::vector<Path> blob_files(const Node& store);
+
+}  // namespace stokefs::simulation

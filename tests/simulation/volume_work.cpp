@@ -1,0 +1,339 @@
+#include "tests/simulation/volume_work.h"
+
+#include <fcntl.h>
+
+#include <algorithm>
+
+#include "tests/simulation/machine/random.h"
+#include "tests/simulation/machine/scheduler.h"
+#include "tests/simulation/machine/trace.h"
+#include "tests/simulation/volume_client.h"
+#include "transfer/drain/create.h"
+
+namespace stokefs::simulation {
+namespace {
+
+using Change = FileHistory::Change;
+
+constexpr size_t kMostOwnFiles = 4;
+constexpr Duration kFullStoreIsShunnedFor = 35s;
+
+// Small writes stay in the database, and others go to the stores.
+std::string any_data() {
+  if (one_in(2)) {
+    return any_bytes(any_size(1, scratch::kMaxInlineBytes));
+  }
+  return any_bytes(any_size(scratch::kMaxInlineBytes, one_in(200) ? 5 * kMiB : 250 * kKiB));
+}
+
+Result<void> check_file(VolumeClient& client, const std::string& path, const FileHistory& history) {
+  const size_t since = history.acknowledged();
+  const Content seen = TRY(client.read(path));
+  if (!history.may_be_read_as(seen, since)) {
+    violation("wrong content: {} is {}, and should be {}", path, describe(seen),
+              history.describe_since(since));
+  }
+  return {};
+}
+
+Result<void> check_listing(VolumeClient& client, const Model& model, const std::string& folder) {
+  std::map<std::string, size_t> since;
+  for (const auto& [path, history] : model.files) {
+    since[path] = history.acknowledged();
+  }
+  const std::vector<std::string> listed = TRY(client.list(folder));
+  for (const std::string& path : listed) {
+    const auto known = model.files.find(path);
+    if (known == model.files.end() || (known->second.acknowledged() == since[path] &&
+                                       known->second.is_settled() && !known->second.latest())) {
+      violation("wrong listing: it has {}", path);
+    }
+  }
+  for (const auto& [path, history] : model.files) {
+    if (path.starts_with(folder) && !history.may_be_absent(since[path]) &&
+        std::ranges::count(listed, path) == 0) {
+      violation("wrong listing: it lacks {}", path);
+    }
+  }
+  return {};
+}
+
+void check_records(const char* name, const RecordHistory& history, const Content& seen,
+                   size_t since) {
+  if (const std::string flaw = history.flaw_in(seen.value_or(""), since); !flaw.empty()) {
+    violation("wrong records: the file {} {}", name, flaw);
+  }
+}
+
+// One worker of a mount, and the program that uses it.
+class Writer {
+ public:
+  Writer(World& world, const scratch::VolumeData& volume, Id& session, bool uses_flock)
+      : world_(world), client_(world.cluster, volume, session), uses_flock_(uses_flock) {}
+
+  void run() {
+    const Duration longest_pause = any_time(300ms, 3s);
+    while (!world_.is_ending) {
+      const Duration began = now();
+      const uint64_t lapses = client_.lapses();
+      const auto [name, step] = any_of(kSteps);
+      const Result<void> outcome = (this->*step)();
+      count(fmt::format("{} that {}", name, outcome ? "succeeded" : "failed"));
+      if (!outcome && !is_excused(outcome.error(), began, client_.lapses() > lapses)) {
+        violation("one of the {} has failed: {}", name, outcome.error().message);
+      }
+      if (!outcome) {
+        note("failed: {}", outcome.error().message);
+        std::erase_if(own_, [&](const std::string& path) { return !history(path).is_settled(); });
+      }
+      client_.idle(any_time(1ms, longest_pause));
+    }
+    client_.unmount();
+  }
+
+ private:
+  // These are the failures that docs/volume-semantics.md allows.
+  [[nodiscard]] bool is_excused(const Error& error, Duration began, bool has_lapsed) const {
+    if (error.code == Errc::no_space) {
+      return world_.full_disk.has_held_since(began - kFullStoreIsShunnedFor);
+    }
+    return has_lapsed ||
+           (error.code == Errc::stale && world_.meta_without_power.has_held_since(began));
+  }
+
+  FileHistory& history(const std::string& path) { return world_.model.files[path]; }
+
+  std::string new_path() {
+    std::string path = fmt::format("{}/{}", any_of(kFolderNames), world_.model.files.size());
+    history(path);
+    return path;
+  }
+
+  std::string own_or_new_path() {
+    if (own_.size() < kMostOwnFiles && (own_.empty() || one_in(2))) {
+      return own_.emplace_back(new_path());
+    }
+    return any_of(own_);
+  }
+
+  Result<std::unique_ptr<VolumeClient::File>> open_own(const std::string& path, int flags) {
+    auto file = TRY(client_.open(path, flags));
+    file->on_abandon = [this, path] { history(path).give_up(); };
+    return file;
+  }
+
+  Result<void> write_whole(const std::string& path, int flags) {
+    const std::string data = any_data();
+    note("writes {} as {}", path, describe(data));
+    history(path).attempt("", Change::unclosed);
+    history(path).attempt(data, Change::in_place);
+    const auto file = TRY(open_own(path, O_WRONLY | O_CREAT | flags));
+    TRY(file->write(0, data));
+    TRY(file->close());
+    history(path).acknowledge();
+    return {};
+  }
+
+  Result<void> move(const std::string& from, const std::string& to) {
+    note("renames {} to {}", from, to);
+    history(to).attempt(history(from).latest(), Change::atomic);
+    history(from).attempt({}, Change::atomic);
+    TRY(client_.rename(from, to));
+    history(to).acknowledge();
+    history(from).acknowledge();
+    return {};
+  }
+
+  Result<void> overwrite() { return write_whole(own_or_new_path(), O_TRUNC); }
+
+  Result<void> replace() {
+    const std::string temporary = new_path();
+    TRY(write_whole(temporary, O_EXCL));
+    return move(temporary, own_or_new_path());
+  }
+
+  Result<void> change(VolumeClient::File& file, const std::string& path) {
+    std::string content = history(path).latest().value_or("");
+    const uint64_t offset = one_in(3) ? content.size() : any_below(content.size() + kPageBytes);
+    if (one_in(5)) {
+      note("truncates {} at {}", path, offset);
+      content.resize(offset);
+      history(path).attempt(content, Change::in_place);
+      return file.truncate(offset);
+    }
+    if (offset < content.size() && one_in(5)) {
+      const uint64_t length = any_size(1, content.size() - offset);
+      note("punches {} bytes out of {} at {}", length, path, offset);
+      history(path).attempt(content.replace(offset, length, length, '\0'), Change::in_place);
+      return file.punch(offset, length);
+    }
+    const std::string data = any_data();
+    note("writes {} bytes to {} at {}", data.size(), path, offset);
+    content.resize(std::max<uint64_t>(content.size(), offset));
+    history(path).attempt(content.replace(offset, data.size(), data), Change::in_place);
+    return file.write(offset, data);
+  }
+
+  Result<void> edit() {
+    const std::string path = own_or_new_path();
+    if (!history(path).latest()) {
+      return write_whole(path, 0);
+    }
+    const auto file = TRY(open_own(path, one_in(2) ? O_RDWR : O_WRONLY));
+    TRY(change(*file, path));
+    while (one_in(2)) {
+      TRY(file->sync());
+      history(path).acknowledge();
+      TRY(change(*file, path));
+    }
+    TRY(file->close());
+    history(path).acknowledge();
+    return {};
+  }
+
+  Result<void> rename_or_remove() {
+    const std::string path = own_or_new_path();
+    if (!history(path).latest()) {
+      return write_whole(path, O_EXCL);
+    }
+    if (const std::string other = own_or_new_path(); other != path) {
+      return move(path, other);
+    }
+    note("removes {}", path);
+    history(path).attempt({}, Change::atomic);
+    TRY(client_.unlink(path));
+    history(path).acknowledge();
+    return {};
+  }
+
+  // Most names are those of temporary files, so it prefers the others.
+  Result<void> read() {
+    own_or_new_path();
+    const auto* file = &any_of(world_.model.files);
+    while (!file->second.latest() && !one_in(10)) {
+      file = &any_of(world_.model.files);
+    }
+    note("reads {}", file->first);
+    return check_file(client_, file->first, file->second);
+  }
+
+  Result<void> list() { return check_listing(client_, world_.model, any_of(kFolderNames)); }
+
+  Result<void> append() {
+    const std::string record = world_.model.appended.attempt();
+    note("appends {}", record);
+    const auto file = TRY(client_.open(kAppendedName, O_WRONLY | O_APPEND));
+    TRY(file->write(0, record));
+    TRY(file->close());
+    world_.model.appended.acknowledge(record);
+    return {};
+  }
+
+  // Two holders at once would write at one offset, and so one record would be lost.
+  Result<void> add_under_lock() {
+    RecordHistory& records = world_.model.locked;
+    const size_t since = records.acknowledged();
+    const auto file = TRY(client_.open(kLockedName, O_RDWR));
+    TRY(file->lock(uses_flock_));
+    const std::string seen = TRY(file->read_all());
+    check_records(kLockedName, records, seen, since);
+    const std::string record = records.attempt();
+    note("has the lock, and adds {} at {}", record, seen.size());
+    client_.idle(any_time(1ms, 500ms));
+    TRY(file->write(seen.size(), record));
+    TRY(file->close());
+    records.acknowledge(record);
+    return {};
+  }
+
+  using Step = std::pair<const char*, Result<void> (Writer::*)()>;
+  static constexpr std::array kSteps{Step{"overwrites", &Writer::overwrite},
+                                     Step{"replacements", &Writer::replace},
+                                     Step{"edits", &Writer::edit},
+                                     Step{"renames and removals", &Writer::rename_or_remove},
+                                     Step{"reads of a file", &Writer::read},
+                                     Step{"reads of a file", &Writer::read},
+                                     Step{"listings", &Writer::list},
+                                     Step{"appends", &Writer::append},
+                                     Step{"writes under a lock", &Writer::add_under_lock}};
+
+  World& world_;
+  VolumeClient client_;
+  bool uses_flock_;
+  std::vector<std::string> own_;
+};
+
+}  // namespace
+
+scratch::VolumeData make_volume(World& world) {
+  TracedProgress progress;
+  const drain::CreateOptions options{.volume = {.name = kVolumeName,
+                                                .target = world.target,
+                                                .drains_deletes = !world.target.empty()}};
+  scratch::VolumeData volume =
+      must(drain::create_volume(world.cluster, options, progress), "create the volume").volume;
+  Id session;
+  VolumeClient client(world.cluster, volume, session);
+  for (const char* name : kFolderNames) {
+    must(client.make_folder(name), "make a folder");
+  }
+  for (const char* name : {kAppendedName, kLockedName}) {
+    must(must(client.open(name, O_WRONLY | O_CREAT | O_EXCL), "create a file")->close(), "close");
+  }
+  client.unmount();
+  return volume;
+}
+
+void start_mounts(World& world, const scratch::VolumeData& volume) {
+  const bool uses_flock = one_in(2);
+  for (uint64_t left = any_between(2, 3); left > 0; --left) {
+    Host& host = world.add_host(fmt::format("mount{}", left));
+    // A worker that is killed leaves its session's id to the next, but half the hosts forget it.
+    world.add_node(host.name, host,
+                   [&world, volume, uses_flock, session = Id(), forgets = one_in(2)]() mutable {
+                     session = forgets ? Id() : session;
+                     Writer(world, volume, session, uses_flock).run();
+                   });
+  }
+}
+
+void check_volume(World& world, const scratch::VolumeData& volume, bool is_restored) {
+  const Model& model = world.model;
+  Id session;
+  VolumeClient client(world.cluster, volume, session);
+  for (const auto& [path, history] : model.files) {
+    if (!is_restored) {
+      must(check_file(client, path, history), "read " + path);
+    } else if (const Content seen = must(client.read(path), "read the restored " + path);
+               !history.may_be_drained_as(seen)) {
+      violation("wrong restore: {} is {}, and should be {}", path, describe(seen),
+                history.describe_since(history.drained()));
+    }
+  }
+  if (!is_restored) {
+    for (const char* folder : kFolderNames) {
+      must(check_listing(client, model, folder), "list a folder");
+    }
+    check_records(kAppendedName, model.appended, must(client.read(kAppendedName), "read records"),
+                  model.appended.acknowledged());
+    check_records(kLockedName, model.locked, must(client.read(kLockedName), "read records"),
+                  model.locked.acknowledged());
+  }
+  client.unmount();
+}
+
+void empty_volume(World& world, const scratch::VolumeData& volume) {
+  Id session;
+  VolumeClient client(world.cluster, volume, session);
+  for (const char* folder : kFolderNames) {
+    for (const std::string& path : must(client.list(folder), "list a folder")) {
+      must(client.unlink(path), "remove " + path);
+    }
+  }
+  for (const char* name : {kAppendedName, kLockedName}) {
+    must(client.unlink(name), "remove a shared file");
+  }
+  client.unmount();
+}
+
+}  // namespace stokefs::simulation

@@ -1,0 +1,27 @@
+// The programs that use the volume, and the checks of what it shows them.
+#pragma once
+
+#include <array>
+
+#include "meta/protocol/volume_protocol.h"
+#include "tests/simulation/world.h"
+
+namespace stokefs::simulation {
+
+constexpr const char* kVolumeName = "volume";
+constexpr const char* kAppendedName = "appended";
+constexpr const char* kLockedName = "locked";
+inline constexpr std::array<const char*, 2> kFolderNames{"one", "two"};
+
+// With its folders and its two shared files. It drains to the world's target, if there is one.
+scratch::VolumeData make_volume(World& world);
+
+// Each is on a host of its own, changes files of its own, reads everyone's, and adds to the shared
+// ones.
+void start_mounts(World& world, const scratch::VolumeData& volume);
+
+// These are for when nothing else uses the volume. A restored one is held to the drain's promise.
+void check_volume(World& world, const scratch::VolumeData& volume, bool is_restored);
+void empty_volume(World& world, const scratch::VolumeData& volume);
+
+}  // namespace stokefs::simulation
