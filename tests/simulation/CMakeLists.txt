@@ -1,4 +1,4 @@
-add_executable(simulate)
+add_executable(simulate $<TARGET_OBJECTS:libstokefs>)
 stokefs_precompile(simulate)
 target_compile_options(simulate PRIVATE -O1)  # Its time goes to the code under test.
 stokefs_unit(simulate machine
@@ -6,7 +6,7 @@ stokefs_unit(simulate machine
   machine/disk.cpp machine/network.cpp machine/random.cpp machine/scheduler.cpp machine/trace.cpp)
 stokefs_unit(simulate cluster faults.cpp main.cpp scenario.cpp servers.cpp world.cpp)
 stokefs_unit(simulate work
-  dataset_work.cpp drain_work.cpp model.cpp volume_client.cpp volume_work.cpp)
+  dataset_work.cpp drain_work.cpp library_client.cpp model.cpp volume_client.cpp volume_work.cpp)
 target_link_libraries(simulate PRIVATE
   stokefs_meta_server stokefs_store_server stokefs_transfer RocksDb ${CMAKE_DL_LIBS})
 

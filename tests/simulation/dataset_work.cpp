@@ -8,6 +8,8 @@
 #include <fstream>
 
 #include "client/tree_reader.h"
+#include "meta/protocol/dataset_name.h"
+#include "tests/simulation/library_client.h"
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/machine/trace.h"
@@ -86,8 +88,6 @@ Result<void> remove_versions_below(World& world, uint64_t number) {
 }
 
 void stage_again_and_again(World& world) {
-  // A stage is refused while the service counts too few stores as up, or as having room.
-  constexpr Duration kStoresAreMissedFor = 35s;
   while (!world.is_ending) {
     const Duration began = now();
     if (const Result<void> staged = stage_source(world)) {
@@ -97,7 +97,7 @@ void stage_again_and_again(World& world) {
     } else {
       const Errc code = staged.error().code;
       if ((code != Errc::timed_out && code != Errc::no_space && code != Errc::conflict) ||
-          !world.faults.has_held_since(began - kStoresAreMissedFor)) {
+          !world.faults.has_held_since(began - kFaultsLingerFor)) {
         violation("a stage has failed: {}", staged.error().message);
       }
       note("failed: {}", staged.error().message);
@@ -121,9 +121,7 @@ Result<std::vector<wire::VersionInfoData>> list_versions(World& world) {
   return versions;
 }
 
-// A version whose stage was not acknowledged may have any tree that was ever staged.
-Result<void> check_version(World& world, const wire::VersionInfoData& version) {
-  note("reads version {}", version.number);
+Result<FileTree> read_as_get_does(const World& world, const wire::VersionInfoData& version) {
   const auto cluster = TRY(Cluster::connect(world.cluster, kLongPatience));
   FileTree seen;
   TracedProgress progress;
@@ -134,6 +132,16 @@ Result<void> check_version(World& world, const wire::VersionInfoData& version) {
                   }
                   return {};
                 }));
+  return seen;
+}
+
+// A version whose stage was not acknowledged may have any tree that was ever staged.
+Result<void> check_version(World& world, const wire::VersionInfoData& version) {
+  const bool uses_library = one_in(2);
+  note("reads version {}{}", version.number, uses_library ? " with the library" : "");
+  const Path cluster_file = world.meta->host->disk->root() / kClusterFileName;
+  const FileTree seen = TRY(uses_library ? read_with_library(cluster_file, label_of(version))
+                                         : read_as_get_does(world, version));
   const DatasetHistory& dataset = world.model.dataset;
   const auto known = dataset.published.find(version.number);
   if (known == dataset.published.end() ? std::ranges::count(dataset.attempted, seen) == 0
@@ -151,8 +159,14 @@ void read_again_and_again(World& world) {
       continue;
     }
     const wire::VersionInfoData& version = any_of(versions);
+    const Duration began = now();
     const Result<void> outcome = check_version(world, version);
-    if (!outcome && version.number >= world.model.dataset.removing_below) {
+    // The library waits only 5 s to connect.
+    if (outcome ||
+        (outcome.error().code == Errc::timed_out && world.faults.has_held_since(began))) {
+      continue;
+    }
+    if (version.number >= world.model.dataset.removing_below) {
       violation("a read of version {} has failed: {}", version.number, outcome.error().message);
     }
   }

@@ -5,7 +5,6 @@
 
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/trace.h"
-#include "tests/simulation/world.h"
 
 namespace stokefs::simulation {
 namespace {
@@ -102,9 +101,9 @@ Result<void> VolumeClient::File::close() {
 }
 
 VolumeClient::VolumeClient(const ClusterFile& cluster, const scratch::VolumeData& volume,
-                           Id& session)
+                           Id& session, Duration timeout)
     : cluster_(must(Cluster::open(cluster), "open the cluster")),
-      link_(*cluster_, volume, scratch::Role::mount, kLongPatience, session),
+      link_(*cluster_, volume, scratch::Role::mount, timeout, session),
       files_(link_, kMountMemoryBytes, drop_no_pages) {
   cluster_->watch();
   link_.hooks.on_new_session = [&session](const Id& id) { session = id; };

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "client/volume/file_system.h"
-#include "tests/simulation/model.h"
+#include "tests/simulation/world.h"
 
 namespace stokefs::simulation {
 
@@ -38,7 +38,8 @@ class VolumeClient {
   };
 
   // `session` is that of the mount's last worker, if it had one, and is kept up to date.
-  VolumeClient(const ClusterFile& cluster, const scratch::VolumeData& volume, Id& session);
+  VolumeClient(const ClusterFile& cluster, const scratch::VolumeData& volume, Id& session,
+               Duration timeout = kLongPatience);
 
   Result<std::unique_ptr<File>> open(const std::string& path, int flags);
   Result<Content> read(const std::string& path);

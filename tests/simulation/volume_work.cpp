@@ -16,7 +16,6 @@ namespace {
 using Change = FileHistory::Change;
 
 constexpr size_t kMostOwnFiles = 4;
-constexpr Duration kFullStoreIsShunnedFor = 35s;
 
 // Small writes stay in the database, and others go to the stores.
 std::string any_data() {
@@ -65,11 +64,17 @@ void check_records(const char* name, const RecordHistory& history, const Content
   }
 }
 
+// What all the mounts of a run have in common.
+struct Habits {
+  bool uses_flock = false;
+  Duration timeout{};
+};
+
 // One worker of a mount, and the program that uses it.
 class Writer {
  public:
-  Writer(World& world, const scratch::VolumeData& volume, Id& session, bool uses_flock)
-      : world_(world), client_(world.cluster, volume, session), uses_flock_(uses_flock) {}
+  Writer(World& world, const scratch::VolumeData& volume, Id& session, const Habits& habits)
+      : world_(world), client_(world.cluster, volume, session, habits.timeout), habits_(habits) {}
 
   void run() {
     const Duration longest_pause = any_time(300ms, 3s);
@@ -95,7 +100,11 @@ class Writer {
   // These are the failures that docs/volume-semantics.md allows.
   [[nodiscard]] bool is_excused(const Error& error, Duration began, bool has_lapsed) const {
     if (error.code == Errc::no_space) {
-      return world_.full_disk.has_held_since(began - kFullStoreIsShunnedFor);
+      return world_.full_disk.has_held_since(began - kFaultsLingerFor);
+    }
+    if (error.code == Errc::timed_out) {
+      return habits_.timeout < kLongPatience &&
+             world_.faults.has_held_since(began - kFaultsLingerFor);
     }
     return has_lapsed ||
            (error.code == Errc::stale && world_.meta_without_power.has_held_since(began));
@@ -234,7 +243,7 @@ class Writer {
     RecordHistory& records = world_.model.locked;
     const size_t since = records.acknowledged();
     const auto file = TRY(client_.open(kLockedName, O_RDWR));
-    TRY(file->lock(uses_flock_));
+    TRY(file->lock(habits_.uses_flock));
     const std::string seen = TRY(file->read_all());
     check_records(kLockedName, records, seen, since);
     const std::string record = records.attempt();
@@ -259,7 +268,7 @@ class Writer {
 
   World& world_;
   VolumeClient client_;
-  bool uses_flock_;
+  Habits habits_;
   std::vector<std::string> own_;
 };
 
@@ -285,14 +294,16 @@ scratch::VolumeData make_volume(World& world) {
 }
 
 void start_mounts(World& world, const scratch::VolumeData& volume) {
-  const bool uses_flock = one_in(2);
+  const Habits habits{.uses_flock = one_in(2),
+                      .timeout = one_in(3) ? any_time(2s, 10s) : kLongPatience};
+  note("mounts time out after {} ms", habits.timeout / 1ms);
   for (uint64_t left = any_between(2, 3); left > 0; --left) {
     Host& host = world.add_host(fmt::format("mount{}", left));
     // A worker that is killed leaves its session's id to the next, but half the hosts forget it.
     world.add_node(host.name, host,
-                   [&world, volume, uses_flock, session = Id(), forgets = one_in(2)]() mutable {
+                   [&world, volume, habits, session = Id(), forgets = one_in(2)]() mutable {
                      session = forgets ? Id() : session;
-                     Writer(world, volume, session, uses_flock).run();
+                     Writer(world, volume, session, habits).run();
                    });
   }
 }

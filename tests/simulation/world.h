@@ -16,6 +16,9 @@ namespace stokefs::simulation {
 // Longer than any run's faults last, so that a call has no reason to time out.
 constexpr Duration kLongPatience = 600s;
 
+// The metadata service avoids a store that has failed for half a minute.
+constexpr Duration kFaultsLingerFor = 35s;
+
 // A program on a host, which is started again after each kill.
 struct Node {
   std::string name;
