@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <set>
+
 #include <span>
 
 #include "core/checksum.h"
@@ -18,17 +18,30 @@ std::string describe(const Content& content) {
   return fmt::format("{} bytes with CRC {:08x}", content->size(), crc32c(bytes_of(*content)));
 }
 
+void FileHistory::attempt_rename_to(FileHistory& other) {
+  other.attempt(latest(), Change::atomic);
+  states_.push_back({.new_name = &other, .state_there = other.states_.size() - 1});
+}
+
+void FileHistory::add_readable(size_t since, std::set<const State*>& states) const {
+  for (const State& state : std::span(states_).subspan(since)) {
+    if (states.insert(&state).second && state.new_name != nullptr && &state != &states_[since]) {
+      state.new_name->add_readable(state.state_there, states);
+    }
+  }
+}
+
 bool FileHistory::may_be_absent(size_t since) const {
   return std::ranges::any_of(std::span(states_).subspan(since),
                              [](const State& state) { return !state.content; });
 }
 
 // Each byte is that of some state, in which all beyond the end counts as zero.
-bool FileHistory::is_mixture(const std::string& seen, size_t since) const {
+bool FileHistory::is_mixture(const std::string& seen, const std::set<const State*>& states) {
   std::vector<std::string_view> contents;
-  for (const State& state : std::span(states_).subspan(since)) {
-    if (state.content) {
-      contents.emplace_back(*state.content);
+  for (const State* state : states) {
+    if (const Content& content = state->content) {
+      contents.emplace_back(*content);
     }
   }
   if (contents.empty()) {
@@ -49,13 +62,16 @@ bool FileHistory::is_mixture(const std::string& seen, size_t since) const {
 }
 
 bool FileHistory::may_be_read_as(const Content& seen, size_t since) const {
-  const auto states = std::span(states_).subspan(since);
-  if (std::ranges::any_of(states, [&](const State& state) { return state.content == seen; })) {
-    return true;
+  std::set<const State*> states;
+  add_readable(since, states);
+  bool was_changed_in_place = false;
+  for (const State* state : states) {
+    if (state->content == seen) {
+      return true;
+    }
+    was_changed_in_place |= state != &states_[since] && state->change != Change::atomic;
   }
-  const bool was_changed_in_place = std::ranges::any_of(
-      states.subspan(1), [](const State& state) { return state.change != Change::atomic; });
-  return seen && was_changed_in_place && is_mixture(*seen, since);
+  return seen && was_changed_in_place && is_mixture(*seen, states);
 }
 
 // While a new file under a removed one's name is unclosed, the target keeps what it has.

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,7 @@ class FileHistory {
   enum class Change : uint8_t { atomic, in_place, unclosed };
 
   void attempt(Content content, Change change) { states_.push_back({std::move(content), change}); }
+  void attempt_rename_to(FileHistory& other);
   void acknowledge() { acknowledged_ = states_.size() - 1; }
 
   // After a call has failed, the writer closes the file with whatever it has.
@@ -49,9 +51,14 @@ class FileHistory {
   struct State {
     Content content;
     Change change = Change::atomic;
+
+    // After a rename, whoever has the file open goes on to see the changes under its new name.
+    const FileHistory* new_name = nullptr;
+    size_t state_there = 0;
   };
 
-  [[nodiscard]] bool is_mixture(const std::string& seen, size_t since) const;
+  void add_readable(size_t since, std::set<const State*>& states) const;
+  static bool is_mixture(const std::string& seen, const std::set<const State*>& states);
 
   std::vector<State> states_{1};
   size_t acknowledged_ = 0;

@@ -12,7 +12,6 @@ namespace {
 using scratch::FileSystem;
 
 constexpr uint64_t kMountMemoryBytes = 64 * kMiB;
-constexpr uint64_t kLockOwner = 1;
 
 // There is no kernel to have cached any.
 const auto drop_no_pages = [](auto... /*range*/) {};
@@ -20,8 +19,8 @@ const auto drop_no_pages = [](auto... /*range*/) {};
 }  // namespace
 
 VolumeClient::File::File(VolumeClient& client, const FileSystem::Opened& opened, int flags)
-    : files_(client.files_),
-      loop_(client.cluster_->loop()),
+    : client_(client),
+      files_(client.files_),
       inode_(opened.inode.number),
       handle_(opened.handle),
       flags_(flags) {}
@@ -37,7 +36,7 @@ Result<std::string> VolumeClient::File::read_all() {
   std::string content;
   const uint64_t length = any_size(32 * kKiB, 1 * kMiB);
   for (uint64_t offset = 0; content.size() == offset; offset += length) {
-    const auto parts = TRY(loop_.await<std::vector<Buffer>>(
+    const auto parts = TRY(client_.await<std::vector<Buffer>>(
         [&](auto done) { files_.read(handle_, offset, length, false, done); }));
     for (const Buffer& part : parts) {
       content += text_of(part.bytes());
@@ -52,29 +51,29 @@ Result<void> VolumeClient::File::write(uint64_t offset, std::string_view bytes) 
     const FileSystem::Write piece{.offset = offset + at,
                                   .bytes = bytes_of(bytes.substr(at, length)),
                                   .appends = (flags_ & O_APPEND) != 0};
-    TRY(loop_.await<void>([&](auto done) { files_.write(handle_, piece, done); }));
+    TRY(client_.await<void>([&](auto done) { files_.write(handle_, piece, done); }));
     if (one_in(20)) {
-      loop_.run_for(any_time(1ms, 1s));
+      sleep_for(any_time(1ms, 1s));
     }
   }
   return {};
 }
 
 Result<void> VolumeClient::File::truncate(uint64_t size) {
-  TRY(loop_.await<scratch::InodeData>(
+  TRY(client_.await<scratch::InodeData>(
       [&](auto done) { files_.set({.inode = inode_, .size = size}, handle_, done); }));
   return {};
 }
 
 Result<void> VolumeClient::File::punch(uint64_t offset, uint64_t length) {
-  return loop_.await<void>([&](auto done) {
+  return client_.await<void>([&](auto done) {
     files_.punch(handle_, {.inode = inode_, .offset = offset, .length = length, .zeroes = true},
                  done);
   });
 }
 
 Result<void> VolumeClient::File::sync() {
-  return loop_.await<void>([&](auto done) { files_.sync(handle_, done); });
+  return client_.await<void>([&](auto done) { files_.sync(handle_, done); });
 }
 
 Result<void> VolumeClient::File::lock(bool is_flock) {
@@ -82,9 +81,9 @@ Result<void> VolumeClient::File::lock(bool is_flock) {
                                          .kind = scratch::LockKind::exclusive,
                                          .is_flock = is_flock,
                                          .last = scratch::kMaxSize,
-                                         .owner = is_flock ? handle_ : kLockOwner,
+                                         .owner = handle_,
                                          .pid = static_cast<uint32_t>(getpid())};
-  const auto rival = TRY(loop_.await<FileSystem::Rival>(
+  const auto rival = TRY(client_.await<FileSystem::Rival>(
       [&](auto done) { files_.lock(handle_, request, true, [] { return true; }, done); }));
   if (rival) {
     violation("a wait for a lock has ended without it");
@@ -95,8 +94,8 @@ Result<void> VolumeClient::File::lock(bool is_flock) {
 Result<void> VolumeClient::File::close() {
   is_closed_ = true;
   auto flushed =
-      loop_.await<void>([&](auto done) { files_.flush(handle_, kLockOwner, getpid(), done); });
-  files_.release(handle_);
+      client_.await<void>([&](auto done) { files_.flush(handle_, handle_, getpid(), done); });
+  client_.cluster_->loop().post([&files = files_, handle = handle_] { files.release(handle); });
   return flushed;
 }
 
@@ -114,15 +113,19 @@ VolumeClient::VolumeClient(const ClusterFile& cluster, const scratch::VolumeData
   };
   link_.join([](const auto&) {});
   files_.start_compacting();
+  thread_ = start_thread(this_process(),
+                         [this] { cluster_->loop().run_until([this] { return is_unmounting_; }); });
 }
 
 Result<uint64_t> VolumeClient::look_up(const scratch::PlaceData& place) {
-  if (const auto known = link_.known(place)) {
-    return TRY(Result(*known)).number;
-  }
-  return TRY(cluster_->loop().await<scratch::InodeData>(
-                 [&](auto done) { link_.call(scratch::kStat, place, files_.as_shown(done)); }))
-      .number;
+  const auto inode = await<scratch::InodeData>([&](auto done) {
+    if (const auto known = link_.known(place)) {
+      done(*known);
+    } else {
+      link_.call(scratch::kStat, place, files_.as_shown(done));
+    }
+  });
+  return TRY(Result(inode)).number;
 }
 
 Result<scratch::PlaceData> VolumeClient::place_of(const std::string& path) {
@@ -145,7 +148,7 @@ Result<std::unique_ptr<VolumeClient::File>> VolumeClient::open(const std::string
   }
   const FileSystem::Opener opener{.flags = flags, .thread = getpid()};
   const bool truncates = (flags & O_TRUNC) != 0;
-  const auto opened = TRY(cluster_->loop().await<FileSystem::Opened>([&](auto done) {
+  const auto opened = TRY(await<FileSystem::Opened>([&](auto done) {
     if (inode) {
       files_.open({.inode = *inode, .truncates = truncates}, opener, done);
       return;
@@ -183,8 +186,7 @@ Result<void> VolumeClient::rename(const std::string& from, const std::string& to
   const scratch::PlaceData old_place = TRY(place_of(from));
   const scratch::PlaceData new_place = TRY(place_of(to));
   const uint64_t inode = TRY(look_up(old_place));
-  TRY(cluster_->loop().await<void>(
-      [&](auto done) { files_.after_writes(inode, [done] { done({}); }); }));
+  TRY(await<void>([&](auto done) { files_.after_writes(inode, [done] { done({}); }); }));
   TRY(ask(scratch::kRename, {.parent = old_place.inode,
                              .name = old_place.name,
                              .new_parent = new_place.inode,
@@ -213,9 +215,9 @@ Result<std::vector<std::string>> VolumeClient::list(const std::string& folder) {
 }
 
 void VolumeClient::unmount() {
-  while (!files_.is_idle()) {
-    idle(10ms);
-  }
+  cluster_->loop().post([this] { is_unmounting_ = true; });
+  join_thread(thread_);
+  cluster_->loop().run_until([this] { return files_.is_idle(); });
   link_.leave();
 }
 

@@ -1,8 +1,10 @@
 // A mount of a volume, without FUSE. It makes the calls that the kernel and fs/volume would make
-// for a program's system calls, and runs the mount's loop until each is answered. For one thread.
+// for a program's system calls, and waits for each answer. The mount's loop has a thread of its
+// own, and several others may call.
 #pragma once
 
 #include "client/volume/file_system.h"
+#include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/world.h"
 
 namespace stokefs::simulation {
@@ -29,8 +31,8 @@ class VolumeClient {
     Action on_abandon = [] {};
 
    private:
+    VolumeClient& client_;
     scratch::FileSystem& files_;
-    EventLoop& loop_;
     uint64_t inode_;
     uint64_t handle_;
     int flags_;
@@ -48,17 +50,32 @@ class VolumeClient {
   Result<void> unlink(const std::string& path);
   Result<std::vector<std::string>> list(const std::string& folder);
 
-  void idle(Duration time) { cluster_->loop().run_for(time); }
+  // Must be the last call.
   void unmount();
 
   // How often it has found that its lease had lapsed.
   [[nodiscard]] uint64_t lapses() const { return lapses_; }
 
  private:
+  // Calls start on the loop with a callback, and waits until that has been called.
+  template <class T, class Start>
+  Result<T> await(const Start& start) {
+    std::optional<Result<T>> outcome;
+    cluster_->loop().post([&] {
+      start([&outcome](Result<T> result) {
+        outcome.emplace(std::move(result));
+        wake_all(&outcome);
+      });
+    });
+    while (!outcome) {
+      wait_on(&outcome);
+    }
+    return std::move(*outcome);
+  }
+
   template <class Request, class Response>
   Result<Response> ask(scratch::Operation<Request, Response> operation, const Request& request) {
-    return cluster_->loop().await<Response>(
-        [&](auto done) { link_.call(operation, request, done); });
+    return await<Response>([&](auto done) { link_.call(operation, request, done); });
   }
 
   Result<uint64_t> look_up(const scratch::PlaceData& place);
@@ -68,6 +85,8 @@ class VolumeClient {
   scratch::VolumeLink link_;
   scratch::FileSystem files_;
   uint64_t lapses_ = 0;
+  bool is_unmounting_ = false;
+  pthread_t thread_{};
 };
 
 }  // namespace stokefs::simulation

@@ -70,14 +70,14 @@ struct Habits {
   Duration timeout{};
 };
 
-// One worker of a mount, and the program that uses it.
+// A program that uses a mount.
 class Writer {
  public:
-  Writer(World& world, const scratch::VolumeData& volume, Id& session, const Habits& habits)
-      : world_(world), client_(world.cluster, volume, session, habits.timeout), habits_(habits) {}
+  Writer(World& world, VolumeClient& client, const Habits& habits)
+      : world_(world), client_(client), habits_(habits) {}
 
   void run() {
-    const Duration longest_pause = any_time(300ms, 3s);
+    const Duration longest_pause = any_time(600ms, 4s);
     while (!world_.is_ending) {
       const Duration began = now();
       const uint64_t lapses = client_.lapses();
@@ -91,9 +91,8 @@ class Writer {
         note("failed: {}", outcome.error().message);
         std::erase_if(own_, [&](const std::string& path) { return !history(path).is_settled(); });
       }
-      client_.idle(any_time(1ms, longest_pause));
+      sleep_for(any_time(1ms, longest_pause));
     }
-    client_.unmount();
   }
 
  private:
@@ -145,8 +144,7 @@ class Writer {
 
   Result<void> move(const std::string& from, const std::string& to) {
     note("renames {} to {}", from, to);
-    history(to).attempt(history(from).latest(), Change::atomic);
-    history(from).attempt({}, Change::atomic);
+    history(from).attempt_rename_to(history(to));
     TRY(client_.rename(from, to));
     history(to).acknowledge();
     history(from).acknowledge();
@@ -248,7 +246,7 @@ class Writer {
     check_records(kLockedName, records, seen, since);
     const std::string record = records.attempt();
     note("has the lock, and adds {} at {}", record, seen.size());
-    client_.idle(any_time(1ms, 500ms));
+    sleep_for(any_time(1ms, 500ms));
     TRY(file->write(seen.size(), record));
     TRY(file->close());
     records.acknowledge(record);
@@ -267,10 +265,21 @@ class Writer {
                                      Step{"writes under a lock", &Writer::add_under_lock}};
 
   World& world_;
-  VolumeClient client_;
+  VolumeClient& client_;
   Habits habits_;
   std::vector<std::string> own_;
 };
+
+void serve_mount(World& world, const scratch::VolumeData& volume, Id& session,
+                 const Habits& habits) {
+  VolumeClient client(world.cluster, volume, session, habits.timeout);
+  std::vector<pthread_t> programs(any_between(1, 2));
+  for (pthread_t& program : programs) {
+    program = start_thread(this_process(), [&] { Writer(world, client, habits).run(); });
+  }
+  std::ranges::for_each(programs, join_thread);
+  client.unmount();
+}
 
 }  // namespace
 
@@ -303,7 +312,7 @@ void start_mounts(World& world, const scratch::VolumeData& volume) {
     world.add_node(host.name, host,
                    [&world, volume, habits, session = Id(), forgets = one_in(2)]() mutable {
                      session = forgets ? Id() : session;
-                     Writer(world, volume, session, habits).run();
+                     serve_mount(world, volume, session, habits);
                    });
   }
 }

@@ -16,8 +16,8 @@ inline constexpr std::array<const char*, 2> kFolderNames{"one", "two"};
 // With its folders and its two shared files. It drains to the world's target, if there is one.
 scratch::VolumeData make_volume(World& world);
 
-// Each is on a host of its own, changes files of its own, reads everyone's, and adds to the shared
-// ones.
+// Each is on a host of its own, and has one or two programs. A program changes files of its own,
+// reads everyone's, and adds to the shared ones.
 void start_mounts(World& world, const scratch::VolumeData& volume);
 
 // These are for when nothing else uses the volume. A restored one is held to the drain's promise.
