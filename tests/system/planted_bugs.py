@@ -1,4 +1,4 @@
-"""The fault run must catch each of these bugs. Run them with tests/run planted."""
+"""The fault run and the simulation must catch these bugs. Run them with tests/run planted."""
 
 import os
 import re
@@ -10,6 +10,7 @@ import pytest
 from harness import BUILD, ROOT
 
 MOST_SECONDS = 400
+MOST_SEEDS = 2000
 
 # Each has its file, what is replaced in that, and what the fault run must then complain of.
 BUGS = {
@@ -39,6 +40,44 @@ BUGS = {
     ),
 }
 
+# The same for the simulation, which also has the bugs above, and words of its own for them.
+SIMULATED_BUGS = {
+    **{
+        bug: (*BUGS[bug][:2], complaint)
+        for bug, complaint in {
+            "a store does not sync a blob": r"blob|no progress",
+            "a change to a volume is answered before it is synced": r"wrong \w+:|has failed",
+            "the drainer skips deletions": r"wrong target: .* should be no file",
+            "locks do not bind other nodes": r"the file locked has lost the record",
+        }.items()
+    },
+    "a repeated call takes effect again": (
+        "meta/server/volume_service.cpp",
+        {"if (!is_repeated) {": "if (true) {"},
+        r"has the record \d+ twice|has failed",
+    ),
+    "a mount goes on writing after its locks have lapsed": (
+        "client/volume/file_system.cpp",
+        {" || each.second->rests_on_locks()": ""},
+        r"the file locked has lost the record",
+    ),
+    "a reader does not verify blocks": (
+        "store/protocol/blob.cpp",
+        {"check_blocks(blob, block, sealed.first(kSealedBlockBytes));": "!blob.empty();"},
+        r"wrong (content|dataset|target|restore):",
+    ),
+    "a dead mount's unfinished blobs are never freed": (
+        "meta/volume/session_table.cpp",
+        {"references.emplace_back(session, blob);": "std::ignore = blob;"},
+        r"leaked space",
+    ),
+    "the drainer does not sync a file": (
+        "transfer/drain/directory_staging.cpp",
+        {'TRY(checked(fsync(fd.get()), "cannot sync it"));': ""},
+        r"wrong target",
+    ),
+}
+
 
 @pytest.fixture(scope="module")
 def checkout(tmp_path_factory):
@@ -51,14 +90,14 @@ def checkout(tmp_path_factory):
     return copy
 
 
-def build_with(checkout, name, replacements):
+def build_with(checkout, name, replacements, target):
     sound = text = (ROOT / name).read_text()
     for old, new in replacements.items():
         assert text.count(old) == 1, f"{name} has changed, so the bug must be planted anew"
         text = text.replace(old, new)
     (checkout / name).write_text(text)
     try:
-        words = ["cmake", "--build", checkout / "build", "--target", "stokefs"]
+        words = ["cmake", "--build", checkout / "build", "--target", target]
         built = subprocess.run(words, capture_output=True, text=True, check=False)
         assert built.returncode == 0, built.stdout
     finally:
@@ -68,7 +107,7 @@ def build_with(checkout, name, replacements):
 @pytest.mark.parametrize("bug", BUGS)
 def test_the_fault_run_catches(checkout, bug):
     name, replacements, complaint = BUGS[bug]
-    build_with(checkout, name, replacements)
+    build_with(checkout, name, replacements, "stokefs")
     words = [sys.executable, "-m", "pytest", ROOT / "tests/system/test_faults.py", "-k", "plain"]
     ran = subprocess.run(
         [*words, f"--seconds={MOST_SECONDS}"],
@@ -81,3 +120,15 @@ def test_the_fault_run_catches(checkout, bug):
     print(errors[:1000], ran.stdout.splitlines()[-1], sep="\n")
     assert ran.returncode == pytest.ExitCode.TESTS_FAILED
     assert re.search(complaint, errors)
+
+
+@pytest.mark.parametrize("bug", SIMULATED_BUGS)
+def test_the_simulation_catches(checkout, bug):
+    name, replacements, complaint = SIMULATED_BUGS[bug]
+    build_with(checkout, name, replacements, "simulate")
+    words = [checkout / "build/tests/simulate", "--seeds", str(MOST_SEEDS)]
+    ran = subprocess.run(words, capture_output=True, text=True, check=False)
+    failures = "\n".join(re.findall(r"^seed \d+ FAILED.*", ran.stdout, re.M))
+    print(failures)
+    assert ran.returncode == 1
+    assert re.search(complaint, failures)
