@@ -77,7 +77,9 @@ bool FileHistory::may_be_read_as(const Content& seen, size_t since) const {
 // While a new file under a removed one's name is unclosed, the target keeps what it has.
 void FileHistory::note_drained(size_t since) {
   const auto states = std::span(states_).subspan(since);
-  if (states.front().content || std::ranges::count(states, Change::unclosed, &State::change) == 0) {
+  const auto removal =
+      std::ranges::find_if(states, [](const State& each) { return !each.content; });
+  if (std::ranges::count(removal, states.end(), Change::unclosed, &State::change) == 0) {
     drained_ = std::max(drained_, since);
   }
 }
