@@ -2,16 +2,18 @@ add_executable(simulate $<TARGET_OBJECTS:libstokefs>)
 stokefs_precompile(simulate)
 target_compile_options(simulate PRIVATE -O1)  # Its time goes to the code under test.
 stokefs_unit(simulate machine
-  libc/files.cpp libc/process.cpp libc/rocksdb_env.cpp libc/sockets.cpp libc/threads.cpp
-  machine/disk.cpp machine/network.cpp machine/random.cpp machine/scheduler.cpp machine/trace.cpp)
+  libc/files.cpp libc/memory.cpp libc/process.cpp libc/rocksdb_env.cpp libc/sockets.cpp
+  libc/threads.cpp machine/disk.cpp machine/network.cpp machine/random.cpp machine/scheduler.cpp
+  machine/trace.cpp)
 stokefs_unit(simulate cluster faults.cpp main.cpp scenario.cpp servers.cpp world.cpp)
 stokefs_unit(simulate work
   dataset_work.cpp drain_work.cpp library_client.cpp model.cpp volume_client.cpp volume_work.cpp)
 target_link_libraries(simulate PRIVATE
   stokefs_meta_server stokefs_store_server stokefs_transfer RocksDb ${CMAKE_DL_LIBS})
 
-# These are stokefs::log::write and rocksdb::NewCompositeEnv.
+# These are operator new, stokefs::log::write and rocksdb::NewCompositeEnv.
 target_link_options(simulate PRIVATE
+  LINKER:--wrap=_Znwm
   LINKER:--wrap=_ZN7stokefs3log5writeENS0_5LevelESt17basic_string_viewIcSt11char_traitsIcEE
   LINKER:--wrap=_ZN7rocksdb15NewCompositeEnvERKSt10shared_ptrINS_10FileSystemEE)
 set_target_properties(simulate PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

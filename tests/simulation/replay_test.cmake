@@ -1,8 +1,11 @@
-# Two starts of the program, which have different addresses, folders and real times, print the same
-# trace for one seed. The trace ends with a digest of every thread's turns.
+# Two starts of the program, which have different addresses, settings of malloc, folders and real
+# times, print the same trace for one seed. It ends with a digest of every thread's turns.
+set(first_cache 7)
+set(second_cache 0)
 set(last_trace "")
-foreach(seed RANGE 1 8)
+foreach(seed 1 2 3 4 5 6 7 340)  # The last has a set whose order of addresses matters.
   foreach(trace first second)
+    set(ENV{GLIBC_TUNABLES} glibc.malloc.tcache_count=${${trace}_cache})
     execute_process(COMMAND ${SIMULATE} --seed ${seed} OUTPUT_VARIABLE printed)
     if(NOT printed MATCHES "the faults have stopped.*passed, with digest [0-9a-f]+")
       message(FATAL_ERROR "Seed ${seed} fails. See: tests/run simulate --seed ${seed}")
