@@ -103,7 +103,7 @@ void start_servers(World& world) {
     world.stores.back()->is_daemon = true;
   }
   const auto cluster = must(Cluster::open(world.cluster), "open the cluster");
-  cluster->watch();
+  cluster->watcher().watch();
   cluster->loop().run_until([&] {
     return std::cmp_equal(
         std::ranges::count(cluster->catalog().stores, true, &wire::StoreInfoData::up), store_count);

@@ -104,7 +104,7 @@ VolumeClient::VolumeClient(const ClusterFile& cluster, const scratch::VolumeData
     : cluster_(must(Cluster::open(cluster), "open the cluster")),
       link_(*cluster_, volume, scratch::Role::mount, timeout, session),
       files_(link_, kMountMemoryBytes, drop_no_pages) {
-  cluster_->watch();
+  cluster_->watcher().watch();
   link_.hooks.on_new_session = [&session](const Id& id) { session = id; };
   link_.hooks.on_lapse = [this, fence = link_.hooks.on_lapse](bool has_ended) {
     count("lapses of a mount's lease");

@@ -57,7 +57,7 @@ SIMULATED_BUGS = {
         r"has the record \d+ twice|has failed",
     ),
     "a mount goes on writing after its locks have lapsed": (
-        "client/volume/file_system.cpp",
+        "client/volume/file_table.cpp",
         {" || each.second->rests_on_locks()": ""},
         r"the file locked has lost the record",
     ),
