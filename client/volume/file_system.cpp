@@ -6,6 +6,7 @@
 
 #include "core/log.h"
 #include "core/memory.h"
+#include "core/process.h"
 #include "core/text.h"
 
 namespace stokefs::scratch {
