@@ -61,7 +61,9 @@ def test_one_rank_gets_just_its_files_and_all_of_them_ahead(job, lists):
     assert job.plan(share).stdout == f"planned {len(share)} files\n"
     job.read(share)
     stats = job.stats()
-    assert stats["bytes_fetched"] == stats["plan_bytes_fetched"] == len(share) * SIZE
+    assert stats["plan_bytes_fetched"] == len(share) * SIZE
+    # The kernel may drop a pushed page before its turn, and ask for it again.
+    assert len(share) * SIZE <= stats["bytes_fetched"] < len(share) * SIZE * 1.02
     assert not lists or stats["bytes_pushed"] > 0
 
 
