@@ -5,8 +5,16 @@
 #include <algorithm>
 
 #include "meta/volume/content.h"
+#include "meta/volume/stand_ins.h"
 
 namespace stokefs::scratch {
+namespace {
+
+bool may_have_been_closed(const UnclosedData& file) {
+  return file.version != 0 || last_flush(file) != 0;
+}
+
+}  // namespace
 
 bool is_closing(const UnclosedData& file) {
   return !file.is_torn && !file.writers.empty() &&
@@ -39,7 +47,8 @@ Result<std::string> Changes::forget_page(const Transaction& view, const std::str
   const auto take = [&](const Transaction::Record& record) -> Result<void> {
     next = record.rest;
     const std::string key = txn_.key(Part::change, record.rest);
-    if (const auto change = TRY(txn_.find<ChangeData>(key)); change && is_gone(*change)) {
+    if (auto change = TRY(txn_.find<ChangeData>(key)); change && is_gone(*change)) {
+      TRY(StandIns(txn_).drop(*change));
       forget(key, *change);
     }
     return {};
@@ -71,20 +80,48 @@ Result<void> Changes::note_name(uint64_t parent, std::string_view name, const In
     forget(key, *before);
   }
   ChangeData change = before.value_or(ChangeData{.first = txn_.stamp, .was_absent = was_absent});
-  if (inode == nullptr && change.was_absent && change.first > txn_.seen) {
-    return note_folder(parent, false);  // No round has seen it.
+  if (inode == nullptr && is_unseen(change)) {
+    TRY(StandIns(txn_).drop(change));
+    return note_folder(parent, false);
   }
+  const bool is_absence_seen = was_absent && change.last <= txn_.seen;
   change.last = txn_.stamp;
   change.counts = txn_.volume.drains_deletes;
   change.bytes = 0;
   change.is_unacknowledged = false;
   if (inode != nullptr) {
     const auto file = TRY(unclosed(inode->number));
-    change.counts = !file || file->version != 0 || last_flush(*file) != 0;
+    change.counts = !file || may_have_been_closed(*file);
     change.bytes = change.counts ? inode->used_bytes : 0;
+    if (is_absence_seen || !file || file->version != 0) {
+      TRY(StandIns(txn_).drop(change));
+    }
   }
   store(key, change);
   return {};
+}
+
+bool Changes::is_unseen(const ChangeData& change) const {
+  return change.was_absent && change.first > txn_.seen;
+}
+
+Result<bool> Changes::note_departure(uint64_t parent, std::string_view name, uint64_t inode) {
+  if (!are_kept()) {
+    return false;
+  }
+  const std::string key = txn_.key(Part::change, parent, name);
+  auto change = TRY(txn_.find<ChangeData>(key));
+  if (!change) {
+    return false;  // The target has it.
+  }
+  if (const auto file = TRY(unclosed(inode)); file && !may_have_been_closed(*file)) {
+    return false;
+  }
+  TRY(StandIns(txn_).drop(*change));
+  change->is_superseded = true;
+  change->stand_in = inode;
+  txn_.put(key, encode(*change));
+  return !is_unseen(*change);
 }
 
 Result<void> Changes::note_folder(uint64_t number, bool counts) {
@@ -114,7 +151,7 @@ Result<void> Changes::note_all_names(const InodeData& inode, Noting noting) {
   const auto note = [&](const Transaction::Record& record) -> Result<void> {
     const std::string key = txn_.key(Part::change, record.rest);
     const ChangeData before = TRY(txn_.find<ChangeData>(key)).value_or(ChangeData());
-    if (noting == Noting::unless_noted && before.counts) {
+    if (noting == Noting::unless_noted && before.counts && before.stand_in == 0) {
       return {};
     }
     TRY(note_name(number_in(record.rest), std::string_view(record.rest).substr(sizeof(uint64_t)),

@@ -21,6 +21,10 @@ class Changes {
   // `inode` is what the name now stands for, or null.
   Result<void> note_name(uint64_t parent, std::string_view name, const InodeData* inode,
                          bool was_absent = false);
+
+  // Before note_name, for the inode that leaves the name. Says whether it may become a stand-in.
+  Result<bool> note_departure(uint64_t parent, std::string_view name, uint64_t inode);
+
   Result<void> note_attributes(const InodeData& inode);
 
   // For the folder itself, whose time alone does not count as undrained.
@@ -57,6 +61,8 @@ class Changes {
   enum class Noting : uint8_t { always, unless_noted, unacknowledged };
 
   Result<void> note_all_names(const InodeData& inode, Noting noting = Noting::always);
+  // Whether the name is new, and no round has seen it.
+  [[nodiscard]] bool is_unseen(const ChangeData& change) const;
   void forget(const std::string& key, const ChangeData& change);
   void store(const std::string& key, const ChangeData& change);
   void store(uint64_t inode, const UnclosedData& file);

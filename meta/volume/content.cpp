@@ -23,6 +23,13 @@ bool is_wasteful(const BlobUseData& use) {
 
 }  // namespace
 
+void go_back_to_close(InodeData& inode, const UnclosedData& file) {
+  inode.version = file.version;
+  inode.size = file.size;
+  inode.mtime = file.mtime;
+  inode.used_bytes = file.used_bytes;
+}
+
 void Content::adopt(const Id& blob, uint32_t length) {
   adopted_[blob] = {.length = length};
   txn_.adopted_blobs.push_back(blob);

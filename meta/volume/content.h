@@ -8,6 +8,9 @@
 
 namespace stokefs::scratch {
 
+// Gives the inode the version, size and time of its last close or fsync.
+void go_back_to_close(InodeData& inode, const UnclosedData& file);
+
 class Content {
  public:
   // `kept_version` is the one that needs a shadow, if any.

@@ -8,6 +8,7 @@
 #include "core/text.h"
 #include "core/xattrs.h"
 #include "meta/volume/content.h"
+#include "meta/volume/stand_ins.h"
 
 namespace stokefs::scratch {
 namespace {
@@ -19,6 +20,7 @@ constexpr size_t kEntriesPerPage = 256;
 constexpr size_t kExtentsPerReclaim = 4096;
 
 // Opening a path takes several calls. A file that is replaced between them must still be there.
+// A removed file that may become a stand-in waits as long for its name to be used again.
 constexpr Duration kReplacedFilesLinger = 1s;
 
 Result<void> check_name(std::string_view name) {
@@ -148,12 +150,13 @@ Result<void> DirectoryTree::attach(uint64_t parent, const std::string& name, Ino
   return changes_.note_name(parent, name, &inode, was_absent);
 }
 
-Result<void> DirectoryTree::detach(uint64_t parent, const std::string& name,
+Result<bool> DirectoryTree::detach(uint64_t parent, const std::string& name,
                                    const EntryData& entry) {
   txn_.erase(txn_.key(Part::entry, parent, name));
   txn_.erase(txn_.key(Part::listed, parent, entry.offset));
   txn_.erase(txn_.key(Part::name, entry.inode, parent, name));
-  return count_entry(parent, entry.type, -1);
+  TRY(count_entry(parent, entry.type, -1));
+  return changes_.note_departure(parent, name, entry.inode);
 }
 
 Result<void> DirectoryTree::inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode) {
@@ -216,7 +219,7 @@ Result<InodeData> DirectoryTree::make(const MakeRequestData& request) {
   txn_.activity.new_folder = is_directory ? inode.number : 0;
   if (request.is_unnamed) {
     inode.links = 0;
-    orphan(inode.number, 0s);
+    orphan(inode.number, 0s, "");
     txn_.save(inode);
   } else {
     TRY(attach(request.parent, request.name, inode, {}));
@@ -253,21 +256,24 @@ Result<void> DirectoryTree::check_replaceable(const EntryData& victim, bool by_d
   return {};
 }
 
-void DirectoryTree::orphan(uint64_t number, Duration lingering) {
-  txn_.put(txn_.key(Part::orphan, number), "");
+void DirectoryTree::orphan(uint64_t number, Duration lingering, std::string last_place) {
+  txn_.put(txn_.key(Part::orphan, number), std::move(last_place));
   txn_.orphans.emplace_back(number, lingering);
 }
 
-Result<void> DirectoryTree::drop_link(const EntryData& entry, Duration lingering) {
+Result<void> DirectoryTree::drop_link(uint64_t parent, const std::string& name,
+                                      const EntryData& entry, Duration lingering) {
   txn_.activity.destroys = true;
   if (S_ISDIR(entry.type)) {
     txn_.note({.number = entry.inode, .mode = S_IFDIR});
-    return erase_inode(entry.inode);
+    TRY(txn_.erase_xattrs(TRY(txn_.inode(entry.inode))));
+    erase_inode(entry.inode);
+    return {};
   }
   InodeData inode = TRY(txn_.inode(entry.inode));
   inode.ctime = txn_.now;
   if (--inode.links == 0) {
-    orphan(inode.number, lingering);
+    orphan(inode.number, lingering, changes_.are_kept() ? Transaction::rest_of(parent) + name : "");
   }
   txn_.save(inode);
   return {};
@@ -276,8 +282,8 @@ Result<void> DirectoryTree::drop_link(const EntryData& entry, Duration lingering
 Result<void> DirectoryTree::remove(const PlaceData& place, bool is_directory) {
   const EntryData victim = TRY(entry(place.inode, place.name));
   TRY(check_replaceable(victim, is_directory));
-  TRY(detach(place.inode, place.name, victim));
-  TRY(drop_link(victim, 0s));
+  const bool may_stand_in = TRY(detach(place.inode, place.name, victim));
+  TRY(drop_link(place.inode, place.name, victim, may_stand_in ? kReplacedFilesLinger : 0s));
   return changes_.note_name(place.inode, place.name, nullptr);
 }
 
@@ -313,7 +319,9 @@ Result<void> DirectoryTree::rename(const RenameRequestData& request) {
     InodeData inode = TRY(txn_.inode(other->inode));
     TRY(attach(request.parent, request.name, inode, {.offset = moved.offset, .is_renamed = true}));
   } else {
-    TRY(other ? drop_link(*other, kReplacedFilesLinger) : Result<void>());
+    if (other) {
+      TRY(drop_link(request.new_parent, request.new_name, *other, kReplacedFilesLinger));
+    }
     TRY(changes_.note_name(request.parent, request.name, nullptr));
   }
   InodeData inode = TRY(txn_.inode(moved.inode));
@@ -338,7 +346,7 @@ Result<InodeData> DirectoryTree::restore(const MirrorData& mirror) {
       mirror.size > kMaxSize) {
     return fail(Errc::invalid, "it cannot be restored so");
   }
-  TRY(erase_xattrs(inode));
+  TRY(txn_.erase_xattrs(inode));
   inode.xattr_bytes = 0;
   txn_.save(inode);
   for (const XattrData& each : mirror.xattrs) {
@@ -410,36 +418,25 @@ Result<void> DirectoryTree::set_xattr(const XattrRequestData& request, bool remo
   return changes_.note_attributes(inode);
 }
 
-Result<void> DirectoryTree::erase_xattrs(const InodeData& inode) {
-  if (inode.xattr_bytes > 0) {
-    const std::string prefix = txn_.key(Part::xattr, inode.number);
-    TRY(txn_.each(prefix, [&](const Transaction::Record& record) -> Result<void> {
-      txn_.erase(prefix + record.rest);
-      return {};
-    }));
-  }
-  return {};
-}
-
-Result<void> DirectoryTree::erase_inode(uint64_t number) {
-  TRY(erase_xattrs(TRY(txn_.inode(number))));
+void DirectoryTree::erase_inode(uint64_t number) {
   txn_.erase(txn_.key(Part::inode, number));
   txn_.volume.inodes = minus_or_zero(txn_.volume.inodes, 1);
-  return {};
 }
 
 Result<bool> DirectoryTree::reclaim(uint64_t number) {
   InodeData inode = TRY(txn_.inode(number));
-  Content content(txn_, inode);
-  if (!TRY(content.erase(0, kMaxSize, kExtentsPerReclaim))) {
-    txn_.save(inode);
-    return false;
-  }
-  if (TRY(changes_.unclosed(number))) {
-    TRY(changes_.forget_writing(inode));
+  if (!TRY(StandIns(txn_).keep_if_needed(inode))) {
+    if (!TRY(Content(txn_, inode).erase(0, kMaxSize, kExtentsPerReclaim))) {
+      txn_.save(inode);
+      return false;
+    }
+    if (TRY(changes_.unclosed(number))) {
+      TRY(changes_.forget_writing(inode));
+    }
+    TRY(txn_.erase_xattrs(inode));
   }
   txn_.erase(txn_.key(Part::orphan, number));
-  TRY(erase_inode(number));
+  erase_inode(number);
   return true;
 }
 

@@ -5,6 +5,7 @@
 #include "meta/volume/content.h"
 #include "meta/volume/directory_tree.h"
 #include "meta/volume/mirrors.h"
+#include "meta/volume/stand_ins.h"
 
 namespace stokefs::scratch {
 namespace {
@@ -57,10 +58,23 @@ Result<uint64_t> DrainRound::go_back_to_close(InodeData& inode) {
     inode.closed = last_flush(*file);
     return 0;
   }
-  inode.size = file->size;
-  inode.mtime = file->mtime;
-  inode.used_bytes = file->used_bytes;
-  return inode.version = file->version;
+  scratch::go_back_to_close(inode, *file);
+  return inode.version;
+}
+
+Result<void> DrainRound::show_as_closed(uint64_t parent, EntryData& entry, InodeData& inode) {
+  TRY(go_back_to_close(inode));
+  if (inode.number == 0 || inode.version != 0) {
+    return {};
+  }
+  auto stand_in = TRY(StandIns(view_).for_name(parent, entry.name));
+  if (!stand_in) {
+    return {};
+  }
+  TRY(go_back_to_close(*stand_in));
+  inode = stand_in->version == 0 ? InodeData() : std::move(*stand_in);
+  entry = {.name = entry.name, .inode = inode.number};
+  return {};
 }
 
 Result<ListingData> DrainRound::changes(const std::string& after, const Transaction& now) {
@@ -69,17 +83,18 @@ Result<ListingData> DrainRound::changes(const std::string& after, const Transact
   size_t levels = 0;
   size_t path_bytes = 0;
   bool is_cut = false;
-  const auto add = [&](std::string path, EntryData entry) -> Result<void> {
+  const auto add = [&](std::string path, EntryData entry, uint64_t parent) -> Result<void> {
     path_bytes += path.size();
     InodeData inode = entry.inode == 0 ? InodeData() : TRY(view_.inode(entry.inode));
-    TRY(go_back_to_close(inode));
+    entry.name = path.substr(path.rfind('/') + 1);
+    TRY(show_as_closed(parent, entry, inode));
     listing.mirrors.push_back(TRY(find_mirror(now, path)));
     entry.name = std::move(path);
     listing.entries.push_back(std::move(entry));
     listing.inodes.push_back(std::move(inode));
     return {};
   };
-  TRY(add("", {.inode = kRoot}));
+  TRY(add("", {.inode = kRoot}, kRoot));
   std::map<uint64_t, std::optional<std::string>> folders{{kRoot, ""}};
   const auto take = [&](const Transaction::Record& record) -> Result<void> {
     is_cut = levels >= kLevelsPerPage || path_bytes >= kPathBytesPerPage;
@@ -98,16 +113,16 @@ Result<ListingData> DrainRound::changes(const std::string& after, const Transact
     }
     if (is_new) {
       levels += std::ranges::count(*folder, '/');
-      const auto own =
-          TRY(tree.find(TRY(view_.inode(parent)).parent, folder->substr(folder->rfind('/') + 1)));
-      TRY(add(*folder, own.value_or(EntryData())));
+      const uint64_t above = TRY(view_.inode(parent)).parent;
+      const auto own = TRY(tree.find(above, folder->substr(folder->rfind('/') + 1)));
+      TRY(add(*folder, own.value_or(EntryData()), above));
     }
     const std::string name = record.rest.substr(sizeof(parent));
     if (name.empty()) {
       return {};
     }
     return add(folder->empty() ? name : *folder + "/" + name,
-               TRY(tree.find(parent, name)).value_or(EntryData()));
+               TRY(tree.find(parent, name)).value_or(EntryData()), parent);
   };
   if (TRY(view_.each(view_.key(Part::change), take, kChangesPerPage, after)) && !is_cut) {
     listing.next.clear();
@@ -117,15 +132,16 @@ Result<ListingData> DrainRound::changes(const std::string& after, const Transact
 
 Result<ListingData> DrainRound::list(const ListRequestData& request) {
   ListingData listing = TRY(DirectoryTree(view_).list(request));
-  for (InodeData& inode : listing.inodes) {
-    TRY(go_back_to_close(inode));
+  for (size_t i = 0; i < listing.inodes.size(); ++i) {
+    TRY(show_as_closed(request.inode, listing.entries[i], listing.inodes[i]));
   }
   return listing;
 }
 
 Result<MapData> DrainRound::map(const MapRequestData& request) {
-  InodeData inode = TRY(view_.inode(request.inode));
-  const uint64_t kept = TRY(go_back_to_close(inode));
+  const auto stand_in = TRY(StandIns(view_).find_kept(request.inode));
+  InodeData inode = stand_in ? *stand_in : TRY(view_.inode(request.inode));
+  const uint64_t kept = stand_in ? inode.version : TRY(go_back_to_close(inode));
   return Content(view_, inode, kept).map(request.offset, request.offset + request.length);
 }
 

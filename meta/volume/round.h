@@ -33,6 +33,9 @@ class DrainRound {
   // Gives the version that it went back to, if it did. One that was never closed gets version 0.
   Result<uint64_t> go_back_to_close(InodeData& inode);
 
+  // The same for a name, which may get a stand-in.
+  Result<void> show_as_closed(uint64_t parent, EntryData& entry, InodeData& inode);
+
   std::unique_ptr<Database> frozen_;
   Transaction view_;
   std::set<uint64_t> awaited_;

@@ -75,6 +75,17 @@ void Transaction::note(const InodeData& inode) {
   }
 }
 
+Result<void> Transaction::erase_xattrs(const InodeData& inode) {
+  if (inode.xattr_bytes > 0) {
+    const std::string prefix = key(Part::xattr, inode.number);
+    TRY(each(prefix, [&](const Record& record) -> Result<void> {
+      erase(prefix + record.rest);
+      return {};
+    }));
+  }
+  return {};
+}
+
 void Transaction::move_into(Batch& batch) {
   for (auto& [key, value] : std::exchange(changes_, {})) {
     value ? batch.put(key, std::move(*value)) : batch.erase(key);

@@ -12,6 +12,7 @@ namespace stokefs::scratch {
 // The kinds of records in a volume. docs/formats.md lists their keys.
 enum class Part : char {
   xattr = 'a',
+  stand_in = 'b',
   change = 'd',
   mirrored_folder = 'f',
   inode = 'i',
@@ -95,6 +96,7 @@ class Transaction {
   [[nodiscard]] Result<InodeData> inode(uint64_t number) const;
   void save(InodeData& inode);
   void note(const InodeData& inode);  // Among the `directories`, if it is one.
+  Result<void> erase_xattrs(const InodeData& inode);
 
   [[nodiscard]] bool is_empty() const { return changes_.empty() && !changes_volume; }
 

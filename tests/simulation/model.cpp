@@ -74,14 +74,15 @@ bool FileHistory::may_be_read_as(const Content& seen, size_t since) const {
   return seen && was_changed_in_place && is_mixture(*seen, states);
 }
 
-// While a new file under a removed one's name is unclosed, the target keeps what it has.
+// While a new file under a removed one's name is unclosed, the drain may take the removed one.
 void FileHistory::note_drained(size_t since) {
-  const auto states = std::span(states_).subspan(since);
-  const auto removal =
-      std::ranges::find_if(states, [](const State& each) { return !each.content; });
-  if (std::ranges::count(removal, states.end(), Change::unclosed, &State::change) == 0) {
-    drained_ = std::max(drained_, since);
+  const auto later = std::span(states_).subspan(since);
+  if (!later.front().content && std::ranges::count(later, Change::unclosed, &State::change) > 0) {
+    while (since > 0 && !(states_[since].is_acknowledged && states_[since].content)) {
+      --since;
+    }
   }
+  drained_ = std::max(drained_, since);
 }
 
 // A file that was left unclosed is drained as it is, if it has only grown.

@@ -25,7 +25,10 @@ class FileHistory {
 
   void attempt(Content content, Change change) { states_.push_back({std::move(content), change}); }
   void attempt_rename_to(FileHistory& other);
-  void acknowledge() { acknowledged_ = states_.size() - 1; }
+  void acknowledge() {
+    acknowledged_ = states_.size() - 1;
+    states_.back().is_acknowledged = true;
+  }
 
   // After a call has failed, the writer closes the file with whatever it has.
   void give_up() { is_given_up_ = true; }
@@ -51,6 +54,7 @@ class FileHistory {
   struct State {
     Content content;
     Change change = Change::atomic;
+    bool is_acknowledged = false;
 
     // After a rename, whoever has the file open goes on to see the changes under its new name.
     const FileHistory* new_name = nullptr;
