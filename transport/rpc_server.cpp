@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/byte_budget.h"
 #include "core/file.h"
 #include "core/log.h"
 
@@ -21,32 +22,35 @@ struct RpcServer::Connection {
   bool refused = false;
   bool is_kept = false;
   size_t open_calls = 0;
-  size_t open_bytes = 0;
+  ByteBudget open_bytes{ByteBudget::kUnlimited};
 
   void apply_window() const {
-    channel->pause(open_calls >= limits.window_calls || open_bytes >= limits.window_bytes);
+    channel->pause(open_calls >= limits.window_calls ||
+                   open_bytes.used_bytes() >= limits.window_bytes);
   }
 };
 
 class RpcServer::OpenExchange final : public Exchange {
  public:
   OpenExchange(const std::shared_ptr<Connection>& connection, uint64_t call)
-      : connection_(connection), peer_(connection->peer), call_(call) {
+      : connection_(connection),
+        peer_(connection->peer),
+        call_(call),
+        charge_(connection->open_bytes.charge(0)) {
     ++connection->open_calls;
   }
 
   ~OpenExchange() override {
     if (const auto connection = connection_.lock()) {
       --connection->open_calls;
-      connection->open_bytes -= bytes_;
+      charge_.resize(0);
       connection->apply_window();
     }
   }
 
   void reserve(size_t bytes) override {
     if (const auto connection = connection_.lock()) {
-      bytes_ += bytes;
-      connection->open_bytes += bytes;
+      charge_.resize(bytes_ += bytes);
       connection->apply_window();
     }
   }
@@ -80,6 +84,7 @@ class RpcServer::OpenExchange final : public Exchange {
   std::shared_ptr<const Peer> peer_;
   uint64_t call_;
   size_t bytes_ = 0;
+  ByteBudget::Charge charge_;
 };
 
 RpcServer::RpcServer(EventLoop& loop, Credential credential, RpcServerLimits limits)
@@ -120,8 +125,8 @@ void RpcServer::on_accepted(std::unique_ptr<Channel> channel) {
   }
   channel->start({.message = [this, number](const Message& got) { on_message(number, got); },
                   .closed = [this, number](const Error& error) { drop(number, error); }});
-  connections_[number] = std::make_shared<Connection>(Connection{
-      std::move(channel), ServerHandshake(credential_.key, credential_.encrypts), limits_});
+  connections_[number] = std::make_shared<Connection>(
+      std::move(channel), ServerHandshake(credential_.key, credential_.encrypts), limits_);
   unproven_[number] = Clock::now() + limits_.handshake_time;
 }
 

@@ -44,9 +44,10 @@ void FileReader::prefetch_groups(OpenVersion& version, const Request& request, c
   }
   std::optional<Unit> next = next_group(group);
   for (uint64_t i = 0; i < kFollowingGroups * breadth_ && next; ++i, next = next_group(*next)) {
-    const bool is_wanted = verdict == GroupPolicy::Verdict::group_and_following ||
-                           (cache_.loading_bytes() + unpushed_bytes_ < kPipelineBytes * breadth_ &&
-                            version.policy.buy_unseen(*next));
+    const bool is_wanted =
+        verdict == GroupPolicy::Verdict::group_and_following ||
+        (cache_.loading_bytes() + unpushed_.used_bytes() < kPipelineBytes * breadth_ &&
+         version.policy.buy_unseen(*next));
     if (is_wanted && !prefetch(version, *next, request.deadline)) {
       return;
     }
@@ -92,7 +93,7 @@ bool FileReader::prefetch(OpenVersion& version, const Unit& unit, Deadline deadl
 void FileReader::push(uint64_t first_inode, const Unit& group, const ReadCache::SharedRange& range,
                       const Buffer& data) {
   cache_.pin(*range);
-  unpushed_bytes_ += group.size();
+  const auto unpushed = std::make_shared<ByteBudget::Charge>(unpushed_.charge(group.size()));
   pushers_.submit<uint64_t>(
       [this, first_inode, group, data] {
         const Segment& segment = group.home->segment;
@@ -107,9 +108,9 @@ void FileReader::push(uint64_t first_inode, const Unit& group, const ReadCache::
         }
         return refused_bytes;
       },
-      [this, range, bytes = group.size()](const Result<uint64_t>& refused_bytes) {
+      [this, range, unpushed, bytes = group.size()](const Result<uint64_t>& refused_bytes) {
         bytes_pushed_ += bytes - *refused_bytes;
-        unpushed_bytes_ -= bytes;
+        unpushed->resize(0);
         ReadCache::expect_at_most(*range, *refused_bytes);
         cache_.unpin(*range);
       });

@@ -61,7 +61,7 @@ class FileReader {
   Push push_;
   StreamDetector streams_;
   ReadCache cache_;
-  uint64_t unpushed_bytes_ = 0;
+  ByteBudget unpushed_;
   uint64_t bytes_pushed_ = 0;
   WorkPool pushers_;
 };

@@ -180,7 +180,7 @@ void Planner::on_checked(const SharedStep& step) {
 
 void Planner::load_queued() {
   while (!queue_.empty() && locating_steps_ < kMaxLocatingSteps &&
-         loading_bytes_ < kMaxPlanLoadingBytes * breadth_) {
+         loading_.used_bytes() < kMaxPlanLoadingBytes * breadth_) {
     const SharedStep next = std::move(queue_.front());
     queue_.pop_front();
     if (next->phase == Step::Phase::queued) {
@@ -192,7 +192,7 @@ void Planner::load_queued() {
 void Planner::load(const SharedStep& step) {
   step->phase = Step::Phase::loading;
   step->open_questions = 1;
-  loading_bytes_ += step->bytes;
+  step->loading = loading_.charge(step->bytes);
   ++locating_steps_;
   for (Member& member : step->members) {
     if (!member.is_held) {
@@ -224,7 +224,7 @@ bool Planner::on_located(const SharedStep& step) {
   std::vector<BlobRange> ranges;
   for (Member& member : step->members) {
     if (member.is_held && member.ranges.empty()) {
-      loading_bytes_ -= step->bytes;
+      step->loading = {};
       drop(step, ReadPlan::State::asked);
       return true;
     }
@@ -238,7 +238,7 @@ bool Planner::on_located(const SharedStep& step) {
 }
 
 void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
-  loading_bytes_ -= step->bytes;
+  step->loading = {};
   if (data) {
     bytes_fetched_ += step->bytes;
     size_t start = 0;

@@ -67,6 +67,7 @@ class Planner {
     Phase phase = Phase::checking;
     size_t open_questions = 0;  // To the kernel, and later to the index.
     uint64_t bytes = 0;         // That it fetches.
+    ByteBudget::Charge loading;
     bool is_reached = false;
     bool is_late = false;  // Readers no longer wait for it.
   };
@@ -105,7 +106,7 @@ class Planner {
   std::vector<std::pair<std::weak_ptr<ReadPlan>, ReadPlan::Place>> resumptions_;
   std::deque<std::pair<Deadline, std::weak_ptr<Step>>> awaited_;
   size_t locating_steps_ = 0;
-  uint64_t loading_bytes_ = 0;
+  ByteBudget loading_;
   uint64_t bytes_fetched_ = 0;
   uint64_t bytes_pushed_ = 0;
   Timer resume_;

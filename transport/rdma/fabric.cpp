@@ -96,17 +96,18 @@ Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_by
   if (events == nullptr) {
     return os_error(errno, "cannot reach the kernel's RDMA connection manager");
   }
-  const std::shared_ptr<Fabric> fabric(new Fabric(loop, events));
   fcntl(events->fd, F_SETFL, O_NONBLOCK);
   const std::unique_ptr<ibv_context*, void (*)(ibv_context**)> devices(rdma_get_devices(nullptr),
                                                                        rdma_free_devices);
   if (!devices || *devices == nullptr) {
+    rdma_destroy_event_channel(events);
     return fail(
         Errc::unsupported,
         "no RDMA device can be opened.\nInstall its driver (on Debian: ibverbs-providers).");
   }
-  fabric->free_bytes_ = fabric->budget_bytes_ = lockable_bytes(*devices, memory_bytes);
-  fabric->divisor_ = std::max(kLeastDivisor, fabric->free_bytes_ / kFirstShareOfLargeBudget);
+  const std::shared_ptr<Fabric> fabric(
+      new Fabric(loop, events, lockable_bytes(*devices, memory_bytes)));
+  fabric->divisor_ = std::max(kLeastDivisor, fabric->free_bytes() / kFirstShareOfLargeBudget);
   TRY(fabric->charge(2 * kMinRingBytes));
   fabric->watch_events();
   return fabric;
@@ -120,34 +121,31 @@ Fabric::~Fabric() {
 }
 
 size_t Fabric::ring_bytes(size_t wanted) const {
-  const uint64_t share = std::min<uint64_t>(wanted, free_bytes_ / divisor_);
+  const uint64_t share = std::min<uint64_t>(wanted, free_bytes() / divisor_);
   return std::clamp<size_t>(round_down(share, kPageBytes), kMinRingBytes, kMaxRingBytes);
 }
 
-Result<std::shared_ptr<void>> Fabric::charge(uint64_t bytes) {
-  if (bytes > free_bytes_) {
+Result<ByteBudget::Charge> Fabric::charge(uint64_t bytes) {
+  if (bytes > free_bytes()) {
     return fail(Errc::no_space,
                 "an RDMA connection needs {} of locked memory, and {} are left.\n"
                 "Raise the limit (ulimit -l), or use TCP.",
-                format_size(bytes), format_size(free_bytes_));
+                format_size(bytes), format_size(free_bytes()));
   }
-  free_bytes_ -= bytes;
-  return std::shared_ptr<void>(
-      nullptr, [self = shared_from_this(), bytes](void*) { self->free_bytes_ += bytes; });
+  return budget_.charge(bytes);
 }
 
-Result<std::shared_ptr<void>> Fabric::charge_foreign(ibv_context* device, uint64_t bytes) {
-  if (!spare_bytes_) {
-    spare_bytes_ = minus_or_zero(lockable_bytes(device, UINT64_MAX), budget_bytes_);
+Result<ByteBudget::Charge> Fabric::charge_foreign(ibv_context* device, uint64_t bytes) {
+  if (!spare_) {
+    spare_.emplace(minus_or_zero(lockable_bytes(device, UINT64_MAX), budget_.limit_bytes()));
   }
-  uint64_t& spare = *spare_bytes_;
-  if (bytes > spare) {
-    return bytes <= free_bytes_ / 2 ? charge(bytes)
-                                    : fail(Errc::no_space, "ulimit -l leaves no room for it");
+  if (spare_->has_room(bytes)) {
+    return spare_->charge(bytes);
   }
-  spare -= bytes;
-  return std::shared_ptr<void>(
-      nullptr, [self = shared_from_this(), &spare, bytes](void*) { spare += bytes; });
+  if (bytes > free_bytes() / 2) {
+    return fail(Errc::no_space, "ulimit -l leaves no room for it");
+  }
+  return charge(bytes);
 }
 
 // A wait cannot be cancelled, so it keeps the fabric, and its descriptor, until the loop ends.

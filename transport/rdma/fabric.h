@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "core/byte_budget.h"
 #include "core/event_loop.h"
 #include "transport/common/resolver.h"
 
@@ -42,11 +43,11 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
   [[nodiscard]] size_t ring_bytes(size_t wanted) const;
 
   // Counts against the budget for as long as the result is held.
-  Result<std::shared_ptr<void>> charge(uint64_t bytes);
+  Result<ByteBudget::Charge> charge(uint64_t bytes);
 
   // Likewise for memory that is not ours. It takes of the limit what the budget leaves; failing
   // that, of the budget, but never so much that no ring would fit.
-  Result<std::shared_ptr<void>> charge_foreign(ibv_context* device, uint64_t bytes);
+  Result<ByteBudget::Charge> charge_foreign(ibv_context* device, uint64_t bytes);
 
   // `on_notice` runs each time the queue has been armed and gets a completion.
   Result<std::shared_ptr<ibv_cq>> make_queue(ibv_context* device, int entries, Action on_notice);
@@ -54,8 +55,10 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
  private:
   friend class Endpoint;
 
-  Fabric(EventLoop& loop, rdma_event_channel* events) : loop_(loop), events_(events) {}
+  Fabric(EventLoop& loop, rdma_event_channel* events, uint64_t budget_bytes)
+      : loop_(loop), events_(events), budget_(budget_bytes) {}
 
+  [[nodiscard]] uint64_t free_bytes() const { return budget_.limit_bytes() - budget_.used_bytes(); }
   void watch_events();
   void watch_notices(ibv_comp_channel* notices);
   bool dispatch_event();
@@ -65,9 +68,8 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
   std::map<ibv_context*, ibv_comp_channel*> notices_;
   std::map<rdma_cm_id*, std::function<void(ConnectionEvent)>> on_event_;
   std::map<ibv_cq*, Action> on_notice_;
-  uint64_t budget_bytes_ = 0;
-  uint64_t free_bytes_ = 0;
-  std::optional<uint64_t> spare_bytes_;  // Of the limit, beyond the budget.
+  ByteBudget budget_;
+  std::optional<ByteBudget> spare_;  // Of the limit, beyond the budget.
   uint64_t divisor_ = 1;
 };
 

@@ -78,7 +78,7 @@ class QueuePair {
   rdma_cm_id* id_;
   Fabric& fabric_;
   Offer peer_;
-  std::vector<std::shared_ptr<void>> charges_;
+  std::vector<ByteBudget::Charge> charges_;
   Buffer inbox_;
   Buffer outbox_;
   std::shared_ptr<ibv_pd> domain_;
