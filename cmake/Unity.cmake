@@ -28,7 +28,7 @@ if(STOKEFS_UNITY STREQUAL "units" AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   target_link_libraries(precompiled PRIVATE fmt::fmt FlatBuffers Threads::Threads)
   target_precompile_headers(precompiled PRIVATE
     <algorithm> <array> <atomic> <chrono> <condition_variable> <deque> <filesystem> <functional>
-    <future> <list> <map> <memory> <mutex> <optional> <set> <span> <string> <thread>
+    <list> <map> <memory> <mutex> <optional> <set> <span> <string> <thread>
     <unordered_map> <unordered_set> <vector> <fmt/format.h> <fmt/ranges.h>
     <meta/protocol/index_generated.h> <meta/protocol/protocol_generated.h>
     <meta/protocol/volume_protocol_generated.h> <store/protocol/requests_generated.h>)
