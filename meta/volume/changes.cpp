@@ -96,6 +96,12 @@ Result<void> Changes::note_name(uint64_t parent, std::string_view name, const In
     if (is_absence_seen || !file || file->version != 0) {
       TRY(StandIns(txn_).drop(change));
     }
+    if (!change.counts && change.is_superseded) {
+      change.counts = true;
+      change.bytes = TRY(StandIns(txn_).of(change)).used_bytes;
+    }
+  } else if (change.stand_in != 0 && TRY(StandIns(txn_).find_kept(change.stand_in))) {
+    TRY(StandIns(txn_).drop(change));  // Its time as an orphan is over.
   }
   store(key, change);
   return {};
@@ -105,7 +111,8 @@ bool Changes::is_unseen(const ChangeData& change) const {
   return change.was_absent && change.first > txn_.seen;
 }
 
-Result<bool> Changes::note_departure(uint64_t parent, std::string_view name, uint64_t inode) {
+Result<bool> Changes::note_departure(uint64_t parent, std::string_view name, uint64_t inode,
+                                     bool is_last_link) {
   if (!are_kept()) {
     return false;
   }
@@ -119,9 +126,10 @@ Result<bool> Changes::note_departure(uint64_t parent, std::string_view name, uin
   }
   TRY(StandIns(txn_).drop(*change));
   change->is_superseded = true;
-  change->stand_in = inode;
+  change->stand_in = is_last_link ? inode : 0;
+  change->removed = txn_.stamp;
   txn_.put(key, encode(*change));
-  return !is_unseen(*change);
+  return is_last_link && !is_unseen(*change);
 }
 
 Result<void> Changes::note_folder(uint64_t number, bool counts) {

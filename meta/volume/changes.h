@@ -23,7 +23,8 @@ class Changes {
                          bool was_absent = false);
 
   // Before note_name, for the inode that leaves the name. Says whether it may become a stand-in.
-  Result<bool> note_departure(uint64_t parent, std::string_view name, uint64_t inode);
+  Result<bool> note_departure(uint64_t parent, std::string_view name, uint64_t inode,
+                              bool is_last_link);
 
   Result<void> note_attributes(const InodeData& inode);
 

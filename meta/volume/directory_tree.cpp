@@ -150,13 +150,12 @@ Result<void> DirectoryTree::attach(uint64_t parent, const std::string& name, Ino
   return changes_.note_name(parent, name, &inode, was_absent);
 }
 
-Result<bool> DirectoryTree::detach(uint64_t parent, const std::string& name,
+Result<void> DirectoryTree::detach(uint64_t parent, const std::string& name,
                                    const EntryData& entry) {
   txn_.erase(txn_.key(Part::entry, parent, name));
   txn_.erase(txn_.key(Part::listed, parent, entry.offset));
   txn_.erase(txn_.key(Part::name, entry.inode, parent, name));
-  TRY(count_entry(parent, entry.type, -1));
-  return changes_.note_departure(parent, name, entry.inode);
+  return count_entry(parent, entry.type, -1);
 }
 
 Result<void> DirectoryTree::inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode) {
@@ -264,17 +263,19 @@ void DirectoryTree::orphan(uint64_t number, Duration lingering, std::string last
 Result<void> DirectoryTree::drop_link(uint64_t parent, const std::string& name,
                                       const EntryData& entry, Duration lingering) {
   txn_.activity.destroys = true;
+  InodeData inode = TRY(txn_.inode(entry.inode));
+  const bool is_orphan = !S_ISDIR(entry.type) && --inode.links == 0;
+  const bool may_stand_in = TRY(changes_.note_departure(parent, name, entry.inode, is_orphan));
   if (S_ISDIR(entry.type)) {
     txn_.note({.number = entry.inode, .mode = S_IFDIR});
-    TRY(txn_.erase_xattrs(TRY(txn_.inode(entry.inode))));
     erase_inode(entry.inode);
-    return {};
+    return txn_.erase_xattrs(inode);
   }
-  InodeData inode = TRY(txn_.inode(entry.inode));
+  if (is_orphan) {
+    orphan(inode.number, may_stand_in ? kReplacedFilesLinger : lingering,
+           changes_.are_kept() ? Transaction::rest_of(parent) + name : "");
+  }
   inode.ctime = txn_.now;
-  if (--inode.links == 0) {
-    orphan(inode.number, lingering, changes_.are_kept() ? Transaction::rest_of(parent) + name : "");
-  }
   txn_.save(inode);
   return {};
 }
@@ -282,8 +283,8 @@ Result<void> DirectoryTree::drop_link(uint64_t parent, const std::string& name,
 Result<void> DirectoryTree::remove(const PlaceData& place, bool is_directory) {
   const EntryData victim = TRY(entry(place.inode, place.name));
   TRY(check_replaceable(victim, is_directory));
-  const bool may_stand_in = TRY(detach(place.inode, place.name, victim));
-  TRY(drop_link(place.inode, place.name, victim, may_stand_in ? kReplacedFilesLinger : 0s));
+  TRY(detach(place.inode, place.name, victim));
+  TRY(drop_link(place.inode, place.name, victim, 0s));
   return changes_.note_name(place.inode, place.name, nullptr);
 }
 
@@ -315,7 +316,9 @@ Result<void> DirectoryTree::rename(const RenameRequestData& request) {
     TRY(detach(request.new_parent, request.new_name, *other));
   }
   TRY(detach(request.parent, request.name, moved));
+  TRY(changes_.note_departure(request.parent, request.name, moved.inode, false));
   if (other && exchanges) {
+    TRY(changes_.note_departure(request.new_parent, request.new_name, other->inode, false));
     InodeData inode = TRY(txn_.inode(other->inode));
     TRY(attach(request.parent, request.name, inode, {.offset = moved.offset, .is_renamed = true}));
   } else {

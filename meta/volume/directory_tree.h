@@ -46,8 +46,7 @@ class DirectoryTree {
   Result<void> inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode);
   Result<void> count_entry(uint64_t parent, uint32_t type, int step);
   Result<void> attach(uint64_t parent, const std::string& name, InodeData& inode, EntryData entry);
-  // Says whether the inode may have to stand in for the next one under the name.
-  Result<bool> detach(uint64_t parent, const std::string& name, const EntryData& entry);
+  Result<void> detach(uint64_t parent, const std::string& name, const EntryData& entry);
   void orphan(uint64_t number, Duration lingering, std::string last_place);
   Result<void> drop_link(uint64_t parent, const std::string& name, const EntryData& entry,
                          Duration lingering);

@@ -67,12 +67,15 @@ Result<void> DrainRound::show_as_closed(uint64_t parent, EntryData& entry, Inode
   if (inode.number == 0 || inode.version != 0) {
     return {};
   }
-  auto stand_in = TRY(StandIns(view_).for_name(parent, entry.name));
-  if (!stand_in) {
-    return {};
+  const auto change = TRY(view_.find<ChangeData>(view_.key(Part::change, parent, entry.name)));
+  if (!change || !change->is_superseded) {
+    return {};  // The target has the name's last file.
   }
-  TRY(go_back_to_close(*stand_in));
-  inode = stand_in->version == 0 ? InodeData() : std::move(*stand_in);
+  inode = TRY(StandIns(view_).of(*change));
+  TRY(go_back_to_close(inode));
+  if (inode.version == 0) {
+    inode = {};
+  }
   entry = {.name = entry.name, .inode = inode.number};
   return {};
 }

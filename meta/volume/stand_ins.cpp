@@ -8,21 +8,15 @@ Result<std::optional<InodeData>> StandIns::find_kept(uint64_t number) const {
   return txn_.find<InodeData>(txn_.key(Part::stand_in, number));
 }
 
-Result<std::optional<InodeData>> StandIns::for_name(uint64_t parent, std::string_view name) const {
-  const auto change = TRY(txn_.find<ChangeData>(txn_.key(Part::change, parent, name)));
-  if (!change || !change->is_superseded) {
-    return {std::nullopt};
+Result<InodeData> StandIns::of(const ChangeData& change) const {
+  if (change.stand_in == 0) {
+    return InodeData();
   }
-  auto inode = TRY(find_kept(change->stand_in));
-  if (!inode) {
-    inode = TRY(txn_.find<InodeData>(txn_.key(Part::inode, change->stand_in)));
-  }
-  // One that has links has moved, and is drained under its other names.
-  if (!inode || inode->links > 0) {
-    return {InodeData()};
-  }
-  inode->links = 1;
-  return inode;
+  const auto kept = TRY(find_kept(change.stand_in));
+  InodeData inode = kept ? *kept : TRY(txn_.inode(change.stand_in));
+  inode.links = 1;
+  // What is written to it after its removal has never had the name.
+  return inode.version > change.removed ? InodeData() : inode;
 }
 
 Result<bool> StandIns::has_never_been_closed(const std::string& place) const {
@@ -49,7 +43,7 @@ Result<bool> StandIns::keep_if_needed(InodeData& orphan) {
   if (const auto file = TRY(txn_.find<UnclosedData>(unclosed))) {
     go_back_to_close(kept, *file);
   }
-  if (kept.version == 0 || !TRY(has_never_been_closed(place))) {
+  if (kept.version == 0 || orphan.version > change->removed || !TRY(has_never_been_closed(place))) {
     change->stand_in = 0;  // No round may see it half reclaimed.
     txn_.put(key, encode(*change));
     return false;

@@ -14,10 +14,9 @@ class StandIns {
  public:
   explicit StandIns(Transaction& txn) : txn_(txn) {}
 
-  // What the drain takes for a name whose file has never been closed: nothing if that is what the
-  // target has, and an empty inode if the name counts as removed.
-  [[nodiscard]] Result<std::optional<InodeData>> for_name(uint64_t parent,
-                                                          std::string_view name) const;
+  // Empty if the change has none, and so its name counts as removed.
+  [[nodiscard]] Result<InodeData> of(const ChangeData& change) const;
+
   [[nodiscard]] Result<std::optional<InodeData>> find_kept(uint64_t number) const;
 
   // Before an orphan is reclaimed. Says whether it is kept, and so needs its attributes.

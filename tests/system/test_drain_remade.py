@@ -70,11 +70,14 @@ def test_the_removed_file_outlives_a_restart_and_takes_no_quota(cluster, any_tar
     cluster.wait_until_empty()
 
 
-def test_the_removed_file_is_freed_once_the_new_one_is_closed(cluster, path):
+@pytest.mark.parametrize("end", ["closed", "removed"])
+def test_the_removed_file_is_freed_once_the_new_one_is(cluster, path, end):
     with remove_and_create(path):
         outlast_orphans(cluster)
         time.sleep(1)
         assert cluster.used_bytes() >= len(SECOND)
+        if end == "removed":
+            path.unlink()
     cluster.wait_until_empty()
 
 
@@ -93,6 +96,35 @@ def test_a_file_that_has_moved_restores_only_under_its_new_name(cluster, any_tar
     with path.open("wb"):
         cluster.run("drain", "vol", "--wait")
         assert contents_of(any_target.restored(cluster)) == {"previous": b"third"}
+
+
+def test_a_file_that_had_another_name_before_stands_in_only_for_its_last(
+    cluster, any_target, path
+):
+    other = path.with_name("other")
+    other.write_bytes(FIRST)
+    cluster.run("drain", "vol")
+    path.write_bytes(SECOND[::-1])
+    path.rename(other)
+    with remove_and_create(other):
+        outlast_orphans(cluster)
+        path.write_bytes(b"third")
+        cluster.run("drain", "vol", "--wait")
+        assert any_target.contents() == {"last": b"third", "other": SECOND[::-1]}
+
+
+def test_what_is_written_after_the_removal_never_gets_the_name(cluster, any_target, path):
+    with path.open("r+b", 0) as removed, remove_and_create(path):
+        removed.write(b"later")
+        os.fsync(removed.fileno())
+        cluster.run("drain", "vol", "--wait")
+        assert contents_of(any_target.restored(cluster)) == {}
+
+
+def test_the_removed_file_counts_as_undrained(cluster, path):
+    with remove_and_create(path):
+        state = cluster.volume_state()
+        assert (state["undrained_files"], state["undrained_bytes"]) == (1, len(SECOND))
 
 
 def test_a_drained_file_stays_until_the_new_one_is_closed(cluster, any_target, path):
