@@ -111,7 +111,8 @@ class Grant final : public Command {
     if (output_.empty()) {
       fmt::print("{}", file.text());
     }
-    fmt::print(stderr, "granted {}; it expires {}\n", grant_.id.hex(), end_of(grant_));
+    fmt::print(stderr, "granted {}; it {}\n", grant_.id.hex(),
+               lifetime_s_ == 0 ? "never expires" : "expires " + end_of(grant_));
     return {};
   }
 

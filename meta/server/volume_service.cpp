@@ -185,7 +185,7 @@ Result<Nothing> Service::remove(const VolumeRequestData& request) {
     return fail(Errc::conflict, "it is mounted on {}{}.\nUnmount it, or add --force.",
                 state.mounts.front(),
                 state.mounts.size() > 1
-                    ? fmt::format(", and {} more", count_of(state.mounts.size() - 1, "time"))
+                    ? fmt::format(", and has {}", count_of(state.mounts.size() - 1, "other mount"))
                     : "");
   }
   if (!request.force && state.unclosed_files > 0) {
