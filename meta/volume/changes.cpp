@@ -80,28 +80,30 @@ Result<void> Changes::note_name(uint64_t parent, std::string_view name, const In
     forget(key, *before);
   }
   ChangeData change = before.value_or(ChangeData{.first = txn_.stamp, .was_absent = was_absent});
-  if (inode == nullptr && is_unseen(change)) {
-    TRY(StandIns(txn_).drop(change));
-    return note_folder(parent, false);
+  const auto file = inode == nullptr ? std::nullopt : TRY(unclosed(inode->number));
+  if (change.stand_in != 0) {
+    const bool is_absence_seen = was_absent && change.last <= txn_.seen;
+    const bool is_closed = inode != nullptr && (!file || file->version != 0);
+    const bool is_given_up = inode == nullptr && TRY(StandIns(txn_).find_kept(change.stand_in));
+    if (is_absence_seen || is_closed || is_given_up) {
+      TRY(StandIns(txn_).drop(change));
+    }
   }
-  const bool is_absence_seen = was_absent && change.last <= txn_.seen;
   change.last = txn_.stamp;
   change.counts = txn_.volume.drains_deletes;
   change.bytes = 0;
   change.is_unacknowledged = false;
+  if (inode == nullptr && is_unseen(change)) {
+    change.counts = false;
+    if (change.stand_in != 0) {
+      store(key, change);
+    }
+    return note_folder(parent, false);
+  }
   if (inode != nullptr) {
-    const auto file = TRY(unclosed(inode->number));
-    change.counts = !file || may_have_been_closed(*file);
-    change.bytes = change.counts ? inode->used_bytes : 0;
-    if (is_absence_seen || !file || file->version != 0) {
-      TRY(StandIns(txn_).drop(change));
-    }
-    if (!change.counts && change.is_superseded) {
-      change.counts = true;
-      change.bytes = TRY(StandIns(txn_).of(change)).used_bytes;
-    }
-  } else if (change.stand_in != 0 && TRY(StandIns(txn_).find_kept(change.stand_in))) {
-    TRY(StandIns(txn_).drop(change));  // Its time as an orphan is over.
+    const bool is_whole = !file || may_have_been_closed(*file);
+    change.counts = is_whole || change.is_superseded;
+    change.bytes = TRY(StandIns(txn_).of(change)).used_bytes + (is_whole ? inode->used_bytes : 0);
   }
   store(key, change);
   return {};
@@ -129,7 +131,17 @@ Result<bool> Changes::note_departure(uint64_t parent, std::string_view name, uin
   change->stand_in = is_last_link ? inode : 0;
   change->removed = txn_.stamp;
   txn_.put(key, encode(*change));
-  return is_last_link && !is_unseen(*change);
+  return is_last_link;
+}
+
+Result<void> Changes::forget_if_unseen(const std::string& place) {
+  const std::string key = txn_.key(Part::change, place);
+  const auto change = TRY(txn_.find<ChangeData>(key));
+  if (change && change->stand_in == 0 && is_unseen(*change) &&
+      !TRY(txn_.get(txn_.key(Part::entry, place)))) {
+    forget(key, *change);
+  }
+  return {};
 }
 
 Result<void> Changes::note_folder(uint64_t number, bool counts) {

@@ -26,6 +26,10 @@ class Changes {
   Result<bool> note_departure(uint64_t parent, std::string_view name, uint64_t inode,
                               bool is_last_link);
 
+  // For a directory and name that have lost their stand-in. A name that came and went between two
+  // rounds needs no record.
+  Result<void> forget_if_unseen(const std::string& place);
+
   Result<void> note_attributes(const InodeData& inode);
 
   // For the folder itself, whose time alone does not count as undrained.

@@ -273,7 +273,7 @@ Result<void> DirectoryTree::drop_link(uint64_t parent, const std::string& name,
   }
   if (is_orphan) {
     orphan(inode.number, may_stand_in ? kReplacedFilesLinger : lingering,
-           changes_.are_kept() ? Transaction::rest_of(parent) + name : "");
+           may_stand_in ? Transaction::rest_of(parent) + name : "");
   }
   inode.ctime = txn_.now;
   txn_.save(inode);
@@ -285,6 +285,7 @@ Result<void> DirectoryTree::remove(const PlaceData& place, bool is_directory) {
   TRY(check_replaceable(victim, is_directory));
   TRY(detach(place.inode, place.name, victim));
   TRY(drop_link(place.inode, place.name, victim, 0s));
+  txn_.activity.removes = true;
   return changes_.note_name(place.inode, place.name, nullptr);
 }
 
@@ -428,7 +429,12 @@ void DirectoryTree::erase_inode(uint64_t number) {
 
 Result<bool> DirectoryTree::reclaim(uint64_t number) {
   InodeData inode = TRY(txn_.inode(number));
-  if (!TRY(StandIns(txn_).keep_if_needed(inode))) {
+  const std::string place = TRY(txn_.get(txn_.key(Part::orphan, number))).value_or("");
+  const bool is_kept = !place.empty() && TRY(StandIns(txn_).keep_if_needed(inode, place));
+  if (!is_kept) {
+    if (!place.empty()) {
+      TRY(changes_.forget_if_unseen(place));
+    }
     if (!TRY(Content(txn_, inode).erase(0, kMaxSize, kExtentsPerReclaim))) {
       txn_.save(inode);
       return false;

@@ -102,6 +102,8 @@ void SaveTracker::note(const Activity& activity, const Thread& thread, Deadline 
                               !is_quiet(saves_[rewriting_], now, false);
     if (activity.destroys && !is_rewriting) {
       rewriting_ = begin(kNone, now);
+      // Removals that follow no save make room for one. The moment after them has no checkpoint.
+      saves_[rewriting_].is_empty = rewriting_ == 0;
     }
     if (activity.destroys || (is_rewriting && (activity.folder != 0 || activity.bytes >= kMiB))) {
       number = rewriting_;
@@ -122,7 +124,8 @@ void SaveTracker::note(const Activity& activity, const Thread& thread, Deadline 
     save.last = now;
     save.bytes += activity.bytes;
     save.open_files += opened;
-    save.is_empty = save.is_followed = false;
+    save.is_empty &= each == rewriting_ && activity.removes;
+    save.is_followed = false;
   }
   if (activity.new_folder == 0 || folders_.size() >= kMostTracked) {
     return;

@@ -30,7 +30,7 @@ class SaveTracker {
     Deadline last;
     uint64_t bytes = 0;
     int64_t open_files = 0;
-    bool is_empty = false;
+    bool is_empty = false;  // It has saved nothing yet.
     bool is_followed = false;
   };
 

@@ -28,11 +28,7 @@ Result<bool> StandIns::has_never_been_closed(const std::string& place) const {
   return file && file->version == 0;
 }
 
-Result<bool> StandIns::keep_if_needed(InodeData& orphan) {
-  const std::string place = TRY(txn_.get(txn_.key(Part::orphan, orphan.number))).value_or("");
-  if (place.empty()) {
-    return false;
-  }
+Result<bool> StandIns::keep_if_needed(InodeData& orphan, const std::string& place) {
   const std::string key = txn_.key(Part::change, place);
   auto change = TRY(txn_.find<ChangeData>(key));
   if (!change || change->stand_in != orphan.number) {

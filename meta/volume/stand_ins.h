@@ -19,8 +19,9 @@ class StandIns {
 
   [[nodiscard]] Result<std::optional<InodeData>> find_kept(uint64_t number) const;
 
-  // Before an orphan is reclaimed. Says whether it is kept, and so needs its attributes.
-  Result<bool> keep_if_needed(InodeData& orphan);
+  // Before an orphan is reclaimed, with the directory and name that it last had. Says whether it
+  // is kept, and so needs its attributes.
+  Result<bool> keep_if_needed(InodeData& orphan, const std::string& place);
 
   // The caller stores or erases the change.
   Result<void> drop(ChangeData& change);

@@ -42,7 +42,8 @@ struct Activity {
   uint64_t bytes = 0;
   bool writes = false;    // The file's content changes,
   bool closes = false;    // and needs no more to be of use.
-  bool destroys = false;  // A name or finished content goes.
+  bool destroys = false;  // A name or finished content goes,
+  bool removes = false;   // and nothing takes its place.
 };
 
 class Transaction {

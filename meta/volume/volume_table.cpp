@@ -228,11 +228,12 @@ Result<bool> VolumeTable::tidy(const IsHeld& is_held) {
 }
 
 Result<bool> VolumeTable::reclaim(LiveVolume& volume, const IsHeld& is_held) {
+  const Deadline now = Clock::now();
   size_t left = kOrphansPerSlice;
   for (auto orphan = volume.orphans.begin(); orphan != volume.orphans.end() && left > 0;) {
     auto& [inode, state] = *orphan;
-    state.is_held = is_held(volume.record.id, inode);
-    if (state.is_held || Clock::now() < state.stays_until) {
+    state.is_held = now < state.stays_until || is_held(volume.record.id, inode);
+    if (state.is_held) {
       ++orphan;
       continue;
     }

@@ -12,7 +12,7 @@ struct LiveVolume {
   // A file with no name.
   struct Orphan {
     Deadline stays_until;
-    bool is_held = false;  // When it was last looked at.
+    bool is_held = false;  // Lingering or open, when it was last looked at.
   };
 
   VolumeData record;

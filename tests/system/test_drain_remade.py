@@ -1,11 +1,12 @@
-"""A saver that removes its file, and makes a new one under the same name."""
+"""A saver that removes its checkpoint, and makes a new one under the same name."""
 
 import os
+import shutil
 import time
 
 import pytest
 from harness import MIB, wait_until
-from trees import contents_of, noise
+from trees import contents_of, noise, write_files
 
 FIRST, SECOND = b"drained", noise(3 * MIB)
 
@@ -119,6 +120,42 @@ def test_what_is_written_after_the_removal_never_gets_the_name(cluster, any_targ
         os.fsync(removed.fileno())
         cluster.run("drain", "vol", "--wait")
         assert contents_of(any_target.restored(cluster)) == {}
+
+
+def test_a_name_that_was_never_drained_gets_its_removed_file_too(cluster, any_target):
+    path = any_target.volume(cluster) / "last"
+    path.write_bytes(SECOND)
+    with remove_and_create(path):
+        outlast_orphans(cluster)
+        cluster.run("drain", "vol", "--wait")
+        assert any_target.contents() == {"last": SECOND}
+
+
+def test_a_name_that_came_and_went_leaves_nothing_to_drain(cluster, any_target, path):
+    path.unlink()
+    cluster.run("drain", "vol")
+    path.write_bytes(SECOND)
+    path.unlink()
+    assert cluster.volume_state()["undrained_files"] == 0
+    cluster.wait_until_empty()
+
+
+def test_a_folder_that_is_removed_to_make_room_stays_while_the_next_is_saved(cluster):
+    target = cluster.root / "target"
+    mount = cluster.volume("--drain-to", target, "--drain-deletes")
+    write_files(mount, {"last/shard": FIRST})
+    cluster.start("drain", "vol", "--follow")
+    wait_until(lambda: cluster.volume_state()["drainer"])
+    cluster.run("drain", "vol", "--wait")
+    shutil.rmtree(mount / "last")
+    (mount / "last").mkdir()
+    with (mount / "last/shard").open("wb", 0) as shard:
+        for _ in range(4):
+            shard.write(SECOND)
+            time.sleep(1)
+        assert contents_of(target) == {"last/shard": FIRST}
+    cluster.run("drain", "vol", "--wait")
+    assert contents_of(target) == {"last/shard": SECOND * 4}
 
 
 def test_the_removed_file_counts_as_undrained(cluster, path):

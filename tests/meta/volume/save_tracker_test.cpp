@@ -51,10 +51,21 @@ TEST_CASE("checkpoints that follow each other at once have a moment between them
   job.save(2);
   CHECK(!job.act({.folder = 2, .new_folder = 3}));
   job.save(3);
-  CHECK(!job.act({.folder = 99, .destroys = true}));
+  CHECK(!job.act({.folder = 99, .destroys = true, .removes = true}));
   CHECK(job.act({.folder = kRoot, .new_folder = 4}));
   job.save(4);
   CHECK(!job.act({.folder = kRoot, .new_folder = 5}, 2));
+}
+
+TEST_CASE("no round begins between a removal and the save that it makes room for") {
+  TrackedJob job;
+  CHECK(job.act({.folder = 99, .destroys = true, .removes = true}));
+  CHECK(!job.act({.folder = kRoot, .destroys = true, .removes = true}));
+  CHECK(!job.rests_after(5s));
+  CHECK(!job.act({.folder = kRoot, .new_folder = 2}));
+  job.save(2);
+  CHECK(!job.rests_after(1s));
+  CHECK(job.rests_after(5s));
 }
 
 TEST_CASE("a trickle holds a round back for half a minute, and a large save for ten") {
