@@ -21,12 +21,12 @@ Content content_at(const Path& path) {
 
 // What was acknowledged before a wait began is at the target from when the wait succeeds.
 void check_target(const World& world) {
+  Model::Contents seen;
   for (const auto& [path, history] : world.model.files) {
-    const Content seen = content_at(world.target / path);
-    if (!history.may_be_drained_as(seen)) {
-      violation("wrong target: {} is {}, and should be {}", path, describe(seen),
-                history.describe_since(history.drained()));
-    }
+    seen[path] = content_at(world.target / path);
+  }
+  if (const std::string flaw = world.model.flaw_in_target(seen); !flaw.empty()) {
+    violation("wrong target: {}", flaw);
   }
   for (const char* folder : kFolderNames) {
     for (const std::string& name : must(list_directory(world.target / folder), "list the target")) {
@@ -38,18 +38,13 @@ void check_target(const World& world) {
 }
 
 Result<void> drain_and_check(World& world) {
-  std::map<std::string, size_t> promised;
-  for (const auto& [path, history] : world.model.files) {
-    promised[path] = history.acknowledged();
-  }
+  const Moment began = next_moment();
   note("waits for the drain");
   TracedProgress progress;
   TRY(drain::drain(world.cluster, {.volume = kVolumeName, .timeout = kLongPatience}, progress));
   note("has drained");
   count("waits for the drain that succeeded");
-  for (const auto& [path, state] : promised) {
-    world.model.files.at(path).note_drained(state);
-  }
+  world.model.drained = began;
   check_target(world);
   return {};
 }
@@ -93,14 +88,40 @@ void start_drainers(World& world, Host& host) {
   world.add_node("waiter", host, [&world] { wait_again_and_again(world); });
 }
 
-void check_drain_and_restore(World& world, Host& host) {
+void lose_drainers(World& world, Host& host) {
+  // A round syncs several times before its commit, and several times after.
+  for (uint64_t left = any_between(1, 16); left > 0 && wait_on(host.disk, 10s);) {
+    --left;
+  }
+  sleep_for(any_time(10us, 10ms));
+  const bool is_power_cut = one_in(2);
+  note("FAULT: the drainers are gone for good{}", is_power_cut ? ", in a power cut" : "");
+  count("faults: drainers gone for good");
+  for (Node& node : world.nodes) {
+    if (node.host == &host) {
+      World::kill(node, is_power_cut);
+      node.has_finished = true;
+    }
+  }
+  if (is_power_cut) {
+    host.disk->lose_power();
+  }
+}
+
+void drain_to_the_end(World& world, Host& host) {
   World::await_finish(world.add_node(
       "waiter", host, [&world] { must(drain_and_check(world), "drain after the faults"); }));
+}
+
+void check_restore(World& world) {
   TracedProgress progress;
   const drain::CreateOptions options{.volume = {.name = "restored", .target = world.target},
                                      .restored_path = ""};
   const auto restored = must(drain::create_volume(world.cluster, options, progress), "restore");
-  check_volume(world, restored.volume, true);
+  if (const std::string flaw = world.model.flaw_in_restore(read_files(world, restored.volume));
+      !flaw.empty()) {
+    violation("wrong restore: {}", flaw);
+  }
   must(drain::remove_volume(world.cluster, restored.volume.name, true, progress),
        "remove the restored volume");
 }

@@ -11,8 +11,11 @@ Host& add_target(World& world);
 // One drainer that follows the volume, and a program that runs drain --wait again and again.
 void start_drainers(World& world, Host& host);
 
-// For when the faults have stopped. It drains, restores a second volume from the target, checks
-// that and removes it.
-void check_drain_and_restore(World& world, Host& host);
+// For when the faults have stopped: either the drainers die in mid-round, or all is drained.
+void lose_drainers(World& world, Host& host);
+void drain_to_the_end(World& world, Host& host);
+
+// Restores a second volume from the target, checks that and removes it.
+void check_restore(World& world);
 
 }  // namespace stokefs::simulation

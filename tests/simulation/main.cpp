@@ -31,6 +31,8 @@ constexpr const char* kUsage = R"(usage: simulate [OPTION]...
 constexpr rlim_t kMostCpuSeconds = 120;
 constexpr unsigned kMostSeconds = 240;
 
+volatile std::sig_atomic_t is_stopped = 0;
+
 struct Options {
   uint64_t first = 1;
   uint64_t seeds = 10000;
@@ -71,6 +73,7 @@ std::optional<Options> parse_options(std::span<char*> words) {
 void prepare_process(std::optional<int> core) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   std::ignore = std::signal(SIGINT, SIG_DFL);
+  std::ignore = std::signal(SIGTERM, SIG_DFL);
   cpu_set_t cores{};
   CPU_SET(core.value_or(sched_getcpu()), &cores);
   sched_setaffinity(0, sizeof(cores), &cores);
@@ -102,11 +105,14 @@ class Runner {
   }
 
   bool run() {
-    // Ctrl-C ends the runs, and this process stays to remove their folders.
-    std::ignore = std::signal(SIGINT, SIG_IGN);
+    // This process stays to remove the folders of the runs that are under way.
+    for (const int number : {SIGINT, SIGTERM}) {
+      std::ignore = std::signal(number, [](int) { is_stopped = 1; });
+    }
     const Deadline began = Clock::now();
     uint64_t started = 0;
-    for (; started < options_.seeds && (failures_ == 0 || options_.keeps_going); ++started) {
+    for (; started < options_.seeds && is_stopped == 0 && (failures_ == 0 || options_.keeps_going);
+         ++started) {
       start(options_.first + started);
       if (options_.runs_twice) {
         start(options_.first + started);
@@ -121,7 +127,7 @@ class Runner {
     fmt::print("ran {} in {:.0f} s, with {}\n", count_of(started, "seed"),
                std::chrono::duration<double>(Clock::now() - began).count(),
                count_of(failures_, "failure"));
-    return failures_ == 0;
+    return failures_ == 0 && is_stopped == 0;
   }
 
  private:
@@ -157,7 +163,6 @@ class Runner {
     const Result<std::string> report = read_small_file(run.folder / kReportName);
     std::filesystem::remove_all(run.folder);
     if (!report) {
-      options_.keeps_going &= !WIFSIGNALED(status) || WTERMSIG(status) != SIGINT;
       report_failure(run.seed, WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "no report");
       return;
     }

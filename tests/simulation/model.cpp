@@ -18,9 +18,34 @@ std::string describe(const Content& content) {
   return fmt::format("{} bytes with CRC {:08x}", content->size(), crc32c(bytes_of(*content)));
 }
 
+Moment next_moment() {
+  static Moment last = 0;
+  return ++last;
+}
+
+void FileHistory::attempt(Content content, Change change) {
+  states_.push_back({std::move(content), change, {.from = next_moment()}});
+}
+
 void FileHistory::attempt_rename_to(FileHistory& other) {
   other.attempt(latest(), Change::atomic);
-  states_.push_back({.new_name = &other, .state_there = other.states_.size() - 1});
+  attempt({}, Change::atomic);
+  states_.back().new_name = &other;
+  states_.back().state_there = other.states_.size() - 1;
+}
+
+void FileHistory::acknowledge() {
+  acknowledged_ = states_.size() - 1;
+  const Moment now = next_moment();
+  for (State& state : std::span(states_).first(acknowledged_)) {
+    state.period.until = std::min(state.period.until, now);
+  }
+}
+
+void FileHistory::let_removed_file_stand_in(Moment drained) {
+  if (!latest() && states_.size() > 1 && states_[states_.size() - 2].period.until > drained) {
+    states_[states_.size() - 2].period.until = UINT64_MAX;
+  }
 }
 
 void FileHistory::add_readable(size_t since, std::set<const State*>& states) const {
@@ -74,27 +99,25 @@ bool FileHistory::may_be_read_as(const Content& seen, size_t since) const {
   return seen && was_changed_in_place && is_mixture(*seen, states);
 }
 
-// While a new file under a removed one's name is unclosed, the drain may take the removed one.
-void FileHistory::note_drained(size_t since) {
-  const auto later = std::span(states_).subspan(since);
-  if (!later.front().content && std::ranges::count(later, Change::unclosed, &State::change) > 0) {
-    while (since > 0 && !(states_[since].is_acknowledged && states_[since].content)) {
-      --since;
-    }
-  }
-  drained_ = std::max(drained_, since);
-}
-
 // A file that was left unclosed is drained as it is, if it has only grown.
-bool FileHistory::may_be_drained_as(const Content& seen) const {
-  if (std::ranges::any_of(std::span(states_).subspan(drained_), [&](const State& state) {
-        return state.change != Change::unclosed && state.content == seen;
-      })) {
-    return true;
+std::vector<FileHistory::Period> FileHistory::periods_of(const Content& seen) const {
+  std::vector<Period> periods;
+  for (const State& state : states_) {
+    if (state.change != Change::unclosed && state.content == seen) {
+      periods.push_back(state.period);
+    }
   }
   const Content& settled = states_[acknowledged_].content;
   const bool has_only_grown = seen && settled && seen->starts_with(*settled);
-  return (is_given_up_ || has_only_grown) && may_be_read_as(seen, acknowledged_);
+  if (!is_settled() && (is_given_up_ || has_only_grown) && may_be_read_as(seen, acknowledged_)) {
+    periods.push_back(states_[acknowledged_ + 1].period);
+  }
+  return periods;
+}
+
+size_t FileHistory::first_state_at(Moment moment) const {
+  const auto lasts = [&](const State& state) { return state.period.until > moment; };
+  return std::ranges::find_if(states_, lasts) - states_.begin();
 }
 
 std::string FileHistory::describe_since(size_t since) const {
@@ -127,6 +150,44 @@ std::string RecordHistory::flaw_in(const std::string& seen, size_t since) const 
     }
   }
   return {};
+}
+
+std::string Model::flaw_in_target(const Contents& seen) const {
+  for (const auto& [path, content] : seen) {
+    const FileHistory& history = files.at(path);
+    if (std::ranges::none_of(history.periods_of(content),
+                             [&](const auto& period) { return period.until > drained; })) {
+      return fmt::format("{} is {}, and should be {}", path, describe(content),
+                         history.describe_since(history.first_state_at(drained)));
+    }
+  }
+  return "";
+}
+
+// It moves the moment on until each file can be of it.
+std::string Model::flaw_in_restore(const Contents& seen) const {
+  Moment moment = drained;
+  std::string cause = "the last wait";
+  for (auto file = seen.begin(); file != seen.end();) {
+    const auto& [path, content] = *file++;
+    Moment earliest = UINT64_MAX;
+    for (const FileHistory::Period& period : files.at(path).periods_of(content)) {
+      if (period.until > moment) {
+        earliest = std::min(earliest, period.from);
+      }
+    }
+    if (earliest == UINT64_MAX) {
+      const FileHistory& history = files.at(path);
+      return fmt::format("{} is {}, and to go with {} it should be {}", path, describe(content),
+                         cause, history.describe_since(history.first_state_at(moment)));
+    }
+    if (earliest > moment) {
+      moment = earliest;
+      cause = path;
+      file = seen.begin();
+    }
+  }
+  return "";
 }
 
 }  // namespace stokefs::simulation

@@ -16,6 +16,10 @@ using Content = std::optional<std::string>;  // None if there is no such file.
 
 std::string describe(const Content& content);
 
+// Puts the model's events in order. Each call gives a later one.
+using Moment = uint64_t;
+Moment next_moment();
+
 // One name in the volume. It has one writer, which leaves it alone after a change that failed.
 class FileHistory {
  public:
@@ -23,12 +27,18 @@ class FileHistory {
   // the next, which is never to be drained.
   enum class Change : uint8_t { atomic, in_place, unclosed };
 
-  void attempt(Content content, Change change) { states_.push_back({std::move(content), change}); }
+  struct Period {
+    Moment from = 0;
+    Moment until = UINT64_MAX;
+  };
+
+  void attempt(Content content, Change change);
   void attempt_rename_to(FileHistory& other);
-  void acknowledge() {
-    acknowledged_ = states_.size() - 1;
-    states_.back().is_acknowledged = true;
-  }
+  void acknowledge();
+
+  // Before a file is made under the name. The drain may take the one that has been removed, unless
+  // a wait that began after the removal has succeeded.
+  void let_removed_file_stand_in(Moment drained);
 
   // After a call has failed, the writer closes the file with whatever it has.
   void give_up() { is_given_up_ = true; }
@@ -41,20 +51,17 @@ class FileHistory {
 
   [[nodiscard]] bool may_be_absent(size_t since) const;
   [[nodiscard]] bool may_be_read_as(const Content& seen, size_t since) const;
-  [[nodiscard]] bool may_be_drained_as(const Content& seen) const;
   [[nodiscard]] std::string describe_since(size_t since) const;
 
-  // A wait for the drain has succeeded, which began when that state was acknowledged.
-  void note_drained(size_t since);
-
-  // The target must have this state or a later one.
-  [[nodiscard]] size_t drained() const { return drained_; }
+  // When a round could have taken the file as that.
+  [[nodiscard]] std::vector<Period> periods_of(const Content& seen) const;
+  [[nodiscard]] size_t first_state_at(Moment moment) const;
 
  private:
   struct State {
     Content content;
     Change change = Change::atomic;
-    bool is_acknowledged = false;
+    Period period;  // From its attempt until a later state is acknowledged.
 
     // After a rename, whoever has the file open goes on to see the changes under its new name.
     const FileHistory* new_name = nullptr;
@@ -66,7 +73,6 @@ class FileHistory {
 
   std::vector<State> states_{1};
   size_t acknowledged_ = 0;
-  size_t drained_ = 0;
   bool is_given_up_ = false;
 };
 
@@ -96,6 +102,12 @@ struct DatasetHistory {
 };
 
 struct Model {
+  // What is wrong with the files at the target, or in a restore. Empty if nothing is.
+  using Contents = std::map<std::string, Content>;
+  [[nodiscard]] std::string flaw_in_target(const Contents& seen) const;
+  [[nodiscard]] std::string flaw_in_restore(const Contents& seen) const;
+
+  Moment drained = 0;  // When the last wait for the drain that succeeded had begun.
   std::map<std::string, FileHistory> files;
   RecordHistory appended;  // With O_APPEND.
   RecordHistory locked;    // At the offset where the lock's holder found the end.

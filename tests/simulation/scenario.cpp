@@ -82,12 +82,19 @@ void run_scenario(uint64_t seed, const Path& folder, bool prints_trace) {
     start_stager_and_reader(world);
   }
   cause_faults(world, kFaultTime);
+  const bool loses_drainers = drain_host != nullptr && one_in(2);
+  if (loses_drainers) {
+    lose_drainers(world, *drain_host);
+  }
   finish_work(world);
   {
     const TimeLimit limit("the last checks");
-    check_volume(world, volume, false);
+    check_volume(world, volume);
     if (drain_host != nullptr) {
-      check_drain_and_restore(world, *drain_host);
+      if (!loses_drainers) {
+        drain_to_the_end(world, *drain_host);
+      }
+      check_restore(world);
     }
     if (has_dataset) {
       check_and_remove_dataset(world);

@@ -105,8 +105,11 @@ class Writer {
       return habits_.timeout < kLongPatience &&
              world_.faults.has_held_since(began - kFaultsLingerFor);
     }
-    return has_lapsed ||
-           (error.code == Errc::stale && world_.meta_without_power.has_held_since(began));
+    if (error.code == Errc::stale) {
+      return has_lapsed || world_.meta_without_power.has_held_since(began);
+    }
+    // A mount that was cut off has also lost the blobs that it was writing.
+    return has_lapsed && (error.code == Errc::lapsed || error.code == Errc::conflict);
   }
 
   FileHistory& history(const std::string& path) { return world_.model.files[path]; }
@@ -133,10 +136,14 @@ class Writer {
   Result<void> write_whole(const std::string& path, int flags) {
     const std::string data = any_data();
     note("writes {} as {}", path, describe(data));
+    history(path).let_removed_file_stand_in(world_.model.drained);
     history(path).attempt("", Change::unclosed);
     history(path).attempt(data, Change::in_place);
     const auto file = TRY(open_own(path, O_WRONLY | O_CREAT | flags));
     TRY(file->write(0, data));
+    if (one_in(8)) {
+      sleep_for(any_time(100ms, 6s));  // So that rounds meet unclosed files.
+    }
     TRY(file->close());
     history(path).acknowledge();
     return {};
@@ -148,6 +155,14 @@ class Writer {
     TRY(client_.rename(from, to));
     history(to).acknowledge();
     history(from).acknowledge();
+    return {};
+  }
+
+  Result<void> remove(const std::string& path) {
+    note("removes {}", path);
+    history(path).attempt({}, Change::atomic);
+    TRY(client_.unlink(path));
+    history(path).acknowledge();
     return {};
   }
 
@@ -206,11 +221,15 @@ class Writer {
     if (const std::string other = own_or_new_path(); other != path) {
       return move(path, other);
     }
-    note("removes {}", path);
-    history(path).attempt({}, Change::atomic);
-    TRY(client_.unlink(path));
-    history(path).acknowledge();
-    return {};
+    return remove(path);
+  }
+
+  Result<void> remake() {
+    const std::string path = own_or_new_path();
+    if (history(path).latest()) {
+      TRY(remove(path));
+    }
+    return write_whole(path, 0);
   }
 
   // Most names are those of temporary files, so it prefers the others.
@@ -256,6 +275,7 @@ class Writer {
   using Step = std::pair<const char*, Result<void> (Writer::*)()>;
   static constexpr std::array kSteps{Step{"overwrites", &Writer::overwrite},
                                      Step{"replacements", &Writer::replace},
+                                     Step{"remakes", &Writer::remake},
                                      Step{"edits", &Writer::edit},
                                      Step{"renames and removals", &Writer::rename_or_remove},
                                      Step{"reads of a file", &Writer::read},
@@ -317,29 +337,32 @@ void start_mounts(World& world, const scratch::VolumeData& volume) {
   }
 }
 
-void check_volume(World& world, const scratch::VolumeData& volume, bool is_restored) {
+void check_volume(World& world, const scratch::VolumeData& volume) {
   const Model& model = world.model;
   Id session;
   VolumeClient client(world.cluster, volume, session);
   for (const auto& [path, history] : model.files) {
-    if (!is_restored) {
-      must(check_file(client, path, history), "read " + path);
-    } else if (const Content seen = must(client.read(path), "read the restored " + path);
-               !history.may_be_drained_as(seen)) {
-      violation("wrong restore: {} is {}, and should be {}", path, describe(seen),
-                history.describe_since(history.drained()));
-    }
+    must(check_file(client, path, history), "read " + path);
   }
-  if (!is_restored) {
-    for (const char* folder : kFolderNames) {
-      must(check_listing(client, model, folder), "list a folder");
-    }
-    check_records(kAppendedName, model.appended, must(client.read(kAppendedName), "read records"),
-                  model.appended.acknowledged());
-    check_records(kLockedName, model.locked, must(client.read(kLockedName), "read records"),
-                  model.locked.acknowledged());
+  for (const char* folder : kFolderNames) {
+    must(check_listing(client, model, folder), "list a folder");
+  }
+  check_records(kAppendedName, model.appended, must(client.read(kAppendedName), "read records"),
+                model.appended.acknowledged());
+  check_records(kLockedName, model.locked, must(client.read(kLockedName), "read records"),
+                model.locked.acknowledged());
+  client.unmount();
+}
+
+Model::Contents read_files(World& world, const scratch::VolumeData& volume) {
+  Id session;
+  VolumeClient client(world.cluster, volume, session);
+  Model::Contents contents;
+  for (const auto& [path, history] : world.model.files) {
+    contents[path] = must(client.read(path), "read " + path);
   }
   client.unmount();
+  return contents;
 }
 
 void empty_volume(World& world, const scratch::VolumeData& volume) {

@@ -20,8 +20,9 @@ scratch::VolumeData make_volume(World& world);
 // reads everyone's, and adds to the shared ones.
 void start_mounts(World& world, const scratch::VolumeData& volume);
 
-// These are for when nothing else uses the volume. A restored one is held to the drain's promise.
-void check_volume(World& world, const scratch::VolumeData& volume, bool is_restored);
+// These are for when nothing else uses the volume.
+void check_volume(World& world, const scratch::VolumeData& volume);
+Model::Contents read_files(World& world, const scratch::VolumeData& volume);
 void empty_volume(World& world, const scratch::VolumeData& volume);
 
 }  // namespace stokefs::simulation

@@ -47,7 +47,7 @@ SIMULATED_BUGS = {
         for bug, complaint in {
             "a store does not sync a blob": r"blob|no progress",
             "a change to a volume is answered before it is synced": r"wrong \w+:|has failed",
-            "the drainer skips deletions": r"wrong target: .* should be no file",
+            "the drainer skips deletions": r"wrong (target|restore): .* should be no file",
             "locks do not bind other nodes": r"the file locked has lost the record",
         }.items()
     },
@@ -71,10 +71,15 @@ SIMULATED_BUGS = {
         {"references.emplace_back(session, blob);": "std::ignore = blob;"},
         r"leaked space",
     ),
+    "a round forgets the file that a new one replaces": (
+        "meta/volume/round.cpp",
+        {"if (!change || !change->is_superseded) {": "if (!change || change->first != 0) {"},
+        r"wrong (target|restore):",
+    ),
     "the drainer does not sync a file": (
         "transfer/drain/directory_staging.cpp",
         {'TRY(checked(fsync(fd.get()), "cannot sync it"));': ""},
-        r"wrong target",
+        r"wrong (target|restore):",
     ),
 }
 

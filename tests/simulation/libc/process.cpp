@@ -16,6 +16,10 @@ pid_t simulated_getpid() {
   return is_simulating() ? this_process().id : REAL(getpid)();
 }
 
+pid_t simulated_getpgrp() {
+  return is_simulating() ? this_process().id : REAL(getpgrp)();
+}
+
 int simulated_gethostname(char* name, size_t room) {
   if (!is_simulating()) {
     return REAL(gethostname)(name, room);
@@ -37,6 +41,7 @@ void simulated_log(log::Level /*level*/, std::string_view line) {
 }  // extern "C"
 
 STAND_IN(getpid, simulated_getpid);
+STAND_IN(getpgrp, simulated_getpgrp);
 STAND_IN(gethostname, simulated_gethostname);
 STAND_IN(randombytes_buf, simulated_randombytes);
 STAND_IN(__wrap__ZN7stokefs3log5writeENS0_5LevelESt17basic_string_viewIcSt11char_traitsIcEE,
