@@ -99,9 +99,7 @@ def test_a_file_that_has_moved_restores_only_under_its_new_name(cluster, any_tar
         assert contents_of(any_target.restored(cluster)) == {"previous": b"third"}
 
 
-def test_a_file_that_had_another_name_before_stands_in_only_for_its_last(
-    cluster, any_target, path
-):
+def test_a_file_that_had_another_name_before_stands_in_only_for_its_last(cluster, any_target, path):
     other = path.with_name("other")
     other.write_bytes(FIRST)
     cluster.run("drain", "vol")
