@@ -60,13 +60,24 @@ void VolumeLink::join(Callback<void> done) {
   }
   joiners_.push_back(std::move(done));
   if (joiners_.size() == 1) {
-    hooks.on_new_session(identity_.id);
-    cluster_.meta().call(kJoin, identity_, Clock::now() + timeout_,
-                         lifetime_.guard([this](const auto& reply) { take_join(reply); }));
+    send_join();
   }
 }
 
+void VolumeLink::send_join() {
+  hooks.on_new_session(identity_.id);
+  cluster_.meta().call(kJoin, identity_, Clock::now() + timeout_,
+                       lifetime_.guard([this](const auto& reply) { take_join(reply); }));
+}
+
 void VolumeLink::take_join(const Result<Reply<VolumeData>>& reply) {
+  const bool has_lapsed = !reply && reply.error().code == Errc::lapsed;
+  // The first answer was lost for longer than the lease. Nothing rests on that session yet.
+  if (has_lapsed && identity_.term == 0) {
+    identity_.previous = std::exchange(identity_.id, Id::random());
+    send_join();
+    return;
+  }
   const auto joiners = std::exchange(joiners_, {});
   if (reply) {
     volume_ = reply->body;
@@ -74,7 +85,7 @@ void VolumeLink::take_join(const Result<Reply<VolumeData>>& reply) {
     heard_ = Clock::now();
     renew();
     send_waiting();
-  } else if (identity_.term > 0 && reply.error().code == Errc::lapsed) {
+  } else if (has_lapsed) {
     take_lapse(true);
   } else {
     if (identity_.term == 0) {

@@ -115,6 +115,7 @@ class VolumeLink {
   void send_waiting();
   void send(Pending pending);
   void take(Pending pending, Result<Reply<OutcomeData>> reply);
+  void send_join();
   void take_join(const Result<Reply<VolumeData>>& reply);
   void take_lapse(bool has_ended);
   void settle(Pending& pending);

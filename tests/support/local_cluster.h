@@ -10,11 +10,13 @@
 namespace stokefs {
 
 struct LocalCluster {
-  explicit LocalCluster(Duration upload_lease = 60s) : lease(upload_lease) {}
+  explicit LocalCluster(Duration upload_lease = 60s, Duration lease_of_mounts = 30s)
+      : lease(upload_lease), mount_lease(lease_of_mounts) {}
 
   std::unique_ptr<MetaService> start_meta() {
-    return must(
-        MetaService::start(transports.tcp(), {.directory = root.path() / "meta", .lease = lease}));
+    return must(MetaService::start(
+        transports.tcp(),
+        {.directory = root.path() / "meta", .lease = lease, .mount_lease = mount_lease}));
   }
 
   void restart_meta() {
@@ -48,6 +50,7 @@ struct LocalCluster {
   wire::CatalogData catalog() { return must(ask(meta_rpc::kWatch, {})); }
 
   Duration lease;
+  Duration mount_lease;
   TempDir root;
   std::unique_ptr<EventLoop> loop = must(EventLoop::create());
   Transports transports{*loop};
