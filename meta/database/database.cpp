@@ -96,7 +96,8 @@ rocksdb::Options pinned_options() {
 }
 
 Result<void> copy_aside(const Path& directory) {
-  const Path copy = fmt::format("{}.before-recovery-{}", directory.native(), std::time(nullptr));
+  const Path copy = fmt::format("{}.before-recovery-{}-{:.8}", directory.native(),
+                                std::time(nullptr), Id::random().hex());
   TRY(make_private_directory(copy));
   std::error_code problem;
   std::filesystem::copy(directory, copy, problem);

@@ -18,7 +18,11 @@ constexpr size_t kRecordsPerSlice = 2048;
 // By then every mount that had closed the file has said so.
 constexpr Duration kTimeToHearOfClose = 2 * kRenewalInterval;
 
-// A clock that starts from this repeats no stamp that was lost, or that a backup is too old for.
+// Far more changes than ever await one sync. A power cut may lose stamps that clients have seen, as
+// the numbers of their new files, and the time of day may be wrong after it.
+constexpr uint64_t kMostLostStamps = 1 << 20;
+
+// A clock that starts from this repeats no stamp that a backup is too old for.
 uint64_t unix_microseconds() {
   return std::chrono::system_clock::now().time_since_epoch() / 1us;
 }
@@ -60,7 +64,10 @@ Result<void> VolumeTable::load_volume(VolumeData record) {
     return {};
   }
   LiveVolume& volume = volumes_[record.id];
-  record.clock = std::max(record.clock, unix_microseconds());
+  record.clock = std::max(record.clock + kMostLostStamps, unix_microseconds());
+  Batch batch;
+  batch.put(key_of(Table::volume, record.id), encode(record));
+  TRY(database_.write(batch, Durability::lazy));
   volume.record = std::move(record);
   volume.kept_since = 0;
   volume.may_have_compactions = true;

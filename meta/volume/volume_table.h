@@ -40,6 +40,7 @@ class VolumeTable {
  public:
   VolumeTable(Database& database, BlobTable& blobs) : database_(database), blobs_(blobs) {}
 
+  // Moves each clock forward. The database must be synced before any stamp is given out.
   Result<void> load();
 
   [[nodiscard]] const std::map<Id, LiveVolume>& all() const { return volumes_; }
