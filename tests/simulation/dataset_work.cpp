@@ -13,6 +13,7 @@
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/machine/trace.h"
+#include "tests/simulation/servers.h"
 #include "transfer/stage/stage.h"
 
 namespace stokefs::simulation {
@@ -185,6 +186,7 @@ void check_and_remove_dataset(World& world) {
       must(check_version(world, version), "read a version after the faults");
     }
   }
+  await_stores(world);  // A stage that lacks stores fails at once.
   must(stage_source(world), "stage after the faults");
   must(check_version(world, must(list_versions(world), "list the versions").back()),
        "read the last version");

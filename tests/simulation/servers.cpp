@@ -102,11 +102,16 @@ void start_servers(World& world) {
         &world.add_node(host.name, host, [&world, store] { serve_blobs(world, store); }));
     world.stores.back()->is_daemon = true;
   }
+  await_stores(world);
+}
+
+void await_stores(const World& world) {
   const auto cluster = must(Cluster::open(world.cluster), "open the cluster");
   cluster->watcher().watch();
   cluster->loop().run_until([&] {
     return std::cmp_equal(
-        std::ranges::count(cluster->catalog().stores, true, &wire::StoreInfoData::up), store_count);
+        std::ranges::count(cluster->catalog().stores, true, &wire::StoreInfoData::up),
+        world.stores.size());
   });
 }
 

@@ -8,6 +8,9 @@ namespace stokefs::simulation {
 // Each gets a host and a disk, and settings that the seed picks. Returns once all stores are up.
 void start_servers(World& world);
 
+// Until the metadata service says that all are up.
+void await_stores(const World& world);
+
 // The files of all blobs on a store's disk, in order.
 std::vector<Path> blob_files(const Node& store);
 

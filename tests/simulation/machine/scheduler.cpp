@@ -127,6 +127,9 @@ void* serve(void* thread) {
 void begin_simulation(Process& first) {
   self = &add_thread();
   self->process = &first;
+  // Two threads can be in await_turn at once, so it must have found its function before then.
+  REAL(sem_post)(&self->turn);
+  await_turn();
 }
 
 bool is_simulating() {
