@@ -21,16 +21,14 @@ class Backup final : public Command {
   Result<void> run(const ClusterChoice& choice) override {
     const auto cluster =
         TRY(Cluster::connect(TRY(choice.read()), std::min(timeout_, kCommandPatience)));
-    const auto saved = save_backup(cluster->meta(), directory_, timeout_);
-    if (!saved) {
-      return saved.error().within("cannot back up to " + quote(directory_));
-    }
+    const auto saved = TRY(within("cannot back up to " + quote(directory_),
+                                  save_backup(cluster->meta(), directory_, timeout_)));
     if (json_) {
       print_json(
-          {{"file", saved->file.native()}, {"versions", saved->versions}, {"bytes", saved->bytes}});
+          {{"file", saved.file.native()}, {"versions", saved.versions}, {"bytes", saved.bytes}});
     } else {
-      fmt::print("Saved the metadata of {}, {}, in {}\n", count_of(saved->versions, "version"),
-                 format_size(saved->bytes), saved->file.native());
+      fmt::print("Saved the metadata of {}, {}, in {}\n", count_of(saved.versions, "version"),
+                 format_size(saved.bytes), saved.file.native());
     }
     return {};
   }

@@ -81,17 +81,13 @@ class Bench final : public Command {
     options_.directory = directory_;
     options_.readers = readers_.value_or(options_.readers);
     options_.runs = runs_.value_or(options_.runs);
-    const auto rows = measure(TRY(choice.read()));
-    if (!rows) {
-      return rows.error().within("cannot measure");
-    }
+    const auto rows = TRY(within("cannot measure", measure(TRY(choice.read()))));
     if (json_) {
-      print_json(
-          {{"readers", options_.readers}, {"runs", options_.runs}, {"rows", json_of(*rows)}});
+      print_json({{"readers", options_.readers}, {"runs", options_.runs}, {"rows", json_of(rows)}});
     } else {
       fmt::print("{}, medians of {}\n", count_of(options_.readers, "reader"),
                  count_of(options_.runs, "run"));
-      print_rows(*rows);
+      print_rows(rows);
     }
     return {};
   }

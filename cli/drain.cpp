@@ -40,16 +40,14 @@ class Drain final : public Command {
                                                  [this] { return metrics(); }));
     const auto thread = server ? std::make_unique<LoopThread>(*loop) : nullptr;
     ProgressMeter meter("draining");
-    const auto drained = drain::drain(cluster, options_, meter);
-    if (!drained) {
-      return drained.error().within("the volume " + quote(options_.volume) + " is not drained");
-    }
-    const std::string summary = meter.finish(drained->files, drained->bytes);
-    if (drained->files > 0) {
+    const auto drained = TRY(within("the volume " + quote(options_.volume) + " is not drained",
+                                    drain::drain(cluster, options_, meter)));
+    const std::string summary = meter.finish(drained.files, drained.bytes);
+    if (drained.files > 0) {
       fmt::print(stderr, "drained {}\n", summary);
     }
     if (json_) {
-      print_json({{"name", options_.volume}, {"files", drained->files}, {"bytes", drained->bytes}});
+      print_json({{"name", options_.volume}, {"files", drained.files}, {"bytes", drained.bytes}});
     } else if (!options_.follows) {
       fmt::print("All that was closed or synced in {} is drained.\n", options_.volume);
     }

@@ -27,16 +27,14 @@ class Get final : public Command {
                             .path = what_.substr(std::min(slash + 1, what_.size())),
                             .timeout = timeout_};
     ProgressMeter meter("copying");
-    const auto copied = copy_out(*cluster, source, destination_, meter);
-    if (!copied) {
-      return copied.error().within("cannot copy from " + label_of(source.version));
-    }
-    const std::string summary = meter.finish(copied->files, copied->bytes);
+    const auto copied = TRY(within("cannot copy from " + label_of(source.version),
+                                   copy_out(*cluster, source, destination_, meter)));
+    const std::string summary = meter.finish(copied.files, copied.bytes);
     if (json_) {
       print_json({{"name", source.version.name},
                   {"version", source.version.number},
-                  {"files", copied->files},
-                  {"bytes", copied->bytes}});
+                  {"files", copied.files},
+                  {"bytes", copied.bytes}});
     } else {
       fmt::print(stderr, "copied {}\n", summary);
     }

@@ -22,32 +22,29 @@ class Plan final : public Command {
 
   Result<void> run(const ClusterChoice& /*choice*/) override {
     const std::string context = "cannot plan for " + quote(path_);
-    const auto sent = submit_plan(path_, order_, is_nul_separated_);
-    if (!sent) {
-      return sent.error().within(context);
-    }
+    const auto sent = TRY(within(context, submit_plan(path_, order_, is_nul_separated_)));
     if (json_) {
       print_json(
-          {{"files", sent->planned}, {"unusable", sent->unusable}, {"left_out", sent->left_out}});
+          {{"files", sent.planned}, {"unusable", sent.unusable}, {"left_out", sent.left_out}});
     }
-    if (sent->planned + sent->left_out == 0 && sent->unusable > 0) {
+    if (sent.planned + sent.left_out == 0 && sent.unusable > 0) {
       return fail(
           Errc::invalid,
           "{}: no path in the list is of a file there that you may read, the first being {}.\n"
           "Write them from that folder on, or in full.",
-          context, quote(sent->first_unusable));
+          context, quote(sent.first_unusable));
     }
     ProgressMeter meter("planning");
-    if (sent->unusable > 0) {
+    if (sent.unusable > 0) {
       meter.warn(fmt::format("skipped {} of no file that you may read, the first being {}",
-                             count_of(sent->unusable, "path"), quote(sent->first_unusable)));
+                             count_of(sent.unusable, "path"), quote(sent.first_unusable)));
     }
-    if (sent->left_out > 0) {
+    if (sent.left_out > 0) {
       meter.warn(fmt::format("left out the last {}: the mount has no more --memory for plans",
-                             count_of(sent->left_out, "path")));
+                             count_of(sent.left_out, "path")));
     }
     if (!json_) {
-      fmt::print("planned {}\n", count_of(sent->planned, "file"));
+      fmt::print("planned {}\n", count_of(sent.planned, "file"));
     }
     return {};
   }

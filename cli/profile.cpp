@@ -81,8 +81,8 @@ class ProfileCommand final : public Command {
       return {};
     }
     const Fd file = TRY(open_file(page_, O_WRONLY | O_CREAT | O_TRUNC, 0666));
-    const auto written = write_at(file.get(), bytes_of(page_of(profile_)), 0);
-    return written ? written : written.error().within("cannot write " + quote(page_));
+    return within("cannot write " + quote(page_),
+                  write_at(file.get(), bytes_of(page_of(profile_)), 0));
   }
 
   [[nodiscard]] int exit_status() const override { return profile_.status; }

@@ -28,9 +28,8 @@ class Retire final : public Command {
       TRY(cluster->meta().ask(meta_rpc::kRetire, {.store = store.id}, timeout_));
     } else {
       ProgressMeter meter("retiring");
-      if (const auto retired = retire(*cluster, store, force_, timeout_, meter); !retired) {
-        return retired.error().within("cannot retire the store at " + store.address);
-      }
+      TRY(within("cannot retire the store at " + store.address,
+                 retire(*cluster, store, force_, timeout_, meter)));
     }
     TRY(cluster->watcher().fetch(timeout_));
     const wire::CatalogData& catalog = cluster->catalog();

@@ -53,10 +53,8 @@ class Rm final : public Command {
       return fail(Errc::conflict, "{} has {} versions.\nName one, as in {}, or add --all-versions.",
                   quote(name.name), labels.size(), labels.front());
     }
-    if (const auto removed = cluster->meta().ask(meta_rpc::kRemove, request, kRemovalPatience);
-        !removed) {
-      return removed.error().within("cannot remove " + quote(name_));
-    }
+    TRY(within("cannot remove " + quote(name_),
+               cluster->meta().ask(meta_rpc::kRemove, request, kRemovalPatience)));
     if (json_) {
       print_json({{"removed", labels}});
       return {};

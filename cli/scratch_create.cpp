@@ -47,24 +47,22 @@ class ScratchCreate final : public Command {
 
   Result<void> run(const ClusterChoice& choice) override {
     ProgressMeter meter("restoring");
-    const auto created = drain::create_volume(TRY(choice.read()), options_, meter);
-    if (!created) {
-      return created.error().within("cannot create the volume " + quote(options_.volume.name));
-    }
-    const scratch::VolumeData& volume = created->volume;
-    const drain::Drained restored = created->restored.value_or(drain::Drained());
-    if (created->restored) {
+    const auto created = TRY(within("cannot create the volume " + quote(options_.volume.name),
+                                    drain::create_volume(TRY(choice.read()), options_, meter)));
+    const scratch::VolumeData& volume = created.volume;
+    const drain::Drained restored = created.restored.value_or(drain::Drained());
+    if (created.restored) {
       fmt::print(stderr, "restored {}\n", meter.finish(restored.files, restored.bytes));
     }
     if (json_) {
       Json json = settings_json(volume);
-      json.update({{"existed", created->existed},
+      json.update({{"existed", created.existed},
                    {"restored_files", restored.files},
                    {"restored_bytes", restored.bytes}});
       print_json(json);
     } else {
       fmt::print("The volume {} {}, with {}{}.\n", volume.name,
-                 created->existed ? "exists" : "is ready", count_of(volume.replicas, "replica"),
+                 created.existed ? "exists" : "is ready", count_of(volume.replicas, "replica"),
                  volume.target.empty() ? "" : ", to be drained to " + volume.target);
     }
     return {};

@@ -20,10 +20,8 @@ class ScratchRm final : public Command {
 
   Result<void> run(const ClusterChoice& choice) override {
     ProgressMeter meter("checking");
-    const Result<void> removed = drain::remove_volume(TRY(choice.read()), name_, force_, meter);
-    if (!removed) {
-      return removed.error().within("cannot remove the volume " + quote(name_));
-    }
+    TRY(within("cannot remove the volume " + quote(name_),
+               drain::remove_volume(TRY(choice.read()), name_, force_, meter)));
     json_ ? print_json({{"removed", name_}}) : fmt::print("Removed the volume {}\n", name_);
     return {};
   }

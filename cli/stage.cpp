@@ -83,20 +83,18 @@ class Stage final : public Command {
     TRY(check_dataset_name(options_.name));
     raise_descriptor_limit();
     ProgressMeter meter(options_.dry_run ? "looking" : "staging");
-    const auto staged = stage(TRY(choice.read()), options_, meter);
-    if (!staged) {
-      return staged.error().within("cannot stage " + quote(options_.name));
-    }
-    const std::string summary = meter.finish(staged->files, staged->bytes);
+    const auto staged = TRY(
+        within("cannot stage " + quote(options_.name), stage(TRY(choice.read()), options_, meter)));
+    const std::string summary = meter.finish(staged.files, staged.bytes);
     if (json_) {
-      print_json(json_of(*staged));
+      print_json(json_of(staged));
     } else if (options_.dry_run) {
-      print_forecast(*staged);
+      print_forecast(staged);
     } else {
-      print_outcome(*staged, summary);
+      print_outcome(staged, summary);
     }
-    if (!staged->obstacle.empty()) {
-      return fail(Errc::no_space, "{} would not fit: {}", quote(options_.name), staged->obstacle);
+    if (!staged.obstacle.empty()) {
+      return fail(Errc::no_space, "{} would not fit: {}", quote(options_.name), staged.obstacle);
     }
     return {};
   }

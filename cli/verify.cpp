@@ -24,15 +24,13 @@ class Verify final : public Command {
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
     const wire::VersionInfoData version = TRY(name.find(cluster->catalog().versions));
     ProgressMeter meter("verifying");
-    const auto damaged = verify(*cluster, version, timeout_, meter);
-    if (!damaged) {
-      return damaged.error().within("cannot verify " + label_of(version));
-    }
-    print(version, *damaged, meter.finish(version.files, version.bytes));
-    if (!damaged->files.empty()) {
+    const auto damaged = TRY(
+        within("cannot verify " + label_of(version), verify(*cluster, version, timeout_, meter)));
+    print(version, damaged, meter.finish(version.files, version.bytes));
+    if (!damaged.files.empty()) {
       return fail(Errc::damaged,
                   "{} has {}.\nStage it again from its source, which sends what is damaged.",
-                  label_of(version), count_of(damaged->files.size(), "damaged file"));
+                  label_of(version), count_of(damaged.files.size(), "damaged file"));
     }
     return {};
   }

@@ -19,20 +19,16 @@ class Warm final : public Command {
 
   Result<void> run(const ClusterChoice& /*choice*/) override {
     ProgressMeter meter("warming");
-    const auto warmed = warm(path_, meter);
-    if (!warmed) {
-      return warmed.error().within("cannot warm " + quote(path_));
-    }
-    const std::string summary = meter.finish(warmed->files, warmed->bytes);
+    const auto warmed = TRY(within("cannot warm " + quote(path_), warm(path_, meter)));
+    const std::string summary = meter.finish(warmed.files, warmed.bytes);
     if (json_) {
-      print_json(
-          {{"files", warmed->files}, {"bytes", warmed->bytes}, {"failures", warmed->failures}});
+      print_json({{"files", warmed.files}, {"bytes", warmed.bytes}, {"failures", warmed.failures}});
     }
-    if (warmed->failures > 0) {
+    if (warmed.failures > 0) {
       return fail(Errc::io,
                   "cannot warm all of {}: {} could not be read.\n"
                   "The rest is loaded. For an I/O error, see the mount's log.",
-                  quote(path_), count_of(warmed->failures, "path"));
+                  quote(path_), count_of(warmed.failures, "path"));
     }
     if (!json_) {
       fmt::print("warmed {}\n", summary);

@@ -102,9 +102,7 @@ Result<void> write_file_durably(const Path& path, std::string_view content) {
   const Path written = path.native() + ".new";
   unlink(written.c_str());  // A leftover could have a wider mode.
   const Fd fd = TRY(open_file(written, O_WRONLY | O_CREAT | O_EXCL));
-  if (auto wrote = write_at(fd.get(), bytes_of(content), 0); !wrote) {
-    return wrote.error().within(quote(written.native()));
-  }
+  TRY(within(quote(written.native()), write_at(fd.get(), bytes_of(content), 0)));
   return commit_file(fd.get(), written, path);
 }
 
@@ -159,11 +157,7 @@ Result<std::vector<std::string>> list_directory(int fd) {
 
 Result<std::vector<std::string>> list_directory(const Path& path) {
   const Fd fd = TRY(open_file(path, O_RDONLY | O_DIRECTORY));
-  auto names = list_directory(fd.get());
-  if (!names) {
-    return names.error().within(quote(path.native()));
-  }
-  return names;
+  return within(quote(path.native()), list_directory(fd.get()));
 }
 
 Path absolute_path(const Path& path) {

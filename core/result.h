@@ -182,6 +182,15 @@ class [[nodiscard]] Result<void> {
   std::optional<Error> error_;
 };
 
+// Passes an outcome on, with the context before an error's message.
+template <class T>
+Result<T> within(std::string_view context, Result<T> outcome) {
+  if (!outcome) {
+    return outcome.error().within(context);
+  }
+  return outcome;
+}
+
 // Receives the outcome of asynchronous work, once.
 template <class T>
 using Callback = std::function<void(Result<T>)>;

@@ -55,13 +55,9 @@ Result<FileList> FileList::read(const std::string& file, bool is_nul_separated,
     return fail(Errc::invalid, "no source has any of its first {} paths, such as {}", kTriedPaths,
                 quote(list.at(0).substr(0, kShownLineBytes)));
   });
-  Result<void> outcome = reader.read(file);
-  if (outcome) {
-    outcome = list.sort();
-  }
-  if (!outcome) {
-    return outcome.error().within("cannot use the list " + quote(file));
-  }
+  const std::string context = "cannot use the list " + quote(file);
+  TRY(within(context, reader.read(file)));
+  TRY(within(context, list.sort()));
   return list;
 }
 
