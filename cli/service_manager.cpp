@@ -14,10 +14,11 @@ namespace stokefs::cli {
 namespace {
 
 Result<void> send_datagram(std::string_view name, std::string_view message) {
+  const std::string quoted = quote(name);
   sockaddr_un address{};
   address.sun_family = AF_UNIX;
   if (name.size() > sizeof address.sun_path) {
-    return os_error(ENAMETOOLONG, quote(name));
+    return os_error(ENAMETOOLONG, quoted);
   }
   name.copy(address.sun_path, name.size());
   if (name.starts_with('@')) {
@@ -25,12 +26,10 @@ Result<void> send_datagram(std::string_view name, std::string_view message) {
   }
   const auto size = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
   const Fd socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  if (!socket || ::sendto(socket.get(), message.data(), message.size(), MSG_NOSIGNAL,
-                          reinterpret_cast<const sockaddr*>(&address), size) < 0) {
-    const int cause = errno;
-    return os_error(cause, quote(name));
-  }
-  return {};
+  TRY(checked(socket.get(), quoted));
+  return checked(::sendto(socket.get(), message.data(), message.size(), MSG_NOSIGNAL,
+                          reinterpret_cast<const sockaddr*>(&address), size),
+                 quoted);
 }
 
 }  // namespace

@@ -41,41 +41,41 @@ Fd::~Fd() {
   }
 }
 
+Result<void> checked(ssize_t result, std::string_view what, std::optional<std::string_view> name) {
+  if (result >= 0) {
+    return {};
+  }
+  const int cause = errno;
+  return os_error(cause, std::string(what) + (name ? " " + quote(*name) : ""));
+}
+
 Result<Fd> open_file(const Path& path, int flags, mode_t mode) {
   Fd fd(open(path.c_str(), flags | O_CLOEXEC, mode));
-  if (!fd) {
-    const int cause = errno;
-    return os_error(cause, "cannot open " + quote(path.native()));
-  }
+  TRY(checked(fd.get(), "cannot open", path.native()));
   return fd;
 }
 
 Result<size_t> read_at(int fd, MutableBytes into, uint64_t offset) {
   size_t done = 0;
   while (done < into.size()) {
-    const ssize_t count =
-        pread(fd, into.data() + done, into.size() - done, static_cast<off_t>(offset + done));
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        pread(fd, into.data() + done, into.size() - done, static_cast<off_t>(offset + done)));
+    TRY(checked(count, "read failed"));
     if (count == 0) {
       break;
     }
-    if (count > 0) {
-      done += count;
-    } else if (errno != EINTR) {
-      return os_error(errno, "read failed");
-    }
+    done += count;
   }
   return done;
 }
 
 Result<void> write_at(int fd, Bytes bytes, uint64_t offset) {
   while (!bytes.empty()) {
-    const ssize_t count = pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
-    if (count >= 0) {
-      bytes = bytes.subspan(count);
-      offset += count;
-    } else if (errno != EINTR) {
-      return os_error(errno, "write failed");
-    }
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset)));
+    TRY(checked(count, "write failed"));
+    bytes = bytes.subspan(count);
+    offset += count;
   }
   return {};
 }
@@ -85,15 +85,12 @@ Result<std::string> read_small_file(const Path& path) {
   std::string content;
   std::array<char, 4096> piece{};
   while (content.size() <= kMaxSmallFileBytes) {
-    const ssize_t count = read(fd.get(), piece.data(), piece.size());
+    const ssize_t count = TEMP_FAILURE_RETRY(read(fd.get(), piece.data(), piece.size()));
+    TRY(checked(count, "cannot read", path.native()));
     if (count == 0) {
       return content;
     }
-    if (count > 0) {
-      content.append(piece.data(), count);
-    } else if (const int cause = errno; cause != EINTR) {
-      return os_error(cause, "cannot read " + quote(path.native()));
-    }
+    content.append(piece.data(), count);
   }
   return fail(Errc::invalid, "cannot read {}: it is too large", quote(path.native()));
 }
@@ -107,10 +104,8 @@ Result<void> write_file_durably(const Path& path, std::string_view content) {
 }
 
 Result<void> commit_file(int fd, const Path& written, const Path& final_name) {
-  if (fdatasync(fd) != 0 || rename(written.c_str(), final_name.c_str()) != 0) {
-    const int cause = errno;
-    return os_error(cause, "cannot save " + quote(final_name.native()));
-  }
+  TRY(checked(fdatasync(fd), "cannot save", final_name.native()));
+  TRY(checked(rename(written.c_str(), final_name.c_str()), "cannot save", final_name.native()));
   return sync_directory(absolute_path(final_name).parent_path());
 }
 
@@ -120,11 +115,7 @@ Result<void> make_private_directory(const Path& path) {
 
 Result<void> sync_directory(const Path& path) {
   const Fd fd = TRY(open_file(path, O_RDONLY | O_DIRECTORY));
-  if (fsync(fd.get()) != 0) {
-    const int cause = errno;
-    return os_error(cause, "cannot sync " + quote(path.native()));
-  }
-  return {};
+  return checked(fsync(fd.get()), "cannot sync", path.native());
 }
 
 Result<void> visit_directory(int fd, const VisitName& visit) {

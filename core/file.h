@@ -17,6 +17,10 @@ namespace stokefs {
 
 using Path = std::filesystem::path;
 
+// Judges what a system call has returned. An error says `what`, and then any `name` in quotes.
+Result<void> checked(ssize_t result, std::string_view what,
+                     std::optional<std::string_view> name = {});
+
 // Adds O_CLOEXEC to the flags.
 Result<Fd> open_file(const Path& path, int flags, mode_t mode = 0600);
 

@@ -34,10 +34,7 @@ constexpr const char* kMountList = "mounts";  // "TAG PATH" for each, ended by a
 // Makes `up` and `down` take turns.
 Result<Fd> take_turn(const Path& directory) {
   Fd fd = TRY(open_file(directory / "up.lock", O_RDWR | O_CREAT));
-  if (flock(fd.get(), LOCK_EX) != 0) {
-    const int cause = errno;
-    return os_error(cause, "cannot lock " + quote(directory.native()));
-  }
+  TRY(checked(flock(fd.get(), LOCK_EX), "cannot lock", directory.native()));
   return fd;
 }
 

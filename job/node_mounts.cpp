@@ -126,12 +126,8 @@ class NodeMounts::Locks {
 
   Result<void> set(Byte byte, short type) const {
     const struct flock range = range_of(byte, type);
-    while (fcntl(file_.get(), F_SETLKW, &range) != 0) {
-      if (errno != EINTR) {
-        return os_error(errno, "cannot lock the file of this node's runs");
-      }
-    }
-    return {};
+    return checked(TEMP_FAILURE_RETRY(fcntl(file_.get(), F_SETLKW, &range)),
+                   "cannot lock the file of this node's runs");
   }
 
   void release(Byte byte) const { std::ignore = set(byte, F_UNLCK); }

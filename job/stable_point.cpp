@@ -20,12 +20,8 @@ class NamedLock {
 
   Result<void> set(short type) const {
     const struct flock range{.l_type = type, .l_start = byte_, .l_len = 1};
-    while (fcntl(file_, F_OFD_SETLKW, &range) != 0) {
-      if (errno != EINTR) {
-        return os_error(errno, "cannot lock the file of this node's runs");
-      }
-    }
-    return {};
+    return checked(TEMP_FAILURE_RETRY(fcntl(file_, F_OFD_SETLKW, &range)),
+                   "cannot lock the file of this node's runs");
   }
 
   [[nodiscard]] bool is_held_by_another() const {

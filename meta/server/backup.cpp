@@ -209,9 +209,7 @@ Result<void> restore_backup(const Path& backup, const Path& database_directory) 
     std::filesystem::remove_all(partial, problem);
     TRY(fill_database(TRY(BackupReader::open(file)), partial));
     TRY(forget_uploads(partial));
-    if (rename(partial.c_str(), database_directory.c_str()) != 0) {
-      return os_error(errno, "rename failed");
-    }
+    TRY(checked(rename(partial.c_str(), database_directory.c_str()), "rename failed"));
     return sync_directory(absolute_path(database_directory).parent_path());
   }();
   if (!restored) {

@@ -65,8 +65,7 @@ Result<void> copy_file(int from, const std::string& name, int to, const std::str
   if (const auto copy = open_file(in(to) / partial, O_RDONLY | O_NOFOLLOW)) {
     TRY(checked(fsync(copy->get()), "cannot sync a file"));
   }
-  return checked(renameat(to, partial.c_str(), to, new_name.c_str()),
-                 "cannot keep the old " + quote(name));
+  return checked(renameat(to, partial.c_str(), to, new_name.c_str()), "cannot keep the old", name);
 }
 
 Result<void> carry_one(int from, int to, const std::string& name, const std::string& path,

@@ -54,9 +54,4 @@ Result<void> remove_tree(int folder, const std::string& name);
 Result<void> carry_over(int from, int to, const std::string& path,
                         const std::set<std::string>& dropped);
 
-// For a system call's result.
-inline Result<void> checked(int result, std::string_view what) {
-  return result < 0 ? os_error(errno, what) : Result<void>();
-}
-
 }  // namespace stokefs::drain

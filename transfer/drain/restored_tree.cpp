@@ -28,8 +28,8 @@ Result<bool> put_back_folders(const Path& target, const TargetFiles& files) {
   for (const auto& [path, found] : files.found) {
     const std::string stem = path.substr(0, minus_or_zero(path.size(), kOldAsideSuffix.size()));
     if (path.ends_with(kOldAsideSuffix) && !files.found.contains(stem)) {
-      TRY(checked(rename((target / path).c_str(), (target / stem).c_str()),
-                  "cannot put back " + quote(path)));
+      TRY(checked(rename((target / path).c_str(), (target / stem).c_str()), "cannot put back",
+                  path));
       has_any = true;
     }
   }

@@ -16,9 +16,7 @@ Result<std::string> read_xattrs(const std::string& path) {
   thread_local std::string names(XATTR_LIST_MAX, '\0');
   thread_local std::string value(XATTR_SIZE_MAX, '\0');
   const ssize_t listed = listxattr(path.c_str(), names.data(), names.size());
-  if (listed < 0) {
-    return os_error(errno, "listing its extended attributes failed");
-  }
+  TRY(checked(listed, "listing its extended attributes failed"));
   Xattrs xattrs;
   for (const std::string_view name : split({names.data(), static_cast<size_t>(listed)}, '\0')) {
     if (!is_kept_xattr(name)) {

@@ -15,10 +15,7 @@ namespace {
 Result<std::string> entry_rights_of(const Path& folder) {
   constexpr mode_t kEnter = S_IXUSR | S_IXGRP | S_IXOTH;
   struct stat status{};
-  if (stat(folder.c_str(), &status) != 0) {
-    const int cause = errno;
-    return os_error(cause, "cannot read " + quote(folder.native()));
-  }
+  TRY(checked(stat(folder.c_str(), &status), "cannot read", folder.native()));
   const auto acl = access_acl_of(TRY(read_xattrs(folder)), status.st_mode);
   if (!acl && (status.st_mode & kEnter) == kEnter) {
     return std::string();

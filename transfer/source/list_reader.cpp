@@ -27,14 +27,13 @@ Result<void> ListReader::read(const std::string& file,
   const Fd fd = file == "-" ? Fd() : TRY(open_file(file, O_RDONLY));
   std::array<char, 64 * kKiB> piece{};
   while (true) {
-    const ssize_t count = ::read(fd ? fd.get() : STDIN_FILENO, piece.data(), piece.size());
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(::read(fd ? fd.get() : STDIN_FILENO, piece.data(), piece.size()));
+    TRY(checked(count, "reading failed"));
     if (count == 0) {
       return finish();
     }
-    if (count < 0 && errno != EINTR) {
-      return os_error(errno, "reading failed");
-    }
-    TRY(add({piece.data(), static_cast<size_t>(std::max<ssize_t>(count, 0))}));
+    TRY(add({piece.data(), static_cast<size_t>(count)}));
     if (on_pause) {
       TRY(on_pause());
     }
