@@ -31,6 +31,18 @@ std::string freed_key(uint32_t day, const Id& blob) {
   return freed_key(day).append(text_of(memory_of(blob)));
 }
 
+// The ids that end the keys with a prefix.
+Result<std::vector<Id>> last_ids(const Database& database, const std::string& prefix, size_t limit,
+                                 const std::string& after = {}) {
+  std::vector<Id> ids;
+  const auto collect = [&](std::string_view key, const std::string&) -> Result<void> {
+    ids.push_back(last_id_of(key));
+    return {};
+  };
+  TRY(database.scan(prefix, collect, limit, after));
+  return ids;
+}
+
 std::string held_key(const Id& store, const Id& blob) {
   return folder_key(store, blob.first_byte()).append(text_of(memory_of(blob)));
 }
@@ -57,9 +69,7 @@ Result<void> BlobTable::load() {
   TRY(format == 1 ? migrate_from_format_1() : Result<void>());
   // Later formats need only the number. It keeps away releases that would delete a shared blob,
   // retire a store that has a volume's, or drain past a target's record.
-  Batch batch;
-  batch.put(key_of(Table::format), std::to_string(kDatabaseFormat));
-  return database_.write(batch, Durability::synced);
+  return database_.put(key_of(Table::format), std::to_string(kDatabaseFormat), Durability::synced);
 }
 
 // It only adds what format 1 ignores, so it is safe to interrupt.
@@ -124,14 +134,8 @@ Result<std::vector<Id>> BlobTable::stores_of(const Id& blob) const {
 
 Result<std::vector<Id>> BlobTable::blobs_of(const Id& version, size_t limit,
                                             const Id& after) const {
-  std::vector<Id> blobs;
-  const auto collect = [&](std::string_view key, const std::string&) -> Result<void> {
-    blobs.push_back(last_id_of(key));
-    return {};
-  };
-  TRY(database_.scan(key_of(Table::reference, version), collect, limit,
-                     after.empty() ? "" : key_of(Table::reference, version, after)));
-  return blobs;
+  return last_ids(database_, key_of(Table::reference, version), limit,
+                  after.empty() ? "" : key_of(Table::reference, version, after));
 }
 
 Result<std::map<Id, bool>> BlobTable::held_by(const Id& store, uint8_t folder) const {
@@ -230,6 +234,28 @@ Result<void> BlobTable::unshare(Edit& edit, std::vector<std::pair<Id, Id>> refer
   return {};
 }
 
+Result<void> BlobTable::unshare(Edit& edit, const Id& holder, std::span<const Id> blobs,
+                                Fate fate) const {
+  std::vector<std::pair<Id, Id>> references;
+  for (const Id& blob : blobs) {
+    references.emplace_back(holder, blob);
+  }
+  return unshare(edit, std::move(references), fate);
+}
+
+Result<void> BlobTable::give_up(const Id& holder, std::span<const Id> blobs,
+                                Durability durability) {
+  std::vector<Id> held;
+  for (const Id& blob : blobs) {
+    if (TRY(refers(holder, blob))) {
+      held.push_back(blob);
+    }
+  }
+  Edit edit;
+  TRY(unshare(edit, holder, held, Fate::deleted));
+  return commit(std::move(edit), durability);
+}
+
 Result<void> BlobTable::doom(Edit& edit, const Id& store, const Id& blob,
                              uint64_t stored_bytes) const {
   std::string key = key_of(Table::doomed, store, blob);
@@ -252,15 +278,10 @@ Result<void> BlobTable::commit(Edit edit, Durability durability) {
 }
 
 Result<std::vector<Id>> BlobTable::doomed(const Id& store) const {
-  std::vector<Id> blobs;
-  const auto collect = [&](std::string_view key, const std::string&) -> Result<void> {
-    blobs.push_back(last_id_of(key));
-    return {};
-  };
-  if (account(store).doomed_bytes > 0) {
-    TRY(database_.scan(key_of(Table::doomed, store), collect, kDeletionsPerOrder));
+  if (account(store).doomed_bytes == 0) {
+    return std::vector<Id>();
   }
-  return blobs;
+  return last_ids(database_, key_of(Table::doomed, store), kDeletionsPerOrder);
 }
 
 Result<void> BlobTable::forget(const Id& store, std::span<const Id> deleted) {

@@ -64,6 +64,11 @@ class BlobTable {
 
   // Ends references, each of a holder to a blob. A blob goes with its last one.
   Result<void> unshare(Edit& edit, std::vector<std::pair<Id, Id>> references, Fate fate) const;
+  Result<void> unshare(Edit& edit, const Id& holder, std::span<const Id> blobs, Fate fate) const;
+
+  // Ends and commits those of the references that the holder has.
+  Result<void> give_up(const Id& holder, std::span<const Id> blobs, Durability durability);
+
   [[nodiscard]] Result<bool> refers(const Id& holder, const Id& blob) const;
 
   Result<void> doom(Edit& edit, const Id& store, const Id& blob, uint64_t stored_bytes) const;

@@ -112,9 +112,7 @@ Result<void> check_format(Database& database, const Path& directory) {
   const std::string key = key_of(Table::format);
   const auto stored = TRY(database.get(key));
   if (!stored) {
-    Batch batch;
-    batch.put(key, std::to_string(kDatabaseFormat));
-    return database.write(batch, Durability::synced);
+    return database.put(key, std::to_string(kDatabaseFormat), Durability::synced);
   }
   if (const uint32_t format = TRY(database.format()); format == 0 || format > kDatabaseFormat) {
     return fail(Errc::unsupported,
@@ -278,6 +276,12 @@ bool Database::has_room_to_reopen() const {
 uint64_t Database::free_bytes() const {
   struct statvfs disk{};
   return statvfs(db_->GetName().c_str(), &disk) == 0 ? uint64_t{disk.f_bavail} * disk.f_frsize : 0;
+}
+
+Result<void> Database::put(std::string key, std::string value, Durability durability) {
+  Batch batch;
+  batch.put(std::move(key), std::move(value));
+  return write(batch, durability);
 }
 
 Result<void> Database::write(const Batch& batch, Durability durability) {

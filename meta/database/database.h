@@ -116,6 +116,17 @@ class Database {
   Result<void> scan(const std::string& prefix, const Visit& visit, size_t limit = SIZE_MAX,
                     const std::string& after = {}) const;
 
+  // For a table that is small enough to keep in memory.
+  template <class Record>
+  Result<std::vector<Record>> read_all(Table table) const {
+    std::vector<Record> records;
+    TRY(scan(key_of(table), [&](std::string_view, const std::string& value) -> Result<void> {
+      records.push_back(TRY(decode<Record>(value)));
+      return {};
+    }));
+    return records;
+  }
+
   [[nodiscard]] std::unique_ptr<Snapshot> snapshot() const;
 
   // For get() and scan() of the records as they are now.
@@ -125,6 +136,7 @@ class Database {
   [[nodiscard]] Result<uint32_t> format() const;
 
   Result<void> write(const Batch& batch, Durability durability);
+  Result<void> put(std::string key, std::string value, Durability durability);
 
   // Those since it was opened, and one for what a killed process may have left unsynced.
   [[nodiscard]] uint64_t writes() const { return writes_; }

@@ -54,13 +54,11 @@ Result<Rights> GrantTable::resolve(const wire::GrantData& grant, Batch& new_name
 }
 
 Result<void> GrantTable::load() {
-  return database_.scan(key_of(Table::grant),
-                        [this](std::string_view, const std::string& value) -> Result<void> {
-                          const auto grant = TRY(decode<wire::GrantData>(value));
-                          Batch none;
-                          grants_[grant.id] = TRY(resolve(grant, none));
-                          return {};
-                        });
+  for (const auto& grant : TRY(database_.read_all<wire::GrantData>(Table::grant))) {
+    Batch none;
+    grants_[grant.id] = TRY(resolve(grant, none));
+  }
+  return {};
 }
 
 Result<void> GrantTable::add(const wire::GrantData& grant) {

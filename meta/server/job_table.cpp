@@ -73,9 +73,7 @@ Result<wire::JobVersionData> JobTable::choose(const wire::JobRequestData& reques
 Result<wire::JobVersionData> JobTable::keep(const std::string& key, const Id& version,
                                             Durability durability) {
   const wire::JobVersionData record{.version = version, .asked_unix_s = std::time(nullptr)};
-  Batch batch;
-  batch.put(key, encode(record));
-  TRY(database_.write(batch, durability));
+  TRY(database_.put(key, encode(record), durability));
   return record;
 }
 

@@ -49,9 +49,7 @@ Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
   const Address bound =
       TRY(service->server_.listen(transport, options.network.listen, cluster.last_port));
   cluster.last_port = bound.port;
-  Batch batch;
-  batch.put(key_of(Table::cluster), encode(cluster));
-  TRY(service->database_->write(batch, Durability::synced));
+  TRY(service->database_->put(key_of(Table::cluster), encode(cluster), Durability::synced));
 
   service->cluster_file_.meta = TRY(advertised_address(options.network, bound));
   TRY(service->cluster_file_.write());

@@ -54,13 +54,8 @@ Result<void> Reaper::step() {
 Result<size_t> Reaper::step_first(size_t most) {
   Work& work = work_.front();
   const std::vector<Id> blobs = TRY(blobs_.blobs_of(work.id, most, work.last_blob));
-  std::vector<std::pair<Id, Id>> references;
-  references.reserve(blobs.size());
-  for (const Id& blob : blobs) {
-    references.emplace_back(work.id, blob);
-  }
   BlobTable::Edit edit;
-  TRY(blobs_.unshare(edit, std::move(references), work.fate));
+  TRY(blobs_.unshare(edit, work.id, blobs, work.fate));
   size_t pages = 0;
   const auto erase = [&](std::string_view key, const std::string&) -> Result<void> {
     edit.batch.erase(std::string(key));

@@ -87,17 +87,4 @@ Result<wire::ReceiptsData> ReceiptTable::get(const wire::ReceiptsRequestData& re
   return reply;
 }
 
-Result<void> ReceiptTable::release(const wire::ReleaseRequestData& request) {
-  std::vector<std::pair<Id, Id>> references;
-  for (const Id& blob : request.blobs) {
-    if (TRY(blobs_.refers(request.upload, blob))) {
-      references.emplace_back(request.upload, blob);
-    }
-  }
-  BlobTable::Edit edit;
-  TRY(blobs_.unshare(edit, std::move(references), BlobTable::Fate::deleted));
-  // A store must not delete what a power cut could make this database refer to again.
-  return blobs_.commit(std::move(edit), Durability::synced);
-}
-
 }  // namespace stokefs

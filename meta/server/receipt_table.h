@@ -16,7 +16,6 @@ class ReceiptTable {
 
   // The borrower, if there is one, must be an open upload.
   Result<wire::ReceiptsData> get(const wire::ReceiptsRequestData& request);
-  Result<void> release(const wire::ReleaseRequestData& request);
 
  private:
   Database& database_;

@@ -71,7 +71,8 @@ void serve_sharing(RpcServer& server, MetaState& state) {
   server.answer(meta_rpc::kRelease, [&state](const auto& request) -> Result<wire::EmptyData> {
     TRY(check_blob_count(request.blobs.size()));
     TRY(state.versions.renew(request.upload));
-    return empty_reply(state.receipts.release(request));
+    // A store must not delete what a power cut could make this database refer to again.
+    return empty_reply(state.blobs.give_up(request.upload, request.blobs, Durability::synced));
   });
   server.handle(
       meta_rpc::kPutMembers, [&state](const auto& page, const Buffer&, const auto& exchange) {

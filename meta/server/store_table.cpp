@@ -22,19 +22,15 @@ uint64_t taken_bytes(const wire::StoreInfoData& info, const wire::AccountData& a
 }  // namespace
 
 Result<void> StoreTable::load() {
-  return database_.scan(key_of(Table::store),
-                        [this](std::string_view, const std::string& value) -> Result<void> {
-                          auto info = TRY(decode<wire::StoreInfoData>(value));
-                          info.up = false;
-                          stores_[info.id].info = info;
-                          return {};
-                        });
+  for (auto& info : TRY(database_.read_all<wire::StoreInfoData>(Table::store))) {
+    info.up = false;
+    stores_[info.id].info = info;
+  }
+  return {};
 }
 
 Result<void> StoreTable::save(const wire::StoreInfoData& info) {
-  Batch batch;
-  batch.put(key_of(Table::store, info.id), encode(info));
-  return database_.write(batch, Durability::synced);
+  return database_.put(key_of(Table::store, info.id), encode(info), Durability::synced);
 }
 
 // A store that has moved falls silent at its old address. One whose directory was copied does not,

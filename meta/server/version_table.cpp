@@ -32,20 +32,16 @@ int64_t unix_ms_now() {
 
 Result<void> VersionTable::load() {
   TRY(reaper_.load());
-  TRY(database_.scan(key_of(Table::version),
-                     [this](std::string_view, const std::string& value) -> Result<void> {
-                       auto version = TRY(decode<wire::VersionInfoData>(value));
-                       if (version.used_unix_ms == 0) {
-                         version.used_unix_ms = version.staged_unix_s * 1000;
-                       }
-                       insert(version);
-                       return {};
-                     }));
-  return database_.scan(key_of(Table::upload),
-                        [this](std::string_view, const std::string& value) -> Result<void> {
-                          leases_.add(TRY(decode<wire::UploadData>(value)), true);
-                          return {};
-                        });
+  for (auto& version : TRY(database_.read_all<wire::VersionInfoData>(Table::version))) {
+    if (version.used_unix_ms == 0) {
+      version.used_unix_ms = version.staged_unix_s * 1000;
+    }
+    insert(version);
+  }
+  for (const auto& upload : TRY(database_.read_all<wire::UploadData>(Table::upload))) {
+    leases_.add(upload, true);
+  }
+  return {};
 }
 
 void VersionTable::insert(const wire::VersionInfoData& version) {
@@ -147,16 +143,14 @@ Result<void> VersionTable::put_segment(const Id& upload, uint32_t number, const 
   if (number > 0 && !TRY(has_segment(upload, number - 1))) {
     return fail(Errc::io, "the metadata service lost part of the index.\nRun the command again.");
   }
-  Batch batch;
-  batch.put(key_of(Table::segment, upload, number), std::string(text_of(bytes.bytes())));
-  return database_.write(batch, Durability::lazy);
+  return database_.put(key_of(Table::segment, upload, number), std::string(text_of(bytes.bytes())),
+                       Durability::lazy);
 }
 
 Result<void> VersionTable::put_members(const wire::MemberPageData& page) {
   TRY(renew(page.upload));
-  Batch batch;
-  batch.put(key_of(Table::members, page.upload, page.number), page.members);
-  return database_.write(batch, Durability::lazy);
+  return database_.put(key_of(Table::members, page.upload, page.number), page.members,
+                       Durability::lazy);
 }
 
 Result<wire::MemberPageData> VersionTable::members(const Id& upload, uint32_t number) const {
@@ -302,9 +296,7 @@ Result<wire::VersionInfoData> VersionTable::confirm(wire::VersionInfoData versio
 Result<void> VersionTable::amend(const wire::VersionInfoData& version, Durability durability) {
   const auto found = std::ranges::find(published_, version.id, &wire::VersionInfoData::id);
   STOKEFS_CHECK(found != published_.end());
-  Batch batch;
-  batch.put(key_of(Table::version, version.id), encode(version));
-  TRY(database_.write(batch, durability));
+  TRY(database_.put(key_of(Table::version, version.id), encode(version), durability));
   *found = version;
   return {};
 }

@@ -111,18 +111,6 @@ Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestDa
                                             .is_pending = true});
 }
 
-Result<void> discard(Context& at, const BlobListData& request) {
-  std::vector<std::pair<Id, Id>> references;
-  for (const Id& blob : request.blobs) {
-    if (TRY(at.blobs.refers(at.txn.session, blob))) {
-      references.emplace_back(at.txn.session, blob);
-    }
-  }
-  BlobTable::Edit edit;
-  TRY(at.blobs.unshare(edit, std::move(references), BlobTable::Fate::deleted));
-  return at.blobs.commit(std::move(edit), Durability::lazy);
-}
-
 Result<InodeData> commit(Context& at, const CommitRequestData& request) {
   if (request.basis != 0) {
     at.volume.next_compaction = {};
@@ -199,7 +187,9 @@ void add_file_handlers(Handlers& all) {
   add_handler(all, kOpen, open_file);
   add_handler(all, kMap, map);
   add_handler(all, kAllocate, allocate);
-  add_handler(all, kDiscard, discard);
+  add_handler(all, kDiscard, [](Context& at, const BlobListData& request) {
+    return at.blobs.give_up(at.txn.session, request.blobs, Durability::lazy);
+  });
   add_handler(all, kCommit, commit);
   add_handler(all, kPunch,
               [](Context& at, const auto& request) { return Files(at.txn).punch(request); });

@@ -40,13 +40,10 @@ void Member::hold_only(std::span<const uint64_t> inodes, const CallData& call) {
 }
 
 Result<void> SessionTable::load() {
-  return database_.scan(
-      key_of(Table::session), [this](std::string_view, const std::string& value) -> Result<void> {
-        const SessionData record = TRY(decode<SessionData>(value));
-        members_[record.id] = {
-            .record = record, .knows_open = record.has_lapsed, .is_inherited = true};
-        return {};
-      });
+  for (const SessionData& record : TRY(database_.read_all<SessionData>(Table::session))) {
+    members_[record.id] = {.record = record, .knows_open = record.has_lapsed, .is_inherited = true};
+  }
+  return {};
 }
 
 Result<void> SessionTable::join(const SessionData& session) {
@@ -71,9 +68,7 @@ Result<void> SessionTable::join(const SessionData& session) {
   if (members_.size() >= kMaxSessions) {
     return fail(Errc::unavailable, "volumes already have {} clients", kMaxSessions);
   }
-  Batch batch;
-  batch.put(key_of(Table::session, session.id), encode(session));
-  TRY(database_.write(batch, Durability::lazy));
+  TRY(database_.put(key_of(Table::session, session.id), encode(session), Durability::lazy));
   members_[session.id].record = session;
   return {};
 }
@@ -88,9 +83,7 @@ Result<void> SessionTable::revive(Member& member, uint32_t term) {
   SessionData record = member.record;
   record.term = std::max(term, record.term);
   record.has_lapsed = false;
-  Batch batch;
-  batch.put(key_of(Table::session, record.id), encode(record));
-  TRY(database_.write(batch, Durability::lazy));
+  TRY(database_.put(key_of(Table::session, record.id), encode(record), Durability::lazy));
   member.record = record;
   member.silence = {};
   member.knows_open = member.is_released = false;
@@ -190,11 +183,7 @@ Result<void> SessionTable::settle(Member& member, const SessionData& record) {
 Result<void> SessionTable::release(Member& member, BlobTable::Fate fate) {
   const Id& session = member.record.id;
   BlobTable::Edit edit;
-  std::vector<std::pair<Id, Id>> references;
-  for (const Id& blob : TRY(blobs_.blobs_of(session))) {
-    references.emplace_back(session, blob);
-  }
-  TRY(blobs_.unshare(edit, std::move(references), fate));
+  TRY(blobs_.unshare(edit, session, TRY(blobs_.blobs_of(session)), fate));
   if (member.record.has_ended) {
     TRY(database_.scan(key_of(Table::outcome, session),
                        [&](std::string_view key, const std::string&) -> Result<void> {

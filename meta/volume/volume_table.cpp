@@ -52,10 +52,10 @@ bool LiveVolume::has_fleeting_orphans() const {
 }
 
 Result<void> VolumeTable::load() {
-  return database_.scan(key_of(Table::volume),
-                        [this](std::string_view, const std::string& value) -> Result<void> {
-                          return load_volume(TRY(decode<VolumeData>(value)));
-                        });
+  for (VolumeData& record : TRY(database_.read_all<VolumeData>(Table::volume))) {
+    TRY(load_volume(std::move(record)));
+  }
+  return {};
 }
 
 Result<void> VolumeTable::load_volume(VolumeData record) {
@@ -65,9 +65,7 @@ Result<void> VolumeTable::load_volume(VolumeData record) {
   }
   LiveVolume& volume = volumes_[record.id];
   record.clock = std::max(record.clock + kMostLostStamps, unix_microseconds());
-  Batch batch;
-  batch.put(key_of(Table::volume, record.id), encode(record));
-  TRY(database_.write(batch, Durability::lazy));
+  TRY(database_.put(key_of(Table::volume, record.id), encode(record), Durability::lazy));
   volume.record = std::move(record);
   volume.kept_since = 0;
   volume.may_have_compactions = true;
@@ -164,9 +162,7 @@ Result<VolumeData> VolumeTable::create(CreateRequestData request, uint8_t defaul
 Result<void> VolumeTable::remove(const Id& id) {
   VolumeData record = TRY(find(id))->record;
   record.is_removed = true;
-  Batch batch;
-  batch.put(key_of(Table::volume, id), encode(record));
-  TRY(database_.write(batch, Durability::lazy));
+  TRY(database_.put(key_of(Table::volume, id), encode(record), Durability::lazy));
   volumes_.erase(id);
   removed_.insert(removed_.begin(), id);
   log::info("removed the volume {}", record.name);
@@ -285,15 +281,12 @@ Result<void> VolumeTable::purge(const Id& volume) {
     return {};
   };
   TRY(database_.scan(key_of(Table::scratch, volume), erase, kRecordsPerSlice, purged_up_to_));
-  std::vector<std::pair<Id, Id>> references;
-  for (const Id& blob : TRY(blobs_.blobs_of(volume, kRecordsPerSlice))) {
-    references.emplace_back(volume, blob);
-  }
-  const bool is_done = last.empty() && references.empty();
+  const std::vector<Id> blobs = TRY(blobs_.blobs_of(volume, kRecordsPerSlice));
+  const bool is_done = last.empty() && blobs.empty();
   if (is_done) {
     edit.batch.erase(key_of(Table::volume, volume));
   }
-  TRY(blobs_.unshare(edit, std::move(references), BlobTable::Fate::deleted));
+  TRY(blobs_.unshare(edit, volume, blobs, BlobTable::Fate::deleted));
   TRY(blobs_.commit(std::move(edit), Durability::lazy));
   purged_up_to_ = is_done ? "" : std::max(last, purged_up_to_);
   removed_.resize(removed_.size() - (is_done ? 1 : 0));
