@@ -27,8 +27,8 @@ inline Result<void> check_blob_count(size_t blobs) {
 // For what its caller goes on to count on, and would not send again after a power cut.
 template <class Response>
 void reply_when_durable(Syncer& syncer, const std::shared_ptr<Exchange>& exchange,
-                        const Result<Response>& response) {
-  syncer.when_durable([exchange, response](const Result<void>& synced) {
+                        Result<Response> response) {
+  syncer.when_durable([exchange, response = std::move(response)](const Result<void>& synced) {
     exchange->reply(synced ? response : synced.error());
   });
 }

@@ -224,9 +224,7 @@ bool StoreTable::is_settled() const {
 
 bool StoreTable::is_deleting() const {
   return blobs_.has_dropped_holders() || std::ranges::any_of(stores_, [this](const auto& each) {
-           const wire::StoreInfoData& info = each.second.info;
-           return info.up && info.leaving == wire::Leaving::no &&
-                  blobs_.account(info.id).doomed_bytes > 0;
+           return is_in_service(each.first) && blobs_.account(each.first).doomed_bytes > 0;
          });
 }
 
@@ -262,7 +260,7 @@ bool StoreTable::will_have_room(uint64_t stored_bytes, size_t replicas,
                                 const std::map<Id, uint64_t>& freed_bytes) const {
   uint64_t usable_bytes = 0;  // No store takes two copies.
   for (const auto& [id, store] : stores_) {
-    if (store.info.up && store.info.leaving == wire::Leaving::no) {
+    if (is_in_service(id)) {
       const wire::AccountData account = blobs_.account(id);
       const auto freed = freed_bytes.find(id);
       const uint64_t going =

@@ -132,15 +132,11 @@ Result<wire::LeaseData> VersionTable::renew(const Id& upload) {
                          .replicas = open.replicas};
 }
 
-Result<bool> VersionTable::has_segment(const Id& version, uint32_t number) const {
-  return TRY(database_.get(key_of(Table::segment, version, number))).has_value();
-}
-
 Result<void> VersionTable::put_segment(const Id& upload, uint32_t number, const Buffer& bytes) {
   TRY(renew(upload));
   TRY(Segment::open(bytes, upload, number));
   // Lazy writes are lost last first, so this keeps a version's segments free of gaps.
-  if (number > 0 && !TRY(has_segment(upload, number - 1))) {
+  if (number > 0 && !TRY(database_.get(key_of(Table::segment, upload, number - 1)))) {
     return fail(Errc::io, "the metadata service lost part of the index.\nRun the command again.");
   }
   return database_.put(key_of(Table::segment, upload, number), std::string(text_of(bytes.bytes())),

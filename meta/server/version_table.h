@@ -75,7 +75,7 @@ class VersionTable {
   Result<void> count_more(const Id& upload, BlobCount& count) const;
   Result<uint64_t> blob_count(const Id& upload);
   [[nodiscard]] Result<wire::NameRecordData> name_record(const std::string& name) const;
-  [[nodiscard]] Result<bool> has_segment(const Id& version, uint32_t number) const;
+
   Result<void> check_complete(const wire::PublishRequestData& request);
   [[nodiscard]] Result<Segment> uploaded_segment(const Id& upload, uint32_t number) const;
   static Result<wire::RootAttributes> root_of(const Segment& first);

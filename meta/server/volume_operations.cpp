@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "meta/server/requests.h"
 #include "meta/volume/directory_tree.h"
 #include "meta/volume/files.h"
 #include "meta/volume/locks.h"
@@ -101,10 +102,7 @@ Result<MapData> map(Context& at, MapRequestData request) {
 }
 
 Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestData& request) {
-  if (request.blobs.size() > meta_rpc::kMaxBlobsPerRequest) {
-    return fail(Errc::invalid, "a request may name at most {} blobs",
-                meta_rpc::kMaxBlobsPerRequest);
-  }
+  TRY(check_blob_count(request.blobs.size()));
   return at.copies.allocate(request.blobs, {.owner = at.volume.record.id,
                                             .replicas = at.volume.record.replicas,
                                             .upload = at.txn.session,

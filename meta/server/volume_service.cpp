@@ -5,6 +5,7 @@
 #include "core/log.h"
 #include "core/text.h"
 #include "meta/database/history.h"
+#include "meta/server/requests.h"
 #include "meta/volume/changes.h"
 
 namespace stokefs::scratch {
@@ -43,10 +44,7 @@ template <class Request, class Response, class Answer>
 void Service::answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer) {
   server.handle(method,
                 [this, answer](const Request& request, const Buffer&, const auto& exchange) {
-                  parts_.syncer.when_durable(
-                      [exchange, reply = (this->*answer)(request)](const Result<void>& synced) {
-                        exchange->reply(synced ? reply : synced.error());
-                      });
+                  reply_when_durable(parts_.syncer, exchange, (this->*answer)(request));
                 });
 }
 
@@ -77,10 +75,7 @@ void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& e
       });
     }
   } else if (sequel.must_be_durable) {
-    parts_.syncer.when_durable(
-        [exchange, outcome = std::move(outcome)](const Result<void>& synced) {
-          exchange->reply(synced ? outcome : synced.error());
-        });
+    reply_when_durable(parts_.syncer, exchange, std::move(outcome));
   } else {
     exchange->reply(outcome);
   }
