@@ -12,11 +12,6 @@
 namespace stokefs::cli {
 namespace {
 
-std::string shown_source(const std::string& source) {
-  const std::string quoted = quote(source);
-  return quoted.substr(1, quoted.size() - 2);
-}
-
 class Ls final : public Command {
  public:
   std::vector<Option> options() override {
@@ -99,8 +94,8 @@ class Ls final : public Command {
                                  std::to_string(version.replicas),
                                  Health(catalog, version.id).word()};
     if (!name_.empty()) {
-      row.insert(row.end(), {version.digest.empty() ? "-" : version.digest.hex(),
-                             shown_source(version.source)});
+      row.insert(row.end(),
+                 {version.digest.empty() ? "-" : version.digest.hex(), printable(version.source)});
     }
     std::vector<std::string> notes{contains(catalog.in_use, version.id) ? "in use" : "",
                                    pin_in_words(version)};

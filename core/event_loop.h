@@ -72,9 +72,7 @@ class EventLoop {
   Result<T> await(const Start& start) {
     std::optional<Result<T>> outcome;
     start([&outcome](Result<T> result) { outcome.emplace(std::move(result)); });
-    while (!outcome) {
-      run_once();
-    }
+    run_until([&outcome] { return outcome.has_value(); });
     return std::move(*outcome);
   }
 

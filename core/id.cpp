@@ -3,7 +3,8 @@
 #include <sodium.h>
 
 #include <array>
-#include <charconv>
+
+#include "core/text.h"
 
 namespace stokefs {
 
@@ -21,16 +22,12 @@ Id Id::random() {
 
 std::optional<Id> Id::from_hex(std::string_view text) {
   constexpr size_t kDigits = 16;
-  const auto parse = [](std::string_view digits, uint64_t& half) {
-    const auto* end = digits.data() + digits.size();
-    return std::from_chars(digits.data(), end, half, 16).ptr == end;
-  };
-  Id id;
-  if (text.size() != 2 * kDigits || !parse(text.substr(0, kDigits), id.high) ||
-      !parse(text.substr(kDigits), id.low)) {
+  if (text.size() != 2 * kDigits) {
     return std::nullopt;
   }
-  return id;
+  const auto high = parse_number<uint64_t>(text.substr(0, kDigits), 16);
+  const auto low = parse_number<uint64_t>(text.substr(kDigits), 16);
+  return high && low ? std::optional(Id{*high, *low}) : std::nullopt;
 }
 
 std::string Id::hex() const {

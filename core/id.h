@@ -20,9 +20,8 @@ struct Id {
   static std::optional<Id> from_hex(std::string_view text);
 
   [[nodiscard]] std::string hex() const;
-  [[nodiscard]] uint8_t first_byte() const {
-    return static_cast<uint8_t>(high >> 56U);
-  }  // Of hex()
+  // Of hex().
+  [[nodiscard]] uint8_t first_byte() const { return static_cast<uint8_t>(high >> 56U); }
   [[nodiscard]] bool empty() const { return high == 0 && low == 0; }
   auto operator<=>(const Id&) const = default;
 };

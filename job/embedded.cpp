@@ -18,6 +18,7 @@
 #include "core/polling.h"
 #include "core/program.h"
 #include "core/text.h"
+#include "job/launch.h"
 #include "meta/database/database.h"
 #include "store/server/identity.h"
 
@@ -199,24 +200,16 @@ std::set<std::string> recorded_mounts(const Path& directory) {
   return {records.begin(), records.end()};
 }
 
-Result<void> run_mount_command(const Path& directory, const Path& point) {
-  const auto ran =
-      run_program({TRY(own_program()), "mount", "--cluster", directory / kClusterFileName, "--log",
-                   directory / kMountLogName, point});
-  if (!ran) {
-    std::string said = ran.error().message;
-    constexpr std::string_view kPrefix = "stokefs: ";
-    return Error{Errc::io, said.erase(0, said.starts_with(kPrefix) ? kPrefix.size() : 0)}
-        .with_remedy("To start the cluster alone, run stokefs up with no mount point.");
-  }
-  return {};
-}
-
 Result<void> mount_at(const Path& directory, const Path& point) {
   const std::string tag =
       cluster_tag(TRY(ClusterFile::read(directory / kClusterFileName)).credential.key);
   if (const auto there = find_mount(point); !there || there->cluster != tag || is_dead(*there)) {
-    TRY(run_mount_command(directory, point));
+    const auto ran = run_own_command({"mount", "--cluster", directory / kClusterFileName, "--log",
+                                      directory / kMountLogName, point});
+    if (!ran) {
+      return ran.error().with_remedy(
+          "To start the cluster alone, run stokefs up with no mount point.");
+    }
   }
   std::set<std::string> records = recorded_mounts(directory);
   records.insert(record_of(TRY(find_mount(point))));

@@ -68,6 +68,16 @@ Result<Words> own_command(const Words& arguments) {
   return words;
 }
 
+Result<void> run_own_command(const Words& arguments) {
+  constexpr std::string_view kPrefix = "stokefs: ";
+  const auto ran = run_program(TRY(own_command(arguments)));
+  if (ran) {
+    return {};
+  }
+  const std::string& said = ran.error().message;
+  return Error{Errc::io, said.substr(said.starts_with(kPrefix) ? kPrefix.size() : 0)};
+}
+
 Result<ChildProcess> start_child(const Launch& launch) {
   Words words = launch.words;
   Words environment = environment_of(launch);

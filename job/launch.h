@@ -32,6 +32,9 @@ Result<void> find_program(const std::string& program);
 // This program, with these arguments.
 Result<Words> own_command(const Words& arguments);
 
+// Runs that to its end. If it fails, the error is the one that it printed.
+Result<void> run_own_command(const Words& arguments);
+
 // Errc::not_found if there is no such program.
 Result<ChildProcess> start_child(const Launch& launch);
 

@@ -45,16 +45,10 @@ void unbind_from_cores() {
 }
 
 Result<void> mount(const MountPlanData& plan, const std::string& point, const Words& shown) {
-  Words words = TRY(own_command({"mount", "--cluster", plan.cluster_file}));
+  Words words{"mount", "--cluster", plan.cluster_file};
   words.insert(words.end(), shown.begin(), shown.end());
   words.insert(words.end(), {"--", point});
-  const auto ran = run_program(words);
-  if (!ran) {
-    std::string said = ran.error().message;
-    const size_t prefix = said.rfind("stokefs: ", 0) == 0 ? sizeof("stokefs:") : 0;
-    return Error{Errc::io, said.erase(0, prefix)};
-  }
-  return {};
+  return run_own_command(words);
 }
 
 // What the command has left running must not keep it, nor a copy in another mount namespace.

@@ -122,11 +122,7 @@ Result<std::unique_ptr<ArchiveReader>> ArchiveReader::open(Stream& input, FileSt
 }
 
 Result<void> ArchiveReader::open_tar(Stream& input, FileStream* file) {
-  library_ = std::make_unique<LibraryReader>(input, file, [this](Bytes block, uint64_t offset) {
-    if (const size_t last = text_of(block).find_last_not_of('\0'); last != std::string_view::npos) {
-      content_end_ = offset + last + 1;
-    }
-  });
+  library_ = std::make_unique<LibraryReader>(input, file);
   archive_read_support_format_tar(library_->get());
   return library_->open();
 }
@@ -134,7 +130,7 @@ Result<void> ArchiveReader::open_tar(Stream& input, FileStream* file) {
 Result<void> ArchiveReader::open_zip(Stream& input, FileStream* file) {
   kind_ = Kind::zip;
   if (file == nullptr) {
-    library_ = std::make_unique<LibraryReader>(input, file, [this](Bytes block, uint64_t) {
+    library_ = std::make_unique<LibraryReader>(input, file, [this](Bytes block) {
       tail_ += text_of(block.last(std::min(block.size(), kZipTailBytes)));
       tail_.erase(0, tail_.size() > 2 * kZipTailBytes ? tail_.size() - kZipTailBytes : 0);
     });
@@ -267,8 +263,8 @@ Result<void> ArchiveReader::check_end() {
   }
   const auto marker = static_cast<uint64_t>(archive_read_header_position(library_->get()));
   const auto is_padding = [&] {
-    return !is_tar() ||
-           (content_end_ <= marker && library_->input_position() - marker <= kMaxPaddingBytes);
+    return !is_tar() || (library_->content_end() <= marker &&
+                         library_->input_position() - marker <= kMaxPaddingBytes);
   };
   while (is_padding() && !TRY(library_->read_input()).empty()) {
   }

@@ -71,7 +71,6 @@ class ArchiveReader final : public Stream {
   bool is_split_ = false;
   std::set<std::string> composed_names_;  // Of a 7z, that are not ASCII.
   uint64_t members_ = 0;
-  uint64_t content_end_ = 0;  // After a tar's last byte that is not zero.
 
   // For a member that the library cannot read.
   std::unique_ptr<FileStream> beside_library_;

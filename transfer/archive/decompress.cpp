@@ -64,13 +64,7 @@ class GzipStream final : public Stream {
 // Apart from the tar's reader, which would stop at the end marker, short of the last checksum.
 class FilterStream final : public Stream {
  public:
-  explicit FilterStream(Stream& input)
-      : reader_(input, nullptr, [this](Bytes block, uint64_t offset) {
-          if (const size_t last = text_of(block).find_last_not_of('\0');
-              last != std::string_view::npos) {
-            content_end_ = offset + last + 1;
-          }
-        }) {}
+  explicit FilterStream(Stream& input) : reader_(input, nullptr) {}
 
   Result<void> open(int (*support_filter)(archive*)) {
     if (support_filter(reader_.get()) != ARCHIVE_OK) {
@@ -101,15 +95,14 @@ class FilterStream final : public Stream {
       return {};
     }
     const auto used = static_cast<uint64_t>(archive_filter_bytes(reader_.get(), -1));
-    while (content_end_ <= used && !TRY(reader_.read_input()).empty()) {
+    while (reader_.content_end() <= used && !TRY(reader_.read_input()).empty()) {
     }
-    if (content_end_ > used) {
+    if (reader_.content_end() > used) {
       return fail(Errc::damaged, "more follows the compressed data");
     }
     return {};
   }
 
-  uint64_t content_end_ = 0;  // After the input's last byte that is not zero.
   LibraryReader reader_;
   bool has_ended_ = false;
 };

@@ -22,7 +22,10 @@ LibraryReader::~LibraryReader() {
 Result<Bytes> LibraryReader::read_input() {
   const Bytes block = TRY(input_.read());
   if (watch_) {
-    watch_(block, position_);
+    watch_(block);
+  }
+  if (const size_t last = text_of(block).find_last_not_of('\0'); last != std::string_view::npos) {
+    content_end_ = position_ + last + 1;
   }
   position_ += block.size();
   return block;

@@ -10,8 +10,8 @@ namespace stokefs {
 
 class LibraryReader {
  public:
-  // It sees each block that the library is given, and its offset.
-  using Watch = std::function<void(Bytes block, uint64_t offset)>;
+  // It sees each block that the library is given.
+  using Watch = std::function<void(Bytes block)>;
 
   // `file` is the same stream, if it can seek; else null.
   LibraryReader(Stream& input, FileStream* file, Watch watch = nullptr);
@@ -34,6 +34,9 @@ class LibraryReader {
   Result<Bytes> read_input();
   [[nodiscard]] uint64_t input_position() const { return position_; }
 
+  // After the last byte read that is not zero.
+  [[nodiscard]] uint64_t content_end() const { return content_end_; }
+
  private:
   [[nodiscard]] Error failure() const;
 
@@ -41,6 +44,7 @@ class LibraryReader {
   FileStream* file_;
   Watch watch_;
   uint64_t position_ = 0;
+  uint64_t content_end_ = 0;
   std::optional<Error> input_failure_;
   archive* archive_;
 };

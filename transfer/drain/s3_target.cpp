@@ -333,8 +333,7 @@ class S3Target final : public Target {
       TRY(transfer.check_lease());
       TRY(remove(object.place.key));
     }
-    TRY(send(object, entry, transfer));
-    return {};
+    return send(object, entry, transfer);
   }
 
   Result<void> write_batch(std::span<Entry* const> batch, const Transfer& transfer) {

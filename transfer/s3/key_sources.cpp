@@ -81,6 +81,14 @@ Error refusal_by(std::string_view place, long status, std::string_view reason) {
               "{} has answered {}: {}", place, status, quote(reason.substr(0, 300)));
 }
 
+Result<AwsKeys> fetch_keys(HttpClient& http, const HttpRequest& request, std::string_view place) {
+  const HttpResponse response = TRY(http.perform(request));
+  if (response.status != 200) {
+    return refusal_by(place, response.status, response.body);
+  }
+  return keys_in_json(response.body, place);
+}
+
 // Without TLS, the token would be open to anyone on the way.
 bool is_safe_for_container(const HttpRequest& request) {
   const std::string_view authority = request.authority();
@@ -252,12 +260,7 @@ class KeyFinder {
     if (!token.empty()) {
       request.headers.push_back("Authorization: " + token);
     }
-    constexpr std::string_view kPlace = "the container's service for AWS keys";
-    const HttpResponse response = TRY(http_.perform(request));
-    if (response.status != 200) {
-      return refusal_by(kPlace, response.status, response.body);
-    }
-    return keys_in_json(response.body, kPlace);
+    return fetch_keys(http_, request, "the container's service for AWS keys");
   }
 
   Result<AwsKeys> own_instance_keys() {
@@ -301,12 +304,7 @@ Result<AwsKeys> instance_keys(HttpClient& http, const std::string& endpoint) {
     return AwsKeys();
   }
   request.path += percent_encoded(role->body.substr(0, role->body.find_first_of("\r\n")), false);
-  constexpr std::string_view kPlace = "the instance's metadata service";
-  const HttpResponse response = TRY(http.perform(request));
-  if (response.status != 200) {
-    return refusal_by(kPlace, response.status, response.body);
-  }
-  return keys_in_json(response.body, kPlace);
+  return fetch_keys(http, request, "the instance's metadata service");
 }
 
 Result<FoundKeys> find_aws_keys(const CancelToken& cancel_token) {
