@@ -33,15 +33,16 @@ Result<void> Bridge::run(const TaskGroup::Task& work) {
 }
 
 void Bridge::post(Action action) {
-  cluster_.loop().post([this, action = std::move(action)] {
+  cluster_.loop().post(lifetime_.guard([this, action = std::move(action)] {
     if (!cancel_token_.is_cancelled()) {
       action();
     }
-  });
+  }));
 }
 
 void Bridge::warn(std::string message) {
-  cluster_.loop().post([this, message = std::move(message)] { progress_.warn(message); });
+  cluster_.loop().post(
+      lifetime_.guard([this, message = std::move(message)] { progress_.warn(message); }));
 }
 
 void Bridge::show_progress() {

@@ -28,12 +28,9 @@ class Bridge {
   // Calls `start` on the loop, and waits for its callback. It may outlive this call.
   template <class T>
   Result<T> await(std::function<void(Callback<T>)> start) {
-    auto unless_cancelled = [this, start = std::move(start)](Callback<T> done) {
-      if (!cancel_token_.is_cancelled()) {
-        start(std::move(done));
-      }
-    };
-    return call_on<T>(cluster_.loop(), std::move(unless_cancelled), &cancel_token_).get();
+    const Future<T> future(&cancel_token_);
+    post([future, start = std::move(start)] { start(future.promise()); });
+    return future.get();
   }
 
   template <class Request, class Response>
@@ -63,6 +60,7 @@ class Bridge {
   std::atomic<uint64_t> done_bytes_ = 0;
   uint64_t shown_ = 0;
   Timer tick_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs
