@@ -6,7 +6,6 @@
 #include <string>
 #include <vector>
 
-#include "core/event_loop.h"
 #include "transport/cluster_file.h"
 #include "transport/transports.h"
 

@@ -3,7 +3,6 @@
 #include "cli/command.h"
 #include "cli/output.h"
 #include "cli/progress_meter.h"
-#include "core/text.h"
 #include "meta/protocol/dataset_name.h"
 #include "transfer/get/copy_out.h"
 

@@ -1,13 +1,11 @@
 #include "job/agent_group.h"
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 
 #include "core/log.h"
 #include "core/polling.h"
-#include "core/text.h"
 #include "job/helper_step.h"
 #include "transport/cluster_file.h"
 

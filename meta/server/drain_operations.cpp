@@ -1,5 +1,4 @@
 // What the operations of draining and restoring do to a transaction.
-#include <algorithm>
 
 #include "core/text.h"
 #include "meta/server/volume_operations.h"

@@ -1,7 +1,5 @@
 #include "meta/volume/changes.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
 
 #include "meta/volume/content.h"

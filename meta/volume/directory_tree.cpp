@@ -2,8 +2,6 @@
 
 #include <sys/stat.h>
 
-#include <algorithm>
-
 #include "core/acl.h"
 #include "core/text.h"
 #include "core/xattrs.h"

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "core/log.h"
-#include "core/text.h"
 #include "meta/volume/changes.h"
 #include "meta/volume/locks.h"
 

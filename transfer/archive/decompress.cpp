@@ -3,8 +3,6 @@
 #include <archive.h>
 #include <zlib.h>
 
-#include <algorithm>
-
 #include "transfer/archive/library.h"
 
 namespace stokefs {

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <ranges>
 
 #include "core/checksum.h"
 #include "transfer/drain/directory_target.h"

@@ -1,7 +1,6 @@
 #include "transfer/drain/record_log.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "core/text.h"
 

@@ -6,9 +6,7 @@
 #include <ranges>
 
 #include "core/hash.h"
-#include "core/text.h"
 #include "core/xattrs.h"
-#include "transfer/drain/folders.h"
 
 namespace stokefs::drain {
 namespace {

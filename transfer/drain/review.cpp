@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "core/text.h"
 #include "transfer/drain/target.h"

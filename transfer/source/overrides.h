@@ -1,7 +1,6 @@
 // Modes and owners that take the place of the source's.
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "core/id.h"

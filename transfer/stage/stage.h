@@ -3,7 +3,6 @@
 #pragma once
 
 #include "client/progress.h"
-#include "core/event_loop.h"
 #include "transfer/source/overrides.h"
 #include "transport/cluster_file.h"
 #include "transport/transports.h"
