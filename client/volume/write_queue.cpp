@@ -100,8 +100,6 @@ WriteQueue::WriteQueue(Outbox& outbox, uint64_t inode, Fence fence, Hooks hooks)
       hooks_(std::move(hooks)),
       seal_(outbox.link().cluster().loop()) {}
 
-WriteQueue::~WriteQueue() = default;
-
 WriteQueue::Step& WriteQueue::gathering_step(const Write& write) {
   if (!steps_.empty()) {
     const Step& last = *steps_.back();

@@ -27,7 +27,6 @@ class WriteQueue {
   enum class Mark : uint8_t { none, close, sync };
 
   WriteQueue(Outbox& outbox, uint64_t inode, Fence fence, Hooks hooks);
-  ~WriteQueue();
 
   // Copies it, and accepts it once there is memory to spare. Where the volume
   // is short of room it first commits it, so that the write itself fails.

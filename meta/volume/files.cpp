@@ -16,14 +16,14 @@ Result<void> check_range(uint64_t offset, uint64_t length) {
   return {};
 }
 
-}  // namespace
-
-Result<void> Files::check_is_file(const InodeData& inode) const {
+Result<void> check_is_file(const InodeData& inode) {
   if (!S_ISREG(inode.mode)) {
     return fail(S_ISDIR(inode.mode) ? Errc::is_directory : Errc::invalid, "it is not a file");
   }
   return {};
 }
+
+}  // namespace
 
 Result<uint64_t> Files::kept_version(const InodeData& inode) const {
   return TRY(changes_.unclosed(inode.number)).value_or(UnclosedData()).version;

@@ -17,7 +17,6 @@ class Files {
   Result<InodeData> commit(CommitRequestData request, const BlobTable& blobs);
 
  private:
-  [[nodiscard]] Result<void> check_is_file(const InodeData& inode) const;
   [[nodiscard]] Result<void> check_not_overtaken(InodeData& inode,
                                                  const CommitRequestData& request) const;
   [[nodiscard]] Result<uint64_t> kept_version(const InodeData& inode) const;

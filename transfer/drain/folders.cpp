@@ -70,18 +70,16 @@ Result<void> copy_file(int from, const std::string& name, int to, const std::str
 
 Result<void> carry_one(int from, int to, const std::string& name, const std::string& path,
                        const std::set<std::string>& dropped) {
-  const auto old_folder = enter(from, name);
+  auto old_folder = enter(from, name);
   if (is_missing(old_folder)) {
     return dropped.contains(path) ? Result<void>() : duplicate(from, name, to, name);
   }
-  if (!old_folder) {
-    return old_folder.error();
-  }
+  const Fd inner = TRY(std::move(old_folder));
   const auto there = TRY(status_of(to, name));
   const bool is_taken = there && !S_ISDIR(there->st_mode);
   const std::string new_name = is_taken ? path_when_replaced(name, 0) : name;
   TRY(duplicate(from, name, to, new_name));
-  TRY(carry_over(old_folder->get(), TRY(enter(to, new_name)).get(), path, dropped));
+  TRY(carry_over(inner.get(), TRY(enter(to, new_name)).get(), path, dropped));
   if (is_taken || (!there && dropped.contains(path))) {
     unlinkat(to, new_name.c_str(), AT_REMOVEDIR);  // If it is empty.
   }

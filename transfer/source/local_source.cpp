@@ -374,10 +374,7 @@ Error unchosen_target_error(std::string_view shown_link, std::string_view target
 
 Result<std::unique_ptr<Source>> open_local_source(const std::string& path, bool follow_links) {
   struct stat status{};
-  if (stat(path.c_str(), &status) != 0) {
-    const int cause = errno;
-    return os_error(cause, "cannot read " + quote(path));
-  }
+  TRY(checked(stat(path.c_str(), &status), "cannot read", path));
   if (!S_ISDIR(status.st_mode) && !S_ISREG(status.st_mode)) {
     return fail(Errc::invalid, "{} is a {}, not a folder or a file", quote(path),
                 special_kind(status.st_mode));

@@ -53,9 +53,7 @@ class S3Source final : public Source {
         return object.error().within("cannot read " + quote(identity()));
       }
     }
-    if (!listed) {
-      return listed.error().within("cannot list " + quote(identity()));
-    }
+    TRY(within("cannot list " + quote(identity()), listed));
     return has_any ? Result<void>()
                    : fail(Errc::not_found, "there is no object at or under {}{}", quote(identity()),
                           address_.key.find('*') == std::string::npos

@@ -131,13 +131,10 @@ class ScratchSource final : public Source {
 
   Result<void> read_folder(const Selection& selection, TaskGroup& tasks, const Sink& sink,
                            const std::string& folder, uint64_t number) {
-    const auto listing = remote_->list(number, false);
-    if (!listing) {
-      return listing.error().within("cannot list " + shown(folder));
-    }
-    for (size_t i = 0; i < listing->entries.size(); ++i) {
-      const std::string path = joined(folder, listing->entries[i].name);
-      const InodeData& inode = listing->inodes[i];
+    const auto listing = TRY(within("cannot list " + shown(folder), remote_->list(number, false)));
+    for (size_t i = 0; i < listing.entries.size(); ++i) {
+      const std::string path = joined(folder, listing.entries[i].name);
+      const InodeData& inode = listing.inodes[i];
       if (S_ISREG(inode.mode) && !selection.may_need(path, inode.mode)) {
         continue;
       }
@@ -181,12 +178,9 @@ Result<std::unique_ptr<Source>> open_in_volume(std::string_view rest, const Clus
 Result<std::unique_ptr<Source>> open_scratch_source(const std::string& address,
                                                     const ClusterFile& cluster, Duration patience,
                                                     const CancelToken& cancel_token) {
-  auto source = open_in_volume(std::string_view(address).substr(kScratchScheme.size()), cluster,
-                               patience, cancel_token);
-  if (!source) {
-    return source.error().within("cannot read " + quote(address));
-  }
-  return source;
+  return within("cannot read " + quote(address),
+                open_in_volume(std::string_view(address).substr(kScratchScheme.size()), cluster,
+                               patience, cancel_token));
 }
 
 }  // namespace stokefs
