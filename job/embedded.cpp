@@ -202,8 +202,8 @@ Result<void> mount_at(const Path& directory, const Path& point) {
   const std::string tag =
       cluster_tag(TRY(ClusterFile::read(directory / kClusterFileName)).credential.key);
   if (const auto there = find_mount(point); !there || there->cluster != tag || is_dead(*there)) {
-    const auto ran = run_own_command({"mount", "--cluster", directory / kClusterFileName, "--log",
-                                      directory / kMountLogName, point});
+    const auto ran = job::run_own_command({"mount", "--cluster", directory / kClusterFileName,
+                                           "--log", directory / kMountLogName, point});
     if (!ran) {
       return ran.error().with_remedy(
           "To start the cluster alone, run stokefs up with no mount point.");

@@ -3,6 +3,7 @@
 #include <linux/limits.h>
 #include <sys/xattr.h>
 
+#include "core/file.h"
 #include "core/text.h"
 #include "core/xattrs.h"
 
