@@ -76,7 +76,7 @@ void follow(const World& world) {
 
 Host& add_target(World& world) {
   Host& host = world.add_host("drain");
-  world.add_disk(host, true);
+  world.add_disk(host);
   world.target = host.disk->root();
   return host;
 }

@@ -186,7 +186,7 @@ class FaultInjector {
     const auto located = cluster->meta().ask(meta_rpc::kLocate, {.blobs = {blob}}, 1s);
     std::vector<Path> copies;
     for (const Node* store : world_.stores) {
-      const Disk& disk = *store->host->disk;
+      Disk& disk = *store->host->disk;
       const Id id = must(StoreIdentity::load(disk.root()), "read a store's identity").store;
       if (located && std::ranges::count(located->blobs.at(0).stores, id) > 0 &&
           disk.is_durable(disk.root() / place)) {

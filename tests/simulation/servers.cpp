@@ -77,7 +77,7 @@ void serve_blobs(const World& world, const StoreOptions& options) {
 
 void start_servers(World& world) {
   Host& meta_host = world.add_host("meta");
-  world.add_disk(meta_host, false);
+  world.add_disk(meta_host);
   const MetaOptions meta{.directory = meta_host.disk->root(),
                          .network = listening_on(meta_host),
                          .replicas = static_cast<uint8_t>(one_in(4) ? 1 : 2),
@@ -94,7 +94,7 @@ void start_servers(World& world) {
        meta.mount_lease / 1ms);
   while (world.stores.size() < store_count) {
     Host& host = world.add_host(fmt::format("store{}", world.stores.size()));
-    world.add_disk(host, false);
+    world.add_disk(host);
     const StoreOptions store{.directory = host.disk->root(),
                              .network = listening_on(host),
                              .scrub_interval = kScrubInterval};

@@ -24,8 +24,8 @@ Host& World::add_host(const std::string& name) {
   return host;
 }
 
-void World::add_disk(Host& host, bool journals_names) {
-  host.disk = &disks_.emplace_back(folder / host.name, journals_names);
+void World::add_disk(Host& host) {
+  host.disk = &disks_.emplace_back(folder / host.name);
 }
 
 Node& World::add_node(const std::string& name, Host& host, Action program) {

@@ -47,7 +47,7 @@ class World {
   explicit World(Path root) : folder(std::move(root)) {}
 
   Host& add_host(const std::string& name);
-  void add_disk(Host& host, bool journals_names);
+  void add_disk(Host& host);
   Node& add_node(const std::string& name, Host& host, Action program);  // And starts it.
 
   void start(Node& node);

@@ -5,8 +5,6 @@
 #include <sys/statvfs.h>
 #include <unistd.h>
 
-#include <cctype>
-
 #include "tests/simulation/libc/stand_in.h"
 #include "tests/simulation/machine/disk.h"
 #include "tests/simulation/machine/next_symbol.h"
@@ -23,10 +21,6 @@ constexpr uint64_t kDiskBlockBytes = 4096;
 // A store times its disk as it starts, with the only reads and writes of this size. It does not
 // look at the bytes, and copying them would take a quarter of the simulation's time.
 constexpr size_t kSpeedTrialBytes = 8 * kMiB;
-
-Disk* this_disk() {
-  return is_simulating() ? this_process().host->disk : nullptr;
-}
 
 bool is_speed_trial(size_t size) {
   return size == kSpeedTrialBytes && this_disk() != nullptr;
@@ -55,25 +49,30 @@ void await_disk() {
 
 extern "C" {
 
-// A simulated process's number must not lead to a real process. Not every folder takes O_DIRECT.
-int simulated_open(const char* path, int flags, mode_t mode) {
-  constexpr std::string_view kProcesses = "/proc/";
-  if (std::string_view(path).starts_with(kProcesses) &&
-      std::isdigit(path[kProcesses.size()]) != 0) {
-    return as_system_call(-ENOENT);
-  }
-  return REAL(open64)(path, flags & ~O_DIRECT, mode);
-}
-
 ssize_t simulated_write(int fd, const void* bytes, size_t size) {
   const ssize_t room = room_for(fd, size);
-  return room < 0 ? room : REAL(write)(fd, bytes, room);
+  if (room < 0) {
+    return room;
+  }
+  if (Disk* disk = this_disk(); disk != nullptr && fd > STDERR_FILENO) {
+    const bool appends = (fcntl(fd, F_GETFL) & O_APPEND) != 0;
+    if (const off_t offset = lseek(fd, 0, appends ? SEEK_END : SEEK_CUR); offset >= 0) {
+      disk->before_write(fd, offset, room);
+    }
+  }
+  return REAL(write)(fd, bytes, room);
 }
 
 ssize_t simulated_pwrite(int fd, const void* bytes, size_t size, off_t offset) {
   await_disk();
   const ssize_t room = room_for(fd, size);
-  return room < 0 || is_speed_trial(size) ? room : REAL(pwrite64)(fd, bytes, room, offset);
+  if (room < 0 || is_speed_trial(size)) {
+    return room;
+  }
+  if (Disk* disk = this_disk()) {
+    disk->before_write(fd, offset, room);
+  }
+  return REAL(pwrite64)(fd, bytes, room, offset);
 }
 
 ssize_t simulated_pread(int fd, void* into, size_t size, off_t offset) {
@@ -112,8 +111,8 @@ int simulated_statvfs(const char* /*path*/, struct statvfs* about) {
 
 }  // extern "C"
 
-STAND_IN(open64, simulated_open);
 STAND_IN(write, simulated_write);
+STAND_IN(pwrite, simulated_pwrite);
 STAND_IN(pwrite64, simulated_pwrite);
 STAND_IN(pread64, simulated_pread);
 STAND_IN(fsync, simulated_sync);

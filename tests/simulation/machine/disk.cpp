@@ -1,126 +1,165 @@
 #include "tests/simulation/machine/disk.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <ranges>
 
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/machine/trace.h"
 
 namespace stokefs::simulation {
-namespace {
 
-constexpr uint64_t kSectorBytes = 512;
-
-Path path_of(int fd) {
-  return fmt::format("/proc/self/fd/{}", fd);
+bool Disk::Change::touches(const std::set<const Inode*>& folders) const {
+  return std::ranges::any_of(names,
+                             [&](const Name& each) { return folders.contains(each.folder); });
 }
 
-struct stat status_of(const Path& path) {
-  struct stat status{};
-  STOKEFS_CHECK(stat(path.c_str(), &status) == 0);
-  return status;
-}
-
-// The file may also keep its new size, with zeros for the sectors that never reached the disk.
-void tear(const Path& file, uint64_t synced_bytes) {
-  const uint64_t size = std::filesystem::file_size(file);
-  if (size <= synced_bytes || one_in(4)) {
-    return;
-  }
-  const uint64_t kept = one_in(2) ? synced_bytes : any_between(synced_bytes, size - 1);
-  count(kept == synced_bytes ? "files that lost unsynced writes" : "files with a torn write");
-  if (one_in(4)) {
-    std::filesystem::resize_file(file, std::max(synced_bytes, kept - (kept % kSectorBytes)));
-    std::filesystem::resize_file(file, size);
-  } else {
-    std::filesystem::resize_file(file, kept);
+void Disk::Change::add_folders_to(std::set<const Inode*>& folders) const {
+  for (const Name& each : names) {
+    folders.insert(each.folder);
   }
 }
 
-}  // namespace
-
-Disk::Disk(Path root, bool journals_names)
-    : root_(std::move(root)), journals_names_(journals_names) {
+Disk::Disk(Path root) : root_(std::move(root)) {
   std::filesystem::create_directory(root_);
 }
 
-Disk::File& Disk::file_at(const Path& path) {
-  File& file = files_[status_of(path).st_ino];
-  if (!file.fd) {
-    file.fd = must(open_file(path, O_RDONLY), "keep a file");
+// Null if the path leads to nothing.
+Inode* Disk::find(int base, const Path& path) {
+  struct stat status{};
+  if (fstatat(base, path.c_str(), &status, 0) != 0) {
+    return nullptr;
   }
-  return file;
+  Inode*& inode = by_number_[status.st_ino];
+  if (inode == nullptr) {
+    inode = &inodes_.emplace_back(Fd(openat(base, path.c_str(), O_RDONLY | O_CLOEXEC)));
+  }
+  return inode;
 }
 
-Disk::Names Disk::names_in(const Path& folder) {
-  Names names;
-  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
-    names[entry.path().filename()] = entry.is_directory() ? nullptr : &file_at(entry.path());
+Inode& Disk::inode_of(int fd) {
+  struct stat status{};
+  STOKEFS_CHECK(fstat(fd, &status) == 0);
+  const auto known = by_number_.find(status.st_ino);
+  return known != by_number_.end() ? *known->second : *find(AT_FDCWD, path_of_descriptor(fd));
+}
+
+int Disk::change_names(std::initializer_list<Place> places, const std::function<int()>& call) {
+  std::vector<Name> names;
+  for (const Place& place : places) {
+    const Path whole = place.path;
+    const Path path = whole.has_filename() ? whole : whole.parent_path();
+    Inode* folder = find(place.base, path.has_parent_path() ? path.parent_path() : ".");
+    if (folder == nullptr) {
+      return call();
+    }
+    names.push_back({folder, path.filename(), find(folder->fd(), path.filename())});
   }
-  return names;
+  const int outcome = call();
+  if (outcome < 0) {
+    return outcome;
+  }
+  for (Name& each : names) {
+    each.after = find(each.folder->fd(), each.name);
+  }
+  if (names.front().after != names.front().before) {
+    unsynced_.push_back({++changes_, std::move(names)});
+  }
+  return outcome;
+}
+
+void Disk::before_write(int fd, uint64_t offset, uint64_t length) {
+  inode_of(fd).before_write(offset, length);
 }
 
 void Disk::sync(int fd) {
   const Duration time = one_in(100) ? any_time(10ms, 500ms) : any_time(100us, 5ms);
-  const struct stat status = status_of(path_of(fd));
+  Inode& inode = inode_of(fd);
+  const Inode::SyncPoint point = inode.begin_sync();
+  const uint64_t last_change = changes_;
   wake_all(this);
-  if (!S_ISDIR(status.st_mode)) {
-    File& file = file_at(path_of(fd));
-    sleep_for(time);
-    file.synced_bytes = std::max<uint64_t>(file.synced_bytes, status.st_size);
-    return;
-  }
   sleep_for(time);
-  if (!journals_names_) {
-    const Path folder = std::filesystem::read_symlink(path_of(fd));
-    synced_names_[folder] = names_in(folder);
+  if (S_ISDIR(inode.status().st_mode)) {
+    sync_names(inode, last_change);
+  } else {
+    inode.end_sync(point);
   }
 }
 
-bool Disk::is_durable(const Path& file) const {
-  const auto names = synced_names_.find(file.parent_path());
-  return names != synced_names_.end() && names->second.contains(file.filename()) &&
-         std::filesystem::exists(file);
+// A rename takes with it what came before it in its other folder.
+void Disk::sync_names(const Inode& folder, uint64_t last_change) {
+  std::set<const Inode*> durable{&folder};
+  for (Change& change : std::views::reverse(unsynced_)) {
+    if (change.number <= last_change && change.touches(durable)) {
+      change.add_folders_to(durable);
+      change.names.clear();
+    }
+  }
+  std::erase_if(unsynced_, [](const Change& change) { return change.names.empty(); });
 }
 
-void Disk::undo_names(const Path& folder) {
-  const Names present = names_in(folder);
-  const Names& synced = synced_names_[folder];
-  for (const auto& [name, file] : present) {
-    if (const auto old = synced.find(name); old == synced.end() || old->second != file) {
-      count("unsynced names lost");
-      std::filesystem::remove_all(folder / name);
+bool Disk::is_durable(const Path& file) {
+  const Inode* folder = find(AT_FDCWD, file.parent_path());
+  for (const Change& change : unsynced_) {
+    for (const Name& each : change.names) {
+      if (each.folder == folder && each.name == file.filename()) {
+        return false;
+      }
     }
   }
-  for (const auto& [name, file] : synced) {
-    if (file != nullptr && !std::filesystem::exists(folder / name)) {
-      std::filesystem::copy_file(path_of(file->fd.get()), folder / name);
-      file_at(folder / name).synced_bytes = file->synced_bytes;
-    }
-  }
+  return std::filesystem::exists(file);
 }
 
-void Disk::lose_power_in(const Path& folder) {
-  if (!journals_names_ && !one_in(3)) {
-    undo_names(folder);
-  }
-  const Names names = synced_names_[folder] = names_in(folder);
-  for (const auto& [name, file] : names) {
-    if (file == nullptr) {
-      lose_power_in(folder / name);
-    } else {
-      tear(folder / name, file->synced_bytes);
-      file->synced_bytes = std::filesystem::file_size(folder / name);
+// False if a later change stands in the way, such as the removal of the folder.
+bool Disk::undo(const Change& change) {
+  for (const Name& each : change.names) {
+    if (each.folder->status().st_nlink == 0 || find(each.folder->fd(), each.name) != each.after) {
+      return false;
     }
   }
+  const Name& first = change.names.front();
+  const Name& last = change.names.back();
+  if (&first != &last) {
+    const unsigned flags = first.after != nullptr ? RENAME_EXCHANGE : 0;
+    if (renameat2(last.folder->fd(), last.name.c_str(), first.folder->fd(), first.name.c_str(),
+                  flags) != 0) {
+      return false;
+    }
+    count("unsynced renames lost");
+  } else if (last.after != nullptr) {
+    count("unsynced creations lost");
+    std::filesystem::remove_all(path_of_descriptor(last.folder->fd()) / last.name);
+  } else {
+    count("unsynced removals lost");
+  }
+  if (last.before != nullptr && find(last.folder->fd(), last.name) == nullptr) {
+    by_number_.erase(last.before->status().st_ino);
+    last.before->restore(*last.folder, last.name);
+    by_number_[last.before->status().st_ino] = last.before;
+  }
+  return true;
 }
 
 void Disk::lose_power() {
-  lose_power_in(root_);
+  const uint64_t rarity = any_size(1, 32);  // Of a change that has reached the disk.
+  std::set<const Inode*> written;
+  for (const Change& change : std::views::reverse(unsynced_)) {
+    if (change.touches(written) || one_in(rarity) || !undo(change)) {
+      change.add_folders_to(written);
+    }
+  }
+  unsynced_.clear();
+  for (Inode& inode : inodes_) {
+    inode.lose_power();
+  }
+}
+
+Disk* this_disk() {
+  return is_simulating() ? this_process().host->disk : nullptr;
 }
 
 }  // namespace stokefs::simulation

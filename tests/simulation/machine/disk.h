@@ -1,54 +1,84 @@
-// A host's disk: a real folder, and a record of what in it has been synced. Only the thread whose
-// turn it is may use it.
+// A host's disk: a real folder, and a record of what in it has not been synced. Only the thread
+// whose turn it is may use it.
 //
-// A file's bytes are durable once the file is synced, and a name once its folder is. It expects
-// that synced bytes are never overwritten, which holds for all that StokeFS writes.
+// A file's bytes are durable once the file is synced, and a change of a name once its folder is.
+// The changes to one folder reach the disk in order, but those to different folders need not. A
+// rename is never torn, so a sync of either of its folders makes it durable.
 #pragma once
 
+#include <deque>
+#include <functional>
+#include <initializer_list>
 #include <map>
-#include <memory>
+#include <set>
 #include <string>
 
 #include "core/clock.h"
-#include "core/file.h"
+#include "tests/simulation/machine/inode.h"
 
 namespace stokefs::simulation {
 
 class Disk {
  public:
-  // With `journals_names`, a power cut undoes no change to a folder.
-  Disk(Path root, bool journals_names);
+  // A path as the system calls take it, from a folder's descriptor or from AT_FDCWD.
+  struct Place {
+    int base = 0;
+    const char* path = nullptr;
+  };
+
+  explicit Disk(Path root);
 
   [[nodiscard]] const Path& root() const { return root_; }
+
+  // Makes a system call that creates or removes one name, or renames the first to the second, and
+  // gives its outcome.
+  int change_names(std::initializer_list<Place> places, const std::function<int()>& call);
+
+  void before_write(int fd, uint64_t offset, uint64_t length);
 
   // Takes simulated time, and has no effect if its process dies meanwhile. It first wakes the key
   // that is this disk's address.
   void sync(int fd);
 
-  [[nodiscard]] bool is_durable(const Path& file) const;
+  // Whether the name is there, and no power cut can change that.
+  [[nodiscard]] bool is_durable(const Path& file);
 
-  // Any part of what has not been synced may be lost. No process may be using the disk.
+  // Any part of what has not been synced may be lost. No process may be using the disk, and the
+  // caller's host must have none.
   void lose_power();
 
   bool is_full = false;
 
  private:
-  // Its descriptor keeps the content of a file whose removal may be undone.
-  struct File {
-    Fd fd;
-    uint64_t synced_bytes = 0;
+  // What a name led to before and after a change. Null is for nothing.
+  struct Name {
+    Inode* folder = nullptr;
+    std::string name;
+    Inode* before = nullptr;
+    Inode* after = nullptr;
   };
-  using Names = std::map<std::string, File*>;  // Null for a folder.
 
-  File& file_at(const Path& path);
-  Names names_in(const Path& folder);
-  void undo_names(const Path& folder);
-  void lose_power_in(const Path& folder);
+  struct Change {
+    uint64_t number = 0;
+    std::vector<Name> names;
+
+    [[nodiscard]] bool touches(const std::set<const Inode*>& folders) const;
+    void add_folders_to(std::set<const Inode*>& folders) const;
+  };
+
+  Inode* find(int base, const Path& path);
+  Inode& inode_of(int fd);
+  void sync_names(const Inode& folder, uint64_t last_change);
+  bool undo(const Change& change);
 
   Path root_;
-  bool journals_names_;
-  std::map<ino_t, File> files_;
-  std::map<Path, Names> synced_names_;
+  std::deque<Inode> inodes_;
+  std::map<ino_t, Inode*> by_number_;
+  uint64_t changes_ = 0;
+  std::vector<Change> unsynced_;  // The oldest is first.
 };
+
+// That of the calling thread's host. Null if it has none.
+Disk* this_disk();
 
 }  // namespace stokefs::simulation
