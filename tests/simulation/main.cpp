@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -86,6 +87,10 @@ void prepare_process(std::optional<int> core) {
   setrlimit(RLIMIT_CPU, &cpu);
   alarm(kMostSeconds);
   raise_descriptor_limit();
+  // The user's settings, such as a Slurm job's number, would change the trace.
+  umask(S_IWGRP | S_IWOTH);
+  clearenv();
+  setenv("AWS_EC2_METADATA_DISABLED", "true", 1);
   setenv("STOKEFS_IO", "epoll", 1);
 }
 

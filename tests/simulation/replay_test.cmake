@@ -3,10 +3,23 @@
 set(first_cache 7)
 set(second_cache 0)
 set(last_trace "")
+
+# The second also has another umask and a Slurm job, and another user where this one may arrange it.
+set(first_start "")
+set(second_start env SLURM_JOB_ID=12345 sh -c "umask 077 && exec \"$@\"" sh)
+foreach(way "unshare --map-user=4321 --map-group=0" "setpriv --reuid=4321 --regid=4321 --clear-groups")
+  separate_arguments(way)
+  execute_process(COMMAND ${way} ${SIMULATE} --seeds 0 RESULT_VARIABLE status OUTPUT_QUIET ERROR_QUIET)
+  if(status EQUAL 0)
+    list(PREPEND second_start ${way})
+    break()
+  endif()
+endforeach()
+
 foreach(seed 1 2 3 4 5 6 7 340)  # The last has a set whose order of addresses matters.
   foreach(trace first second)
     set(ENV{GLIBC_TUNABLES} glibc.malloc.tcache_count=${${trace}_cache})
-    execute_process(COMMAND ${SIMULATE} --seed ${seed} OUTPUT_VARIABLE printed)
+    execute_process(COMMAND ${${trace}_start} ${SIMULATE} --seed ${seed} OUTPUT_VARIABLE printed)
     if(NOT printed MATCHES "the faults have stopped.*passed, with digest [0-9a-f]+")
       message(FATAL_ERROR "Seed ${seed} fails. See: tests/run simulate --seed ${seed}")
     endif()

@@ -39,6 +39,15 @@ ssize_t room_for(int fd, size_t size) {
   return as_system_call(-ENOSPC);
 }
 
+// Every file belongs to the simulated user.
+int hide_owner(int outcome, struct stat64* status) {
+  if (outcome == 0 && is_simulating()) {
+    status->st_uid = kUserId;
+    status->st_gid = kGroupId;
+  }
+  return outcome;
+}
+
 void await_disk() {
   if (this_disk() != nullptr) {
     sleep_for(any_time(20us, 1ms));
@@ -94,7 +103,19 @@ int simulated_fstat(int fd, struct stat64* status) {
   if (this_disk() != nullptr) {
     status->st_ctim = {.tv_sec = static_cast<time_t>(status->st_nlink)};
   }
-  return outcome;
+  return hide_owner(outcome, status);
+}
+
+int simulated_fstatat(int base, const char* path, struct stat64* status, int flags) {
+  return hide_owner(REAL(fstatat64)(base, path, status, flags), status);
+}
+
+int simulated_lstat(const char* path, struct stat64* status) {
+  return simulated_fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
+}
+
+int simulated_stat(const char* path, struct stat64* status) {
+  return simulated_fstatat(AT_FDCWD, path, status, 0);
 }
 
 int simulated_statvfs(const char* /*path*/, struct statvfs* about) {
@@ -118,6 +139,9 @@ STAND_IN(pread64, simulated_pread);
 STAND_IN(fsync, simulated_sync);
 STAND_IN(fdatasync, simulated_sync);
 STAND_IN(fstat64, simulated_fstat);
+STAND_IN(fstatat64, simulated_fstatat);
+STAND_IN(lstat64, simulated_lstat);
+STAND_IN(stat64, simulated_stat);
 STAND_IN(statvfs, simulated_statvfs);
 STAND_IN(statvfs64, simulated_statvfs);
 

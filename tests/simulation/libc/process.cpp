@@ -20,6 +20,22 @@ pid_t simulated_getpgrp() {
   return is_simulating() ? this_process().id : REAL(getpgrp)();
 }
 
+// Each process leads a session of its own.
+pid_t simulated_getsid(pid_t process) {
+  if (!is_simulating()) {
+    return REAL(getsid)(process);
+  }
+  return process == 0 ? this_process().id : process;
+}
+
+uid_t simulated_geteuid() {
+  return is_simulating() ? kUserId : REAL(geteuid)();
+}
+
+gid_t simulated_getegid() {
+  return is_simulating() ? kGroupId : REAL(getegid)();
+}
+
 int simulated_gethostname(char* name, size_t room) {
   if (!is_simulating()) {
     return REAL(gethostname)(name, room);
@@ -42,6 +58,9 @@ void simulated_log(log::Level /*level*/, std::string_view line) {
 
 STAND_IN(getpid, simulated_getpid);
 STAND_IN(getpgrp, simulated_getpgrp);
+STAND_IN(getsid, simulated_getsid);
+STAND_IN(geteuid, simulated_geteuid);
+STAND_IN(getegid, simulated_getegid);
 STAND_IN(gethostname, simulated_gethostname);
 STAND_IN(randombytes_buf, simulated_randombytes);
 STAND_IN(__wrap__ZN7stokefs3log5writeENS0_5LevelESt17basic_string_viewIcSt11char_traitsIcEE,

@@ -12,6 +12,10 @@ namespace stokefs::simulation {
 
 class Disk;
 
+// Every simulated process runs as this user, whoever runs the simulation.
+constexpr uid_t kUserId = 1000;
+constexpr gid_t kGroupId = 1000;
+
 struct Host {
   std::string name;
   uint32_t address = 0;  // IPv4, in the host's byte order.
