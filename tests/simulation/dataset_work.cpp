@@ -9,6 +9,7 @@
 
 #include "client/tree_reader.h"
 #include "meta/protocol/dataset_name.h"
+#include "tests/simulation/dataset_mount.h"
 #include "tests/simulation/library_client.h"
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/scheduler.h"
@@ -28,18 +29,32 @@ void set_time(const Path& path, size_t tree) {
   STOKEFS_CHECK(utimensat(AT_FDCWD, path.c_str(), std::array{time, time}.data(), 0) == 0);
 }
 
+// A mount fetches groups only among many small files, and reads ahead only in a large one.
+std::vector<std::pair<std::string, uint64_t>> any_new_files() {
+  std::vector<std::pair<std::string, uint64_t>> sizes;
+  for (uint64_t left = any_size(1, 8); left > 0; --left) {
+    const uint64_t size = one_in(16) ? any_size(500 * kKiB, 6 * kMiB) : any_size(1, 300 * kKiB) - 1;
+    const uint64_t folder = any_below(3);
+    sizes.emplace_back(fmt::format("{}/{}", folder, any_below(6)), size);
+  }
+  const uint64_t most_bytes = any_size(4 * kKiB, 256 * kKiB);
+  for (uint64_t left = one_in(4) ? any_between(8, 48) : 0; left > 0; --left) {
+    sizes.emplace_back(fmt::format("samples/{}", left), any_between(1, most_bytes));
+  }
+  return sizes;
+}
+
 // It never waits, so no kill can come between the source and the model.
 void change_source(const Path& source, std::vector<FileTree>& trees) {
   FileTree tree = trees.empty() ? FileTree() : trees.back();
-  for (uint64_t left = any_size(1, 8); left > 0; --left) {
-    const std::string path = fmt::format("{}/{}", any_below(3), any_below(6));
+  for (const auto& [path, size] : any_new_files()) {
     const Path file = source / path;
     std::filesystem::create_directories(file.parent_path());
     if (tree.size() > 1 && one_in(5)) {
       tree.erase(path);
       std::filesystem::remove(file);
     } else {
-      tree[path] = any_bytes(any_size(1, one_in(100) ? 6 * kMiB : 300 * kKiB) - 1);
+      tree[path] = any_bytes(size);
       std::ofstream(file) << tree[path];
       set_time(file, trees.size());
     }
@@ -175,9 +190,14 @@ void read_again_and_again(World& world) {
 
 }  // namespace
 
-void start_stager_and_reader(World& world) {
+void start_stager_and_readers(World& world) {
   world.add_node("stager", world.add_host("stager"), [&world] { stage_again_and_again(world); });
   world.add_node("reader", world.add_host("reader"), [&world] { read_again_and_again(world); });
+  Host& host = world.add_host("trainer");
+  if (one_in(2)) {
+    world.add_disk(host);
+  }
+  world.add_node("trainer", host, [&world] { read_as_a_mount(world); });
 }
 
 void check_and_remove_dataset(World& world) {

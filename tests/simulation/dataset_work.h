@@ -5,10 +5,11 @@
 
 namespace stokefs::simulation {
 
-// One changes the source, stages it and removes old versions. The other reads whole versions.
-void start_stager_and_reader(World& world);
+// One changes the source, stages it and removes old versions. Another reads whole versions, and a
+// third reads as a mount does.
+void start_stager_and_readers(World& world);
 
-// For when the faults have stopped and those two have finished. It stages once more, reads every
+// For when the faults have stopped and those have finished. It stages once more, reads every
 // version, and then removes all versions and interrupted stages.
 void check_and_remove_dataset(World& world);
 

@@ -173,11 +173,18 @@ class FaultInjector {
       return;
     }
     announce("full disk", host.name);
-    world_.full_disk.begin();
+    // A full target or disk cache is no reason for a call to fail.
+    const bool is_server =
+        &host == world_.meta->host || std::ranges::count(world_.stores, &host, &Node::host) > 0;
+    if (is_server) {
+      world_.full_disk.begin();
+    }
     sleep_for(any_length());
     note("makes room on {}", host.name);
     host.disk->is_full = false;
-    world_.full_disk.end();
+    if (is_server) {
+      world_.full_disk.end();
+    }
   }
 
   // The durable copies of a blob that the metadata service knows of.

@@ -79,7 +79,7 @@ void run_scenario(uint64_t seed, const Path& folder, bool prints_trace) {
     start_drainers(world, *drain_host);
   }
   if (has_dataset) {
-    start_stager_and_reader(world);
+    start_stager_and_readers(world);
   }
   cause_faults(world, kFaultTime);
   const bool loses_drainers = drain_host != nullptr && one_in(2);

@@ -114,8 +114,13 @@ int simulated_lstat(const char* path, struct stat64* status) {
   return simulated_fstatat(AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW);
 }
 
+// A disk cache evicts by the times of its folders, which the kernel takes from the real clock.
 int simulated_stat(const char* path, struct stat64* status) {
-  return simulated_fstatat(AT_FDCWD, path, status, 0);
+  const int outcome = simulated_fstatat(AT_FDCWD, path, status, 0);
+  if (outcome == 0 && this_disk() != nullptr && S_ISDIR(status->st_mode)) {
+    status->st_mtim = {};
+  }
+  return outcome;
 }
 
 int simulated_statvfs(const char* /*path*/, struct statvfs* about) {
@@ -130,6 +135,10 @@ int simulated_statvfs(const char* /*path*/, struct statvfs* about) {
   return 0;
 }
 
+int simulated_fstatvfs(int /*fd*/, struct statvfs* about) {
+  return simulated_statvfs("", about);
+}
+
 }  // extern "C"
 
 STAND_IN(write, simulated_write);
@@ -141,7 +150,9 @@ STAND_IN(fdatasync, simulated_sync);
 STAND_IN(fstat64, simulated_fstat);
 STAND_IN(fstatat64, simulated_fstatat);
 STAND_IN(lstat64, simulated_lstat);
+STAND_IN(stat, simulated_stat);
 STAND_IN(stat64, simulated_stat);
+STAND_IN(fstatvfs64, simulated_fstatvfs);
 STAND_IN(statvfs, simulated_statvfs);
 STAND_IN(statvfs64, simulated_statvfs);
 
