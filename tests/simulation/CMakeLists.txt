@@ -26,4 +26,6 @@ else()
   add_test(NAME "one seed of the simulation gives one trace"
            COMMAND ${CMAKE_COMMAND} -DSIMULATE=$<TARGET_FILE:simulate>
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/replay_test.cmake)
+  add_test(NAME "a simulation that is stopped leaves no folder"
+           COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/stop_test.sh $<TARGET_FILE:simulate>)
 endif()

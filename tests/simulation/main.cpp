@@ -32,8 +32,6 @@ constexpr const char* kUsage = R"(usage: simulate [OPTION]...
 constexpr rlim_t kMostCpuSeconds = 120;
 constexpr unsigned kMostSeconds = 240;
 
-volatile std::sig_atomic_t is_stopped = 0;
-
 struct Options {
   uint64_t first = 1;
   uint64_t seeds = 10000;
@@ -73,8 +71,8 @@ std::optional<Options> parse_options(std::span<char*> words) {
 // One thread runs at a time, and a turn passes fastest within one core.
 void prepare_process(std::optional<int> core) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-  std::ignore = std::signal(SIGINT, SIG_DFL);
-  std::ignore = std::signal(SIGTERM, SIG_DFL);
+  sigset_t none{};
+  sigprocmask(SIG_SETMASK, &none, nullptr);
   cpu_set_t cores{};
   CPU_SET(core.value_or(sched_getcpu()), &cores);
   sched_setaffinity(0, sizeof(cores), &cores);
@@ -110,13 +108,10 @@ class Runner {
   }
 
   bool run() {
-    // This process stays to remove the folders of the runs that are under way.
-    for (const int number : {SIGINT, SIGTERM}) {
-      std::ignore = std::signal(number, [](int) { is_stopped = 1; });
-    }
+    block_signals();
     const Deadline began = Clock::now();
     uint64_t started = 0;
-    for (; started < options_.seeds && is_stopped == 0 && (failures_ == 0 || options_.keeps_going);
+    for (; started < options_.seeds && !is_stopped_ && (failures_ == 0 || options_.keeps_going);
          ++started) {
       start(options_.first + started);
       if (options_.runs_twice) {
@@ -129,10 +124,11 @@ class Runner {
     for (const auto& [name, number] : counts_) {
       fmt::print("{:10} {}\n", number, name);
     }
-    fmt::print("ran {} in {:.0f} s, with {}\n", count_of(started, "seed"),
+    fmt::print("{} {} in {:.0f} s, with {}\n", is_stopped_ ? "was stopped after beginning" : "ran",
+               count_of(started, "seed"),
                std::chrono::duration<double>(Clock::now() - began).count(),
                count_of(failures_, "failure"));
-    return failures_ == 0 && is_stopped == 0;
+    return failures_ == 0 && !is_stopped_;
   }
 
  private:
@@ -142,11 +138,47 @@ class Runner {
     std::optional<int> core;
   };
 
+  // This process stays to remove the folders of the runs that are under way.
+  void block_signals() {
+    std::ignore = std::signal(SIGCHLD, SIG_DFL);
+    for (const int number : {SIGCHLD, SIGHUP, SIGINT, SIGPIPE, SIGQUIT, SIGTERM}) {
+      struct sigaction present{};
+      if (sigaction(number, nullptr, &present) == 0 && present.sa_handler != SIG_IGN) {
+        sigaddset(&signals_, number);
+      }
+    }
+    sigprocmask(SIG_BLOCK, &signals_, nullptr);
+  }
+
+  // Gives a run that has ended. A signal to stop ends them all at once.
+  pid_t await_child(int& status) {
+    while (true) {
+      const pid_t child = waitpid(-1, &status, WNOHANG);
+      const timespec patience{.tv_sec = child == 0 ? kMostSeconds : 0};
+      const int number = sigtimedwait(&signals_, nullptr, &patience);
+      if (number > 0 && number != SIGCHLD) {
+        is_stopped_ = true;
+        for (const auto& [other, run] : running_) {
+          if (other != child) {
+            kill(other, SIGKILL);
+          }
+        }
+      }
+      if (child != 0) {
+        return child;
+      }
+    }
+  }
+
   void start(uint64_t seed) {
     if (free_cores_.empty()) {
       finish_one();
     }
-    std::string folder = "/dev/shm/stokefs-simulation-XXXXXX";
+    if (is_stopped_) {
+      return;
+    }
+    // The name reaches packets, so its length is always the same.
+    std::string folder = fmt::format("/dev/shm/stokefs-simulation-{:07}-XXXXXX", getpid());
     STOKEFS_CHECK(mkdtemp(folder.data()) != nullptr);
     const Run run{seed, folder, free_cores_.back()};
     free_cores_.pop_back();
@@ -163,10 +195,13 @@ class Runner {
 
   void finish_one() {
     int status = 0;
-    const Run run = running_.extract(wait(&status)).mapped();
+    const Run run = running_.extract(await_child(status)).mapped();
     free_cores_.push_back(run.core);
     const Result<std::string> report = read_small_file(run.folder / kReportName);
     std::filesystem::remove_all(run.folder);
+    if (is_stopped_) {
+      return;
+    }
     if (!report) {
       report_failure(run.seed, WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "no report");
       return;
@@ -203,6 +238,8 @@ class Runner {
   std::map<uint64_t, std::string> verdicts_;
   std::map<std::string, uint64_t> counts_;
   uint64_t failures_ = 0;
+  sigset_t signals_{};
+  bool is_stopped_ = false;
 };
 
 }  // namespace
