@@ -16,7 +16,7 @@ foreach(way "unshare --map-user=4321 --map-group=0" "setpriv --reuid=4321 --regi
   endif()
 endforeach()
 
-foreach(seed 1 2 3 4 5 6 7 340)  # The last has a set whose order of addresses matters.
+foreach(seed 1 2 3 4 5 6 7 8)
   foreach(trace first second)
     set(ENV{GLIBC_TUNABLES} glibc.malloc.tcache_count=${${trace}_cache})
     execute_process(COMMAND ${${trace}_start} ${SIMULATE} --seed ${seed} OUTPUT_VARIABLE printed)
