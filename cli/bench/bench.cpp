@@ -97,12 +97,16 @@ Result<void> make_files(const Path& source, const Shape& shape) {
   uint64_t piece = 0;
   for (uint64_t number = 0; number < shape.files; ++number) {
     const Path folder = source / fmt::format("{:06}", number / kFilesPerFolder);
-    TRY(number % kFilesPerFolder == 0 ? make_private_directory(folder) : Result<void>());
+    if (number % kFilesPerFolder == 0) {
+      TRY(make_private_directory(folder));
+    }
     const Fd fd = TRY(open_file(folder / fmt::format("{:09}", number), O_WRONLY | O_CREAT));
     for (uint64_t done = 0; done < shape.file_bytes; done += kMiB) {
       const size_t length = std::min(kMiB, shape.file_bytes - done);
       TRY(write_at(fd.get(), Bytes(noise).subspan(++piece % kMiB, length), done));
-      TRY(take_stop_signal() ? stopped() : Result<void>());
+      if (take_stop_signal()) {
+        return stopped();
+      }
     }
   }
   syncfs(TRY(open_file(source, O_RDONLY)).get());

@@ -66,7 +66,9 @@ Result<void> BlobTable::load() {
     return {};
   }
   log::info("bringing the metadata from format {} to format {}", format, kDatabaseFormat);
-  TRY(format == 1 ? migrate_from_format_1() : Result<void>());
+  if (format == 1) {
+    TRY(migrate_from_format_1());
+  }
   // Later formats need only the number. It keeps away releases that would delete a shared blob,
   // retire a store that has a volume's, or drain past a target's record.
   return database_.put(key_of(Table::format), std::to_string(kDatabaseFormat), Durability::synced);

@@ -86,7 +86,9 @@ void Authorizer::guard_writers(RpcServer& server) {
          [this](const Rights& rights, const auto& request) -> Result<void> {
            for (const wire::ReceiptData& receipt : request.receipts) {
              const auto record = TRY(blobs_.find(receipt.blob));
-             TRY(record ? check_owner(rights, record->owner) : Result<void>());
+             if (record) {
+               TRY(check_owner(rights, record->owner));
+             }
            }
            return {};
          });

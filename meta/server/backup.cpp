@@ -107,7 +107,9 @@ Result<void> write_pages(MetaClient& meta, int fd, const Id& backup, Duration pa
   TRY(append(memory_of(FileHeader{.backup = backup})));
   for (wire::BackupRequestData request{.backup = backup};;) {
     const wire::BackupPageData page = TRY(meta.ask(meta_rpc::kBackup, request, patience));
-    TRY(request.after.empty() ? check_replaceable(saved.file, page.cluster) : Result<void>());
+    if (request.after.empty()) {
+      TRY(check_replaceable(saved.file, page.cluster));
+    }
     const std::string encoded = encode(page);
     TRY(append(memory_of(PageHeader{static_cast<uint32_t>(encoded.size()),
                                     placed_crc32c(backup, saved.bytes, bytes_of(encoded))})));

@@ -93,7 +93,9 @@ Result<std::vector<wire::TaskData>> CopyKeeper::hear(
     const Id& store, std::span<const wire::CopyReportData> reports) {
   for (const wire::CopyReportData& report : reports) {
     repairs_.settle(store, report);
-    TRY(report.state == wire::CopyState::failed ? Result<void>() : take(store, report));
+    if (report.state != wire::CopyState::failed) {
+      TRY(take(store, report));
+    }
   }
   records_changed_ |= TRY(repairs_.assign());
   return repairs_.tasks_of(store);

@@ -86,7 +86,9 @@ Result<void> end_restore(Context& at, const PositionData& position) {
   volume.restored_path.clear();
   volume.begun = volume.drained = at.txn.stamp;
   at.volume.coordinator.end_round();
-  TRY(position.has_last_copies ? Changes(at.txn).note_folder(kRoot, true) : Result<void>());
+  if (position.has_last_copies) {
+    TRY(Changes(at.txn).note_folder(kRoot, true));
+  }
   return set_position(at, position);
 }
 

@@ -190,7 +190,9 @@ Result<wire::RoomData> Retention::make_room(const wire::RoomRequestData& request
   if (versions_.reaper().is_busy()) {
     return fail(Errc::unavailable, "it is freeing the space of a version that has been removed");
   }
-  TRY(request.evict ? check_uses_known() : Result<void>());
+  if (request.evict) {
+    TRY(check_uses_known());
+  }
   TRY(record_uses());
   const std::vector<Id> victims = TRY(choose_victims(request));
   if (victims.empty()) {

@@ -275,7 +275,9 @@ Result<OutcomeData> Service::carry_out(const CallData& call,
 Result<std::string> Service::run(const Handler& handler, const CallData& call, Member& member,
                                  LiveVolume& volume, Sequel& sequel) {
   if (call.operation == kAllocate.code) {
-    TRY(marked_ ? Result<void>() : make_mark());
+    if (!marked_) {
+      TRY(make_mark());
+    }
     has_unmarked_blobs_ = true;
   }
   Transaction txn = parts_.volumes.txn(volume);

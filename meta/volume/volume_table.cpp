@@ -153,7 +153,9 @@ Result<VolumeData> VolumeTable::create(CreateRequestData request, uint8_t defaul
                      .restored_path = wanted.restored_path,
                      .overwrites = wanted.overwrites});
   DirectoryTree(first).make_root(request.uid, request.gid);
-  TRY(wanted.overwrites ? Changes(first).note_folder(kRoot, false) : Result<void>());
+  if (wanted.overwrites) {
+    TRY(Changes(first).note_folder(kRoot, false));
+  }
   TRY(apply(first));
   log::info("made the volume {}", wanted.name);
   return first.volume;
@@ -222,7 +224,9 @@ Result<std::vector<BlobRecord>> VolumeTable::apply(Transaction& txn, Batch more)
 
 Result<bool> VolumeTable::tidy(const IsHeld& is_held) {
   bool has_more = !removed_.empty();
-  TRY(has_more ? purge(removed_.back()) : Result<void>());
+  if (has_more) {
+    TRY(purge(removed_.back()));
+  }
   for (auto& [id, volume] : volumes_) {
     has_more |= TRY(reclaim(volume, is_held));
     has_more |= TRY(free_kept_blobs(volume));

@@ -46,7 +46,9 @@ class Drainer {
       if (is_done && *is_done) {
         return drained_;
       }
-      TRY(is_done ? Result<void>() : bear(is_done.error()));
+      if (!is_done) {
+        TRY(bear(is_done.error()));
+      }
     }
   }
 

@@ -98,7 +98,9 @@ class Stager {
   // On a thread of its own, as is all that it calls.
   Result<void> prepare() {
     // The other parts must see this one, however long it takes to list.
-    TRY(options_.parts > 1 ? lease_.begin() : Result<void>());
+    if (options_.parts > 1) {
+      TRY(lease_.begin());
+    }
     TRY(intake_.list(bridge_));
     if (TRY(is_up_to_date())) {
       return {};
@@ -123,7 +125,9 @@ class Stager {
     lease_.set_may_evict(options_.evict);
     Tree tree = TRY(Tree::settle(intake_, bridge_.cancel_token()));
     const bool is_whole = options_.parts == 1 || intake_.archives().empty();
-    TRY(is_whole ? check(tree) : Result<void>());
+    if (is_whole) {
+      TRY(check(tree));
+    }
     FileSender sender(tree, intake_, ledger_, options_.part, options_.parts);
     TRY(make_room(sender, measures ? archive_bytes : 0));
     TRY(measures ? read_archives(archives, false, false) : 0);

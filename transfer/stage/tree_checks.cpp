@@ -116,7 +116,9 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
                     count_of(leaving, "link"),
                     could_follow ? "; add --follow-links to stage what links point to" : ""));
   }
-  TRY(list ? check_list(*list, is_found, intake) : Result<void>());
+  if (list) {
+    TRY(check_list(*list, is_found, intake));
+  }
   if (has_links && !intake.selection().is_all()) {
     TRY(check_link_targets(tree, intake));
   }

@@ -164,7 +164,9 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
         return endpoint_->connect(memory_of(pair_->offer()));
       case ConnectionEvent::Kind::established:
         timer_.cancel();
-        TRY(wanted_.inbox_bytes > 0 ? take_answer(event.data) : Result<void>());
+        if (wanted_.inbox_bytes > 0) {
+          TRY(take_answer(event.data));
+        }
         established_ = true;
         return on_notice();
       default:
