@@ -65,6 +65,9 @@ void VolumeLink::join(Callback<void> done) {
 }
 
 void VolumeLink::send_join() {
+  if (is_leaving_) {
+    return;  // Nothing would end that session.
+  }
   hooks.on_new_session(identity_.id);
   cluster_.meta().call(kJoin, identity_, Clock::now() + timeout_,
                        lifetime_.guard([this](const auto& reply) { take_join(reply); }));
@@ -99,6 +102,7 @@ void VolumeLink::take_join(const Result<Reply<VolumeData>>& reply) {
 }
 
 void VolumeLink::leave() {
+  is_leaving_ = true;
   tick_.cancel();
   if (is_joined_ || identity_.term > 0 || !joiners_.empty()) {
     std::ignore = cluster_.meta().ask(kCall, {.session = identity_.id, .operation = kLeave.code},

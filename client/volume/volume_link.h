@@ -128,6 +128,7 @@ class VolumeLink {
   Duration timeout_;
   SessionData identity_;
   bool is_joined_ = false;
+  bool is_leaving_ = false;
   std::vector<Callback<void>> joiners_;
 
   std::deque<Pending> waiting_;

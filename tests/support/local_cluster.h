@@ -2,6 +2,7 @@
 #pragma once
 
 #include "meta/protocol/meta_client.h"
+#include "meta/protocol/volume_protocol.h"
 #include "meta/server/meta_service.h"
 #include "store/client/store_client.h"
 #include "store/server/store_service.h"
@@ -45,6 +46,13 @@ struct LocalCluster {
   Result<Response> ask(Method<Request, Response> method, const Request& request,
                        const std::vector<Buffer>& payload = {}) {
     return client.ask(method, request, 10s, payload);
+  }
+
+  scratch::VolumeData create_volume(const std::string& name) {
+    scratch::CreateRequestData request;
+    request.volume = std::make_unique<scratch::VolumeData>();
+    request.volume->name = name;
+    return must(ask(scratch::kCreateVolume, request));
   }
 
   wire::CatalogData catalog() { return must(ask(meta_rpc::kWatch, {})); }

@@ -57,10 +57,7 @@ TEST_CASE("a volume's client that is destroyed at any moment gets no further cal
   const bool link_goes_too = GENERATE(false, true);
   LocalCluster servers;
   servers.add_store();
-  CreateRequestData create;
-  create.volume = std::make_unique<VolumeData>();
-  create.volume->name = "volume";
-  const VolumeData volume = must(servers.ask(kCreateVolume, create));
+  const VolumeData volume = servers.create_volume("volume");
   const auto cluster = must(Cluster::open(servers.file));
   cluster->watcher().watch();
   const auto run_turn = [&] {

@@ -7,10 +7,7 @@ namespace stokefs::scratch {
 TEST_CASE("a mount goes on if the answer to its first join is lost for longer than its lease") {
   LocalCluster servers(60s, 500ms);
   servers.add_store();
-  CreateRequestData create;
-  create.volume = std::make_unique<VolumeData>();
-  create.volume->name = "volume";
-  const VolumeData volume = must(servers.ask(kCreateVolume, create));
+  const VolumeData volume = servers.create_volume("volume");
   const auto cluster = must(Cluster::open(servers.file));
   VolumeLink link(*cluster, volume, Role::mount, 10s);
 
