@@ -4,7 +4,9 @@ import base64
 import hashlib
 import os
 import shutil
+import threading
 import time
+from contextlib import suppress
 
 import pytest
 from checkpoints import save, whole_steps
@@ -124,3 +126,30 @@ def test_a_drain_meets_the_ways_of_real_services(cluster, bucket):
         cluster.run("drain", "vol", "--timeout", 5)
     assert len(completions) == 2
     assert bucket.contents() == {"large": noise(37 * MIB)}
+
+
+def test_one_large_file_moves_over_several_connections_at_once(cluster, bucket):
+    content, meetings = noise(64 * MIB), []
+
+    def hold_until_four_have_come(request, ask):
+        is_range = "Range" in request.headers and "model" in request.path
+        if is_range or "partNumber" in request.path:
+            with suppress(threading.BrokenBarrierError):
+                meetings[-1].wait(60)
+                met.add(len(meetings))
+                meetings[-1].abort()
+        return ask()
+
+    met = set()
+    cluster.run(*CREATE, "vol")
+    (cluster.mount_volume() / "model").write_bytes(content)
+    with proxy(bucket.server, hold_until_four_have_come) as url:
+        env = cluster.env | {"AWS_ENDPOINT_URL": url}
+        stage = ["stage", f"{bucket.address}model", "set"]
+        for words in [["drain", "vol"], [*CREATE, "again", "--restore"], stage]:
+            meetings.append(threading.Barrier(4))
+            cluster.run(*words, env=env)
+    assert met == {1, 2, 3}
+    assert bucket.contents() == {"model": content}
+    assert (cluster.mount_volume(at="again", name="again") / "model").read_bytes() == content
+    assert (cluster.mount() / "set/model").read_bytes() == content

@@ -17,7 +17,7 @@ Result<PieceReader::Piece> PieceReader::next(uint64_t piece_bytes, bool skips_ho
     fetch(piece_bytes);
   }
   while (coming_) {
-    const scratch::Fetched fetched = TRY(coming_->get());
+    const scratch::Fetched fetched = TRY(coming_->wait());
     if (fetched.version != file_.version ||
         fetched.bytes.size() != std::min(piece_bytes, file_.size - offset_)) {
       return fail(Errc::conflict, "the metadata service gave another version of the file");

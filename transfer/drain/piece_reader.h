@@ -1,4 +1,4 @@
-// Reads a file of the round under way from start to end, a piece ahead. For one thread.
+// Reads a file of the round under way from start to end, a piece ahead. For one thread at a time.
 #pragma once
 
 #include "client/volume/remote.h"

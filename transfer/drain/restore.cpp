@@ -201,25 +201,30 @@ class Restorer {
     const std::vector<Range> ranges = data_ranges(
         node.is_recorded ? entry.holes : TRY(context_.target.holes_of(entry.path, entry.size)),
         entry.size);
-    uint64_t counted = 0;
+    std::vector<std::span<const Range>> parts;
+    uint64_t skipped_bytes = entry.size;
     for (auto first = ranges.begin(); first != ranges.end();) {
       const auto beyond = std::find_if(first, ranges.end(), [&](const Range& each) {
         return each.begin / kMaxBlobBytes != first->begin / kMaxBlobBytes;
       });
-      const Range whole{first->begin, std::prev(beyond)->end};
-      const Buffer piece(whole.end - whole.begin);
-      TRY(reader_of(*tree_.files.source, *node.found)(whole.begin, piece.bytes()));
-      const bool is_hole =
-          !node.is_recorded && std::ranges::all_of(piece.bytes(), std::logical_not());
-      for (; first != beyond; ++first) {
-        if (!is_hole) {
-          TRY(write(handle, first->begin,
-                    piece.slice(first->begin - whole.begin, first->end - first->begin)));
-        }
-      }
-      TRY(count(whole.end - std::exchange(counted, whole.end)));
+      parts.emplace_back(std::exchange(first, beyond), beyond);
+      skipped_bytes -= parts.back().back().end - parts.back().front().begin;
     }
-    return count(entry.size - counted);
+    TRY(part_copiers_.run(parts.size(),
+                          [&](size_t i) { return copy_part(node, handle, parts[i]); }));
+    return count(skipped_bytes);
+  }
+
+  Result<void> copy_part(const Node& node, uint64_t handle, std::span<const Range> ranges) {
+    const uint64_t begin = ranges.front().begin;
+    const Buffer piece(ranges.back().end - begin);
+    TRY(reader_of(*tree_.files.source, *node.found)(begin, piece.bytes()));
+    if (node.is_recorded || !std::ranges::all_of(piece.bytes(), std::logical_not())) {
+      for (const Range& range : ranges) {
+        TRY(write(handle, range.begin, piece.slice(range.begin - begin, range.end - range.begin)));
+      }
+    }
+    return count(piece.size());
   }
 
   Result<void> write(uint64_t handle, uint64_t offset, const Buffer& bytes) {
@@ -278,6 +283,7 @@ class Restorer {
   bool trusts_volume_;
   std::map<std::string, InodeData, std::less<>> inodes_;  // Of folders, and of files that it had.
   CancelToken failure_;
+  PartCopiers part_copiers_;
 
   std::mutex mutex_;
   Drained& restored_;

@@ -290,10 +290,14 @@ class S3Target final : public Target {
     }
     object.upload = TRY(bucket_.begin_upload(object.place));
     const uint64_t part_bytes = round_up(divide_up(entry.size, kMaxParts), kLeastPartBytes);
-    for (uint64_t part = 0; part < divide_up(entry.size, part_bytes); ++part) {
-      TRY(bucket_.add_part(object.upload, TRY(content.next(part_bytes, false)).bytes.bytes()));
-    }
-    return {};
+    object.upload.etags.resize(divide_up(entry.size, part_bytes));
+    std::mutex reading;
+    return parts_.run(object.upload.etags.size(), [&](size_t) -> Result<void> {
+      std::unique_lock lock(reading);
+      const PieceReader::Piece part = TRY(content.next(part_bytes, false));
+      lock.unlock();
+      return bucket_.send_part(object.upload, part.offset / part_bytes, part.bytes.bytes());
+    });
   }
 
   Result<void> publish(Outgoing& object, const Entry& entry, const Transfer& transfer) {
@@ -447,6 +451,7 @@ class S3Target final : public Target {
   std::string prefix_;
   std::string record_;  // The prefix of its keys.
   Bucket bucket_;
+  PartCopiers parts_;
   Deadline announcement_checked_;
 
   // For aborting uploads, which is worth a short try even after a stop signal.

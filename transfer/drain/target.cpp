@@ -44,6 +44,28 @@ Result<void> in_parallel(size_t count, CancelToken& failure,
   return tasks.finish();
 }
 
+Result<void> PartCopiers::run(size_t count, const std::function<Result<void>(size_t)>& work) {
+  if (count == 1) {
+    return work(0);
+  }
+  std::atomic<size_t> next = 0;
+  CancelToken failure;
+  const auto take_parts = [&]() -> Result<void> {
+    for (size_t number = next++; number < count && !failure.is_cancelled(); number = next++) {
+      TRY(work(number));
+    }
+    return {};
+  };
+  const std::vector<Future<void>> takers(std::min(count, kThreads));
+  for (const Future<void>& taker : takers) {
+    threads_.submit([&, done = taker.promise()] { done(failure.note(run_caught(take_parts))); });
+  }
+  for (const Future<void>& taker : takers) {
+    std::ignore = taker.get();
+  }
+  return failure.check();
+}
+
 Result<void> about(std::string_view path, const Result<void>& outcome) {
   return outcome ? outcome : outcome.error().within(quote(path));
 }

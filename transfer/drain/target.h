@@ -8,6 +8,7 @@
 #include <set>
 
 #include "client/progress.h"
+#include "core/thread_pool.h"
 #include "transfer/drain/piece_reader.h"
 #include "transfer/drain/round_plan.h"
 
@@ -95,6 +96,19 @@ constexpr size_t kCopiers = 8;
 Result<void> in_parallel(size_t count, CancelToken& failure,
                          const std::function<Result<void>(size_t)>& work,
                          size_t threads = kCopiers);
+
+// Threads for the parts of large files, which all files share. One connection to S3 is slow, and
+// each thread holds a part in memory. Thread-safe.
+class PartCopiers {
+ public:
+  // As in_parallel, but a failure ends only this call's work.
+  Result<void> run(size_t count, const std::function<Result<void>(size_t)>& work);
+
+ private:
+  static constexpr size_t kThreads = 16;
+
+  ThreadPool threads_{kThreads};
+};
 
 // Names the path in an error.
 Result<void> about(std::string_view path, const Result<void>& outcome);

@@ -264,14 +264,14 @@ Result<Bucket::Upload> Bucket::begin_upload(const Destination& place) {
   return Upload{.place = place, .id = id};
 }
 
-Result<void> Bucket::add_part(Upload& upload, Bytes part) {
+Result<void> Bucket::send_part(Upload& upload, size_t number, Bytes part) {
   HttpResponse response = TRY(connection_.perform(
       {.key = upload.place.key,
-       .query = {{"partNumber", std::to_string(upload.etags.size() + 1)}, {"uploadId", upload.id}},
+       .query = {{"partNumber", std::to_string(number + 1)}, {"uploadId", upload.id}},
        .headers = {kBinary},
        .method = "PUT",
        .body = part}));
-  upload.etags.push_back(quoted_etag(response.headers["etag"]));
+  upload.etags.at(number) = quoted_etag(response.headers["etag"]);
   return {};
 }
 

@@ -57,7 +57,8 @@ class Bucket {
     std::vector<std::string> etags;
   };
   Result<Upload> begin_upload(const Destination& place);
-  Result<void> add_part(Upload& upload, Bytes part);
+  // Parts count from 0, and may be sent side by side once `etags` has a place for each.
+  Result<void> send_part(Upload& upload, size_t number, Bytes part);
   Result<S3Object> finish(const Upload& upload);
   Result<void> abort(const Upload& upload);
 
