@@ -1,3 +1,5 @@
+#include <csignal>
+
 #include "cli/command.h"
 #include "cli/service_manager.h"
 #include "client/cluster.h"
@@ -40,6 +42,8 @@ class Store final : public Command {
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
     Transports transports(*loop, {.choice = transport_, .rdma = {.memory_bytes = kRdmaBytes}});
+    std::ignore = std::signal(SIGPIPE, SIG_IGN);
+    options_.lends_pages = true;
     const auto service = TRY(StoreService::start(transports, cluster, options_));
     const auto metrics =
         TRY(MetricsServer::start(*loop, socket, "store", [&] { return service->metrics(); }));

@@ -21,6 +21,7 @@ class Cluster {
                                                   const TransportOptions& transport = {});
 
   [[nodiscard]] EventLoop& loop() const { return *loop_; }
+  [[nodiscard]] LoopPool& loops() { return transports_.loops(); }
   [[nodiscard]] MetaClient& meta() { return meta_; }
   [[nodiscard]] StoreClient& stores() { return stores_; }
   [[nodiscard]] CatalogWatcher& watcher() { return watcher_; }

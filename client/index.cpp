@@ -213,7 +213,9 @@ Result<SharedSegment> Index::take_manifest(Result<Reply<wire::ManifestData>> rep
 
 Result<SharedSegment> Index::take_segment(uint32_t number,
                                           Result<Reply<wire::PlacementsData>> reply) {
-  const auto [placements, bytes, is_borrowed] = TRY(std::move(reply));
+  const auto answer = TRY(std::move(reply));
+  const auto& placements = answer.body;
+  const Buffer& bytes = answer.payload;
   PlacedSegment placed{.segment = TRY(Segment::open(bytes, version_.id, number)), .number = number};
   const std::vector<uint32_t>& starts = manifest_.starts;
   const uint32_t end = number + 1 < starts.size() ? starts[number + 1] : manifest_.entries;

@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <atomic>
 #include <map>
 #include <mutex>
 #include <new>
@@ -22,11 +23,16 @@ constexpr size_t kHugePageBytes = 2 * kMiB;
 constexpr size_t kArenaBytes = 64 * kMiB;
 
 // First fit by address, which keeps reusing the same few huge pages. Memory stays with the process;
-// the budgets of the pool's users bound it.
+// the budgets of the pool's users bound it. Giving memory back takes no lock, since every loop does
+// that.
 class Pool {
  public:
   uint8_t* take(size_t size) {
     const std::scoped_lock lock(mutex_);
+    for (Returned* each = returned_.exchange(nullptr); each != nullptr;) {
+      const Returned returned = *each;
+      add_gap(reinterpret_cast<uint8_t*>(std::exchange(each, returned.next)), returned.size);
+    }
     auto gap = std::ranges::find_if(gaps_, [&](const auto& each) { return each.second >= size; });
     if (gap == gaps_.end()) {
       gap = add_arena(std::max<size_t>(kArenaBytes, round_up(size, kHugePageBytes)));
@@ -46,8 +52,24 @@ class Pool {
   std::mutex& mutex() { return mutex_; }
 
   void give_back(uint8_t* start, size_t size) {
+    ASAN_POISON_MEMORY_REGION(start + sizeof(Returned), size - sizeof(Returned));
+    auto* const returned = new (start) Returned{size};
+    for (Returned* before = nullptr; !returned_.compare_exchange_weak(before, returned);) {
+      returned->next = before;
+    }
+  }
+
+ private:
+  using Gaps = std::map<uint8_t*, size_t>;
+
+  // Lies at the start of the memory that it describes.
+  struct Returned {
+    size_t size = 0;
+    Returned* next = nullptr;
+  };
+
+  void add_gap(uint8_t* start, size_t size) {
     ASAN_POISON_MEMORY_REGION(start, size);
-    const std::scoped_lock lock(mutex_);
     auto next = gaps_.lower_bound(start);
     if (next != gaps_.end() && next->first == start + size) {
       size += next->second;
@@ -63,9 +85,6 @@ class Pool {
     gaps_.emplace_hint(next, start, size);
   }
 
- private:
-  using Gaps = std::map<uint8_t*, size_t>;
-
   Gaps::iterator add_arena(size_t size) {
     size_t mapped = size + kHugePageBytes;
     void* start = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -79,6 +98,7 @@ class Pool {
 
   std::mutex mutex_;
   Gaps gaps_;
+  std::atomic<Returned*> returned_ = nullptr;
 };
 
 Pool& pool() {

@@ -6,11 +6,13 @@
 #include <cstdlib>
 
 #include "core/log.h"
+#include "core/loop_pool.h"
 #include "core/text.h"
 
 namespace stokefs {
 
 Result<std::unique_ptr<EventLoop>> EventLoop::create() {
+  TRY(LoopPool::fixed_size());
   const char* setting = std::getenv("STOKEFS_IO");
   const std::string_view wanted = setting == nullptr ? "" : setting;
   if (wanted == "epoll") {
@@ -29,25 +31,45 @@ Result<std::unique_ptr<EventLoop>> EventLoop::create() {
   return create_epoll();
 }
 
+EventLoop::~EventLoop() {
+  while (Posted* each = take_posted()) {
+    while (each != nullptr) {
+      delete std::exchange(each, each->next);
+    }
+  }
+}
+
+// Only the first of a batch wakes the loop, and nothing else does. So the loop cannot take a batch,
+// and be destroyed, before that has happened.
 void EventLoop::post(Action action) {
-  const std::scoped_lock lock(posted_mutex_);
-  posted_.push_back(std::move(action));
-  if (posted_.size() == 1) {
+  auto* const posted = new Posted{std::move(action)};
+  Posted* before = nullptr;
+  while (!posted_.compare_exchange_weak(before, posted)) {
+    posted->next = before;
+  }
+  if (before == nullptr) {
     eventfd_write(wake_.get(), 1);
   }
+}
+
+// Oldest first.
+EventLoop::Posted* EventLoop::take_posted() {
+  Posted* oldest = nullptr;
+  for (Posted* each = posted_.exchange(nullptr); each != nullptr;) {
+    oldest = std::exchange(each, std::exchange(each->next, oldest));
+  }
+  return oldest;
 }
 
 void EventLoop::run_posted() {
   watching_wake_ = false;
   eventfd_t count = 0;
-  eventfd_read(wake_.get(), &count);
-  std::vector<Action> actions;
-  {
-    const std::scoped_lock lock(posted_mutex_);
-    actions.swap(posted_);
+  if (eventfd_read(wake_.get(), &count) != 0) {
+    return;
   }
-  for (Action& action : actions) {
-    std::exchange(action, nullptr)();
+  for (Posted* each = take_posted(); each != nullptr;) {
+    const std::unique_ptr<Posted> posted(std::exchange(each, each->next));
+    posted->action();
   }
 }
 

@@ -7,6 +7,7 @@
 
 #include <sys/socket.h>
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <map>
@@ -40,7 +41,7 @@ class EventLoop {
 
   EventLoop(const EventLoop&) = delete;
   EventLoop& operator=(const EventLoop&) = delete;
-  virtual ~EventLoop() = default;
+  virtual ~EventLoop();
 
   [[nodiscard]] virtual std::string_view name() const = 0;
 
@@ -52,7 +53,7 @@ class EventLoop {
 
   virtual void read_file(int fd, MutableBytes into, uint64_t offset, Completion done) = 0;
 
-  // Runs the action on the loop's thread.
+  // Runs the action on the loop's thread, after those posted before. It takes no lock.
   void post(Action action);
 
   // Waits for one batch of events and handles it.
@@ -86,13 +87,18 @@ class EventLoop {
   friend class Timer;
   using Timers = std::multimap<Deadline, class Timer*>;
 
+  struct Posted {
+    Action action;
+    Posted* next = nullptr;
+  };
+
+  Posted* take_posted();
   void run_posted();
 
   Fd wake_;
   bool watching_wake_ = false;
   Timers timers_;
-  std::mutex posted_mutex_;
-  std::vector<Action> posted_;
+  std::atomic<Posted*> posted_ = nullptr;  // Newest first.
 };
 
 // Runs an action once, later, unless it is cancelled, restarted or destroyed first.

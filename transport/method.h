@@ -18,7 +18,8 @@ template <class Response>
 struct Reply {
   Response body;
   Buffer payload;
-  bool is_borrowed = false;  // As for a Message.
+  bool is_borrowed = false;  // Both as for a Message.
+  bool is_unpacked = false;
 };
 
 }  // namespace stokefs

@@ -54,7 +54,7 @@ void RpcClient::connect() {
     on_broken(route.error());
     return;
   }
-  address_ = route->address;
+  route_ = *route;
   waiting_since_ = Clock::now();
   channel_ = route->transport->connect(route->address);
   if (credential_.encrypts) {
@@ -77,6 +77,9 @@ void RpcClient::on_handshake(ClientHandshake& handshake, const Message& message)
     is_broken_ = false;
     trouble_.clear();
     channel_->set_limits(kMessageLimits);
+    if (route_ && route_->io_loop != nullptr) {
+      channel_->move_to(*route_->io_loop);
+    }
     send_unsent();
   }
 }
@@ -196,7 +199,7 @@ void RpcClient::fail_calls(Deadline up_to, const Error& error) {
 }
 
 std::string RpcClient::where() const {
-  return address_ ? fmt::format("{} at {}", server_, address_->text()) : server_;
+  return route_ ? fmt::format("{} at {}", server_, route_->address.text()) : server_;
 }
 
 }  // namespace stokefs

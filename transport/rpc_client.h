@@ -21,6 +21,7 @@ class RpcClient {
   struct Route {
     Transport* transport = nullptr;
     Address address;
+    EventLoop* io_loop = nullptr;  // If its I/O is to be on another loop.
   };
 
   // Asked before each attempt to connect, since a server may move.
@@ -33,15 +34,16 @@ class RpcClient {
   template <class Request, class Response>
   void call(Method<Request, Response> method, const Request& request, Deadline deadline,
             std::type_identity_t<Callback<Reply<Response>>> done,
-            const std::vector<Buffer>& payload = {}) {
-    start({.kind = method.kind, .body = encode(request), .payload = payload}, deadline,
-          [method, done = std::move(done)](Result<Message> reply) {
+            const std::vector<Buffer>& payload = {}, const ExpectedReply& expected = {}) {
+    start({.kind = method.kind, .body = encode(request), .payload = payload, .expected = expected},
+          deadline, [method, done = std::move(done)](Result<Message> reply) {
             done([&]() -> Result<Reply<Response>> {
               const Message message = TRY(std::move(reply));
               const bool borrows = method.may_borrow && message.is_borrowed;
               return Reply<Response>{
                   TRY(decode<Response>(message.body)),
-                  borrows ? message.payload_in_place() : message.received_payload(), borrows};
+                  borrows ? message.payload_in_place() : message.received_payload(), borrows,
+                  message.is_unpacked};
             }());
           });
   }
@@ -94,7 +96,7 @@ class RpcClient {
   std::string server_;
   Locate locate_;
 
-  std::optional<Address> address_;
+  std::optional<Route> route_;
   std::unique_ptr<Channel> channel_;
   std::optional<ClientHandshake> handshake_;  // Set until the server has proved itself.
   bool was_accepted_ = false;

@@ -21,6 +21,8 @@ struct RpcServer::Connection {
   std::shared_ptr<const Peer> peer;  // Once it is proven.
   bool refused = false;
   bool is_kept = false;
+  bool is_heavy = false;    // It has carried a large payload since it was last placed,
+  size_t placed_among = 1;  // which was among so many loops.
   size_t open_calls = 0;
   ByteBudget open_bytes{ByteBudget::kUnlimited};
 
@@ -51,6 +53,7 @@ class RpcServer::OpenExchange final : public Exchange {
   void reserve(size_t bytes) override {
     if (const auto connection = connection_.lock()) {
       charge_.resize(bytes_ += bytes);
+      connection->is_heavy |= bytes >= kLeastSharedBytes;
       connection->apply_window();
     }
   }
@@ -147,6 +150,10 @@ void RpcServer::on_handshake(uint64_t number, Connection& connection, const Mess
     unproven_.erase(number);
     connection.peer = std::make_shared<Peer>(connection.handshake.peer());
     connection.channel->set_limits(kMessageLimits);
+    if (lends_pages_ && connection.handshake.peer_gives_receipts() && !credential_.encrypts &&
+        connection.peer->grant.empty()) {
+      connection.channel->lend_pages();
+    }
   }
   connection.channel->send(std::move(*answer));
 }
@@ -158,6 +165,7 @@ void RpcServer::on_message(uint64_t number, const Message& message) {
     return;
   }
   ++requests_;
+  place(*connection);
   const auto exchange = std::make_shared<OpenExchange>(connection, message.call);
   exchange->reserve(message.body.size() + message.payload_bytes());
   if (const auto handler = handlers_.find(message.kind); handler != handlers_.end()) {
@@ -167,6 +175,19 @@ void RpcServer::on_message(uint64_t number, const Message& message) {
                           "the server does not know request {}: it is another kind of server, or "
                           "an older release",
                           message.kind));
+  }
+}
+
+// One that stays on this loop draws again when the number of loops has changed.
+void RpcServer::place(Connection& connection) {
+  if (loops_ == nullptr || !std::exchange(connection.is_heavy, false)) {
+    return;
+  }
+  size_t turn = turn_;
+  const size_t number = loops_->next(turn);
+  if (std::exchange(connection.placed_among, loops_->size()) != loops_->size()) {
+    turn_ = turn;
+    connection.channel->move_to(loops_->loop(number));
   }
 }
 

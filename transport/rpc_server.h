@@ -6,6 +6,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "core/loop_pool.h"
 #include "core/metrics.h"
 #include "transport/common/codec.h"
 #include "transport/common/handshake.h"
@@ -99,6 +100,12 @@ class RpcServer {
     });
   }
 
+  // Spreads the connections that carry large payloads over these loops.
+  void spread_over(LoopPool& loops) { loops_ = &loops; }
+
+  // As Channel::lend_pages, wherever that is safe. Each reply must then own its payload.
+  void lend_pages() { lends_pages_ = true; }
+
   void describe(Metrics& metrics) const;
 
  private:
@@ -109,6 +116,7 @@ class RpcServer {
   void on_accepted(std::unique_ptr<Channel> channel);
   void on_message(uint64_t number, const Message& message);
   void on_handshake(uint64_t number, Connection& connection, const Message& message);
+  void place(Connection& connection);
   void complain(const Connection& connection, const Error& reason);
   void drop(uint64_t number, const Error& reason);
   void sweep();
@@ -121,6 +129,9 @@ class RpcServer {
   std::unordered_map<uint16_t, std::function<Result<void>(void*, const Peer&)>> permits_;
   std::map<uint64_t, std::shared_ptr<Connection>> connections_;
   std::map<uint64_t, Deadline> unproven_;  // In order of arrival, with their deadlines.
+  LoopPool* loops_ = nullptr;
+  size_t turn_ = 0;
+  bool lends_pages_ = false;
   uint64_t last_connection_ = 0;
   uint64_t requests_ = 0;
   uint64_t complaints_ = 0;

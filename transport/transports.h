@@ -2,6 +2,7 @@
 // Belongs to one event loop.
 #pragma once
 
+#include "core/loop_pool.h"
 #include "transport/rdma/rdma_transport.h"
 #include "transport/tcp/tcp_transport.h"
 
@@ -17,10 +18,11 @@ struct TransportOptions {
 class Transports {
  public:
   explicit Transports(EventLoop& loop, const TransportOptions& options = {})
-      : options_(options), tcp_(loop) {}
+      : options_(options), loops_(loop), tcp_(loop) {}
 
   [[nodiscard]] EventLoop& loop() const { return tcp_.loop(); }
   [[nodiscard]] TransportChoice choice() const { return options_.choice; }
+  [[nodiscard]] LoopPool& loops() { return loops_; }
   [[nodiscard]] Transport& tcp() { return tcp_; }
 
   // Opened when it is first asked for. A failure stands for a minute.
@@ -37,6 +39,7 @@ class Transports {
 
  private:
   TransportOptions options_;
+  LoopPool loops_;
   TcpTransport tcp_;
   Result<std::unique_ptr<RdmaTransport>> rdma_ = Error();
   Deadline next_attempt_;

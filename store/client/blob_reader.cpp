@@ -15,6 +15,25 @@ constexpr Duration kLocationInterval = 1s;
 constexpr Duration kLeastHedgeDelay = 50ms;
 constexpr int kHedgeFactor = 4;
 
+// For the loop that receives the reply: checks its blocks, and joins the wanted bytes at its front,
+// up to the first that is damaged.
+ExpectedReply unsealing(std::vector<BlobRange> ranges, size_t blocks) {
+  return {blocks * kSealedBlockBytes, [ranges = std::move(ranges)](MutableBytes payload) {
+            Bytes sealed = payload;
+            size_t joined = 0;
+            for (const BlobRange& range : ranges) {
+              const size_t sound = unseal_blocks(range.blob, range.offset, sealed,
+                                                 payload.subspan(joined, range.length));
+              joined += sound;
+              if (sound < range.length) {
+                break;
+              }
+              sealed = sealed.subspan(blocks_of(range).count * kSealedBlockBytes);
+            }
+            return joined;
+          }};
+}
+
 }  // namespace
 
 wire::BlockRangeData blocks_of(const BlobRange& range) {
@@ -55,7 +74,7 @@ struct BlobReader::Read {
   Callback<Buffer> done;  // Empty once it has been called.
   size_t total_bytes = 0;
   size_t missing_bytes = 0;
-  Buffer result;  // Made at the first reply, so that a read that waits holds no memory.
+  Buffer result;  // Made at the first reply, so that reads that wait hold little memory.
 
   void finish(Result<Buffer> outcome) {
     result = {};
@@ -165,6 +184,12 @@ void BlobReader::send(const SharedRead& read, Request request) {
     message.ranges.push_back(blocks_of(member.range));
   }
   const uint64_t bytes = request.blocks * kBlockBytes;
+  ExpectedReply expected;
+  if (bytes >= kLeastSharedBytes) {
+    std::vector<BlobRange> ranges;
+    std::ranges::transform(request.members, std::back_inserter(ranges), &Request::Member::range);
+    expected = unsealing(std::move(ranges), request.blocks);
+  }
   const auto sent = std::make_shared<const Request>(std::move(request));
   links_(sent->store)
       .call(read->lane, store_rpc::kRead, message, bytes, read->deadline,
@@ -176,14 +201,19 @@ void BlobReader::send(const SharedRead& read, Request request) {
                 read->finish(reply.error());
                 return;
               }
-              take(*read, *sent, reply);
+              if (reply && reply->is_unpacked) {
+                take_unpacked(*read, *sent, reply->payload);
+              } else {
+                take(*read, *sent, reply);
+              }
               if (read->missing_bytes == 0) {
                 read->finish(read->result);
               } else {
                 dispatch(read);
                 locate_if_needed(*read);
               }
-            }));
+            }),
+            {}, expected);
   for (const Request::Member& member : sent->members) {
     read->pieces[member.piece].asked.emplace_back(sent->store, Clock::now());
   }
@@ -219,20 +249,41 @@ void BlobReader::take(Read& read, const Request& request,
       piece.refuse(request.store,
                    fail(Errc::damaged, "the store at {} sent a malformed reply", address));
     } else {
-      take_blocks(read, request, i, rest.first(sealed_bytes));
+      const MutableBytes into = read.result.bytes().subspan(request.members[i].start, range.length);
+      note_sound(read, request, i, unseal_blocks(range.blob, range.offset, rest, into));
       rest = rest.subspan(sealed_bytes);
     }
   }
 }
 
+// The members after a damaged one are asked for again.
+void BlobReader::take_unpacked(Read& read, const Request& request, const Buffer& sound) {
+  if (read.result.size() == 0) {
+    read.result = sound.size() == read.total_bytes ? sound : Buffer(read.total_bytes);
+  }
+  size_t taken = 0;
+  for (size_t i = 0; i < request.members.size(); ++i) {
+    const auto& [piece, range, start] = request.members[i];
+    std::erase_if(read.pieces[piece].asked,
+                  [&](const auto& asked) { return asked.first == request.store; });
+    if (taken <= sound.size()) {
+      const Bytes part =
+          sound.bytes().subspan(taken, std::min<size_t>(range.length, sound.size() - taken));
+      if (read.result.data() != sound.data()) {
+        copy_bytes(part, read.result.bytes().subspan(start));
+      }
+      note_sound(read, request, i, part.size());
+    }
+    taken += range.length;
+  }
+}
+
 // What comes before a damaged block is kept, so copies that are damaged in different blocks still
 // make a whole.
-void BlobReader::take_blocks(Read& read, const Request& request, size_t member, Bytes sealed) {
+void BlobReader::note_sound(Read& read, const Request& request, size_t member, size_t sound) {
   const auto& [number, range, start] = request.members[member];
   Piece& piece = read.pieces[number];
   StoreLink& link = links_(request.store);
-  const size_t sound = unseal_blocks(range.blob, range.offset, sealed,
-                                     read.result.bytes().subspan(start, range.length));
   counts_.bytes += sound;
   counts_.rdma_bytes += link.is_on_rdma(read.lane) ? sound : 0;
   if (const auto gain = static_cast<uint32_t>(minus_or_zero(start + sound, piece.start));

@@ -65,7 +65,8 @@ class BlobReader {
   Id best_untried(const Piece& piece);
   void send(const SharedRead& read, Request request);
   void take(Read& read, const Request& request, const Result<Reply<wire::ReadReplyData>>& reply);
-  void take_blocks(Read& read, const Request& request, size_t member, Bytes sealed);
+  void take_unpacked(Read& read, const Request& request, const Buffer& sound);
+  void note_sound(Read& read, const Request& request, size_t member, size_t sound);
 
   void tick();
   bool needs_location(const Piece& piece);

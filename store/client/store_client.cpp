@@ -133,7 +133,9 @@ void StoreClient::probe(const Id& store, Deadline deadline, Callback<bool> done)
                      {.store = store, .ranges = {{.blob = blob, .count = 1}}}, 0, deadline,
                      [blob, done](const Result<Reply<wire::ReadReplyData>>& reply) {
                        done([&]() -> Result<bool> {
-                         const auto [body, sealed, is_borrowed] = TRY(Result(reply));
+                         const auto answer = TRY(Result(reply));
+                         const Buffer& sealed = answer.payload;
+                         const auto& body = answer.body;
                          if (sealed.size() != kSealedBlockBytes) {
                            return fail(Errc::damaged, "it cannot read blob {}: {}", blob.hex(),
                                        body.outcomes.empty() ? "" : body.outcomes.front().message);

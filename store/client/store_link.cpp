@@ -14,6 +14,9 @@ constexpr Duration kMaxSlowTime = 2s;
 constexpr int kLatencyMemory = 8;  // Calls.
 constexpr Duration kTrialPatience = 4s;
 
+// So many keep up with one SSD, and each costs the store connections.
+constexpr size_t kMaxLoopsPerStore = 4;
+
 }  // namespace
 
 StoreLink::StoreLink(Transports& transports, Credential credential, const Id& store)
@@ -35,16 +38,31 @@ void StoreLink::update(const wire::StoreInfoData& info) {
 }
 
 void StoreLink::reconnect() {
-  for (const Connection& each : connections_) {
-    if (each.client) {
-      each.client->reconnect();
-    }
+  for (const auto& [name, each] : connections_) {
+    each.client->reconnect();
   }
 }
 
-RpcClient& StoreLink::connection(Lane lane) {
-  Connection& chosen = connections_.at(static_cast<size_t>(lane));
+// RDMA stays on the first loop, since the card does its work.
+size_t StoreLink::choose_loop(Lane lane, uint64_t bytes) {
+  if (bytes < kLeastSharedBytes || uses_rdma()) {
+    return 0;
+  }
+  LoopPool& loops = transports_.loops();
+  size_t loop = loops.next(turn_);
+  if (loops.size() > kMaxLoopsPerStore) {
+    loop = (info_.id.low + (turn_ % kMaxLoopsPerStore)) % loops.size();
+  }
+  // The store may have no room for a further connection.
+  const auto known = connections_.find({loop, lane});
+  return known != connections_.end() && !known->second.client->breakage().empty() ? 0 : loop;
+}
+
+RpcClient& StoreLink::connection(Lane lane, uint64_t bytes) {
+  const size_t loop = choose_loop(lane, bytes);
+  Connection& chosen = connections_[{loop, lane}];
   if (!chosen.client) {
+    chosen.loop = loop;
     chosen.client = std::make_unique<RpcClient>(transports_.loop(), credential_, "the store",
                                                 [this, &chosen] { return next_route(chosen); });
   }
@@ -66,7 +84,14 @@ Result<RpcClient::Route> StoreLink::next_route(Connection& connection) {
     leave_rdma(reason);
   }
   connection.is_on_rdma = uses_rdma();
-  return route(connection.is_on_rdma);
+  RpcClient::Route found = TRY(route(connection.is_on_rdma));
+  found.io_loop = &transports_.loops().loop(connection.loop);
+  return found;
+}
+
+bool StoreLink::is_on_rdma(Lane lane) const {
+  const auto found = connections_.find({0, lane});
+  return found != connections_.end() && found->second.is_on_rdma;
 }
 
 Result<RpcClient::Route> StoreLink::route(bool over_rdma) {
@@ -134,7 +159,7 @@ void StoreLink::end(OpenCalls::iterator call, bool was_answered) {
   if (call->sent <= outrun_call_) {
     slow_until_ = now + std::min(kSlowTimeFactor * took, kMaxSlowTime);
   } else if (was_answered && call->bytes > 0) {
-    Duration& usual = connections_.at(static_cast<size_t>(call->lane)).latency;
+    Duration& usual = latencies_.at(static_cast<size_t>(call->lane));
     usual += (std::min(took, kFailingSilence) - usual) / kLatencyMemory;
   }
   last_progress_ = was_answered ? now : last_progress_;
@@ -157,9 +182,7 @@ Duration StoreLink::silence() const {
 }
 
 StoreLink::Condition StoreLink::condition() const {
-  const auto is_broken = [](const Connection& each) {
-    return each.client && !each.client->breakage().empty();
-  };
+  const auto is_broken = [](const auto& each) { return !each.second.client->breakage().empty(); };
   if (silence() > kFailingSilence || std::ranges::any_of(connections_, is_broken)) {
     return Condition::failing;
   }
@@ -172,7 +195,7 @@ StoreLink::Condition StoreLink::condition() const {
 
 Duration StoreLink::latency(Lane lane) const {
   const Duration oldest = open_.empty() ? Duration() : Clock::now() - open_.front().sent;
-  return std::max(oldest, connections_.at(static_cast<size_t>(lane)).latency);
+  return std::max(oldest, latencies_.at(static_cast<size_t>(lane)));
 }
 
 double StoreLink::backlog(double more_bytes) const {

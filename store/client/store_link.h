@@ -25,18 +25,21 @@ class StoreLink {
   // Calls wait until it has an address.
   void update(const wire::StoreInfoData& info);
 
-  // `bytes` is the file data that the call moves.
+  // `bytes` is the file data that the call moves. Large calls take turns over the process's loops,
+  // each of which has its own connections.
   template <class Request, class Response>
   void call(Lane lane, Method<Request, Response> method, const Request& request, uint64_t bytes,
             Deadline deadline, std::type_identity_t<Callback<Reply<Response>>> done,
-            const std::vector<Buffer>& payload = {}) {
-    connection(lane).call(
-        method, request, deadline,
-        [this, open = begin(lane, bytes), done = std::move(done)](Result<Reply<Response>> reply) {
-          end(open, static_cast<bool>(reply));
-          done(std::move(reply));
-        },
-        payload);
+            const std::vector<Buffer>& payload = {}, const ExpectedReply& expected = {}) {
+    connection(lane, bytes)
+        .call(
+            method, request, deadline,
+            [this, open = begin(lane, bytes),
+             done = std::move(done)](Result<Reply<Response>> reply) {
+              end(open, static_cast<bool>(reply));
+              done(std::move(reply));
+            },
+            payload, expected);
   }
 
   // Another store has answered first what this one was asked for at that time.
@@ -65,9 +68,7 @@ class StoreLink {
 
   // What a new connection would take, and what a lane's last one took.
   [[nodiscard]] bool uses_rdma();
-  [[nodiscard]] bool is_on_rdma(Lane lane) const {
-    return connections_.at(static_cast<size_t>(lane)).is_on_rdma;
-  }
+  [[nodiscard]] bool is_on_rdma(Lane lane) const;
 
   [[nodiscard]] bool encrypts() const { return credential_.encrypts; }
 
@@ -85,10 +86,11 @@ class StoreLink {
   struct Connection {
     std::unique_ptr<RpcClient> client;
     bool is_on_rdma = false;
-    Duration latency{};
+    size_t loop = 0;
   };
 
-  RpcClient& connection(Lane lane);
+  size_t choose_loop(Lane lane, uint64_t bytes);
+  RpcClient& connection(Lane lane, uint64_t bytes);
   OpenCalls::iterator begin(Lane lane, uint64_t bytes);
   void end(OpenCalls::iterator call, bool was_answered);
 
@@ -101,7 +103,9 @@ class StoreLink {
   Transports& transports_;
   Credential credential_;
   wire::StoreInfoData info_;
-  std::array<Connection, 2> connections_;
+  std::map<std::pair<size_t, Lane>, Connection> connections_;  // By loop.
+  size_t turn_ = 0;
+  std::array<Duration, 2> latencies_{};  // By lane.
 
   OpenCalls open_;
   uint64_t open_bytes_ = 0;

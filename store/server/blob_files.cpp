@@ -15,7 +15,7 @@ constexpr size_t kExamineThreads = 4;
 constexpr size_t kWriteThreads = 8;
 constexpr uint64_t kLeastReadWindowBytes = 4 * kMiB;
 constexpr Duration kReadWindowTime = 2ms;
-constexpr uint64_t kWriteWindowBytes = 4 * kMaxBlobBytes;
+constexpr uint64_t kWriteWindowBytes = kWriteThreads * kMaxBlobBytes;
 constexpr size_t kMaxOpenBlobs = 65536;
 constexpr size_t kRememberedRemovals = 65536;
 

@@ -132,6 +132,10 @@ StoreService::StoreService(Transports& transports, const ClusterFile& cluster,
       inventory_(transports.loop(), meta_, files_, checker_, store_, options.delete_unknown),
       scrubber_(transports.loop(), inventory_, checker_, options.scrub_interval),
       repairer_(others_, files_, checker_, std::bind_front(&Membership::report, &membership_)) {
+  server_.spread_over(transports.loops());
+  if (options.lends_pages) {
+    server_.lend_pages();
+  }
   serve(store_rpc::kPut, std::bind_front(&StoreService::put, this));
   serve(store_rpc::kRead, [this](const auto& request, const Buffer&, const auto& exchange) {
     read(request, exchange);

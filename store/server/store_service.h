@@ -18,6 +18,7 @@ struct StoreOptions {
   std::optional<uint64_t> max_bytes_per_s;
   Duration scrub_interval = 7 * 24h;
   bool delete_unknown = false;  // As for Inventory.
+  bool lends_pages = false;     // As for RpcServer. The process must then ignore SIGPIPE.
 };
 
 class StoreService {

@@ -187,6 +187,7 @@ class Runner {
     STOKEFS_CHECK(child >= 0);
     if (child == 0) {
       prepare_process(run.core);
+      setenv("STOKEFS_LOOPS", seed % 4 == 0 ? "3" : "1", 1);
       std::ignore = std::setvbuf(stdout, nullptr, _IOLBF, 0);
       run_scenario(seed, run.folder, options_.prints_trace);
     }

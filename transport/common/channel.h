@@ -29,6 +29,15 @@ struct Delivery {
   std::vector<Buffer> parts;
 };
 
+// What a caller knows of a reply in advance. A channel whose I/O is on another loop lets `unpack`
+// work there on a payload of exactly that size, in place. It gives how many bytes are left.
+struct ExpectedReply {
+  using Unpack = std::function<size_t(MutableBytes payload)>;
+
+  size_t payload_bytes = 0;
+  Unpack unpack;
+};
+
 struct Message {
   uint16_t kind = 0;
   uint64_t call = 0;
@@ -45,6 +54,9 @@ struct Message {
 
   // A received payload that lies where the peer wrote it, and lasts only until the handler returns.
   bool is_borrowed = false;
+
+  ExpectedReply expected;    // Of a request.
+  bool is_unpacked = false;  // Of its reply.
 
   [[nodiscard]] size_t payload_bytes() const {
     size_t total = 0;
@@ -84,6 +96,15 @@ class Channel {
 
   // While paused, no message is delivered and the other end is made to wait.
   virtual void pause(bool paused) = 0;
+
+  // After set_limits(): it may do its I/O and encryption on that loop from now on. Its calls and
+  // handlers stay on the owner's. Only the first move counts.
+  virtual void move_to(EventLoop& /*loop*/) {}
+
+  // It may send large replies without copying them, and keep their buffers until the peer confirms
+  // them. Nothing else may use those buffers. Not for an encrypted channel, nor for a peer who may
+  // not read everything: by confirming early, it could see what the memory holds next.
+  virtual void lend_pages() {}
 
   // Lets the peer deliver to any part of the memory until the channel closes, and gives the key for
   // that. The same memory gets the same key.

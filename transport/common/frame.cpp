@@ -15,14 +15,14 @@ uint32_t crc_of(const FrameHeader& header) {
   return crc32c(memory_of(header).first(offsetof(FrameHeader, header_crc)));
 }
 
-Result<void> check_body(const FrameHeader& header, const Message& message) {
+}  // namespace
+
+Result<void> check_frame_body(const FrameHeader& header, const Message& message) {
   if (crc32c(bytes_of(message.body)) != header.body_crc) {
     return fail(Errc::damaged, "a message was damaged on the way");
   }
   return {};
 }
-
-}  // namespace
 
 std::string frame_prefix(const Message& message) {
   FrameHeader header{.magic = kFrameMagic,
@@ -39,7 +39,7 @@ std::string frame_prefix(const Message& message) {
   return prefix;
 }
 
-Result<void> FrameReader::check(const FrameHeader& header) const {
+Result<void> check_frame_header(const FrameHeader& header, const MessageLimits& limits) {
   if (header.magic != kFrameMagic || header.header_crc != crc_of(header)) {
     return fail(Errc::damaged, "the peer sent bytes that are not a StokeFS frame");
   }
@@ -48,7 +48,7 @@ Result<void> FrameReader::check(const FrameHeader& header) const {
                 "the peer speaks protocol version {} and this release speaks version {}",
                 header.version, kProtocolVersion);
   }
-  if (header.body_bytes > limits_.body_bytes || header.payload_bytes > limits_.payload_bytes) {
+  if (header.body_bytes > limits.body_bytes || header.payload_bytes > limits.payload_bytes) {
     return fail(Errc::invalid, "the peer sent an oversized frame");
   }
   return {};
@@ -57,10 +57,14 @@ Result<void> FrameReader::check(const FrameHeader& header) const {
 Result<void> FrameReader::begin_frame() {
   header_ = load<FrameHeader>(Bytes(inbox_).subspan(inbox_start_));
   inbox_start_ += sizeof(header_);
-  TRY(check(header_));
+  TRY(check_frame_header(header_, limits_));
   message_ = {.kind = header_.kind, .call = header_.call};
   message_.body.resize(header_.body_bytes);
-  if (header_.payload_bytes > 0) {
+  if (auto expected = expected_.extract(header_.call);
+      expected && expected.mapped().first.size() == header_.payload_bytes) {
+    message_.payload.push_back(std::move(expected.mapped().first));
+    unpack_ = std::move(expected.mapped().second);
+  } else if (header_.payload_bytes > 0) {
     message_.payload.emplace_back(header_.payload_bytes);
   }
   received_ = 0;
@@ -95,7 +99,12 @@ Result<std::optional<Message>> FrameReader::next() {
     received_ += count;
   }
   in_frame_ = false;
-  TRY(check_body(header_, message_));
+  TRY(check_frame_body(header_, message_));
+  if (const auto unpack = std::exchange(unpack_, nullptr)) {
+    Buffer& payload = message_.payload[0];
+    payload = payload.slice(0, unpack(payload.bytes()));
+    message_.is_unpacked = true;
+  }
   return {std::move(message_)};
 }
 
@@ -104,7 +113,7 @@ Result<std::optional<Message>> FrameReader::take_whole(const Buffer& bytes) {
     return {std::nullopt};
   }
   const auto header = load<FrameHeader>(bytes.bytes());
-  TRY(check(header));
+  TRY(check_frame_header(header, limits_));
   const size_t payload_start = sizeof(header) + header.body_bytes;
   if (payload_start + header.payload_bytes != bytes.size()) {
     return {std::nullopt};
@@ -115,7 +124,7 @@ Result<std::optional<Message>> FrameReader::take_whole(const Buffer& bytes) {
       .body = std::string(text_of(bytes.bytes().subspan(sizeof(header), header.body_bytes))),
       .payload = {bytes.slice(payload_start, header.payload_bytes)},
       .is_borrowed = true};
-  TRY(check_body(header, message));
+  TRY(check_frame_body(header, message));
   return {std::move(message)};
 }
 

@@ -1,6 +1,7 @@
 // Messages as frames on a byte stream. docs/formats.md has the layout.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -24,11 +25,19 @@ struct FrameHeader {
 // The header and the body; the payload follows them on the stream.
 std::string frame_prefix(const Message& message);
 
+Result<void> check_frame_header(const FrameHeader& header, const MessageLimits& limits);
+Result<void> check_frame_body(const FrameHeader& header, const Message& message);
+
 // Cuts a byte stream into messages. Small frames are read many at a time, and a large payload goes
 // straight into its buffer. After an error the stream is beyond repair.
 class FrameReader {
  public:
   void set_limits(MessageLimits limits) { limits_ = limits; }
+
+  // As ExpectedReply says, for the next message with that call's number.
+  void expect(uint64_t call, Buffer memory, ExpectedReply::Unpack unpack) {
+    expected_[call] = {std::move(memory), std::move(unpack)};
+  }
 
   // The next whole message, if there is one.
   Result<std::optional<Message>> next();
@@ -42,7 +51,6 @@ class FrameReader {
   void filled(size_t count);
 
  private:
-  [[nodiscard]] Result<void> check(const FrameHeader& header) const;
   Result<void> begin_frame();
   MutableBytes missing();
 
@@ -52,7 +60,10 @@ class FrameReader {
   size_t inbox_end_ = 0;
   bool filling_inbox_ = true;
 
+  std::map<uint64_t, std::pair<Buffer, ExpectedReply::Unpack>> expected_;
+
   bool in_frame_ = false;
+  ExpectedReply::Unpack unpack_;
   FrameHeader header_;
   Message message_;
   size_t received_ = 0;  // Of the body and then the payload.

@@ -60,7 +60,8 @@ ClientHandshake::ClientHandshake(const Credential& credential)
           .scope = scope_of(credential.self.grant) + (credential.encrypts ? kWithinTls : ""),
           .expires_unix_s = credential.self.expires_unix_s,
           .job = credential.self.job,
-          .is_background = credential.self.is_background})) {}
+          .is_background = credential.self.is_background,
+          .gives_receipts = true})) {}
 
 Result<std::optional<Message>> ClientHandshake::accept(const Message& message) {
   if (message.kind == kind::kFailure) {
@@ -102,6 +103,7 @@ Result<Message> ServerHandshake::accept(const Message& message) {
   // One that has expired is let in, so that it can be told so by a server that it believes.
   peer_ = {hello->credential, hello->expires_unix_s, hello->job, hello->is_background};
   secret_ = Credential{cluster_key_}.secret_of(peer_);
+  gives_receipts_ = hello->gives_receipts;
   hello_ = message.body;
   challenge_ = encode(wire::ChallengeData{.nonce = make_nonce()});
   return Message{.kind = kind::kChallenge, .body = challenge_};

@@ -20,6 +20,8 @@ constexpr uint16_t kChallenge = 2;
 constexpr uint16_t kProof = 3;
 constexpr uint16_t kReply = 4;
 constexpr uint16_t kFailure = 5;
+constexpr uint16_t kLentReply = 6;  // A reply that the client answers with a receipt.
+constexpr uint16_t kReceipt = 7;
 }  // namespace kind
 
 class ClientHandshake {
@@ -47,6 +49,7 @@ class ServerHandshake {
 
   [[nodiscard]] bool complete() const { return complete_; }
   [[nodiscard]] const Peer& peer() const { return peer_; }
+  [[nodiscard]] bool peer_gives_receipts() const { return gives_receipts_; }
 
  private:
   Key cluster_key_;
@@ -56,6 +59,7 @@ class ServerHandshake {
   std::string hello_;
   std::string challenge_;
   bool complete_ = false;
+  bool gives_receipts_ = false;
 };
 
 }  // namespace stokefs

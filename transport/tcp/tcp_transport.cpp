@@ -4,6 +4,7 @@
 
 #include <system_error>
 
+#include "transport/tcp/congestion.h"
 #include "transport/tcp/tcp_channel.h"
 
 namespace stokefs {
@@ -29,6 +30,9 @@ void connect_to(EventLoop& loop, TcpChannel& channel, Candidates candidates) {
       connect_to(loop, channel, candidates);
     }
   };
+  if (*socket) {
+    avoid_pacing(socket->get());
+  }
   if (!*socket ||
       (::connect(socket->get(), target.get(), target.length) != 0 && errno != EINPROGRESS)) {
     finish(errno);
@@ -103,6 +107,7 @@ Result<Fd> open_listening_socket(const Address& address, std::string_view option
     return os_error(errno, context)
         .with_remedy(fmt::format("Choose another {}; port 0 picks a free one.", option));
   }
+  avoid_pacing(socket.get());
   return socket;
 }
 
@@ -119,10 +124,10 @@ Result<std::unique_ptr<Listener>> TcpTransport::listen(const Address& address, A
 
 std::unique_ptr<Channel> TcpTransport::connect(const Address& address) {
   auto channel = std::make_unique<TcpChannel>(loop_, address.text());
-  resolver_.resolve(address, channel->lifetime().guard([this, target = channel.get()](
+  resolver_.resolve(address, channel->lifetime().guard([&loop = loop_, target = channel.get()](
                                                            const Result<Candidates>& candidates) {
     if (candidates) {
-      connect_to(loop_, *target, *candidates);
+      connect_to(loop, *target, *candidates);
     } else {
       target->attach(candidates.error());
     }
