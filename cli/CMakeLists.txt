@@ -12,6 +12,7 @@ target_link_libraries(stokefs PRIVATE stokefs_job stokefs_tools CLI11::CLI11
                                       nlohmann_json::nlohmann_json)
 target_compile_definitions(stokefs PRIVATE STOKEFS_VERSION="${PROJECT_VERSION}")
 set_target_properties(stokefs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_dependencies(stokefs stokefs-intercept)
 stokefs_precompile(stokefs)
 stokefs_unit(stokefs plain
   backup.cpp command.cpp down.cpp get.cpp manual.cpp meta.cpp mount.cpp part.cpp plan.cpp

@@ -61,6 +61,8 @@ class Run final : public Command {
          .take = std::bind_front(&Run::add_datasets, this),
          .most = kAnyNumber},
         text("--mount", "DIR", options_.point, "Where datasets appear; it is $STOKEFS_MOUNT"),
+        flag("--intercept", options_.intercepts,
+             "Preload a library that speeds up Python's opens, and large reads of datasets"),
         text("--scratch", "VOLUME", options_.volume, "Also mount this volume, and drain it"),
         text("--scratch-mount", "DIR", options_.scratch_point,
              "Where the volume appears; it is $STOKEFS_SCRATCH")

@@ -10,8 +10,8 @@ stokefs_unit(stokefs_client reading
 
 stokefs_unit(stokefs_client client
   blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp
-  disk_cache/local_cache.cpp job_identity.cpp mount_table.cpp read/file_reader.cpp
-  read/pass_reporter.cpp retire.cpp tree_reader.cpp verify.cpp)
+  disk_cache/local_cache.cpp job_identity.cpp mount_table.cpp read/bypass_policy.cpp
+  read/file_reader.cpp read/pass_reporter.cpp retire.cpp tree_reader.cpp verify.cpp)
 stokefs_unit(stokefs_client volume_link
   volume/compactor.cpp volume/directory_cache.cpp volume/known_names.cpp volume/remote.cpp
   volume/volume_link.cpp)
@@ -30,3 +30,5 @@ target_include_directories(libstokefs INTERFACE $<BUILD_INTERFACE:${CMAKE_CURREN
 set_target_properties(libstokefs PROPERTIES
   OUTPUT_NAME stokefs EXPORT_NAME stokefs VERSION ${PROJECT_VERSION} SOVERSION 0
   LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+add_subdirectory(intercept)

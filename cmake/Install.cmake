@@ -3,10 +3,13 @@ include(GNUInstallDirs)
 include(CMakePackageConfigHelpers)
 
 # Libraries outside the system's folders, as conda's are, stay where they were found.
-set_target_properties(stokefs libstokefs PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
+set_target_properties(stokefs libstokefs stokefs-intercept-engine PROPERTIES
+                      INSTALL_RPATH_USE_LINK_PATH ON)
 
 install(TARGETS stokefs)
 install(TARGETS libstokefs EXPORT StokeFS INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+# `run` looks for these in lib/stokefs beside the folder of its own program.
+install(TARGETS stokefs-intercept stokefs-intercept-engine DESTINATION lib/stokefs)
 install(FILES client/api/stokefs.h TYPE INCLUDE)
 
 set(package ${CMAKE_INSTALL_LIBDIR}/cmake/StokeFS)

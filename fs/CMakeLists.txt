@@ -5,7 +5,8 @@ stokefs_library(fs
 target_compile_definitions(stokefs_fs PRIVATE FUSE_USE_VERSION=314)
 stokefs_precompile(stokefs_fs)
 stokefs_unit(stokefs_fs dataset
-  dataset/adapter.cpp dataset/dataset_tree.cpp dataset/file_system.cpp dataset/open_versions.cpp
+  dataset/adapter.cpp dataset/bypass_handler.cpp dataset/dataset_tree.cpp dataset/file_system.cpp
+  dataset/open_versions.cpp
   dataset/plan_admission.cpp dataset/plan_handler.cpp dataset/plan_submit.cpp dataset/plan_table.cpp
   dataset/planner.cpp dataset/read_handler.cpp dataset/read_plan.cpp dataset/top_level.cpp
   dataset/version_keeper.cpp dataset/xattr_handler.cpp)

@@ -78,6 +78,27 @@ Result<void> run_own_command(const Words& arguments) {
   return Error{Errc::io, said.substr(said.starts_with(kPrefix) ? kPrefix.size() : 0)};
 }
 
+Result<std::string> intercepting_preload() {
+  constexpr const char* kName = "libstokefs-intercept.so";
+  const Path folder = TRY(own_program()).parent_path();
+  const Path installed = folder.parent_path() / "lib/stokefs" / kName;
+  const Path library = access((folder / kName).c_str(), R_OK) == 0 ? folder / kName : installed;
+  if (access(library.c_str(), R_OK) != 0) {
+    return os_error(errno, "--intercept needs " + quote(library.native()))
+        .with_remedy("Install StokeFS whole, or leave --intercept out.");
+  }
+  if (library.native().find_first_of(" :$") != std::string::npos) {
+    return fail(
+        Errc::invalid,
+        "--intercept cannot preload {}: the loader gives a space, a colon and a dollar sign "
+        "meanings of their own.\nInstall StokeFS under a path without them.",
+        quote(library.native()));
+  }
+  const char* before = std::getenv("LD_PRELOAD");
+  return before != nullptr && *before != '\0' ? fmt::format("{}:{}", before, library.native())
+                                              : library.native();
+}
+
 Result<ChildProcess> start_child(const Launch& launch) {
   Words words = launch.words;
   Words environment = environment_of(launch);

@@ -35,6 +35,9 @@ Result<Words> own_command(const Words& arguments);
 // Runs that to its end. If it fails, the error is the one that it printed.
 Result<void> run_own_command(const Words& arguments);
 
+// LD_PRELOAD, with the intercepting library after what it has now.
+Result<std::string> intercepting_preload();
+
 // Errc::not_found if there is no such program.
 Result<ChildProcess> start_child(const Launch& launch);
 

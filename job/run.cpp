@@ -64,6 +64,9 @@ class Run {
     if (!plan_.volume.empty()) {
       launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;
     }
+    if (options_.intercepts) {
+      launch.variables["LD_PRELOAD"] = preload_;
+    }
     Ran ran{.status = run_command(std::move(launch))};
     const bool is_last = !mounts_ || mounts_->leave([this] { return relay_.is_told_to_end(); });
     if (agents_) {
@@ -87,13 +90,18 @@ class Run {
   }
 
   Result<void> prepare() {
+    if (options_.intercepts) {
+      preload_ = TRY(intercepting_preload());
+    }
     TRY(options_.pool.empty() ? find_cluster() : start_pool());
     if (!options_.target.empty() || (own_ && options_.pool.empty())) {
       TRY(settle_killed_runs(TRY(normal_target()), options_.drain_timeout,
                              own_ ? Path(file_.path).parent_path() : Path(), relay_));
     }
     plan_.datasets = TRY(settle_versions(file_, options_.wanted, place_, relay_));
-    TRY(options_.volume.empty() ? Result<void>() : open_volume());
+    if (!options_.volume.empty()) {
+      TRY(open_volume());
+    }
     TRY(relay_.check());
     if (!agents_ && spreads()) {
       agents_ = TRY(AgentGroup::start(place_, host(), relay_));
@@ -333,6 +341,7 @@ class Run {
   ClusterFile file_;
   MountPlanData plan_;
   uint64_t unclosed_before_ = 0;
+  std::string preload_;
   bool keeps_data_ = false;
   std::unique_ptr<AgentGroup> agents_;
   PointClaim claim_;

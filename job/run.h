@@ -11,6 +11,7 @@ struct RunOptions {
   Wanted wanted;
   std::string point;
   Words mount_options;
+  bool intercepts = false;
 
   std::string volume;
   std::string scratch_point;

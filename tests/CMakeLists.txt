@@ -17,7 +17,8 @@ stokefs_unit(unit_tests lower
   core/future_test.cpp core/histogram_test.cpp core/loop_thread_test.cpp core/memory_test.cpp
   core/process_test.cpp core/program_test.cpp core/task_group_test.cpp core/text_test.cpp
   transport/common/frame_test.cpp transport/common/tls_test.cpp transport/rdma/ring_test.cpp
-  transport/settings_test.cpp transport/tcp/tcp_subject.cpp core/byte_budget_test.cpp)
+  transport/settings_test.cpp transport/tcp/tcp_channel_test.cpp transport/tcp/tcp_subject.cpp
+  core/byte_budget_test.cpp)
 stokefs_unit(unit_tests servers
   meta/protocol/segment_test.cpp meta/server/authorizer_test.cpp meta/server/cohort_table_test.cpp
   meta/server/meta_service_test.cpp meta/server/placement_test.cpp meta/volume/save_tracker_test.cpp
@@ -26,7 +27,7 @@ stokefs_unit(unit_tests servers
   store/server/store_service_test.cpp)
 stokefs_unit(unit_tests clients
   client/api/pack_shuffle_test.cpp client/index_test.cpp client/mount_table_test.cpp
-  client/read/prefetch_test.cpp client/read/read_cache_test.cpp
+  client/read/bypass_policy_test.cpp client/read/prefetch_test.cpp client/read/read_cache_test.cpp
   client/volume/directory_lease_test.cpp client/volume/file_system_test.cpp
   client/volume/volume_link_test.cpp
   fs/dataset/read_plan_test.cpp transfer/archive/stream_test.cpp transfer/drain/record_test.cpp

@@ -71,6 +71,8 @@ Result<Recording> Recorder::finish() {
                       .pushed_bytes = last.pushed_bytes - first_.pushed_bytes,
                       .cache_hit_bytes = last.cache_hit_bytes - first_.cache_hit_bytes,
                       .detours = last.detours - first_.detours,
+                      .direct_bytes = last.direct_bytes - first_.direct_bytes,
+                      .terminal_checks = last.terminal_checks - first_.terminal_checks,
                       .cpu_ns = last.cpu_ns - (restarts == 0 ? first_.cpu_ns : 0),
                       .worker_restarts = restarts,
                       .stores = stores_between(first_, last),

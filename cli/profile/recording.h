@@ -33,6 +33,8 @@ struct Recording {
   uint64_t pushed_bytes = 0;
   uint64_t cache_hit_bytes = 0;
   uint64_t detours = 0;
+  uint64_t direct_bytes = 0;
+  uint64_t terminal_checks = 0;
   uint64_t cpu_ns = 0;
   uint64_t worker_restarts = 0;
   std::vector<StoreCountsData> stores;

@@ -9,6 +9,7 @@ constexpr double kHarmlessShare = 0.1;
 constexpr double kBusyCpuShare = 0.7;
 constexpr uint64_t kSmallReadBytes = 32 * kKiB;
 constexpr uint64_t kLeastWasteBytes = 16 * kMiB;
+constexpr uint64_t kTerminalCheckNs = 20'000;  // What one costs its caller, roughly.
 
 // One that was busy for twice as long as any other.
 const StoreCountsData* laggard_of(const Recording& recording) {
@@ -103,6 +104,24 @@ void advise_on_reads(const Recording& recording, bool has_waited, Verdict& verdi
   }
 }
 
+void advise_on_intercepting(const Recording& recording, Verdict& verdict) {
+  if (recording.is_volume) {
+    return;
+  }
+  if (recording.share_of(recording.terminal_checks * kTerminalCheckNs) >= kHarmlessShare) {
+    verdict.advice.push_back(fmt::format(
+        "The job asked {} whether a file is a terminal, as Python does at each open. stokefs run "
+        "--intercept answers that without the mount.",
+        count_of(recording.terminal_checks, "time")));
+  }
+  if (verdict.cause == "mount" &&
+      2 * recording.direct_bytes > recording.requests.of(RequestKind::read).bytes.sum) {
+    verdict.advice.emplace_back(
+        "The job streams large files. With stokefs run --intercept it reads them straight from the "
+        "stores.");
+  }
+}
+
 }  // namespace
 
 Verdict judge(const Recording& recording) {
@@ -126,6 +145,7 @@ Verdict judge(const Recording& recording) {
       recording,
       share >= kHarmlessShare && requests.of(RequestKind::read).busy_ns * 2 > requests.busy_ns,
       verdict);
+  advise_on_intercepting(recording, verdict);
   if (recording.detours > 0) {
     verdict.advice.push_back(
         fmt::format("{} went to a further replica, since a store was slow or its copy was damaged.",

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "client/read/bypass_policy.h"
 #include "core/buffer.h"
 #include "core/text.h"
 
@@ -91,7 +92,7 @@ void Loader::submit() {
 
 // On a reader's thread.
 Result<void> Loader::read(const Piece& piece, MutableBytes memory) {
-  const Fd fd = TRY(open_file(piece.path, O_RDONLY));
+  const Fd fd = TRY(open_file(piece.path, O_RDONLY | kOpenThroughCache));
   for (uint64_t done = 0; done < piece.length; done += memory.size()) {
     const auto count = read_at(fd.get(), memory, piece.offset + done);
     if (!count) {

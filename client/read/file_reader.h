@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/read/blob_source.h"
+#include "client/read/bypass_policy.h"
 #include "client/read/pass_reporter.h"
 #include "core/work_pool.h"
 
@@ -15,6 +16,7 @@ struct OpenVersion {
   bool fits_memory = false;
   std::shared_ptr<PassReporter> pass;
   GroupPolicy policy;
+  BypassPolicy bypass;
 };
 
 class FileReader {

@@ -11,6 +11,9 @@ class KernelCache {
  public:
   virtual ~KernelCache() = default;
 
+  // Whether a file that bypasses it can still be mapped, as it can from Linux 6.6 on.
+  [[nodiscard]] virtual bool maps_direct_files() const { return false; }
+
   // Asks whether it has the file's first page. The answer comes among the requests, unless this
   // gives false, as it does if the kernel does not know the inode. It never waits.
   virtual bool ask_if_cached(uint64_t inode) = 0;

@@ -104,21 +104,40 @@ struct Adapter::Operations {
     give_xattr(request, inode, "", room);
   }
 
-  // ENOSYS makes the kernel open files and directories by itself from then on, and cache them.
-  static void open(fuse_req_t request, fuse_ino_t /*inode*/, fuse_file_info* /*file*/) {
+  // ENOSYS makes the kernel open directories by itself from then on, and cache them.
+  static void opendir(fuse_req_t request, fuse_ino_t /*inode*/, fuse_file_info* /*file*/) {
     fuse_reply_err(request, ENOSYS);
+  }
+
+  // The same goes for files.
+  static void open(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
+    Adapter& self = of(request);
+    const pid_t thread = fuse_req_ctx(request)->pid;
+    self.handle<FileAccess>(
+        request,
+        [&](const auto& done) {
+          self.file_system_.bypass().open(inode, file->flags, thread, done);
+        },
+        [](fuse_req_t to, const Result<FileAccess>& access) {
+          fuse_file_info opened{};
+          opened.fh = static_cast<uint64_t>(*access);
+          opened.direct_io = *access >= FileAccess::direct;
+          opened.keep_cache = 1;
+          if (*access == FileAccess::unasked) {
+            fuse_reply_err(to, ENOSYS);
+          } else {
+            fuse_reply_open(to, &opened);
+          }
+        });
   }
 
   static void read(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
                    fuse_file_info* file) {
     Adapter& self = of(request);
-    const bool direct = (file->flags & O_DIRECT) != 0;
-    self.handle<std::vector<Buffer>>(
-        request,
-        [&](const auto& done) {
-          self.file_system_.reads().read(inode, offset, size, direct, done);
-        },
-        reply_with_parts);
+    const BypassPolicy::Read read{static_cast<uint64_t>(offset), size,
+                                  static_cast<FileAccess>(file->fh), is_direct_read(*file)};
+    self.handle_read(request, true,
+                     [&](const auto& done) { self.file_system_.reads().read(inode, read, done); });
   }
 
   template <bool WithAttributes>
@@ -170,12 +189,26 @@ struct Adapter::Operations {
         });
   }
 
+  static void locate(fuse_req_t request, fuse_ino_t inode, FileAccess access,
+                     const intercept::Question& question) {
+    Adapter& self = of(request);
+    self.handle<intercept::Answer>(
+        request,
+        [&](const auto& done) { self.file_system_.bypass().locate(inode, access, question, done); },
+        [](fuse_req_t to, const Result<intercept::Answer>& answer) {
+          fuse_reply_ioctl(to, intercept::kAnswered, &*answer, sizeof(intercept::Answer));
+        });
+  }
+
   static void ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void* /*argument*/,
-                    fuse_file_info* /*file*/, unsigned /*flags*/, const void* input,
-                    size_t input_size, size_t output_size) {
+                    fuse_file_info* file, unsigned flags, const void* input, size_t input_size,
+                    size_t output_size) {
     const Bytes given(static_cast<const uint8_t*>(input), input_size);
     if (command == kPlanIoctl && input_size == sizeof(PlanRequest)) {
       plan(request, inode, load<PlanRequest>(given));
+    } else if (command == intercept::kLocateIoctl && input_size == sizeof(intercept::Answer) &&
+               (flags & FUSE_IOCTL_DIR) == 0) {
+      locate(request, inode, static_cast<FileAccess>(file->fh), load<intercept::Question>(given));
     } else {
       of(request).reply_to_ioctl(request, inode, command, given, output_size);
     }
@@ -189,7 +222,7 @@ const fuse_lowlevel_ops& Adapter::operations() {
                                        .readlink = Operations::readlink,
                                        .open = Operations::open,
                                        .read = Operations::read,
-                                       .opendir = Operations::open,
+                                       .opendir = Operations::opendir,
                                        .readdir = Operations::readdir<false>,
                                        .statfs = Operations::statfs,
                                        .getxattr = Operations::give_xattr,

@@ -11,8 +11,8 @@ class Adapter final : public Responder {
  public:
   static const fuse_lowlevel_ops& operations();
 
-  Adapter(EventLoop& loop, FileSystem& file_system, Stats stats)
-      : Responder(loop, std::move(stats)), file_system_(file_system) {}
+  Adapter(LoopPool& loops, FileSystem& file_system, Stats stats)
+      : Responder(loops, std::move(stats)), file_system_(file_system) {}
 
   void on_cached(uint64_t inode, bool is_cached) override {
     file_system_.on_cached(inode, is_cached);

@@ -17,7 +17,8 @@ void set_size_and_times(struct stat& status, uint64_t size, const timespec& time
 }
 
 // `within` is any inode of the same directory tree.
-DatasetTree::Found found_of(const Node& node, Inode within, const SharedState& shared) {
+DatasetTree::Found found_of(const Node& node, Inode within, const OpenVersion& version,
+                            const SharedState& shared) {
   const wire::Entry& entry = node.entry();
   const bool directory = is_directory(entry);
   const uint64_t size = directory ? kPageBytes : entry.size();
@@ -29,6 +30,10 @@ DatasetTree::Found found_of(const Node& node, Inode within, const SharedState& s
   status.st_mode = entry.mode();
   if (const auto acl = access_acl_of(shared.has_ended_xattrs ? node.xattrs() : "", entry.mode())) {
     status.st_mode = acl->safe_mode(entry.mode());
+  }
+  if (!version.fits_memory && size >= kLeastBypassBytes && shared.may_bypass_cache) {
+    status.st_blksize = static_cast<blksize_t>(version.bypass.block_bytes());
+    found.attributes_last = kBlockSizeTime;
   }
   status.st_nlink = entry.links();
   status.st_uid = node.owner().uid();
@@ -53,7 +58,7 @@ bool list_dots(uint64_t self, uint64_t parent, uint64_t offset, const DatasetTre
 // Lists no further than one segment goes, so that it is never run again half done.
 Result<void> list_children(IndexView& view, const Node& directory, Inode inode, uint64_t offset,
                            std::optional<Deadline> prefetch_by, const DatasetTree::ListSink& sink,
-                           const SharedState& shared) {
+                           const OpenVersion& version, const SharedState& shared) {
   const wire::Entry& entry = directory.entry();
   if (!is_directory(entry)) {
     return fail(Errc::invalid, "it is not a directory");
@@ -72,7 +77,8 @@ Result<void> list_children(IndexView& view, const Node& directory, Inode inode, 
     return {};
   }
   for (; next < child_count(entry) && child.position < child.home->segment.end(); ++next) {
-    if (!sink({child.name(), found_of(child, inode, shared), true, kDotEntries + next + 1})) {
+    if (!sink({child.name(), found_of(child, inode, version, shared), true,
+               kDotEntries + next + 1})) {
       break;
     }
     ++child.position;
@@ -148,7 +154,7 @@ void DatasetTree::lookup(uint64_t parent, std::string name, pid_t caller, Callba
       [this, parent, name = std::move(name)](IndexView& view,
                                              const Node& directory) -> Result<Found> {
         const auto child = TRY(view.child(directory, name));
-        return child ? found_of(*child, Inode::from(parent), shared_)
+        return child ? found_of(*child, Inode::from(parent), *TRY(versions_.open(parent)), shared_)
                      : Found{.name_lasts = kForever};
       },
       std::move(done));
@@ -165,8 +171,8 @@ void DatasetTree::attributes(uint64_t inode, Callback<Found> done) {
   }
   versions_.query<Found>(
       inode,
-      [this, inode](IndexView&, const Node& node) {
-        return found_of(node, Inode::from(inode), shared_);
+      [this, inode](IndexView&, const Node& node) -> Result<Found> {
+        return found_of(node, Inode::from(inode), *TRY(versions_.open(inode)), shared_);
       },
       std::move(done));
 }
@@ -205,9 +211,9 @@ void DatasetTree::list(uint64_t inode, uint64_t offset, ListSink sink, Callback<
       inode,
       [this, inode, offset,
        prefetch_by = prefetches_ ? std::optional(versions_.deadline()) : std::nullopt,
-       sink = std::move(sink)](IndexView& view, const Node& directory) {
+       sink = std::move(sink)](IndexView& view, const Node& directory) -> Result<void> {
         return list_children(view, directory, Inode::from(inode), offset, prefetch_by, sink,
-                             shared_);
+                             *TRY(versions_.open(inode)), shared_);
       },
       std::move(done));
 }

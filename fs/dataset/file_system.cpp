@@ -14,6 +14,13 @@ BlobSource first_source(StoreClient& stores, LocalCache* cache) {
   return source_of(stores);
 }
 
+// Direct reads need the mount's read-ahead, and the library would go around the node's cache.
+BypassHandler::Options bypass_options(const FileSystemOptions& options, const KernelCache& kernel) {
+  return {.opens_direct = options.prefetch && kernel.maps_direct_files(),
+          .cluster =
+              options.prefetch && !options.cache ? std::optional(options.cluster) : std::nullopt};
+}
+
 }  // namespace
 
 FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kernel,
@@ -40,7 +47,8 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
                {memory_.plan_bytes, memory_.fetched_bytes / 4 * 3, options_.timeout}),
       tree_(shared, top_, keeper_, versions_, options_.prefetch),
       xattrs_(shared, top_, versions_),
-      reads_(shared, versions_, planner_),
+      bypass_(shared, versions_, planner_, cluster.stores(), bypass_options(options_, kernel)),
+      reads_(shared, versions_, planner_, bypass_),
       plans_(cluster.loop(), versions_, tree_, planner_, options_.prefetch),
       notifier_(cluster.loop(), 1) {
   for (const Id& version : options_.only) {
@@ -113,7 +121,7 @@ void FileSystem::update_counters() {
       cluster_.stores().counts(),       reader_.bytes_pushed() + planner_.bytes_pushed(),
       cache_ ? cache_->hit_bytes() : 0, cache_ ? cache_->unkept_bytes() : 0,
       segments_.added_bytes(),          planner_.bytes_fetched()};
-  const Counts before = std::exchange(tallied_, now);
+  const Counts before = std::exchange(counted_, now);
   shared_.bytes_fetched += now.fetched.bytes - before.fetched.bytes;
   shared_.rdma_bytes_fetched += now.fetched.rdma_bytes - before.fetched.rdma_bytes;
   shared_.hedged_reads += now.fetched.hedges - before.fetched.hedges;

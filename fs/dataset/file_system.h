@@ -19,6 +19,7 @@ struct FileSystemOptions {
   Duration timeout{};
   bool prefetch = true;
   std::optional<CacheOptions> cache;
+  Id cluster;  // As the intercepting library names it.
 };
 
 class FileSystem {
@@ -27,6 +28,7 @@ class FileSystem {
 
   [[nodiscard]] DatasetTree& tree() { return tree_; }
   [[nodiscard]] XattrHandler& xattrs() { return xattrs_; }
+  [[nodiscard]] BypassHandler& bypass() { return bypass_; }
   [[nodiscard]] ReadHandler& reads() { return reads_; }
   [[nodiscard]] PlanHandler& plans() { return plans_; }
 
@@ -64,7 +66,7 @@ class FileSystem {
     uint64_t index = 0;
     uint64_t planned = 0;
   };
-  Counts tallied_;
+  Counts counted_;
 
   MemoryPlan memory_;
   std::unique_ptr<LocalCache> cache_;  // Null if there is none.
@@ -76,6 +78,7 @@ class FileSystem {
   Planner planner_;
   DatasetTree tree_;
   XattrHandler xattrs_;
+  BypassHandler bypass_;
   ReadHandler reads_;
   PlanHandler plans_;
   WorkPool notifier_;

@@ -44,6 +44,7 @@ Result<SharedVersion> OpenVersions::open(uint64_t inode) {
 }
 
 void OpenVersions::refresh(uint64_t room_bytes) {
+  room_bytes_ = room_bytes;
   for (const auto& [slot, dataset] : by_slot_) {
     dataset->fits_memory = fits_memory(dataset->index->version(), room_bytes);
     dataset->policy.forget_old(Clock::now());

@@ -28,7 +28,8 @@ class OpenVersions {
   // The version that has the inode. This counts as a use of it.
   Result<SharedVersion> open(uint64_t inode);
 
-  // Calls done with what ask(view, the inode's node) returns.
+  // Calls done with what ask(view, the inode's node) returns. Neither is called once the
+  // SegmentCache has gone, which the file system destroys along with all that queries it.
   template <class T, class Ask>
   void query(uint64_t inode, Ask ask, Callback<T> done) {
     const auto dataset = open(inode);
@@ -52,6 +53,9 @@ class OpenVersions {
   // To be called now and then, with the room in the page cache.
   void refresh(uint64_t room_bytes);
 
+  // In the page cache, as last heard.
+  [[nodiscard]] uint64_t room_bytes() const { return room_bytes_; }
+
   // Closes those that the top level no longer has, and gives their ids.
   std::vector<Id> close_removed();
 
@@ -65,6 +69,7 @@ class OpenVersions {
   SegmentCache& segments_;
   UseReporter& use_;
   Duration timeout_;
+  uint64_t room_bytes_ = 0;
   std::map<uint32_t, SharedVersion> by_slot_;
 };
 

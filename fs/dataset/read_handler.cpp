@@ -12,7 +12,7 @@ constexpr size_t kRememberedFailures = 4096;
 
 }  // namespace
 
-void ReadHandler::read(uint64_t inode, uint64_t offset, uint64_t length, bool direct,
+void ReadHandler::read(uint64_t inode, BypassPolicy::Read read,
                        const Callback<std::vector<Buffer>>& done) {
   ++shared_.fuse_reads;
   if (const FailedRead* failed = failed_reads_.use(inode);
@@ -28,13 +28,14 @@ void ReadHandler::read(uint64_t inode, uint64_t offset, uint64_t length, bool di
       done(dataset.error());
       return;
     }
-    const uint64_t wanted = std::min(length, minus_or_zero(file->entry().size(), offset));
+    const uint64_t wanted = std::min(read.length, minus_or_zero(file->entry().size(), read.offset));
     if (wanted == 0) {
       done(std::vector<Buffer>());
       return;
     }
     shared_.bytes_requested += wanted;
-    planner_.read(*dataset, {*file, offset, wanted, direct, until},
+    bypass_.on_read(**dataset, *file, {read.offset, wanted, read.access, read.is_direct});
+    planner_.read(*dataset, {*file, read.offset, wanted, read.is_direct, until},
                   lifetime_.guard([=, this, open = *dataset](Result<std::vector<Buffer>> parts) {
                     if (parts) {
                       done(std::move(parts));

@@ -1,7 +1,11 @@
 #include "fs/fuse/responder.h"
 
+#include <asm/ioctls.h>
 #include <fuse_lowlevel.h>
+#include <linux/fuse.h>
+#include <unistd.h>
 
+#include "core/log.h"
 #include "core/process.h"
 #include "fs/observe/observer.h"
 #include "fs/observe/stats.h"
@@ -13,6 +17,25 @@ namespace {
 // harmless signal pending is not woken by a later SIGTERM. So the callers of slow requests are
 // watched.
 constexpr Duration kCallerWatchInterval = 100ms;
+
+constexpr size_t kLeastSharedReplyBytes = 128 * kKiB;
+
+// Not through libfuse, whose replies all take one lock.
+void write_reply(int device, uint64_t unique, const std::vector<Buffer>& parts) {
+  fuse_out_header header{.len = sizeof(header), .unique = unique};
+  std::vector<iovec> vectors{{&header, sizeof(header)}};
+  for (const Buffer& part : parts) {
+    vectors.push_back({part.data(), part.size()});
+    header.len += static_cast<uint32_t>(part.size());
+  }
+  // The others say that the request, or the mount, has gone.
+  if (writev(device, vectors.data(), static_cast<int>(vectors.size())) < 0 && errno != ENOENT &&
+      errno != ENODEV) {
+    log::error("{}", os_error(errno, "cannot answer a read").message);
+    header = {.len = sizeof(header), .error = -EIO, .unique = unique};
+    std::ignore = write(device, &header, sizeof(header));
+  }
+}
 
 }  // namespace
 
@@ -26,10 +49,12 @@ Responder::SharedCall Responder::begin(fuse_req* request) {
     return nullptr;
   }
   return std::make_shared<Call>(
-      Call{request, std::move(next_hold_), std::exchange(next_timed_, {})});
+      Call{request, std::move(next_hold_), std::exchange(next_timed_, {}), next_unique_});
 }
 
-void Responder::on_received(Bytes message) {
+void Responder::on_received(int device, Bytes message) {
+  device_ = device;
+  next_unique_ = load<fuse_in_header>(message).unique;
   next_timed_ = observer_ == nullptr ? std::nullopt : observer_->begin(message);
 }
 
@@ -97,12 +122,45 @@ void Responder::reply_with_xattr(fuse_req* request, std::string_view value, size
   }
 }
 
-void Responder::reply_with_parts(fuse_req* request, const Result<std::vector<Buffer>>& parts) {
-  std::vector<iovec> vectors;
-  for (const Buffer& part : *parts) {
-    vectors.push_back({part.data(), part.size()});
+// The kernel names a lock owner only in those.
+bool Responder::is_direct_read(const fuse_file_info& file) {
+  return file.lock_owner != 0 || (file.flags & O_DIRECT) != 0;
+}
+
+void Responder::handle_read(fuse_req* request, bool may_follow,
+                            const std::function<void(Callback<std::vector<Buffer>>)>& start) {
+  const SharedCall call = begin(request);
+  if (!call) {
+    return;
   }
-  fuse_reply_iov(request, vectors.data(), static_cast<int>(vectors.size()));
+  start(guard([this, call, may_follow](Result<std::vector<Buffer>> parts) {
+    if (fuse_req* const unanswered = conclude(call, parts ? nullptr : &parts.error())) {
+      reply_to_read(unanswered, *call, std::move(*parts), may_follow);
+    }
+    stop_timing(call->timed);
+  }));
+  watch(call);
+}
+
+void Responder::reply_to_read(fuse_req* request, Call& call, std::vector<Buffer> parts,
+                              bool may_follow) {
+  fuse_reply_none(request);
+  size_t bytes = 0;
+  for (const Buffer& part : parts) {
+    bytes += part.size();
+  }
+  const size_t number = may_follow && bytes >= kLeastSharedReplyBytes ? loops_.next(turn_) : 0;
+  if (number == 0) {
+    write_reply(device_, call.unique, parts);
+    return;
+  }
+  loops_.loop(number).post([device = device_, unique = call.unique, parts = std::move(parts),
+                            &owner = loops_.loop(0), hold = std::move(call.hold)]() mutable {
+    write_reply(device, unique, parts);
+    if (hold) {
+      owner.post([last = std::move(hold)] {});  // It belongs to that loop.
+    }
+  });
 }
 
 void Responder::reply_to_ioctl(fuse_req* request, uint64_t inode, unsigned command, Bytes input,
@@ -121,6 +179,9 @@ void Responder::reply_to_ioctl(fuse_req* request, uint64_t inode, unsigned comma
     return;
   }
   if (inode != FUSE_ROOT_ID || command != kStatsIoctl) {
+    if (_IOC_TYPE(command) == _IOC_TYPE(TCGETS) && observer_ != nullptr) {
+      observer_->on_terminal_check();
+    }
     fuse_reply_err(request, ENOTTY);
     return;
   }

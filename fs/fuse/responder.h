@@ -5,8 +5,10 @@
 #include <set>
 
 #include "core/buffer.h"
+#include "core/loop_pool.h"
 #include "fs/observe/meter.h"
 
+struct fuse_file_info;
 struct fuse_lowlevel_ops;
 struct fuse_req;
 
@@ -21,7 +23,8 @@ class Responder {
   // Gives the mount's counters.
   using Stats = std::function<std::string()>;
 
-  Responder(EventLoop& loop, Stats stats) : stats_(std::move(stats)), watch_(loop) {}
+  Responder(LoopPool& loops, Stats stats)
+      : loops_(loops), stats_(std::move(stats)), watch_(loops.loop(0)) {}
   virtual ~Responder() = default;
 
   // For the next request: something to keep for as long as that waits.
@@ -31,7 +34,7 @@ class Responder {
   void observe_with(observe::Observer* observer) { observer_ = observer; }
 
   // Around handing a request to libfuse.
-  void on_received(Bytes message);
+  void on_received(int device, Bytes message);
   void on_dispatched() { stop_timing(next_timed_); }
 
   // From the mount's top.
@@ -42,6 +45,12 @@ class Responder {
   // Whether a request that a dead worker may have carried out can be served again.
   [[nodiscard]] virtual bool may_repeat(Bytes /*request*/) const { return true; }
 
+  // Makes a callback that ends with it.
+  template <class Function>
+  auto guard(Function function) const {
+    return lifetime_.guard(std::move(function));
+  }
+
   // Fails every request that is waiting, and each that is still to come.
   void refuse_all();
 
@@ -51,6 +60,7 @@ class Responder {
     fuse_req* request = nullptr;  // Null once answered.
     std::shared_ptr<void> hold;
     std::optional<Meter::Request> timed;
+    uint64_t unique = 0;  // The kernel's number for it.
     bool is_slow = false;
   };
   using SharedCall = std::shared_ptr<Call>;
@@ -67,15 +77,15 @@ class Responder {
     if (!call) {
       return;
     }
-    Callback<T> done = [this, call, reply = std::move(reply),
-                        undo = std::move(undo)](const Result<T>& outcome) {
-      if (fuse_req* const unanswered = conclude(call, outcome ? nullptr : &outcome.error())) {
-        reply(unanswered, outcome);
-      } else if (outcome && undo) {
-        undo(outcome);
-      }
-      stop_timing(call->timed);
-    };
+    Callback<T> done = guard(
+        [this, call, reply = std::move(reply), undo = std::move(undo)](const Result<T>& outcome) {
+          if (fuse_req* const unanswered = conclude(call, outcome ? nullptr : &outcome.error())) {
+            reply(unanswered, outcome);
+          } else if (outcome && undo) {
+            undo(outcome);
+          }
+          stop_timing(call->timed);
+        });
     if constexpr (std::is_invocable_v<Start, Callback<T>, SharedCall>) {
       start(std::move(done), call);
     } else {
@@ -84,7 +94,13 @@ class Responder {
     watch(call);
   }
 
-  static void reply_with_parts(fuse_req* request, const Result<std::vector<Buffer>>& parts);
+  // Whether a READ fills its caller's own memory, and not the page cache.
+  static bool is_direct_read(const fuse_file_info& file);
+
+  // As handle(), for a READ. If the reply `may_follow` later ones, another loop may send it, since
+  // that is where the bytes are copied.
+  void handle_read(fuse_req* request, bool may_follow,
+                   const std::function<void(Callback<std::vector<Buffer>>)>& start);
 
   // With no room, the caller asks for the size.
   static void reply_with_xattr(fuse_req* request, std::string_view value, size_t room);
@@ -98,11 +114,16 @@ class Responder {
 
   // Gives the request if a success is still to be sent.
   fuse_req* conclude(const SharedCall& call, const Error* error);
+  void reply_to_read(fuse_req* request, Call& call, std::vector<Buffer> parts, bool may_follow);
   void stop_timing(std::optional<Meter::Request>& timed);
   void watch(const SharedCall& call);
   void fail_calls(const std::function<bool(Call&)>& chosen, int number);
   void release_dying_callers();
 
+  LoopPool& loops_;
+  size_t turn_ = 0;
+  int device_ = -1;
+  uint64_t next_unique_ = 0;
   Stats stats_;
   bool refusing_ = false;
   std::shared_ptr<void> next_hold_;
@@ -110,6 +131,7 @@ class Responder {
   std::optional<Meter::Request> next_timed_;
   std::set<SharedCall> waiting_;
   Timer watch_;
+  Lifetime lifetime_;
 };
 
 }  // namespace stokefs

@@ -21,6 +21,8 @@ namespace {
 constexpr int kNotifyResend = 7;
 constexpr uint32_t kTmpfileOpcode = 51;
 constexpr uint64_t kResentBit = 1ULL << 63U;
+constexpr uint32_t kInitExtFlag = 1U << 30U;
+constexpr uint32_t kDirectIoAllowMmapFlag2 = 1U << 4U;
 
 void log_from_libfuse(fuse_log_level /*level*/, const char* format, va_list arguments) {
   std::array<char, 512> line{};
@@ -69,7 +71,9 @@ Result<void> check_fuse() {
 
 Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& key, const Kind& kind,
                                                 bool allow_other) {
-  TRY(allow_other ? check_others_allowed() : Result<void>());
+  if (allow_other) {
+    TRY(check_others_allowed());
+  }
   fuse_set_log_func(log_from_libfuse);
   std::string program = "stokefs";
   std::string options =
@@ -89,13 +93,45 @@ Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& ke
                 "You must be able to write to the mount point, and a container needs --cap-add "
                 "SYS_ADMIN.");
   }
-  if (session->serve_one() != Served::one) {
-    return fail(Errc::io, "the kernel did not begin the FUSE session");
-  }
+  TRY(session->answer_init());
   std::ranges::fill(session->journal_->inbox().first(kPageBytes), 0);  // INIT is not for workers.
   session->kernel_resends_ = ask_to_resend(session->descriptor());
   fcntl(session->descriptor(), F_SETFL, O_NONBLOCK);
   return session;
+}
+
+// libfuse 3.14 cannot ask for mappings of direct files. So it writes its answer into a pipe, and
+// the flag is added on the way.
+Result<void> Session::answer_init() {
+  const Error failure = fail(Errc::io, "the kernel did not begin the FUSE session");
+  const MutableBytes inbox = journal_->inbox();
+  const ssize_t length = read(descriptor(), inbox.data(), inbox.size());
+  const Fd device(fcntl(descriptor(), F_DUPFD_CLOEXEC, 0));
+  const Pipe pipe = TRY(Pipe::open());
+  if (length < static_cast<ssize_t>(sizeof(fuse_in_header)) || !device) {
+    return failure;
+  }
+  const auto offer = load<fuse_init_in>(inbox.subspan(sizeof(fuse_in_header)));
+  maps_direct_files_ =
+      (offer.flags & kInitExtFlag) != 0 && (offer.flags2 & kDirectIoAllowMmapFlag2) != 0;
+
+  dup3(pipe.writing.get(), descriptor(), O_CLOEXEC);
+  process({inbox.first(length), nullptr}, false);
+  dup3(device.get(), descriptor(), O_CLOEXEC);
+
+  struct {
+    fuse_out_header header;
+    fuse_init_out settings;
+  } answer{};
+  const ssize_t answered = read(pipe.reading.get(), &answer, sizeof(answer));
+  if (maps_direct_files_) {
+    answer.settings.flags |= kInitExtFlag;
+    answer.settings.flags2 |= kDirectIoAllowMmapFlag2;
+  }
+  if (answered <= 0 || write(descriptor(), &answer, answered) != answered) {
+    return failure;
+  }
+  return {};
 }
 
 Session::~Session() {
@@ -144,7 +180,7 @@ void Session::process(Journal::Entry entry, bool is_repeated) {
     return;
   }
   responder_->hold_until_answered(std::move(entry.hold));
-  responder_->on_received(entry.request);
+  responder_->on_received(descriptor(), entry.request);
   fuse_session_process_buf(session_, &request);
   responder_->on_dispatched();
 }

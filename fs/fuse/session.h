@@ -45,6 +45,7 @@ class Session final : public KernelCache {
   void resend() const;
   [[nodiscard]] bool kernel_resends() const { return kernel_resends_; }
 
+  [[nodiscard]] bool maps_direct_files() const override { return maps_direct_files_; }
   bool ask_if_cached(uint64_t inode) override;
   bool store(uint64_t inode, Bytes content) override;
   void forget_top_entry(const std::string& name) override;
@@ -57,11 +58,13 @@ class Session final : public KernelCache {
   Session(Path point, std::unique_ptr<Journal> journal)
       : point_(std::move(point)), journal_(std::move(journal)) {}
 
+  Result<void> answer_init();
   void process(Journal::Entry entry, bool is_repeated);
 
   Path point_;
   std::unique_ptr<Journal> journal_;
   bool kernel_resends_ = true;
+  bool maps_direct_files_ = false;
   Responder* responder_ = nullptr;
   fuse_session* session_ = nullptr;
 };

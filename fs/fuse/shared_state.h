@@ -38,6 +38,7 @@ struct SharedState : MountCounters {
   [[nodiscard]] Id version_in(uint32_t slot) const;
 
   Id client;  // For a volume, its last session.
+  bool may_bypass_cache;
   std::atomic<bool> has_listed_root;
   std::atomic<bool> has_shown_xattrs;  // A version that has any has been opened.
   std::atomic<bool> has_ended_xattrs;  // The kernel has been told never to ask for them again.

@@ -99,7 +99,8 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
                       .memory_bytes = options.memory_bytes.value_or(default_memory()),
                       .timeout = options.timeout,
                       .prefetch = options.prefetch,
-                      .cache = options.cache},
+                      .cache = options.cache,
+                      .cluster = intercept::cluster_name(cluster.credential.key)},
       .log = options.log,
       .transport = options.transport,
       .is_volume = shown.volume.has_value(),
@@ -108,7 +109,9 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
     return fail(Errc::invalid, "it would hide the cluster file {}.\nChoose another mount point.",
                 quote(file.native()));
   }
-  TRY(options.cache ? prepare_cache(options.cache->directory, point) : Result<void>());
+  if (options.cache) {
+    TRY(prepare_cache(options.cache->directory, point));
+  }
   TRY(prepare_point(point));
   const auto shared = TRY(SharedState::map());
 

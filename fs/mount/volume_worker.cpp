@@ -62,7 +62,7 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
     before = now;
   };
   // Before 6.6 a write that bypasses the page cache leaves stale pages for other handles.
-  Adapter adapter(link, files, session.kernel_resends(),
+  Adapter adapter(link, files, session.maps_direct_files() && session.kernel_resends(),
                   [&] { return worker->describe_stats(shared); });
   worker->serve(session, shared, adapter, update_counters);
 

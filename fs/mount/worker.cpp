@@ -14,6 +14,7 @@ constexpr Duration kTimeToAnswer = 1s;
 }  // namespace
 
 Result<std::unique_ptr<Worker>> Worker::start(const WorkerOptions& options) {
+  raise_descriptor_limit();  // Each of its loops has connections to the stores.
   auto worker = std::make_unique<Worker>(
       options,
       TRY(Cluster::open(options.cluster, {.choice = options.transport,
@@ -52,7 +53,7 @@ void Worker::serve(Session& session, SharedState& shared, Responder& responder,
     log::error("{}", metrics.error().message);
   }
   responder.observe_with(&observer);
-  take_turn_ = [this, &session, &shared, &loop, after_turn](int) {
+  take_turn_ = responder.guard([this, &session, &shared, &loop, after_turn](int) {
     auto served = Session::Served::one;
     for (int i = 0; i < kRequestsPerTurn && served < Session::Served::none; ++i) {
       served = session.serve_one();
@@ -64,7 +65,7 @@ void Worker::serve(Session& session, SharedState& shared, Responder& responder,
       loop.when_ready(session.descriptor(), Direction::in,
                       lifetime_.guard([this](int) { take_turn_(0); }));
     }
-  };
+  });
   session.take_over(responder);
   take_turn_(0);
   loop.run_until([&] { return !is_mounted_ || stop_.received(); });
@@ -76,7 +77,7 @@ Result<void> serve_datasets(Session& session, SharedState& shared, const WorkerO
   const auto worker = TRY(Worker::start(options));
   Cluster& cluster = worker->cluster();
   FileSystem file_system(cluster, shared, session, options.file_system);
-  Adapter adapter(cluster.loop(), file_system, [&] {
+  Adapter adapter(cluster.loops(), file_system, [&] {
     file_system.update_counters();
     return worker->describe_stats(shared);
   });

@@ -12,7 +12,9 @@ struct MountCounters {
   std::atomic<uint64_t> fuse_requests;
   std::atomic<uint64_t> fuse_lookups;
   std::atomic<uint64_t> fuse_reads;
+  std::atomic<uint64_t> bytes_direct;
   std::atomic<uint64_t> bytes_fetched;
+  std::atomic<uint64_t> bytes_intercepted;
   std::atomic<uint64_t> bytes_pushed;
   std::atomic<uint64_t> bytes_requested;
   std::atomic<uint64_t> bytes_written;
@@ -25,6 +27,7 @@ struct MountCounters {
   std::atomic<uint64_t> rdma_bytes_fetched;
   std::atomic<uint64_t> hedged_reads;
   std::atomic<uint64_t> failed_over_reads;
+  std::atomic<uint64_t> terminal_checks;  // Calls of isatty.
   std::atomic<uint64_t> worker_restarts;
   RequestCounts requests;
 };

@@ -110,7 +110,9 @@ SampleData Observer::sample() {
                    .fetched_bytes = counters_.bytes_fetched,
                    .pushed_bytes = counters_.bytes_pushed,
                    .cache_hit_bytes = counters_.cache_hit_bytes,
-                   .detours = counters_.hedged_reads + counters_.failed_over_reads};
+                   .detours = counters_.hedged_reads + counters_.failed_over_reads,
+                   .direct_bytes = counters_.bytes_direct,
+                   .terminal_checks = counters_.terminal_checks};
   for (const RequestCounts::Kind& kind : requests.kinds) {
     taken.kinds.push_back({.microseconds = flatten(kind.microseconds),
                            .bytes = flatten(kind.bytes),

@@ -24,6 +24,7 @@ class Observer {
 
   std::optional<Meter::Request> begin(Bytes message) { return meter_.begin(message); }
   void end(const Meter::Request& request);
+  void on_terminal_check() { ++counters_.terminal_checks; }
 
   // Only root is told of files that other users have read.
   void answer(const SamplePage& asked, uint32_t uid, const Callback<SamplePage>& done);

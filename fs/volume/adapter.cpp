@@ -14,6 +14,11 @@
 namespace stokefs::scratch {
 namespace {
 
+// The kernel clears set-id bits only as it writes through the cache.
+bool writes_directly(int flags, const InodeData& inode) {
+  return (flags & O_ACCMODE) == O_WRONLY && (inode.mode & (S_ISUID | S_ISGID)) == 0;
+}
+
 LockRequestData lock_of(fuse_ino_t inode, const fuse_file_info& file, const struct flock& range) {
   const LockKind if_taken = range.l_type == F_WRLCK ? LockKind::exclusive : LockKind::shared;
   return {
@@ -55,9 +60,11 @@ struct Adapter::FileOperations : Common {
           fuse_file_info file = asked;
           file.fh = opened->handle;
           file.keep_cache = opened->is_unchanged;
-          // The kernel clears set-id bits only as it writes through the cache.
-          file.direct_io = self.may_bypass_cache_ && (file.flags & O_ACCMODE) == O_WRONLY &&
-                           (opened->inode.mode & (S_ISUID | S_ISGID)) == 0;
+          const bool reads_directly =
+              (file.flags & O_ACCMODE) == O_RDONLY &&
+              self.loads_.bypasses(opened->inode.size, opened->is_unchanged, Clock::now());
+          file.direct_io = self.may_bypass_cache_ &&
+                           (reads_directly || writes_directly(file.flags, opened->inode));
           const fuse_entry_param entry = entry_of(opened->inode);
           if ((is_new ? fuse_reply_create(to, &entry, &file) : fuse_reply_open(to, &file)) != 0) {
             self.files_.release(opened->handle);
@@ -90,12 +97,13 @@ struct Adapter::FileOperations : Common {
   static void read(fuse_req_t request, fuse_ino_t /*inode*/, size_t size, off_t offset,
                    fuse_file_info* file) {
     Adapter& self = of(request);
-    self.handle<std::vector<Buffer>>(
-        request,
-        [&](auto done) {
-          self.files_.read(file->fh, offset, size, (file->flags & O_DIRECT) == 0, std::move(done));
-        },
-        reply_with_parts);
+    const bool is_direct = is_direct_read(*file);
+    if (is_direct && (file->flags & O_DIRECT) == 0) {
+      self.loads_.on_direct_read(size, Clock::now());
+    }
+    self.handle_read(request, is_direct, [&](auto done) {
+      self.files_.read(file->fh, offset, size, !is_direct, std::move(done));
+    });
   }
 
   static void write(fuse_req_t request, fuse_ino_t /*inode*/, const char* data, size_t size,

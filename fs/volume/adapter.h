@@ -2,6 +2,7 @@
 // name and no attribute. Belongs to the link's loop.
 #pragma once
 
+#include "client/read/bypass_policy.h"
 #include "client/volume/file_system.h"
 #include "fs/fuse/responder.h"
 #include "fs/volume/listings.h"
@@ -12,9 +13,10 @@ class Adapter final : public Responder {
  public:
   static const fuse_lowlevel_ops& operations();
 
-  // With `may_bypass_cache`, files that are open only for writing do without the page cache.
+  // With `may_bypass_cache`, files that are open only for writing do without the page cache, and
+  // so does the first reader of a large file.
   Adapter(VolumeLink& link, FileSystem& files, bool may_bypass_cache, Stats stats)
-      : Responder(link.cluster().loop(), std::move(stats)),
+      : Responder(link.cluster().loops(), std::move(stats)),
         link_(link),
         files_(files),
         listings_(link),
@@ -50,6 +52,7 @@ class Adapter final : public Responder {
   // Of the inodes last shown to the kernel, which asks for their ACLs right after.
   LruMap<uint64_t, bool> has_xattrs_;
   bool may_bypass_cache_;
+  LoadPolicy loads_;
 };
 
 }  // namespace stokefs::scratch

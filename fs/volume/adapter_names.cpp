@@ -53,10 +53,11 @@ struct Adapter::NameOperations : Common {
           if constexpr (std::is_same_v<Response, InodeData>) {
             done = self.files_.as_shown(std::move(done));
           }
-          self.files_.after_writes(
-              inode, [&self, operation, body, done = std::move(done), terms = terms_of(request)] {
-                self.link_.call(operation, body, done, terms);
-              });
+          self.files_.after_writes(inode,
+                                   self.guard([&self, operation, body, done = std::move(done),
+                                               terms = terms_of(request)] {
+                                     self.link_.call(operation, body, done, terms);
+                                   }));
         },
         std::move(reply));
   }
@@ -312,9 +313,9 @@ struct Adapter::NameOperations : Common {
         request,
         [&](const Callback<VolumeData>& done) {
           self.link_.call(kDescribe, {},
-                          [&self, done](const Result<VolumeData>& volume) {
+                          self.guard([&self, done](const Result<VolumeData>& volume) {
                             done(volume ? *volume : self.link_.volume());
-                          },
+                          }),
                           {.patience = kPatience});
         },
         [&self](fuse_req_t to, const Result<VolumeData>& volume) {

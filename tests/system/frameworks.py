@@ -6,10 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import BUILD, KIB, ROOT, frameworks_python, free_port
+from harness import BUILD, KIB, PROGRAM, ROOT, frameworks_python, free_port
 from trees import make_files
 
 FILES = 1200
+INTERCEPTING = [PROGRAM, "run", "--intercept", "--"]
 
 
 @pytest.fixture
@@ -21,10 +22,10 @@ def staged(cluster, source):
     return cluster
 
 
-def run_ranks(site, framework, mounts):
+def run_ranks(site, framework, mounts, launcher=()):
     """What each has printed."""
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free_port()), "WORLD_SIZE": "2"}
-    words = [frameworks_python(), Path(__file__).with_name("ranks.py"), framework]
+    words = [*launcher, frameworks_python(), Path(__file__).with_name("ranks.py"), framework]
     ranks = [
         site.spawn(
             *words,
@@ -38,11 +39,12 @@ def run_ranks(site, framework, mounts):
         return [ended.stdout for ended in pool.map(site.finish, ranks)]
 
 
+@pytest.mark.parametrize("launcher", [[], INTERCEPTING], ids=["mounted", "intercepted"])
 @pytest.mark.parametrize(("framework", "ways"), [("lightning", 5), ("accelerate", 28)])
-def test_two_ranks_see_every_sample_once_in_each_epoch(staged, framework, ways):
+def test_two_ranks_see_every_sample_once_in_each_epoch(staged, framework, ways, launcher):
     first, second = (
         [json.loads(line) for line in printed.splitlines() if line.startswith("{")]
-        for printed in run_ranks(staged, framework, [staged.mount()] * 2)
+        for printed in run_ranks(staged, framework, [staged.mount()] * 2, launcher)
     )
     assert len(first) == ways
     for one, other in zip(first, second, strict=True):

@@ -29,10 +29,20 @@ def in_own_machine(site, script):
     return site.finish(site.spawn(*words, overlays + script, cwd=site.root)).stdout
 
 
-def main_job(source, program):
+def main_job(source, program, *options):
     (source / "file").write_text("content\n")
     as_user = f"setpriv --reuid={USER} --regid={USER} --clear-groups env -i PATH=/usr/bin:/bin"
-    words = [program, "run", "--stage", f"set={source}", "--scratch", "out", "--drain-to", "kept"]
+    words = [
+        program,
+        "run",
+        *options,
+        "--stage",
+        f"set={source}",
+        "--scratch",
+        "out",
+        "--drain-to",
+        "kept",
+    ]
     job = shlex.join([*map(str, words), "--", "sh", "-c", JOB])
     return (
         f"install -d -o {USER} home; cd home; {as_user} STOKEFS_DIR=$PWD/own {job}; cat kept/copy;"
@@ -47,7 +57,7 @@ def test_the_package_installs_runs_a_job_and_serves_fstab(cluster, source):
     [package] = cluster.root.glob("stokefs_*.deb")
     needs = cluster.finish(cluster.spawn("dpkg-deb", "--field", package, "Depends")).stdout
     assert {"fuse3", "libssl3", "liburing2"} <= set(re.findall(r"[\w.+-]+", needs))
-    script = f"dpkg --install {package} >/dev/null; ({main_job(source, 'stokefs')});"
+    script = f"dpkg --install {package} >/dev/null; ({main_job(source, 'stokefs', '--intercept')});"
     script += f"stokefs stage {source} set; mkdir data; echo {cluster.cluster_file} $PWD/data"
     script += " stokefs ro,allow_other,_netdev,nofail,dataset=set,memory=64M 0 0 >/etc/fstab;"
     script += "mount -a; mount -a; cat data/set/file; umount data;"

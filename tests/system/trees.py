@@ -139,3 +139,17 @@ def contents_of(root):
     return {
         str(path.relative_to(root)): path.read_bytes() for path in files if RECORD not in path.parts
     }
+
+
+def outgrow_memory(root):
+    """Adds a hole that makes the tree larger than this machine's memory."""
+    with (root / "hole").open("wb") as file:
+        file.truncate(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+
+
+def make_shards(root, count, size):
+    """Gives their contents by name. They are large files of a tree that does not fit in memory."""
+    contents = {f"shard{number:02}": noise(size + 1001 * number, number) for number in range(count)}
+    write_files(root, contents)
+    outgrow_memory(root)
+    return contents
