@@ -6,6 +6,7 @@ With no --suite it stages one shape and reads it cold and warm. docs/performance
 import argparse
 import json
 import os
+import re
 import shutil
 import signal
 import sys
@@ -22,6 +23,7 @@ import nodes
 import plot
 import pool
 import report
+import s3
 import scale
 import scratch
 import sources
@@ -35,12 +37,16 @@ from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
 SUITES += ["pool", "faults", "crowd", "nodes", "sources", "library", "scratch", "drain", "rounds"]
-SUITES += ["stalls", "tenants"]
+SUITES += ["s3", "stalls", "tenants"]
 
 
 def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
-    suites = SUITES if "all" in options.suite else options.suite
-    chosen = [shrunk(each, options.shrink) for each in WORKLOADS if each.suite in suites]
+    suites = set(SUITES if "all" in options.suite else options.suite) - set(options.skip)
+    chosen = [
+        shrunk(each, options.shrink)
+        for each in WORKLOADS
+        if each.suite in suites and re.search(options.rows, each.name)
+    ]
     results = {**describe_machine(work), "runs": options.runs, "shrink": options.shrink}
     results["encrypted"] = not options.no_encrypt
     rows: list[report.Row] = []
@@ -53,7 +59,12 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
                 peers.append(GlusterFS(stack, work / "glusterfs", network))
                 peers.append(SquashFUSE(work / "squashfuse"))
             stokefs = StokeFS(stack, options.build, work / "stokefs", network)
-            runner = Runner(options.build, work, network, stokefs, peers, options.runs)
+            encrypted = stokefs
+            if options.no_encrypt and any(workload.is_encrypted for workload in chosen):
+                encrypted = StokeFS(
+                    stack, options.build, work / "encrypted", network, always_encrypts=True
+                )
+            runner = Runner(options.build, work, network, stokefs, encrypted, peers, options.runs)
             last_uses = {workload.dataset: workload for workload in chosen}
             for workload in chosen:
                 row = report.row_of(workload, runner.measure(workload))
@@ -66,7 +77,7 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
         has_scale = "scale" in suites
         sizes = scale.measure(options.build, work, network, options.shrink) if has_scale else {}
         several = pool.Bench(options.build, work, network, options.runs, options.shrink)
-        figures = [asdict(figure) for figure in pool.measure(several, suites)]
+        figures = [asdict(figure) for figure in pool.measure(several, list(suites))]
         for name, lazily in {
             "nodes": nodes.measure(several),
             "sources": sources.measure(several),
@@ -74,6 +85,7 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
             "scratch": scratch.measure(several, options.peers),
             "drain": drain.measure_speeds(several),
             "rounds": drain.measure_rounds(several),
+            "s3": s3.measure(several),
             "tenants": tenants.measure(several),
         }.items():
             results[name] = [asdict(each) for each in lazily] if name in suites else []
@@ -99,6 +111,8 @@ def parse_options() -> argparse.Namespace:
     many = parser.add_argument_group("suites")
     many.add_argument("--no-encrypt", action="store_true", help="start the pools with that")
     many.add_argument("--suite", action="append", choices=["all", *SUITES], help="may be repeated")
+    many.add_argument("--skip", action="append", choices=SUITES, default=[], help="of all")
+    many.add_argument("--rows", default="", metavar="REGEX", help="only reads with such a name")
     many.add_argument("--peers", action="store_true", help="add MooseFS, GlusterFS and squashfuse")
     many.add_argument("--shrink", type=positive, default=1, help="divide the sizes, for a trial")
     many.add_argument("--save", type=Path, metavar="DIR", help="for results.json and plot.svg")

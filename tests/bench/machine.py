@@ -1,9 +1,11 @@
 """This machine, as a benchmark uses it: programs, made-up files, caches, CPU time and memory."""
 
+import io
 import os
 import random
 import subprocess
 import sys
+import tarfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -97,6 +99,37 @@ class Dataset:
                     file.write(noise[start : start + min(8 * MIB, self.file_bytes - done)])
 
 
+@dataclass(frozen=True)
+class Photographs(Dataset):
+    """JPEG files of 500 by 375 pixels, whose size is about that of ImageNet's."""
+
+    def make(self, root: Path) -> None:
+        from PIL import Image
+
+        dice = random.Random(1)
+        for number in range(self.files):
+            folder = root / f"class{number // self.files_per_folder:04}"
+            folder.mkdir(parents=True, exist_ok=True)
+            grain = Image.frombytes("RGB", (200, 150), dice.randbytes(200 * 150 * 3))
+            grain.resize((500, 375)).save(folder / f"sample{number:08}.jpg", quality=90)
+
+
+@dataclass(frozen=True)
+class Shards(Dataset):
+    """Tar files of samples of 110 KiB."""
+
+    def make(self, root: Path) -> None:
+        dice = random.Random(1)
+        noise = dice.randbytes(16 * MIB)
+        root.mkdir(parents=True)
+        for shard in range(self.files):
+            with tarfile.open(root / f"{shard:04}.tar", "w", format=tarfile.GNU_FORMAT) as archive:
+                for number in range(self.file_bytes // (110 * KIB)):
+                    member = tarfile.TarInfo(f"{shard:04}{number:06}.bin")
+                    member.size, start = 110 * KIB, dice.randrange(8 * MIB)
+                    archive.addfile(member, io.BytesIO(noise[start : start + member.size]))
+
+
 def machine_cpu_seconds() -> float:
     """All but idle, waiting and stolen time, so interrupts and kernel threads count too."""
     user, nice, system, _, _, hard, soft = map(int, Path("/proc/stat").read_text().split()[1:8])
@@ -106,6 +139,11 @@ def machine_cpu_seconds() -> float:
 def cpu_seconds(processes: Iterable[int]) -> float:
     rows = [Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split() for pid in processes]
     return sum(int(row[11]) + int(row[12]) for row in rows) / TICKS
+
+
+def thread_nanoseconds(process: int) -> dict[str, int]:
+    tasks = Path(f"/proc/{process}/task").iterdir()
+    return {task.name: int((task / "schedstat").read_text().split()[0]) for task in tasks}
 
 
 def labelled(file: str, label: str) -> str:

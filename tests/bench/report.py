@@ -12,11 +12,12 @@ from workloads import Workload
 
 NETWORKED = ("MooseFS", "GlusterFS")
 PEERS = (*NETWORKED, "squashfuse")
-AT_LEAST = ("speed", "lead")  # Every other target is a most.
+AT_LEAST = ("speed", "lead", "busy")  # Every other target is a most.
 WORDING = {
     "speed": "{:.2f} x local",
     "lead": "{:.1f} x best networked peer",
-    "cpu": "{:.1f} x local CPU",
+    "busy": "{:.2f} of the local share",
+    "thread": "{:.2f} of the mount in one thread",
     "time_against": "{:.2f} x the time of a plain read",
     "fetched": "{:.2f} bytes fetched a byte",
     "fetched_mib": "{:.2f} MiB fetched",
@@ -39,7 +40,8 @@ def row_of(workload: Workload, samples: Samples) -> Row:
     figures = {
         "speed": local["seconds"] / ours["seconds"],
         "best_runs": min(run.seconds for run in samples["local"]) / min(r.seconds for r in runs),
-        "cpu": ours["machine_cpu"] / max(local["machine_cpu"], 0.01),
+        "thread": ours["busiest_thread"],
+        "busy": ours["utilisation"] / max(local["utilisation"], 0.01),
     }
     if networked := [sides[name]["seconds"] for name in NETWORKED if name in sides]:
         figures["lead"] = min(networked) / ours["seconds"]
@@ -164,6 +166,7 @@ FIGURE_TITLES = {
     "scratch": "Scratch volumes",
     "drain": "Draining",
     "rounds": "A small round",
+    "s3": "S3",
     "tenants": "Tenants",
 }
 
@@ -188,7 +191,7 @@ def markdown(results: dict[str, Any]) -> str:
     for has_plans in [False, True]:
         if chosen := [row for row in rows if (row["suite"] == "plans") == has_plans]:
             parts.append(speed_table(chosen))
-    if costed := [row for row in rows if row["suite"] in ("shapes", "ior")]:
+    if costed := [row for row in rows if row["suite"] in ("shapes", "streams", "ior")]:
         parts.append(cpu_table(costed))
     if results["scale"]:
         parts.append(scale_table(results["scale"]))

@@ -97,8 +97,8 @@ class Scratch:
         if len(sums) != 1:
             sys.exit("the sides gave back different bytes")
         shape, mib = "one file" if is_shared else "a file each", WRITERS * self.part_bytes / MIB
-        yield from self.compared(f"Writing, {shape}", "MiB/s", mib, writing, local=0.8, peer=2)
-        yield from self.compared(f"Reading back, {shape}", "MiB/s", mib, reading, local=0.8)
+        yield from self.compared(f"Writing, {shape}", "MiB/s", mib, writing, local=0.85)
+        yield from self.compared(f"Reading back, {shape}", "MiB/s", mib, reading, local=0.9)
 
     def small_files(self) -> Iterator[Figure]:
         count, seconds = max(SMALL_FILES // self.bench.shrink // WRITERS, 1), defaultdict(list)

@@ -22,6 +22,7 @@ class View:
     clients: list[int] = field(default_factory=list)
     servers: list[int] = field(default_factory=list)
     counters: Callable[[], Any] = dict
+    launcher: Words = field(default_factory=list)  # That its readers need.
 
 
 class Side(Protocol):
@@ -34,6 +35,7 @@ class Side(Protocol):
         """Through a fresh mount, whose daemon is started by the launcher's words."""
 
 
+@dataclass(frozen=True)
 class Local:
     name = "local"
 
@@ -50,13 +52,21 @@ class StokeFS:
     name = "StokeFS"
 
     def __init__(
-        self, stack: ExitStack, build: Path, work: Path, network: Network, store: Sequence[str] = ()
+        self,
+        stack: ExitStack,
+        build: Path,
+        work: Path,
+        network: Network,
+        store: Sequence[str] = (),
+        always_encrypts: bool = False,
     ) -> None:
         """`store` has further options for that."""
         self.work = work
         self.program: Words = [build / "stokefs", "--cluster", work / "meta/cluster.toml"]
         self.nearby = [*network.enter(), *self.program]
         self.mount_options: Words = []
+        self.intercepts = False
+        meta = [] if always_encrypts else network.meta_options
         work.mkdir()
         self.meta, self.store = (
             stack.enter_context(
@@ -64,7 +74,7 @@ class StokeFS:
                     work / f"{role}.log",
                     *self.nearby,
                     *[role, "--dir", work / role, "--listen", f"{SERVER}:0"],
-                    *(store if role == "store" else network.meta_options),
+                    *(store if role == "store" else meta),
                 )
             )
             for role in ["meta", "store"]
@@ -96,11 +106,31 @@ class StokeFS:
         def counters() -> Any:
             return json.loads(run(*self.program, "stats", point, "--json"))
 
-        log = self.work / "mount.log"
-        run(*launcher, *self.program, "mount", point, "--log", log, *self.mount_options)
-        try:
+        with (
+            self.running_job(source, launcher)
+            if self.intercepts
+            else self.mounted(launcher) as words
+        ):
             stats = counters()
             clients = [stats["worker_pid"], stats["supervisor_pid"]]
-            yield View(point / source.name, clients, [self.meta, self.store], counters)
+            yield View(point / source.name, clients, [self.meta, self.store], counters, words)
+
+    @contextmanager
+    def mounted(self, launcher: Words) -> Iterator[Words]:
+        point, log = self.work / "mount", self.work / "mount.log"
+        run(*launcher, *self.program, "mount", point, "--log", log, *self.mount_options)
+        try:
+            yield []
         finally:
             run(*self.program, "umount", "--force", point)
+
+    @contextmanager
+    def running_job(self, source: Path, launcher: Words) -> Iterator[Words]:
+        """Gives the words that run a reader as `run --intercept` runs its command."""
+        told, log = self.work / "environment", self.work / "run.log"
+        told.unlink(missing_ok=True)
+        script = 'env -0 >"$0.new" && mv "$0.new" "$0" && exec sleep inf'
+        job = ["run", "--intercept", "--dataset", source.name, "--mount", self.work / "mount"]
+        with running(log, *launcher, *self.program, *job, "--", "sh", "-c", script, told):
+            wait_for("the job", told.exists, log)
+            yield ["env", *filter(None, told.read_text().split("\0"))]

@@ -18,14 +18,21 @@ from machine import (
     memory_limit,
     peak_bytes,
     run,
+    thread_nanoseconds,
     timed,
 )
 from network import Network
+from python_reader import PATTERNS
 from sides import Local, Side, StokeFS
 from workloads import Workload
 
 PEER_RUNS = 3  # They are slow.
 LEAST_LIMIT_BYTES = 128 * MIB  # For shrunken datasets: the programs themselves need room.
+LEAST_LOADER_LIMIT_BYTES = 768 * MIB
+HERE = Path(__file__).parent
+
+# As tests/system/recipes.py has them, so that the two share an installation.
+RECIPE_PACKAGES = ["python", "datasets", "webdataset", "python-lmdb", "h5py", "pytorch-cpu"]
 
 
 @dataclass
@@ -38,6 +45,7 @@ class Sample:
     server_cpu: float = 0
     utilisation: float = 0
     client_peak_bytes: int = 0
+    busiest_thread: float = 0  # Its share of the mount's CPU time.
     counters: dict[str, Any] = field(default_factory=dict)
 
 
@@ -65,22 +73,27 @@ class Runner:
     build: Path
     work: Path
     network: Network
-    stokefs: StokeFS
+    usual: StokeFS
+    encrypted: StokeFS
     peers: list[Side]
     runs: int
-    loaded: set[tuple[str, str]] = field(default_factory=set)
+    loaded: set[tuple[Side, str]] = field(default_factory=set)
     sums: dict[tuple[str, int], int] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.stokefs = self.usual
 
     def source_of(self, dataset: Dataset, side: Side) -> Path:
         source = self.work / "source" / dataset.name
         if not source.exists():
             dataset.make(source)
-        if (side.name, dataset.name) not in self.loaded:
+        if (side, dataset.name) not in self.loaded:
             side.load(source)
-            self.loaded.add((side.name, dataset.name))
+            self.loaded.add((side, dataset.name))
         return source
 
     def measure(self, workload: Workload) -> Samples:
+        self.stokefs = self.encrypted if workload.is_encrypted else self.usual
         peers = self.peers if workload.has_peers else []
         if workload.is_far:
             peers = [peer for peer in peers if peer.name != "squashfuse"]
@@ -110,11 +123,14 @@ class Runner:
         """Frees the disk. Many small files stay: ext4 is slow to reuse inodes just freed."""
         if dataset.file_bytes >= MIB:
             shutil.rmtree(self.work / "source" / dataset.name)
-            self.stokefs.remove(dataset.name)
+            for pool in {self.usual, self.encrypted}:
+                if (pool, dataset.name) in self.loaded:
+                    pool.remove(dataset.name)
 
     def prepare_mount(self, workload: Workload) -> None:
         options: Words = []
         self.stokefs.mount_options = options
+        self.stokefs.intercepts = workload.intercepts
         if workload.mount_memory is not None:
             options += ["--memory", workload.mount_memory]
         if workload.cache_share is not None:
@@ -124,12 +140,21 @@ class Runner:
 
     def reader(self, launcher: Words, pattern: str, tree: Path, **settings: int) -> Any:
         words = [f"{name}={value}" for name, value in settings.items()]
-        return json.loads(run(*launcher, self.build / "tests/reader", pattern, tree, *words))
+        return json.loads(run(*launcher, *self.program_for(pattern), pattern, tree, *words))
+
+    def program_for(self, pattern: str) -> Words:
+        if pattern == "web_dataset":
+            tool = run(HERE.parent / "install-tool", "--own", "datasets-cli", *RECIPE_PACKAGES)
+            return [Path(tool.strip()).with_name("python"), HERE / "python_reader.py"]
+        if pattern in PATTERNS:
+            return [sys.executable, HERE / "python_reader.py"]
+        return [self.build / "tests/reader"]
 
     def read(self, workload: Workload, side: Side, seed: int) -> Sample:
         source = self.source_of(workload.dataset, side)
+        least = LEAST_LOADER_LIMIT_BYTES if workload.pattern in PATTERNS else LEAST_LIMIT_BYTES
         limit = workload.times_memory and max(
-            workload.dataset.total_bytes // workload.times_memory, LEAST_LIMIT_BYTES
+            workload.dataset.total_bytes // workload.times_memory, least
         )
         place = self.network.enter(far=workload.is_far)
         with memory_limit(limit) as limited, side.view(source, [*limited, *place]) as view:
@@ -137,10 +162,17 @@ class Runner:
             def clocks() -> list[float]:
                 return [machine_cpu_seconds(), cpu_seconds(view.clients), cpu_seconds(view.servers)]
 
-            drop_caches()
-            before = clocks()
+            def threads() -> dict[str, int]:
+                return thread_nanoseconds(view.clients[0]) if view.clients else {}
+
+            launcher = [*limited, *(place if view.launcher else []), *view.launcher]
             pattern = "planned" if workload.has_plan and side is self.stokefs else workload.pattern
-            got = self.reader(limited, pattern, view.tree, seed=seed, **workload.settings)
+            drop_caches()
+            if workload.is_warm:
+                self.reader(launcher, pattern, view.tree, seed=0, **workload.settings)
+            before, threads_before = clocks(), threads()
+            got = self.reader(launcher, pattern, view.tree, seed=seed, **workload.settings)
+            spent = [now - threads_before.get(name, 0) for name, now in threads().items()]
             machine, client, server = (
                 now - then for now, then in zip(clocks(), before, strict=True)
             )
@@ -150,6 +182,7 @@ class Runner:
                 *(got["seconds"], got["files"], got["bytes"], machine, client, server),
                 utilisation=got["utilisation"],
                 client_peak_bytes=peak_bytes(view.clients),
+                busiest_thread=max(spent, default=0) / max(sum(spent), 1),
                 counters=view.counters(),
             )
 

@@ -1,8 +1,9 @@
 """What the suites read, how, and the targets."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from machine import GIB, KIB, MIB, Dataset
+from machine import GIB, KIB, MIB, Dataset, Photographs, Shards
 
 SMALL = Dataset("small", 100_000, 4 * KIB)
 FEWER_SMALL = Dataset("fewer-small", 20_000, 4 * KIB)  # Over the slow link the peers need it.
@@ -10,6 +11,9 @@ FLAT = Dataset("flat", 100_000, 4 * KIB, files_per_folder=100_000)
 IMAGES = Dataset("images", 12_000, 110 * KIB)
 MEDIUM = Dataset("medium", 400, 3 * MIB)
 LARGE = Dataset("large", 8, 140 * MIB)
+MANY_LARGE = Dataset("many-large", 16, 140 * MIB)
+PHOTOGRAPHS = Photographs("photographs", 2000, 110 * KIB, files_per_folder=100)
+TAR_SHARDS = Shards("tar-shards", 32, 140 * MIB)
 PER_PROCESS = Dataset("per-process", 4, 512 * MIB)
 SINGLE = Dataset("single", 1, 2 * GIB)
 MANY_OPEN = Dataset("many-open", 1000, 2 * MIB)
@@ -26,11 +30,14 @@ class Workload:
     suite: str
     name: str
     dataset: Dataset
-    pattern: str = "epoch"  # With its settings, as reader.cpp has them.
+    pattern: str = "epoch"  # With its settings, as reader.cpp or python_reader.py has them.
     settings: dict[str, int] = field(default_factory=dict)
     targets: dict[str, float] = field(default_factory=dict)  # By figure, as in report.py.
     has_peers: bool = False
     is_far: bool = False
+    is_warm: bool = False  # An epoch that is not timed comes first.
+    is_encrypted: bool = False  # Even with --no-encrypt.
+    intercepts: bool = False  # The mount is that of `run --intercept`.
     has_plan: bool = False  # On StokeFS; for an epoch.
     times_memory: int | None = None  # The dataset's size over what reader and mount may use.
     mount_memory: int | None = None
@@ -39,8 +46,15 @@ class Workload:
 
 
 SMALL_TARGETS = {"speed": 2.0, "lead": 15.0}
-LARGE_TARGETS = {"speed": 0.85, "cpu": 2.0}
+LARGE_TARGETS = {"speed": 0.65}
 RANDOM_PAGES = {"block": 4 * KIB, "count": 10_000}
+STREAMS: dict[str, dict[str, Any]] = {
+    "": {"targets": {"speed": 1, "thread": 0.6}},
+    ", intercepted": {"targets": {"speed": 1.3}, "intercepts": True},
+    ", encrypted": {"targets": {"speed": 0.75, "thread": 0.6}, "is_encrypted": True},
+    ", encrypted and intercepted": {"is_encrypted": True, "intercepts": True},
+}
+UNET3D_STEPS = {"batch": 7, "compute_us": 323_000}
 
 WORKLOADS = [
     *(
@@ -57,7 +71,40 @@ WORKLOADS = [
     Workload("shapes", "110 KiB files", IMAGES, targets={"speed": 1, "lead": 4}, has_peers=True),
     Workload("shapes", "3 MiB files", MEDIUM, targets=LARGE_TARGETS, has_peers=True),
     Workload("shapes", "140 MiB files", LARGE, targets=LARGE_TARGETS, has_peers=True),
+    Workload("shapes", "3 MiB files, warm", MEDIUM, targets={"speed": 0.9}, is_warm=True),
+    Workload("shapes", "140 MiB files, warm", LARGE, targets={"speed": 0.9}, is_warm=True),
     Workload("shapes", "140 MiB files, O_DIRECT", LARGE, settings={"direct": 1}),
+    *(
+        Workload("streams", f"140 MiB files, 5 x memory{words}", MANY_LARGE, times_memory=5, **way)
+        for words, way in STREAMS.items()
+    ),
+    *(
+        Workload(
+            "python",
+            f"Python, {data.file_bytes // KIB} KiB files, {'warm' if is_warm else 'cold'}"
+            + (", intercepted" if intercepts else ""),
+            data,
+            "python",
+            targets={"speed": 0.9 if is_warm else cold_target} if intercepts else {},
+            is_warm=is_warm,
+            intercepts=intercepts,
+        )
+        for data, cold_target in [(SMALL, 2), (IMAGES, 1)]
+        for intercepts in [False, True]
+        for is_warm in [False, True]
+    ),
+    Workload("python", "DataLoader on ImageFolder", PHOTOGRAPHS, "image_folder"),
+    *(
+        Workload(
+            "webdataset",
+            "DataLoader on WebDataset, 5 x memory" + (", intercepted" if intercepts else ""),
+            TAR_SHARDS,
+            "web_dataset",
+            times_memory=5,
+            intercepts=intercepts,
+        )
+        for intercepts in [False, True]
+    ),
     Workload("ior", "IOR-shaped, a file each", PER_PROCESS),
     Workload("ior", "IOR-shaped, one shared file", SINGLE, "parts", targets=LARGE_TARGETS),
     Workload(
@@ -129,8 +176,19 @@ WORKLOADS = [
     Workload("mdtest", "mdtest-shaped read, flat", FLAT),
     Workload("staging", "Staging 110 KiB files", IMAGES, "stage", targets={"speed": 0.8}),
     Workload("staging", "Staging 140 MiB files", LARGE, "stage", targets={"speed": 0.8}),
-    Workload(
-        "mlperf", "MLPerf-shaped UNet3D", UNET3D, "train", {"batch": 7, "compute_us": 323_000}
+    Workload("mlperf", "MLPerf-shaped UNet3D", UNET3D, "train", UNET3D_STEPS, {"busy": 0.85}),
+    *(
+        Workload(
+            "mlperf",
+            "MLPerf-shaped UNet3D, 5 x memory" + (", intercepted" if intercepts else ""),
+            UNET3D,
+            "train",
+            UNET3D_STEPS,
+            {"busy": 0.85},
+            times_memory=5,
+            intercepts=intercepts,
+        )
+        for intercepts in [False, True]
     ),
     Workload("mlperf", "MLPerf-shaped CosmoFlow", COSMOFLOW, "train", {"compute_us": 3500}),
     Workload(

@@ -3,9 +3,11 @@
 import os
 import re
 import shutil
+import sys
 
 import pytest
-from harness import ROOT, need, tool
+from harness import BUILD, ROOT, need, need_root, tool
+from trees import outgrow_memory
 
 PACKAGES = ["python", "datasets", "webdataset", "python-lmdb", "h5py", "pytorch-cpu"]
 
@@ -17,7 +19,7 @@ datasets.Dataset.from_dict({"text": [str(n) * 300 for n in range(500)]}).save_to
 """,
     "WebDataset": """
 import webdataset
-with webdataset.ShardWriter("%03d.tar", maxcount=100) as shards:
+with webdataset.ShardWriter("%03d.tar", maxcount=250) as shards:
     for n in range(500):
         shards.write({"__key__": str(n), "bin": bytes(9000)})
 """,
@@ -63,13 +65,22 @@ print(datasets.load_dataset(os.environ["STOKEFS_MOUNT"] + "/set")["train"][0]["w
         assert load() == (word, conversions)
 
 
+@pytest.mark.parametrize("options", [[], ["--intercept"]], ids=["mounted", "intercepted"])
 @pytest.mark.parametrize("heading", MAKERS)
-def test_a_format_is_read_whole(cluster, source, python, heading):
+def test_a_format_is_read_whole(cluster, source, python, heading, options):
     cluster.finish(cluster.spawn(python, "-c", MAKERS[heading], cwd=source))
+    if options:
+        outgrow_memory(source)  # So that its large files bypass the page cache.
     [recipe] = blocks(heading)
-    assert (
-        cluster.run("run", "--stage", f"set={source}", "--", python, "-c", recipe).stdout == "500\n"
-    )
+    words = ["run", *options, "--stage", f"set={source}", "--", python, "-c", recipe]
+    assert cluster.run(*words).stdout == "500\n"
+
+
+def test_the_benchmark_reads_a_web_dataset(site, python):
+    need_root("drop caches")
+    words = ["--build", BUILD, "--dir", site.root, "--runs", 1, "--shrink", 100]
+    bench = site.spawn(sys.executable, ROOT / "tests/bench/bench.py", *words, "--suite=webdataset")
+    assert "DataLoader on WebDataset, 5 x memory, intercepted" in site.finish(bench).stdout
 
 
 @pytest.mark.parametrize("number", [0, 1], ids=["the kernel's", "fuse-overlayfs"])

@@ -82,7 +82,8 @@ def test_every_suite_of_the_benchmark_runs_and_reports(site, disk):
     need(site.spawn("unshare", "--net", "true").wait() == 0, "network namespaces are refused")
     cgroups = ["/sys/fs/cgroup/memory", "/sys/fs/cgroup/cgroup.procs"]
     need(any(os.access(path, os.W_OK) for path in cgroups), "no cgroup can be made")
-    printed = benchmark(site, disk, "--suite", "all", "--shrink", 400, "--save", site.root)
+    suites = ["--suite", "all", "--skip", "webdataset"]  # That one runs with the recipes.
+    printed = benchmark(site, disk, *suites, "--shrink", 400, "--save", site.root)
     results = json.loads((site.root / "results.json").read_text())
     drawn = "".join(ElementTree.parse(site.root / "plot.svg").getroot().itertext())
     assert len(results["rows"]) > 25
