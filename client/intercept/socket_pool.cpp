@@ -5,7 +5,8 @@
 namespace stokefs::intercept {
 namespace {
 
-constexpr size_t kMaxSockets = 32;      // Besides the one that each reading thread has out.
+constexpr size_t kMaxSockets = 32;      // Besides those that readers are in the middle of.
+constexpr Duration kAwaitedTime = 2s;   // A request that nobody has used since may be given up.
 constexpr Duration kMaxIdleTime = 60s;  // Well below the time after which a store closes it.
 constexpr Duration kRestTime = 5s;
 
@@ -39,6 +40,9 @@ void SocketPool::ask_ahead(std::span<const Extent> extents) {
   for (const Extent& extent : extents) {
     Result<Socket> socket = take([&](const Extent& open) { return brings_start_of(open, extent); });
     if (!*socket) {
+      if (&extent != extents.data() && !has_room()) {
+        return;
+      }
       socket = ask(extent, &extent != extents.data());
     }
     if (socket) {
@@ -103,9 +107,21 @@ SocketPool::Socket SocketPool::take(const Predicate& matches) {
 void SocketPool::put_back(Socket socket) {
   const std::scoped_lock lock(mutex_);
   sockets_.push_back({std::move(socket), Clock::now()});
-  if (sockets_.size() > kMaxSockets) {
-    sockets_.pop_front();
+  if (const auto spare = std::ranges::find_if_not(sockets_, &Entry::is_awaited);
+      sockets_.size() > kMaxSockets && spare != sockets_.end()) {
+    sockets_.erase(spare);
   }
+}
+
+// Many readers must not push out each other's requests, which they would then make again.
+bool SocketPool::has_room() {
+  const std::scoped_lock lock(mutex_);
+  return static_cast<size_t>(std::ranges::count_if(sockets_, &Entry::is_awaited)) <
+         kMaxSockets / 4 * 3;
+}
+
+bool SocketPool::Entry::is_awaited() const {
+  return socket->remaining().length > 0 && Clock::now() - used < kAwaitedTime;
 }
 
 // The mount reads from that store meanwhile.

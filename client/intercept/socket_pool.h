@@ -28,6 +28,8 @@ class SocketPool {
   struct Entry {
     Socket socket;
     Deadline used;
+
+    [[nodiscard]] bool is_awaited() const;
   };
 
   Result<void> read_extent(const Extent& extent, MutableBytes into);
@@ -37,6 +39,7 @@ class SocketPool {
   template <class Predicate>
   Socket take(const Predicate& matches);
   void put_back(Socket socket);
+  bool has_room();
   void rest(const Id& store);
 
   const Credential credential_;

@@ -6,8 +6,8 @@ namespace stokefs {
 namespace {
 
 // What the library asks for ahead waits in its sockets, or else in a store's memory.
-constexpr uint64_t kExtentBytes = 1 * kMiB;
-constexpr uint64_t kMaxExtentsAhead = 3;  // For each store.
+constexpr uint64_t kExtentBytes = 2 * kMiB;
+constexpr uint64_t kMaxExtentsAhead = 4;  // For each store.
 
 BypassPolicy::File policy_file(const Node& file) {
   return {file.position, file.entry().size()};

@@ -157,7 +157,8 @@ class Runner:
             workload.dataset.total_bytes // workload.times_memory, least
         )
         place = self.network.enter(far=workload.is_far)
-        with memory_limit(limit) as limited, side.view(source, [*limited, *place]) as view:
+        loops: Words = ["env", f"STOKEFS_LOOPS={workload.loops}"] if workload.loops else []
+        with memory_limit(limit) as limited, side.view(source, [*limited, *place, *loops]) as view:
 
             def clocks() -> list[float]:
                 return [machine_cpu_seconds(), cpu_seconds(view.clients), cpu_seconds(view.servers)]

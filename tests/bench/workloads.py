@@ -40,6 +40,7 @@ class Workload:
     intercepts: bool = False  # The mount is that of `run --intercept`.
     has_plan: bool = False  # On StokeFS; for an epoch.
     times_memory: int | None = None  # The dataset's size over what reader and mount may use.
+    loops: int | None = None  # Of the mount; by default, as the load warrants.
     mount_memory: int | None = None
     cache_share: float | None = None  # Of the dataset. One epoch fills it before the runs.
     plain: dict[str, int] | None = None  # Other settings to time on StokeFS, in the same turns.
@@ -49,9 +50,10 @@ SMALL_TARGETS = {"speed": 2.0, "lead": 15.0}
 LARGE_TARGETS = {"speed": 0.65}
 RANDOM_PAGES = {"block": 4 * KIB, "count": 10_000}
 STREAMS: dict[str, dict[str, Any]] = {
-    "": {"targets": {"speed": 1, "thread": 0.6}},
+    "": {"targets": {"speed": 1}},
+    ", two loops": {"targets": {"thread": 0.6}, "loops": 2},
     ", intercepted": {"targets": {"speed": 1.3}, "intercepts": True},
-    ", encrypted": {"targets": {"speed": 0.75, "thread": 0.6}, "is_encrypted": True},
+    ", encrypted": {"targets": {"speed": 0.75}, "is_encrypted": True},
     ", encrypted and intercepted": {"is_encrypted": True, "intercepts": True},
 }
 UNET3D_STEPS = {"batch": 7, "compute_us": 323_000}

@@ -71,6 +71,18 @@ def threads_share_an_offset():
     assert os.lseek(fd, 0, os.SEEK_CUR) == len(CONTENT)
 
 
+def many_threads_keep_few_connections():
+    def read_in_step(name):
+        fd, pieces = open_shard(name), []
+        while piece := os.read(fd, MIB):
+            pieces.append(piece)
+        return b"".join(pieces) == (SOURCE / name).read_bytes()
+
+    with ThreadPoolExecutor(24) as threads:
+        assert all(threads.map(read_in_step, [f"shard{number % 6:02}" for number in range(24)]))
+    assert len(os.listdir("/proc/self/fd")) < 64
+
+
 def descriptors_are_closed_and_used_again():
     fd = open_shard()
     assert os.read(fd, MIB) == CONTENT[:MIB]

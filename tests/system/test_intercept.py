@@ -47,6 +47,7 @@ def test_large_reads_come_straight_from_the_stores(site, source, shards, meta):
         "any_offset_and_length",
         "one_offset_through_dup_fork_and_exec",
         "threads_share_an_offset",
+        "many_threads_keep_few_connections",
         "descriptors_are_closed_and_used_again",
         "a_number_passes_to_another_file",
         "signals_interrupt_nothing",
