@@ -93,6 +93,7 @@ ProfileTable data_table(const Recording& recording) {
   const uint64_t got = recording.fetched_bytes + recording.cache_hit_bytes;
   for (const auto& [name, bytes] :
        {std::pair("fetched from the stores", recording.fetched_bytes),
+        {"read straight from the stores, under --intercept", recording.intercepted_bytes},
         {"taken from --cache-dir", recording.cache_hit_bytes},
         {"asked for by the kernel", recording.requests.of(RequestKind::read).bytes.sum},
         {"pushed into the page cache, perhaps unused", recording.pushed_bytes},

@@ -25,7 +25,7 @@ void CatalogWatcher::fetch(Duration patience, Callback<void> done) {
         } else if (reply.error().code == Errc::timed_out) {
           done(
               reply.error().with_remedy("See that it runs (stokefs up, or stokefs meta), or "
-                                        "name another cluster with --cluster."));
+                                        "name another cluster with --cluster or STOKEFS_CLUSTER."));
         } else {
           done(reply.error());
         }

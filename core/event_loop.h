@@ -73,7 +73,9 @@ class EventLoop {
   Result<T> await(const Start& start) {
     std::optional<Result<T>> outcome;
     start([&outcome](Result<T> result) { outcome.emplace(std::move(result)); });
-    run_until([&outcome] { return outcome.has_value(); });
+    while (!outcome) {
+      run_once();
+    }
     return std::move(*outcome);
   }
 

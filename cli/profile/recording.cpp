@@ -73,6 +73,7 @@ Result<Recording> Recorder::finish() {
                       .detours = last.detours - first_.detours,
                       .direct_bytes = last.direct_bytes - first_.direct_bytes,
                       .terminal_checks = last.terminal_checks - first_.terminal_checks,
+                      .intercepted_bytes = last.intercepted_bytes - first_.intercepted_bytes,
                       .cpu_ns = last.cpu_ns - (restarts == 0 ? first_.cpu_ns : 0),
                       .worker_restarts = restarts,
                       .stores = stores_between(first_, last),

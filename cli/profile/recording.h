@@ -35,6 +35,7 @@ struct Recording {
   uint64_t detours = 0;
   uint64_t direct_bytes = 0;
   uint64_t terminal_checks = 0;
+  uint64_t intercepted_bytes = 0;
   uint64_t cpu_ns = 0;
   uint64_t worker_restarts = 0;
   std::vector<StoreCountsData> stores;
@@ -69,7 +70,8 @@ class Recorder {
 };
 
 struct Verdict {
-  std::string cause;  // For programs: none, idle, metadata, store, stores, mount or writing.
+  std::string
+      cause;  // For programs: none, idle, unseen, metadata, store, stores, mount or writing.
   std::string sentence;
   std::vector<std::string> advice;
 };

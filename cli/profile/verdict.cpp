@@ -128,7 +128,14 @@ Verdict judge(const Recording& recording) {
   Verdict verdict;
   const RequestCounts& requests = recording.requests;
   const double share = recording.share_of(requests.busy_ns);
-  if (share >= kHarmlessShare) {
+  if (recording.intercepted_bytes > requests.of(RequestKind::read).bytes.sum) {
+    verdict.cause = "unseen";
+    verdict.sentence = fmt::format(
+        "The job read {} straight from the stores, and the mount cannot tell how long that took.",
+        format_size(recording.intercepted_bytes));
+    verdict.advice.emplace_back(
+        "Watch the stores with stokefs top, or profile without --intercept.");
+  } else if (share >= kHarmlessShare) {
     blame(recording, verdict);
   } else if (requests.of(RequestKind::read).bytes.sum + requests.of(RequestKind::write).bytes.sum ==
              0) {

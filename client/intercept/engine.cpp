@@ -138,6 +138,9 @@ size_t read_from_stores(const StokefsLargeFile& file, MutableBytes into, uint64_
     try {
       const size_t count = process == 0 ? 0 : pool->read(answer, into.subspan(done));
       done += count;
+      if (count < answer.length) {
+        remember(file, {.first_inode = file.inode, .last_inode = file.inode});
+      }
       if (count == 0 || count < answer.length) {
         break;
       }

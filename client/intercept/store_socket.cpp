@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "core/checksum.h"
 #include "store/protocol/protocol.h"
@@ -28,7 +29,8 @@ uint64_t inode_of(int socket) {
 
 Result<Fd> connect_to(const addrinfo& target) {
   const Fd low(socket(target.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  Fd high(fcntl(low.get(), F_DUPFD_CLOEXEC, kLowestDescriptor));
+  const long lowest = std::min<long>(kLowestDescriptor, sysconf(_SC_OPEN_MAX) / 2);
+  Fd high(fcntl(low.get(), F_DUPFD_CLOEXEC, static_cast<int>(lowest)));
   const int on = 1;
   setsockopt(high.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO}) {

@@ -7,6 +7,7 @@ namespace {
 
 constexpr uint64_t kLeastLoadBytes = 16 * kMiB;
 constexpr unsigned kMaxTrials = 8;
+constexpr unsigned kMaxMisfits = 3;
 constexpr size_t kRememberedFiles = 16384;
 constexpr Duration kSharingTime = 1s;
 constexpr Duration kRetrialPause = 600s;
@@ -60,7 +61,7 @@ FileAccess BypassPolicy::on_open(const File& file, pid_t reader, uint64_t room_b
   // Several ranks that read one file at once share a fetch only through the cache.
   const bool is_shared = reader != history.reader && now - history.active < kSharingTime &&
                          history.next_offset < file.size;
-  if (history.kept_bytes > 0 || is_shared || now < cached_until_) {
+  if (history.kept_bytes > 0 || is_shared || now < std::max(cached_until_, history.cached_until)) {
     return FileAccess::cached;
   }
   if (!is_proven_) {
@@ -85,7 +86,7 @@ void BypassPolicy::on_read(const File& file, const Read& read, Deadline now) {
     return;
   }
   if (!read.is_direct) {
-    use_cache_until(now + kRetrialPause);  // Each mapping of a direct file empties its cache.
+    note_misfit(history, now);  // Each mapping of a direct file empties its cache.
     return;
   }
   history.active = now;
@@ -95,8 +96,9 @@ void BypassPolicy::on_read(const File& file, const Read& read, Deadline now) {
   const ReadSampler::Verdict verdict = sampler_.add(read.length);
   if (verdict == ReadSampler::Verdict::large) {
     is_proven_ = true;
+    misfits_ = 0;
   } else if (verdict == ReadSampler::Verdict::small) {
-    use_cache_until(now + kRetrialPause);
+    note_misfit(history, now);
   }
 }
 
@@ -117,11 +119,14 @@ void BypassPolicy::note_order(History& history, const Read& read, Deadline now) 
   }
 }
 
-void BypassPolicy::use_cache_until(Deadline end) {
-  cached_until_ = end;
-  is_proven_ = false;
-  trials_ = 0;
-  sampler_ = {};
+// One file, such as a table of labels beside the shards, does not decide for the others.
+void BypassPolicy::note_misfit(History& history, Deadline now) {
+  const bool is_new = std::exchange(history.cached_until, now + kRetrialPause) <= now;
+  if (is_new && ++misfits_ == kMaxMisfits) {
+    cached_until_ = now + kRetrialPause;
+    is_proven_ = false;
+    misfits_ = trials_ = 0;
+  }
 }
 
 uint64_t BypassPolicy::block_bytes() const {

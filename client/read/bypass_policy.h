@@ -71,18 +71,20 @@ class BypassPolicy {
     uint64_t next_offset = 0;
     pid_t reader = 0;         // The last that bypassed the cache,
     Deadline active;          // and when it last did.
+    Deadline cached_until;    // After it was mapped, or read in small pieces.
     uint64_t kept_bytes = 0;  // Its size, once it is meant to stay in the cache.
   };
 
   History& history_of(const File& file);
   void note_order(History& history, const Read& read, Deadline now);
-  void use_cache_until(Deadline end);
+  void note_misfit(History& history, Deadline now);
 
   LruMap<uint32_t, History> files_;
   uint64_t kept_bytes_ = 0;
 
   Deadline cached_until_;
   bool is_proven_ = false;
+  unsigned misfits_ = 0;  // Files, since the last large reads.
   unsigned trials_ = 0;
   Deadline last_trial_;
   ReadSampler sampler_;

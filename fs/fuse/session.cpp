@@ -103,7 +103,7 @@ Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& ke
 // libfuse 3.14 cannot ask for mappings of direct files. So it writes its answer into a pipe, and
 // the flag is added on the way.
 Result<void> Session::answer_init() {
-  const Error failure = fail(Errc::io, "the kernel did not begin the FUSE session");
+  Error failure = fail(Errc::io, "the kernel did not begin the FUSE session");
   const MutableBytes inbox = journal_->inbox();
   const ssize_t length = read(descriptor(), inbox.data(), inbox.size());
   const Fd device(fcntl(descriptor(), F_DUPFD_CLOEXEC, 0));

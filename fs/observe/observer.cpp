@@ -112,7 +112,8 @@ SampleData Observer::sample() {
                    .cache_hit_bytes = counters_.cache_hit_bytes,
                    .detours = counters_.hedged_reads + counters_.failed_over_reads,
                    .direct_bytes = counters_.bytes_direct,
-                   .terminal_checks = counters_.terminal_checks};
+                   .terminal_checks = counters_.terminal_checks,
+                   .intercepted_bytes = counters_.bytes_intercepted};
   for (const RequestCounts::Kind& kind : requests.kinds) {
     taken.kinds.push_back({.microseconds = flatten(kind.microseconds),
                            .bytes = flatten(kind.bytes),

@@ -55,21 +55,22 @@ def test_a_version_that_fits_is_cached_at_its_first_read(cluster, source):
 
 
 @pytest.mark.parametrize("sharing", [mmap.MAP_SHARED, mmap.MAP_PRIVATE], ids=["shared", "private"])
-def test_a_mapping_is_right_and_sends_later_opens_through_the_cache(cluster, shards, sharing):
+def test_a_mapping_is_right_and_only_its_own_file_is_cached_after_it(cluster, shards, sharing):
     mount = cluster.mount()
-    with (mount / "set/shard00").open("rb") as file:
+    with (mount / "set/shard00").open("rb", buffering=0) as file:
         assert file.read(MIB) == shards["shard00"][:MIB]
         with mmap.mmap(file.fileno(), 0, sharing, mmap.PROT_READ) as mapped:
             assert mapped[:] == shards["shard00"]
-    assert read_whole(mount / "set/shard01") == shards["shard01"]
-    assert counter(cluster, mount) == MIB
+    for name in ["shard00", "shard01"]:
+        assert read_whole(mount / "set" / name) == shards[name]
+    assert counter(cluster, mount) == MIB + len(shards["shard01"])
 
 
-def test_small_reads_send_later_opens_through_the_cache(cluster, shards):
-    mount = cluster.mount()
-    for name in ["shard00", "shard01", "shard02"]:
-        assert read_whole(mount / "set" / name, 4 * KIB) == shards[name]
-    assert counter(cluster, mount) == len(shards["shard00"])
+def test_small_reads_of_three_files_send_later_opens_through_the_cache(cluster, shards):
+    mount, names = cluster.mount(), list(shards)[:5]
+    for name in names:
+        assert read_whole(mount / "set" / name, 16 * KIB) == shards[name]
+    assert counter(cluster, mount) == sum(len(shards[name]) for name in names[:3])
 
 
 def test_python_gets_a_large_buffer_only_while_files_are_read_in_order(cluster, shards):

@@ -144,3 +144,19 @@ def test_profile_says_when_it_would_help(cluster, source):
     script = f"import glob\nfor path in 100 * glob.glob('{mount}/set/*/*'): open(path).close()"
     assert "--intercept" in cluster.run("profile", mount, "--", sys.executable, "-c", script).stdout
     assert "--intercept" not in cluster.run("profile", mount, "--", "ls", "-R", mount).stdout
+
+
+def test_profile_does_not_judge_reads_that_it_cannot_see(cluster, source, shards):
+    cluster.stage(source)
+    mount = cluster.root / "mount"
+    reader = [sys.executable, CASES, "whole_files", source]
+    asan = f"ASAN_OPTIONS={cluster.env['ASAN_OPTIONS']}:verify_asan_link_order=0"
+    words = ["--", "env", asan, PROGRAM, "profile", mount, "--json", "--", *reader]
+    printed = cluster.run("run", "--intercept", "--dataset", "set", "--mount", mount, *words).stdout
+    assert json.loads(printed)["cause"] == "unseen"
+
+
+def test_a_low_limit_on_descriptors_is_no_obstacle(cluster, source, shards):
+    cluster.stage(source)
+    command = ["prlimit", "--nofile=256", sys.executable, CASES, "whole_files", source]
+    assert intercepted(cluster, *command)["bytes_fetched"] == 0

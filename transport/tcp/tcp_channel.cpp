@@ -148,19 +148,19 @@ void TcpChannel::move_now(EventLoop& loop) {
     inbox_->messages.push_back(std::move(message));
     deliver();
   });
-  stream_->move_to(
-      loop, {.message =
-                 [pass_on, inbox = inbox_, &stream = *stream_](Message message) {
-                   if ((inbox->undelivered_bytes += weight_of(message)) >= kMaxUndeliveredBytes) {
-                     stream.pause(true);
-                   }
-                   pass_on(std::move(message));
-                 },
-             .sent = on_owner([this](size_t messages) { on_sent(messages); }),
-             .closed = on_owner([this](const Error& error) {
-               inbox_->failure = error;
-               deliver();
-             })});
+  stream_->move_to(loop, {.message =
+                              [pass_on, inbox = inbox_, &stream = *stream_](Message message) {
+                                const size_t bytes = inbox->undelivered_bytes += weight_of(message);
+                                if (bytes >= kMaxUndeliveredBytes) {
+                                  stream.pause(true);
+                                }
+                                pass_on(std::move(message));
+                              },
+                          .sent = on_owner([this](size_t messages) { on_sent(messages); }),
+                          .closed = on_owner([this](const Error& error) {
+                            inbox_->failure = error;
+                            deliver();
+                          })});
 }
 
 // A handler may destroy the channel, so each call is the last thing that it does with it.

@@ -52,13 +52,14 @@ TEST_CASE("only a few files bypass the cache before any has been read") {
 TEST_CASE("a reader of small pieces gets large blocks, and is cached if it does not use them") {
   Shards shards;
   CHECK(shards.read(0, 4 * kKiB) == FileAccess::direct);
-  CHECK(shards.read(1, 4 * kKiB) == FileAccess::cached);
+  CHECK(shards.read(1, 4 * kKiB) == FileAccess::direct);
   CHECK(shards.policy.block_bytes() == 256 * kKiB);
-  shards.now += 3s;
   CHECK(shards.read(2, 256 * kKiB) == FileAccess::direct_with_large_blocks);
-  CHECK(shards.read(3, 4 * kKiB) == FileAccess::direct_with_large_blocks);
+  for (const uint32_t number : {3, 4, 5}) {
+    CHECK(shards.read(number, 4 * kKiB) == FileAccess::direct_with_large_blocks);
+  }
   shards.now += 60s;
-  CHECK(shards.read(4) == FileAccess::cached);
+  CHECK(shards.read(6) == FileAccess::cached);
 }
 
 TEST_CASE("a file that another reader is in the middle of is cached") {

@@ -32,8 +32,9 @@ struct ChannelPair {
 
   [[nodiscard]] bool has_all_in_order(size_t bytes) const {
     return std::ranges::all_of(got, [&, number = uint64_t{0}](const Message& each) mutable {
-      return each.kind == kReplyKind && each.call == number &&
-             text_of(each.payload.at(0).bytes()) == pattern(bytes, number++);
+      const uint64_t expected = number++;
+      return each.kind == kReplyKind && each.call == expected &&
+             text_of(each.payload.at(0).bytes()) == pattern(bytes, expected);
     });
   }
 
