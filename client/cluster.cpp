@@ -37,7 +37,8 @@ Cluster::Cluster(std::unique_ptr<EventLoop> loop, const ClusterFile& file,
 
 Result<std::unique_ptr<Cluster>> Cluster::open(const ClusterFile& file,
                                                const TransportOptions& transport) {
-  return std::unique_ptr<Cluster>(new Cluster(TRY(EventLoop::create()), file, transport));
+  auto loop = TRY(EventLoop::create());
+  return std::unique_ptr<Cluster>(new Cluster(std::move(loop), file, transport));
 }
 
 Result<std::unique_ptr<Cluster>> Cluster::connect(const ClusterFile& file, Duration patience,

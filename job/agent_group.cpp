@@ -41,8 +41,9 @@ AgentGroup::AgentGroup(std::unique_ptr<EventLoop> loop, const Credential& creden
 Result<std::unique_ptr<AgentGroup>> AgentGroup::start(const Place& place, const std::string& host,
                                                       Relay& relay) {
   ClusterFile head{.credential = {.key = Key::random(), .encrypts = true}};
+  auto loop = TRY(EventLoop::create_epoll());
   std::unique_ptr<AgentGroup> agents(
-      new AgentGroup(TRY(EventLoop::create_epoll()), head.credential, place.nodes, relay));
+      new AgentGroup(std::move(loop), head.credential, place.nodes, relay));
   head.meta =
       TRY(advertised_address({}, TRY(agents->server_.listen(agents->tcp_, {.host = host}))));
   agents->answer_all();

@@ -18,8 +18,9 @@ std::optional<uint64_t> bytes_read_by_family() {
 
 Result<std::unique_ptr<Recorder>> Recorder::start(Watcher watcher) {
   SampleData first = TRY(watcher.sample(Wish::counts_and_note_files));
+  auto loop = TRY(EventLoop::create_epoll());
   return std::unique_ptr<Recorder>(
-      new Recorder(std::move(watcher), std::move(first), TRY(EventLoop::create_epoll())));
+      new Recorder(std::move(watcher), std::move(first), std::move(loop)));
 }
 
 Recorder::Recorder(Watcher watcher, SampleData first, std::unique_ptr<EventLoop> loop)

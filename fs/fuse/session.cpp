@@ -83,7 +83,8 @@ Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& ke
   std::array words{program.data(), options.data()};
   fuse_args arguments = FUSE_ARGS_INIT(words.size(), words.data());
 
-  std::unique_ptr<Session> session(new Session(point, TRY(Journal::map())));
+  auto journal = TRY(Journal::map());
+  std::unique_ptr<Session> session(new Session(point, std::move(journal)));
   session->session_ = fuse_session_new(&arguments, &kind.operations, sizeof(fuse_lowlevel_ops),
                                        static_cast<void*>(&session->responder_));
   fuse_opt_free_args(&arguments);

@@ -99,8 +99,8 @@ Result<std::unique_ptr<RdmaTransport>> RdmaTransport::open(EventLoop& loop,
   if (options.mostly_sends) {
     std::swap(rings.inbox_bytes, rings.outbox_bytes);
   }
-  return std::unique_ptr<RdmaTransport>(
-      new RdmaTransport(TRY(rdma::Fabric::open(loop, options.memory_bytes)), rings));
+  auto fabric = TRY(rdma::Fabric::open(loop, options.memory_bytes));
+  return std::unique_ptr<RdmaTransport>(new RdmaTransport(std::move(fabric), rings));
 }
 
 Result<std::unique_ptr<Listener>> RdmaTransport::listen(const Address& address, Accepted accepted) {
