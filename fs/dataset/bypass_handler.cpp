@@ -9,6 +9,9 @@ namespace {
 constexpr uint64_t kExtentBytes = 2 * kMiB;
 constexpr uint64_t kMaxExtentsAhead = 4;  // For each store.
 
+// While every version fits in memory. A larger one may yet be staged.
+constexpr unsigned kMaxNeedlessOpens = 16;
+
 BypassPolicy::File policy_file(const Node& file) {
   return {file.position, file.entry().size()};
 }
@@ -32,7 +35,9 @@ void BypassHandler::with_large_file(uint64_t inode, const Decide& decide) {
 
 void BypassHandler::open(uint64_t inode, int flags, pid_t thread,
                          const Callback<FileAccess>& done) {
-  if (!options_.opens_direct || !opens_.spend(Clock::now())) {
+  needless_opens_ += versions_.any_exceeds_memory() ? 0 : 1;
+  if (!options_.opens_direct || needless_opens_ > kMaxNeedlessOpens ||
+      !opens_.spend(Clock::now())) {
     done(FileAccess::unasked);
     return;
   }

@@ -47,6 +47,7 @@ class BypassHandler {
   StoreClient& stores_;
   Options options_;
   OpenAllowance opens_;
+  unsigned needless_opens_ = 0;
   StreamDetector streams_;
   Lifetime lifetime_;
 };

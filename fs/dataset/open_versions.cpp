@@ -1,5 +1,7 @@
 #include "fs/dataset/open_versions.h"
 
+#include <algorithm>
+
 #include "core/memory.h"
 
 namespace stokefs {
@@ -49,6 +51,13 @@ void OpenVersions::refresh(uint64_t room_bytes) {
     dataset->fits_memory = fits_memory(dataset->index->version(), room_bytes);
     dataset->policy.forget_old(Clock::now());
   }
+}
+
+bool OpenVersions::any_exceeds_memory() const {
+  return std::ranges::any_of(
+             top_.listed(),
+             [this](const auto* version) { return !fits_memory(*version, room_bytes_); }) ||
+         std::ranges::any_of(by_slot_, [](const auto& each) { return !each.second->fits_memory; });
 }
 
 std::vector<Id> OpenVersions::close_removed() {

@@ -56,6 +56,9 @@ class OpenVersions {
   // In the page cache, as last heard.
   [[nodiscard]] uint64_t room_bytes() const { return room_bytes_; }
 
+  // Whether any version that is listed or open is too large for that.
+  [[nodiscard]] bool any_exceeds_memory() const;
+
   // Closes those that the top level no longer has, and gives their ids.
   std::vector<Id> close_removed();
 

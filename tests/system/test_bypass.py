@@ -180,3 +180,13 @@ def test_small_reads_of_a_volume_send_later_opens_through_the_cache(cluster, mou
     fetched = counter(cluster, mounts[1], "bytes_fetched")
     assert read_whole(mounts[1] / "next") == noise(16 * MIB)
     assert counter(cluster, mounts[1], "bytes_fetched") == fetched
+
+
+def test_a_mount_whose_versions_all_fit_soon_leaves_opens_to_the_kernel(cluster, source):
+    tiny = make_files(source, 300, 0)
+    cluster.stage(source)
+    mount = cluster.mount()
+    assert len(os.listdir(mount / "set/000")) == len(tiny)
+    for name in tiny:
+        os.close(os.open(mount / "set" / name, os.O_RDONLY))
+    assert counter(cluster, mount, "fuse_requests") < 100
