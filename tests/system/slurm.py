@@ -76,7 +76,7 @@ class Slurm:
             "STOKEFS_DIR": f"{self.ssd}/own",
         }
         self.install()
-        self.daemons = []
+        self.daemons = {}
         munge = [
             f"--{name}={self.root}/munge/{name}" for name in ["socket", "pid-file", "seed-file"]
         ]
@@ -85,8 +85,8 @@ class Slurm:
         )
         wait_until((self.root / "munge/socket").exists)
         self.start("slurmctld", self.router, "slurmctld", "-D")
-        for number, host in enumerate(self.hosts):
-            self.start(f"slurmd{number}", host, "slurmd", "-D")
+        for node, host in zip(["host2", "host3"], self.hosts, strict=True):
+            self.start(node, host, "slurmd", "-D")
         wait_until(lambda: self.ask("sinfo", "-h", "-p", "low", "-o", "%D %t") == "2 idle", 60)
 
     def install(self):
@@ -140,15 +140,24 @@ class Slurm:
 
     def start(self, name, host, *words):
         with (self.root / f"{name}.log").open("w") as log:
-            self.daemons.append(self.spawn(host, *words, stdout=log, stderr=subprocess.STDOUT))
+            self.daemons[name] = self.spawn(host, *words, stdout=log, stderr=subprocess.STDOUT)
+
+    def kill(self, name):
+        daemon = self.daemons.pop(name)
+        # slurmctld changes its user, and then no longer dies with its parent.
+        for pid in descendants(daemon.pid)[:1]:
+            os.kill(pid, signal.SIGKILL)
+        daemon.kill()
+        daemon.wait()
+
+    def fail_node(self, node):
+        """All of its processes end at once, and the controller learns of it."""
+        self.kill(node)
+        self.ask("scontrol", "update", f"NodeName={node}", "State=DOWN", "Reason=failed")
 
     def stop(self):
-        for daemon in self.daemons:
-            # slurmctld changes its user, and then no longer dies with its parent.
-            for pid in descendants(daemon.pid)[:1]:
-                os.kill(pid, signal.SIGKILL)
-            daemon.kill()
-            daemon.wait()
+        for name in list(self.daemons):
+            self.kill(name)
 
     def remove_cgroups(self):
         for folder, _, _ in os.walk(self.freezer, topdown=False):

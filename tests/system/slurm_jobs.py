@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 
 import pytest
 from harness import MIB, Daemon, wait_until
@@ -231,6 +232,20 @@ def test_settings_for_the_user_s_steps_do_not_reach_the_one_that_mounts(standing
     script += f"stokefs run --stage source={source} --scratch kept --drain-to kept -- "
     script += f"{own} sh -c '{LOOK}'\n"
     assert_each_node_has_one_mount(standing.finish(standing.submit(script, options=["-N2", "-n4"])))
+
+
+def test_a_job_that_outlives_a_node_keeps_its_mounts_on_the_others(standing, source):
+    task = "echo waiting; until [ -e go ]; do sleep 0.1; done; "
+    task += "cat $STOKEFS_MOUNT/source/file >$STOKEFS_SCRATCH/$(hostname)"
+    script = f"stokefs run --stage source={source} --scratch kept --drain-to kept -- "
+    script += f"srun --no-kill --kill-on-bad-exit=0 sh -c '{task}'\n"
+    job = standing.submit(script, options=["-N2", "-n2", "--no-kill"])
+    wait_until(lambda: standing.output(job).count("waiting") == 2, 60)
+    standing.fail_node("host3")
+    time.sleep(5)  # Slurm would have killed the step that mounts by now.
+    (standing.home / "go").touch()
+    wait_until(lambda: not standing.ask("squeue", "-h"), 120)
+    assert contents_of(standing.home / "kept") == {"host2": b"first"}
 
 
 def test_from_salloc_s_shell_a_script_s_tasks_write_to_the_volume(standing):
