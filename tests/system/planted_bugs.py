@@ -68,7 +68,7 @@ SIMULATED_BUGS = {
     ),
     "a dead mount's unfinished blobs are never freed": (
         "meta/volume/session_table.cpp",
-        {"references.emplace_back(session, blob);": "std::ignore = blob;"},
+        {"TRY(blobs_.unshare(edit, session, TRY(blobs_.blobs_of(session)), fate));": ""},
         r"leaked space",
     ),
     "a round forgets the file that a new one replaces": (
