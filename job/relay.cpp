@@ -71,10 +71,34 @@ std::set<pid_t> children(pid_t parent = getpid()) {
   return found;
 }
 
+bool is_srun(pid_t pid) {
+  const auto name = read_small_file(fmt::format("/proc/{}/comm", pid));
+  return name && *name == "srun\n";
+}
+
 // Itself, or through a descendant.
 bool runs_step(pid_t pid) {
-  const auto name = read_small_file(fmt::format("/proc/{}/comm", pid));
-  return (name && *name == "srun\n") || std::ranges::any_of(children(pid), runs_step);
+  return is_srun(pid) || std::ranges::any_of(children(pid), runs_step);
+}
+
+// srun answers SIGTERM by killing its tasks, and a script that dies of it passes nothing on to
+// them.
+bool would_fail_its_tasks(pid_t pid) {
+  return is_srun(pid) || (runs_step(pid) && !outlives_sigterm(pid));
+}
+
+void pass_to_orphans(int number, const std::set<pid_t>& orphans, const Action& terminate_tasks) {
+  bool has_tasks = false;
+  for (const pid_t orphan : orphans) {
+    if (number == SIGTERM && terminate_tasks && would_fail_its_tasks(orphan)) {
+      has_tasks = true;
+    } else {
+      kill(orphan, number);
+    }
+  }
+  if (has_tasks) {
+    terminate_tasks();
+  }
 }
 
 // The processes that the command has left to this one.
@@ -146,7 +170,7 @@ bool Relay::is_told_to_end() {
   return is_told_to_end_ || take(endings_);
 }
 
-int Relay::run_command(Launch launch, const Action& terminate,
+int Relay::run_command(Launch launch, const Action& terminate_tasks,
                        const std::function<bool()>& is_pre_empted) {
   const Orphans orphans;
   launch.mask = first_mask_;
@@ -169,8 +193,8 @@ int Relay::run_command(Launch launch, const Action& terminate,
       return;
     }
     only_passed_on = number;
-    if (number == SIGTERM && terminate) {
-      terminate();
+    if (number == SIGTERM && terminate_tasks && is_srun(command.pid())) {
+      terminate_tasks();
     } else {
       command.signal(number);
     }
@@ -185,18 +209,17 @@ int Relay::run_command(Launch launch, const Action& terminate,
       return;
     }
     std::ignore = orphans.living(command.pid(), witness.pid());
-    // The end of a script would end the steps that it is waiting for, in the middle of saving.
+    // Slurm has told the tasks of any step that the command is waiting for.
     if (is_pre_empted() && !std::exchange(has_been_warned, true) &&
-        (outlives_sigterm(command.pid()) || !runs_step(command.pid()))) {
+        !would_fail_its_tasks(command.pid())) {
       note(SIGTERM);
       is_echo_until = Clock::now() + kSameSignalTime;
       pass_on(SIGTERM);
     }
   });
   if (const int number = status - kSignalled; number == SIGTERM || number == SIGHUP) {
-    const bool is_unheard = number == only_passed_on;
-    for (const pid_t orphan : is_unheard ? orphans.living(0, witness.pid()) : std::set<pid_t>()) {
-      kill(orphan, number);
+    if (number == only_passed_on) {
+      pass_to_orphans(number, orphans.living(0, witness.pid()), terminate_tasks);
     }
     poll_until([&] { return orphans.living(0, witness.pid()).empty(); }, kOrphansTime);
   }

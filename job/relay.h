@@ -13,10 +13,11 @@ class Relay {
   // The user's command. Each signal reaches it once, whether it was sent to all or to this process.
   // One that cannot be started is reported, and has a shell's status for that.
   // If a signal ends it, as it does a script, what it has started gets a while to finish too.
-  // `terminate`, unless it is null, stands in for passing SIGTERM on. Once the job `is_pre_empted`,
-  // the command gets a SIGTERM unless it has had one, or would die of it while it runs a step.
+  // `terminate_tasks`, unless it is null, stands in for passing SIGTERM on to an srun. Once the job
+  // `is_pre_empted`, the command gets a SIGTERM unless it has had one, or would die of it while it
+  // runs a step.
   int run_command(
-      Launch launch, const Action& terminate = nullptr,
+      Launch launch, const Action& terminate_tasks = nullptr,
       const std::function<bool()>& is_pre_empted = [] { return false; });
 
   // One of ours, which only the signals that ask for an end reach. Calls `tick` now and then.

@@ -47,7 +47,9 @@ class Run {
     }
     own_.reset();
     if (!pool_.empty()) {
-      unlink(keeps_data_ ? "" : plan_.cluster_file.c_str());
+      if (!keeps_data_) {
+        unlink(plan_.cluster_file.c_str());
+      }
       rmdir(pool_.front().c_str());
     }
   }
@@ -85,7 +87,7 @@ class Run {
     if (!runs_srun()) {
       sentinel_.emplace(place_, plan_.own_directory, relay_);
     }
-    return relay_.run_command(std::move(launch), way_to_terminate(),
+    return relay_.run_command(std::move(launch), way_to_terminate_tasks(),
                               [this] { return sentinel_ && sentinel_->has_heard(); });
   }
 
@@ -130,12 +132,15 @@ class Run {
            (runs_srun() || (may_write_elsewhere && !place_.job.empty() && is_on_path("srun")));
   }
 
-  // srun answers SIGTERM by killing its tasks.
-  [[nodiscard]] Action way_to_terminate() const {
-    if (!runs_srun()) {
+  // Slurm has signalled those of a job that is no longer running. scancel would only keep trying,
+  // and use up the time for the drain.
+  [[nodiscard]] Action way_to_terminate_tasks() const {
+    if (place_.job.empty()) {
       return nullptr;
     }
-    return [this] { std::ignore = run_program({"scancel", "--signal=TERM", place_.name}); };
+    return [this] {
+      std::ignore = run_program({"scancel", "--signal=TERM", "--state=RUNNING", place_.name});
+    };
   }
 
   [[nodiscard]] std::string host() const {

@@ -176,6 +176,33 @@ def test_the_command_hears_of_pre_emption_once_however_it_was_started(
     assert partition != "patient" or slurm.state(job) != "PENDING"
 
 
+@pytest.mark.parametrize(
+    ("slurm", "command", "is_pre_empted"),
+    [
+        ("linuxproc", 'env A=1 srun /usr/bin/python3 -c "$SAVE"', False),
+        ("linuxproc", "sh -c 'srun /usr/bin/python3 -c \"$SAVE\"; exit'", False),
+        ("linuxproc", "sh -c '(srun /usr/bin/python3 -c \"$SAVE\"; exit); exit'", False),
+        ("cgroup", "sh -c 'srun /usr/bin/python3 -c \"$SAVE\"; exit'", True),
+        ("cgroup", 'srun /usr/bin/python3 -c "$SAVE"', True),
+    ],
+    ids=["env", "script", "script in a script", "pre-empted script", "pre-empted srun"],
+    indirect=["slurm"],
+)
+def test_an_srun_s_tasks_get_to_save_whoever_started_it(slurm, standing, command, is_pre_empted):
+    slurm.env["SAVE"] = SAVE_ONCE
+    script = f"exec stokefs run --scratch kept --drain-to kept -- {command}\n"
+    job = standing.submit(script, options=["-N2", "-n2"])
+    wait_until(lambda: slurm.output(job).count("training") == 2, 60)
+    if is_pre_empted:
+        slurm.finish(slurm.submit("true\n", options=["-p", "high", "-N2", "--exclusive"]))
+    else:
+        slurm.run("scancel", "--batch", "--signal=TERM", job)
+        wait_until(lambda: not slurm.ask("squeue", "-h"), 60)
+    assert sorted(contents_of(slurm.home / "kept")) == ["0", "1"]
+    requests = (slurm.root / "slurmctld.log").read_text().count("REQUEST_KILL_JOB")
+    assert requests == (0 if is_pre_empted else 2)  # The test's own, and one for the tasks.
+
+
 def test_every_component_of_a_heterogeneous_job_has_the_volume(slurm):
     task = "hostname >$STOKEFS_SCRATCH/$(hostname)"
     script = "#SBATCH -w host2\n#SBATCH hetjob\n#SBATCH -w host3\n"
@@ -246,6 +273,7 @@ def test_a_job_that_outlives_a_node_keeps_its_mounts_on_the_others(standing, sou
     (standing.home / "go").touch()
     wait_until(lambda: not standing.ask("squeue", "-h"), 120)
     assert contents_of(standing.home / "kept") == {"host2": b"first"}
+    assert re.findall(r"on (\w+) does not answer", standing.output(job)) == ["host3"]
 
 
 def test_from_salloc_s_shell_a_script_s_tasks_write_to_the_volume(standing):
