@@ -212,10 +212,20 @@ void VolumeLink::take(Pending pending, Result<Reply<OutcomeData>> reply) {
   if (reply) {
     heard_ = Clock::now();
     room_bytes_ = reply->body.room_bytes;
+    is_full_until_ = room_bytes_ == 0 ? heard_ + kLongestTrust : Deadline();
     may_inline_ = reply->body.may_inline;
   }
-  pending.done(reply ? Result(std::move(reply->body.body)) : reply.error());
+  pending.done(reply ? Result(std::move(reply->body.body)) : explained(reply.error()));
   send_waiting();
+}
+
+// A service that answers renewals, and has no room, holds changes up because its disk is full.
+Error VolumeLink::explained(const Error& error) const {
+  const bool is_full = Clock::now() < is_full_until_;
+  if (error.code == Errc::timed_out && is_full && identity_.role == Role::mount) {
+    return {Errc::no_space, error.message};
+  }
+  return error;
 }
 
 void VolumeLink::take_lapse(bool has_ended) {
@@ -262,7 +272,7 @@ void VolumeLink::tick() {
     }
   }
   fail_waiting([now](const Pending& each) { return each.deadline <= now; },
-               fail(Errc::timed_out, "timed out waiting for the metadata service"));
+               explained(fail(Errc::timed_out, "timed out waiting for the metadata service")));
   if (!is_joined_ && joiners_.empty() && identity_.role == Role::mount) {
     join([](const auto&) {});
   }

@@ -117,6 +117,7 @@ class VolumeLink {
   void take(Pending pending, Result<Reply<OutcomeData>> reply);
   void send_join();
   void take_join(const Result<Reply<VolumeData>>& reply);
+  [[nodiscard]] Error explained(const Error& error) const;
   void take_lapse(bool has_ended);
   void settle(Pending& pending);
   void fail_waiting(const std::function<bool(const Pending&)>& is_chosen, const Error& error);
@@ -143,6 +144,7 @@ class VolumeLink {
   std::map<uint64_t, size_t> held_;
   std::set<uint64_t> closed_;  // Since the last call.
   uint64_t room_bytes_ = 0;
+  Deadline is_full_until_;
   bool may_inline_ = false;
   Timer tick_;
   Lifetime lifetime_;

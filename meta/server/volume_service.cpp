@@ -261,15 +261,16 @@ Result<OutcomeData> Service::carry_out(const CallData& call,
   }
   const uint64_t pool_room =
       minus_or_zero(pool_room_[record.replicas].value_or(kMaxSize), kLeastRoomBytes);
-  return OutcomeData{
-      .serial = call.serial,
-      .body = TRY(Result(slot.outcome)),
-      .room_bytes = std::min(pool_room, record.quota_bytes == 0
-                                            ? kMaxSize
-                                            : minus_or_zero(record.quota_bytes, record.used_bytes)),
-      .may_inline = pool_room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume,
-      .leased = std::move(sequel.leased),
-      .changed_before = std::move(sequel.changed_before)};
+  const uint64_t quota_room =
+      record.quota_bytes == 0 ? kMaxSize : minus_or_zero(record.quota_bytes, record.used_bytes);
+  const bool is_disk_full =
+      !parts_.database.check_writable() && !parts_.database.has_room_to_reopen();
+  return OutcomeData{.serial = call.serial,
+                     .body = TRY(Result(slot.outcome)),
+                     .room_bytes = is_disk_full ? 0 : std::min(pool_room, quota_room),
+                     .may_inline = pool_room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume,
+                     .leased = std::move(sequel.leased),
+                     .changed_before = std::move(sequel.changed_before)};
 }
 
 Result<std::string> Service::run(const Handler& handler, const CallData& call, Member& member,

@@ -1,5 +1,6 @@
 """The metadata service on a disk that stops taking writes, and then takes them again."""
 
+import os
 import resource
 import shutil
 import signal
@@ -45,6 +46,18 @@ def test_a_full_disk_holds_changes_up_and_loses_none(site, source, disk):
     site.meta.kill()
     site.meta.start()
     assert contents_of(site.mount_volume()) == {str(n): bytes(9000) for n in range(1, 51)}
+
+
+def test_a_change_that_has_waited_in_vain_gives_enospc(site, disk):
+    site.run("scratch", "create", "vol")
+    volume = site.mount("--scratch", "vol", "--timeout", 4)
+    disk.fill(leaving=0)
+    assert "No space left on device" in site.finish(write_many(site, volume), 1).stderr
+    assert os.statvfs(volume).f_bavail == 0
+    disk.free()
+    wait_until(lambda: os.statvfs(volume).f_bavail > 0)
+    site.finish(write_many(site, volume))
+    assert contents_of(volume) == {str(n): bytes(9000) for n in range(1, 51)}
 
 
 def test_a_service_that_waits_for_room_sees_a_store_die_and_stops_when_told(site, disk):
