@@ -8,6 +8,13 @@
 
 namespace stokefs {
 
+// What the kernel takes to cache so many files. Half of each one's last page is empty, on average.
+constexpr uint64_t kernel_bytes_for(uint64_t files, uint64_t bytes, uint64_t page_bytes) {
+  constexpr uint64_t kInodeAndNameBytes = 2 * kKiB;
+  return std::max(bytes + (files * page_bytes / 2), files * page_bytes) +
+         (files * kInodeAndNameBytes);
+}
+
 struct MemoryPlan {
   uint64_t index_bytes = 0;
   uint64_t fetched_bytes = 0;  // What is fetched ahead, from its request until its last use.

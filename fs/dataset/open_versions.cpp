@@ -3,17 +3,13 @@
 #include <algorithm>
 
 #include "core/memory.h"
+#include "fs/dataset/memory_plan.h"
 
 namespace stokefs {
 namespace {
 
-constexpr uint64_t kKernelBytesPerFile = 2 * kKiB;  // Its inode and its name.
-
 bool fits_memory(const wire::VersionInfoData& version, uint64_t room_bytes) {
-  const uint64_t page_bytes = kernel_page_bytes();
-  const uint64_t cached_bytes =
-      std::max(version.bytes + (version.files * page_bytes / 2), version.files * page_bytes);
-  return cached_bytes + (version.files * kKernelBytesPerFile) < room_bytes / 4 * 3;
+  return kernel_bytes_for(version.files, version.bytes, kernel_page_bytes()) < room_bytes / 4 * 3;
 }
 
 }  // namespace

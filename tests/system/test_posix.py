@@ -153,11 +153,15 @@ def test_a_directory_keeps_its_path_when_its_other_name_is_used(cluster, mounted
     assert (numbered / "file").stat().st_ino == (mounted / "file").stat().st_ino
 
 
-def test_mounts_work_where_libfuse_finds_pages_of_64_kib(cluster, source):
+def test_mounts_work_where_pages_have_64_kib(cluster, source):
     (source / "file").write_bytes(noise(3 * MIB))
     cluster.stage(source)
     liar, text = cluster.root / "pages.so", cluster.root / "pages.c"
-    text.write_text("int getpagesize(void) { return 65536; }")
+    text.write_text(
+        "int getpagesize(void) { return 65536; }\n"
+        "unsigned long __getauxval(unsigned long);\n"
+        "unsigned long getauxval(unsigned long key) { return key == 6 ? 65536 : __getauxval(key); }"
+    )
     cluster.finish(cluster.spawn("cc", "-shared", "-fPIC", "-o", liar, text))
     cluster.env["LD_PRELOAD"] = str(liar)
     content = (cluster.mount() / "set/file").read_bytes()

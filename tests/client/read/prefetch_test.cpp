@@ -175,6 +175,12 @@ TEST_CASE("the shares of a mount's memory leave room within its budget") {
   }
 }
 
+TEST_CASE("a small file is expected to take a whole page, however large pages are") {
+  CHECK(kernel_bytes_for(1000, 1000 * kKiB, 4 * kKiB) == 1000 * (6 * kKiB));
+  CHECK(kernel_bytes_for(1000, 1000 * kKiB, 64 * kKiB) == 1000 * (66 * kKiB));
+  CHECK(kernel_bytes_for(1, kGiB, 64 * kKiB) == kGiB + (34 * kKiB));
+}
+
 TEST_CASE("a random read that happens to continue a file's start makes no stream") {
   StreamDetector streams;
   constexpr uint64_t kStep = 128 * kKiB;
