@@ -119,6 +119,12 @@ def test_top_marks_a_mount_that_is_stopped_and_shows_the_others(cluster):
     assert [(row["state"], row["reads_per_s"]) for row in rows] == [("silent", None), ("up", 0)]
 
 
+def test_stats_gives_up_on_a_mount_that_is_stopped(cluster):
+    mount = cluster.mount()
+    with frozen(cluster.worker(mount)):
+        assert "has not answered" in cluster.fails("stats", mount)
+
+
 def test_top_shows_which_job_reads_and_a_grant_sees_only_its_own(site, source):
     site.start_cluster(store=["--max-bandwidth", "16M"])
     (source / "file").write_bytes(noise(48 * MIB))
