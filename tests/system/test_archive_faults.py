@@ -103,8 +103,8 @@ def test_a_damaged_or_encrypted_7z_is_refused_and_so_is_one_whose_names_would_me
     sound = packed("-mx0", "-snl")
     assert "checksum" in refusal(cluster, "bad.7z", flipped(sound, sound.index(b"a target")))
     (source / "link").unlink()
-    assert "encrypted" in refusal(cluster, "locked.7z", packed("-psecret"))
-    for options in [["-m0=Deflate64"], ["-psecret", "-mhe"]]:
+    assert "it is encrypted" in refusal(cluster, "locked.7z", packed("-psecret"))
+    for options in [["-m0=Deflate64"], ["-psecret"], ["-psecret", "-mhe"]]:
         message = refusal(cluster, "foreign.7z", packed(*options))
         assert "Extract it with 7z" in message
         assert "damaged" not in message
@@ -115,7 +115,9 @@ def test_a_damaged_or_encrypted_7z_is_refused_and_so_is_one_whose_names_would_me
 def test_an_encrypted_zip_is_refused(cluster, source):
     (source / "secret").write_text("text")
     subprocess.run(["zip", "-qP", "word", "made.zip", "secret"], cwd=source, check=True)
-    assert "secret" in refusal(cluster, "locked.zip", (source / "made.zip").read_bytes())
+    message = refusal(cluster, "locked.zip", (source / "made.zip").read_bytes())
+    assert "it is encrypted" in message
+    assert "damaged" not in message
 
 
 def test_damage_in_or_around_a_nested_archive_is_refused(cluster):

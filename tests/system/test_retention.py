@@ -80,8 +80,14 @@ def test_an_archive_evicts_only_if_it_will_fit_and_a_pipe_as_it_goes(small):
     assert len(small.labels()) == 4
     archive = saved(small, "fits.tar", tar_of({"x": noise(4 * MIB)}))
     assert small.staged("--unpack", archive, "e", "--evict")["evicted"] == ["a@1"]
+    with large.open() as file:
+        assert "not be enough" in small.fails("stage", "--unpack", "-", "f", "--evict", stdin=file)
+    assert len(small.labels()) == 4
     with archive.open() as file:
         assert small.staged("--unpack", "-", "f", "--evict", stdin=file)["evicted"] == ["b@1"]
+    assert (small.mount() / "f/x").read_bytes() == noise(4 * MIB)
+    with small.spawn("cat", archive).stdout as pipe:
+        assert small.staged("--unpack", "-", "g", "--evict", stdin=pipe)["evicted"] == ["c@1"]
 
 
 def test_a_small_archive_that_expands_greatly_evicts_only_if_it_will_fit(small):

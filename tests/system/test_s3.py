@@ -121,6 +121,10 @@ def test_an_object_with_a_folder_s_name_is_staged_beside_it(cluster, bucket, ser
         assert '"out~file"' in cluster.run("stage", bucket.url, "all", "--endpoint", url).stderr
         cluster.stage(bucket.url, "chosen", "--endpoint", url, "--include", "/out")
         cluster.stage(bucket.url, "alone", "--endpoint", url, "--exclude", "out/")
+        bucket.put({"out~file": b"another"})
+        message = cluster.fails("stage", bucket.url, "clash", "--endpoint", url).splitlines()[-2]
+        assert f'"{bucket.url}/out"' in message
+        assert f'"{bucket.url}/out~file"' in message
     mount = cluster.mount()
     both = {"out~file": b"file", "out/part": b"part"}
     assert contents_of(mount / "all") == both | {"out.txt": b"between"}
@@ -295,6 +299,36 @@ def test_an_archived_object_is_named_before_any_data_moves(cluster, bucket, serv
         cluster.stage(bucket.url)
         bucket.put({"a": b"new"})
         assert cluster.run(*words).stdout == "set@3\n"
+
+
+def test_an_archived_object_that_is_a_source_by_itself_is_named_as_early(cluster, bucket, server):
+    bucket.put({"big/a": noise(9 * MIB), "zold": b"2"})
+    read = []
+
+    def meddle(request, ask):
+        if request.command == "HEAD":
+            return 200, {"Content-Length": "1", "x-amz-storage-class": "DEEP_ARCHIVE"}, b""
+        if "list-type" in request.path:
+            return ask()
+        read.append(request.path.rpartition("/")[2])
+        return 403, {}, b"<Error><Code>InvalidObjectState</Code></Error>"
+
+    with proxy(server, meddle) as url:
+        words = ["stage", f"{bucket.url}/big", f"{bucket.url}/zold", "set", "--endpoint", url]
+        assert 'zold": it is archived' in cluster.fails(*words)
+    assert read == ["zold"]
+
+
+def test_what_is_no_list_is_refused_at_its_start(cluster, bucket):
+    bucket.put({"train/a": b"a", "train/b": b"bb"})
+    stream = cluster.spawn("sh", "-c", "yes train/a,cat | head -c 1G").stdout
+    words = [bucket.url, "set", "--files-from"]
+    assert "first 1000 paths" in cluster.fails("stage", *words, "-", stdin=stream)
+    assert len(stream.read(MIB)) == MIB
+    stream.close()
+    for line, size in {"train/b\n": 2, "train\n": 3}.items():
+        (cluster.root / "list").write_text(line * 1000)
+        assert cluster.staged(*words, cluster.root / "list")["bytes"] == size
 
 
 def test_mistakes_are_named(cluster, bucket):

@@ -75,6 +75,7 @@ def test_a_list_chooses_the_same_however_it_was_saved(cluster, sources):
         ("cat /dev/zero", [], "zero bytes"),
         ("tr '\\0' x </dev/zero", [], "longer than any path"),
         ("yes 1,cat,0.75", [], "first 1000 paths"),
+        ("cat /dev/zero", ["-0"], "separators in a row"),
         ("yes README", ["-0"], "leave out -0"),
     ],
 )
@@ -85,6 +86,16 @@ def test_what_is_no_list_is_refused_at_its_start(cluster, source, endless, optio
     assert cause in cluster.fails(*words, stdin=stream)
     assert len(stream.read(MIB)) == MIB
     stream.close()
+
+
+def test_a_volume_refuses_what_is_no_list_at_its_start_too(cluster):
+    write_files(cluster.volume(), {"train/a": b"a", "train/b": b"bb"})
+    stream = cluster.spawn("sh", "-c", "yes train/a,cat | head -c 1G").stdout
+    words = ["scratch://vol", "set", "--files-from"]
+    assert "first 1000 paths" in cluster.fails("stage", *words, "-", stdin=stream)
+    assert len(stream.read(MIB)) == MIB
+    stream.close()
+    assert cluster.staged(*words, saved(cluster, "list", b"train/b\n" * 1000))["bytes"] == 2
 
 
 def test_a_list_may_begin_its_paths_with_the_source(cluster, source):

@@ -73,7 +73,10 @@ Error LibraryReader::failure() const {
   // The library has one code for all that it cannot read.
   const std::string plain = lower_case(words);
   const auto says = [&](const char* phrase) { return plain.find(phrase) != std::string::npos; };
-  if (says("codec id") || says("unsupported zip compression") || says("header is encrypted")) {
+  if (says("passphrase") || says("is encrypted")) {
+    return fail(Errc::unsupported, "it is encrypted.\nExtract it with 7z, and stage the folder.");
+  }
+  if (says("codec id") || says("unsupported zip compression")) {
     return fail(Errc::unsupported,
                 "it was made in a way that cannot be read here ({}).\n"
                 "Extract it with 7z, and stage the folder.",

@@ -59,9 +59,12 @@ std::string quoted_etag(std::string_view etag) {
   return plain.empty() ? plain : '"' + plain + '"';
 }
 
+bool is_archive_class(std::string_view storage_class) {
+  return storage_class == "GLACIER" || storage_class == "DEEP_ARCHIVE";
+}
+
 bool is_archived(const pugi::xml_node& listed) {
-  const std::string_view kind = listed.child_value("StorageClass");
-  return (kind == "GLACIER" || kind == "DEEP_ARCHIVE") &&
+  return is_archive_class(listed.child_value("StorageClass")) &&
          !listed.child("RestoreStatus").child("RestoreExpiryDate");
 }
 
@@ -122,19 +125,32 @@ Result<S3Page> S3Page::parse(std::string_view xml) {
   return page;
 }
 
-Result<void> Bucket::list(const std::string& prefix,
-                          const std::function<Result<void>(const S3Object&)>& visit) {
+Result<S3Page> Bucket::list_page(const std::string& prefix, const std::string& token) {
   S3Request request{.query = {{"list-type", "2"}, {"encoding-type", "url"}, {"prefix", prefix}},
                     .headers = {"x-amz-optional-object-attributes: RestoreStatus"}};
+  if (!token.empty()) {
+    request.query["continuation-token"] = token;
+  }
+  S3Page page = TRY(S3Page::parse(TRY(connection_.perform(request)).body));
+  if (!std::ranges::all_of(page.objects,
+                           [&](const S3Object& each) { return each.key.starts_with(prefix); })) {
+    return malformed();
+  }
+  return page;
+}
+
+Result<void> Bucket::list(const std::string& prefix,
+                          const std::function<Result<void>(const S3Object&)>& visit) {
+  std::string token;
   while (true) {
-    const S3Page page = TRY(S3Page::parse(TRY(connection_.perform(request)).body));
+    const S3Page page = TRY(list_page(prefix, token));
     for (const S3Object& object : page.objects) {
-      TRY(object.key.starts_with(prefix) ? visit(object) : malformed());
+      TRY(visit(object));
     }
     if (page.next.empty()) {
       return {};
     }
-    if (std::exchange(request.query["continuation-token"], page.next) == page.next) {
+    if (std::exchange(token, page.next) == page.next) {
       return fail(Errc::io, "the service gives the same page of the listing again and again");
     }
   }
@@ -162,7 +178,9 @@ Result<S3Object> Bucket::find(const std::string& key) {
                   .etag = quoted_etag(response.headers["etag"]),
                   .modified_unix_s = parse_time(response.headers["last-modified"].c_str(),
                                                 "%a, %d %b %Y %H:%M:%S"),
-                  .label = response.headers[std::string(kLabelHeader)]};
+                  .label = response.headers[std::string(kLabelHeader)],
+                  .seems_archived = is_archive_class(response.headers["x-amz-storage-class"]) ||
+                                    response.headers.contains("x-amz-archive-status")};
 }
 
 Result<void> Bucket::read(const S3Object& object, uint64_t offset, MutableBytes into) {

@@ -36,6 +36,7 @@ class Bucket {
 
   Result<void> list(const std::string& prefix,
                     const std::function<Result<void>(const S3Object&)>& visit);
+  Result<S3Page> list_page(const std::string& prefix, const std::string& token = {});
   Result<S3Object> find(const std::string& key);
 
   // Errc::conflict or not_found if the object is no longer as it was listed.

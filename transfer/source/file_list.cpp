@@ -10,7 +10,8 @@
 namespace stokefs {
 namespace {
 
-constexpr size_t kTriedPaths = 1000;
+constexpr size_t kFirstPaths = 1000;
+constexpr size_t kTriedPaths = 20;  // Of those. Each may cost a request.
 constexpr size_t kShownLineBytes = 300;
 
 std::string_view without_dot(std::string_view path) {
@@ -44,16 +45,16 @@ Result<FileList> FileList::read(const std::string& file, bool is_nul_separated,
   FileList list;
   ListReader reader(is_nul_separated, [&](std::string_view line, size_t number) -> Result<void> {
     TRY(list.add(line, number, roots));
-    if (list.size() != kTriedPaths) {
+    if (list.size() != kFirstPaths) {
       return {};
     }
-    for (size_t i = 0; i < kTriedPaths; ++i) {
+    for (size_t i = 0; i < kFirstPaths; i += kFirstPaths / kTriedPaths) {
       if (may_exist(list.at(i))) {
         return {};
       }
     }
-    return fail(Errc::invalid, "no source has any of its first {} paths, such as {}", kTriedPaths,
-                quote(list.at(0).substr(0, kShownLineBytes)));
+    return fail(Errc::invalid, "no source has any of a sample of its first {} paths, such as {}",
+                kFirstPaths, quote(list.at(0).substr(0, kShownLineBytes)));
   });
   const std::string context = "cannot use the list " + quote(file);
   TRY(within(context, reader.read(file)));

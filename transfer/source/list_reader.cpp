@@ -12,6 +12,8 @@
 namespace stokefs {
 namespace {
 
+constexpr size_t kMaxBlankLines = 1'000'000;
+
 Error not_utf16() {
   return fail(Errc::invalid, "it begins as UTF-16 does, and cannot be read so.\nSave it as UTF-8.");
 }
@@ -107,8 +109,13 @@ Result<void> ListReader::visit_line() {
   }
   const std::string_view line = without_byte_order_mark(line_);
   if (line.find_first_not_of(is_nul_separated_ ? "" : " \t") == std::string_view::npos) {
+    if (++blank_lines_ > kMaxBlankLines) {
+      return fail(Errc::invalid, "it has over {} separators in a row, with no path",
+                  kMaxBlankLines);
+    }
     return {};
   }
+  blank_lines_ = 0;
   return visit_(line, number_);
 }
 

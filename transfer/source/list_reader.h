@@ -37,6 +37,7 @@ class ListReader {
   std::string undecoded_;
   std::string line_;
   size_t number_ = 1;
+  size_t blank_lines_ = 0;  // Since the last path.
   char last_separator_ = '\0';
 };
 

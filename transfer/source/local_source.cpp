@@ -52,6 +52,11 @@ class LocalSource final : public Source {
     return quote(place_of(path));
   }
 
+  [[nodiscard]] bool may_have(std::string_view path) override {
+    std::error_code unknown;
+    return !lone_name_.empty() || exists(symlink_status(root_ / path, unknown));
+  }
+
   Result<void> list(const Selection& selection, TaskGroup& tasks, const Sink& sink) override {
     if (!lone_name_.empty()) {
       note_time(top_);

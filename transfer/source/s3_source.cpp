@@ -1,5 +1,7 @@
 #include <unistd.h>
 
+#include <algorithm>
+
 #include "core/hash.h"
 #include "core/text.h"
 #include "transfer/s3/bucket.h"
@@ -28,6 +30,22 @@ class S3Source final : public Source {
 
   [[nodiscard]] std::string shown(std::string_view path) const override {
     return quote(url_of(prefix_ + std::string(path)));
+  }
+
+  [[nodiscard]] bool may_have(std::string_view path) override {
+    if (!has_plain_keys_) {
+      has_plain_keys_ = begins_with_plain_keys();
+    }
+    if (!has_plain_keys_.value_or(false) || path.empty() || path.ends_with(kFileSuffix)) {
+      return true;
+    }
+    const std::string key = prefix_ + std::string(path);
+    const auto page = bucket_.list_page(key);
+    return !page || !page->next.empty() ||
+           std::ranges::any_of(page->objects, [&](const S3Object& object) {
+             return object.key == key || object.key.starts_with(key + "/") ||
+                    object.key == key + std::string(kHadoopFolderMark);
+           });
   }
 
   Result<void> list(const Selection& selection, TaskGroup& /*tasks*/, const Sink& sink) override {
@@ -86,6 +104,16 @@ class S3Source final : public Source {
     return fmt::format("s3://{}/{}", address_.bucket, key);
   }
 
+  // A key such as a//b cannot be told from its path.
+  [[nodiscard]] bool begins_with_plain_keys() {
+    const auto page = bucket_.list_page(prefix_);
+    return page && !page->objects.empty() &&
+           std::ranges::all_of(page->objects, [this](const S3Object& object) {
+             const auto found = found_of(object);
+             return found && (S_ISDIR(found->facts.mode) || prefix_ + found->path == object.key);
+           });
+  }
+
   [[nodiscard]] Result<Found> found_of(const S3Object& object) const {
     std::string_view rest = std::string_view(object.key).substr(prefix_.size());
     const bool is_hadoop_mark = object.size == 0 && rest.ends_with(kHadoopFolderMark);
@@ -141,6 +169,7 @@ class S3Source final : public Source {
 
   S3Address address_;
   std::string prefix_;  // Of every key: what the dataset's paths leave out.
+  std::optional<bool> has_plain_keys_;
   uid_t uid_ = geteuid();
   gid_t gid_ = getegid();
   Bucket bucket_;

@@ -24,6 +24,16 @@ class ScratchSource final : public Source {
     return quote(url_of(S_ISDIR(top_.mode) ? joined(path_, path) : path_));
   }
 
+  [[nodiscard]] bool may_have(std::string_view path) override {
+    Result<InodeData> found = top_;
+    for (const std::string_view name : split(path, '/')) {
+      if (found && S_ISDIR(found->mode)) {
+        found = remote_->ask(scratch::kStat, {.inode = found->number, .name = std::string(name)});
+      }
+    }
+    return found || found.error().code != Errc::not_found;
+  }
+
   Result<void> list(const Selection& selection, TaskGroup& tasks, const Sink& sink) override {
     return S_ISDIR(top_.mode)
                ? enter(selection, tasks, sink, "", top_)

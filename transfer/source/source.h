@@ -75,6 +75,9 @@ class Source {
   // For messages, quoted.
   [[nodiscard]] virtual std::string shown(std::string_view path) const = 0;
 
+  // Before the listing, and at little cost. True if in doubt.
+  [[nodiscard]] virtual bool may_have(std::string_view path) = 0;
+
   // It is done once the tasks have finished. It need not give what the selection leaves out.
   virtual Result<void> list(const Selection& selection, TaskGroup& tasks, const Sink& sink) = 0;
 

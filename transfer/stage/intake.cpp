@@ -36,14 +36,6 @@ void add_to_sum(Id& sum, std::string_view path, const Facts& facts, std::string_
   sum = {sum.high + hash.high, sum.low + hash.low};
 }
 
-// Only of a local folder is it known before the listing.
-bool may_have_path(const StageOptions& options, std::string_view path) {
-  return options.unpack_nested || std::ranges::any_of(options.sources, [&](const Path& source) {
-           std::error_code unknown;
-           return !is_directory(source, unknown) || exists(symlink_status(source / path, unknown));
-         });
-}
-
 // `find data` writes data/x for the source's x, and the source may have a data/x too.
 Result<void> check_is_unambiguous(const FileList& list, std::span<const std::string> sources) {
   for (const Path source : sources) {
@@ -62,6 +54,15 @@ Result<void> check_is_unambiguous(const FileList& list, std::span<const std::str
 }
 
 }  // namespace
+
+std::optional<Id> stamp_if_file(int fd) {
+  struct stat status{};
+  if (fstat(fd, &status) != 0 || !S_ISREG(status.st_mode)) {
+    return std::nullopt;
+  }
+  Hasher hasher;
+  return hasher.add(status.st_size).add(status.st_mtim.tv_sec).add(status.st_mtim.tv_nsec).result();
+}
 
 Result<std::unique_ptr<Intake>> Intake::open(const ClusterFile& cluster,
                                              const StageOptions& options,
@@ -83,7 +84,7 @@ Result<std::unique_ptr<Intake>> Intake::open(const ClusterFile& cluster,
   if (!options.files_from.empty()) {
     FileList list =
         TRY(FileList::read(options.files_from, options.is_nul_separated, intake->list_roots(),
-                           [&](std::string_view path) { return may_have_path(options, path); }));
+                           std::bind_front(&Intake::may_have, intake.get())));
     TRY(check_is_unambiguous(list, options.sources));
     intake->selection_.list = std::move(list);
   }
@@ -104,6 +105,7 @@ Result<void> Intake::add_source(const std::string& text, const ClusterFile& clus
     pipes_.push_back(is_input ? Fd() : TRY(open_file(text, O_RDONLY | O_NONBLOCK)));
     archives_.push_back({.file = {.facts = {.stamp = Id::random().low}},
                          .pipe = is_input ? STDIN_FILENO : pipes_.back().get(),
+                         .input_stamp = is_input ? stamp_if_file(STDIN_FILENO) : std::nullopt,
                          .shown = is_input ? "standard input" : quote(text)});
     identities_.emplace_back("-");
     return {};
@@ -123,6 +125,12 @@ Result<void> Intake::add_source(const std::string& text, const ClusterFile& clus
   source_texts_.push_back(text);
   identities_.push_back(sources_.back()->identity());
   return {};
+}
+
+// What an archive has is known only once it has been read.
+bool Intake::may_have(std::string_view path) const {
+  return options_.unpack_nested || !archives_.empty() ||
+         std::ranges::any_of(sources_, [&](const auto& source) { return source->may_have(path); });
 }
 
 // As `find data` writes them, unless the source has a folder of that name itself.
@@ -150,6 +158,12 @@ std::vector<std::string> Intake::list_roots() const {
   }
   std::ranges::sort(roots, std::greater(), &std::string::size);
   return roots;
+}
+
+bool Intake::can_be_read_again() const {
+  return std::ranges::all_of(archives_, [](const ArchiveJob& each) {
+    return !each.pieces.all.empty() || each.input_stamp;
+  });
 }
 
 std::string Intake::description() const {

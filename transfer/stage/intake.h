@@ -15,12 +15,16 @@ struct ArchiveJob {
   Pieces pieces;  // None for a pipe.
   Found file;     // All of them as one.
   int pipe = -1;
+  std::optional<Id> input_stamp;  // If the pipe is standard input, and that is a file.
   std::string shown;
   std::string advice;     // For when it is cut off.
   std::string folder;     // That its members go into.
   bool is_whole = false;  // It was itself chosen, so only excludes apply within.
   uint32_t origin = 0;    // Of its members.
 };
+
+// Changes with a regular file's size or time. Nothing for any other kind.
+std::optional<Id> stamp_if_file(int fd);
 
 class Intake {
  public:
@@ -39,6 +43,9 @@ class Intake {
 
   // Equal only if the same tree would come of it, as far as stamps tell. Empty with a pipe.
   [[nodiscard]] Id state() const { return state_; }
+
+  // Not so with a pipe, unless that is standard input and comes from a file.
+  [[nodiscard]] bool can_be_read_again() const;
 
   // Thread-safe. The entry has been chosen. Gives how many directories it makes.
   Result<size_t> add(const Found& found, Selection::Choice choice);
@@ -61,6 +68,7 @@ class Intake {
  private:
   Result<void> add_source(const std::string& text, const ClusterFile& cluster,
                           const CancelToken& cancel_token);
+  [[nodiscard]] bool may_have(std::string_view path) const;
   [[nodiscard]] std::vector<std::string> list_roots() const;
   Result<void> sort_out(uint32_t origin, Found found);
   Result<void> add_renamed(Found found);

@@ -271,9 +271,8 @@ class Stager {
     return !room.obstacle.empty() || !room.evicted.empty();
   }
 
-  // A pipe cannot be read twice.
   [[nodiscard]] bool can_measure() const {
-    return options_.evict && !options_.dry_run && !intake_.state().empty();
+    return options_.evict && !options_.dry_run && intake_.can_be_read_again();
   }
 
   Result<bool> should_measure(std::span<const ArchiveJob* const> archives) {

@@ -145,11 +145,15 @@ Result<Settled> Tree::resolve(Found found) const {
 }
 
 Error Tree::disagreement(const Found& one, const Found& other) const {
+  const auto shown = [this](const Found& found) {
+    std::string_view path = found.path;
+    path.remove_suffix(found.facts.is(Facts::renamed) ? kFileSuffix.size() : 0);
+    return intake_->shown(found.facts.origin, path);
+  };
   return fail(Errc::conflict,
               "{} and {} would have the same path in the dataset, and differ.\n"
               "Leave the path out with --exclude, or stage the sources as two datasets.",
-              intake_->shown(one.facts.origin, one.path),
-              intake_->shown(other.facts.origin, other.path));
+              shown(one), shown(other));
 }
 
 // Within an archive the last member of a name stands. Sources must agree.

@@ -65,9 +65,7 @@ class Unpacker {
       TRY(add_folder(scope, {job.file.facts.mtime_s, job.file.facts.mtime_ns}));
     }
     if (job.pieces.all.empty()) {
-      PipeStream stream(job.pipe, work_.bridge.cancel_token());
-      position_ = [&] { return stream.position(); };
-      return read_unseekable(stream, "", scope);
+      return read_pipe(job, scope);
     }
     FileStream stream = job.pieces.open(blocks_ahead_);
     position_ = [&] { return stream.position(); };
@@ -87,6 +85,17 @@ class Unpacker {
     }
     return error.code == Errc::unsupported ? Error{Errc::invalid, error.within(scope.shown).message}
                                            : error;
+  }
+
+  // Standard input may be a file, which is then left ready to be read again.
+  Result<void> read_pipe(const ArchiveJob& job, const Scope& scope) {
+    PipeStream stream(job.pipe, work_.bridge.cancel_token());
+    position_ = [&] { return stream.position(); };
+    const Result<void> outcome = read_unseekable(stream, "", scope);
+    if (job.input_stamp) {
+      lseek(job.pipe, -static_cast<off_t>(stream.position()), SEEK_CUR);
+    }
+    return stamp_if_file(job.pipe) == job.input_stamp ? outcome : changed_error(job.shown);
   }
 
   Result<void> read_unseekable(Stream& input, std::string_view name, const Scope& scope) {
