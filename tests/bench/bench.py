@@ -84,6 +84,7 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
             "library": library.measure(several),
             "scratch": scratch.measure(several, options.peers),
             "drain": drain.measure_speeds(several),
+            "stalls": drain.measure_stalls(several),
             "rounds": drain.measure_rounds(several),
             "s3": s3.measure(several),
             "tenants": tenants.measure(several),

@@ -4,6 +4,7 @@ import os
 import shutil
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -18,6 +19,7 @@ SMALL_FILES = 20_000
 MANY_FILES = 1_000_000
 FILES_PER_FOLDER = 1000
 ROUNDS = 15
+CHAINS, CHAIN_LEVELS = 5, 500  # Moving each below the next gets past the limit of depth.
 
 
 class Volume:
@@ -82,6 +84,27 @@ def small_round_seconds(volume: Volume, numbers: range) -> float:
         (volume.tree / f"0/step-{numbers.stop}-{turn}").write_text("1")
         seconds.append(volume.drain_seconds())
     return median(seconds)
+
+
+def make_chain(tree: Path, levels: int) -> None:
+    for number in range(CHAINS):
+        bottom = tree / str(number) / ("d/" * (levels - 1))
+        run("mkdir", "-p", bottom)
+        if number > 0:
+            (tree / str(number - 1)).rename(bottom / "d")
+
+
+def measure_stalls(bench: Bench) -> Iterator[Figure]:
+    levels, longest = max(CHAIN_LEVELS // bench.shrink, 1), 0.0
+    with new_volume(bench) as volume, ThreadPoolExecutor(1) as pool:
+        make_chain(volume.tree, levels)
+        drain = pool.submit(volume.drain_seconds)
+        while not wait([drain], timeout=0.005).done:
+            longest = max(longest, timed(partial(os.statvfs, volume.tree)))
+        drain.result()
+        run("rm", "-r", bench.work / "drain/target")  # It is too deep for Python to remove.
+    name = f"Draining a chain of {CHAINS * levels:,} folders: another client's longest wait, ms"
+    yield Figure(name, longest * 1000, most=100)
 
 
 def measure_speeds(bench: Bench) -> Iterator[Figure]:

@@ -165,6 +165,7 @@ FIGURE_TITLES = {
     "library": "The library, with no mount",
     "scratch": "Scratch volumes",
     "drain": "Draining",
+    "stalls": "Deep folders",
     "rounds": "A small round",
     "s3": "S3",
     "tenants": "Tenants",
