@@ -38,12 +38,17 @@ def size_of(contents):
     return sum(map(len, contents.values()))
 
 
+def has_fetched(cluster, mount, count):
+    """Or a few pages more, since the kernel may drop some from its cache at any time."""
+    return count <= counter(cluster, mount, "bytes_fetched") < count + MIB
+
+
 def test_shards_stream_once_and_are_cached_when_they_are_read_again(cluster, shards):
     mount = cluster.mount()
     for passes_fetched in [1, 2, 2]:
         assert {name: read_whole(mount / "set" / name) for name in shards} == shards
         assert counter(cluster, mount) == size_of(shards)
-        assert counter(cluster, mount, "bytes_fetched") == passes_fetched * size_of(shards)
+        assert has_fetched(cluster, mount, passes_fetched * size_of(shards))
 
 
 def test_a_version_that_fits_is_cached_at_its_first_read(cluster, source):
@@ -114,7 +119,7 @@ def test_warm_fills_the_cache_with_a_part_of_such_a_version(cluster, shards):
     cluster.run("warm", mount / "set/shard03")
     assert read_whole(mount / "set/shard03") == shards["shard03"]
     assert counter(cluster, mount) == 0
-    assert counter(cluster, mount, "bytes_fetched") == len(shards["shard03"])
+    assert has_fetched(cluster, mount, len(shards["shard03"]))
 
 
 def test_a_direct_reader_goes_on_through_deaths_of_the_worker(cluster, shards):
@@ -154,7 +159,7 @@ def test_a_checkpoint_is_loaded_directly_once_and_then_through_the_cache(cluster
     (mounts[0] / "model").write_bytes(content)
     for passes_fetched in [1, 2, 2]:
         assert read_whole(mounts[1] / "model") == content
-        assert counter(cluster, mounts[1], "bytes_fetched") == passes_fetched * len(content)
+        assert has_fetched(cluster, mounts[1], passes_fetched * len(content))
 
 
 def test_a_direct_handle_of_a_volume_maps_and_sees_this_node_s_changes(mounts):
@@ -179,7 +184,7 @@ def test_small_reads_of_a_volume_send_later_opens_through_the_cache(cluster, mou
     assert read_whole(mounts[1] / "next") == noise(16 * MIB)
     fetched = counter(cluster, mounts[1], "bytes_fetched")
     assert read_whole(mounts[1] / "next") == noise(16 * MIB)
-    assert counter(cluster, mounts[1], "bytes_fetched") == fetched
+    assert has_fetched(cluster, mounts[1], fetched)
 
 
 def test_a_mount_whose_versions_all_fit_soon_leaves_opens_to_the_kernel(cluster, source):

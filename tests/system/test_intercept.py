@@ -137,6 +137,7 @@ def test_what_is_preloaded_already_stays(cluster, source, shards):
     assert (before, os.path.basename(ours)) == ("libm.so.6", "libstokefs-intercept.so")
 
 
+@pytest.mark.alone  # The advice depends on how many calls the job makes in a second.
 def test_profile_says_when_it_would_help(cluster, source):
     make_files(source, 500, 100)
     cluster.stage(source)
