@@ -6,7 +6,6 @@
 
 #include <dlfcn.h>
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <pthread.h>
 #include <sys/stat.h>
 #include <sys/statfs.h>
@@ -22,6 +21,7 @@
 #include <cstring>
 
 #include "client/intercept/entry.h"
+#include "core/file_system_types.h"
 
 #define EXPORTED extern "C" __attribute__((visibility("default")))
 
@@ -115,7 +115,7 @@ bool is_read_only_fuse(int fd, uint64_t device) {
   if (known.device != device || known.calls_left-- == 0) {
     struct statfs64 status{};
     known = {device, kCallsPerLook,
-             fstatfs64(fd, &status) == 0 && status.f_type == FUSE_SUPER_MAGIC &&
+             fstatfs64(fd, &status) == 0 && status.f_type == stokefs::kFuseType &&
                  (status.f_flags & ST_RDONLY) != 0};
   }
   return known.is_fuse;
