@@ -217,7 +217,11 @@ class FaultInjector {
       return;
     }
     const Path& copy = any_of(copies);
-    const uint64_t offset = any_below(std::filesystem::file_size(copy));
+    const uint64_t size = std::filesystem::file_size(copy);
+    if (size == 0) {
+      violation("the blob {} has lost its bytes", copy.native());
+    }
+    const uint64_t offset = any_below(size);
     if (one_in(4)) {
       announce("lost blob", copy.native());
       std::filesystem::remove(copy);
