@@ -90,9 +90,9 @@ bool would_fail_its_tasks(pid_t pid) {
 void pass_to_orphans(int number, const std::set<pid_t>& orphans, const Action& terminate_tasks) {
   bool has_tasks = false;
   for (const pid_t orphan : orphans) {
-    if (number == SIGTERM && terminate_tasks && would_fail_its_tasks(orphan)) {
-      has_tasks = true;
-    } else {
+    const bool is_for_tasks = number == SIGTERM && terminate_tasks && would_fail_its_tasks(orphan);
+    has_tasks = has_tasks || is_for_tasks;
+    if (!is_for_tasks || !is_srun(orphan)) {
       kill(orphan, number);
     }
   }
@@ -113,9 +113,12 @@ class Orphans {
   [[nodiscard]] std::set<pid_t> living(pid_t command, pid_t witness) const {
     std::set<pid_t> found = children();
     std::erase_if(found, [&](pid_t each) {
-      return own_.contains(each) || each == command || each == witness ||
-             waitpid(each, nullptr, WNOHANG) != 0 || getsid(each) != getsid(0);
+      return own_.contains(each) || each == command || each == witness;
     });
+    if (std::erase_if(found, [](pid_t each) { return waitpid(each, nullptr, WNOHANG) > 0; }) > 0) {
+      return living(command, witness);  // The dead may just have left orphans of their own.
+    }
+    std::erase_if(found, [](pid_t each) { return getsid(each) != getsid(0); });
     return found;
   }
 

@@ -181,7 +181,7 @@ def test_the_command_hears_of_pre_emption_once_however_it_was_started(
     [
         ("linuxproc", 'env A=1 srun /usr/bin/python3 -c "$SAVE"', False),
         ("linuxproc", "sh -c 'srun /usr/bin/python3 -c \"$SAVE\"; exit'", False),
-        ("linuxproc", "sh -c '(srun /usr/bin/python3 -c \"$SAVE\"; exit); exit'", False),
+        ("linuxproc", "sh -c '(srun /usr/bin/python3 -c \"$SAVE\"; sleep 99); exit'", False),
         ("cgroup", "sh -c 'srun /usr/bin/python3 -c \"$SAVE\"; exit'", True),
         ("cgroup", 'srun /usr/bin/python3 -c "$SAVE"', True),
     ],
