@@ -331,6 +331,21 @@ def test_what_is_no_list_is_refused_at_its_start(cluster, bucket):
         assert cluster.staged(*words, cluster.root / "list")["bytes"] == size
 
 
+def test_a_long_list_may_name_keys_that_are_spelt_otherwise(cluster, bucket, server):
+    bucket.put({"val/-x": b"1"})  # MinIO refuses a key with two slashes in a row.
+
+    def meddle(request, ask):
+        if "list-type" not in request.path:
+            return 200, {"Content-Length": "1"}, b"1"
+        status, _, body = ask()
+        return status, {}, body.replace(b"<Key>val/-x<", b"<Key>val//x<")
+
+    (cluster.root / "list").write_text("val/x\n" * 1000)
+    with proxy(server, meddle) as url:
+        cluster.stage(bucket.url, "set", "--endpoint", url, "--files-from", cluster.root / "list")
+    assert contents_of(cluster.mount() / "set") == {"val/x": b"1"}
+
+
 def test_mistakes_are_named(cluster, bucket):
     bucket.put({"data/a": b"1"})
     assert "no object" in cluster.fails("stage", f"{bucket.url}/dat", "set")

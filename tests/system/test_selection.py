@@ -88,6 +88,12 @@ def test_what_is_no_list_is_refused_at_its_start(cluster, source, endless, optio
     stream.close()
 
 
+def test_a_list_may_begin_with_many_missing_paths_that_are_left_out(cluster, source):
+    write_files(source, {"val/a": b"a"})
+    listed = saved(cluster, "list", b"train/a\n" * 1000 + b"val/a\n")
+    assert cluster.staged(source, "set", "--files-from", listed, "--exclude", "train")["bytes"] == 1
+
+
 def test_a_volume_refuses_what_is_no_list_at_its_start_too(cluster):
     write_files(cluster.volume(), {"train/a": b"a", "train/b": b"bb"})
     stream = cluster.spawn("sh", "-c", "yes train/a,cat | head -c 1G").stdout

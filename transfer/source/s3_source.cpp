@@ -33,19 +33,18 @@ class S3Source final : public Source {
   }
 
   [[nodiscard]] bool may_have(std::string_view path) override {
-    if (!has_plain_keys_) {
-      has_plain_keys_ = begins_with_plain_keys();
-    }
-    if (!has_plain_keys_.value_or(false) || path.empty() || path.ends_with(kFileSuffix)) {
+    if (path.empty() || path.ends_with(kFileSuffix)) {
       return true;
     }
     const std::string key = prefix_ + std::string(path);
     const auto page = bucket_.list_page(key);
     return !page || !page->next.empty() ||
-           std::ranges::any_of(page->objects, [&](const S3Object& object) {
-             return object.key == key || object.key.starts_with(key + "/") ||
-                    object.key == key + std::string(kHadoopFolderMark);
-           });
+           std::ranges::any_of(page->objects,
+                               [&](const S3Object& object) {
+                                 return object.key == key || object.key.starts_with(key + "/") ||
+                                        object.key == key + std::string(kHadoopFolderMark);
+                               }) ||
+           !has_plain_keys_in(folder_of(path));
   }
 
   Result<void> list(const Selection& selection, TaskGroup& /*tasks*/, const Sink& sink) override {
@@ -104,11 +103,14 @@ class S3Source final : public Source {
     return fmt::format("s3://{}/{}", address_.bucket, key);
   }
 
-  // A key such as a//b cannot be told from its path.
-  [[nodiscard]] bool begins_with_plain_keys() {
-    const auto page = bucket_.list_page(prefix_);
-    return page && !page->objects.empty() &&
-           std::ranges::all_of(page->objects, [this](const S3Object& object) {
+  // A key such as a//b cannot be told from its path. This goes by the first keys of the folder, or
+  // of the nearest above it that has any.
+  [[nodiscard]] bool has_plain_keys_in(std::string_view folder) {
+    const auto page = bucket_.list_page(prefix_ + std::string(folder));
+    if (page && page->objects.empty()) {
+      return !folder.empty() && has_plain_keys_in(folder_of(folder.substr(0, folder.size() - 1)));
+    }
+    return page && std::ranges::all_of(page->objects, [this](const S3Object& object) {
              const auto found = found_of(object);
              return found && (S_ISDIR(found->facts.mode) || prefix_ + found->path == object.key);
            });
@@ -169,7 +171,6 @@ class S3Source final : public Source {
 
   S3Address address_;
   std::string prefix_;  // Of every key: what the dataset's paths leave out.
-  std::optional<bool> has_plain_keys_;
   uid_t uid_ = geteuid();
   gid_t gid_ = getegid();
   Bucket bucket_;

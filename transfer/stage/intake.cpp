@@ -127,9 +127,11 @@ Result<void> Intake::add_source(const std::string& text, const ClusterFile& clus
   return {};
 }
 
-// What an archive has is known only once it has been read.
+// What an archive has is known only once it has been read. A path that is left out need not exist.
 bool Intake::may_have(std::string_view path) const {
-  return options_.unpack_nested || !archives_.empty() ||
+  const bool is_taken = selection_.choose(path, false) == Selection::Choice::taken &&
+                        selection_.choose(path, true) == Selection::Choice::taken;
+  return !is_taken || options_.unpack_nested || !archives_.empty() ||
          std::ranges::any_of(sources_, [&](const auto& source) { return source->may_have(path); });
 }
 
