@@ -29,5 +29,6 @@ stokefs_unit(stokefs_meta_server volume_service
   volume/volume_table.cpp)
 stokefs_unit(stokefs_meta_server volume_records
   volume/changes.cpp volume/content.cpp volume/directory_tree.cpp volume/drain_coordinator.cpp
-  volume/files.cpp volume/locks.cpp volume/mapping_table.cpp volume/mirrors.cpp volume/round.cpp
-  volume/save_tracker.cpp volume/stand_ins.cpp volume/transaction.cpp)
+  volume/files.cpp volume/folder_heights.cpp volume/locks.cpp volume/mapping_table.cpp
+  volume/mirrors.cpp volume/round.cpp volume/save_tracker.cpp volume/stand_ins.cpp
+  volume/transaction.cpp)

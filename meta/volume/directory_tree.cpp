@@ -6,6 +6,7 @@
 #include "core/text.h"
 #include "core/xattrs.h"
 #include "meta/volume/content.h"
+#include "meta/volume/folder_heights.h"
 #include "meta/volume/stand_ins.h"
 
 namespace stokefs::scratch {
@@ -103,25 +104,35 @@ Result<std::optional<std::string>> DirectoryTree::path_of(uint64_t directory) co
   return {std::string(backwards.rbegin(), backwards.rend())};
 }
 
-Result<void> DirectoryTree::count_entry(uint64_t parent, uint32_t type, int step) {
+Result<void> DirectoryTree::count_entry(uint64_t parent, const EntryData& entry, int step) {
   InodeData folder = TRY(directory(parent));
   folder.entries += step;
-  folder.links += S_ISDIR(type) ? step : 0;
+  folder.links += S_ISDIR(entry.type) ? step : 0;
   folder.mtime = folder.ctime = txn_.now;
   txn_.activity.folder = parent;
   txn_.save(folder);
-  return {};
+  return S_ISDIR(entry.type) ? FolderHeights(txn_).count(parent, entry.inode, step)
+                             : Result<void>();
 }
 
-// A drain's cost grows with the square of the depth. A target may have deeper folders all the same.
-Result<void> DirectoryTree::check_depth_below(uint64_t parent) const {
-  for (size_t depth = 1; parent != kRoot && !txn_.volume.is_restoring; ++depth) {
-    if (depth == kMaxFolderDepth) {
-      return fail(Errc::name_too_long, "folders can be nested at most {} deep", kMaxFolderDepth);
-    }
-    parent = TRY(directory(parent)).parent;
+Result<size_t> DirectoryTree::depth_of(uint64_t folder) const {
+  size_t depth = 0;
+  for (; folder != kRoot; ++depth) {
+    folder = TRY(directory(folder)).parent;
   }
-  return {};
+  return depth;
+}
+
+// A drain's cost grows with the square of the depth. A target may have deeper folders all the same,
+// and those can still be moved to where they are no deeper.
+Result<void> DirectoryTree::check_depth(uint64_t parent, const InodeData& folder) const {
+  const size_t depth = TRY(depth_of(parent));
+  if (txn_.volume.is_restoring ||
+      depth + TRY(FolderHeights(txn_).of(folder.number)) < kMaxFolderDepth ||
+      (folder.parent != 0 && depth <= TRY(depth_of(folder.parent)))) {
+    return {};
+  }
+  return fail(Errc::name_too_long, "folders can be nested at most {} deep", kMaxFolderDepth);
 }
 
 // A name that stands for another inode keeps its offset, so that a listing shows it once.
@@ -131,7 +142,7 @@ Result<void> DirectoryTree::attach(uint64_t parent, const std::string& name, Ino
     return fail(Errc::invalid, "{} is kept for the record at the target", quote(name));
   }
   if (S_ISDIR(inode.mode) && inode.parent != parent) {
-    TRY(check_depth_below(parent));
+    TRY(check_depth(parent, inode));
   }
   const bool was_absent = entry.offset == 0;
   entry.inode = inode.number;
@@ -144,7 +155,7 @@ Result<void> DirectoryTree::attach(uint64_t parent, const std::string& name, Ino
   inode.parent = S_ISDIR(inode.mode) ? parent : 0;
   inode.ctime = txn_.now;
   txn_.save(inode);
-  TRY(count_entry(parent, entry.type, 1));
+  TRY(count_entry(parent, entry, 1));
   return changes_.note_name(parent, name, &inode, was_absent);
 }
 
@@ -153,7 +164,7 @@ Result<void> DirectoryTree::detach(uint64_t parent, const std::string& name,
   txn_.erase(txn_.key(Part::entry, parent, name));
   txn_.erase(txn_.key(Part::listed, parent, entry.offset));
   txn_.erase(txn_.key(Part::name, entry.inode, parent, name));
-  return count_entry(parent, entry.type, -1);
+  return count_entry(parent, entry, -1);
 }
 
 Result<void> DirectoryTree::inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode) {

@@ -40,11 +40,12 @@ class DirectoryTree {
  private:
   [[nodiscard]] Result<InodeData> directory(uint64_t number) const;
   [[nodiscard]] Result<EntryData> entry(uint64_t parent, std::string_view name) const;
-  [[nodiscard]] Result<void> check_depth_below(uint64_t parent) const;
+  [[nodiscard]] Result<size_t> depth_of(uint64_t folder) const;
+  [[nodiscard]] Result<void> check_depth(uint64_t parent, const InodeData& folder) const;
   [[nodiscard]] Result<void> check_is_outside(uint64_t place, const EntryData& moved) const;
   [[nodiscard]] Result<void> check_replaceable(const EntryData& victim, bool by_directory) const;
   Result<void> inherit_acl(uint64_t folder, uint32_t masked_bits, InodeData& inode);
-  Result<void> count_entry(uint64_t parent, uint32_t type, int step);
+  Result<void> count_entry(uint64_t parent, const EntryData& entry, int step);
   Result<void> attach(uint64_t parent, const std::string& name, InodeData& inode, EntryData entry);
   Result<void> detach(uint64_t parent, const std::string& name, const EntryData& entry);
   void orphan(uint64_t number, Duration lingering, std::string last_place);

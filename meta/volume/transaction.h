@@ -15,6 +15,7 @@ enum class Part : char {
   stand_in = 'b',
   change = 'd',
   mirrored_folder = 'f',
+  subfolders = 'h',
   inode = 'i',
   kept_blob = 'k',
   locks = 'l',

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -19,7 +19,7 @@ SMALL_FILES = 20_000
 MANY_FILES = 1_000_000
 FILES_PER_FOLDER = 1000
 ROUNDS = 15
-CHAINS, CHAIN_LEVELS = 5, 500  # Moving each below the next gets past the limit of depth.
+CHAIN_LEVELS = 1000  # As deep as a volume allows.
 
 
 class Volume:
@@ -86,25 +86,29 @@ def small_round_seconds(volume: Volume, numbers: range) -> float:
     return median(seconds)
 
 
-def make_chain(tree: Path, levels: int) -> None:
-    for number in range(CHAINS):
-        bottom = tree / str(number) / ("d/" * (levels - 1))
-        run("mkdir", "-p", bottom)
-        if number > 0:
-            (tree / str(number - 1)).rename(bottom / "d")
+def longest_wait(volume: Volume, work: Callable[[], object]) -> float:
+    longest = 0.0
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        while not wait([working], timeout=0.005).done:
+            longest = max(longest, timed(partial(os.statvfs, volume.tree)))
+        working.result()
+    return longest
 
 
 def measure_stalls(bench: Bench) -> Iterator[Figure]:
-    levels, longest = max(CHAIN_LEVELS // bench.shrink, 1), 0.0
-    with new_volume(bench) as volume, ThreadPoolExecutor(1) as pool:
-        make_chain(volume.tree, levels)
-        drain = pool.submit(volume.drain_seconds)
-        while not wait([drain], timeout=0.005).done:
-            longest = max(longest, timed(partial(os.statvfs, volume.tree)))
-        drain.result()
+    levels = max(CHAIN_LEVELS // bench.shrink, 1)
+    with new_volume(bench) as volume:
+        steps: dict[str, Callable[[], object]] = {
+            "Making": partial(run, "mkdir", "-p", volume.tree / ("d/" * levels)),
+            "Draining": volume.drain_seconds,
+            "Removing": partial(run, "rm", "-r", volume.tree / "d"),
+        }
+        waits = {verb: longest_wait(volume, work) for verb, work in steps.items()}
         run("rm", "-r", bench.work / "drain/target")  # It is too deep for Python to remove.
-    name = f"Draining a chain of {CHAINS * levels:,} folders: another client's longest wait, ms"
-    yield Figure(name, longest * 1000, most=100)
+    for verb, seconds in waits.items():
+        name = f"{verb} a chain of {levels:,} folders: another client's longest wait, ms"
+        yield Figure(name, seconds * 1000, most=100)
 
 
 def measure_speeds(bench: Bench) -> Iterator[Figure]:
