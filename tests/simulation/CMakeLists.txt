@@ -3,8 +3,8 @@ stokefs_precompile(simulate)
 target_compile_options(simulate PRIVATE -O1)  # Its time goes to the code under test.
 stokefs_unit(simulate machine
   libc/files.cpp libc/memory.cpp libc/names.cpp libc/process.cpp libc/rocksdb_env.cpp
-  libc/sockets.cpp libc/threads.cpp machine/disk.cpp machine/inode.cpp machine/network.cpp
-  machine/random.cpp machine/scheduler.cpp machine/trace.cpp)
+  libc/sockets.cpp libc/threads.cpp machine/disk.cpp machine/fiber.cpp machine/inode.cpp
+  machine/network.cpp machine/random.cpp machine/scheduler.cpp machine/trace.cpp)
 stokefs_unit(simulate cluster faults.cpp main.cpp scenario.cpp servers.cpp world.cpp)
 stokefs_unit(simulate work
   dataset_mount.cpp dataset_work.cpp drain_work.cpp library_client.cpp model.cpp volume_client.cpp

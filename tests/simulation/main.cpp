@@ -68,7 +68,7 @@ std::optional<Options> parse_options(std::span<char*> words) {
   return options;
 }
 
-// One thread runs at a time, and a turn passes fastest within one core.
+// A run keeps to one core, and so to its caches.
 void prepare_process(std::optional<int> core) {
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   sigset_t none{};
@@ -76,8 +76,6 @@ void prepare_process(std::optional<int> core) {
   cpu_set_t cores{};
   CPU_SET(core.value_or(sched_getcpu()), &cores);
   sched_setaffinity(0, sizeof(cores), &cores);
-  const sched_param no_priority{};
-  sched_setscheduler(0, SCHED_BATCH, &no_priority);
   mallopt(M_ARENA_MAX, 1);
   mallopt(M_MMAP_THRESHOLD, 32 * kMiB);
   mallopt(M_TRIM_THRESHOLD, 256 * kMiB);

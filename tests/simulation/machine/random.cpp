@@ -42,10 +42,21 @@ Duration any_time(Duration least, Duration most) {
   return Duration(any_size(least.count(), most.count()));
 }
 
+// Files' contents come from here, so it is a counter that is mixed as SplitMix64 does, which is
+// many times as fast as the engine.
 void fill_with_any(MutableBytes bytes) {
-  for (size_t done = 0; done < bytes.size(); done += sizeof(uint64_t)) {
-    const uint64_t word = engine();
-    std::memcpy(&bytes[done], &word, std::min(sizeof(word), bytes.size() - done));
+  auto next = [counter = engine()]() mutable {
+    uint64_t word = counter += 0x9E3779B97F4A7C15;
+    word = (word ^ (word >> 30U)) * 0xBF58476D1CE4E5B9;
+    word = (word ^ (word >> 27U)) * 0x94D049BB133111EB;
+    return word ^ (word >> 31U);
+  };
+  for (; bytes.size() >= sizeof(uint64_t); bytes = bytes.subspan(sizeof(uint64_t))) {
+    const uint64_t word = next();
+    std::memcpy(bytes.data(), &word, sizeof(word));
+  }
+  for (uint8_t& byte : bytes) {
+    byte = static_cast<uint8_t>(next());
   }
 }
 

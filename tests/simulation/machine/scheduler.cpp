@@ -1,31 +1,28 @@
 #include "tests/simulation/machine/scheduler.h"
 
-#include <semaphore.h>
-
 #include <algorithm>
 #include <deque>
 #include <map>
 #include <unordered_map>
 #include <vector>
 
-#include "tests/simulation/machine/next_symbol.h"
+#include "tests/simulation/machine/fiber.h"
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/trace.h"
 
 namespace stokefs::simulation {
 namespace {
 
-constexpr size_t kStackBytes = 1 * kMiB;
 constexpr Duration kShortestWait = 1us;  // So that time passes for a thread that polls.
 
 using Events = std::multimap<Duration, std::function<void()>>;
 
-// The real thread never ends, because the end of a thread would run beside another's turn. Once it
-// has been joined, it serves as the next thread that is started.
+// Its fiber never ends. Once it has been joined, it serves as the next thread that is started.
 struct Thread {
-  size_t number = 0;
-  pthread_t handle{};
-  sem_t turn{};
+  Thread(size_t its_number, void (*serve)()) : number(its_number), fiber(serve) {}
+
+  size_t number;
+  Fiber fiber;
   Process* process = nullptr;
   std::function<void()> body;  // Empty once it has returned.
   const void* key = nullptr;
@@ -37,6 +34,7 @@ struct Scheduler {
   Duration time{};
   Events events;
   std::deque<Thread> threads;
+  Thread* running = nullptr;
   std::vector<Thread*> ready;
   std::vector<Thread*> paused;
   std::vector<Thread*> spare;
@@ -46,11 +44,8 @@ struct Scheduler {
 Scheduler scheduler;
 thread_local Thread* self = nullptr;
 
-Thread& add_thread() {
-  Thread& thread = scheduler.threads.emplace_back();
-  thread.number = scheduler.threads.size();
-  sem_init(&thread.turn, 0, 0);
-  return thread;
+Thread& add_thread(void (*serve)()) {
+  return scheduler.threads.emplace_back(scheduler.threads.size() + 1, serve);
 }
 
 void end_wait(Thread& thread) {
@@ -94,26 +89,20 @@ Thread& choose_next() {
   }
 }
 
-void await_turn() {
-  while (REAL(sem_wait)(&self->turn) != 0) {
-  }
-}
-
 void pass_turn() {
   const int saved_errno = errno;
   Thread& next = choose_next();
   add_to_digest(next.number);
   add_to_digest(scheduler.time.count());
   if (&next != self) {
-    REAL(sem_post)(&next.turn);
-    await_turn();
+    scheduler.running = &next;
+    self->fiber.switch_to(next.fiber);
   }
   errno = saved_errno;
 }
 
-void* serve(void* thread) {
-  self = static_cast<Thread*>(thread);
-  await_turn();
+void serve() {
+  self = scheduler.running;
   while (true) {
     self->body();
     self->body = nullptr;
@@ -125,11 +114,8 @@ void* serve(void* thread) {
 }  // namespace
 
 void begin_simulation(Process& first) {
-  self = &add_thread();
+  self = &add_thread(nullptr);
   self->process = &first;
-  // Two threads can be in await_turn at once, so it must have found its function before then.
-  REAL(sem_post)(&self->turn);
-  await_turn();
 }
 
 bool is_simulating() {
@@ -146,24 +132,19 @@ Duration now() {
 
 pthread_t start_thread(Process& process, std::function<void()> body) {
   if (scheduler.spare.empty()) {
-    Thread& added = add_thread();
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, kStackBytes);
-    STOKEFS_CHECK(REAL(pthread_create)(&added.handle, &attributes, serve, &added) == 0);
-    pthread_attr_destroy(&attributes);
-    scheduler.spare.push_back(&added);
+    scheduler.spare.push_back(&add_thread(serve));
   }
   Thread& thread = *scheduler.spare.back();
   scheduler.spare.pop_back();
   thread.process = &process;
   thread.body = std::move(body);
   scheduler.ready.push_back(&thread);
-  return thread.handle;
+  return thread.fiber.handle();
 }
 
 void join_thread(pthread_t thread) {
-  Thread& joined = *std::ranges::find(scheduler.threads, thread, &Thread::handle);
+  Thread& joined = *std::ranges::find(scheduler.threads, thread,
+                                      [](const Thread& each) { return each.fiber.handle(); });
   while (joined.body) {
     wait_on(&joined.body);
   }

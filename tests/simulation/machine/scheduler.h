@@ -1,7 +1,7 @@
 // Simulated time, and threads that take turns in an order that the seed picks.
 //
-// The threads are real, but only one runs, and it runs until it waits. Time stands still while any
-// thread can run, and then jumps to the next event. So nothing in the simulation needs a lock.
+// Only one thread runs, and it runs until it waits. Time stands still while any thread can run, and
+// then jumps to the next event. So nothing in the simulation needs a lock.
 #pragma once
 
 #include <pthread.h>
