@@ -104,7 +104,8 @@ wire::UploadsData Leases::list(std::string_view name) const {
            .is_done = open.report.is_done,
            .pages = open.report.pages,
            .silent_ms = static_cast<uint64_t>((Clock::now() - open.heard) / 1ms),
-           .is_parked = open.is_parked});
+           .is_parked = open.is_parked,
+           .needed_bytes = open.report.needed_bytes});
     }
   }
   return listed;

@@ -175,6 +175,24 @@ def test_a_zip_with_deflate64_gives_what_went_in(cluster, source):
         bad = saved(cluster, "bad.zip", flipped(archive.read_bytes(), offset))
         assert "damaged" in cluster.fails("stage", "--unpack", bad, "bad")
     assert contents_of(unpacked(cluster, archive)) == contents
+    shell(cluster, "mkdir pieces; zip -q -s 64k all.zip --out pieces/all.zip")
+    cluster.run("stage", "--unpack", *(cluster.root / "pieces").iterdir(), "pieces")
+    assert len({each["digest"] for each in cluster.json("ls")["datasets"]}) == 1
+
+
+def test_a_zip_too_large_to_hold_gives_the_same_modes_and_links_from_a_pipe(cluster, source):
+    make_small_tree(source)
+    (source / "a").chmod(0o700)
+    (source / "large").write_bytes(bytes(257 * MIB))
+    write_files(source / "many", {f"{number:0200}": b"one line" for number in range(6000)})
+    shell(cluster, "cd source; zip -qry -0 ../all.zip .")
+    cluster.stage(cluster.root / "all.zip", "file", "--unpack")
+    with cluster.spawn("cat", cluster.root / "all.zip").stdout as pipe:
+        cluster.run("stage", "--unpack", "-", "piped", stdin=pipe)
+    assert len({each["digest"] for each in cluster.json("ls")["datasets"]}) == 1
+    piped = cluster.mount() / "piped"
+    assert os.readlink(piped / "link") == "a/small"
+    assert [(piped / name).stat().st_mode & 0o777 for name in ["a", "a/small"]] == [0o700, 0o750]
 
 
 @pytest.mark.parametrize("form", ["ustar", "v7"])

@@ -9,7 +9,7 @@ import time
 import pytest
 from archives import saved, tar_of
 from harness import MIB, need_root, stopped, wait_until
-from trees import contents_of, noise
+from trees import contents_of, noise, write_files
 
 
 @pytest.fixture
@@ -72,7 +72,7 @@ def test_nothing_is_evicted_for_files_that_prove_unchanged_or_for_a_stage_that_i
     assert small.labels() == ["a@1", "a@2", "b@1"]
 
 
-def test_an_archive_evicts_only_if_it_will_fit_and_a_pipe_as_it_goes(small):
+def test_an_archive_evicts_only_if_it_will_fit(small):
     for name in "abcd":
         stage_file(small, name)
     large = saved(small, "large.tar", tar_of({"x": noise(30 * MIB)}))
@@ -86,8 +86,74 @@ def test_an_archive_evicts_only_if_it_will_fit_and_a_pipe_as_it_goes(small):
     with archive.open() as file:
         assert small.staged("--unpack", "-", "f", "--evict", stdin=file)["evicted"] == ["b@1"]
     assert (small.mount() / "f/x").read_bytes() == noise(4 * MIB)
-    with small.spawn("cat", archive).stdout as pipe:
-        assert small.staged("--unpack", "-", "g", "--evict", stdin=pipe)["evicted"] == ["c@1"]
+
+
+def stage_from_pipe(site, content, **options):
+    with site.spawn("cat", saved(site, "piped.tar", content)).stdout as pipe:
+        return site.run("stage", "--unpack", "-", "piped", "--evict", stdin=pipe, **options)
+
+
+def test_a_pipe_evicts_only_once_it_has_proved_sound_and_will_fit(small):
+    for name in "abc":
+        stage_file(small, name)
+    fits = tar_of({"x": noise(11 * MIB)})
+    assert (
+        "not be enough" in stage_from_pipe(small, tar_of({"x": noise(30 * MIB)}), status=1).stderr
+    )
+    assert "cut off" in stage_from_pipe(small, fits[: 10 * MIB], status=1).stderr
+    no_room = ["env", "TMPDIR=/dev/null"]
+    assert "Set TMPDIR" in stage_from_pipe(small, fits, launcher=no_room, status=1).stderr
+    assert small.labels() == ["a@1", "b@1", "c@1"]
+    stage_from_pipe(small, fits)
+    assert small.labels() == ["c@1", "piped@1"]
+    assert (small.mount() / "piped/x").read_bytes() == noise(11 * MIB)
+
+
+def test_a_pipe_does_not_evict_for_a_blob_that_would_fit_only_in_several_stores(site):
+    site.start_cluster(stores=3, capacity="7M")
+    for name in "abc":
+        stage_file(site, name)
+    assert (
+        "cut off"
+        in stage_from_pipe(site, tar_of({"x": noise(9 * MIB)})[: 9 * MIB], status=1).stderr
+    )
+    assert site.labels() == ["a@1", "b@1", "c@1"]
+
+
+def test_a_pipe_that_fits_needs_no_temporary_file(small):
+    stage_from_pipe(small, tar_of({"x": noise(9 * MIB)}), launcher=["env", "TMPDIR=/dev/null"])
+    assert small.labels() == ["piped@1"]
+
+
+def test_a_pipe_goes_on_when_its_temporary_file_is_full(small):
+    need_root("to mount a small temporary folder")
+    for name in "abcd":
+        stage_file(small, name)
+    script = 'mount -t tmpfs -o size=10M none "$0" && TMPDIR=$0 exec "$@"'
+    (small.root / "tmp").mkdir()
+    launcher = ["unshare", "--mount", "sh", "-c", script, small.root / "tmp"]
+    stage_from_pipe(small, tar_of({"x": noise(13 * MIB)}), launcher=launcher)
+    assert small.labels() == ["d@1", "piped@1"]
+    assert (small.mount() / "piped/x").read_bytes() == noise(13 * MIB)
+
+
+@pytest.mark.parametrize("unpacks", [False, True], ids=["files", "archives"])
+def test_parts_evict_only_if_all_their_shares_will_fit(small, unpacks):
+    def stage_in_parts(name, share, status):
+        contents = {f"{number}": noise(share, number) for number in range(3)}
+        archives = {f"{key}.tar": tar_of({"x": value}) for key, value in contents.items()}
+        write_files(small.root / name, archives if unpacks else contents)
+        words = ["stage", small.root / name, name, "--evict", "--unpack-nested", "--part"]
+        parts = [small.start(*words, f"{number}/3") for number in range(3)]
+        return [small.finish(part, status).stderr for part in parts]
+
+    for name in "abcd":
+        stage_file(small, name)
+    assert all("not be enough" in message for message in stage_in_parts("large", 8 * MIB, 1))
+    assert len(small.labels()) == 4
+    stage_in_parts("fits", 3 * MIB, 0)
+    assert small.labels() == ["c@1", "d@1", "fits@1"]
+    small.run("verify", "fits")
 
 
 def test_a_small_archive_that_expands_greatly_evicts_only_if_it_will_fit(small):

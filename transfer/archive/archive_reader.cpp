@@ -130,23 +130,31 @@ Result<void> ArchiveReader::open_tar(Stream& input, FileStream* file) {
 Result<void> ArchiveReader::open_zip(Stream& input, FileStream* file) {
   kind_ = Kind::zip;
   if (file == nullptr) {
-    library_ = std::make_unique<LibraryReader>(input, file, [this](Bytes block) {
-      tail_ += text_of(block.last(std::min(block.size(), kZipTailBytes)));
-      tail_.erase(0, tail_.size() > 2 * kZipTailBytes ? tail_.size() - kZipTailBytes : 0);
-    });
+    library_ = std::make_unique<LibraryReader>(input, file, std::bind_front(&ZipTail::add, &tail_));
     archive_read_support_format_zip_streamable(library_->get());
     return library_->open();
   }
-  is_split_ = text_of(TRY(file->peek(kSplitZipMagic.size()))).starts_with(kSplitZipMagic);
+  const bool is_split = text_of(TRY(file->peek(kSplitZipMagic.size()))).starts_with(kSplitZipMagic);
   directory_ = TRY(read_zip_directory(*file));
-  library_ = std::make_unique<LibraryReader>(input, file);
-  if (is_split_) {  // The library would take its directory's offsets for those of the whole.
-    archive_read_support_format_zip_streamable(library_->get());
-  } else {
-    archive_read_support_format_zip_seekable(library_->get());
-    beside_library_ = file->reopen();
+  beside_library_ = file->reopen();
+  if (directory_->empty()) {
+    return {};
   }
-  return directory_->empty() ? Result<void>() : library_->open();
+  if (is_split) {
+    split_zip_ = file;
+    return open_split_zip();
+  }
+  library_ = std::make_unique<LibraryReader>(input, file);
+  archive_read_support_format_zip_seekable(library_->get());
+  return library_->open();
+}
+
+// From where the file stands. The library would take the directory's offsets for those of the
+// whole.
+Result<void> ArchiveReader::open_split_zip() {
+  library_ = std::make_unique<LibraryReader>(*split_zip_, split_zip_);
+  archive_read_support_format_zip_streamable(library_->get());
+  return library_->open();
 }
 
 Result<void> ArchiveReader::open_seven_zip(FileStream* file) {
@@ -165,9 +173,13 @@ Result<std::optional<Member>> ArchiveReader::next() {
   pending_ = block_ = {};
   given_bytes_ = block_offset_ = 0;
   has_member_ended_ = false;
-  inflated_.reset();
+  const bool was_inflated = std::exchange(inflated_, nullptr) != nullptr;
   if (directory_ && directory_->empty()) {
     return {std::nullopt};
+  }
+  if (was_inflated && split_zip_ != nullptr) {  // The library can only guess where that one ends.
+    split_zip_->seek(packed_end_);
+    TRY(open_split_zip());
   }
   const Utf8Locale locale(!is_tar());
   archive_entry* entry = TRY(library_->next_header());
@@ -177,7 +189,7 @@ Result<std::optional<Member>> ArchiveReader::next() {
   }
   Member member = member_of(entry);
   size_ = member.size;
-  if (kind_ == Kind::zip) {
+  if (directory_) {
     TRY(complete_from_directory(member));
   } else if (kind_ == Kind::seven_zip) {
     TRY(complete_seven_zip_member(member));
@@ -187,51 +199,37 @@ Result<std::optional<Member>> ArchiveReader::next() {
 }
 
 Result<void> ArchiveReader::complete_from_directory(Member& member) {
-  ZipRecord record;
-  if (directory_) {
-    record = std::move(directory_->front());
-    directory_->pop_front();
-    if (is_split_) {
-      TRY(complete_split_member(member, record));
-    } else if (record.is_deflate64) {
-      TRY(begin_inflating(record));
-    }
-    if (record.is_utf8 && !is_ascii(record.name)) {
-      const bool has_dos_slashes =
-          record.unix_mode == 0 && record.name.find('/') == std::string::npos;
-      member.name = has_dos_slashes ? with_slashes(record.name) : record.name;
-    } else if (is_ascii(record.name) && is_ascii(member.name) &&
-               with_slashes(record.name) != with_slashes(member.name)) {
-      return fail(Errc::damaged, "the member {} is {} in the zip's directory", quote(member.name),
-                  quote(record.name));
-    }
-    if (S_ISLNK(member.mode) && is_ascii(member.target) &&
-        crc32_z(0, bytes_of(member.target).data(), member.target.size()) != record.crc) {
-      return fail(Errc::damaged, "the link {} fails its checksum", quote(member.name));
-    }
+  const ZipRecord record = std::move(directory_->front());
+  directory_->pop_front();
+  if (record.is_deflate64 && !S_ISLNK(member.mode)) {
+    begin_inflating(record);
   }
-  if (record.unix_mode == 0) {
-    // As unzip does under the usual umask.
-    member.mode = (member.mode & S_IFMT) | (S_ISDIR(member.mode) ? 0755U : 0644U);
-  }
-  return {};
-}
-
-Result<void> ArchiveReader::complete_split_member(Member& member, const ZipRecord& record) {
-  if (S_ISLNK(record.unix_mode) && !S_ISLNK(member.mode)) {
+  if (split_zip_ != nullptr && S_ISLNK(record.unix_mode) && !S_ISLNK(member.mode)) {
     member.target = text_of(TRY(take(kMaxReadTargetBytes)));
   }
-  const uint32_t type = S_ISLNK(record.unix_mode) ? S_IFLNK : member.mode & S_IFMT;
-  member.mode = type | (record.unix_mode & ALLPERMS);
+  member.mode = record.mode_for(member.mode);
+  if (record.is_utf8 && !is_ascii(record.name)) {
+    const bool has_dos_slashes =
+        record.unix_mode == 0 && record.name.find('/') == std::string::npos;
+    member.name = has_dos_slashes ? with_slashes(record.name) : record.name;
+  } else if (is_ascii(record.name) && is_ascii(member.name) &&
+             with_slashes(record.name) != with_slashes(member.name)) {
+    return fail(Errc::damaged, "the member {} is {} in the zip's directory", quote(member.name),
+                quote(record.name));
+  }
+  if (S_ISLNK(member.mode) && is_ascii(member.target) &&
+      crc32_z(0, bytes_of(member.target).data(), member.target.size()) != record.crc) {
+    return fail(Errc::damaged, "the link {} fails its checksum", quote(member.name));
+  }
   return {};
 }
 
-Result<void> ArchiveReader::begin_inflating(const ZipRecord& record) {
-  TRY(seek_to_data(*beside_library_, record));
+void ArchiveReader::begin_inflating(const ZipRecord& record) {
+  beside_library_->seek(library_->position());
+  packed_end_ = library_->position() + record.packed_bytes;
   inflated_ = inflate64(*beside_library_);
   expected_crc_ = record.crc;
   crc_ = 0;
-  return {};
 }
 
 Result<void> ArchiveReader::complete_seven_zip_member(Member& member) {
@@ -261,10 +259,13 @@ Result<void> ArchiveReader::check_end() {
   if (directory_) {
     return fail(Errc::damaged, "the member {} is missing", quote(directory_->front().name));
   }
+  if (kind_ == Kind::zip) {
+    return read_late_directory();
+  }
   const auto marker = static_cast<uint64_t>(archive_read_header_position(library_->get()));
   const auto is_padding = [&] {
-    return !is_tar() || (library_->content_end() <= marker &&
-                         library_->input_position() - marker <= kMaxPaddingBytes);
+    return library_->content_end() <= marker &&
+           library_->input_position() - marker <= kMaxPaddingBytes;
   };
   while (is_padding() && !TRY(library_->read_input()).empty()) {
   }
@@ -273,11 +274,20 @@ Result<void> ArchiveReader::check_end() {
                 "more follows the tar's end marker.\n"
                 "If it is several tars joined into one file, give each as a source.");
   }
-  if (!is_tar()) {
-    return check_zip_count(bytes_of(tail_), members_);  // It passes over a damaged header.
-  }
   if (library_->input_position() < marker + (2 * kTarBlockBytes)) {
     return fail(Errc::damaged, "the tar's end marker is missing");
+  }
+  return {};
+}
+
+Result<void> ArchiveReader::read_late_directory() {
+  tail_.keep_the_rest();
+  while (!tail_.is_too_long() && !TRY(library_->read_input()).empty()) {
+  }
+  late_directory_ = TRY(tail_.read_directory());
+  if (late_directory_.size() != members_) {  // The library passes over a damaged header.
+    return fail(Errc::damaged, "it should have {} members, and has {}", late_directory_.size(),
+                members_);
   }
   return {};
 }

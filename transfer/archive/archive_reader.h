@@ -47,17 +47,19 @@ class ArchiveReader final : public Stream {
   [[nodiscard]] bool is_compressed() const { return decompressed_ != nullptr; }
   [[nodiscard]] bool is_tar() const { return kind_ == Kind::tar; }
 
-  // Such a zip's modes and links are in a directory that comes too late.
+  // Such a zip's modes and links are known only once all its members have been read.
   [[nodiscard]] bool is_streamed_zip() const { return kind_ == Kind::zip && !directory_; }
+  [[nodiscard]] const std::deque<ZipRecord>& late_directory() const { return late_directory_; }
 
  private:
   Result<void> open_tar(Stream& input, FileStream* file);
   Result<void> open_zip(Stream& input, FileStream* file);
+  Result<void> open_split_zip();
   Result<void> open_seven_zip(FileStream* file);
   Result<void> check_end();
+  Result<void> read_late_directory();
   Result<void> complete_from_directory(Member& member);
-  Result<void> complete_split_member(Member& member, const ZipRecord& record);
-  Result<void> begin_inflating(const ZipRecord& record);
+  void begin_inflating(const ZipRecord& record);
   Result<void> complete_seven_zip_member(Member& member);
   Result<std::pair<Bytes, uint64_t>> next_block();
   Result<void> fetch_block();
@@ -67,14 +69,16 @@ class ArchiveReader final : public Stream {
   std::unique_ptr<LibraryReader> library_;
   Kind kind_ = Kind::tar;
   std::optional<std::deque<ZipRecord>> directory_;  // Of the members still to come.
-  std::string tail_;                                // Of a streamed zip, so far.
-  bool is_split_ = false;
+  ZipTail tail_;                                    // Of a streamed zip.
+  std::deque<ZipRecord> late_directory_;
+  FileStream* split_zip_ = nullptr;
   std::set<std::string> composed_names_;  // Of a 7z, that are not ASCII.
   uint64_t members_ = 0;
 
   // For a member that the library cannot read.
   std::unique_ptr<FileStream> beside_library_;
   std::unique_ptr<Stream> inflated_;
+  uint64_t packed_end_ = 0;
   uint32_t expected_crc_ = 0;
   uint64_t crc_ = 0;
 

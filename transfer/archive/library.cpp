@@ -7,9 +7,19 @@
 #include "core/text.h"
 
 namespace stokefs {
+namespace {
+
+constexpr size_t kMaxGivenBytes = 4 * kMiB;  // At a time, since the watch may copy them.
+
+}  // namespace
 
 LibraryReader::LibraryReader(Stream& input, FileStream* file, Watch watch)
-    : input_(input), file_(file), watch_(std::move(watch)), archive_(archive_read_new()) {
+    : input_(input),
+      file_(file),
+      watch_(std::move(watch)),
+      start_(file != nullptr ? file->position() : 0),
+      position_(start_),
+      archive_(archive_read_new()) {
   if (archive_ == nullptr) {
     throw std::bad_alloc();
   }
@@ -20,7 +30,7 @@ LibraryReader::~LibraryReader() {
 }
 
 Result<Bytes> LibraryReader::read_input() {
-  const Bytes block = TRY(input_.read());
+  const Bytes block = TRY(input_.take(std::min(TRY(input_.peek(1)).size(), kMaxGivenBytes)));
   if (watch_) {
     watch_(block);
   }
@@ -29,6 +39,10 @@ Result<Bytes> LibraryReader::read_input() {
   }
   position_ += block.size();
   return block;
+}
+
+uint64_t LibraryReader::position() const {
+  return start_ + archive_filter_bytes(archive_, 0);
 }
 
 Result<void> LibraryReader::open() {

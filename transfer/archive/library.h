@@ -34,6 +34,9 @@ class LibraryReader {
   Result<Bytes> read_input();
   [[nodiscard]] uint64_t input_position() const { return position_; }
 
+  // In the input, of what the library would take next: after a zip's header, the member's data.
+  [[nodiscard]] uint64_t position() const;
+
   // After the last byte read that is not zero.
   [[nodiscard]] uint64_t content_end() const { return content_end_; }
 
@@ -43,7 +46,8 @@ class LibraryReader {
   Stream& input_;
   FileStream* file_;
   Watch watch_;
-  uint64_t position_ = 0;
+  uint64_t start_;
+  uint64_t position_;
   uint64_t content_end_ = 0;
   std::optional<Error> input_failure_;
   archive* archive_;

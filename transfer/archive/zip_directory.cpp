@@ -1,5 +1,7 @@
 #include "transfer/archive/zip_directory.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 
 namespace stokefs {
@@ -10,7 +12,8 @@ constexpr size_t kEndBytes = 22;
 constexpr size_t kLocatorBytes = 20;
 constexpr size_t kEnd64Bytes = 56;
 constexpr size_t kRecordBytes = 46;
-constexpr size_t kLocalHeaderBytes = 30;
+constexpr size_t kZipTailBytes = 65 * kKiB;  // Which hold the records that end a zip.
+constexpr size_t kMaxStreamedDirectoryBytes = kGiB;
 constexpr uint8_t kUnix = 3;
 constexpr uint16_t kDeflate64 = 9;
 constexpr uint16_t kEncryptedFlag = 1;
@@ -62,7 +65,7 @@ struct End {
 };
 
 // The zip64 field has only those of the sizes and the offset that did not fit.
-Result<uint64_t> wide_offset(Bytes extra, size_t skipped_bytes) {
+Result<uint64_t> wide_field(Bytes extra, size_t skipped_bytes) {
   while (extra.size() >= 4) {
     const size_t length = std::min<size_t>(field<uint16_t>(extra, 2), extra.size() - 4);
     if (field<uint16_t>(extra, 0) == 1 && length >= skipped_bytes + sizeof(uint64_t)) {
@@ -77,25 +80,25 @@ Result<ZipRecord> read_record(FileStream& file) {
   const Bytes head = TRY(take_exactly(file, kRecordBytes, "PK\1\2"));
   ZipRecord record{.piece = field<uint16_t>(head, 34),
                    .offset = field<uint32_t>(head, 42),
+                   .packed_bytes = field<uint32_t>(head, 20),
                    .crc = field<uint32_t>(head, 16),
                    .unix_mode = head[5] == kUnix ? field<uint16_t>(head, 40) : 0U,
                    .is_deflate64 = field<uint16_t>(head, 10) == kDeflate64 &&
                                    (field<uint16_t>(head, 8) & kEncryptedFlag) == 0,
                    .is_utf8 = (field<uint16_t>(head, 8) & kUtf8Flag) != 0};
-  const size_t wide_sizes = (field<uint32_t>(head, 20) == UINT32_MAX ? 1 : 0) +
-                            (field<uint32_t>(head, 24) == UINT32_MAX ? 1 : 0);
+  size_t skipped_bytes = field<uint32_t>(head, 24) == UINT32_MAX ? sizeof(uint64_t) : 0;
   const size_t name_bytes = field<uint16_t>(head, 28);
   const size_t extra_bytes = field<uint16_t>(head, 30);
   const Bytes rest = TRY(take_exactly(file, name_bytes + extra_bytes + field<uint16_t>(head, 32)));
   record.name = text_of(rest.first(name_bytes));
-  if (record.offset == UINT32_MAX) {
-    record.offset =
-        TRY(wide_offset(rest.subspan(name_bytes, extra_bytes), wide_sizes * sizeof(uint64_t)));
+  for (uint64_t* number : {&record.packed_bytes, &record.offset}) {
+    if (*number == UINT32_MAX) {
+      *number = TRY(wide_field(rest.subspan(name_bytes, extra_bytes), skipped_bytes));
+      skipped_bytes += sizeof(uint64_t);
+    }
   }
   return record;
 }
-
-}  // namespace
 
 // Some writers let a count of 16 bits wrap round.
 Result<void> check_zip_count(Bytes tail, uint64_t members) {
@@ -105,6 +108,16 @@ Result<void> check_zip_count(Bytes tail, uint64_t members) {
     return fail(Errc::damaged, "it should have {} members, and has {}", said, members);
   }
   return {};
+}
+
+}  // namespace
+
+// With no mode of its own, it gets what unzip gives under the usual umask.
+uint32_t ZipRecord::mode_for(uint32_t mode) const {
+  if (unix_mode == 0) {
+    return (mode & S_IFMT) | (S_ISDIR(mode) ? 0755U : 0644U);
+  }
+  return (S_ISLNK(unix_mode) ? S_IFLNK : mode & S_IFMT) | (unix_mode & ALLPERMS);
 }
 
 Result<std::deque<ZipRecord>> read_zip_directory(FileStream& file) {
@@ -122,18 +135,22 @@ Result<std::deque<ZipRecord>> read_zip_directory(FileStream& file) {
         "it is one piece of a split zip.\nGive each of its pieces as a source, with --unpack.");
   }
   const uint64_t end = tail_start + found.at;
+  // Some writers let offsets of 32 bits wrap round, so that only the directory's order is left.
+  const uint64_t start = minus_or_zero(end, found.directory_bytes);
+  const bool has_wrapped = start > UINT32_MAX && found.directory_offset == (start & UINT32_MAX);
   // Offsets may leave out a program in front. Without one, this is the end of a zip within a zip
   // that has been cut off.
   if (found.directory_bytes > end ||
-      (!has_prefix && found.directory_offset != end - found.directory_bytes)) {
+      (!has_prefix && !has_wrapped && found.directory_offset != start)) {
     return no_directory();
   }
   std::deque<ZipRecord> records;
-  for (file.seek(end - found.directory_bytes); file.position() < end;) {
+  for (file.seek(start); file.position() < end;) {
     ZipRecord& record = records.emplace_back(TRY(read_record(file)));
-    if (!found.is_split) {
-      record.piece = 0;
-      record.offset += end - found.directory_bytes - found.directory_offset;
+    record.piece = found.is_split ? record.piece : 0;
+    if (has_wrapped) {
+      const uint64_t before = records.size() > 1 ? records.end()[-2].offset : 0;
+      record.offset = before + static_cast<uint32_t>(record.offset - before);
     }
   }
   TRY(check_zip_count(tail, records.size()));
@@ -146,11 +163,38 @@ Result<std::deque<ZipRecord>> read_zip_directory(FileStream& file) {
   return records;
 }
 
-Result<void> seek_to_data(FileStream& file, const ZipRecord& record) {
-  file.seek(record.offset);
-  const Bytes head = TRY(take_exactly(file, kLocalHeaderBytes, "PK\3\4"));
-  file.seek(file.position() + field<uint16_t>(head, 26) + field<uint16_t>(head, 28));
-  return {};
+void ZipTail::add(Bytes block) {
+  if (!keeps_all_) {
+    tail_.erase(0, minus_or_zero(tail_.size(), kZipTailBytes));
+  }
+  head_ += text_of(block).substr(0, kSplitZipMagic.size() - head_.size());
+  tail_ += text_of(block);
+  size_ += block.size();
+}
+
+bool ZipTail::is_too_long() const {
+  return tail_.size() > kMaxStreamedDirectoryBytes;
+}
+
+// What has been dropped reads as zeros.
+Result<std::deque<ZipRecord>> ZipTail::read_directory() const {
+  if (is_too_long()) {
+    return fail(Errc::unsupported, "its directory is too large to stream.\nGive it as a file.");
+  }
+  const auto read_at = [this](uint64_t offset, MutableBytes into) -> Result<void> {
+    std::ranges::fill(into, 0);
+    if (offset == 0) {
+      copy_bytes(bytes_of(head_), into);
+    }
+    const uint64_t tail_start = size_ - tail_.size();
+    if (const uint64_t dropped = minus_or_zero(tail_start, offset); dropped < into.size()) {
+      copy_bytes(bytes_of(tail_).subspan(offset + dropped - tail_start, into.size() - dropped),
+                 into.subspan(dropped));
+    }
+    return {};
+  };
+  FileStream file(read_at, size_, 0);
+  return read_zip_directory(file);
 }
 
 }  // namespace stokefs

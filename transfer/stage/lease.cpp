@@ -15,10 +15,10 @@ Result<void> Lease::begin() {
   return {};
 }
 
-void Lease::report(const Id& source_state, bool is_done, uint32_t pages) {
-  bridge_.post(lifetime_.guard([=, this] {
-    report_ = {
-        .version = upload_.id, .source_state = source_state, .is_done = is_done, .pages = pages};
+void Lease::report(wire::UploadReportData report) {
+  report.version = upload_.id;
+  bridge_.post(lifetime_.guard([this, report] {
+    report_ = report;
     if (upload_.parts > 1) {
       renew();
     }
@@ -51,6 +51,16 @@ void Lease::spare(std::vector<Id> holders) {
 Result<wire::RoomData> Lease::make_room(wire::RoomRequestData request) {
   return bridge_.await<wire::RoomData>(lifetime_.guard(
       [this, request = std::move(request)](auto done) { make_room(request, std::move(done)); }));
+}
+
+Result<wire::RoomData> Lease::ask_for_room(uint64_t stored_bytes) {
+  return stored_bytes == 0 ? wire::RoomData()
+                           : make_room({.stored_bytes = stored_bytes, .only_ask = true});
+}
+
+Result<bool> Lease::is_tight(uint64_t stored_bytes) {
+  const wire::RoomData room = TRY(ask_for_room(stored_bytes));
+  return !room.obstacle.empty() || !room.evicted.empty();
 }
 
 void Lease::make_room(wire::RoomRequestData request, Callback<wire::RoomData> done) {

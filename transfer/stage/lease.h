@@ -19,10 +19,12 @@ class Lease {
 
   // These are for other threads than the loop's. Beginning again does nothing.
   Result<void> begin();
-  void report(const Id& source_state, bool is_done = false, uint32_t pages = 0);
+  void report(wire::UploadReportData report);
   Result<void> release(std::span<const Id> blobs);
   Result<wire::RoomData> make_room(wire::RoomRequestData request);
-  void spare(std::vector<Id> holders);  // From making room.
+  Result<wire::RoomData> ask_for_room(uint64_t stored_bytes);
+  Result<bool> is_tight(uint64_t stored_bytes);  // They need more than the free room.
+  void spare(std::vector<Id> holders);           // From making room.
 
   // For any thread.
   void set_may_evict(bool may_evict) { may_evict_ = may_evict; }

@@ -75,7 +75,7 @@ Result<void> Packer::submit(std::vector<Chunk> chunks, uint32_t length) {
     tasks_.submit([this, batch, some]() -> Result<void> {
       TRY(fill(*batch, some));
       if (batch->unfilled.fetch_sub(some.size()) == some.size()) {
-        seal(*batch);
+        TRY(seal(*batch));
       }
       return {};
     });
@@ -91,7 +91,7 @@ Result<void> Packer::fill(Batch& batch, std::span<Chunk> chunks) {
   std::vector<Chunk*> needed;
   std::map<Source*, std::vector<Source::Read>> reads;
   for (Chunk& chunk : chunks) {
-    if (uploader_ == nullptr && !ledger_.may_have(chunk.note)) {
+    if (!send_ && !ledger_.may_have(chunk.note)) {
       continue;
     }
     needed.push_back(&chunk);
@@ -113,7 +113,7 @@ Result<void> Packer::fill(Batch& batch, std::span<Chunk> chunks) {
   return {};
 }
 
-void Packer::seal(Batch& batch) {
+Result<void> Packer::seal(Batch& batch) {
   SealedBlob blob;
   const MutableBytes memory = batch.memory.bytes();
   for (const Chunk& chunk : batch.chunks) {
@@ -132,14 +132,14 @@ void Packer::seal(Batch& batch) {
     bridge.advance(bytes);
     bridge.cancel_token().change([&] { --*open; });
   };
-  if (blob.length == 0 || uploader_ == nullptr) {
+  if (blob.length == 0 || !send_) {
     close();
-    return;
+    return {};
   }
   blob.blocks = batch.memory.slice(0, sealed_size(blob.length));
   seal_blocks(blob.id, blob.blocks.bytes(), blob.length);
   ledger_.add(blob.id, blob.notes);
-  uploader_->send(std::move(blob), close);
+  return send_(std::move(blob), close);
 }
 
 Result<void> Packer::finish() {

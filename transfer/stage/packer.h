@@ -34,14 +34,17 @@ class Packer {
     uint32_t length_ = 0;
   };
 
-  // With no uploader it only counts, and reads just what the stores may have.
-  Packer(Bridge& bridge, Ledger& ledger, Uploader* uploader, size_t threads)
+  // From any thread. It calls `done` once the blob's memory is free.
+  using Send = std::function<Result<void>(SealedBlob blob, Action done)>;
+
+  // With no `send` it only counts, and reads just what the stores may have.
+  Packer(Bridge& bridge, Ledger& ledger, Send send, size_t threads)
       : bridge_(bridge),
         ledger_(ledger),
-        uploader_(uploader),
+        send_(std::move(send)),
         tasks_(bridge.cancel_token(), threads) {}
 
-  // Waits until all that has been flushed is on the stores.
+  // Waits until all that has been flushed is sent.
   Result<void> finish();
 
   // For one copy: the chunks' bytes, and the room that they take.
@@ -53,11 +56,11 @@ class Packer {
 
   Result<void> submit(std::vector<Chunk> chunks, uint32_t length);
   Result<void> fill(Batch& batch, std::span<Chunk> chunks);
-  void seal(Batch& batch);
+  Result<void> seal(Batch& batch);
 
   Bridge& bridge_;
   Ledger& ledger_;
-  Uploader* uploader_;
+  Send send_;
   std::shared_ptr<size_t> open_batches_ = std::make_shared<size_t>();  // Under the token's lock.
   std::atomic<uint64_t> bytes_sent_ = 0;
   std::atomic<uint64_t> stored_bytes_ = 0;

@@ -23,7 +23,7 @@ constexpr Duration kDisagreementPatience = 2 * meta_rpc::kStageStoppedAfter;
 }  // namespace
 
 struct Rendezvous::Roll {
-  std::vector<wire::UploadStateData> done;
+  Parts present;
   std::vector<std::string> absent;
   std::string dissenter;  // One of those that is there, and sees other sources.
 };
@@ -160,8 +160,8 @@ Rendezvous::Roll Rendezvous::call_roll(const wire::UploadsData& uploads) {
       if (dissenting[part] != nullptr) {
         roll.dissenter = fmt::format("part {} on {}", roll.absent.back(), dissenting[part]->host);
       }
-    } else if (part != own.part && present[part]->is_done) {
-      roll.done.push_back(*present[part]);
+    } else if (part != own.part) {
+      roll.present.push_back(*present[part]);
     }
   }
   if (roll.absent.size() > kMaxPartsNamed) {
@@ -171,10 +171,43 @@ Rendezvous::Roll Rendezvous::call_roll(const wire::UploadsData& uploads) {
   return roll;
 }
 
+// A part without --evict tells no need, and is waited for until it has sent its share.
+Result<uint64_t> Rendezvous::add_up_needs(uint64_t stored_bytes) {
+  const wire::UploadData& own = lease_.upload();
+  const auto has_told = [](const wire::UploadStateData& other) {
+    return other.needed_bytes || other.is_done;
+  };
+  if (own.part != 0) {
+    lease_.report({.source_state = intake_.state(), .needed_bytes = stored_bytes});
+    TRY(await([&](const Parts& others) {
+      return !others.empty() && others.front().part == 0 && has_told(others.front());
+    }));
+    // The room has been made, should the first part begin again.
+    lease_.report({.source_state = intake_.state(), .needed_bytes = 0});
+    return 0;
+  }
+  const Meeting meeting = TRY(await([&](const Parts& others) {
+    return others.size() == own.parts - 1 && std::ranges::all_of(others, has_told);
+  }));
+  for (const wire::UploadStateData& other : meeting.others) {
+    stored_bytes += other.needed_bytes.value_or(0);
+  }
+  return meeting.published ? 0 : stored_bytes;
+}
+
 Result<Rendezvous::Meeting> Rendezvous::meet(const Ledger& ledger) {
   const wire::UploadData& own = lease_.upload();
+  const uint32_t pages = own.part == 0 ? 0 : TRY(put_members(ledger));
+  lease_.report({.source_state = intake_.state(), .is_done = true, .pages = pages});
+  return await([&](const Parts& others) {
+    return own.part == 0 && others.size() == own.parts - 1 &&
+           std::ranges::all_of(others, &wire::UploadStateData::is_done);
+  });
+}
+
+Result<Rendezvous::Meeting> Rendezvous::await(const std::function<bool(const Parts&)>& ready) {
+  const wire::UploadData& own = lease_.upload();
   const Duration timeout = intake_.options().timeout;
-  lease_.report(intake_.state(), true, own.part == 0 ? 0 : TRY(put_members(ledger)));
   Deadline all_present = Clock::now();
   Deadline all_agreed = all_present;
   for (bool has_told = false;;) {
@@ -182,8 +215,8 @@ Result<Rendezvous::Meeting> Rendezvous::meet(const Ledger& ledger) {
       return Meeting{.published = std::move(published)};
     }
     Roll roll = call_roll(TRY(bridge_.ask(meta_rpc::kListUploads, {.name = own.name})));
-    if (own.part == 0 && roll.done.size() == own.parts - 1) {
-      return Meeting{.others = std::move(roll.done)};
+    if (ready(roll.present)) {
+      return Meeting{.others = std::move(roll.present)};
     }
     const Deadline now = Clock::now();
     all_present = roll.absent.empty() ? now : all_present;

@@ -23,8 +23,15 @@ class Rendezvous {
   // This part's archives: of much the same size as each other part's.
   [[nodiscard]] std::vector<const ArchiveJob*> own_archives() const;
 
-  // Once its share is sent. Errc::interrupted if a part stays away, since that is worth resuming.
+  // So that nothing is evicted unless every share fits, the first part makes room for all before
+  // any sends. It is given the room that they need; the others wait for it, and are given 0.
+  Result<uint64_t> add_up_needs(uint64_t stored_bytes);
+
+  // Once its share is sent.
   Result<Meeting> meet(const Ledger& ledger);
+
+  // The version, if some stage of the same sources has published it since this one began.
+  Result<std::optional<wire::VersionInfoData>> publication();
 
   // Lists the members of another part's archives, and claims their chunks.
   Result<void> take_members(const wire::UploadStateData& other, Ledger& ledger);
@@ -32,8 +39,12 @@ class Rendezvous {
  private:
   struct Roll;
 
+  // Until the parts that are there are `ready`, or the version is published. Errc::interrupted if a
+  // part stays away, since that is worth resuming.
+  using Parts = std::vector<wire::UploadStateData>;
+  Result<Meeting> await(const std::function<bool(const Parts&)>& ready);
+
   Result<uint32_t> put_members(const Ledger& ledger);
-  Result<std::optional<wire::VersionInfoData>> publication();
   Roll call_roll(const wire::UploadsData& uploads);
 
   Bridge& bridge_;

@@ -7,18 +7,13 @@
 #include <cstdlib>
 
 #include "core/text.h"
+#include "transfer/stage/temporary_file.h"
 
 namespace stokefs {
 namespace {
 
 constexpr size_t kLengthBytes = sizeof(uint32_t);
 constexpr size_t kTransferBytes = 256 * kKiB;
-
-// /tmp is often memory.
-std::string temporary_directory() {
-  const char* chosen = std::getenv("TMPDIR");
-  return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
-}
 
 Error cannot_spill(const Error& cause) {
   return cause.within("cannot keep the list of files in " + quote(temporary_directory()))
@@ -58,12 +53,11 @@ void Sorter::sort() {
 
 Result<void> Sorter::spill() {
   if (!file_) {
-    std::string name = temporary_directory() + "/stokefs-XXXXXX";
-    file_ = Fd(mkostemp(name.data(), O_CLOEXEC));
-    if (!file_) {
-      return cannot_spill(os_error(errno, "no file can be made"));
+    auto made = make_temporary_file();
+    if (!made) {
+      return cannot_spill(made.error());
     }
-    unlink(name.c_str());
+    file_ = std::move(*made);
   }
   sort();
   uint64_t end = run_ends_.back();

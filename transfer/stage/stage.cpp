@@ -9,6 +9,7 @@
 #include "meta/protocol/dataset_name.h"
 #include "transfer/stage/file_sender.h"
 #include "transfer/stage/index_writer.h"
+#include "transfer/stage/overflow.h"
 #include "transfer/stage/rendezvous.h"
 #include "transfer/stage/tree_checks.h"
 #include "transfer/stage/unpacker.h"
@@ -49,6 +50,7 @@ class Stager {
         base_(Base::find(bridge.cluster().catalog(), options_)),
         lease_(bridge, std::move(upload), options_.evict),
         uploader_(bridge, lease_),
+        overflow_(bridge, lease_, uploader_),
         rendezvous_(bridge, lease_, intake, base_ ? &base_->version : nullptr) {
     staged_.replicas = lease_.upload().replicas;
   }
@@ -83,6 +85,9 @@ class Stager {
   [[nodiscard]] bool was_on_trial() const { return is_on_trial_; }
 
  private:
+  // Where packed blobs go. With none, they are only counted.
+  enum class Route : uint8_t { none, stores, overflow };
+
   // For its other nodes, should they come to the name after another job has staged it again.
   void tell_own_job() {
     if (const JobIdentity job = JobIdentity::of(getpid()); !job.slurm.empty()) {
@@ -107,7 +112,7 @@ class Stager {
     }
     if (!options_.dry_run) {
       TRY(lease_.begin());
-      lease_.report(intake_.state());
+      lease_.report({.source_state = intake_.state()});
     }
     ledger_.trust_stamps(!options_.checksum);
     TRY(read_receipts());
@@ -120,7 +125,9 @@ class Stager {
     const bool measures = TRY(should_measure(archives));
     is_on_trial_ = !measures && can_measure() && !archives.empty();
     lease_.set_may_evict(options_.evict && !is_on_trial_);
-    const uint64_t archive_bytes = TRY(read_archives(archives, measures, true));
+    const Route route = options_.evict && !can_measure() ? Route::overflow : Route::stores;
+    const uint64_t archive_bytes =
+        TRY(read_archives(archives, measures ? Route::none : route, true));
     is_on_trial_ = false;
     lease_.set_may_evict(options_.evict);
     Tree tree = TRY(Tree::settle(intake_, bridge_.cancel_token()));
@@ -129,9 +136,13 @@ class Stager {
       TRY(check(tree));
     }
     FileSender sender(tree, intake_, ledger_, options_.part, options_.parts);
-    TRY(make_room(sender, measures ? archive_bytes : 0));
-    TRY(measures ? read_archives(archives, false, false) : 0);
-    TRY(pack(false, [&](Packer& packer) { return sender.send(packer); }));
+    TRY(make_room(sender, measures ? archive_bytes : overflow_.stored_bytes()));
+    if (options_.parts > 1 && !options_.dry_run && TRY(rendezvous_.publication())) {
+      return join_parts(tree);
+    }
+    TRY(overflow_.flush());
+    TRY(measures ? read_archives(archives, Route::stores, false) : 0);
+    TRY(pack(Route::stores, [&](Packer& packer) { return sender.send(packer); }));
     if (options_.dry_run) {
       return foretell();
     }
@@ -154,7 +165,7 @@ class Stager {
       TRY(check(tree));
     }
     FileSender rest(tree, intake_, ledger_, 0, 1);
-    TRY(pack(false, [&](Packer& packer) { return rest.send(packer); }));
+    TRY(pack(Route::stores, [&](Packer& packer) { return rest.send(packer); }));
     return finish(tree);
   }
 
@@ -238,12 +249,22 @@ class Stager {
     return check_tree(tree, intake_, base_ ? &base_->version : nullptr, bridge_);
   }
 
+  Result<void> send(Route route, SealedBlob blob, Action done) {
+    if (route == Route::overflow) {
+      return overflow_.add(std::move(blob), std::move(done));
+    }
+    uploader_.send(std::move(blob), std::move(done));
+    return {};
+  }
+
   // Gives the room that it takes, or would.
-  Result<uint64_t> pack(bool only_counts, const std::function<Result<void>(Packer&)>& fill) {
-    Packer packer(bridge_, ledger_, only_counts || options_.dry_run ? nullptr : &uploader_,
+  Result<uint64_t> pack(Route route, const std::function<Result<void>(Packer&)>& fill) {
+    const bool sends = route != Route::none && !options_.dry_run;
+    Packer packer(bridge_, ledger_,
+                  sends ? std::bind_front(&Stager::send, this, route) : Packer::Send(),
                   options_.jobs);
     TRY(bridge_.cancel_token().note(fill(packer)));
-    if (!only_counts) {
+    if (route != Route::none) {
       staged_.bytes_sent += packer.bytes_sent();
       stored_bytes_ += packer.stored_bytes();
     }
@@ -254,21 +275,11 @@ class Stager {
     return packer.stored_bytes();
   }
 
-  Result<uint64_t> read_archives(std::span<const ArchiveJob* const> archives, bool only_counts,
+  Result<uint64_t> read_archives(std::span<const ArchiveJob* const> archives, Route route,
                                  bool lists) {
-    return pack(only_counts, [&](Packer& packer) {
+    return pack(route, [&](Packer& packer) {
       return unpack({bridge_, intake_, ledger_, packer, lists}, archives);
     });
-  }
-
-  Result<wire::RoomData> ask_for_room(uint64_t stored_bytes) {
-    return stored_bytes == 0 ? wire::RoomData()
-                             : lease_.make_room({.stored_bytes = stored_bytes, .only_ask = true});
-  }
-
-  Result<bool> is_tight(uint64_t stored_bytes) {
-    const wire::RoomData room = TRY(ask_for_room(stored_bytes));
-    return !room.obstacle.empty() || !room.evicted.empty();
   }
 
   [[nodiscard]] bool can_measure() const {
@@ -286,7 +297,7 @@ class Stager {
     for (const ArchiveJob* archive : archives) {
       packed_bytes += archive->file.facts.size;
     }
-    return is_tight(kLikelyExpansion * packed_bytes);
+    return lease_.is_tight(kLikelyExpansion * packed_bytes);
   }
 
   // Where room is tight, files that may prove unchanged are read first: nothing is evicted, and
@@ -297,26 +308,33 @@ class Stager {
     if (options_.dry_run) {
       return {};
     }
+    const bool is_joint = options_.evict && options_.parts > 1;
     if (need.least_bytes < need.most_bytes &&
-        TRY(is_tight(archive_bytes + least_stored_bytes(need.most_bytes)))) {
-      TRY(pack(true, [&](Packer& packer) { return sender.send(packer); }));
+        (is_joint || TRY(lease_.is_tight(archive_bytes + least_stored_bytes(need.most_bytes))))) {
+      TRY(pack(Route::none, [&](Packer& packer) { return sender.send(packer); }));
       need = TRY(sender.survey());
       bridge_.expect_bytes(need.most_bytes);
     }
-    const uint64_t stored_bytes = archive_bytes + least_stored_bytes(need.most_bytes);
+    uint64_t stored_bytes = archive_bytes + least_stored_bytes(need.most_bytes);
+    if (is_joint) {
+      stored_bytes = TRY(rendezvous_.add_up_needs(stored_bytes));
+    }
     // The blobs that it holds and has no use for may be the room that it needs.
-    if (options_.parts == 1 && !TRY(ask_for_room(stored_bytes)).obstacle.empty()) {
+    if (options_.parts == 1 && !TRY(lease_.ask_for_room(stored_bytes)).obstacle.empty()) {
       TRY(lease_.release(ledger_.forget_unclaimed_that_may_go()));
     }
     if (stored_bytes > 0) {
       TRY(lease_.make_room({.stored_bytes = stored_bytes}));
+    }
+    if (is_joint && options_.part == 0) {
+      lease_.report({.source_state = intake_.state(), .needed_bytes = stored_bytes});
     }
     return {};
   }
 
   Result<void> foretell() {
     lease_.spare(ledger_.has_claims() ? lenders_ : std::vector<Id>());
-    const wire::RoomData room = TRY(ask_for_room(stored_bytes_));
+    const wire::RoomData room = TRY(lease_.ask_for_room(stored_bytes_));
     staged_.evicted = room.evicted;
     staged_.obstacle = room.obstacle;
     return {};
@@ -373,6 +391,7 @@ class Stager {
   std::optional<Base> base_;
   Lease lease_;
   Uploader uploader_;
+  Overflow overflow_;
   Rendezvous rendezvous_;
   Ledger ledger_;
   std::vector<Id> lenders_;  // Whose blobs it counts on, without holding them.

@@ -8,6 +8,7 @@
 #include "transfer/source/holes.h"
 #include "transfer/source/path.h"
 #include "transfer/stage/sorting_window.h"
+#include "transfer/stage/streamed_members.h"
 
 namespace stokefs {
 namespace {
@@ -44,7 +45,8 @@ struct Scope {
   uint64_t stamp = 0;
   uint64_t family = 0;
   size_t depth = 0;
-  std::string advice;  // For when it is cut off.
+  std::string advice;                   // For when it is cut off.
+  StreamedMembers* streamed = nullptr;  // If it is a zip whose directory has yet to come.
 };
 
 class Unpacker {
@@ -128,12 +130,8 @@ class Unpacker {
     }
     ArchiveReader& reader = **opened;
     scope.may_skip = scope.may_skip && !reader.is_compressed();
-    if (reader.is_streamed_zip()) {
-      warn(
-          fmt::format("{} is too large a zip to read its directory first, so its modes are lost "
-                      "and its links become files",
-                      scope.shown));
-    }
+    StreamedMembers streamed;
+    scope.streamed = reader.is_streamed_zip() ? &streamed : nullptr;
     std::string last_name;
     for (uint64_t number = 0;; ++number) {
       TRY(work_.bridge.cancel_token().check());
@@ -145,15 +143,31 @@ class Unpacker {
       }
       const std::optional<Member>& member = *next;
       if (!member) {
-        return {};
+        return list_streamed(streamed, reader, scope);
       }
-      const uint64_t stamp = hash_of(memory_of(Id{scope.stamp, number})).low;
-      if (const auto taken = take(reader, *member, stamp, scope); !taken) {
+      if (const auto taken = take(reader, *member, number, scope); !taken) {
         return blame(taken.error(), scope, "in the member " + shown_member(member->name));
       }
       last_name = member->name;
       report_progress();
     }
+  }
+
+  Result<void> list_streamed(StreamedMembers& streamed, const ArchiveReader& reader,
+                             const Scope& scope) {
+    const auto entries = streamed.finish(reader.late_directory());
+    if (!entries) {
+      return blame(entries.error(), scope, "at its end");
+    }
+    for (const StreamedMembers::Entry& entry : *entries) {
+      TRY(list(entry.found, entry.choice, entry.found.path, scope));
+    }
+    return {};
+  }
+
+  Result<void> list(const Found& found, Choice choice, std::string_view name, const Scope& scope) {
+    const size_t folders = work_.lists ? TRY(work_.intake.add(found, choice)) : 0;
+    return charge(folders * (kBytesPerFolder + found.path.size()), name, scope);
   }
 
   Result<std::string> path_of(std::string_view name, const Member& member, const Scope& scope) {
@@ -184,11 +198,11 @@ class Unpacker {
             .serial = ++serial_};
   }
 
-  Result<void> take(ArchiveReader& reader, const Member& member, uint64_t stamp,
+  Result<void> take(ArchiveReader& reader, const Member& member, uint64_t number,
                     const Scope& scope) {
     Found found{TRY(path_of(member.name, member, scope)),
                 facts_of(member.mode, member.mtime, scope)};
-    found.facts.stamp = stamp;
+    found.facts.stamp = hash_of(memory_of(Id{scope.stamp, number})).low;
     found.xattrs = member.xattrs;
     const bool is_directory = S_ISDIR(member.mode) && !member.is_hard_link;
     const bool is_file = S_ISREG(member.mode) && !member.is_hard_link;
@@ -207,7 +221,7 @@ class Unpacker {
     }
     TRY(charge(kBytesPerMember + member.xattrs.size() +
                    (is_file && !member.is_sparse ? member.size.value_or(0) : 0),
-               member, scope));
+               member.name, scope));
     if (member.is_hard_link) {
       found.facts.flags |= Facts::hard_link;
       found.extra = TRY(path_of(member.target, member, scope));
@@ -218,6 +232,7 @@ class Unpacker {
       }
       found.extra = member.target;
     } else if (is_file) {
+      TRY(scope.streamed != nullptr ? scope.streamed->look_at(reader) : Result<void>());
       found.facts.size = TRY(send(reader, member, found, scope));
     } else if (!is_directory) {
       if (work_.lists) {
@@ -225,8 +240,11 @@ class Unpacker {
       }
       return {};
     }
-    const size_t folders = work_.lists ? TRY(work_.intake.add(found, choice)) : 0;
-    return charge(folders * (kBytesPerFolder + found.path.size()), member, scope);
+    if (scope.streamed == nullptr) {
+      return list(found, choice, member.name, scope);
+    }
+    scope.streamed->add(number, std::move(found), choice);
+    return {};
   }
 
   Result<void> add_folder(const Scope& scope, const timespec& mtime) {
@@ -259,7 +277,7 @@ class Unpacker {
       return fail(Errc::invalid, "{} is deeper than the limit of {} archives within an archive",
                   scope.shown, kMaxArchiveNesting);
     }
-    TRY(charge(kBytesPerMember + member.size.value_or(0), member, outer));
+    TRY(charge(kBytesPerMember + member.size.value_or(0), member.name, outer));
     TRY(add_folder(scope, member.mtime));
     return read_unseekable(reader, member.name, scope);
   }
@@ -286,7 +304,7 @@ class Unpacker {
     for (uint64_t number = 0; !TRY(reader.peek(1)).empty(); ++number) {
       const uint64_t most = std::min(kChunkBytes, member.size.value_or(UINT64_MAX) - file.size);
       if (member.is_sparse && TRY(reader.skip_hole(most))) {
-        TRY(charge(kBytesPerHole, member, scope));
+        TRY(charge(kBytesPerHole, member.name, scope));
         add_hole(found.holes, number);
         file.size += most;
         continue;
@@ -294,7 +312,7 @@ class Unpacker {
       const Buffer bytes(most);
       const size_t count = TRY(reader.read_into(bytes.bytes()));
       TRY(reader.peek(1));
-      TRY(charge(member.size && !member.is_sparse ? 0 : count, member, scope));
+      TRY(charge(member.size && !member.is_sparse ? 0 : count, member.name, scope));
       const uint64_t offset = std::exchange(file.size, file.size + count);
       // A copy of a short one, so that a blob's worth of them does not hold gigabytes.
       TRY(lane_.add(
@@ -306,7 +324,7 @@ class Unpacker {
     return file.size;
   }
 
-  Result<void> charge(uint64_t bytes, const Member& member, const Scope& scope) {
+  Result<void> charge(uint64_t bytes, std::string_view name, const Scope& scope) {
     const uint64_t packed_bytes = std::max(job_->file.facts.size, position_());
     const uint64_t limit = work_.intake.options().max_unpacked_bytes.value_or(
         kFreeExpansionBytes + (kMaxExpansion * packed_bytes));
@@ -314,7 +332,7 @@ class Unpacker {
       return fail(Errc::invalid,
                   "with the member {} of {}, the archive would expand beyond its limit of {}.\n"
                   "If that is no mistake, raise the limit with --max-unpacked.",
-                  shown_member(member.name), scope.shown, format_size(limit));
+                  shown_member(name), scope.shown, format_size(limit));
     }
     unpacked_bytes_ += bytes;
     return {};

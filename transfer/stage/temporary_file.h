@@ -1,0 +1,13 @@
+// Where a stage keeps what does not fit in memory.
+#pragma once
+
+#include "core/file.h"
+
+namespace stokefs {
+
+std::string temporary_directory();
+
+// Only its owner could open it, and it has no name by the time that it is given.
+Result<Fd> make_temporary_file();
+
+}  // namespace stokefs
