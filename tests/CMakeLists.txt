@@ -33,7 +33,8 @@ stokefs_unit(unit_tests clients
   client/volume/volume_link_test.cpp
   fs/dataset/read_plan_test.cpp transfer/archive/stream_test.cpp
   transfer/archive/zip_directory_test.cpp transfer/drain/record_test.cpp
-  transfer/s3/instance_keys_test.cpp transfer/source/source_test.cpp transfer/stage/stage_test.cpp)
+  transfer/s3/instance_keys_test.cpp transfer/source/source_test.cpp transfer/stage/lease_test.cpp
+  transfer/stage/stage_test.cpp)
 target_link_libraries(unit_tests PRIVATE conformance PkgConfig::HTTPD RapidCheck)
 catch_discover_tests(unit_tests)
 

@@ -39,6 +39,7 @@ constexpr Method<wire::ReceiptsData, wire::EmptyData> kPutReceipts{36};
 constexpr Method<wire::ReleaseRequestData, wire::EmptyData> kRelease{37};
 constexpr Method<wire::MemberPageData, wire::EmptyData> kPutMembers{38};
 constexpr Method<wire::MemberPageData, wire::MemberPageData> kGetMembers{39};
+constexpr Method<wire::HeldRequestData, wire::HeldBlobsData> kListHeld{55};
 
 constexpr Method<wire::RoomRequestData, wire::RoomData> kMakeRoom{40};
 constexpr Method<wire::KeepRequestData, wire::VersionInfoData> kKeep{41};

@@ -76,6 +76,7 @@ void Authorizer::guard_writers(RpcServer& server) {
   permit(server, meta_rpc::kPutSegment, writes_version);
   permit(server, meta_rpc::kPublish, writes_upload);
   permit(server, meta_rpc::kAbortUpload, writes_version);
+  permit(server, meta_rpc::kListHeld, writes_upload);
   permit(server, meta_rpc::kRelease, writes_upload);
   permit(server, meta_rpc::kPutMembers, writes_upload);
   permit(server, meta_rpc::kGetMembers, writes_upload);

@@ -68,6 +68,11 @@ void serve_sharing(RpcServer& server, MetaState& state) {
     TRY(check_blob_count(request.receipts.size()));
     return empty_reply(state.receipts.put(request.receipts));
   });
+  server.answer(meta_rpc::kListHeld, [&state](const auto& request) -> Result<wire::HeldBlobsData> {
+    TRY(state.versions.renew(request.upload));
+    return wire::HeldBlobsData{.blobs = TRY(state.blobs.blobs_of(
+                                   request.upload, meta_rpc::kMaxBlobsPerRequest, request.after))};
+  });
   server.answer(meta_rpc::kRelease, [&state](const auto& request) -> Result<wire::EmptyData> {
     TRY(check_blob_count(request.blobs.size()));
     TRY(state.versions.renew(request.upload));

@@ -1,5 +1,7 @@
 #include "transfer/stage/lease.h"
 
+#include <algorithm>
+
 namespace stokefs {
 
 Result<void> Lease::begin() {
@@ -42,6 +44,21 @@ Result<void> Lease::release(std::span<const Id> blobs) {
     blobs = blobs.subspan(some.size());
   }
   return {};
+}
+
+// Only the service knows them all: a request whose reply was lost may have borrowed blobs that its
+// repetition did not.
+Result<void> Lease::release_all_but(const std::set<Id>& kept) {
+  std::vector<Id> unwanted;
+  for (Id after;;) {
+    const auto held = TRY(bridge_.ask(meta_rpc::kListHeld, {.upload = upload_.id, .after = after}));
+    if (held.blobs.empty()) {
+      return release(unwanted);
+    }
+    after = held.blobs.back();
+    std::ranges::copy_if(held.blobs, std::back_inserter(unwanted),
+                         [&](const Id& blob) { return !kept.contains(blob); });
+  }
 }
 
 void Lease::spare(std::vector<Id> holders) {

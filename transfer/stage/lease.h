@@ -2,6 +2,8 @@
 // Made and destroyed on the loop's thread.
 #pragma once
 
+#include <set>
+
 #include "transfer/stage/bridge.h"
 
 namespace stokefs {
@@ -21,6 +23,7 @@ class Lease {
   Result<void> begin();
   void report(wire::UploadReportData report);
   Result<void> release(std::span<const Id> blobs);
+  Result<void> release_all_but(const std::set<Id>& kept);
   Result<wire::RoomData> make_room(wire::RoomRequestData request);
   Result<wire::RoomData> ask_for_room(uint64_t stored_bytes);
   Result<bool> is_tight(uint64_t stored_bytes);  // They need more than the free room.

@@ -215,23 +215,15 @@ std::vector<wire::ReceiptData> Ledger::take_restamped() {
   return receipts;
 }
 
-std::vector<Id> Ledger::forget_if(const std::function<bool(const Blob&)>& is_unwanted) {
+std::vector<Id> Ledger::forget_unclaimed_that_may_go() {
   const std::scoped_lock lock(mutex_);
   std::vector<Id> forgotten;
   for (Blob& blob : blobs_) {
-    if (is_unwanted(blob) && !std::exchange(blob.is_forgotten, true)) {
+    if (blob.may_go && !blob.is_claimed && !std::exchange(blob.is_forgotten, true)) {
       forgotten.push_back(blob.id);
     }
   }
   return forgotten;
-}
-
-std::vector<Id> Ledger::forget_unclaimed_that_may_go() {
-  return forget_if([](const Blob& blob) { return blob.may_go && !blob.is_claimed; });
-}
-
-std::vector<Id> Ledger::forget_all_but(const std::set<Id>& kept) {
-  return forget_if([&](const Blob& blob) { return !kept.contains(blob.id); });
 }
 
 }  // namespace stokefs

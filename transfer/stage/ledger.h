@@ -66,9 +66,8 @@ class Ledger {
   // The notes that claim_by_hash() has given new stamps, for some blobs at a time.
   std::vector<wire::ReceiptData> take_restamped();
 
-  // Each gives the blobs that it forgets.
+  // Gives the blobs that it forgets.
   std::vector<Id> forget_unclaimed_that_may_go();
-  std::vector<Id> forget_all_but(const std::set<Id>& kept);
 
  private:
   struct Blob {
@@ -88,7 +87,6 @@ class Ledger {
   [[nodiscard]] std::optional<uint32_t> stamped(const ChunkNote& wanted) const;
   void append(const Id& blob, std::span<const ChunkNote> notes, bool may_go);
   void claim(uint32_t note);
-  std::vector<Id> forget_if(const std::function<bool(const Blob&)>& is_unwanted);
 
   std::atomic<bool> trusts_stamps_ = true;
   mutable std::mutex mutex_;

@@ -349,7 +349,7 @@ class Stager {
                                           {.version = upload.id, .number = number}, {segment}));
                           return {};
                         }));
-    TRY(lease_.release(ledger_.forget_all_but(index.blobs)));
+    TRY(lease_.release_all_but(index.blobs));
     staged_.digest = index.digest;
     request_ = {
         .upload = upload.id,

@@ -85,6 +85,7 @@ TEST_CASE("a grant cannot reach another's upload, nor take its id for one of its
   const Id mine = allocated(cluster, "mine").upload;
   CHECK(is_denied(tenant.ask(meta_rpc::kAbortUpload, {.version = theirs.upload})));
   CHECK(is_denied(tenant.ask(meta_rpc::kRemove, {.versions = {theirs.upload}})));
+  CHECK(is_denied(tenant.ask(meta_rpc::kListHeld, {.upload = theirs.upload})));
   CHECK(is_denied(tenant.ask(meta_rpc::kRelease, {.upload = theirs.upload})));
   CHECK(is_denied(tenant.ask(meta_rpc::kPutReceipts, {.receipts = {{.blob = theirs.blob}}})));
   CHECK(is_denied(tenant.ask(meta_rpc::kGetReceipts, {.holder = theirs.upload, .borrower = mine})));
