@@ -23,7 +23,7 @@ stokefs_unit(unit_tests servers
   meta/protocol/segment_test.cpp meta/server/authorizer_test.cpp meta/server/cohort_table_test.cpp
   meta/server/meta_service_test.cpp meta/server/placement_test.cpp meta/volume/save_tracker_test.cpp
   meta/database/database_test.cpp meta/volume/directory_tree_test.cpp
-  meta/volume/volume_table_test.cpp
+  meta/volume/session_table_test.cpp meta/volume/volume_table_test.cpp
   store/client/gather_test.cpp store/protocol/blob_test.cpp store/server/fair_queue_test.cpp
   store/server/store_service_test.cpp)
 stokefs_unit(unit_tests clients

@@ -30,12 +30,20 @@ void Member::hear(const CallData& call) {
   }
 }
 
+// After a restart, the first renewal may be an old one that is repeated, and an open that was
+// carried out before may still be unanswered. The second was made after every such call, so a list
+// is whole once those before it have been settled.
 void Member::hold_only(std::span<const uint64_t> inodes, const CallData& call) {
   std::erase_if(open, [&](const auto& each) { return each.second < call.settled; });
   for (const uint64_t inode : inodes) {
     hold(inode, call.serial);
   }
-  knows_open = true;
+  if (first_renewal == 0) {
+    first_renewal = call.serial;
+  } else if (second_renewal == 0 && call.serial > first_renewal) {
+    second_renewal = call.serial;
+  }
+  knows_open |= !is_inherited || (second_renewal != 0 && call.settled >= second_renewal);
 }
 
 Result<void> SessionTable::load() {

@@ -20,6 +20,8 @@ struct Member {
   Duration silence{};
   std::map<uint64_t, uint64_t> open;  // Files, each with the last call that showed it.
   bool knows_open = true;
+  uint64_t first_renewal = 0;  // Their serials, since the service's start.
+  uint64_t second_renewal = 0;
   std::map<uint16_t, Slot> slots;
 
   bool is_inherited = false;               // From before the service's start.
