@@ -3,6 +3,7 @@
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/machine/trace.h"
+#include "tests/simulation/servers.h"
 #include "tests/simulation/volume_work.h"
 #include "transfer/drain/create.h"
 #include "transfer/drain/drain.h"
@@ -114,6 +115,7 @@ void drain_to_the_end(World& world, Host& host) {
 }
 
 void check_restore(World& world) {
+  await_stores(world);  // A volume that lacks stores is refused at once.
   TracedProgress progress;
   const drain::CreateOptions options{.volume = {.name = "restored", .target = world.target},
                                      .restored_path = ""};
