@@ -244,6 +244,9 @@ Result<OutcomeData> Service::carry_out(const CallData& call,
       return Error{Errc::unavailable, body.error().message};
     }
     slot = {call.serial, std::move(body)};
+  } else if (slot.outcome && (call.operation == kMake.code || call.operation == kOpen.code)) {
+    // The service that carried it out may have stopped since.
+    member.hold(TRY(decode<InodeData>(*slot.outcome)).number, call.serial);
   }
   if (call.syncs == Syncing::not_a_new_file && volume.record.inodes > inodes_before) {
     owes_sync_ = true;
@@ -327,15 +330,17 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
 
 // Space that has just been given up must not be missed.
 bool Service::may_find_room(const CallData& call, LiveVolume& volume, Errc code) const {
+  const bool may_free =
+      volume.has_fleeting_orphans() || (!volume.orphans.empty() && sessions_.expects_open_files());
   if (code == Errc::no_space && call.operation == kAllocate.code) {
     volume.coordinator.drop_kept_moment();
-    return parts_.volumes.is_purging() ||
+    return may_free || parts_.volumes.is_purging() ||
            std::ranges::any_of(parts_.volumes.all(), [](const auto& each) {
              const LiveVolume& other = each.second;
              return other.has_fleeting_orphans() || other.may_free_blobs();
            });
   }
-  return code == Errc::over_quota && volume.has_fleeting_orphans();
+  return code == Errc::over_quota && may_free;
 }
 
 // So that the stores can tell an earlier copy of the database that it is old.

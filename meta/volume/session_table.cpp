@@ -30,20 +30,15 @@ void Member::hear(const CallData& call) {
   }
 }
 
-// After a restart, the first renewal may be an old one that is repeated, and an open that was
-// carried out before may still be unanswered. The second was made after every such call, so a list
-// is whole once those before it have been settled.
+// After a restart, the first renewal may be an old one that is repeated, and lack the files that
+// were opened since. By the second, each earlier open has been answered or repeated.
 void Member::hold_only(std::span<const uint64_t> inodes, const CallData& call) {
   std::erase_if(open, [&](const auto& each) { return each.second < call.settled; });
   for (const uint64_t inode : inodes) {
     hold(inode, call.serial);
   }
-  if (first_renewal == 0) {
-    first_renewal = call.serial;
-  } else if (second_renewal == 0 && call.serial > first_renewal) {
-    second_renewal = call.serial;
-  }
-  knows_open |= !is_inherited || (second_renewal != 0 && call.settled >= second_renewal);
+  first_renewal = first_renewal == 0 ? call.serial : first_renewal;
+  knows_open |= !is_inherited || call.serial > first_renewal;
 }
 
 Result<void> SessionTable::load() {
@@ -123,12 +118,18 @@ std::vector<const Member*> SessionTable::members_of(const Id& volume) const {
   return found;
 }
 
+bool SessionTable::expects_open_files() const {
+  return std::ranges::any_of(members_, [](const auto& each) {
+    return each.second.is_live() && each.second.is_connected() && !each.second.knows_open;
+  });
+}
+
 bool SessionTable::is_held(const Id& volume, uint64_t inode) const {
   return std::ranges::any_of(members_, [&](const auto& each) {
     const Member& member = each.second;
     return member.record.volume == volume && member.record.role == Role::mount &&
            !member.record.has_ended && (member.is_live() || member.is_connected()) &&
-           (!member.knows_open || member.open.contains(inode));
+           ((member.is_live() && !member.knows_open) || member.open.contains(inode));
   });
 }
 

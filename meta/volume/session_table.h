@@ -20,8 +20,7 @@ struct Member {
   Duration silence{};
   std::map<uint64_t, uint64_t> open;  // Files, each with the last call that showed it.
   bool knows_open = true;
-  uint64_t first_renewal = 0;  // Their serials, since the service's start.
-  uint64_t second_renewal = 0;
+  uint64_t first_renewal = 0;  // Its serial, since the service's start.
   std::map<uint16_t, Slot> slots;
 
   bool is_inherited = false;               // From before the service's start.
@@ -47,6 +46,9 @@ class SessionTable {
   // Errc::lapsed if it has ended; the second also if the call's term has.
   Result<Member*> find(const Id& session);
   Result<Member*> find(const CallData& call);
+
+  // Whether a mount that is back after a restart is about to say which files it has open.
+  [[nodiscard]] bool expects_open_files() const;
 
   // Those that have not ended.
   [[nodiscard]] std::vector<const Member*> members_of(const Id& volume) const;

@@ -15,6 +15,7 @@ TEST_CASE("a removed file that is open outlives a restart, whatever renewals are
     return cluster.ask(kCall, {.session = session.id,
                                .operation = operation.code,
                                .serial = serial,
+                               .slot = static_cast<uint16_t>(serial),
                                .settled = settled,
                                .body = encode(request)});
   };
@@ -30,7 +31,8 @@ TEST_CASE("a removed file that is open outlives a restart, whatever renewals are
   cluster.restart_meta();
   must(call(kRenew, 1, 1, RenewalData()));
   CHECK(is_kept());
-  must(call(kRenew, 5, 2, RenewalData()));  // The answer to the open has yet to come.
+  must(call(kMake, 2, 1, file));  // Its answer is lost again.
+  must(call(kRenew, 5, 2, RenewalData()));
   CHECK(is_kept());
   must(call(kRenew, 6, 6, RenewalData{.open = {inode}}));
   CHECK(is_kept());
