@@ -183,6 +183,7 @@ def test_a_zip_with_deflate64_gives_what_went_in(cluster, source):
 def test_a_zip_too_large_to_hold_gives_the_same_modes_and_links_from_a_pipe(cluster, source):
     make_small_tree(source)
     (source / "a").chmod(0o700)
+    (source / "e\u0301").write_text("the same letter as another's name, in another form")
     (source / "large").write_bytes(bytes(257 * MIB))
     write_files(source / "many", {f"{number:0200}": b"one line" for number in range(6000)})
     shell(cluster, "cd source; zip -qry -0 ../all.zip .")

@@ -193,6 +193,13 @@ Result<std::optional<Member>> ArchiveReader::next() {
     TRY(complete_from_directory(member));
   } else if (kind_ == Kind::seven_zip) {
     TRY(complete_seven_zip_member(member));
+  } else if (kind_ == Kind::zip && !is_ascii(member.name)) {
+    const std::string stored(tail_.utf8_name_before(library_->position()));
+    const bool has_dos_slashes =
+        stored.find('/') == std::string::npos && member.name.find('/') != std::string::npos;
+    if (!stored.empty()) {
+      member.name = has_dos_slashes ? with_slashes(stored) : stored;
+    }
   }
   ++members_;
   return {std::move(member)};

@@ -12,6 +12,7 @@ constexpr size_t kEndBytes = 22;
 constexpr size_t kLocatorBytes = 20;
 constexpr size_t kEnd64Bytes = 56;
 constexpr size_t kRecordBytes = 46;
+constexpr size_t kLocalHeaderBytes = 30;
 constexpr size_t kZipTailBytes = 65 * kKiB;  // Which hold the records that end a zip.
 constexpr size_t kMaxStreamedDirectoryBytes = kGiB;
 constexpr uint8_t kUnix = 3;
@@ -170,6 +171,21 @@ void ZipTail::add(Bytes block) {
   head_ += text_of(block).substr(0, kSplitZipMagic.size() - head_.size());
   tail_ += text_of(block);
   size_ += block.size();
+}
+
+std::string_view ZipTail::utf8_name_before(uint64_t position) const {
+  const std::string_view text =
+      std::string_view(tail_).substr(0, minus_or_zero(tail_.size(), size_ - position));
+  const size_t at = text.rfind("PK\3\4", minus_or_zero(text.size(), kLocalHeaderBytes));
+  if (at == std::string_view::npos || text.size() < kLocalHeaderBytes) {
+    return {};
+  }
+  const Bytes header = bytes_of(text.substr(at));
+  const size_t name_bytes = field<uint16_t>(header, 26);
+  const bool is_its = header.size() == kLocalHeaderBytes + name_bytes + field<uint16_t>(header, 28);
+  return is_its && (field<uint16_t>(header, 6) & kUtf8Flag) != 0
+             ? text.substr(at + kLocalHeaderBytes, name_bytes)
+             : std::string_view();
 }
 
 bool ZipTail::is_too_long() const {

@@ -32,6 +32,9 @@ class ZipTail {
   // With each block in turn.
   void add(Bytes block);
 
+  // From the member's own header, which has just been read up to there. Empty unless it is UTF-8.
+  [[nodiscard]] std::string_view utf8_name_before(uint64_t position) const;
+
   // Reading has come to the directory, so no more is dropped.
   void keep_the_rest() { keeps_all_ = true; }
   [[nodiscard]] bool is_too_long() const;
