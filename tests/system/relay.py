@@ -1,10 +1,12 @@
 """Stands between a daemon and its clients, and can lose its replies, make them late, or look on."""
 
 import socket
+import subprocess
 import threading
 import time
 from collections import Counter
 from contextlib import suppress
+from unittest import mock
 
 
 class Relay:
@@ -20,6 +22,12 @@ class Relay:
         self.look = lambda data: data  # Gets all that passes, and gives what is to go on.
         threading.Thread(target=self.accept, daemon=True).start()
         site.cleanups.append(self.close)
+        # With vfork, no thread runs until the child has closed its files. One of those may be on a
+        # mount that waits for this relay.
+        if getattr(subprocess, "_USE_VFORK", False):
+            forking = mock.patch.object(subprocess, "_USE_VFORK", False)
+            forking.start()
+            site.cleanups.append(forking.stop)
 
     def options(self):
         """For the daemon."""
