@@ -190,7 +190,9 @@ Result<std::optional<Member>> ArchiveReader::next() {
   Member member = member_of(entry);
   size_ = member.size;
   if (directory_) {
-    TRY(complete_from_directory(member));
+    std::deque<ZipRecord>& records = *directory_;
+    TRY(complete_from_directory(member, records.front()));
+    records.pop_front();
   } else if (kind_ == Kind::seven_zip) {
     TRY(complete_seven_zip_member(member));
   } else if (kind_ == Kind::zip && !is_ascii(member.name)) {
@@ -205,9 +207,7 @@ Result<std::optional<Member>> ArchiveReader::next() {
   return {std::move(member)};
 }
 
-Result<void> ArchiveReader::complete_from_directory(Member& member) {
-  const ZipRecord record = std::move(directory_->front());
-  directory_->pop_front();
+Result<void> ArchiveReader::complete_from_directory(Member& member, const ZipRecord& record) {
   if (record.is_deflate64 && !S_ISLNK(member.mode)) {
     begin_inflating(record);
   }

@@ -58,7 +58,7 @@ class ArchiveReader final : public Stream {
   Result<void> open_seven_zip(FileStream* file);
   Result<void> check_end();
   Result<void> read_late_directory();
-  Result<void> complete_from_directory(Member& member);
+  Result<void> complete_from_directory(Member& member, const ZipRecord& record);
   void begin_inflating(const ZipRecord& record);
   Result<void> complete_seven_zip_member(Member& member);
   Result<std::pair<Bytes, uint64_t>> next_block();
