@@ -32,11 +32,18 @@ TEST_CASE("a move is refused exactly while it would put a folder past the limit 
     txn = outcome ? trial : txn;
     return static_cast<bool>(outcome);
   };
-  const auto deep = make_chain(kRoot, "deep", 990);
+  // It grows at its top, which takes a few steps for each level.
+  const uint64_t bottom = make_chain(kRoot, "deep", 1).back();
+  for (int levels = 1; levels < 990; ++levels) {
+    const uint64_t top = make_chain(kRoot, "top", 1).back();
+    DirectoryTree tree(txn);
+    must(tree.rename({.parent = kRoot, .name = "deep", .new_parent = top, .new_name = "deep"}));
+    must(tree.rename({.parent = kRoot, .name = "top", .new_parent = kRoot, .new_name = "deep"}));
+  }
   const auto moved = make_chain(kRoot, "moved", 11);
   const auto branch = make_chain(moved[4], "branch", 6);
   const RenameRequestData down{
-      .parent = kRoot, .name = "moved", .new_parent = deep.back(), .new_name = "moved"};
+      .parent = kRoot, .name = "moved", .new_parent = bottom, .new_name = "moved"};
 
   CHECK(!moves(down));
   must(DirectoryTree(txn).remove({.inode = moved[9], .name = "moved"}, true));
