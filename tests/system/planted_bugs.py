@@ -47,7 +47,7 @@ SIMULATED_BUGS = {
         for bug, complaint in {
             "a store does not sync a blob": r"blob|no progress",
             "a change to a volume is answered before it is synced": r"wrong \w+:|has failed",
-            "the drainer skips deletions": r"wrong (target|restore): .* should be no file",
+            "the drainer skips deletions": r"wrong (target|restore): .* should be .*no file",
             "locks do not bind other nodes": r"the file locked has lost the record",
         }.items()
     },
