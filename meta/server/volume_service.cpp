@@ -330,17 +330,19 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
 
 // Space that has just been given up must not be missed.
 bool Service::may_find_room(const CallData& call, LiveVolume& volume, Errc code) const {
-  const bool may_free =
-      volume.has_fleeting_orphans() || (!volume.orphans.empty() && sessions_.expects_open_files());
+  const auto may_free = [&] {
+    return volume.has_fleeting_orphans() ||
+           (!volume.orphans.empty() && sessions_.expects_open_files());
+  };
   if (code == Errc::no_space && call.operation == kAllocate.code) {
     volume.coordinator.drop_kept_moment();
-    return may_free || parts_.volumes.is_purging() ||
+    return may_free() || parts_.volumes.is_purging() ||
            std::ranges::any_of(parts_.volumes.all(), [](const auto& each) {
              const LiveVolume& other = each.second;
              return other.has_fleeting_orphans() || other.may_free_blobs();
            });
   }
-  return code == Errc::over_quota && may_free;
+  return code == Errc::over_quota && may_free();
 }
 
 // So that the stores can tell an earlier copy of the database that it is old.
