@@ -9,7 +9,8 @@ from contextlib import suppress
 
 import pytest
 from harness import ROOT, descendants, frameworks_python, is_gone, mount_table, wait_until
-from trees import RECORD
+from targets import Bucket
+from trees import RECORD, noise
 
 DEATHS = 8
 
@@ -52,3 +53,19 @@ def test_a_job_that_dies_with_its_pool_resumes(site, saver):
     print(f"{saver} resumed at {resumed}")
     assert resumed == sorted(resumed)
     assert len(set(resumed)) > 2
+
+
+def test_a_checkpoint_that_s3_must_copy_in_parts_replaces_the_last(cluster):
+    bucket, mark_bytes = Bucket(cluster), 100
+    checkpoint = cluster.volume("--drain-to", bucket.address) / "last.ckpt"
+    checkpoint.write_bytes(b"earlier")
+    cluster.run("drain", "vol")
+    marks = {number << 30: noise(mark_bytes, number) for number in range(6)}
+    with checkpoint.open("wb") as file:
+        for offset, mark in marks.items():
+            os.pwrite(file.fileno(), mark, offset)
+    cluster.run("drain", "vol")
+    for offset, mark in marks.items():
+        wanted = {"Key": f"{bucket.PREFIX}last.ckpt", "Range": f"bytes={offset}-{offset + 199}"}
+        got = bucket.client.get_object(Bucket="bucket", **wanted)["Body"].read()
+        assert got == (mark if offset == max(marks) else mark + bytes(mark_bytes))

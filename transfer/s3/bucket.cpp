@@ -5,6 +5,7 @@
 #include <pugixml.hpp>
 #include <sstream>
 
+#include "core/task_group.h"
 #include "core/text.h"
 
 namespace stokefs {
@@ -16,6 +17,7 @@ constexpr const char* kBinary = "Content-Type: application/octet-stream";
 constexpr std::string_view kLabelHeader = "x-amz-meta-stokefs";
 constexpr uint64_t kMaxCopyBytes = 5 * kGiB;
 constexpr uint64_t kCopiedPartBytes = 1 * kGiB;
+constexpr size_t kCopiedPartsAtOnce = 8;
 
 std::vector<std::string> headers_for(const Bucket::Destination& place) {
   std::vector<std::string> headers{kBinary};
@@ -240,22 +242,26 @@ Result<S3Object> Bucket::copy(const S3Object& object, const std::string& key) {
                     .etag = TRY(etag_in(response, "CopyObjectResult", "a copy"))};
   }
   Upload upload = TRY(begin_upload({.key = key}));
-  const auto copy_parts = [&]() -> Result<S3Object> {
-    for (uint64_t at = 0; at < object.size; at += kCopiedPartBytes) {
+  upload.etags.resize(divide_up(object.size, kCopiedPartBytes));
+  CancelToken failure;
+  TaskGroup tasks(failure, kCopiedPartsAtOnce);
+  for (size_t number = 0; number < upload.etags.size(); ++number) {
+    tasks.submit([&, number]() -> Result<void> {
+      const uint64_t at = number * kCopiedPartBytes;
       const std::string range = fmt::format("x-amz-copy-source-range: bytes={}-{}", at,
                                             std::min(at + kCopiedPartBytes, object.size) - 1);
-      const HttpResponse response = TRY(
-          connection_.perform({.key = key,
-                               .query = {{"partNumber", std::to_string(upload.etags.size() + 1)},
-                                         {"uploadId", upload.id}},
-                               .headers = {kBinary, source, range},
-                               .method = "PUT",
-                               .is_slow = true}));
-      upload.etags.push_back(TRY(etag_in(response, "CopyPartResult", "a copy")));
-    }
-    return finish(upload);
-  };
-  Result<S3Object> copied = copy_parts();
+      const HttpResponse response = TRY(connection_.perform(
+          {.key = key,
+           .query = {{"partNumber", std::to_string(number + 1)}, {"uploadId", upload.id}},
+           .headers = {kBinary, source, range},
+           .method = "PUT",
+           .is_slow = true}));
+      upload.etags[number] = TRY(etag_in(response, "CopyPartResult", "a copy"));
+      return {};
+    });
+  }
+  const Result<void> parts = tasks.finish();
+  Result<S3Object> copied = parts ? finish(upload) : parts.error();
   if (!copied) {
     std::ignore = abort(upload);
   }
