@@ -91,7 +91,8 @@ std::vector<Id> Leases::idle(bool inherited_too) const {
 wire::UploadsData Leases::list(std::string_view name) const {
   wire::UploadsData listed;
   for (const auto& [id, open] : open_) {
-    if (name.empty() || open.upload.name == name) {
+    const bool is_over = open.is_parked && open.lapses <= Clock::now();
+    if (!is_over && (name.empty() || open.upload.name == name)) {
       listed.uploads.push_back(
           {.id = id,
            .name = open.upload.name,

@@ -115,6 +115,15 @@ def test_an_interrupted_stage_shows_as_unfinished_until_it_is_removed(cluster, l
     assert_nothing_is_left(cluster)
 
 
+def test_a_stage_that_has_been_resumed_is_no_longer_called_interrupted(cluster, long_source):
+    with stopped(cluster.stores[0]):
+        staging = stalled_stage(cluster, long_source)
+        staging.terminate()
+        cluster.finish(staging, 1)
+    cluster.stage(long_source)
+    assert cluster.json("ls", "set")["unfinished"] == []
+
+
 def test_a_silent_store_fails_the_stage_at_its_timeout(cluster, long_source):
     with stopped(cluster.stores[0]):
         staging = stalled_stage(cluster, long_source, "--timeout", 1)
