@@ -27,7 +27,8 @@ stokefs_unit(unit_tests servers
   store/client/gather_test.cpp store/protocol/blob_test.cpp store/server/fair_queue_test.cpp
   store/server/store_service_test.cpp)
 stokefs_unit(unit_tests clients
-  client/api/pack_shuffle_test.cpp client/index_test.cpp client/mount_table_test.cpp
+  client/api/pack_shuffle_test.cpp client/index_test.cpp
+  client/intercept/mount_owner_test.cpp client/mount_table_test.cpp
   client/read/bypass_policy_test.cpp client/read/prefetch_test.cpp client/read/read_cache_test.cpp
   client/volume/directory_lease_test.cpp client/volume/file_system_test.cpp
   client/volume/volume_link_test.cpp

@@ -81,7 +81,7 @@ Result<Recording> Recorder::finish() {
                       .files = last.files,
                       .points = points_};
   if (read_before_ && read_after) {
-    recording.job_read_bytes = *read_after - *read_before_;
+    recording.job_read_bytes = *read_after - *read_before_ + recording.intercepted_bytes;
   }
   return recording;
 }

@@ -114,11 +114,11 @@ void advise_on_intercepting(const Recording& recording, Verdict& verdict) {
         "--intercept answers that without the mount.",
         count_of(recording.terminal_checks, "time")));
   }
-  if (verdict.cause == "mount" &&
+  if (recording.share_of(recording.requests.busy_ns) >= kHarmlessShare &&
       2 * recording.direct_bytes > recording.requests.of(RequestKind::read).bytes.sum) {
     verdict.advice.emplace_back(
         "The job streams large files. With stokefs run --intercept it reads them straight from the "
-        "stores.");
+        "stores, which takes less of this node's CPU time.");
   }
 }
 

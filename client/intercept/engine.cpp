@@ -9,6 +9,7 @@
 #include <cstdlib>
 
 #include "client/intercept/entry.h"
+#include "client/intercept/mount_owner.h"
 #include "client/intercept/socket_pool.h"
 #include "transport/cluster_file.h"
 
@@ -76,6 +77,7 @@ class Undisturbed {
 // Never destroyed, since other threads may read while the program exits.
 SocketPool* pool = nullptr;  // Null if the program has no key.
 Id cluster;
+uid_t key_holder;  // The user who could read it.
 
 // The one process that is served. A child that no fork handler has run in is another.
 std::atomic<pid_t> process = getpid();
@@ -109,7 +111,23 @@ void start() {
       std::atexit(stop_serving) == 0) {
     pool = new SocketPool(file->credential);
     cluster = cluster_name(file->credential.key);
+    key_holder = geteuid();
   }
+}
+
+bool trusts(uint64_t device) {
+  thread_local Verdict last;
+  if (last.device != device || Clock::now() >= last.until) {
+    const Undisturbed undisturbed;
+    last = {.device = device, .until = Clock::now() + kVerdictTime};
+    try {
+      const auto table = read_small_file("/proc/self/mountinfo");
+      last.is_served = table && is_trusted_mount(*table, device, key_holder);
+    } catch (const std::exception&) {
+      return false;  // There is no memory.
+    }
+  }
+  return last.is_served;
 }
 
 // The mount may keep this waiting, so signals are not blocked for it.
@@ -123,6 +141,9 @@ Answer ask_mount(const StokefsLargeFile& file, uint64_t offset, uint64_t length)
   std::memcpy(static_cast<void*>(&answer), &question, sizeof(question));
   if (ioctl(file.fd, kLocateIoctl, &answer) != kAnswered || answer.count > answer.extents.size()) {
     answer = {.last_inode = UINT64_MAX};
+  }
+  for (Extent& extent : answer.extents) {
+    extent.address.back() = '\0';
   }
   remember(file, {.first_inode = answer.first_inode,
                   .last_inode = answer.last_inode,
@@ -165,7 +186,8 @@ bool stokefs_is_refused(const StokefsLargeFile* file) {
     has_started = true;
   }
   const Verdict* verdict = verdict_on(*file);
-  return pool == nullptr || (verdict != nullptr && !verdict->is_served) || getpid() != process;
+  return pool == nullptr || (verdict != nullptr && !verdict->is_served) || getpid() != process ||
+         geteuid() != key_holder || !trusts(file->device);
 }
 
 size_t stokefs_read_from_stores(const StokefsLargeFile* file, void* into, size_t length,

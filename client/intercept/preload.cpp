@@ -135,6 +135,9 @@ uint64_t size_if_eligible(int fd, size_t count, StokefsLargeFile& file) {
     is_eligible = is_read_only_fuse(fd, file.device) && has_engine() && !engine.is_refused(&file);
   }
   errno = caller_errno;
+  if (is_eligible) {
+    pthread_testcancel();  // As the C library's read does, and the engine does not.
+  }
   return is_eligible ? status.stx_size : 0;
 }
 
@@ -164,16 +167,18 @@ ssize_t read_large(const StokefsLargeFile& file, uint64_t size, void* into, size
 // NOLINTBEGIN(*-reserved-identifier,*-identifier-naming,*-inconsistent-declaration-parameter-name)
 
 // It takes its bytes' place in one step, as the kernel does, so that threads and processes that
-// share an offset never read the same bytes. What it has taken beyond the end, it gives back.
+// share an offset never read the same bytes. If one of them has just moved the offset, that place
+// may reach beyond the end, and it gives that part back.
 EXPORTED ssize_t read(int fd, void* into, size_t count) {
   StokefsLargeFile file{};
   const uint64_t size = count <= kMaxReadBytes ? size_if_eligible(fd, count, file) : 0;
-  const auto claimed = static_cast<off64_t>(count);
-  const off64_t end = size > 0 ? lseek64(fd, claimed, SEEK_CUR) : -1;
+  const off64_t left = size > 0 ? static_cast<off64_t>(size) - lseek64(fd, 0, SEEK_CUR) : 0;
+  const off64_t claimed = left < static_cast<off64_t>(count) ? left : static_cast<off64_t>(count);
+  const off64_t end = claimed > 0 ? lseek64(fd, claimed, SEEK_CUR) : -1;
   if (end < 0) {
     return next_definition(known_read, "read")(fd, into, count);
   }
-  const ssize_t outcome = read_large(file, size, into, count, end - claimed);
+  const ssize_t outcome = read_large(file, size, into, claimed, end - claimed);
   const off64_t unread = claimed - (outcome > 0 ? outcome : 0);
   if (unread == 0) {
     return outcome;

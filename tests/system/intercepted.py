@@ -11,7 +11,9 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 MIB = 1 << 20
@@ -117,6 +119,49 @@ def signals_interrupt_nothing():
     assert heard
     assert memory.raw == CONTENT
     assert signal.pthread_sigmask(signal.SIG_BLOCK, []) == set()
+
+
+def a_read_is_where_a_thread_is_cancelled():
+    libc, fd, memory = ctypes.CDLL(None), open_shard(), ctypes.create_string_buffer(MIB)
+    libc.pthread_self.restype = ctypes.c_ulong
+    went_on = []
+
+    def read_when_cancelled():
+        os.pread(fd, MIB, 0)
+        libc.pthread_cancel(ctypes.c_ulong(libc.pthread_self()))
+        libc.pread(fd, memory, ctypes.c_size_t(MIB), ctypes.c_long(MIB))
+        went_on.append(1)
+
+    thread = threading.Thread(target=read_when_cancelled, daemon=True)
+    thread.start()
+    while os.path.exists(f"/proc/self/task/{thread.native_id}"):
+        time.sleep(0.05)
+    os._exit(bool(went_on) or any(memory.raw))
+
+
+def read_first_mib_then(change):
+    fd = open_shard()
+    assert os.read(fd, MIB) == CONTENT[:MIB]
+    change()
+    assert rest_of(fd) == CONTENT[MIB:]
+
+
+def it_becomes_another_user():
+    read_first_mib_then(lambda: os.setuid(65534))
+
+
+def it_blocks_a_signal_as_a_handler_does():
+    read_first_mib_then(lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGUSR1]))
+
+
+def its_grant_is_revoked():
+    assert is_right("shard00")
+    subprocess.run(sys.argv[3:], env=os.environ | {"LD_PRELOAD": ""}, check=True, stdout=sys.stderr)
+    fd, end = open_shard("shard01"), time.monotonic() + 60
+    with suppress(OSError):
+        while time.monotonic() < end:
+            os.pread(fd, MIB, 0)
+    assert time.monotonic() < end
 
 
 def workers_fork_while_a_thread_reads():

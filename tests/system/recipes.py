@@ -1,12 +1,13 @@
 """The code in docs/recipes.md, as it stands there. Run it with tests/run recipes."""
 
+import json
 import os
 import re
 import shutil
 import sys
 
 import pytest
-from harness import BUILD, ROOT, need, need_root, tool
+from harness import BUILD, PROGRAM, ROOT, need, need_root, tool
 from trees import outgrow_memory
 
 PACKAGES = ["python", "datasets", "webdataset", "python-lmdb", "h5py", "pytorch-cpu"]
@@ -74,6 +75,15 @@ def test_a_format_is_read_whole(cluster, source, python, heading, options):
     [recipe] = blocks(heading)
     words = ["run", *options, "--stage", f"set={source}", "--", python, "-c", recipe]
     assert cluster.run(*words).stdout == "500\n"
+
+
+def test_the_chunks_of_hdf5_come_straight_from_the_stores(cluster, source, python):
+    cluster.finish(cluster.spawn(python, "-c", MAKERS["HDF5"], cwd=source))
+    outgrow_memory(source)
+    script = '"$1" -c "$2" >&2 && "$0" stats "$STOKEFS_MOUNT" --json'
+    job = ["sh", "-c", script, PROGRAM, python, *blocks("HDF5")]
+    printed = cluster.run("run", "--intercept", "--stage", f"set={source}", "--", *job).stdout
+    assert json.loads(printed)["bytes_intercepted"] > 0
 
 
 def test_the_benchmark_reads_a_web_dataset(site, python):

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 from disks import flip
-from harness import MIB, PROGRAM, stopped
+from harness import MIB, PROGRAM, need_root, stopped
 from trees import make_files, make_shards, noise
 
 CASES = Path(__file__).with_name("intercepted.py")
@@ -51,6 +51,7 @@ def test_large_reads_come_straight_from_the_stores(site, source, shards, meta):
         "descriptors_are_closed_and_used_again",
         "a_number_passes_to_another_file",
         "signals_interrupt_nothing",
+        "a_read_is_where_a_thread_is_cancelled",
         "workers_fork_while_a_thread_reads",
         "mappings_terminals_and_errors_are_the_kernel_s",
         "holes_are_zeros",
@@ -95,6 +96,26 @@ def test_a_program_without_this_cluster_s_key_reads_through_the_mount(cluster, s
     for key in [cluster.root / "absent.toml", cluster.another_pool().cluster_file]:
         command = ["env", f"STOKEFS_CLUSTER={key}", sys.executable, CASES, "whole_files", source]
         assert intercepted(cluster, *command)["bytes_intercepted"] == 0
+
+
+@pytest.mark.parametrize(
+    "case", ["it_becomes_another_user", "it_blocks_a_signal_as_a_handler_does"]
+)
+def test_a_program_goes_back_to_the_mount_after(cluster, source, shards, case):
+    need_root("become another user")
+    cluster.stage(source)
+    counters = run_case(cluster, source, case, options=["--mount-option=allow-other"])
+    assert counters["bytes_intercepted"] == MIB
+
+
+def test_a_revoked_grant_ends_the_reads(cluster, source, shards):
+    cluster.stage(source)
+    grant = cluster.root / "grant.toml"
+    cluster.run("grant", "--read", "set", "--label", "reader", "--output", grant)
+    cluster.env["STOKEFS_CLUSTER"] = str(grant)
+    revoke = [PROGRAM, "revoke", "reader", "--cluster", cluster.cluster_file]
+    counters = intercepted(cluster, sys.executable, CASES, "its_grant_is_revoked", source, *revoke)
+    assert counters["bytes_intercepted"] >= len(shards["shard00"])
 
 
 def test_the_node_s_cache_is_not_gone_around(cluster, source, shards):
@@ -147,6 +168,13 @@ def test_profile_says_when_it_would_help(cluster, source):
     assert "--intercept" not in cluster.run("profile", mount, "--", "ls", "-R", mount).stdout
 
 
+def test_profile_says_that_it_would_help_a_job_that_waits_for_shards(site, source, shards):
+    site.start_cluster(store=["--max-bandwidth", "20M"]).stage(source)
+    mount = site.mount()
+    script = f"cat {mount}/set/shard0[012] >/dev/null"
+    assert "--intercept" in site.run("profile", mount, "--", "sh", "-c", script).stdout
+
+
 def test_profile_does_not_judge_reads_that_it_cannot_see(cluster, source, shards):
     cluster.stage(source)
     mount = cluster.root / "mount"
@@ -155,6 +183,7 @@ def test_profile_does_not_judge_reads_that_it_cannot_see(cluster, source, shards
     words = ["--", "env", asan, PROGRAM, "profile", mount, "--json", "--", *reader]
     printed = cluster.run("run", "--intercept", "--dataset", "set", "--mount", mount, *words).stdout
     assert json.loads(printed)["cause"] == "unseen"
+    assert json.loads(printed)["job_read_bytes"] >= 2 * sum(map(len, shards.values()))
 
 
 def test_a_low_limit_on_descriptors_is_no_obstacle(cluster, source, shards):
