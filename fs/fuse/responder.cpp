@@ -122,9 +122,10 @@ void Responder::reply_with_xattr(fuse_req* request, std::string_view value, size
   }
 }
 
-// The kernel names a lock owner only in those.
+// The kernel names a lock owner only in those. O_DIRECT does not tell, since a mapping of such a
+// file is read through the cache.
 bool Responder::is_direct_read(const fuse_file_info& file) {
-  return file.lock_owner != 0 || (file.flags & O_DIRECT) != 0;
+  return file.lock_owner != 0;
 }
 
 void Responder::handle_read(fuse_req* request, bool may_follow,

@@ -108,6 +108,24 @@ def test_a_mapping_keeps_what_another_node_has_written_into_its_page(cluster, mo
     cluster.wait_until_empty()
 
 
+def test_a_mapping_of_a_direct_file_keeps_another_node_s_later_write(mounts):
+    (mounts[0] / "file").write_bytes(bytes(MIB))
+
+    def write_elsewhere(text, offset):
+        with (mounts[1] / "file").open("r+b") as other:
+            os.pwrite(other.fileno(), text, offset)
+
+    direct = os.open(mounts[0] / "file", os.O_RDWR | os.O_DIRECT)
+    with mmap.mmap(direct, 0) as mapped:
+        write_elsewhere(b"first", 100)
+        wait_until(lambda: mapped[100:105] == b"first")
+        write_elsewhere(b"later", 100)
+        mapped[0] = 1
+        mapped.flush()
+    os.close(direct)
+    assert (mounts[1] / "file").read_bytes()[:105] == b"\1" + bytes(99) + b"later"
+
+
 def test_a_mapping_can_undo_a_write(mounts):
     (mounts[0] / "file").write_bytes(bytes(8 * KIB))
     with (mounts[0] / "file").open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
