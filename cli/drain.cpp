@@ -33,7 +33,8 @@ class Drain final : public Command {
   Result<void> run(const ClusterChoice& choice) override {
     const ClusterFile cluster = TRY(choice.read());
     if (only_asks_) {
-      return report(TRY(scratch::find_volume(*TRY(Cluster::connect(cluster)), options_.volume)));
+      return report(
+          TRY(scratch::find_volume(TRY(Cluster::connect(cluster))->clients(), options_.volume)));
     }
     const auto loop = TRY(EventLoop::create_epoll());
     const auto server = TRY(MetricsServer::start(*loop, TRY(listen_for_metrics(metrics_)), "drain",

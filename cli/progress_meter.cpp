@@ -19,6 +19,11 @@ double per_second(uint64_t bytes, Seconds time) {
   return static_cast<double>(bytes) / std::max(time.count(), 1e-6);
 }
 
+// The work goes on if nobody listens any more.
+void say(std::string_view text) {
+  std::ignore = std::fwrite(text.data(), 1, text.size(), stderr);
+}
+
 }  // namespace
 
 ProgressMeter::ProgressMeter(std::string activity)
@@ -34,13 +39,13 @@ bool ProgressMeter::is_due() {
 }
 
 void ProgressMeter::show(std::string_view line) {
-  fmt::print(stderr, "{}{}{}", on_terminal_ ? kEraseLine : "", line, on_terminal_ ? "" : "\n");
+  say(fmt::format("{}{}{}", on_terminal_ ? kEraseLine : "", line, on_terminal_ ? "" : "\n"));
   line_is_shown_ = on_terminal_;
 }
 
 void ProgressMeter::clear() {
   if (std::exchange(line_is_shown_, false)) {
-    std::ignore = write(STDERR_FILENO, kEraseLine.data(), kEraseLine.size());
+    say(kEraseLine);
   }
 }
 
@@ -69,7 +74,7 @@ void ProgressMeter::advanced(uint64_t done_bytes, uint64_t total_bytes) {
 
 void ProgressMeter::warn(std::string_view message) {
   clear();
-  fmt::print(stderr, "stokefs: warning: {}\n", message);
+  say(fmt::format("stokefs: warning: {}\n", message));
 }
 
 std::string ProgressMeter::finish(uint64_t files, uint64_t bytes) {

@@ -5,6 +5,7 @@
 #include "cli/command.h"
 #include "cli/health.h"
 #include "cli/progress_meter.h"
+#include "client/cluster.h"
 
 namespace stokefs::cli {
 namespace {
@@ -29,7 +30,7 @@ class Retire final : public Command {
     } else {
       ProgressMeter meter("retiring");
       TRY(within("cannot retire the store at " + store.address,
-                 retire(*cluster, store, force_, timeout_, meter)));
+                 retire(cluster->clients(), store, force_, timeout_, meter)));
     }
     TRY(cluster->watcher().fetch(timeout_));
     const wire::CatalogData& catalog = cluster->catalog();

@@ -4,17 +4,17 @@ stokefs_precompile(stokefs_client)
 
 # What libstokefs takes.
 stokefs_unit(stokefs_client reading
-  api/batch_reader.cpp api/engine.cpp api/pack_cache.cpp api/pack_shuffle.cpp api/sample_index.cpp
-  api/samples.cpp catalog_watcher.cpp cluster.cpp defaults.cpp follow.cpp index.cpp
-  read/prefetch.cpp read/read_cache.cpp use_reporter.cpp)
+  api/batch_reader.cpp api/connection.cpp api/pack_cache.cpp api/pack_shuffle.cpp
+  api/sample_index.cpp api/samples.cpp catalog_watcher.cpp cluster.cpp defaults.cpp follow.cpp
+  index.cpp read/prefetch.cpp read/read_cache.cpp use_reporter.cpp)
 
 stokefs_unit(stokefs_client client
   blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp
   disk_cache/local_cache.cpp job_identity.cpp mount_table.cpp read/bypass_policy.cpp
   read/file_reader.cpp read/pass_reporter.cpp retire.cpp tree_reader.cpp verify.cpp)
 stokefs_unit(stokefs_client volume_link
-  volume/compactor.cpp volume/directory_cache.cpp volume/known_names.cpp volume/remote.cpp
-  volume/volume_link.cpp)
+  volume/blocking_volume.cpp volume/compactor.cpp volume/directory_cache.cpp
+  volume/known_names.cpp volume/volume_link.cpp)
 stokefs_unit(stokefs_client volume_files
   volume/blob_builder.cpp volume/close_tracker.cpp volume/content_reader.cpp volume/fetch.cpp
   volume/file_system.cpp volume/file_table.cpp volume/lock_client.cpp volume/mapped_pages.cpp

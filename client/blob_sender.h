@@ -1,11 +1,11 @@
 // Has sealed blobs placed and writes their copies, to other stores where one fails or stalls.
-// Belongs to the cluster's loop. Its users bound the queue.
+// Belongs to its clients' loop. Its users bound the queue.
 #pragma once
 
 #include <deque>
 #include <set>
 
-#include "client/cluster.h"
+#include "client/clients.h"
 
 namespace stokefs {
 
@@ -14,11 +14,11 @@ class BlobSender {
   using Allocate =
       std::function<void(std::vector<wire::BlobWishData>, Callback<wire::PlacementsData>)>;
 
-  BlobSender(Cluster& cluster, Duration timeout, Allocate allocate)
-      : stores_(cluster.stores()),
+  BlobSender(Clients& clients, Duration timeout, Allocate allocate)
+      : stores_(clients.stores()),
         timeout_(timeout),
         allocate_(std::move(allocate)),
-        stall_watch_(cluster.loop()) {}
+        stall_watch_(clients.loop()) {}
 
   // The copies are durable when it succeeds.
   void send(const BlobHeader& header, std::vector<Buffer> sealed, Callback<void> done);

@@ -12,11 +12,11 @@ constexpr Duration kHealthPause = 50ms;
 }  // namespace
 
 Result<void> CatalogWatcher::fetch(Duration patience) {
-  return loop_.await<void>([&](auto done) { fetch(patience, done); });
+  return clients_.loop().await<void>([&](auto done) { fetch(patience, done); });
 }
 
 void CatalogWatcher::fetch(Duration patience, Callback<void> done) {
-  meta_.call(
+  clients_.meta().call(
       meta_rpc::kWatch, {}, Clock::now() + patience,
       lifetime_.guard([this, done = std::move(done)](Result<Reply<wire::CatalogData>> reply) {
         if (reply) {
@@ -34,16 +34,16 @@ void CatalogWatcher::fetch(Duration patience, Callback<void> done) {
 
 Result<void> CatalogWatcher::await_health(Duration patience) {
   for (const Deadline end = Clock::now() + patience;
-       catalog_.health_is_unknown && Clock::now() < end;) {
-    loop_.run_for(kHealthPause);
+       catalog_->health_is_unknown && Clock::now() < end;) {
+    clients_.loop().run_for(kHealthPause);
     TRY(fetch(kCommandPatience));
   }
   return {};
 }
 
 void CatalogWatcher::adopt(wire::CatalogData catalog) {
-  catalog_ = std::move(catalog);
-  stores_.set_addresses(catalog_.stores);
+  catalog_ = std::make_shared<const wire::CatalogData>(std::move(catalog));
+  clients_.stores().set_addresses(catalog_->stores);
 }
 
 void CatalogWatcher::watch(Action on_catalog) {
@@ -53,22 +53,23 @@ void CatalogWatcher::watch(Action on_catalog) {
 }
 
 void CatalogWatcher::poll() {
-  meta_.call(meta_rpc::kWatch, {.known = catalog_.revision}, Clock::now() + kWatchPatience,
-             lifetime_.guard([this](Result<Reply<wire::CatalogData>> reply) {
-               if (!reply) {
-                 if (std::exchange(contact_, reply.error())) {
-                   log::warning("{}; still trying", reply.error().message);
-                 }
-                 retry_.start(kWatchPause, [this] { poll(); });
-                 return;
-               }
-               if (!std::exchange(contact_, {})) {
-                 log::info("the metadata service is back");
-               }
-               adopt(std::move(reply->body));
-               poll();
-               on_catalog_();
-             }));
+  clients_.meta().call(meta_rpc::kWatch, {.known = catalog_->revision},
+                       Clock::now() + kWatchPatience,
+                       lifetime_.guard([this](Result<Reply<wire::CatalogData>> reply) {
+                         if (!reply) {
+                           if (std::exchange(contact_, reply.error())) {
+                             log::warning("{}; still trying", reply.error().message);
+                           }
+                           retry_.start(kWatchPause, [this] { poll(); });
+                           return;
+                         }
+                         if (!std::exchange(contact_, {})) {
+                           log::info("the metadata service is back");
+                         }
+                         adopt(std::move(reply->body));
+                         poll();
+                         on_catalog_();
+                       }));
 }
 
 }  // namespace stokefs

@@ -2,21 +2,21 @@
 // loop.
 #pragma once
 
-#include "meta/protocol/meta_client.h"
-#include "store/client/store_client.h"
+#include "client/clients.h"
 
 namespace stokefs {
 
-// How long a command waits for a metadata service that may be restarting.
-constexpr Duration kCommandPatience = 5s;
+// A catalog never changes once it has been heard, so any thread may keep and read it.
+using SharedCatalog = std::shared_ptr<const wire::CatalogData>;
 
 class CatalogWatcher {
  public:
-  CatalogWatcher(EventLoop& loop, MetaClient& meta, StoreClient& stores)
-      : loop_(loop), meta_(meta), stores_(stores), retry_(loop) {}
+  explicit CatalogWatcher(Clients& clients) : clients_(clients), retry_(clients.loop()) {}
 
-  // The last one heard; its revision is empty before the first.
-  [[nodiscard]] const wire::CatalogData& catalog() const { return catalog_; }
+  // The last one heard; its revision is empty before the first. The reference lasts until the next.
+  [[nodiscard]] const wire::CatalogData& catalog() const { return *catalog_; }
+  [[nodiscard]] SharedCatalog shared_catalog() const { return catalog_; }
+
   Result<void> fetch(Duration patience);
   void fetch(Duration patience, Callback<void> done);
 
@@ -33,10 +33,8 @@ class CatalogWatcher {
   void adopt(wire::CatalogData catalog);
   void poll();
 
-  EventLoop& loop_;
-  MetaClient& meta_;
-  StoreClient& stores_;
-  wire::CatalogData catalog_;
+  Clients& clients_;
+  SharedCatalog catalog_ = std::make_shared<const wire::CatalogData>();
   Action on_catalog_;
   Result<void> contact_;
   Timer retry_;

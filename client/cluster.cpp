@@ -29,11 +29,7 @@ Result<void> check_transport(const wire::CatalogData& catalog, TransportChoice c
 
 Cluster::Cluster(std::unique_ptr<EventLoop> loop, const ClusterFile& file,
                  const TransportOptions& transport)
-    : loop_(std::move(loop)),
-      transports_(*loop_, transport),
-      meta_(transports_.tcp(), file),
-      stores_(transports_, meta_, file.credential),
-      watcher_(*loop_, meta_, stores_) {}
+    : loop_(std::move(loop)), clients_(*loop_, file, transport), watcher_(clients_) {}
 
 Result<std::unique_ptr<Cluster>> Cluster::open(const ClusterFile& file,
                                                const TransportOptions& transport) {

@@ -1,5 +1,6 @@
-// One thread's connection to a cluster: an event loop, and the clients that belong to that loop.
-// Whatever uses it is destroyed first.
+// Puts together what a process needs to use a cluster: an event loop, that loop's clients, and a
+// watcher of the catalog. Give a part that needs no catalog just the clients. Whatever uses it is
+// destroyed first.
 #pragma once
 
 #include "client/catalog_watcher.h"
@@ -21,9 +22,9 @@ class Cluster {
                                                   const TransportOptions& transport = {});
 
   [[nodiscard]] EventLoop& loop() const { return *loop_; }
-  [[nodiscard]] LoopPool& loops() { return transports_.loops(); }
-  [[nodiscard]] MetaClient& meta() { return meta_; }
-  [[nodiscard]] StoreClient& stores() { return stores_; }
+  [[nodiscard]] Clients& clients() { return clients_; }
+  [[nodiscard]] MetaClient& meta() { return clients_.meta(); }
+  [[nodiscard]] StoreClient& stores() { return clients_.stores(); }
   [[nodiscard]] CatalogWatcher& watcher() { return watcher_; }
   [[nodiscard]] const wire::CatalogData& catalog() const { return watcher_.catalog(); }
 
@@ -32,9 +33,7 @@ class Cluster {
           const TransportOptions& transport);
 
   std::unique_ptr<EventLoop> loop_;
-  Transports transports_;
-  MetaClient meta_;
-  StoreClient stores_;
+  Clients clients_;
   CatalogWatcher watcher_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace stokefs {
 
-// Called often, on the thread that started the work.
+// Called often, by one thread at a time.
 class Progress {
  public:
   virtual ~Progress() = default;

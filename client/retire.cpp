@@ -36,13 +36,13 @@ Result<wire::StoreInfoData> find_store(const wire::CatalogData& catalog, std::st
   return found.front();
 }
 
-Result<void> retire(Cluster& cluster, const wire::StoreInfoData& store, bool force,
+Result<void> retire(Clients& clients, const wire::StoreInfoData& store, bool force,
                     Duration timeout, Progress& progress) {
   wire::RetireRequestData request{
       .store = store.id, .leaving = force ? wire::Leaving::forced : wire::Leaving::retiring};
   uint64_t total_bytes = 0;
-  for (Deadline last_clear = Clock::now();; cluster.loop().run_for(kPollInterval)) {
-    const auto state = TRY(cluster.meta().ask(meta_rpc::kRetire, request, timeout));
+  for (Deadline last_clear = Clock::now();; clients.loop().run_for(kPollInterval)) {
+    const auto state = TRY(clients.meta().ask(meta_rpc::kRetire, request, timeout));
     if (state.is_cancelled) {
       return fail(Errc::interrupted, "it has been put back in service");
     }
@@ -54,7 +54,7 @@ Result<void> retire(Cluster& cluster, const wire::StoreInfoData& store, bool for
     progress.advanced(total_bytes - state.remaining_bytes, total_bytes);
     last_clear = state.obstacle.empty() ? Clock::now() : last_clear;
     if (Clock::now() - last_clear > kObstacleTime) {
-      TRY(cluster.meta().ask(meta_rpc::kRetire, {.store = store.id, .leaving = store.leaving},
+      TRY(clients.meta().ask(meta_rpc::kRetire, {.store = store.id, .leaving = store.leaving},
                              timeout));
       return fail(Errc::conflict,
                   "{}.\nSee stokefs status. Add or start a store, or remove a dataset{}.",

@@ -1,7 +1,7 @@
-// Has a store emptied, and waits for that. Runs the cluster's loop.
+// Has a store emptied, and waits for that. Runs its clients' loop.
 #pragma once
 
-#include "client/cluster.h"
+#include "client/clients.h"
 #include "client/progress.h"
 
 namespace stokefs {
@@ -11,7 +11,7 @@ Result<wire::StoreInfoData> find_store(const wire::CatalogData& catalog, std::st
 
 // If the store cannot be emptied, it is left as it was found: in service, or retiring. If this
 // process ends, the work goes on.
-Result<void> retire(Cluster& cluster, const wire::StoreInfoData& store, bool force,
+Result<void> retire(Clients& clients, const wire::StoreInfoData& store, bool force,
                     Duration timeout, Progress& progress);
 
 }  // namespace stokefs

@@ -185,7 +185,7 @@ Result<void> read_tree(Cluster& cluster, const TreeSource& source, Progress& pro
                        const std::function<Result<void>(const TreePiece&)>& visit) {
   TRY(check_transport(cluster.catalog(), TransportChoice::automatic));
   cluster.watcher().watch();
-  UseReporter use(cluster, Id::random());
+  UseReporter use(cluster.clients(), Id::random());
   use.hold(source.version.id);
   auto outcome = TreeReader(cluster, source, progress, visit).walk(source.path);
   use.release();

@@ -9,8 +9,8 @@ constexpr Duration kReleasePatience = 500ms;
 
 }  // namespace
 
-UseReporter::UseReporter(Cluster& cluster, const Id& client)
-    : cluster_(cluster), client_(client), next_report_(cluster.loop()) {}
+UseReporter::UseReporter(Clients& clients, const Id& client)
+    : clients_(clients), client_(client), next_report_(clients.loop()) {}
 
 void UseReporter::use_until(const Id& version, Deadline until) {
   const auto [use, is_new] = used_until_.try_emplace(version, until);
@@ -30,21 +30,21 @@ void UseReporter::report() {
   for (const auto& [version, until] : used_until_) {
     request.versions.push_back(version);
   }
-  cluster_.meta().call(meta_rpc::kUse, request, now + meta_rpc::kUseInterval, [](const auto&) {});
+  clients_.meta().call(meta_rpc::kUse, request, now + meta_rpc::kUseInterval, [](const auto&) {});
   next_report_.start(meta_rpc::kUseInterval, [this] { report(); });
 }
 
 void UseReporter::release() {
   bool is_done = false;
   release([&is_done] { is_done = true; });
-  cluster_.loop().run_until([&] { return is_done; });
+  clients_.loop().run_until([&] { return is_done; });
 }
 
 void UseReporter::release(Action done) {
   next_report_.cancel();
   used_until_.clear();
   // If this is not heard, the last report lapses by itself.
-  cluster_.meta().call(meta_rpc::kUse, {.client = client_}, Clock::now() + kReleasePatience,
+  clients_.meta().call(meta_rpc::kUse, {.client = client_}, Clock::now() + kReleasePatience,
                        [done = std::move(done)](const auto&) { done(); });
 }
 

@@ -1,16 +1,16 @@
 // Tells the metadata service which versions this client is using, so that `rm` and `stage` can
-// warn. Belongs to the cluster's loop.
+// warn. Belongs to its clients' loop.
 #pragma once
 
 #include <map>
 
-#include "client/cluster.h"
+#include "client/clients.h"
 
 namespace stokefs {
 
 class UseReporter {
  public:
-  UseReporter(Cluster& cluster, const Id& client);
+  UseReporter(Clients& clients, const Id& client);
 
   // In use for meta_rpc::kUseTime from now; and until release().
   void touch(const Id& version) { use_until(version, Clock::now() + meta_rpc::kUseTime); }
@@ -26,7 +26,7 @@ class UseReporter {
  private:
   void use_until(const Id& version, Deadline until);
 
-  Cluster& cluster_;
+  Clients& clients_;
   Id client_;
   std::map<Id, Deadline> used_until_;
   Timer next_report_;

@@ -72,13 +72,4 @@ class Future {
   std::shared_ptr<State> state_;
 };
 
-// Calls `start` with a Callback<T> on the loop's thread, from any other. That may happen after a
-// wait for the future has ended early, so `start` must own what it uses.
-template <class T, class Start>
-Future<T> call_on(EventLoop& loop, Start start, const CancelToken* cancel_token = nullptr) {
-  Future<T> future(cancel_token);
-  loop.post([future, start = std::move(start)] { start(future.promise()); });
-  return future;
-}
-
 }  // namespace stokefs

@@ -24,7 +24,6 @@ class CacheEntry {
 
   // Whoever loads the entry wakes its readers. A reader's action must not own the entry.
   void wait(Action reader) { readers_.push_back(std::move(reader)); }
-  [[nodiscard]] bool is_awaited() const { return !readers_.empty(); }
   void wake() {
     for (const Action& reader : std::exchange(readers_, {})) {
       reader();

@@ -1,5 +1,5 @@
-// Runs an event loop on a thread that takes no signals. Other threads reach the loop with post() or
-// call_on(). Destroying it runs what has been posted, stops the loop and joins the thread, so make
+// Runs an event loop on a thread that takes no signals. Other threads reach the loop with post().
+// Destroying it runs what has been posted, stops the loop and joins the thread, so make
 // it after all that uses the loop.
 #pragma once
 

@@ -48,7 +48,7 @@ StopSignal::StopSignal(EventLoop& loop, CancelToken* cancel_token) {
   const sigset_t set = stop_signals();
   auto fd = std::make_shared<Fd>(signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK));
   if (!*fd) {
-    return;  // The signals then end the process at once, which loses nothing.
+    return;  // Unless they are blocked, the signals then end the process, which loses nothing.
   }
   block_stop_signals();
   loop.when_ready(fd->get(), Direction::in, lifetime_.guard([this, fd, cancel_token](int) {

@@ -225,7 +225,8 @@ class Run {
       }
       TRY(prepare_volume(words));
     }
-    const auto found = scratch::find_volume(*TRY(Cluster::connect(file_)), options_.volume);
+    const auto found =
+        scratch::find_volume(TRY(Cluster::connect(file_))->clients(), options_.volume);
     if (!found && found.error().code == Errc::not_found) {
       return found.error().with_remedy("To have it made, add --drain-to.");
     }

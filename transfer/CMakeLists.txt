@@ -25,8 +25,8 @@ stokefs_unit(stokefs_transfer source
   source/list_reader.cpp source/local_source.cpp source/overrides.cpp source/path.cpp
   source/s3_source.cpp source/scratch_source.cpp source/selection.cpp)
 stokefs_unit(stokefs_transfer stage
-  stage/bridge.cpp stage/lease.cpp stage/ledger.cpp stage/overflow.cpp stage/rendezvous.cpp
-  stage/stage.cpp stage/temporary_file.cpp stage/uploader.cpp)
+  stage/lease.cpp stage/ledger.cpp stage/overflow.cpp stage/rendezvous.cpp stage/stage.cpp
+  stage/stager.cpp stage/temporary_file.cpp stage/uploader.cpp)
 stokefs_unit(stokefs_transfer packing
   stage/file_sender.cpp stage/index_writer.cpp stage/intake.cpp stage/listing.cpp stage/packer.cpp
   stage/pieces.cpp stage/sorter.cpp stage/sorting_window.cpp stage/streamed_members.cpp

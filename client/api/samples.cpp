@@ -24,7 +24,7 @@ Samples::Samples(Cluster& cluster, SegmentCache& segments, const wire::VersionIn
     : cluster_(cluster),
       timeout_(timeout),
       index_(std::make_shared<Index>(cluster.meta(), segments, version)),
-      use_(cluster, client) {
+      use_(cluster.clients(), client) {
   use_.hold(version.id);
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/api/sample_index.h"
+#include "client/cluster.h"
 #include "client/use_reporter.h"
 
 namespace stokefs {

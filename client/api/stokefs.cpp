@@ -5,7 +5,7 @@
 #include <array>
 #include <climits>
 
-#include "client/api/engine.h"
+#include "client/api/connection.h"
 #include "client/api/pack_shuffle.h"
 #include "client/defaults.h"
 #include "core/text.h"
@@ -27,7 +27,7 @@ struct stokefs_dataset {
 
 struct stokefs_batch {
   std::shared_ptr<Connection> connection;
-  Engine* engine = nullptr;
+  LibraryThread* thread = nullptr;
   uint64_t submitter = fork_depth();
   std::weak_ptr<BatchReader::Batch> work;  // What it holds is for the loop to free.
   Future<BatchReader::Outcome> outcome{nullptr};
@@ -63,11 +63,10 @@ auto guarded(bool has_arguments, const Work& work) noexcept
 
 template <class T>
 Result<T> ask(stokefs_dataset& dataset, std::function<void(Samples&, Callback<T>)> question) {
-  auto answer = TRY(dataset.connection->engine())
-                    ->call<T>([open = dataset.open, question = std::move(question)](
-                                  Engine::State& state, Callback<T> done) {
-                      question(*state.samples_of(*open), std::move(done));
-                    });
+  auto answer = dataset.connection->call<T>(
+      [open = dataset.open, question = std::move(question)](Library& library, Callback<T> done) {
+        question(*library.samples_of(*open), std::move(done));
+      });
   return answer ? std::move(answer) : answer.error().within(dataset.label);
 }
 
@@ -95,13 +94,13 @@ Result<Settings> settings_of(const Settings& given) {
   return given;
 }
 
-Result<EngineOptions> options_of(const char* file, const stokefs_options* given) {
+Result<ConnectionOptions> options_of(const char* file, const stokefs_options* given) {
   const stokefs_options chosen = given != nullptr ? TRY(settings_of(*given)) : stokefs_options{};
   if (chosen.flags > (STOKEFS_NO_RDMA | STOKEFS_NO_CACHE | STOKEFS_INTERRUPTIBLE)) {
     return fail(Errc::unsupported, "a flag is newer than this library.\nUpgrade StokeFS.");
   }
-  EngineOptions options{.cluster = TRY(read_chosen_cluster(file != nullptr ? file : "")),
-                        .is_interruptible = (chosen.flags & STOKEFS_INTERRUPTIBLE) != 0};
+  ConnectionOptions options{.cluster = TRY(read_chosen_cluster(file != nullptr ? file : "")),
+                            .is_interruptible = (chosen.flags & STOKEFS_INTERRUPTIBLE) != 0};
   options.cluster.path = absolute_path(options.cluster.path);
   if ((chosen.flags & STOKEFS_NO_RDMA) != 0) {
     options.transport = TransportChoice::tcp;
@@ -117,18 +116,18 @@ Result<EngineOptions> options_of(const char* file, const stokefs_options* given)
 }
 
 void end_use(stokefs_dataset* dataset, bool closes) {
-  if (Engine* engine = dataset != nullptr ? dataset->connection->running_engine() : nullptr) {
-    guarded(true, [&] { return engine->end_use(*dataset->open, closes), Result(0); });
+  if (dataset != nullptr) {
+    guarded(true, [&] { return dataset->connection->end_use(*dataset->open, closes), Result(0); });
   }
 }
 
 // No signal ends it early, since the caller must know whether stores can write to its memory.
 Result<int> with_direct_reader(stokefs_dataset& dataset,
                                std::function<Result<void>(DirectReader&)> change) {
-  Engine* engine = TRY(dataset.connection->engine());
+  LibraryThread* thread = TRY(dataset.connection->thread());
   const auto changed =
-      engine->begin<void>([change = std::move(change)](Engine::State& state, const auto& done) {
-        done(change(state.reader.direct_reader()));
+      thread->begin<void>([change = std::move(change)](Library& library, const auto& done) {
+        done(change(library.reader.direct_reader()));
       });
   TRY(changed.get());
   return 0;
@@ -152,9 +151,9 @@ int stokefs_connect(const char* cluster_file, const stokefs_options* options,
                     stokefs_cluster** cluster) {
   return guarded(cluster != nullptr, [&]() -> Result<int> {
     *cluster = nullptr;
-    const EngineOptions chosen = TRY(options_of(cluster_file, options));
+    const ConnectionOptions chosen = TRY(options_of(cluster_file, options));
     auto connection = std::make_shared<Connection>(chosen);
-    TRY(TRY(connection->engine())->catalog());
+    TRY(connection->catalog());
     *cluster = new stokefs_cluster{std::move(connection)};
     return 0;
   });
@@ -168,10 +167,10 @@ int stokefs_open(stokefs_cluster* cluster, const char* name, stokefs_dataset** d
   return guarded(cluster != nullptr && name != nullptr && dataset != nullptr, [&]() -> Result<int> {
     *dataset = nullptr;
     const VersionName wanted = TRY(VersionName::parse(name));
-    Engine* engine = TRY(cluster->connection->engine());
+    LibraryThread* thread = TRY(cluster->connection->thread());
     const auto open = std::make_shared<const OpenDataset>(
-        OpenDataset{.version = TRY(wanted.find(TRY(engine->catalog()).versions))});
-    engine->post([open](Engine::State& state) { state.samples_of(*open); });
+        OpenDataset{.version = TRY(wanted.find(TRY(cluster->connection->catalog())->versions))});
+    thread->post([open](Library& library) { library.samples_of(*open); });
     *dataset = new stokefs_dataset{cluster->connection, open, label_of(open->version),
                                    open->version.id.hex()};
     return 0;
@@ -282,13 +281,13 @@ int stokefs_submit(stokefs_dataset* dataset, stokefs_read* reads, size_t count,
           return fail(Errc::invalid, "a batch can have at most {} reads", INT_MAX);
         }
         auto made = std::make_unique<stokefs_batch>(
-            stokefs_batch{dataset->connection, TRY(dataset->connection->engine())});
+            stokefs_batch{dataset->connection, TRY(dataset->connection->thread())});
         auto work = std::make_shared<BatchReader::Batch>(
             BatchReader::Batch{.reads = {reads, count}, .done = made->outcome.promise()});
         made->work = work;
-        made->engine->post([open = dataset->open, work = std::move(work)](Engine::State& state) {
-          work->samples = state.samples_of(*open);
-          state.reader.start(work);
+        made->thread->post([open = dataset->open, work = std::move(work)](Library& library) {
+          work->samples = library.samples_of(*open);
+          library.reader.start(work);
         });
         *batch = made.release();
         return 0;
@@ -315,9 +314,9 @@ void stokefs_free_batch(stokefs_batch* batch) {
   const std::unique_ptr<stokefs_batch> owned(batch);
   if (owned && owned->submitter == fork_depth() && !owned->outcome.is_ready()) {
     guarded(true, [&] {
-      owned->engine->post([work = owned->work](Engine::State& state) {
+      owned->thread->post([work = owned->work](Library& library) {
         if (const auto unfinished = work.lock()) {
-          state.reader.cancel(*unfinished);
+          library.reader.cancel(*unfinished);
         }
       });
       return Result(0);
@@ -388,19 +387,17 @@ int stokefs_unregister(stokefs_dataset* dataset, void* memory) {
 
 int64_t stokefs_bytes_landed(stokefs_dataset* dataset) {
   return guarded(dataset != nullptr, [&]() -> Result<int64_t> {
-    return TRY(dataset->connection->engine())
-        ->call<int64_t>([](Engine::State& state, const auto& done) {
-          done(static_cast<int64_t>(state.reader.direct_reader().landed_bytes()));
-        });
+    return dataset->connection->call<int64_t>([](Library& library, const auto& done) {
+      done(static_cast<int64_t>(library.reader.direct_reader().landed_bytes()));
+    });
   });
 }
 
 int64_t stokefs_bytes_fetched(stokefs_dataset* dataset) {
   return guarded(dataset != nullptr, [&]() -> Result<int64_t> {
-    return TRY(dataset->connection->engine())
-        ->call<int64_t>([](Engine::State& state, const auto& done) {
-          done(static_cast<int64_t>(state.cluster->stores().counts().bytes +
-                                    state.reader.direct_reader().landed_bytes()));
-        });
+    return dataset->connection->call<int64_t>([](Library& library, const auto& done) {
+      done(static_cast<int64_t>(library.cluster.stores().counts().bytes +
+                                library.reader.direct_reader().landed_bytes()));
+    });
   });
 }

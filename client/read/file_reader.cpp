@@ -91,11 +91,14 @@ bool FileReader::prefetch(OpenVersion& version, const Unit& unit, Deadline deadl
 
 // The files that the kernel refuses stay in the cache until they are read.
 void FileReader::push(uint64_t first_inode, const Unit& group, const ReadCache::SharedRange& range,
-                      const Buffer& data) {
+                      const Result<Buffer>& loaded) {
+  if (!loaded) {
+    return;
+  }
   cache_.pin(*range);
   const auto unpushed = std::make_shared<ByteBudget::Charge>(unpushed_.charge(group.size()));
   pushers_.submit<uint64_t>(
-      [this, first_inode, group, data] {
+      [this, first_inode, group, data = *loaded] {
         const Segment& segment = group.home->segment;
         uint64_t refused_bytes = 0;
         for (uint32_t position = group.first; position <= group.last; ++position) {

@@ -56,7 +56,7 @@ class FileReader {
   void prefetch_groups(OpenVersion& version, const Request& request, const Unit& group);
   bool prefetch(OpenVersion& version, const Unit& unit, Deadline deadline);
   void push(uint64_t first_inode, const Unit& group, const ReadCache::SharedRange& range,
-            const Buffer& data);
+            const Result<Buffer>& loaded);
 
   BlobSource source_;
   uint64_t breadth_ = 1;

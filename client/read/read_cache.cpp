@@ -5,8 +5,6 @@
 namespace stokefs {
 namespace {
 
-constexpr uint64_t kMaxLoadingBytes = 16 * kMiB;  // For each store.
-
 // Collects the parts of one read, which may come in any order.
 class Parts {
  public:
@@ -139,7 +137,7 @@ void ReadCache::serve(Range& range, uint64_t begin, uint64_t end, const Callback
 
 void ReadCache::consume(Range& range, uint64_t bytes) {
   range.unread_bytes_ = minus_or_zero(range.unread_bytes_, bytes);
-  if (range.unread_bytes_ == 0 && !range.is_pinned()) {
+  if (range.unread_bytes_ == 0 && !range.is_pinned() && !range.on_evicted) {
     ranges_.erase(range);
   } else {
     ranges_.touch(range);
@@ -161,8 +159,39 @@ void ReadCache::forget(const ByteStream::Name& stream) {
   }
 }
 
+bool ReadCache::make_room(uint64_t bytes) {
+  while (!budget().has_room(bytes) || (whole_ != nullptr && !whole_->make_room(bytes))) {
+    const SharedRange evicted = ranges_.evict([this](const Range& range) {
+      return range.least_idle ? range.least_idle() : options_.least_idle;
+    });
+    if (!evicted) {
+      return false;
+    }
+    if (evicted->on_evicted) {
+      evicted->on_evicted(false);
+    }
+  }
+  return true;
+}
+
+void ReadCache::expire(Duration idle) {
+  while (const SharedRange evicted = ranges_.evict([idle](const Range&) { return idle; })) {
+    if (evicted->on_evicted) {
+      evicted->on_evicted(true);
+    }
+  }
+}
+
+ReadCache::SharedRange ReadCache::insert(const ByteStream::Name& stream, Buffer bytes) {
+  auto range = std::make_shared<Range>(stream, 0, bytes.size(), Deadline());
+  ranges_.add(range, bytes.size());
+  range->outcome_ = std::move(bytes);
+  ranges_.unpin(*range);
+  return range;
+}
+
 bool ReadCache::can_load(uint64_t bytes) const {
-  return loading_bytes() + bytes <= kMaxLoadingBytes * breadth_();
+  return loading_bytes() + bytes <= options_.loading_bytes * breadth_();
 }
 
 ReadCache::SharedRange ReadCache::prefetch(const ByteStream& stream, uint64_t begin, uint64_t end,
@@ -178,18 +207,29 @@ ReadCache::SharedRange ReadCache::prefetch(const ByteStream& stream, uint64_t be
 }
 
 void ReadCache::load_queued() {
-  while (!queue_.empty()) {
+  while (!queue_.empty() && loading_bytes() < options_.loading_bytes * breadth_()) {
     const std::shared_ptr<Load> load = queue_.front();
-    const Range& range = *load->range;
-    if (loading_bytes() > 0 && !can_load(range.end - range.begin)) {
-      return;
-    }
     queue_.pop_front();
-    load->in_flight = loading_.charge(range.end - range.begin);
-    load->fetch(
-        range.begin, range.end, Lane::bulk, range.deadline_,
-        lifetime_.guard([this, load](Result<Buffer> bytes) { finish(*load, std::move(bytes)); }));
+    begin_load(load);
   }
+}
+
+void ReadCache::hurry(const Range& range) {
+  const auto queued =
+      std::ranges::find(queue_, &range, [](const auto& load) { return load->range.get(); });
+  if (queued != queue_.end()) {
+    const std::shared_ptr<Load> load = std::move(*queued);
+    queue_.erase(queued);
+    begin_load(load);
+  }
+}
+
+void ReadCache::begin_load(const std::shared_ptr<Load>& load) {
+  const Range& range = *load->range;
+  load->in_flight = loading_.charge(range.end - range.begin);
+  load->fetch(
+      range.begin, range.end, Lane::bulk, range.deadline_,
+      lifetime_.guard([this, load](Result<Buffer> bytes) { finish(*load, std::move(bytes)); }));
 }
 
 // A range that failed stays until its bytes have been read singly, so that it is not fetched again.
@@ -203,8 +243,8 @@ void ReadCache::finish(Load& load, Result<Buffer> outcome) {
     ranges_.erase(*range);
   }
   range->wake();
-  if (bytes && load.on_loaded) {
-    load.on_loaded(range, *bytes);
+  if (load.on_loaded) {
+    load.on_loaded(range, bytes);
   }
   unpin(*range);
 }

@@ -34,6 +34,13 @@ class ReadCache {
     const uint64_t begin;
     const uint64_t end;
 
+    // For whoever keeps track of the range. With these it stays, though it has been read, until it
+    // is forgotten or evicted.
+    std::function<Duration()> least_idle;  // In place of the cache's.
+    std::function<void(bool has_expired)> on_evicted;
+
+    [[nodiscard]] bool is_loading() const { return !outcome_; }
+
    private:
     friend class ReadCache;
 
@@ -43,8 +50,8 @@ class ReadCache {
   };
   using SharedRange = std::shared_ptr<Range>;
 
-  // Runs after the readers that waited for the range, if the fetch succeeded.
-  using OnLoaded = std::function<void(const SharedRange&, const Buffer&)>;
+  // Runs after the readers that waited for the range, even if the fetch has failed.
+  using OnLoaded = std::function<void(const SharedRange&, const Result<Buffer>&)>;
 
   struct Options {
     uint64_t budget_bytes = 0;
@@ -52,13 +59,21 @@ class ReadCache {
     // Shuffled reads defeat eviction by age alone: they would evict each range before it is used.
     // So what is here stays while it is being read, and other reads go without.
     Duration least_idle = 2s;
+
+    uint64_t loading_bytes = 16 * kMiB;  // With so many on their way for each store, fetches wait.
   };
 
   // `breadth` is as a StoreClient's. So many times as much may be on its way as for one store.
   ReadCache(const Options& options, std::function<uint64_t()> breadth)
-      : least_idle_(options.least_idle),
-        breadth_(std::move(breadth)),
-        ranges_(options.budget_bytes) {}
+      : options_(options), breadth_(std::move(breadth)), ranges_(options.budget_bytes) {}
+
+  // A part of another cache's budget, with its own queue and its own order of eviction. It makes
+  // room in the whole first, and the whole never evicts from it.
+  ReadCache(ReadCache& whole, const Options& options)
+      : options_(options),
+        breadth_(whole.breadth_),
+        whole_(&whole),
+        ranges_(whole.budget(), options.budget_bytes) {}
 
   // Gives the bytes as parts, in order. What is not here, or could not be fetched ahead, is fetched
   // for this read alone.
@@ -72,7 +87,8 @@ class ReadCache {
   // As find(), for bytes that a reader is about to reach. Their range's idle time starts again.
   bool keep(const ByteStream::Name& stream, uint64_t begin, uint64_t end);
 
-  // Gives bytes that lie within the range, or the error of its fetch.
+  // Gives bytes that lie within the range, or the error of its fetch. If the range is woken while
+  // it loads, that is an error too.
   void take(const SharedRange& range, uint64_t begin, uint64_t end, Callback<Buffer> done);
 
   // For bytes of which find() gives none. Null if there is no room. The fetch waits for its turn if
@@ -81,6 +97,12 @@ class ReadCache {
                        OnLoaded on_loaded = nullptr);
   [[nodiscard]] bool can_load(uint64_t bytes) const;
   [[nodiscard]] uint64_t loading_bytes() const { return loading_.used_bytes(); }
+
+  // If its fetch is waiting for its turn, it begins now.
+  void hurry(const Range& range);
+
+  // For bytes that are at hand, as all of a new stream. It takes the room for granted.
+  SharedRange insert(const ByteStream::Name& stream, Buffer bytes);
 
   // Counts bytes as read. A range goes once all of it has been read, and it is not pinned.
   void consume(Range& range, uint64_t bytes);
@@ -91,9 +113,13 @@ class ReadCache {
   // For a stream that has changed or gone. Reads that have begun still get what they wait for.
   void forget(const ByteStream::Name& stream);
 
-  // For others that keep fetched data within the same budget.
   [[nodiscard]] const ByteBudget& budget() const { return ranges_.budget(); }
-  bool make_room(uint64_t bytes) { return ranges_.make_room(bytes, least_idle_); }
+
+  // Evicts ranges that have been idle for long enough. False if that does not make the room.
+  bool make_room(uint64_t bytes);
+
+  // Evicts every range that has been idle for so long.
+  void expire(Duration idle);
 
  private:
   struct Load {
@@ -107,10 +133,12 @@ class ReadCache {
                  Deadline deadline, Callback<Buffer> done);
   void serve(Range& range, uint64_t begin, uint64_t end, const Callback<Buffer>& done);
   void load_queued();
+  void begin_load(const std::shared_ptr<Load>& load);
   void finish(Load& load, Result<Buffer> outcome);
 
-  Duration least_idle_;
+  Options options_;
   std::function<uint64_t()> breadth_;
+  ReadCache* whole_ = nullptr;
   LoadingCache<Range> ranges_;
   ByteBudget loading_;
   std::deque<std::shared_ptr<Load>> queue_;

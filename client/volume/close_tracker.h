@@ -13,8 +13,8 @@ class CloseTracker {
   CloseTracker(VolumeLink& link, FileTable& files)
       : link_(link),
         files_(files),
-        timers_(link.cluster().loop()),
-        onlooker_(link.cluster().loop(), 1) {}
+        timers_(link.clients().loop()),
+        onlooker_(link.clients().loop(), 1) {}
 
   // Otherwise a close is only a flush.
   [[nodiscard]] bool drains() const;

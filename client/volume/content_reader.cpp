@@ -34,7 +34,7 @@ ContentReader::ContentReader(VolumeLink& link, Pool& pool, uint64_t inode,
 void ContentReader::read(uint64_t offset, uint64_t length, uint64_t size,
                          Callback<std::vector<Buffer>> done) {
   const uint64_t end = std::clamp(size, offset, offset + length);
-  const uint64_t breadth = link_.cluster().stores().breadth();
+  const uint64_t breadth = link_.clients().stores().breadth();
   if (const uint64_t ahead =
           pool_.streams.on_read(stream_.name.second, offset, end - offset, breadth)) {
     prefetch(offset, std::min(size, end + ahead), size);

@@ -144,7 +144,7 @@ void read_extents(VolumeLink& link, std::vector<ExtentData> extents, Lane lane,
   if (ranges.empty()) {
     join(Buffer());
   } else {
-    link.cluster().stores().read(std::move(ranges), lane, Clock::now() + link.timeout(),
+    link.clients().stores().read(std::move(ranges), lane, Clock::now() + link.timeout(),
                                  link.guard(std::move(join)));
   }
 }

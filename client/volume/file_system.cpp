@@ -30,13 +30,13 @@ bool may_map(int flags) {
 FileSystem::FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_pages)
     : link_(link),
       outbox_(link, memory_bytes / 2),
-      read_pool_(link.cluster().stores(), memory_bytes / 3),
+      read_pool_(link.clients().stores(), memory_bytes / 3),
       page_pool_(outbox_, memory_bytes / 6, std::move(drop_pages)),
       compactor_(outbox_),
-      files_(link.cluster().loop()),
+      files_(link.clients().loop()),
       locks_(link, files_),
       closes_(link, files_),
-      timers_(link.cluster().loop()) {
+      timers_(link.clients().loop()) {
   link.hooks.on_lapse = [this](bool has_ended) { files_.fence_after_lapse(has_ended); };
   link.hooks.mappable = [this] {
     std::vector<uint64_t> inodes;

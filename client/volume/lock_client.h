@@ -17,7 +17,7 @@ class LockClient {
   using Rival = std::optional<LockData>;
 
   LockClient(VolumeLink& link, FileTable& files)
-      : link_(link), files_(files), timers_(link.cluster().loop()) {}
+      : link_(link), files_(files), timers_(link.clients().loop()) {}
 
   // Gives the lock that is in the way, if one is. It tries again only while `goes_on` says so.
   void lock(uint64_t handle, LockRequestData request, bool waits, std::function<bool()> goes_on,

@@ -200,7 +200,7 @@ MappedPages::MappedPages(Pool& pool, uint64_t inode, uint64_t version,
       alone_until_(version),
       refreshed_version_(version),
       in_turn_(std::move(in_turn)),
-      first_drop_(pool.outbox.link().cluster().loop()) {}
+      first_drop_(pool.outbox.link().clients().loop()) {}
 
 void MappedPages::learn(uint64_t version, uint64_t foreign_version) {
   foreign_version_ = std::max(foreign_version_, foreign_version);

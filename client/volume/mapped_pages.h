@@ -25,7 +25,7 @@ class MappedPages : public std::enable_shared_from_this<MappedPages> {
         : outbox(way),
           memory(bytes),
           drop(std::move(drop_pages)),
-          dropper(way.link().cluster().loop(), 2) {}
+          dropper(way.link().clients().loop(), 2) {}
 
     [[nodiscard]] bool is_full() const { return !memory.has_room(0); }
 

@@ -24,7 +24,7 @@ OpenFile::OpenFile(Outbox& way, ContentReader::Pool& read_pool, const InodeData&
                  pages->learn(fetched.first_version, fetched.foreign_version);
                }
              }),
-      close_watch(outbox.link().cluster().loop()) {}
+      close_watch(outbox.link().clients().loop()) {}
 
 void OpenFile::learn(const InodeData& record) {
   if (record.changed >= inode.changed) {

@@ -11,7 +11,7 @@ constexpr uint64_t kBytesPerOverheadByte = 128;
 Outbox::Outbox(VolumeLink& link, uint64_t memory_bytes)
     : memory(memory_bytes),
       link_(link),
-      sender_(link.cluster(), link.timeout(), [&link](auto wishes, auto done) {
+      sender_(link.clients(), link.timeout(), [&link](auto wishes, auto done) {
         link.call(kAllocate, {.blobs = std::move(wishes)}, std::move(done));
       }) {}
 
@@ -30,7 +30,7 @@ void Outbox::discard(const Id& blob) {
 }
 
 uint64_t Outbox::budget_bytes() const {
-  return std::min(memory.limit_bytes(), kBytesPerStore * link_.cluster().stores().breadth());
+  return std::min(memory.limit_bytes(), kBytesPerStore * link_.clients().stores().breadth());
 }
 
 void Outbox::when_within_budget(Action action) {

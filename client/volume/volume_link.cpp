@@ -30,14 +30,14 @@ Result<ListedVolume> only_volume(VolumesData listed, std::string_view name) {
   return ListedVolume{std::move(listed.volumes.front()), std::move(listed.states.front())};
 }
 
-Result<ListedVolume> find_volume(Cluster& cluster, const std::string& name, Duration patience) {
+Result<ListedVolume> find_volume(Clients& clients, const std::string& name, Duration patience) {
   TRY(check_dataset_name(name, "volume"));
-  return only_volume(TRY(cluster.meta().ask(kListVolumes, {.name = name}, patience)), name);
+  return only_volume(TRY(clients.meta().ask(kListVolumes, {.name = name}, patience)), name);
 }
 
-VolumeLink::VolumeLink(Cluster& cluster, VolumeData volume, Role role, Duration timeout,
+VolumeLink::VolumeLink(Clients& clients, VolumeData volume, Role role, Duration timeout,
                        const Id& previous)
-    : cluster_(cluster),
+    : clients_(clients),
       volume_(std::move(volume)),
       timeout_(timeout),
       identity_{.id = Id::random(),
@@ -46,7 +46,7 @@ VolumeLink::VolumeLink(Cluster& cluster, VolumeData volume, Role role, Duration 
                 .host = host_name(),
                 .pid = static_cast<uint32_t>(getpid()),
                 .previous = previous},
-      tick_(cluster.loop()) {
+      tick_(clients.loop()) {
   for (uint16_t slot = 0; slot < kSlots; ++slot) {
     free_slots_.insert(slot);
   }
@@ -69,7 +69,7 @@ void VolumeLink::send_join() {
     return;  // Nothing would end that session.
   }
   hooks.on_new_session(identity_.id);
-  cluster_.meta().call(kJoin, identity_, Clock::now() + timeout_,
+  clients_.meta().call(kJoin, identity_, Clock::now() + timeout_,
                        lifetime_.guard([this](const auto& reply) { take_join(reply); }));
 }
 
@@ -105,7 +105,7 @@ void VolumeLink::leave() {
   is_leaving_ = true;
   tick_.cancel();
   if (is_joined_ || identity_.term > 0 || !joiners_.empty()) {
-    std::ignore = cluster_.meta().ask(kCall, {.session = identity_.id, .operation = kLeave.code},
+    std::ignore = clients_.meta().ask(kCall, {.session = identity_.id, .operation = kLeave.code},
                                       kLeavingPatience);
   }
 }
@@ -167,7 +167,7 @@ void VolumeLink::send(Pending pending) {
   pending.visit.sent = Clock::now();
   directories_.begin(pending.visit);
   const auto sent = std::make_shared<Pending>(std::move(pending));
-  cluster_.meta().call(kCall, sent->call, sent->deadline, lifetime_.guard([this, sent](auto reply) {
+  clients_.meta().call(kCall, sent->call, sent->deadline, lifetime_.guard([this, sent](auto reply) {
     take(std::move(*sent), std::move(reply));
   }));
 }

@@ -1,5 +1,5 @@
 // A client's session with one volume: joins, renews its lease, and makes its calls.
-// Belongs to the cluster's loop. A call that cannot be made may fail inside the call, and
+// Belongs to its clients' loop. A call that cannot be made may fail inside the call, and
 // destroying the link drops the callbacks of those that are under way.
 //
 // After a lapse it joins the same session again, and repeats the calls that were under way. Only if
@@ -9,7 +9,7 @@
 #include <deque>
 #include <set>
 
-#include "client/cluster.h"
+#include "client/clients.h"
 #include "client/volume/directory_cache.h"
 
 namespace stokefs::scratch {
@@ -20,7 +20,7 @@ struct ListedVolume {
 };
 
 // Runs the loop. Errc::not_found if there is none.
-Result<ListedVolume> find_volume(Cluster& cluster, const std::string& name,
+Result<ListedVolume> find_volume(Clients& clients, const std::string& name,
                                  Duration patience = kCommandPatience);
 Result<ListedVolume> only_volume(VolumesData listed, std::string_view name);
 
@@ -47,7 +47,7 @@ class VolumeLink {
   };
 
   // A drainer joins only when it is told to. Others do as they need, and again after a lapse.
-  VolumeLink(Cluster& cluster, VolumeData volume, Role role, Duration timeout,
+  VolumeLink(Clients& clients, VolumeData volume, Role role, Duration timeout,
              const Id& previous = {});
 
   void join(Callback<void> done);
@@ -88,7 +88,7 @@ class VolumeLink {
     return lifetime_.guard(std::move(function));
   }
 
-  [[nodiscard]] Cluster& cluster() const { return cluster_; }
+  [[nodiscard]] Clients& clients() const { return clients_; }
   [[nodiscard]] Duration timeout() const { return timeout_; }
   [[nodiscard]] const VolumeData& volume() const { return volume_; }  // When it last joined.
   [[nodiscard]] const Id& session() const { return identity_.id; }    // That it has, or is to have.
@@ -124,7 +124,7 @@ class VolumeLink {
   void tick();
   void renew();
 
-  Cluster& cluster_;
+  Clients& clients_;
   VolumeData volume_;
   Duration timeout_;
   SessionData identity_;

@@ -98,7 +98,7 @@ WriteQueue::WriteQueue(Outbox& outbox, uint64_t inode, Fence fence, Hooks hooks)
       inode_(inode),
       fence_(std::move(fence)),
       hooks_(std::move(hooks)),
-      seal_(outbox.link().cluster().loop()) {}
+      seal_(outbox.link().clients().loop()) {}
 
 WriteQueue::Step& WriteQueue::gathering_step(const Write& write) {
   if (!steps_.empty()) {

@@ -37,8 +37,8 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
                  : nullptr),
       segments_(memory_.index_bytes +
                 (options_.prefetch ? 0 : memory_.fetched_bytes + memory_.plan_bytes)),
-      use_(cluster, shared.client),
-      versions_(cluster, shared, top_, segments_, use_, options_.timeout),
+      use_(cluster.clients(), shared.client),
+      versions_(cluster.meta(), shared, top_, segments_, use_, options_.timeout),
       keeper_(cluster, shared, top_, use_, options_.timeout, [this] { on_catalog(); }),
       reader_(cluster.loop(), first_source(cluster.stores(), cache_.get()),
               options_.prefetch ? memory_.fetched_bytes : 0,

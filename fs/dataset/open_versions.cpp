@@ -30,11 +30,11 @@ Result<SharedVersion> OpenVersions::open(uint64_t inode) {
           "nobody whom an ACL shuts out",
           label_of(*version));
     }
-    const auto dataset = std::make_shared<OpenVersion>(OpenVersion{
-        .index = std::make_shared<Index>(cluster_.meta(), segments_, *version),
-        .first_inode = Inode{.slot = slot}.number(),
-        .fits_memory = fits_memory(*version, page_cache_room()),
-        .pass = std::make_shared<PassReporter>(cluster_.meta(), shared_.client, version->id)});
+    const auto dataset = std::make_shared<OpenVersion>(
+        OpenVersion{.index = std::make_shared<Index>(meta_, segments_, *version),
+                    .first_inode = Inode{.slot = slot}.number(),
+                    .fits_memory = fits_memory(*version, page_cache_room()),
+                    .pass = std::make_shared<PassReporter>(meta_, shared_.client, version->id)});
     known = by_slot_.emplace(slot, dataset).first;
   }
   use_.touch(known->second->index->version().id);

@@ -16,9 +16,9 @@ using SharedVersion = std::shared_ptr<OpenVersion>;
 
 class OpenVersions {
  public:
-  OpenVersions(Cluster& cluster, SharedState& shared, const TopLevel& top, SegmentCache& segments,
+  OpenVersions(MetaClient& meta, SharedState& shared, const TopLevel& top, SegmentCache& segments,
                UseReporter& use, Duration timeout)
-      : cluster_(cluster),
+      : meta_(meta),
         shared_(shared),
         top_(top),
         segments_(segments),
@@ -66,7 +66,7 @@ class OpenVersions {
   [[nodiscard]] Deadline deadline() const { return Clock::now() + timeout_; }
 
  private:
-  Cluster& cluster_;
+  MetaClient& meta_;
   SharedState& shared_;
   const TopLevel& top_;
   SegmentCache& segments_;

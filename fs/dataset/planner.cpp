@@ -34,14 +34,15 @@ constexpr Duration kIdleBeforeExpiry = 60s;
 
 Planner::Planner(EventLoop& loop, FileReader& reader, KernelCache& kernel, Open open,
                  Options options)
-    : reader_(reader),
+    : loop_(loop),
+      reader_(reader),
       kernel_(kernel),
       open_(std::move(open)),
       options_(options),
       table_(options.plan_bytes),
-      steps_(reader.cache().budget(), options.fetched_bytes),
+      cache_(reader.cache(),
+             {.budget_bytes = options.fetched_bytes, .loading_bytes = kMaxPlanLoadingBytes}),
       resume_(loop),
-      patience_(loop),
       pushers_(loop, kPlanPushThreads) {}
 
 size_t Planner::append(const PlanTable::Key& key, std::span<const ReadPlan::File> files) {
@@ -62,9 +63,7 @@ void Planner::refresh(uint64_t page_cache_room_bytes, uint64_t breadth) {
   room_bytes_ = page_cache_room_bytes;
   breadth_ = breadth;
   table_.forget_old(Clock::now());
-  while (const SharedStep step = steps_.evict([](const Step&) { return kIdleBeforeExpiry; })) {
-    drop(step, ReadPlan::State::waiting);
-  }
+  cache_.expire(kIdleBeforeExpiry);
 }
 
 void Planner::top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from) {
@@ -80,13 +79,13 @@ void Planner::top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from
       bytes += round_up(file.bytes, kPageBytes) + kBytesPerPlannedFile;
     }
     const auto version = open_(files.front().second.inode);
-    if (!version || !make_room(bytes)) {
+    if (!version || !cache_.make_room(bytes)) {
       for (const auto& [place, file] : files) {
         plan->mark(place, ReadPlan::State::waiting);
       }
       return;
     }
-    const auto step = std::make_shared<Step>(++last_step_);
+    const auto step = std::make_shared<Step>(loop_);
     step->plan = plan;
     step->origin = from;
     step->version = *version;
@@ -98,7 +97,7 @@ void Planner::top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from
         plan->mark(place, ReadPlan::State::passed);
       }
     }
-    steps_.add(step, bytes);
+    step->reserved = cache_.budget().charge(bytes);
     check(step);
     if (step->members.empty()) {
       resume_soon(*step);
@@ -117,20 +116,6 @@ void Planner::resume_soon(const Step& step) {
       }
     }
   });
-}
-
-bool Planner::make_room(uint64_t bytes) {
-  while (!steps_.budget().has_room(bytes) || !reader_.cache().make_room(bytes)) {
-    const SharedStep evicted = steps_.evict([](const Step& step) {
-      return step.is_reached || step.plan.expired() ? kStepIdleBeforeEviction
-                                                    : kStepIdleBeforeEvictionAhead;
-    });
-    if (!evicted) {
-      return false;
-    }
-    drop(evicted, evicted->is_reached ? ReadPlan::State::passed : ReadPlan::State::waiting);
-  }
-  return true;
 }
 
 // Asks whether the kernel has its files already.
@@ -164,35 +149,23 @@ void Planner::on_checked(const SharedStep& step) {
   if (!std::ranges::all_of(step->members, &Member::is_held)) {
     resume_soon(*step);
   }
-  for (Member& member : step->members) {
-    step->bytes += member.is_held ? member.file.bytes : 0;
-  }
-  step->phase = Step::Phase::queued;
-  if (step->bytes == 0) {
-    drop(step, ReadPlan::State::passed);
-  } else if (!step->is_awaited()) {
-    queue_.push_back(step);
-    load_queued();
-  } else {
-    load(step);
+  if (std::ranges::any_of(step->members, &Member::is_held)) {
+    unlocated_.push_back(step);
+    locate_queued();
   }
 }
 
-void Planner::load_queued() {
-  while (!queue_.empty() && locating_steps_ < kMaxLocatingSteps &&
-         loading_.used_bytes() < kMaxPlanLoadingBytes * breadth_) {
-    const SharedStep next = std::move(queue_.front());
-    queue_.pop_front();
-    if (next->phase == Step::Phase::queued) {
-      load(next);
-    }
+void Planner::locate_queued() {
+  while (!unlocated_.empty() && locating_steps_ < kMaxLocatingSteps) {
+    const SharedStep next = std::move(unlocated_.front());
+    unlocated_.pop_front();
+    locate(next);
   }
 }
 
-void Planner::load(const SharedStep& step) {
-  step->phase = Step::Phase::loading;
+// Asks the index where the stores have its files.
+void Planner::locate(const SharedStep& step) {
   step->open_questions = 1;
-  step->loading = loading_.charge(step->bytes);
   ++locating_steps_;
   for (Member& member : step->members) {
     if (!member.is_held) {
@@ -208,7 +181,7 @@ void Planner::load(const SharedStep& step) {
             member.ranges = node->home->ranges(begin, begin + member.file.bytes);
           }
           if (on_located(step)) {
-            load_queued();
+            locate_queued();
           }
         }));
   }
@@ -221,47 +194,68 @@ bool Planner::on_located(const SharedStep& step) {
     return false;
   }
   --locating_steps_;
-  std::vector<BlobRange> ranges;
-  for (Member& member : step->members) {
-    if (member.is_held && member.ranges.empty()) {
-      step->loading = {};
-      drop(step, ReadPlan::State::asked);
-      return true;
-    }
-    std::ranges::move(std::exchange(member.ranges, {}), std::back_inserter(ranges));
-  }
-  reader_.source()(
-      step->version->index->version().id, std::move(ranges), Lane::bulk,
-      Clock::now() + options_.timeout,
-      lifetime_.guard([this, step](const Result<Buffer>& data) { on_loaded(step, data); }));
+  fetch(step);
   return true;
 }
 
-void Planner::on_loaded(const SharedStep& step, const Result<Buffer>& data) {
-  step->loading = {};
-  if (data) {
-    bytes_fetched_ += step->bytes;
-    size_t start = 0;
-    for (Member& member : step->members) {
-      if (member.is_held) {
-        member.data =
-            data->slice(std::exchange(start, start + member.file.bytes), member.file.bytes);
-      }
-      if (member.read_bytes >= member.file.bytes) {
-        release(*step, member, ReadPlan::State::passed);
-      }
+// Where a step fails, each file's reader meets its own fault, if it has one.
+void Planner::fetch(const SharedStep& step) {
+  std::vector<BlobRange> ranges;
+  uint64_t bytes = 0;
+  for (Member& member : step->members) {
+    if (member.is_held && member.ranges.empty()) {
+      release(*step, member, ReadPlan::State::asked);
+    } else if (member.is_held) {
+      member.offset = std::exchange(bytes, bytes + member.file.bytes);
+      std::ranges::move(std::exchange(member.ranges, {}), std::back_inserter(ranges));
     }
-    step->phase = Step::Phase::pushing;
-    step->wake();
-    push(step);
-  } else {
-    // Each file's reader then meets its own fault, if it has one.
-    drop(step, ReadPlan::State::asked);
   }
-  load_queued();
+  if (bytes == 0) {
+    return;
+  }
+  step->fetched_bytes = bytes;
+  step->reserved.resize(step->members.size() * kBytesPerPlannedFile);
+  const ByteStream stream{
+      new_stream_name(),
+      [this, id = step->version->index->version().id, ranges = std::move(ranges)](
+          uint64_t, uint64_t, Lane lane, Deadline, Callback<Buffer> done) {
+        reader_.source()(id, ranges, lane, Clock::now() + options_.timeout, std::move(done));
+      }};
+  const auto range = cache_.prefetch(
+      stream, 0, bytes, {},
+      [this, step](const ReadCache::SharedRange& loaded, const Result<Buffer>& data) {
+        step->patience.cancel();
+        adopt(step, loaded);
+        if (data) {
+          bytes_fetched_ += data->size();
+          push(step, *data);
+        } else {
+          drop(*step, ReadPlan::State::asked);
+        }
+      });
+  if (!range) {
+    drop(*step, ReadPlan::State::waiting);
+  } else if (range->is_loading()) {
+    adopt(step, range);
+  }
 }
 
-void Planner::push(const SharedStep& step) {
+void Planner::adopt(const SharedStep& step, const ReadCache::SharedRange& range) {
+  step->range = range;
+  range->least_idle = [weak = std::weak_ptr(step)] {
+    const SharedStep idle = weak.lock();
+    return !idle || idle->is_reached || idle->plan.expired() ? kStepIdleBeforeEviction
+                                                             : kStepIdleBeforeEvictionAhead;
+  };
+  range->on_evicted = [this, weak = std::weak_ptr(step)](bool has_expired) {
+    if (const SharedStep gone = weak.lock()) {
+      const bool was_skipped = gone->is_reached && !has_expired;
+      drop(*gone, was_skipped ? ReadPlan::State::passed : ReadPlan::State::waiting);
+    }
+  };
+}
+
+void Planner::push(const SharedStep& step, const Buffer& data) {
   const auto plan = step->plan.lock();
   std::vector<std::tuple<size_t, uint64_t, Buffer>> files;
   bool has_marker = step->is_reached;
@@ -269,55 +263,59 @@ void Planner::push(const SharedStep& step) {
     const Member& member = step->members[i];
     if (member.is_held && std::exchange(has_marker, true) && member.read_bytes == 0 &&
         member.file.bytes <= kMaxPushedBytes) {
-      files.emplace_back(i, member.file.inode, member.data);
+      files.emplace_back(i, member.file.inode, data.slice(member.offset, member.file.bytes));
     }
   }
   if (files.empty()) {
-    settle(step);
+    settle(step, data);
     return;
   }
+  cache_.pin(*step->range);
   pushers_.submit<std::vector<size_t>>(
       [&kernel = kernel_, files = std::move(files)] {
         std::vector<size_t> pushed;
-        for (const auto& [number, inode, data] : files) {
-          if (kernel.store(inode, data.bytes())) {
+        for (const auto& [number, inode, content] : files) {
+          if (kernel.store(inode, content.bytes())) {
             pushed.push_back(number);
           }
         }
         return pushed;
       },
-      [this, step](const Result<std::vector<size_t>>& pushed) {
+      [this, step, data, range = step->range](const Result<std::vector<size_t>>& pushed) {
         for (const size_t number : *pushed) {
           bytes_pushed_ += step->members[number].file.bytes;
           release(*step, step->members[number], ReadPlan::State::pushed);
         }
-        settle(step);
+        settle(step, data);
+        cache_.unpin(*range);
       });
 }
 
 // A few files must not keep the memory of the whole step.
-void Planner::settle(const SharedStep& step) {
-  uint64_t bytes = 0;
+void Planner::settle(const SharedStep& step, const Buffer& data) {
+  uint64_t held_bytes = 0;
   for (const Member& member : step->members) {
-    bytes += member.is_held ? round_up(member.file.bytes, kPageBytes) : 0;
+    held_bytes += member.is_held ? member.file.bytes : 0;
   }
-  if (bytes == 0) {
-    drop(step, ReadPlan::State::passed);
-    return;
-  }
-  if (bytes < step->bytes / 2) {
-    step->charge.resize(bytes + (step->members.size() * kBytesPerPlannedFile));
+  if (held_bytes == 0) {
+    drop(*step, ReadPlan::State::passed);
+  } else if (held_bytes < data.size() / 2) {
+    Buffer kept(held_bytes);
+    uint64_t offset = 0;
     for (Member& member : step->members) {
-      member.data = member.is_held ? Buffer::copy_of(member.data.bytes()) : Buffer();
+      if (member.is_held) {
+        copy_bytes(data.bytes().subspan(member.offset, member.file.bytes),
+                   kept.bytes().subspan(offset));
+        member.offset = std::exchange(offset, offset + member.file.bytes);
+      }
     }
+    cache_.forget(step->range->key().first);
+    adopt(step, cache_.insert(new_stream_name(), std::move(kept)));
   }
-  step->phase = Step::Phase::held;
-  steps_.unpin(*step);
 }
 
 void Planner::release(Step& step, Member& member, ReadPlan::State state) {
   if (std::exchange(member.is_held, false)) {
-    member.data = {};
     held_.erase(member.file.inode);
     if (const auto plan = step.plan.lock()) {
       plan->mark(member.place, state);
@@ -325,26 +323,13 @@ void Planner::release(Step& step, Member& member, ReadPlan::State state) {
   }
 }
 
-// `state` is for the files that it still holds.
-void Planner::drop(const SharedStep& step, ReadPlan::State state) {
-  for (Member& member : step->members) {
-    release(*step, member, state);
+// `state` is for the files that it still holds. The caller holds the step.
+void Planner::drop(Step& step, ReadPlan::State state) {
+  for (Member& member : step.members) {
+    release(step, member, state);
   }
-  step->phase = Step::Phase::held;
-  step->charge = {};
-  steps_.erase(*step);
-  step->wake();
-}
-
-void Planner::release_late_readers() {
-  for (; !awaited_.empty() && awaited_.front().first <= Clock::now(); awaited_.pop_front()) {
-    if (const SharedStep step = awaited_.front().second.lock()) {
-      step->is_late = true;
-      step->wake();
-    }
-  }
-  if (!awaited_.empty()) {
-    patience_.start(kReadersPatience / 4, [this] { release_late_readers(); });
+  if (step.range) {
+    cache_.forget(step.range->key().first);
   }
 }
 
@@ -374,49 +359,61 @@ void Planner::read(const std::shared_ptr<OpenVersion>& version, FileReader::Requ
   const auto [step, number] = found->second;
   Member& member = step->members[number];
   const bool is_first = !std::exchange(step->is_reached, true);
-  steps_.touch(*step);
-  if (step->phase > Step::Phase::loading || step->is_late) {
-    serve(step, member, version, std::move(request), std::move(done));
-  } else {
-    step->wait([=, this, &member, joined = std::weak_ptr(step)] {
-      serve(joined.lock(), member, version, request, done);
-    });
-    awaited_.emplace_back(Clock::now() + kReadersPatience, step);
-    if (!patience_.running()) {
-      release_late_readers();
-    }
-    if (step->phase == Step::Phase::queued) {
-      load(step);
-    }
-  }
+  const uint64_t step_bytes =
+      std::max(step->fetched_bytes, step->members.size() * kernel_page_bytes());
+  request.is_planned = true;
+  serve(step, member, request, std::move(done));
+  count_read(step, member, request);
   if (const auto plan = step->plan.lock(); plan && is_first) {
-    plan->on_progress(std::max<uint64_t>(step->bytes, step->members.size() * kernel_page_bytes()),
-                      Clock::now());
+    plan->on_progress(step_bytes, Clock::now());
     if (plan->is_trusted()) {
       top_up(plan, member.place);
     }
   }
 }
 
-void Planner::serve(const SharedStep& step, Member& member,
-                    const std::shared_ptr<OpenVersion>& version, FileReader::Request request,
-                    Callback<std::vector<Buffer>> done) {
-  if (request.offset + request.length > member.data.size()) {
-    request.is_planned = true;
-    reader_.read(*version, request, std::move(done));
-  } else {
-    done(std::vector{member.data.slice(request.offset, request.length)});
-    if (request.file.entry().size() > member.file.bytes) {
-      reader_.read_ahead(*version, request, member.file.bytes);
-    }
+void Planner::serve(const SharedStep& step, const Member& member,
+                    const FileReader::Request& request, Callback<std::vector<Buffer>> done) {
+  const ReadCache::SharedRange range = step->range;
+  if (!range || (range->is_loading() && step->is_late) ||
+      request.offset + request.length > member.file.bytes) {
+    reader_.read(*step->version, request, std::move(done));
+    return;
   }
+  const uint64_t begin = member.offset + request.offset;
+  cache_.take(range, begin, begin + request.length,
+              [this, version = step->version, request,
+               done = std::move(done)](const Result<Buffer>& bytes) {
+                if (bytes) {
+                  done(std::vector{*bytes});
+                } else {
+                  reader_.read(*version, request, done);
+                }
+              });
+  if (range->is_loading() && !step->patience.running()) {
+    step->patience.start(kReadersPatience, lifetime_.guard([late = step.get(), range] {
+      late->is_late = true;
+      range->wake();
+    }));
+    cache_.hurry(*range);
+  }
+  if (request.file.entry().size() > member.file.bytes) {
+    reader_.read_ahead(*step->version, request, member.file.bytes);
+  }
+}
+
+// A file whose reader has come before it was located is left to that reader.
+void Planner::count_read(const SharedStep& step, Member& member,
+                         const FileReader::Request& request) {
   member.read_bytes += std::min(request.length, minus_or_zero(member.file.bytes, request.offset));
-  if (member.is_held && member.read_bytes >= member.file.bytes &&
-      step->phase > Step::Phase::loading) {
-    release(*step, member, ReadPlan::State::passed);
-    if (step->phase == Step::Phase::held && std::ranges::none_of(step->members, &Member::is_held)) {
-      drop(step, ReadPlan::State::passed);
-    }
+  if (step->range && member.read_bytes < member.file.bytes) {
+    return;
+  }
+  release(*step, member, ReadPlan::State::passed);
+  if (std::exchange(member.awaits_kernel, false)) {
+    on_checked(step);
+  } else if (std::ranges::none_of(step->members, &Member::is_held)) {
+    drop(*step, ReadPlan::State::passed);
   }
 }
 

@@ -1,4 +1,5 @@
-// Fetches the files of a mount's plans ahead of their readers, a step of several at a time.
+// Has the read cache fetch the files of a mount's plans ahead of their readers, a step of several
+// at a time.
 //
 // Reads from the page cache never reach a mount. So the first file of each step is held back while
 // other small ones are pushed, and the read of that one shows where a reader is.
@@ -49,48 +50,50 @@ class Planner {
     ReadPlan::Place place = 0;
     ReadPlan::File file;
     std::vector<BlobRange> ranges;  // While its step is being located.
+    uint64_t offset = 0;            // In its step's range.
     bool awaits_kernel = false;
     bool is_held = true;
     uint64_t read_bytes = 0;
-    Buffer data;
   };
 
-  struct Step : CacheEntry<uint64_t> {
-    enum class Phase : uint8_t { checking, queued, loading, pushing, held };
-
-    using CacheEntry::CacheEntry;
+  // To the read cache, the files of a step are one stream. It lasts while any of them is held.
+  struct Step {
+    explicit Step(EventLoop& loop) : patience(loop) {}
 
     std::weak_ptr<ReadPlan> plan;
     ReadPlan::Place origin = 0;  // Of the reader that it was made for.
     std::shared_ptr<OpenVersion> version;
     std::vector<Member> members;
-    Phase phase = Phase::checking;
-    size_t open_questions = 0;  // To the kernel, and later to the index.
-    uint64_t bytes = 0;         // That it fetches.
-    ByteBudget::Charge loading;
+    size_t open_questions = 0;     // To the kernel, and later to the index.
+    ByteBudget::Charge reserved;   // What it needs beside its range.
+    ReadCache::SharedRange range;  // Once its files have been located.
+    uint64_t fetched_bytes = 0;
     bool is_reached = false;
     bool is_late = false;  // Readers no longer wait for it.
+    Timer patience;
   };
   using SharedStep = std::shared_ptr<Step>;
 
   void top_up(const std::shared_ptr<ReadPlan>& plan, ReadPlan::Place from);
   void resume_soon(const Step& step);
-  bool make_room(uint64_t bytes);
   void check(const SharedStep& step);
   void on_checked(const SharedStep& step);
-  void load_queued();
-  void load(const SharedStep& step);
+  void locate_queued();
+  void locate(const SharedStep& step);
   bool on_located(const SharedStep& step);
-  void on_loaded(const SharedStep& step, const Result<Buffer>& data);
-  void push(const SharedStep& step);
-  void settle(const SharedStep& step);
+  void fetch(const SharedStep& step);
+  void adopt(const SharedStep& step, const ReadCache::SharedRange& range);
+  void push(const SharedStep& step, const Buffer& data);
+  void settle(const SharedStep& step, const Buffer& data);
   void release(Step& step, Member& member, ReadPlan::State state);
-  void drop(const SharedStep& step, ReadPlan::State state);
-  void release_late_readers();
+  void drop(Step& step, ReadPlan::State state);
   bool note_miss(uint64_t inode);
-  void serve(const SharedStep& step, Member& member, const std::shared_ptr<OpenVersion>& version,
-             FileReader::Request request, Callback<std::vector<Buffer>> done);
+  void serve(const SharedStep& step, const Member& member, const FileReader::Request& request,
+             Callback<std::vector<Buffer>> done);
+  void count_read(const SharedStep& step, Member& member, const FileReader::Request& request);
+  ByteStream::Name new_stream_name() { return {Id(), ++last_stream_}; }
 
+  EventLoop& loop_;
   FileReader& reader_;
   KernelCache& kernel_;
   Open open_;
@@ -99,18 +102,15 @@ class Planner {
   uint64_t room_bytes_ = UINT64_MAX;
 
   PlanTable table_;
-  uint64_t last_step_ = 0;
-  LoadingCache<Step> steps_;  // Each is pinned until its phase is `held`.
+  ReadCache cache_;
+  uint64_t last_stream_ = 0;
   std::unordered_map<uint64_t, std::pair<SharedStep, size_t>> held_;  // By inode.
-  std::deque<SharedStep> queue_;
-  std::vector<std::pair<std::weak_ptr<ReadPlan>, ReadPlan::Place>> resumptions_;
-  std::deque<std::pair<Deadline, std::weak_ptr<Step>>> awaited_;
+  std::deque<SharedStep> unlocated_;
   size_t locating_steps_ = 0;
-  ByteBudget loading_;
+  std::vector<std::pair<std::weak_ptr<ReadPlan>, ReadPlan::Place>> resumptions_;
   uint64_t bytes_fetched_ = 0;
   uint64_t bytes_pushed_ = 0;
   Timer resume_;
-  Timer patience_;
   WorkPool pushers_;
   Lifetime lifetime_;
 };

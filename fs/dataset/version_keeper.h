@@ -5,6 +5,7 @@
 // entry at all, and each path through the name costs a request.
 #pragma once
 
+#include "client/cluster.h"
 #include "client/job_identity.h"
 #include "client/use_reporter.h"
 #include "core/work_pool.h"

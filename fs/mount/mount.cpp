@@ -41,7 +41,8 @@ Result<Shown> choose_what_is_shown(const ClusterFile& file, const MountOptions& 
         TRY(TRY(VersionName::parse(dataset)).find(cluster->catalog().versions)).id);
   }
   if (!options.volume.empty()) {
-    const auto found = TRY(scratch::find_mountable(*cluster, options.volume, options.timeout));
+    const auto found =
+        TRY(scratch::find_mountable(cluster->clients(), options.volume, options.timeout));
     shown.volume = found.record;
     shown.is_writable = !found.state.is_read_only;
   }

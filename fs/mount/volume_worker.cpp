@@ -14,10 +14,10 @@ constexpr Duration kFlushingTime = 1500ms;  // The supervisor allows little more
 
 }  // namespace
 
-Result<ListedVolume> find_mountable(Cluster& cluster, const std::string& name, Duration patience) {
+Result<ListedVolume> find_mountable(Clients& clients, const std::string& name, Duration patience) {
   const Deadline began = Clock::now();
-  for (Deadline tended = began;; cluster.loop().run_for(kRestorePause)) {
-    ListedVolume volume = TRY(find_volume(cluster, name));
+  for (Deadline tended = began;; clients.loop().run_for(kRestorePause)) {
+    ListedVolume volume = TRY(find_volume(clients, name));
     if (!volume.record.is_restoring) {
       return volume;
     }
@@ -45,7 +45,8 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
                           const WorkerOptions& options, const VolumeData& volume) {
   const auto worker = TRY(Worker::start(options));
   Cluster& cluster = worker->cluster();
-  VolumeLink link(cluster, volume, Role::mount, options.file_system.timeout, shared.client);
+  VolumeLink link(cluster.clients(), volume, Role::mount, options.file_system.timeout,
+                  shared.client);
   link.hooks.on_new_session = [&](const Id& id) { shared.client = id; };
   link.join([](const auto&) {});
   FileSystem files(link, MemoryPlan::usable_bytes(options.file_system.memory_bytes),

@@ -7,7 +7,7 @@
 namespace stokefs::scratch {
 
 // Waits while it is being restored. Runs the loop.
-Result<ListedVolume> find_mountable(Cluster& cluster, const std::string& name, Duration patience);
+Result<ListedVolume> find_mountable(Clients& clients, const std::string& name, Duration patience);
 
 // Has the volume count as mounted until the first worker takes over.
 Result<void> announce_mount(const ClusterFile& file, const VolumeData& volume,

@@ -77,7 +77,7 @@ Result<void> serve_datasets(Session& session, SharedState& shared, const WorkerO
   const auto worker = TRY(Worker::start(options));
   Cluster& cluster = worker->cluster();
   FileSystem file_system(cluster, shared, session, options.file_system);
-  Adapter adapter(cluster.loops(), file_system, [&] {
+  Adapter adapter(cluster.clients().loops(), file_system, [&] {
     file_system.update_counters();
     return worker->describe_stats(shared);
   });

@@ -35,7 +35,7 @@ std::string Worker::describe_stats(const MountCounters& counters) const {
       {"prefetch", options.prefetch ? "auto" : "off"},
       {"memory_budget_bytes", options.memory_bytes},
       {"page_cache_room_bytes", page_cache_room()},
-      {"event_loops", cluster_->loops().size()},
+      {"event_loops", cluster_->clients().loops().size()},
       {"worker_pid", getpid()},
       {"worker_cpu_seconds", static_cast<double>(std::clock()) / CLOCKS_PER_SEC},
       {"supervisor_pid", getppid()},

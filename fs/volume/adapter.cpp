@@ -56,7 +56,8 @@ struct Adapter::FileOperations : Common {
     const FileSystem::Opener opener{.flags = asked.flags, .thread = fuse_req_ctx(request)->pid};
     self.handle<Opened>(
         request, [&](auto done) { start(self.files_, opener, std::move(done)); },
-        [&self, asked, is_new](fuse_req_t to, const Result<Opened>& opened) {
+        [&self, asked, is_new, thread = opener.thread](fuse_req_t to,
+                                                       const Result<Opened>& opened) {
           fuse_file_info file = asked;
           file.fh = opened->handle;
           file.keep_cache = opened->is_unchanged;
@@ -66,6 +67,13 @@ struct Adapter::FileOperations : Common {
           file.direct_io = self.may_bypass_cache_ &&
                            (reads_directly || writes_directly(file.flags, opened->inode));
           const fuse_entry_param entry = entry_of(opened->inode);
+          // A thread in another namespace of processes has no number.
+          if (is_new && thread != 0) {
+            self.creations_.put(thread, {opened->inode.number, opened->handle});
+          }
+          if (self.creations_.size() > kRememberedThreads) {
+            self.creations_.erase_oldest();
+          }
           if ((is_new ? fuse_reply_create(to, &entry, &file) : fuse_reply_open(to, &file)) != 0) {
             self.files_.release(opened->handle);
           }

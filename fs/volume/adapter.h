@@ -16,7 +16,7 @@ class Adapter final : public Responder {
   // With `may_bypass_cache`, files that are open only for writing do without the page cache, and
   // so does the first reader of a large file.
   Adapter(VolumeLink& link, FileSystem& files, bool may_bypass_cache, Stats stats)
-      : Responder(link.cluster().loops(), std::move(stats)),
+      : Responder(link.clients().loops(), std::move(stats)),
         link_(link),
         files_(files),
         listings_(link),
@@ -42,12 +42,23 @@ class Adapter final : public Responder {
     bool is_over = false;  // The thread has asked for attributes since.
   };
 
+  struct Creation {
+    uint64_t inode = 0;
+    uint64_t handle = 0;
+  };
+
+  static constexpr size_t kRememberedThreads = 1024;
+
   static void add_name_operations(fuse_lowlevel_ops& table);
 
   VolumeLink& link_;
   FileSystem& files_;
   Listings listings_;
   LruMap<pid_t, Lookups> lookups_;
+
+  // Before open() returns a file that it has created, the kernel asks for that file's attributes.
+  // The reply to the creation is new enough for that, which saves one call in three.
+  LruMap<pid_t, Creation> creations_;
 
   // Of the inodes last shown to the kernel, which asks for their ACLs right after.
   LruMap<uint64_t, bool> has_xattrs_;

@@ -141,15 +141,21 @@ struct Adapter::NameOperations : Common {
   // The kernel names a handle only before a read or a seek.
   static void getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file) {
     Adapter& self = of(request);
-    if (Lookups* known = self.lookups_.use(fuse_req_ctx(request)->pid)) {
+    const pid_t thread = fuse_req_ctx(request)->pid;
+    if (Lookups* known = self.lookups_.use(thread)) {
       known->is_over = true;
     }
-    if (file == nullptr) {
+    auto handle = file == nullptr ? std::nullopt : std::optional(file->fh);
+    if (const Creation* creation = self.creations_.use(thread)) {
+      handle = creation->inode == inode ? creation->handle : handle;
+      self.creations_.erase(thread);
+    }
+    if (!handle) {
       look_at(request, {.inode = inode}, reply_attributes);
       return;
     }
     self.handle<InodeData>(
-        request, [&](auto done) { self.files_.stat_for_reading(file->fh, std::move(done)); },
+        request, [&](auto done) { self.files_.stat_for_reading(*handle, std::move(done)); },
         reply_attributes);
   }
 

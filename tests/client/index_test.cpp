@@ -25,13 +25,11 @@ class IndexedTree {
       source.write(path, "");
     }
     Silence silence;
-    CancelToken cancel_token;
+    StageContext context(silence);
     const StageOptions options{.sources = {source.path()}};
-    const auto unused = must(Cluster::open(cluster.meta->cluster_file()));
-    Bridge bridge(*unused, cancel_token, 10s, silence);
-    const auto intake = must(Intake::open({}, options, cancel_token));
-    must(intake->list(bridge));
-    Tree tree = must(Tree::settle(*intake, cancel_token));
+    const auto intake = must(Intake::open({}, options, context.cancel_token()));
+    must(intake->list(context));
+    Tree tree = must(Tree::settle(*intake, context.cancel_token()));
     must(cluster.ask(meta_rpc::kBeginUpload, {.id = id_, .name = "tree"}));
     const WrittenIndex index =
         must(write_index(tree, *intake, Ledger(), id_, std::bind_front(&IndexedTree::put, this)));

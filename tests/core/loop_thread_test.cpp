@@ -19,7 +19,9 @@ TEST_CASE("a loop's thread answers calls, and leaves signals to the program's ow
   const auto loop = must(EventLoop::create_epoll());
   const bool was_blocked = blocks_signal(SIGUSR2);
   const LoopThread thread(*loop);
-  CHECK(must(call_on<bool>(*loop, [](const auto& done) { done(blocks_signal(SIGUSR2)); }).get()));
+  const Future<bool> is_blocked;
+  loop->post([done = is_blocked.promise()] { done(blocks_signal(SIGUSR2)); });
+  CHECK(must(is_blocked.get()));
   CHECK(blocks_signal(SIGUSR2) == was_blocked);
 }
 

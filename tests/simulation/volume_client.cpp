@@ -102,7 +102,7 @@ Result<void> VolumeClient::File::close() {
 VolumeClient::VolumeClient(const ClusterFile& cluster, const scratch::VolumeData& volume,
                            Id& session, Duration timeout)
     : cluster_(must(Cluster::open(cluster), "open the cluster")),
-      link_(*cluster_, volume, scratch::Role::mount, timeout, session),
+      link_(cluster_->clients(), volume, scratch::Role::mount, timeout, session),
       files_(link_, kMountMemoryBytes, drop_no_pages) {
   cluster_->watcher().watch();
   link_.hooks.on_new_session = [&session](const Id& id) { session = id; };

@@ -3,6 +3,7 @@
 // own, and several others may call.
 #pragma once
 
+#include "client/cluster.h"
 #include "client/volume/file_system.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/world.h"

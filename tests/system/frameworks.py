@@ -53,11 +53,12 @@ def test_two_ranks_see_every_sample_once_in_each_epoch(staged, framework, ways, 
             assert sorted(own + others) == list(range(FILES)), one["name"]
 
 
+@pytest.mark.parametrize("launcher", [[], INTERCEPTING], ids=["mounted", "intercepted"])
 @pytest.mark.parametrize("framework", ["lightning", "accelerate"])
-def test_an_epoch_resumes_at_its_start_and_the_next_is_whole(staged, framework):
+def test_an_epoch_resumes_at_its_start_and_the_next_is_whole(staged, framework, launcher):
     first, second = (
         {each["name"]: each["epochs"] for each in map(json.loads, re.findall("(?m)^{.*", printed))}
-        for printed in run_ranks(staged, f"resuming {framework}", [staged.mount()] * 2)
+        for printed in run_ranks(staged, f"resuming {framework}", [staged.mount()] * 2, launcher)
     )
     for seen in [first, second]:
         assert seen["resumed"] == [seen["whole"][0][20 * 8 :], seen["whole"][1]]

@@ -1,10 +1,12 @@
 """Processes that spread their work over several event loops."""
 
+import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from harness import MIB, stopped, wait_until
+from harness import MIB, need, stopped, wait_until
 from trees import make_shards, noise
 
 
@@ -46,6 +48,24 @@ def test_reads_on_other_loops_outlast_a_store_s_pause_and_its_death(site, source
             wait_for_bytes(24 * MIB)
         site.stores[1].kill()
         assert reading.result() == shards
+
+
+@pytest.mark.alone  # The mount must get most of a core.
+def test_a_busy_mount_adds_a_loop_and_a_quiet_one_gives_it_up(site, source):
+    need(len(os.sched_getaffinity(0)) > 1, "there is only one core")
+    site.env.pop("STOKEFS_LOOPS", None)
+    site.start_cluster(meta=["--encrypt"])
+    make_shards(source, 1, 64 * MIB)
+    site.stage(source)
+    mount = site.mount()
+    read = ["dd", f"if={mount}/set/shard00", "of=/dev/null", "bs=1M", "iflag=direct"]
+
+    def loops_after(*options):
+        site.finish(site.spawn(*read, *options))
+        return site.json("stats", mount)["event_loops"]
+
+    wait_until(lambda: loops_after() > 1)
+    wait_until(lambda: time.sleep(0.2) or loops_after("count=1") == 1)
 
 
 @pytest.mark.parametrize("count", ["0", "65", "many"])

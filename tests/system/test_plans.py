@@ -132,6 +132,17 @@ def test_a_direct_reader_is_soon_served_from_the_mount_s_memory(job):
     assert job.stats()["bytes_fetched"] < FILES * SIZE * 1.3
 
 
+def test_reading_a_file_s_start_twice_costs_no_other_file_its_fetch(job):
+    job.plan(job.shuffled())
+    with mmap.mmap(-1, 16 * KIB) as memory:
+        for name in job.shuffled():
+            descriptor = os.open(job.tree / name, os.O_RDONLY | os.O_DIRECT)
+            os.preadv(descriptor, [memoryview(memory)[: 8 * KIB]], 0)
+            assert memory[: os.preadv(descriptor, [memory], 0)] == job.contents[name]
+            os.close(descriptor)
+    assert job.stats()["bytes_fetched"] < FILES * SIZE * 1.3
+
+
 def test_every_kind_of_file_reads_right_under_a_plan(cluster, source):
     make_awkward_tree(source)
     cluster.stage(source)

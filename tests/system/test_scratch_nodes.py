@@ -3,9 +3,11 @@
 import fcntl
 import os
 import signal
+import stat
 import struct
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -39,6 +41,35 @@ def test_what_is_closed_or_synced_shows_elsewhere_at_once(mounts):
             assert name in os.listdir(other)
             assert (other / name).stat().st_size == len(content)
             assert (other / name).read_bytes() == content
+
+
+def test_a_file_s_creator_sees_the_first_change_from_elsewhere(mounts):
+    one, other = mounts
+    with (one / "file").open("wb") as file:
+        (other / "file").chmod(0o612)
+        assert os.fstat(file.fileno()).st_mode & 0o777 == 0o612
+
+
+def test_opening_a_new_file_needs_no_call_after_the_one_that_makes_it(site):
+    relay, may_go_on, sightings = Relay(site), threading.Event(), []
+    mount = site.start_cluster(meta=relay.options()).volume()
+    mode = stat.S_IFREG | 0o610
+
+    def hold_all_after_the_reply(data):
+        if len(sightings) == 2:
+            may_go_on.wait()
+        elif struct.pack("<I", mode) in data:
+            sightings.append(data)
+        return data
+
+    relay.look = hold_all_after_the_reply
+    with ThreadPoolExecutor() as pool:
+        try:
+            opened = pool.submit(os.open, mount / "file", os.O_CREAT | os.O_WRONLY, mode).result(20)
+        finally:
+            may_go_on.set()
+    os.close(opened)
+    assert len(sightings) == 2
 
 
 def state_of(folder):

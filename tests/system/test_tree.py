@@ -109,6 +109,16 @@ def test_sockets_pipes_and_devices_are_skipped_with_a_warning(cluster, source):
     assert os.listdir(cluster.mount() / "set") == ["file"]
 
 
+def test_a_stage_goes_on_when_nobody_reads_its_warnings(cluster, source):
+    (source / "file").write_text("kept")
+    os.mkfifo(source / "a-pipe")
+    reading, writing = os.pipe()
+    os.close(reading)
+    cluster.start("stage", source, "set", stderr=writing).wait(timeout=120)
+    os.close(writing)
+    assert (cluster.mount() / "set/file").read_text() == "kept"
+
+
 def test_several_sources_merge_unless_they_clash(cluster, source):
     for name in ["one/shared/a", "two/shared/b", "two/only", "loose", "clash/shared/a"]:
         (source / name).parent.mkdir(parents=True, exist_ok=True)

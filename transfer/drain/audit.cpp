@@ -28,7 +28,7 @@ void judge(const Entry& mirror, const Found* found, Audit& audit) {
 
 Result<Audit> audit_files(const Context& context) {
   Entries mirrors;
-  TRY(for_each_mirror(context.remote, "", scratch::Reach::all, [&](Entry& mirror) {
+  TRY(for_each_mirror(context.client, "", scratch::Reach::all, [&](Entry& mirror) {
     if (should_be_there(mirror, context.target)) {
       mirrors[mirror.path] = mirror;
     }
@@ -54,7 +54,7 @@ Result<Audit> audit_files(const Context& context) {
     const auto found = TRY(context.target.look(all[i]->path, all[i]->mode));
     const std::scoped_lock lock(mutex);
     judge(*all[i], found ? &*found : nullptr, audit);
-    return context.remote.cancel_token().check();
+    return context.client.cancel_token().check();
   }));
   std::ranges::sort(audit.missing);
   std::ranges::sort(audit.changed);
@@ -74,7 +74,7 @@ Result<std::vector<std::string>> find_missing(const Context& context,
     }
     const auto get_children = [&]() -> Result<std::vector<Entry>> {
       std::vector<Entry> children;
-      TRY(for_each_mirror(context.remote, folder.path, scratch::Reach::children, [&](Entry& child) {
+      TRY(for_each_mirror(context.client, folder.path, scratch::Reach::children, [&](Entry& child) {
         if (should_be_there(child, context.target)) {
           children.push_back(std::move(child));
         }
@@ -86,7 +86,7 @@ Result<std::vector<std::string>> find_missing(const Context& context,
     std::ranges::move(gone, std::back_inserter(missing));
     return {};
   };
-  TRY(for_each_mirror(context.remote, "", scratch::Reach::folders, check));
+  TRY(for_each_mirror(context.client, "", scratch::Reach::folders, check));
   std::ranges::sort(missing);
   missing.erase(std::ranges::unique(missing).begin(), missing.end());
   return missing;

@@ -10,8 +10,8 @@
 namespace stokefs::drain {
 namespace {
 
+using scratch::BlockingVolume;
 using scratch::find_volume;
-using scratch::Remote;
 using scratch::VolumeData;
 
 constexpr Duration kRestorerPause = 200ms;
@@ -102,22 +102,22 @@ Result<bool> is_up_to_date(const VolumeData& volume, Duration patience,
 Result<std::optional<Drained>> see_restored(const ClusterFile& cluster,
                                             const CreateOptions& options, Progress& progress) {
   CancelToken cancel_token;
-  const auto remote = TRY(Remote::open({.cluster = cluster,
-                                        .volume = options.volume.name,
-                                        .role = scratch::Role::drainer,
-                                        .timeout = options.timeout,
-                                        .stopped_by_signals = &cancel_token},
-                                       cancel_token));
+  const auto client = TRY(BlockingVolume::open({.cluster = cluster,
+                                                .volume = options.volume.name,
+                                                .role = scratch::Role::drainer,
+                                                .timeout = options.timeout,
+                                                .stopped_by_signals = &cancel_token},
+                                               cancel_token));
   Id waiter;
   for (Deadline last_well = Clock::now();;) {
-    const auto [volume, state] = TRY(remote->state(waiter));
+    const auto [volume, state] = TRY(client->state(waiter));
     if (TRY(is_up_to_date(volume, options.timeout, cancel_token))) {
       return {std::nullopt};
     }
-    const Result<void> joined = remote->join();
+    const Result<void> joined = client->join();
     if (joined) {
       const auto target = TRY(open_target(volume, options.timeout, cancel_token));
-      return TRY(reconcile({*remote, *target, progress, options.timeout})).restored;
+      return TRY(reconcile({*client, *target, progress, options.timeout})).restored;
     }
     if (joined.error().code != Errc::busy) {
       return joined.error();
@@ -139,14 +139,14 @@ Result<std::optional<Drained>> see_restored(const ClusterFile& cluster,
 Result<Created> make(const ClusterFile& cluster_file, CreateOptions& options, Progress& progress) {
   VolumeData& wanted = options.volume;
   const auto cluster = TRY(Cluster::connect(cluster_file));
-  const auto known = find_volume(*cluster, wanted.name);
+  const auto known = find_volume(cluster->clients(), wanted.name);
   if (!known && known.error().code != Errc::not_found) {
     return known.error();
   }
   if (!known && !wanted.target.empty()) {
     const Result<void> met = meet_target(options);
     // Another node may have made it meanwhile, and filled the target.
-    if (!met && !find_volume(*cluster, wanted.name)) {
+    if (!met && !find_volume(cluster->clients(), wanted.name)) {
       return met.error().within("cannot use " + quote(wanted.target));
     }
     TRY(check_unshared(*cluster, options, progress));

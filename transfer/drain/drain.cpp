@@ -10,8 +10,8 @@
 namespace stokefs::drain {
 namespace {
 
+using scratch::BlockingVolume;
 using scratch::ListedVolume;
-using scratch::Remote;
 using scratch::Waiting;
 
 constexpr Duration kIdlePause = 200ms;
@@ -31,13 +31,13 @@ std::string retry_notice(const Error& error) {
 
 class Drainer {
  public:
-  Drainer(Remote& remote, const DrainOptions& options, Progress& progress)
-      : remote_(remote), options_(options), progress_(progress) {}
+  Drainer(BlockingVolume& client, const DrainOptions& options, Progress& progress)
+      : client_(client), options_(options), progress_(progress) {}
 
   Result<Drained> run() {
     while (true) {
       const Result<bool> is_done = take_turn();
-      TRY(remote_.cancel_token().check());
+      TRY(client_.cancel_token().check());
       Counters& counters = *options_.counters;
       counters.files = drained_.files;
       counters.bytes = drained_.bytes;
@@ -60,18 +60,18 @@ class Drainer {
     const auto& [volume, state] = listed;
     return state.waiting == Waiting::served ||
            (state.is_read_only &&
-            (volume.changes == 0 || volume.drained >= remote_.volume().clock));
+            (volume.changes == 0 || volume.drained >= client_.volume().clock));
   }
 
   Result<bool> take_turn() {
-    const Result<ListedVolume> listed = remote_.state(waiter_);
+    const Result<ListedVolume> listed = client_.state(waiter_);
     is_shut_out_ = !listed && listed.error().code == Errc::denied;
     const auto [volume, state] = TRY(Result(listed));
     if (volume.is_restoring && volume.drained == 0) {
       if (!options_.follows) {
         progress_.warn("the volume has not been restored to the end, so it has nothing to drain");
       }
-      TRY(remote_.cancel_token().pause(kIdlePause));
+      TRY(client_.cancel_token().pause(kIdlePause));
       return !options_.follows;  // Nothing can have been written.
     }
     if (!options_.follows && is_served(*listed)) {
@@ -85,7 +85,7 @@ class Drainer {
     if (state.waiting == Waiting::refused) {
       return Error{Errc::diverged, state.drain_error};
     }
-    const Result<void> joined = remote_.join();
+    const Result<void> joined = client_.join();
     if (!joined && joined.error().code != Errc::busy) {
       is_shut_out_ = joined.error().code == Errc::denied;
       return joined.error();
@@ -103,7 +103,7 @@ class Drainer {
     failing_since_.reset();
     backoff_.reset();
     if (!joined || options_.follows) {
-      TRY(remote_.cancel_token().pause(options_.follows ? kIdlePause : kWaitingPause));
+      TRY(client_.cancel_token().pause(options_.follows ? kIdlePause : kWaitingPause));
     }
     return false;
   }
@@ -111,14 +111,14 @@ class Drainer {
   Result<void> work_and_report() {
     const Result<void> outcome = work();
     if (!outcome) {
-      Error error = outcome.error().within("cannot drain to " + quote(remote_.volume().target));
-      TRY(remote_.ask(scratch::kReportFailure,
+      Error error = outcome.error().within("cannot drain to " + quote(client_.volume().target));
+      TRY(client_.ask(scratch::kReportFailure,
                       {.text = error.message, .is_final = error.code == Errc::diverged}));
       has_seen_target_ = false;
       return error;
     }
     if (!std::exchange(has_seen_target_, true)) {
-      TRY(remote_.ask(scratch::kReportFailure, {}));
+      TRY(client_.ask(scratch::kReportFailure, {}));
     }
     return {};
   }
@@ -126,18 +126,18 @@ class Drainer {
   Result<void> work() {
     // Anew each time, since credentials are renewed in their files.
     const Duration patience = std::min(options_.timeout, kTargetPatience);
-    const auto target = TRY(open_target(remote_.volume(), patience, remote_.cancel_token()));
-    const Context context{remote_, *target, progress_, patience};
+    const auto target = TRY(open_target(client_.volume(), patience, client_.cancel_token()));
+    const Context context{client_, *target, progress_, patience};
     const Reconciled reconciled = TRY(reconcile(context));
-    if (TRY(remote_.ask(scratch::kDescribe, {})).changes > 0) {
+    if (TRY(client_.ask(scratch::kDescribe, {})).changes > 0) {
       TRY(run_round(context, reconciled.head, drained_));
     }
-    return TRY(remote_.ask(scratch::kBeginCheck, {})).holds ? check_target(context)
+    return TRY(client_.ask(scratch::kBeginCheck, {})).holds ? check_target(context)
                                                             : Result<void>();
   }
 
   Result<void> check_target(const Context& context) {
-    const scratch::VolumeData volume = TRY(remote_.ask(scratch::kDescribe, {}));
+    const scratch::VolumeData volume = TRY(client_.ask(scratch::kDescribe, {}));
     const std::vector<std::string> missing = TRY(find_missing(context, volume));
     if (!missing.empty()) {
       if (standing_of(volume, TRY(RecordLog(context.target).peek())) != Standing::in_step) {
@@ -146,9 +146,9 @@ class Drainer {
       progress_.warn(
           fmt::format("the target has lost {}{}, which is copied again", quote(missing.front()),
                       missing.size() > 1 ? fmt::format(" and {} more", missing.size() - 1) : ""));
-      TRY(note_missing(remote_, missing));
+      TRY(note_missing(client_, missing));
     }
-    TRY(remote_.ask(scratch::kEndCheck, {.holds = missing.empty()}));
+    TRY(client_.ask(scratch::kEndCheck, {.holds = missing.empty()}));
     return {};
   }
 
@@ -168,10 +168,10 @@ class Drainer {
       last_failure_ = error.message;
       warned_ = now;
     }
-    return remote_.cancel_token().pause(backoff_.next());
+    return client_.cancel_token().pause(backoff_.next());
   }
 
-  Remote& remote_;
+  BlockingVolume& client_;
   const DrainOptions& options_;
   Progress& progress_;
   Drained drained_;
@@ -198,24 +198,24 @@ Result<void> check_drains(const scratch::VolumeData& volume) {
 Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress& progress) {
   cluster.credential.self.is_background = true;
   CancelToken cancel_token;
-  const Remote::Options reach{.cluster = std::move(cluster),
-                              .volume = options.volume,
-                              .role = scratch::Role::drainer,
-                              .timeout = options.timeout,
-                              .stopped_by_signals = &cancel_token};
-  auto opened = Remote::open(reach, cancel_token);
+  const BlockingVolume::Options reach{.cluster = std::move(cluster),
+                                      .volume = options.volume,
+                                      .role = scratch::Role::drainer,
+                                      .timeout = options.timeout,
+                                      .stopped_by_signals = &cancel_token};
+  auto opened = BlockingVolume::open(reach, cancel_token);
   const auto is_away = [&] { return !opened && opened.error().code == Errc::timed_out; };
   if (options.follows && is_away()) {
     progress.warn(retry_notice(opened.error()));
   }
-  for (; options.follows && is_away(); opened = Remote::open(reach, cancel_token)) {
+  for (; options.follows && is_away(); opened = BlockingVolume::open(reach, cancel_token)) {
     if (take_stop_signal()) {
       return Drained();
     }
   }
-  const auto remote = TRY(std::move(opened));
-  TRY(check_drains(remote->volume()));
-  Drainer drainer(*remote, options, progress);
+  const auto client = TRY(std::move(opened));
+  TRY(check_drains(client->volume()));
+  Drainer drainer(*client, options, progress);
   auto drained = drainer.run();
   if (!drained && options.follows &&
       (cancel_token.is_cancelled() || drained.error().code == Errc::stale)) {

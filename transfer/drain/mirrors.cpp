@@ -2,11 +2,12 @@
 
 namespace stokefs::drain {
 
-Result<void> for_each_mirror(scratch::Remote& remote, const std::string& path, scratch::Reach reach,
+Result<void> for_each_mirror(scratch::BlockingVolume& client, const std::string& path,
+                             scratch::Reach reach,
                              const std::function<Result<void>(Entry&)>& visit) {
   scratch::MirrorRequestData request{.path = path, .reach = reach};
   while (true) {
-    std::vector<Entry> page = TRY(remote.ask(scratch::kGetMirrors, request)).mirrors;
+    std::vector<Entry> page = TRY(client.ask(scratch::kGetMirrors, request)).mirrors;
     for (Entry& mirror : page) {
       request.after = mirror.path;
       TRY(visit(mirror));
@@ -17,7 +18,7 @@ Result<void> for_each_mirror(scratch::Remote& remote, const std::string& path, s
   }
 }
 
-Result<void> put_mirrors(scratch::Remote& remote, std::vector<Entry> entries) {
+Result<void> put_mirrors(scratch::BlockingVolume& client, std::vector<Entry> entries) {
   scratch::MirrorsData page;
   for (Entry& entry : entries) {
     entry.target.clear();
@@ -26,16 +27,16 @@ Result<void> put_mirrors(scratch::Remote& remote, std::vector<Entry> entries) {
     const bool is_last = &entry == &entries.back();
     page.mirrors.push_back(std::move(entry));
     if (page.mirrors.size() == scratch::kMirrorsPerMessage || is_last) {
-      TRY(remote.ask(scratch::kPutMirrors, std::exchange(page, {})));
+      TRY(client.ask(scratch::kPutMirrors, std::exchange(page, {})));
     }
   }
   return {};
 }
 
-Result<void> note_missing(scratch::Remote& remote, std::span<const std::string> paths) {
+Result<void> note_missing(scratch::BlockingVolume& client, std::span<const std::string> paths) {
   while (!paths.empty()) {
     const auto page = paths.first(std::min(paths.size(), scratch::kMirrorsPerMessage));
-    TRY(remote.ask(scratch::kNoteMissing, {.paths = {page.begin(), page.end()}}));
+    TRY(client.ask(scratch::kNoteMissing, {.paths = {page.begin(), page.end()}}));
     paths = paths.subspan(page.size());
   }
   return {};

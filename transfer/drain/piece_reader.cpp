@@ -5,7 +5,7 @@ namespace stokefs::drain {
 void PieceReader::fetch(uint64_t piece_bytes) {
   coming_.reset();
   if (offset_ < file_.size) {
-    coming_ = remote_.fetch({.inode = file_.inode,
+    coming_ = client_.fetch({.inode = file_.inode,
                              .offset = offset_,
                              .length = std::min(piece_bytes, file_.size - offset_),
                              .in_round = true});

@@ -1,7 +1,7 @@
 // Reads a file of the round under way from start to end, a piece ahead. For one thread at a time.
 #pragma once
 
-#include "client/volume/remote.h"
+#include "client/volume/blocking_volume.h"
 
 namespace stokefs::drain {
 
@@ -13,9 +13,9 @@ class PieceReader {
   };
 
   // `on_progress` is told of each piece, and may end the reading with an error.
-  PieceReader(scratch::Remote& remote, const scratch::MirrorData& file,
+  PieceReader(scratch::BlockingVolume& client, const scratch::MirrorData& file,
               std::function<Result<void>(uint64_t bytes)> on_progress)
-      : remote_(remote), file_(file), on_progress_(std::move(on_progress)) {}
+      : client_(client), file_(file), on_progress_(std::move(on_progress)) {}
 
   // Each call must give the same arguments.
   Result<Piece> next(uint64_t piece_bytes, bool skips_holes);
@@ -23,7 +23,7 @@ class PieceReader {
  private:
   void fetch(uint64_t piece_bytes);
 
-  scratch::Remote& remote_;
+  scratch::BlockingVolume& client_;
   const scratch::MirrorData& file_;
   std::function<Result<void>(uint64_t)> on_progress_;
   uint64_t offset_ = 0;

@@ -29,8 +29,8 @@ Result<void> hear_of_own_round(const Context& context, const scratch::VolumeData
       news.push_back(std::move(entry));
     }
   }
-  TRY(put_mirrors(context.remote, std::move(news)));
-  TRY(context.remote.ask(scratch::kSetPosition, {.record = head.record, .round = head.round}));
+  TRY(put_mirrors(context.client, std::move(news)));
+  TRY(context.client.ask(scratch::kSetPosition, {.record = head.record, .round = head.round}));
   return {};
 }
 
@@ -41,9 +41,9 @@ Result<void> begin_catching_up(const Context& context, const scratch::VolumeData
   while (true) {
     scratch::ForgetRequestData forget{.up_to = own == head.authors.end() ? 0 : own->stamp};
     do {
-      forget.after = TRY(context.remote.ask(scratch::kForgetChanges, forget)).text;
+      forget.after = TRY(context.client.ask(scratch::kForgetChanges, forget)).text;
     } while (!forget.after.empty());
-    const auto begun = context.remote.ask(scratch::kBeginRestore, {});
+    const auto begun = context.client.ask(scratch::kBeginRestore, {});
     if (!begun && begun.error().code == Errc::diverged) {
       const AuthorData& last = head.authors.front();
       return divergence(
@@ -67,8 +67,8 @@ Result<void> begin_new_record(const Context& context, const scratch::VolumeData&
   }
   context.progress.warn("the target has lost its record, which is written again");
   audit.missing.emplace_back();
-  TRY(note_missing(context.remote, audit.missing));
-  TRY(context.remote.ask(scratch::kSetPosition, {}));
+  TRY(note_missing(context.client, audit.missing));
+  TRY(context.client.ask(scratch::kSetPosition, {}));
   return {};
 }
 
@@ -77,10 +77,10 @@ Result<Reconciled> mend_record(const Context& context, Head head) {
   head.lacks_files = TRY(RecordLog(context.target).lacks_files(head.header));
   if (head.lacks_files) {
     context.progress.warn("the target has lost a part of its record, which is written again");
-    TRY(context.remote.ask(
+    TRY(context.client.ask(
         scratch::kSetPosition,
         {.record = head.header.record, .round = head.header.round, .compares_all = true}));
-    TRY(note_missing(context.remote, std::vector<std::string>{""}));
+    TRY(note_missing(context.client, std::vector<std::string>{""}));
   }
   return Reconciled{std::move(head)};
 }
@@ -103,7 +103,7 @@ Standing standing_of(const scratch::VolumeData& volume, const HeaderData& head) 
 
 Result<Reconciled> reconcile(const Context& context) {
   const Head head = TRY(RecordLog(context.target).recover());
-  const scratch::VolumeData volume = TRY(context.remote.ask(scratch::kDescribe, {}));
+  const scratch::VolumeData volume = TRY(context.client.ask(scratch::kDescribe, {}));
   if (!volume.is_restoring) {
     switch (standing_of(volume, head.header)) {
       case Standing::in_step:

@@ -21,7 +21,7 @@ struct Reconciled {
   std::optional<Drained> restored;
 };
 
-// The context's remote must hold the drain's lease. A volume that is being restored or is behind
+// The context's client must hold the drain's lease. A volume that is being restored or is behind
 // gets what the target has. Errc::diverged if that would lose something of either.
 Result<Reconciled> reconcile(const Context& context);
 

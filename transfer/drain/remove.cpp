@@ -11,10 +11,10 @@ namespace {
 constexpr Duration kCheckPatience = 10s;
 
 // A later job may have deleted or replaced what the volume drained.
-Result<void> check_later_rounds_explain(scratch::Remote& remote, const Audit& audit,
+Result<void> check_later_rounds_explain(scratch::BlockingVolume& client, const Audit& audit,
                                         const Entries& record) {
   const std::set<std::string_view> missing(audit.missing.begin(), audit.missing.end());
-  return for_each_mirror(remote, "", scratch::Reach::all, [&](const Entry& mirror) -> Result<void> {
+  return for_each_mirror(client, "", scratch::Reach::all, [&](const Entry& mirror) -> Result<void> {
     const auto entry = record.find(mirror.path);
     if (missing.contains(mirror.path) && entry != record.end() &&
         entry->second.content == mirror.content &&
@@ -23,7 +23,7 @@ Result<void> check_later_rounds_explain(scratch::Remote& remote, const Audit& au
       return fail(Errc::diverged,
                   "it has the last copy of {}, which the target has lost.\nRun: stokefs drain {} "
                   "--wait. Or add --force to lose it.",
-                  quote(mirror.path), remote.volume().name);
+                  quote(mirror.path), client.volume().name);
     }
     return {};
   });
@@ -33,20 +33,20 @@ Result<void> check_later_rounds_explain(scratch::Remote& remote, const Audit& au
 Result<void> check_target_has_all(const ClusterFile& cluster, const std::string& name,
                                   Progress& progress) {
   CancelToken cancel_token;
-  const auto remote = TRY(scratch::Remote::open({.cluster = cluster,
-                                                 .volume = name,
-                                                 .timeout = kCheckPatience,
-                                                 .stopped_by_signals = &cancel_token},
-                                                cancel_token));
-  const scratch::VolumeData& volume = remote->volume();
+  const auto client = TRY(scratch::BlockingVolume::open({.cluster = cluster,
+                                                         .volume = name,
+                                                         .timeout = kCheckPatience,
+                                                         .stopped_by_signals = &cancel_token},
+                                                        cancel_token));
+  const scratch::VolumeData& volume = client->volume();
   const auto target = TRY(open_target(volume, kCheckPatience, cancel_token));
-  const Context context{*remote, *target, progress, kCheckPatience};
+  const Context context{*client, *target, progress, kCheckPatience};
   RecordLog log(*target);
   const HeaderData head = TRY(log.peek());
   const Standing standing = standing_of(volume, head);
   Audit audit = TRY(audit_files(context));
   if (standing == Standing::behind) {
-    return check_later_rounds_explain(*remote, audit, TRY(log.read_entries(head)));
+    return check_later_rounds_explain(*client, audit, TRY(log.read_entries(head)));
   }
   if (!audit.changed.empty()) {
     return fail(Errc::diverged,
@@ -57,7 +57,7 @@ Result<void> check_target_has_all(const ClusterFile& cluster, const std::string&
   if (standing == Standing::no_record || TRY(log.lacks_files(head))) {
     audit.missing.emplace_back();
   }
-  return note_missing(*remote, audit.missing);
+  return note_missing(*client, audit.missing);
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ Result<void> check_target_has_all(const ClusterFile& cluster, const std::string&
 Result<void> remove_volume(const ClusterFile& cluster_file, const std::string& name, bool force,
                            Progress& progress) {
   const auto cluster = TRY(Cluster::connect(cluster_file));
-  const auto [volume, state] = TRY(scratch::find_volume(*cluster, name));
+  const auto [volume, state] = TRY(scratch::find_volume(cluster->clients(), name));
   const bool would_be_refused =
       volume.undrained_files > 0 || !state.mounts.empty() || state.is_read_only;
   const bool has_drained_files = !volume.target.empty() && volume.inodes > 0 && volume.drained != 0;

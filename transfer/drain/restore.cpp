@@ -41,13 +41,13 @@ class Restorer {
  public:
   Restorer(const Context& context, RestoredTree& tree, bool trusts_volume, Drained& restored)
       : context_(context),
-        remote_(context.remote),
+        client_(context.client),
         tree_(tree),
         trusts_volume_(trusts_volume),
         restored_(restored) {}
 
   Result<void> run() {
-    inodes_[""] = TRY(remote_.ask(scratch::kStat, {.inode = scratch::kRoot}));
+    inodes_[""] = TRY(client_.ask(scratch::kStat, {.inode = scratch::kRoot}));
     TRY(prune("", scratch::kRoot));
     std::map<Id, std::vector<Node*>> by_content;
     for (auto& [path, node] : tree_.nodes) {
@@ -56,7 +56,7 @@ class Restorer {
         by_content[node.entry.content].push_back(&node);
         total_bytes_ += inodes_.contains(path) ? 0 : node.entry.size;
       } else if (!inodes_.contains(path)) {
-        inodes_[path] = TRY(remote_.ask(scratch::kMake, making(node.entry)));
+        inodes_[path] = TRY(client_.ask(scratch::kMake, making(node.entry)));
       }
     }
     std::vector<std::vector<Node*>> files;
@@ -94,7 +94,7 @@ class Restorer {
 
   // What others have taken from the target is not taken from the volume too.
   bool keeps(const std::string& path, const InodeData& inode) {
-    const Id content = scratch::content_of(remote_.volume().id, inode);
+    const Id content = scratch::content_of(client_.volume().id, inode);
     if (const auto node = tree_.nodes.find(path); node != tree_.nodes.end()) {
       const Entry& entry = node->second.entry;
       return S_ISDIR(inode.mode) ? S_ISDIR(entry.mode) : trusts_volume_ && entry.content == content;
@@ -112,7 +112,7 @@ class Restorer {
   }
 
   Result<void> prune(const std::string& folder, uint64_t number, bool keeps_any = true) {
-    const scratch::ListingData listing = TRY(remote_.list(number, false));
+    const scratch::ListingData listing = TRY(client_.list(number, false));
     for (size_t i = 0; i < listing.entries.size(); ++i) {
       const std::string path = joined(folder, listing.entries[i].name);
       const InodeData& inode = listing.inodes[i];
@@ -123,7 +123,7 @@ class Restorer {
       if (is_kept) {
         inodes_[path] = inode;
       } else {
-        TRY(remote_.ask(S_ISDIR(inode.mode) ? scratch::kRemoveDirectory : scratch::kUnlink,
+        TRY(client_.ask(S_ISDIR(inode.mode) ? scratch::kRemoveDirectory : scratch::kUnlink,
                         {.inode = number, .name = listing.entries[i].name}));
       }
     }
@@ -143,7 +143,7 @@ class Restorer {
     for (const Node* node : names) {
       if (node != first && !is_there(node)) {
         const scratch::MakeRequestData place = making(node->entry);
-        TRY(remote_.ask(scratch::kLink,
+        TRY(client_.ask(scratch::kLink,
                         {.inode = inode.number, .parent = place.parent, .name = place.name}));
         ++added;
       }
@@ -163,7 +163,7 @@ class Restorer {
   Result<InodeData> give_attributes(Entry entry, uint64_t inode) {
     entry.inode = inode;
     entry.holes.clear();
-    return remote_.ask(scratch::kRestoreInode, std::move(entry));
+    return client_.ask(scratch::kRestoreInode, std::move(entry));
   }
 
   Result<InodeData> make(const Node& node) {
@@ -176,17 +176,17 @@ class Restorer {
       request.target = node.found->extra;
     }
     if (!S_ISREG(request.mode)) {
-      return remote_.ask(scratch::kMake, request);
+      return client_.ask(scratch::kMake, request);
     }
     request.opens = true;
     const FileSystem::Opened file =
-        TRY(remote_
+        TRY(client_
                 .begin<FileSystem::Opened>([request](FileSystem& files, auto done) {
                   files.create(request, {}, std::move(done));
                 })
                 .get());
     const Result<void> copied = copy(node, file.handle);
-    const auto closing = remote_.begin<void>([handle = file.handle](FileSystem& files, auto done) {
+    const auto closing = client_.begin<void>([handle = file.handle](FileSystem& files, auto done) {
       files.sync(handle, std::move(done));
       files.release(handle);
     });
@@ -228,7 +228,7 @@ class Restorer {
   }
 
   Result<void> write(uint64_t handle, uint64_t offset, const Buffer& bytes) {
-    return remote_
+    return client_
         .begin<void>([handle, offset, bytes](FileSystem& files, auto done) {
           files.write(handle, {.offset = offset, .bytes = bytes.bytes()}, std::move(done));
         })
@@ -239,7 +239,7 @@ class Restorer {
     const std::scoped_lock lock(mutex_);
     context_.progress.advanced(restored_.bytes += bytes, total_bytes_);
     TRY(failure_.check());
-    return remote_.cancel_token().check();
+    return client_.cancel_token().check();
   }
 
   Result<void> give_folders_attributes() {
@@ -259,7 +259,7 @@ class Restorer {
 
   Result<void> replace_mirrors() {
     std::vector<Entry> mirrors;
-    TRY(for_each_mirror(remote_, "", scratch::Reach::all, [&](Entry& old) {
+    TRY(for_each_mirror(client_, "", scratch::Reach::all, [&](Entry& old) {
       if (!tree_.nodes.contains(old.path)) {
         mirrors.emplace_back(std::move(old)).presence = Presence::erased;
       }
@@ -274,11 +274,11 @@ class Restorer {
     for (const auto& [path, entry] : tree_.missing) {
       mirrors.emplace_back(entry).presence = Presence::missing;
     }
-    return put_mirrors(remote_, std::move(mirrors));
+    return put_mirrors(client_, std::move(mirrors));
   }
 
   const Context& context_;
-  scratch::Remote& remote_;
+  scratch::BlockingVolume& client_;
   RestoredTree& tree_;
   bool trusts_volume_;
   std::map<std::string, InodeData, std::less<>> inodes_;  // Of folders, and of files that it had.
@@ -320,7 +320,7 @@ Result<Head> try_to_restore(const Context& context, const scratch::VolumeData& v
   RestoredTree tree = TRY(read_restored_tree(context, head, volume.restored_path));
   TRY(Restorer(context, tree, !is_old_copy, restored).run());
   warn_of_gaps(tree, context.progress);
-  TRY(context.remote.ask(scratch::kEndRestore, {.record = head.header.record,
+  TRY(context.client.ask(scratch::kEndRestore, {.record = head.header.record,
                                                 .round = head.header.round,
                                                 .compares_all = tree.differs_from_record,
                                                 .has_last_copies = tree.has_last_copies}));

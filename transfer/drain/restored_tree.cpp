@@ -108,7 +108,7 @@ class TreeReader {
                   [](const auto& each) { return each.second.presence == Presence::erased; });
     tree_.files = TRY(list_target(context_, top_, entries_));
     if (head_.header.number == 0 && context_.target.is_directory() &&
-        TRY(put_back_folders(context_.remote.volume().target, tree_.files))) {
+        TRY(put_back_folders(context_.client.volume().target, tree_.files))) {
       tree_.files = TRY(list_target(context_, top_, entries_));
     }
     if (TRY(log.peek()).number != head_.header.number) {

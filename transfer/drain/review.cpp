@@ -7,10 +7,10 @@ namespace {
 
 constexpr uint64_t kFingerprintOfNoFile = 2;  // The others are odd.
 
-Result<void> add_holes(scratch::Remote& remote, Entry& entry) {
+Result<void> add_holes(scratch::BlockingVolume& client, Entry& entry) {
   uint64_t data_end = 0;
   for (uint64_t at = 0; at < entry.size;) {
-    const scratch::MapData map = TRY(remote.ask(
+    const scratch::MapData map = TRY(client.ask(
         scratch::kMap,
         {.inode = entry.inode, .offset = at, .length = entry.size - at, .in_round = true}));
     for (const scratch::ExtentData& extent : map.extents) {
@@ -37,11 +37,11 @@ class Reviewer {
   Result<void> run() {
     TRY(in_parallel(plan_.with_xattrs.size(), failure_, [this](size_t i) -> Result<void> {
       Entry& entry = entries_[plan_.with_xattrs[i]];
-      entry.xattrs = TRY(context_.remote.ask(scratch::kGetXattrs, {.inode = entry.inode})).xattrs;
+      entry.xattrs = TRY(context_.client.ask(scratch::kGetXattrs, {.inode = entry.inode})).xattrs;
       return {};
     }));
     TRY(in_parallel(plan_.with_holes.size(), failure_, [this](size_t i) {
-      return add_holes(context_.remote, entries_[plan_.with_holes[i]]);
+      return add_holes(context_.client, entries_[plan_.with_holes[i]]);
     }));
     TRY(in_parallel(plan_.copies.size(), failure_, [this](size_t i) {
       return about(entries_[plan_.copies[i].entry].path, review(plan_.copies[i]));
@@ -61,7 +61,7 @@ class Reviewer {
  private:
   Result<void> review(Copy& copy) {
     const Entry& entry = entries_[copy.entry];
-    TRY(context_.remote.cancel_token().check());
+    TRY(context_.client.cancel_token().check());
     if (copy.is_free || !is_object(entry.mode)) {
       return {};
     }
@@ -87,7 +87,7 @@ class Reviewer {
   Result<bool> may_do(const StepData& step) {
     Entry& entry = entries_[step.entry];
     const auto old = plan_.old.find(entry.path);
-    TRY(context_.remote.cancel_token().check());
+    TRY(context_.client.cancel_token().check());
     if (!is_object(step.old_mode) || old == plan_.old.end()) {
       return true;
     }

@@ -23,24 +23,24 @@ class RoundRunner {
  public:
   RoundRunner(const Context& context, Head head, Drained& drained)
       : context_(context),
-        remote_(context.remote),
+        client_(context.client),
         log_(context.target),
         head_(std::move(head)),
         drained_(drained) {}
 
   Result<void> run() {
-    scratch::RoundData round = TRY(remote_.ask(scratch::kBeginRound, {}));
-    for (; !round.is_ready; round = TRY(remote_.ask(scratch::kBeginRound, {}))) {
-      TRY(remote_.cancel_token().pause(kReadyPause));
+    scratch::RoundData round = TRY(client_.ask(scratch::kBeginRound, {}));
+    for (; !round.is_ready; round = TRY(client_.ask(scratch::kBeginRound, {}))) {
+      TRY(client_.cancel_token().pause(kReadyPause));
     }
-    const scratch::VolumeData volume = TRY(remote_.ask(scratch::kDescribe, {}));
+    const scratch::VolumeData volume = TRY(client_.ask(scratch::kDescribe, {}));
     RoundPlan plan = TRY(make_plan(context_, volume, round));
     if (plan.has_news) {
       TRY(carry_out(plan, volume, round.stamp));
     }
     scratch::TextData after;
     do {
-      after = TRY(remote_.ask(scratch::kEndRound, after));
+      after = TRY(client_.ask(scratch::kEndRound, after));
     } while (!after.text.empty());
     return plan.has_news ? log_.compact(plan.record.header) : Result<void>();
   }
@@ -61,8 +61,8 @@ class RoundRunner {
     TRY(log_.commit(record));
     drained_.files += std::ranges::count_if(
         plan.copies, [&](const Copy& copy) { return is_object(record.entries[copy.entry].mode); });
-    TRY(put_mirrors(remote_, std::move(record.entries)));
-    TRY(remote_.ask(scratch::kSetPosition,
+    TRY(put_mirrors(client_, std::move(record.entries)));
+    TRY(client_.ask(scratch::kSetPosition,
                     {.record = record.header.record, .round = record.header.round}));
     return {};
   }
@@ -88,12 +88,12 @@ class RoundRunner {
                .announce = std::bind_front(&RoundRunner::announce, this),
                .check_lease = std::bind_front(&RoundRunner::check_lease, this),
                .is_overtaken = std::bind_front(&RoundRunner::is_overtaken, this),
-               .read = [&](const Entry& entry) { return PieceReader(remote_, entry, on_progress); },
+               .read = [&](const Entry& entry) { return PieceReader(client_, entry, on_progress); },
                // Else those who wait would go on hearing of the last round's failure.
                .on_written =
                    [&] {
                      std::call_once(has_written, [&] {
-                       std::ignore = remote_.ask(scratch::kReportFailure, {});
+                       std::ignore = client_.ask(scratch::kReportFailure, {});
                      });
                    },
                .failure = failure});
@@ -131,25 +131,25 @@ class RoundRunner {
     const std::scoped_lock lock(lease_mutex_);
     while (Clock::now() - lease_confirmed_ > kLeaseTrustedFor) {
       const Deadline asked = Clock::now();
-      TRY(remote_.ask(scratch::kDescribe, {}));
+      TRY(client_.ask(scratch::kDescribe, {}));
       lease_confirmed_ = asked;
     }
-    return remote_.cancel_token().check();
+    return client_.cancel_token().check();
   }
 
   Result<bool> is_overtaken() {
     const auto own_stamp = [this](const HeaderData& header) {
-      const auto own = std::ranges::find(header.authors, remote_.volume().id, &AuthorData::volume);
+      const auto own = std::ranges::find(header.authors, client_.volume().id, &AuthorData::volume);
       return own == header.authors.end() ? 0 : own->stamp;
     };
     const HeaderData newest = TRY(log_.peek());
     return newest.record == head_.header.record && newest.changed > head_.header.round &&
            own_stamp(newest) == own_stamp(head_.header) &&
-           newest.authors.front().volume != remote_.volume().id;
+           newest.authors.front().volume != client_.volume().id;
   }
 
   const Context& context_;
-  scratch::Remote& remote_;
+  scratch::BlockingVolume& client_;
   RecordLog log_;
   Head head_;
   std::mutex lease_mutex_;

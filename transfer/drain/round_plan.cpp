@@ -32,7 +32,7 @@ class Planner {
  public:
   Planner(const Context& context, const scratch::VolumeData& volume,
           const scratch::RoundData& round)
-      : remote_(context.remote),
+      : client_(context.client),
         target_(context.target),
         volume_(volume),
         round_(round),
@@ -66,7 +66,7 @@ class Planner {
 
   // Gives whether there are more.
   Result<bool> list_changes(scratch::TextData& after, std::map<std::string, Change>& changes) {
-    scratch::ListingData page = TRY(remote_.ask(scratch::kListChanges, after));
+    scratch::ListingData page = TRY(client_.ask(scratch::kListChanges, after));
     for (size_t i = 0; i < std::min({page.entries.size(), page.inodes.size(), page.mirrors.size()});
          ++i) {
       changes[page.entries[i].name] = {page.entries[i], std::move(page.inodes[i]),
@@ -77,7 +77,7 @@ class Planner {
   }
 
   Result<void> load_mirrors_beneath(const std::string& path) {
-    return for_each_mirror(remote_, path, scratch::Reach::all, [this](Entry& mirror) {
+    return for_each_mirror(client_, path, scratch::Reach::all, [this](Entry& mirror) {
       unmatched_.insert(mirror.path);
       plan_.old[mirror.path] = mirror;
       return Result<void>();
@@ -235,7 +235,7 @@ class Planner {
   }
 
   Result<void> take_children(const std::string& path, uint64_t folder, const Setting& setting) {
-    const scratch::ListingData listing = TRY(remote_.list(folder, true));
+    const scratch::ListingData listing = TRY(client_.list(folder, true));
     for (size_t i = 0; i < listing.entries.size(); ++i) {
       // Only a volume of format 4 can have such a name.
       if (!path.empty() || !listing.entries[i].name.starts_with(scratch::kReservedPrefix)) {
@@ -331,7 +331,7 @@ class Planner {
 
   std::vector<Entry>& entries() { return plan_.record.entries; }
 
-  scratch::Remote& remote_;
+  scratch::BlockingVolume& client_;
   Target& target_;
   const scratch::VolumeData& volume_;
   scratch::RoundData round_;

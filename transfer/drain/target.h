@@ -76,7 +76,7 @@ class Target {
 
 // What the parts of a drain work with.
 struct Context {
-  scratch::Remote& remote;
+  scratch::BlockingVolume& client;
   Target& target;
   Progress& progress;
   Duration patience;

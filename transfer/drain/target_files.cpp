@@ -59,8 +59,8 @@ Result<std::unique_ptr<Source>> open_target_source(const scratch::VolumeData& vo
 
 Result<TargetFiles> list_target(const Context& context, const std::string& top,
                                 const Entries& entries) {
-  const CancelToken& cancel_token = context.remote.cancel_token();
-  auto source = open_target_source(context.remote.volume(), top, context.patience, cancel_token);
+  const CancelToken& cancel_token = context.client.cancel_token();
+  auto source = open_target_source(context.client.volume(), top, context.patience, cancel_token);
   if (!source && source.error().code == Errc::not_found && !top.empty()) {
     return TargetFiles();
   }

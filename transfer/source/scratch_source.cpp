@@ -1,4 +1,4 @@
-#include "client/volume/remote.h"
+#include "client/volume/blocking_volume.h"
 #include "core/hash.h"
 #include "core/text.h"
 #include "core/xattrs.h"
@@ -15,8 +15,8 @@ using scratch::InodeData;
 // A file's `family` is its version, and its `serial` its inode.
 class ScratchSource final : public Source {
  public:
-  ScratchSource(std::unique_ptr<scratch::Remote> remote, std::string path, InodeData top)
-      : remote_(std::move(remote)), path_(std::move(path)), top_(std::move(top)) {}
+  ScratchSource(std::unique_ptr<scratch::BlockingVolume> client, std::string path, InodeData top)
+      : client_(std::move(client)), path_(std::move(path)), top_(std::move(top)) {}
 
   [[nodiscard]] std::string identity() const override { return url_of(path_); }
 
@@ -28,7 +28,7 @@ class ScratchSource final : public Source {
     Result<InodeData> found = top_;
     for (const std::string_view name : split(path, '/')) {
       if (found && S_ISDIR(found->mode)) {
-        found = remote_->ask(scratch::kStat, {.inode = found->number, .name = std::string(name)});
+        found = client_->ask(scratch::kStat, {.inode = found->number, .name = std::string(name)});
       }
     }
     return found || found.error().code != Errc::not_found;
@@ -44,7 +44,7 @@ class ScratchSource final : public Source {
     std::vector<Future<scratch::Fetched>> fetches;
     for (const auto& [file, offset, into] : reads) {
       fetches.push_back(
-          remote_->fetch({.inode = file->facts.serial, .offset = offset, .length = into.size()}));
+          client_->fetch({.inode = file->facts.serial, .offset = offset, .length = into.size()}));
     }
     for (size_t i = 0; i < reads.size(); ++i) {
       const auto& [file, offset, into] = reads[i];
@@ -63,7 +63,7 @@ class ScratchSource final : public Source {
 
  private:
   [[nodiscard]] std::string url_of(std::string_view path) const {
-    return joined(std::string(kScratchScheme) + remote_->volume().name, path);
+    return joined(std::string(kScratchScheme) + client_->volume().name, path);
   }
 
   [[nodiscard]] Result<std::string> xattrs_of(const InodeData& inode) const {
@@ -71,10 +71,10 @@ class ScratchSource final : public Source {
     const std::string names =
         inode.xattr_bytes == 0
             ? ""
-            : TRY(remote_->ask(scratch::kGetXattr, {.inode = inode.number})).text;
+            : TRY(client_->ask(scratch::kGetXattr, {.inode = inode.number})).text;
     for (const std::string_view name : split(names, '\0')) {
       const scratch::PlaceData place{.inode = inode.number, .name = std::string(name)};
-      xattrs[place.name] = TRY(remote_->ask(scratch::kGetXattr, place)).text;
+      xattrs[place.name] = TRY(client_->ask(scratch::kGetXattr, place)).text;
     }
     return pack_xattrs(xattrs);
   }
@@ -87,7 +87,7 @@ class ScratchSource final : public Source {
       return holes;
     }
     for (uint64_t chunk = 0; chunk * kMaxBlobBytes < inode.size;) {
-      const scratch::MapData map = TRY(remote_->ask(
+      const scratch::MapData map = TRY(client_->ask(
           scratch::kMap,
           {.inode = inode.number, .offset = chunk * kMaxBlobBytes, .length = kMaxBlobBytes}));
       if (map.version != inode.version) {
@@ -106,7 +106,7 @@ class ScratchSource final : public Source {
 
   [[nodiscard]] Result<Found> found_of(const std::string& path, const InodeData& inode) const {
     Hasher stamp;
-    stamp.add(remote_->volume().id)
+    stamp.add(client_->volume().id)
         .add(inode.number)
         .add(inode.version)
         .add(inode.mtime.s())
@@ -141,7 +141,7 @@ class ScratchSource final : public Source {
 
   Result<void> read_folder(const Selection& selection, TaskGroup& tasks, const Sink& sink,
                            const std::string& folder, uint64_t number) {
-    const auto listing = TRY(within("cannot list " + shown(folder), remote_->list(number, false)));
+    const auto listing = TRY(within("cannot list " + shown(folder), client_->list(number, false)));
     for (size_t i = 0; i < listing.entries.size(); ++i) {
       const std::string path = joined(folder, listing.entries[i].name);
       const InodeData& inode = listing.inodes[i];
@@ -159,7 +159,7 @@ class ScratchSource final : public Source {
     return {};
   }
 
-  std::unique_ptr<scratch::Remote> remote_;
+  std::unique_ptr<scratch::BlockingVolume> client_;
   std::string path_;
   InodeData top_;
 };
@@ -171,16 +171,16 @@ Result<std::unique_ptr<Source>> open_in_volume(std::string_view rest, const Clus
   if (!path) {
     return fail(Errc::invalid, "its path {}", path.error().message);
   }
-  auto remote = TRY(scratch::Remote::open(
+  auto client = TRY(scratch::BlockingVolume::open(
       {.cluster = cluster, .volume = std::string(name), .timeout = patience}, cancel_token));
-  InodeData top = TRY(remote->ask(scratch::kStat, {.inode = scratch::kRoot}));
+  InodeData top = TRY(client->ask(scratch::kStat, {.inode = scratch::kRoot}));
   for (const std::string_view each : split(*path, '/')) {
-    top = TRY(remote->ask(scratch::kStat, {.inode = top.number, .name = std::string(each)}));
+    top = TRY(client->ask(scratch::kStat, {.inode = top.number, .name = std::string(each)}));
     if (!S_ISDIR(top.mode) && !S_ISREG(top.mode)) {
       return fail(Errc::invalid, "{} is not a folder or a file", quote(each));
     }
   }
-  return {std::make_unique<ScratchSource>(std::move(remote), *path, std::move(top))};
+  return {std::make_unique<ScratchSource>(std::move(client), *path, std::move(top))};
 }
 
 }  // namespace

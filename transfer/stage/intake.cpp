@@ -191,10 +191,10 @@ std::string Intake::shown(uint32_t origin, std::string_view path) const {
   return path.empty() ? archive.shown : fmt::format("{} in {}", quote(path), archive.shown);
 }
 
-Result<void> Intake::list(Bridge& bridge) {
-  bridge_ = &bridge;
+Result<void> Intake::list(StageContext& context) {
+  context_ = &context;
   std::deque<Source::Sink> sinks;
-  TaskGroup tasks(bridge.cancel_token(), options_.jobs);
+  TaskGroup tasks(context.cancel_token(), options_.jobs);
   for (uint32_t origin = 0; origin < sources_.size(); ++origin) {
     const Source::Sink& sink =
         sinks.emplace_back(Source::Sink{std::bind_front(&Intake::sort_out, this, origin),
@@ -211,8 +211,8 @@ Result<void> Intake::list(Bridge& bridge) {
   number_archives();
   find_state();
   for (const auto& source : sources_) {
-    TRY(bridge.cancel_token().pause(std::max(source->stamps_hold_from(), Clock::now()) -
-                                    Clock::now()));
+    TRY(context.cancel_token().pause(std::max(source->stamps_hold_from(), Clock::now()) -
+                                     Clock::now()));
   }
   return {};
 }
@@ -229,7 +229,7 @@ Result<void> Intake::sort_out(uint32_t origin, Found found) {
     if (options_.unpack_nested && S_ISREG(found.facts.mode) && taken == Selection::Choice::taken &&
         ends_as_first_piece(found.path) && !archive_of_piece(found.path).empty() &&
         ++not_archives_ <= kWarningsOfOneKind) {
-      bridge_->warn(
+      context_->warn(
           shown(origin, found.path) +
           " stays a file; the pieces of an archive are unpacked only if each is given as a source");
     }
@@ -259,7 +259,7 @@ Result<void> Intake::add_renamed(Found found) {
                 fits.error().message);
   }
   if (++renamed_ <= kWarningsOfOneKind) {
-    bridge_->warn(fmt::format("{}; the object is staged as {}", clash, quote(found.path)));
+    context_->warn(fmt::format("{}; the object is staged as {}", clash, quote(found.path)));
   }
   TRY(add(found, choice));
   return {};
@@ -312,7 +312,7 @@ Result<void> Intake::sort_out_lone_file(const Found& found) {
     is_archive = kind && *kind != ArchiveReader::Kind::unknown &&
                  !(*kind == ArchiveReader::Kind::zip && is_document(found.path));
     if (!is_archive && ++not_archives_ <= kWarningsOfOneKind) {
-      bridge_->warn(shown(origin, found.path) + " is not a tar, a zip or a 7z, and stays a file");
+      context_->warn(shown(origin, found.path) + " is not a tar, a zip or a 7z, and stays a file");
     }
   }
   if (is_archive) {
@@ -358,7 +358,7 @@ Result<size_t> Intake::add(const Found& found, Selection::Choice choice) {
                 "{} has more than the {} of extended attributes that a file may have",
                 shown(facts.origin, found.path), format_size(kMaxXattrBytes));
   }
-  bridge_->count_file();
+  context_->count_file();
   const std::scoped_lock lock(mutex_);
   if (!S_ISDIR(facts.mode) && !facts.is(Facts::unpacked)) {
     add_to_sum(sum_, found.path, facts, found.extra + found.holes, found.xattrs);
@@ -371,13 +371,13 @@ Result<size_t> Intake::add(const Found& found, Selection::Choice choice) {
 
 void Intake::skip_special(uint32_t mode, const std::string& shown) {
   if (++skipped_ <= kWarningsOfOneKind) {
-    bridge_->warn(fmt::format("skipping the {} {}", special_kind(mode), shown));
+    context_->warn(fmt::format("skipping the {} {}", special_kind(mode), shown));
   }
 }
 
 void Intake::summarise() {
   if (skipped_ > kWarningsOfOneKind) {
-    bridge_->warn(
+    context_->warn(
         fmt::format("skipping {} sockets, devices and named pipes in all", skipped_.load()));
   }
 }

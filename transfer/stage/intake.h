@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "transfer/stage/bridge.h"
+#include "transfer/stage/context.h"
 #include "transfer/stage/listing.h"
 #include "transfer/stage/pieces.h"
 #include "transfer/stage/stage.h"
@@ -39,7 +39,7 @@ class Intake {
   [[nodiscard]] Id identity() const;
 
   // Lists all but the archives' members. Blocks.
-  Result<void> list(Bridge& bridge);
+  Result<void> list(StageContext& context);
 
   // Equal only if the same tree would come of it, as far as stamps tell. Empty with a pipe.
   [[nodiscard]] Id state() const { return state_; }
@@ -81,7 +81,7 @@ class Intake {
   void find_state();
 
   const StageOptions& options_;
-  Bridge* bridge_ = nullptr;
+  StageContext* context_ = nullptr;
   std::vector<std::unique_ptr<Source>> sources_;
   std::vector<std::string> source_texts_;  // As each was given.
   std::vector<Fd> pipes_;

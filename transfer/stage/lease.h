@@ -4,18 +4,22 @@
 
 #include <set>
 
-#include "transfer/stage/bridge.h"
+#include "client/cluster_thread.h"
+#include "transfer/stage/context.h"
 
 namespace stokefs {
 
 class Lease {
  public:
-  Lease(Bridge& bridge, wire::UploadData upload, bool may_evict)
-      : bridge_(bridge),
+  Lease(Clients& clients, ClusterThread<>& thread, StageContext& context, wire::UploadData upload,
+        bool may_evict)
+      : meta_(clients.meta()),
+        thread_(thread),
+        context_(context),
         upload_(std::move(upload)),
         may_evict_(may_evict),
         report_{.version = upload_.id},
-        renewal_(bridge.cluster().loop()) {}
+        renewal_(clients.loop()) {}
 
   [[nodiscard]] const wire::UploadData& upload() const { return upload_; }
 
@@ -44,7 +48,9 @@ class Lease {
  private:
   void renew();
 
-  Bridge& bridge_;
+  MetaClient& meta_;
+  ClusterThread<>& thread_;
+  StageContext& context_;
   const wire::UploadData upload_;
   std::atomic<bool> may_evict_;
   std::atomic<bool> has_begun_ = false;

@@ -18,12 +18,14 @@ Error cannot_hold(const Error& cause) {
 
 }  // namespace
 
-// The uploader would evict for a blob that has no place, so the place is taken first.
+// The uploader would evict for a blob that has no place, so the place is taken first. Blobs take
+// turns, or one could take the room that has just been made for those in the file.
 Result<void> Overflow::add(SealedBlob blob, Action done) {
+  const std::scoped_lock lock(mutex_);
   const wire::BlobWishData wish{
       .id = blob.id, .stored_bytes = stored_size(blob.length), .length = blob.length};
   const auto placed =
-      bridge_.ask(meta_rpc::kAllocate, {.upload = lease_.upload().id, .blobs = {wish}});
+      thread_.ask(meta_rpc::kAllocate, {.upload = lease_.upload().id, .blobs = {wish}});
   if (placed) {
     send(std::move(blob), std::move(done));
     return {};
@@ -31,7 +33,6 @@ Result<void> Overflow::add(SealedBlob blob, Action done) {
   if (placed.error().code != Errc::no_space) {
     return placed.error();
   }
-  const std::scoped_lock lock(mutex_);
   if (const auto opened = prepare_file(); !opened) {
     return cannot_hold(opened.error());
   }
@@ -64,15 +65,15 @@ Result<void> Overflow::prepare_file() {
 void Overflow::send(SealedBlob blob, Action done) {
   const uint64_t bytes = stored_size(blob.length);
   *sending_bytes_ += bytes;
-  uploader_.send(std::move(blob), [&token = bridge_.cancel_token(), sending = sending_bytes_, bytes,
-                                   done = std::move(done)] {
+  uploader_.send(std::move(blob), [&token = context_.cancel_token(), sending = sending_bytes_,
+                                   bytes, done = std::move(done)] {
     token.change([&] { *sending -= bytes; });
     done();
   });
 }
 
 Result<void> Overflow::await_sending_at_most(uint64_t bytes) {
-  return bridge_.cancel_token().wait([&] { return *sending_bytes_ <= bytes; });
+  return context_.cancel_token().wait([&] { return *sending_bytes_ <= bytes; });
 }
 
 // The blocks were sealed before they were written here, so a store refuses any that have changed.

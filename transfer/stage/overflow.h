@@ -10,8 +10,8 @@ namespace stokefs {
 
 class Overflow {
  public:
-  Overflow(Bridge& bridge, Lease& lease, Uploader& uploader)
-      : bridge_(bridge), lease_(lease), uploader_(uploader) {}
+  Overflow(ClusterThread<>& thread, StageContext& context, Lease& lease, Uploader& uploader)
+      : thread_(thread), context_(context), lease_(lease), uploader_(uploader) {}
 
   // Thread-safe. `done` is called once the blob's memory is free.
   Result<void> add(SealedBlob blob, Action done);
@@ -27,7 +27,8 @@ class Overflow {
   void send(SealedBlob blob, Action done);
   Result<void> await_sending_at_most(uint64_t bytes);
 
-  Bridge& bridge_;
+  ClusterThread<>& thread_;
+  StageContext& context_;
   Lease& lease_;
   Uploader& uploader_;
   std::shared_ptr<std::atomic<uint64_t>> sending_bytes_ = std::make_shared<std::atomic<uint64_t>>();

@@ -54,7 +54,7 @@ struct Packer::Batch {
 };
 
 Result<void> Packer::submit(std::vector<Chunk> chunks, uint32_t length) {
-  TRY(bridge_.cancel_token().wait([this] {
+  TRY(context_.cancel_token().wait([this] {
     const bool has_room = *open_batches_ < kBatchesInMemory;
     *open_batches_ += has_room ? 1 : 0;
     return has_room;
@@ -128,9 +128,9 @@ Result<void> Packer::seal(Batch& batch) {
     bytes_sent_ += note.length;
   }
   stored_bytes_ += blob.length > 0 ? stored_size(blob.length) : 0;
-  const Action close = [&bridge = bridge_, open = open_batches_, bytes = batch.source_bytes] {
-    bridge.advance(bytes);
-    bridge.cancel_token().change([&] { --*open; });
+  const Action close = [&context = context_, open = open_batches_, bytes = batch.source_bytes] {
+    context.advance(bytes);
+    context.cancel_token().change([&] { --*open; });
   };
   if (blob.length == 0 || !send_) {
     close();
@@ -144,7 +144,7 @@ Result<void> Packer::seal(Batch& batch) {
 
 Result<void> Packer::finish() {
   TRY(tasks_.finish());
-  return bridge_.cancel_token().wait([this] { return *open_batches_ == 0; });
+  return context_.cancel_token().wait([this] { return *open_batches_ == 0; });
 }
 
 }  // namespace stokefs

@@ -38,11 +38,11 @@ class Packer {
   using Send = std::function<Result<void>(SealedBlob blob, Action done)>;
 
   // With no `send` it only counts, and reads just what the stores may have.
-  Packer(Bridge& bridge, Ledger& ledger, Send send, size_t threads)
-      : bridge_(bridge),
+  Packer(StageContext& context, Ledger& ledger, Send send, size_t threads)
+      : context_(context),
         ledger_(ledger),
         send_(std::move(send)),
-        tasks_(bridge.cancel_token(), threads) {}
+        tasks_(context.cancel_token(), threads) {}
 
   // Waits until all that has been flushed is sent.
   Result<void> finish();
@@ -58,7 +58,7 @@ class Packer {
   Result<void> fill(Batch& batch, std::span<Chunk> chunks);
   Result<void> seal(Batch& batch);
 
-  Bridge& bridge_;
+  StageContext& context_;
   Ledger& ledger_;
   Send send_;
   std::shared_ptr<size_t> open_batches_ = std::make_shared<size_t>();  // Under the token's lock.

@@ -56,7 +56,7 @@ Result<uint32_t> Rendezvous::put_members(const Ledger& ledger) {
   wire::MemberPageData page{.upload = lease_.upload().id};
   const auto put_page = [&](size_t least_bytes) -> Result<void> {
     if (page.members.size() >= least_bytes) {
-      TRY(bridge_.ask(meta_rpc::kPutMembers, page));
+      TRY(thread_.ask(meta_rpc::kPutMembers, page));
       page.members.clear();
       ++page.number;
     }
@@ -93,7 +93,7 @@ Result<void> Rendezvous::take_members(const wire::UploadStateData& other, Ledger
   Error malformed = fail(Errc::damaged, "part {}'s list of members is malformed", other.part);
   for (uint32_t number = 0; number < other.pages; ++number) {
     const auto page =
-        TRY(bridge_.ask(meta_rpc::kGetMembers, {.upload = other.id, .number = number}));
+        TRY(thread_.ask(meta_rpc::kGetMembers, {.upload = other.id, .number = number}));
     for (std::string_view rest = page.members; !rest.empty();) {
       const auto leaf = Leaf::take(rest);
       if (!leaf || !leaf->facts.is(Facts::unpacked) || !intake_.is_origin(leaf->facts.origin)) {
@@ -121,18 +121,16 @@ Result<void> Rendezvous::take_members(const wire::UploadStateData& other, Ledger
 }
 
 Result<std::optional<wire::VersionInfoData>> Rendezvous::publication() {
-  using Outcome = std::optional<wire::VersionInfoData>;
-  return bridge_.await<Outcome>([this](const Callback<Outcome>& done) {
-    Outcome found;
-    for (const wire::VersionInfoData& version : bridge_.cluster().catalog().versions) {
-      if (version.name == lease_.upload().name && version.source_state == intake_.state() &&
-          (before_ == nullptr ||
-           (version.number >= before_->number && version.confirmed_by != before_->confirmed_by))) {
-        found = version;
-      }
+  const SharedCatalog catalog = TRY(thread_.catalog());
+  std::optional<wire::VersionInfoData> found;
+  for (const wire::VersionInfoData& version : catalog->versions) {
+    if (version.name == lease_.upload().name && version.source_state == intake_.state() &&
+        (before_ == nullptr ||
+         (version.number >= before_->number && version.confirmed_by != before_->confirmed_by))) {
+      found = version;
     }
-    done(found);
-  });
+  }
+  return found;
 }
 
 Rendezvous::Roll Rendezvous::call_roll(const wire::UploadsData& uploads) {
@@ -214,7 +212,7 @@ Result<Rendezvous::Meeting> Rendezvous::await(const std::function<bool(const Par
     if (auto published = TRY(publication())) {
       return Meeting{.published = std::move(published)};
     }
-    Roll roll = call_roll(TRY(bridge_.ask(meta_rpc::kListUploads, {.name = own.name})));
+    Roll roll = call_roll(TRY(thread_.ask(meta_rpc::kListUploads, {.name = own.name})));
     if (ready(roll.present)) {
       return Meeting{.others = std::move(roll.present)};
     }
@@ -236,9 +234,9 @@ Result<Rendezvous::Meeting> Rendezvous::await(const std::function<bool(const Par
                   format_duration(timeout), fmt::join(roll.absent, ", "), own.parts);
     }
     if (now - all_present >= kNoticeAfter && !std::exchange(has_told, true)) {
-      bridge_.warn(fmt::format("waiting for part {}", fmt::join(roll.absent, ", ")));
+      context_.warn(fmt::format("waiting for part {}", fmt::join(roll.absent, ", ")));
     }
-    TRY(bridge_.cancel_token().pause(kLeastPause + (own.parts * kPausePerPart)));
+    TRY(context_.cancel_token().pause(kLeastPause + (own.parts * kPausePerPart)));
   }
 }
 

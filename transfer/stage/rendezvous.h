@@ -17,8 +17,9 @@ class Rendezvous {
   };
 
   // `before` is the newest version from before this part began, if any.
-  Rendezvous(Bridge& bridge, Lease& lease, Intake& intake, const wire::VersionInfoData* before)
-      : bridge_(bridge), lease_(lease), intake_(intake), before_(before) {}
+  Rendezvous(ClusterThread<>& thread, StageContext& context, Lease& lease, Intake& intake,
+             const wire::VersionInfoData* before)
+      : thread_(thread), context_(context), lease_(lease), intake_(intake), before_(before) {}
 
   // This part's archives: of much the same size as each other part's.
   [[nodiscard]] std::vector<const ArchiveJob*> own_archives() const;
@@ -47,7 +48,8 @@ class Rendezvous {
   Result<uint32_t> put_members(const Ledger& ledger);
   Roll call_roll(const wire::UploadsData& uploads);
 
-  Bridge& bridge_;
+  ClusterThread<>& thread_;
+  StageContext& context_;
   Lease& lease_;
   Intake& intake_;
   const wire::VersionInfoData* before_;

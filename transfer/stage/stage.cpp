@@ -1,411 +1,38 @@
 #include "transfer/stage/stage.h"
 
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "client/job_identity.h"
 #include "core/text.h"
 #include "meta/protocol/dataset_name.h"
-#include "transfer/stage/file_sender.h"
-#include "transfer/stage/index_writer.h"
-#include "transfer/stage/overflow.h"
-#include "transfer/stage/rendezvous.h"
-#include "transfer/stage/tree_checks.h"
-#include "transfer/stage/unpacker.h"
+#include "transfer/stage/stager.h"
 
 namespace stokefs {
 namespace {
 
-// Archives are read twice, to learn their size, before anything is evicted for them. If the stores
-// have room for this many times what they take, they are first tried with no eviction.
-constexpr uint64_t kLikelyExpansion = 4;
-
-// The newest version when the stage began.
-struct Base {
-  wire::VersionInfoData version;
-  bool is_lost = false;  // In part.
-  bool is_evictable = false;
-
-  static std::optional<Base> find(const wire::CatalogData& catalog, const StageOptions& options) {
-    const auto newest = VersionName{.name = options.name}.find(catalog.versions);
-    if (!newest) {
-      return std::nullopt;
-    }
-    const auto health = std::ranges::find(catalog.ailing, newest->id, &wire::HealthData::version);
-    return Base{
-        *newest,
-        catalog.health_is_unknown || (health != catalog.ailing.end() && health->lost_bytes > 0),
-        options.evict && !contains(catalog.in_use, newest->id) && !meta_rpc::is_pinned(*newest)};
+// Listing can take long, so what can be refused at once is. Gives the upload's replicas.
+Result<uint8_t> check_cluster(Cluster& cluster, const StageOptions& options,
+                              const wire::UploadData& upload, StageContext& context) {
+  TRY(cluster.watcher().fetch(kCommandPatience));
+  TRY(check_transport(cluster.catalog(), options.transport));
+  const uint8_t replicas =
+      TRY(cluster.meta().ask(meta_rpc::kCheckUpload, upload, options.timeout)).replicas;
+  if (VersionName{.name = options.name}.find(cluster.catalog().versions)) {
+    TRY(cluster.watcher().await_health());
   }
-};
-
-class Stager {
- public:
-  Stager(Bridge& bridge, Intake& intake, wire::UploadData upload, bool must_measure)
-      : options_(intake.options()),
-        must_measure_(must_measure),
-        bridge_(bridge),
-        intake_(intake),
-        base_(Base::find(bridge.cluster().catalog(), options_)),
-        lease_(bridge, std::move(upload), options_.evict),
-        uploader_(bridge, lease_),
-        overflow_(bridge, lease_, uploader_),
-        rendezvous_(bridge, lease_, intake, base_ ? &base_->version : nullptr) {
-    staged_.replicas = lease_.upload().replicas;
+  if (std::ranges::none_of(cluster.catalog().stores, &wire::StoreInfoData::up) &&
+      !options.dry_run) {
+    context.warn(
+        fmt::format("no store is up; waiting up to {} for one", format_duration(options.timeout)));
   }
-
-  Result<Staged> run(Progress& progress) {
-    Result<void> outcome = bridge_.run([this] { return prepare(); });
-    if (outcome && request_) {
-      outcome = publish(*request_, progress);
-    }
-    if (!outcome) {
-      const Errc code = outcome.error().code;
-      const bool may_resume =
-          options_.may_resume && (code == Errc::interrupted || code == Errc::unavailable);
-      lease_.end(may_resume, outcome.error().message);
-      return may_resume && !options_.dry_run && uploader_.has_written()
-                 ? outcome.error().with_remedy(
-                       "What it has sent is kept, and the same command goes on from there.")
-                 : outcome.error();
-    }
-    if (!request_) {
-      lease_.end(false);
-    }
-    if (!options_.dry_run) {
-      staged_.evicted = lease_.evicted();
-      tell_own_job();
-    }
-    staged_.transport = bridge_.cluster().stores().transport();
-    return staged_;
-  }
-
-  // It was reading archives of unknown size, and so evicted nothing.
-  [[nodiscard]] bool was_on_trial() const { return is_on_trial_; }
-
- private:
-  // Where packed blobs go. With none, they are only counted.
-  enum class Route : uint8_t { none, stores, overflow };
-
-  // For its other nodes, should they come to the name after another job has staged it again.
-  void tell_own_job() {
-    if (const JobIdentity job = JobIdentity::of(getpid()); !job.slurm.empty()) {
-      std::ignore = bridge_.cluster().meta().ask(meta_rpc::kAgree,
-                                                 {.job = job.slurm,
-                                                  .name = options_.name,
-                                                  .staged_number = staged_.version,
-                                                  .kept_until_unix_s = job.ends_unix_s},
-                                                 kCommandPatience);
-    }
-  }
-
-  // On a thread of its own, as is all that it calls.
-  Result<void> prepare() {
-    // The other parts must see this one, however long it takes to list.
-    if (options_.parts > 1) {
-      TRY(lease_.begin());
-    }
-    TRY(intake_.list(bridge_));
-    if (TRY(is_up_to_date())) {
-      return {};
-    }
-    if (!options_.dry_run) {
-      TRY(lease_.begin());
-      lease_.report({.source_state = intake_.state()});
-    }
-    ledger_.trust_stamps(!options_.checksum);
-    TRY(read_receipts());
-    const std::vector<const ArchiveJob*> archives = rendezvous_.own_archives();
-    for (const ArchiveJob* archive : archives) {
-      for (const Piece& piece : archive->pieces.all) {
-        TRY(piece.source->check_not_archived(piece.file));
-      }
-    }
-    const bool measures = TRY(should_measure(archives));
-    is_on_trial_ = !measures && can_measure() && !archives.empty();
-    lease_.set_may_evict(options_.evict && !is_on_trial_);
-    const Route route = options_.evict && !can_measure() ? Route::overflow : Route::stores;
-    const uint64_t archive_bytes =
-        TRY(read_archives(archives, measures ? Route::none : route, true));
-    is_on_trial_ = false;
-    lease_.set_may_evict(options_.evict);
-    Tree tree = TRY(Tree::settle(intake_, bridge_.cancel_token()));
-    const bool is_whole = options_.parts == 1 || intake_.archives().empty();
-    if (is_whole) {
-      TRY(check(tree));
-    }
-    FileSender sender(tree, intake_, ledger_, options_.part, options_.parts);
-    TRY(make_room(sender, measures ? archive_bytes : overflow_.stored_bytes()));
-    if (options_.parts > 1 && !options_.dry_run && TRY(rendezvous_.publication())) {
-      return join_parts(tree);
-    }
-    TRY(overflow_.flush());
-    TRY(measures ? read_archives(archives, Route::stores, false) : 0);
-    TRY(pack(Route::stores, [&](Packer& packer) { return sender.send(packer); }));
-    if (options_.dry_run) {
-      return foretell();
-    }
-    return options_.parts == 1 ? finish(tree) : join_parts(tree);
-  }
-
-  Result<void> join_parts(Tree& tree) {
-    const Rendezvous::Meeting meeting = TRY(rendezvous_.meet(ledger_));
-    if (meeting.published) {
-      adopt(*meeting.published, base_ && base_->version.id == meeting.published->id);
-      return {};
-    }
-    ledger_.trust_stamps(true);  // Each part has read its share.
-    TRY(read_receipts());
-    if (!intake_.archives().empty()) {
-      for (const wire::UploadStateData& other : meeting.others) {
-        TRY(rendezvous_.take_members(other, ledger_));
-      }
-      tree = TRY(Tree::settle(intake_, bridge_.cancel_token()));
-      TRY(check(tree));
-    }
-    FileSender rest(tree, intake_, ledger_, 0, 1);
-    TRY(pack(Route::stores, [&](Packer& packer) { return rest.send(packer); }));
-    return finish(tree);
-  }
-
-  // Whether the base will do, should it prove to have the same tree.
-  [[nodiscard]] bool may_keep_base() const {
-    const uint8_t replicas = lease_.upload().replicas;
-    return !options_.repack &&
-           (!base_ ||
-            (!base_->is_lost && (options_.replicas == 0 ? base_->version.replicas >= replicas
-                                                        : base_->version.replicas == replicas)));
-  }
-
-  Result<bool> is_up_to_date() {
-    if (!base_ || options_.checksum || !may_keep_base() || intake_.state().empty() ||
-        intake_.state() != base_->version.source_state) {
-      return false;
-    }
-    if (!options_.dry_run) {
-      const auto kept = bridge_.ask(meta_rpc::kKeep, {.version = base_->version.id,
-                                                      .ttl_s = options_.ttl_s,
-                                                      .stager = JobIdentity::of(getpid()).key});
-      if (!kept) {
-        return kept.error().code == Errc::stale || kept.error().code == Errc::damaged
-                   ? Result(false)
-                   : kept.error();
-      }
-    }
-    adopt(base_->version, true);
-    return true;
-  }
-
-  void adopt(const wire::VersionInfoData& version, bool is_unchanged) {
-    staged_.version = version.number;
-    staged_.files = version.files;
-    staged_.bytes = version.bytes;
-    staged_.replicas = version.replicas;
-    staged_.digest = version.digest;
-    staged_.is_unchanged = is_unchanged;
-  }
-
-  Result<void> read_receipts() {
-    if (base_ && !options_.repack) {
-      auto& base = *base_;
-      base.is_lost = TRY(read_receipts_of(base.version.id, base.is_evictable)) > 0;
-    }
-    for (const auto& other :
-         TRY(bridge_.ask(meta_rpc::kListUploads, {.name = options_.name})).uploads) {
-      if (other.id != lease_.upload().id && (other.repack || !options_.repack)) {
-        TRY(read_receipts_of(
-            other.id, other.is_parked || other.silent_ms * 1ms >= meta_rpc::kStageIdleAfter));
-      }
-    }
-    return {};
-  }
-
-  // Gives how many blobs cannot be shared.
-  Result<uint64_t> read_receipts_of(const Id& holder, bool may_go) {
-    const bool will_publish = options_.part == 0 && !options_.dry_run;
-    wire::ReceiptsRequestData request{.holder = holder,
-                                      .replicas = lease_.upload().replicas,
-                                      .borrower = will_publish ? lease_.upload().id : Id()};
-    uint64_t withheld = 0;
-    do {
-      const wire::ReceiptsData page = TRY(bridge_.ask(meta_rpc::kGetReceipts, request));
-      for (const wire::ReceiptData& receipt : page.receipts) {
-        TRY(ledger_.load(receipt, may_go));
-      }
-      withheld += page.withheld;
-      request.after = page.next;
-    } while (!request.after.empty());
-    if (!will_publish) {
-      lenders_.push_back(holder);
-      lease_.spare(lenders_);
-    }
-    return withheld;
-  }
-
-  Result<void> check(Tree& tree) {
-    staged_.files = tree.files();
-    staged_.bytes = tree.bytes();
-    return check_tree(tree, intake_, base_ ? &base_->version : nullptr, bridge_);
-  }
-
-  Result<void> send(Route route, SealedBlob blob, Action done) {
-    if (route == Route::overflow) {
-      return overflow_.add(std::move(blob), std::move(done));
-    }
-    uploader_.send(std::move(blob), std::move(done));
-    return {};
-  }
-
-  // Gives the room that it takes, or would.
-  Result<uint64_t> pack(Route route, const std::function<Result<void>(Packer&)>& fill) {
-    const bool sends = route != Route::none && !options_.dry_run;
-    Packer packer(bridge_, ledger_,
-                  sends ? std::bind_front(&Stager::send, this, route) : Packer::Send(),
-                  options_.jobs);
-    TRY(bridge_.cancel_token().note(fill(packer)));
-    if (route != Route::none) {
-      staged_.bytes_sent += packer.bytes_sent();
-      stored_bytes_ += packer.stored_bytes();
-    }
-    for (auto some = ledger_.take_restamped(); !some.empty() && !options_.dry_run;
-         some = ledger_.take_restamped()) {
-      TRY(bridge_.ask(meta_rpc::kPutReceipts, {.receipts = std::move(some)}));
-    }
-    return packer.stored_bytes();
-  }
-
-  Result<uint64_t> read_archives(std::span<const ArchiveJob* const> archives, Route route,
-                                 bool lists) {
-    return pack(route, [&](Packer& packer) {
-      return unpack({bridge_, intake_, ledger_, packer, lists}, archives);
-    });
-  }
-
-  [[nodiscard]] bool can_measure() const {
-    return options_.evict && !options_.dry_run && intake_.can_be_read_again();
-  }
-
-  Result<bool> should_measure(std::span<const ArchiveJob* const> archives) {
-    if (!can_measure() || archives.empty()) {
-      return false;
-    }
-    if (must_measure_ || options_.parts > 1) {  // One part cannot begin again alone.
-      return true;
-    }
-    uint64_t packed_bytes = 0;
-    for (const ArchiveJob* archive : archives) {
-      packed_bytes += archive->file.facts.size;
-    }
-    return lease_.is_tight(kLikelyExpansion * packed_bytes);
-  }
-
-  // Where room is tight, files that may prove unchanged are read first: nothing is evicted, and
-  // nothing refused, on a guess.
-  Result<void> make_room(FileSender& sender, uint64_t archive_bytes) {
-    Need need = TRY(sender.survey());
-    bridge_.expect_bytes(need.most_bytes);
-    if (options_.dry_run) {
-      return {};
-    }
-    const bool is_joint = options_.evict && options_.parts > 1;
-    if (need.least_bytes < need.most_bytes &&
-        (is_joint || TRY(lease_.is_tight(archive_bytes + least_stored_bytes(need.most_bytes))))) {
-      TRY(pack(Route::none, [&](Packer& packer) { return sender.send(packer); }));
-      need = TRY(sender.survey());
-      bridge_.expect_bytes(need.most_bytes);
-    }
-    uint64_t stored_bytes = archive_bytes + least_stored_bytes(need.most_bytes);
-    if (is_joint) {
-      stored_bytes = TRY(rendezvous_.add_up_needs(stored_bytes));
-    }
-    // The blobs that it holds and has no use for may be the room that it needs.
-    if (options_.parts == 1 && !TRY(lease_.ask_for_room(stored_bytes)).obstacle.empty()) {
-      TRY(lease_.release(ledger_.forget_unclaimed_that_may_go()));
-    }
-    if (stored_bytes > 0) {
-      TRY(lease_.make_room({.stored_bytes = stored_bytes}));
-    }
-    if (is_joint && options_.part == 0) {
-      lease_.report({.source_state = intake_.state(), .needed_bytes = stored_bytes});
-    }
-    return {};
-  }
-
-  Result<void> foretell() {
-    lease_.spare(ledger_.has_claims() ? lenders_ : std::vector<Id>());
-    const wire::RoomData room = TRY(lease_.ask_for_room(stored_bytes_));
-    staged_.evicted = room.evicted;
-    staged_.obstacle = room.obstacle;
-    return {};
-  }
-
-  Result<void> finish(Tree& tree) {
-    const wire::UploadData& upload = lease_.upload();
-    WrittenIndex index =
-        TRY(write_index(tree, intake_, ledger_, upload.id,
-                        [&](uint32_t number, const Buffer& segment) -> Result<void> {
-                          TRY(bridge_.ask(meta_rpc::kPutSegment,
-                                          {.version = upload.id, .number = number}, {segment}));
-                          return {};
-                        }));
-    TRY(lease_.release_all_but(index.blobs));
-    staged_.digest = index.digest;
-    request_ = {
-        .upload = upload.id,
-        .files = tree.files(),
-        .bytes = tree.bytes(),
-        .entries = tree.entries(),
-        .starts = std::move(index.starts),
-        .blobs = index.blobs.size(),
-        .digest = index.digest,
-        .source_state = intake_.state(),
-        .tree_state =
-            Hasher().add(index.digest).add(index.attributes).add(upload.source_digest).result(),
-        .ttl_s = options_.ttl_s,
-        .may_confirm = may_keep_base(),
-        .base_number = base_ ? base_->version.number : 0,
-        .stager = JobIdentity::of(getpid()).key,
-        .has_xattrs = index.has_xattrs};
-    return {};
-  }
-
-  Result<void> publish(const wire::PublishRequestData& request, Progress& progress) {
-    const wire::PublishedData published = TRY(lease_.publish(request));
-    staged_.version = published.number;
-    staged_.replicas = published.replicas;
-    staged_.is_unchanged = published.is_unchanged;
-    if (published.replaced_in_use != 0) {
-      progress.warn(
-          fmt::format("{}@{} is in use; other jobs that are reading it keep it until they end",
-                      options_.name, published.replaced_in_use));
-    }
-    return {};
-  }
-
-  const StageOptions& options_;
-  bool must_measure_;
-  bool is_on_trial_ = false;
-  Bridge& bridge_;
-  Intake& intake_;
-  std::optional<Base> base_;
-  Lease lease_;
-  Uploader uploader_;
-  Overflow overflow_;
-  Rendezvous rendezvous_;
-  Ledger ledger_;
-  std::vector<Id> lenders_;  // Whose blobs it counts on, without holding them.
-  uint64_t stored_bytes_ = 0;
-  std::optional<wire::PublishRequestData> request_;
-  Staged staged_;
-};
+  return replicas;
+}
 
 // Gives nothing if it has to be tried again, with `must_measure`.
 Result<std::optional<Staged>> try_to_stage(const ClusterFile& cluster_file,
                                            const StageOptions& options, bool must_measure,
                                            Progress& progress) {
-  CancelToken cancel_token;
-  const auto intake = TRY(Intake::open(cluster_file, options, cancel_token));
+  StageContext context(progress);
+  const auto intake = TRY(Intake::open(cluster_file, options, context.cancel_token()));
   wire::UploadData upload{.id = Id::random(),
                           .name = options.name,
                           .source = intake->description(),
@@ -416,26 +43,26 @@ Result<std::optional<Staged>> try_to_stage(const ClusterFile& cluster_file,
                           .part = options.part,
                           .parts = options.parts,
                           .host = host_name()};
-  // Listing can take long, so what can be refused at once is.
-  const auto cluster =
-      TRY(Cluster::connect(cluster_file, kCommandPatience,
-                           {.choice = options.transport, .rdma = {.mostly_sends = true}}));
-  TRY(check_transport(cluster->catalog(), options.transport));
-  upload.replicas =
-      TRY(cluster->meta().ask(meta_rpc::kCheckUpload, upload, options.timeout)).replicas;
-  if (VersionName{.name = options.name}.find(cluster->catalog().versions)) {
-    TRY(cluster->watcher().await_health());
-  }
-  if (std::ranges::none_of(cluster->catalog().stores, &wire::StoreInfoData::up) &&
-      !options.dry_run) {
-    progress.warn(
-        fmt::format("no store is up; waiting up to {} for one", format_duration(options.timeout)));
-  }
-  cluster->watcher().watch();
-  Bridge bridge(*cluster, cancel_token, options.timeout, progress);
-  Stager stager(bridge, *intake, std::move(upload), must_measure);
-  Result<Staged> staged = stager.run(progress);
-  if (!staged && staged.error().code == Errc::no_space && stager.was_on_trial()) {
+  Result<Staged> staged = Error();
+  bool was_on_trial = false;
+  {
+    Stager* running = nullptr;
+    ClusterThread<> thread(options.timeout, &context.cancel_token());
+    TRY(thread.start(cluster_file, {.choice = options.transport, .rdma = {.mostly_sends = true}},
+                     [&](Cluster& cluster, const auto& run) -> Result<void> {
+                       upload.replicas = TRY(check_cluster(cluster, options, upload, context));
+                       cluster.watcher().watch();
+                       Stager stager(cluster, thread, context, *intake, upload, must_measure);
+                       running = &stager;
+                       run(cluster);
+                       staged = stager.conclude();
+                       was_on_trial = stager.was_on_trial();
+                       return {};
+                     }));
+    thread.cancel_on_stop_signal(context.cancel_token());
+    running->work();
+  }  // The loop stops here, and the stager concludes.
+  if (!staged && staged.error().code == Errc::no_space && was_on_trial) {
     return {std::nullopt};
   }
   return {TRY(std::move(staged))};

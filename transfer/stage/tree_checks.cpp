@@ -61,16 +61,16 @@ Result<void> check_link_targets(Tree& tree, const Intake& intake) {
 }
 
 // An exclusion with no slash is often just a precaution.
-void warn_of_idle_patterns(const Selection& selection, Bridge& bridge) {
+void warn_of_idle_patterns(const Selection& selection, StageContext& context) {
   for (const auto* globs : {&selection.includes, &selection.excludes}) {
     for (const Glob& glob : *globs) {
       const std::string& pattern = glob.pattern();
       const bool has_braces = pattern.find('{') != std::string::npos;
       if (!glob.has_matched() &&
           (globs == &selection.includes || has_braces || pattern.find('/') < pattern.size() - 1)) {
-        bridge.warn(fmt::format("the pattern {} matches nothing; {}", quote(pattern),
-                                has_braces ? "braces are not expanded"
-                                           : "patterns speak of paths from the dataset's top"));
+        context.warn(fmt::format("the pattern {} matches nothing; {}", quote(pattern),
+                                 has_braces ? "braces are not expanded"
+                                            : "patterns speak of paths from the dataset's top"));
       }
     }
   }
@@ -79,7 +79,7 @@ void warn_of_idle_patterns(const Selection& selection, Bridge& bridge) {
 }  // namespace
 
 Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData* before,
-                        Bridge& bridge) {
+                        StageContext& context) {
   const std::optional<FileList>& list = intake.selection().list;
   std::vector<bool> is_found(list ? list->size() : 0);
   uint64_t bare = 0;
@@ -92,7 +92,7 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
       is_found[*number] = true;
       if (S_ISDIR(found.facts.mode) && list->spells_out_folders() && !list->has_below(found.path) &&
           ++bare == 1) {
-        bridge.warn(
+        context.warn(
             fmt::format("the list names what is in some of its folders, so others, such as {}, are "
                         "staged empty",
                         quote(found.path)));
@@ -103,15 +103,15 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
         leaves_tree(found.extra, std::ranges::count(found.path, '/'))) {
       could_follow = could_follow || !found.facts.is(Facts::unpacked);
       if (++leaving <= kWarningsOfOneKind) {
-        bridge.warn(fmt::format("the link {} points outside the dataset, to {}",
-                                intake.shown(found.facts.origin, found.path), quote(found.extra)));
+        context.warn(fmt::format("the link {} points outside the dataset, to {}",
+                                 intake.shown(found.facts.origin, found.path), quote(found.extra)));
       }
     }
     return Result<void>();
   }));
   intake.summarise();
   if (leaving > 0) {
-    bridge.warn(
+    context.warn(
         fmt::format("{} will lead out of the dataset, and may not resolve on a mount{}",
                     count_of(leaving, "link"),
                     could_follow ? "; add --follow-links to stage what links point to" : ""));
@@ -123,10 +123,10 @@ Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData*
     TRY(check_link_targets(tree, intake));
   }
   if (intake.options().parts == 1) {
-    warn_of_idle_patterns(intake.selection(), bridge);
+    warn_of_idle_patterns(intake.selection(), context);
   }
   if (tree.entries() == 1 && intake.selection().is_all()) {
-    bridge.warn("the sources are empty");
+    context.warn("the sources are empty");
   } else if (tree.entries() == 1) {
     return fail(
         Errc::not_found,

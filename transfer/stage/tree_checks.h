@@ -8,6 +8,6 @@ namespace stokefs {
 // Fails if a listed path is missing, if the selection leaves nothing, or if the tree has under half
 // the files of the version before it. Warns of links that lead out of the tree.
 Result<void> check_tree(Tree& tree, Intake& intake, const wire::VersionInfoData* before,
-                        Bridge& bridge);
+                        StageContext& context);
 
 }  // namespace stokefs

@@ -72,7 +72,7 @@ class Unpacker {
     FileStream stream = job.pieces.open(blocks_ahead_);
     position_ = [&] { return stream.position(); };
     TRY(read_archive(stream, &stream, job.file.path, scope));
-    work_.bridge.advance(minus_or_zero(stream.size(), reported_bytes_));
+    work_.context.advance(minus_or_zero(stream.size(), reported_bytes_));
     return {};
   }
 
@@ -91,7 +91,7 @@ class Unpacker {
 
   // Standard input may be a file, which is then left ready to be read again.
   Result<void> read_pipe(const ArchiveJob& job, const Scope& scope) {
-    PipeStream stream(job.pipe, work_.bridge.cancel_token());
+    PipeStream stream(job.pipe, work_.context.cancel_token());
     position_ = [&] { return stream.position(); };
     const Result<void> outcome = read_unseekable(stream, "", scope);
     if (job.input_stamp) {
@@ -134,7 +134,7 @@ class Unpacker {
     scope.streamed = reader.is_streamed_zip() ? &streamed : nullptr;
     std::string last_name;
     for (uint64_t number = 0;; ++number) {
-      TRY(work_.bridge.cancel_token().check());
+      TRY(work_.context.cancel_token().check());
       const auto next = reader.next();
       if (!next) {
         return blame(
@@ -340,13 +340,13 @@ class Unpacker {
 
   void report_progress() {
     if (const uint64_t position = position_(); position > reported_bytes_) {
-      work_.bridge.advance(position - std::exchange(reported_bytes_, position));
+      work_.context.advance(position - std::exchange(reported_bytes_, position));
     }
   }
 
-  void warn(std::string message) {
+  void warn(std::string_view message) {
     if (work_.lists) {
-      work_.bridge.warn(std::move(message));
+      work_.context.warn(message);
     }
   }
 
@@ -370,13 +370,13 @@ class Unpacker {
 
 Result<void> unpack(const Unpacking& unpacking, std::span<const ArchiveJob* const> archives) {
   for (const ArchiveJob* archive : archives) {
-    unpacking.bridge.expect_bytes(archive->file.facts.size);
+    unpacking.context.expect_bytes(archive->file.facts.size);
   }
   const size_t at_once =
       std::min({archives.size(), kMaxArchivesAtOnce, unpacking.intake.options().jobs});
   std::atomic<size_t> next = 0;
   std::recursive_mutex large_zips;
-  TaskGroup tasks(unpacking.bridge.cancel_token(), at_once);
+  TaskGroup tasks(unpacking.context.cancel_token(), at_once);
   for (size_t i = 0; i < at_once; ++i) {
     tasks.submit([&]() -> Result<void> {
       Unpacker unpacker(unpacking, at_once, large_zips);

@@ -14,7 +14,7 @@ constexpr uint64_t kFreeExpansionBytes = 8 * kGiB;
 constexpr uint64_t kMaxExpansion = 100;
 
 struct Unpacking {
-  Bridge& bridge;
+  StageContext& context;
   Intake& intake;
   Ledger& ledger;
   Packer& packer;

@@ -2,25 +2,27 @@
 
 namespace stokefs {
 
-Uploader::Uploader(Bridge& bridge, Lease& lease)
-    : bridge_(bridge),
+Uploader::Uploader(Clients& clients, ClusterThread<>& thread, StageContext& context, Lease& lease)
+    : meta_(clients.meta()),
+      thread_(thread),
+      context_(context),
       lease_(lease),
-      sender_(bridge.cluster(), bridge.timeout(), std::bind_front(&Uploader::allocate, this)) {}
+      sender_(clients, thread.timeout(), std::bind_front(&Uploader::allocate, this)) {}
 
 void Uploader::send(SealedBlob blob, Action done) {
   wire::ReceiptData receipt{.blob = blob.id};
   for (const ChunkNote& note : blob.notes) {
     append_note(receipt.notes, note);
   }
-  bridge_.post(lifetime_.guard([this, length = blob.length, blocks = std::move(blob.blocks),
-                                receipt = std::move(receipt), done = std::move(done)] {
+  thread_.post(lifetime_.guard([this, length = blob.length, blocks = std::move(blob.blocks),
+                                receipt = std::move(receipt), done = std::move(done)](Cluster&) {
     sender_.send(
         {.blob = receipt.blob,
          .owner = lease_.owner(),
          .length = length,
          .upload = lease_.upload().id},
         {blocks}, lifetime_.guard([this, receipt, done](const Result<void>& sent) {
-          if (bridge_.cancel_token().note(sent) && !bridge_.cancel_token().is_cancelled()) {
+          if (context_.cancel_token().note(sent) && !context_.cancel_token().is_cancelled()) {
             has_written_ = true;
             file_receipt(receipt, done);
           }
@@ -31,37 +33,36 @@ void Uploader::send(SealedBlob blob, Action done) {
 // Once the token is cancelled it never answers, so nothing more is written.
 void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
                         const Callback<wire::PlacementsData>& done) {
-  if (bridge_.cancel_token().is_cancelled()) {
+  if (context_.cancel_token().is_cancelled()) {
     return;
   }
-  bridge_.cluster().meta().call(
-      meta_rpc::kAllocate, {.upload = lease_.upload().id, .blobs = wishes}, bridge_.deadline(),
-      lifetime_.guard([this, wishes, done](const auto& reply) {
-        if (bridge_.cancel_token().is_cancelled()) {
-          return;
-        }
-        if (reply || reply.error().code != Errc::no_space) {
-          done(reply ? Result(reply->body) : reply.error());
-          return;
-        }
-        uint64_t bytes = 0;
-        for (const wire::BlobWishData& wish : wishes) {
-          bytes += wish.failed.empty() ? wish.stored_bytes : 0;
-        }
-        lease_.make_room({.stored_bytes = bytes, .is_short = true},
-                         lifetime_.guard([this, wishes, done](const auto& room) {
-                           room ? allocate(wishes, done) : done(room.error());
-                         }));
-      }));
+  meta_.call(meta_rpc::kAllocate, {.upload = lease_.upload().id, .blobs = wishes},
+             thread_.deadline(), lifetime_.guard([this, wishes, done](const auto& reply) {
+               if (context_.cancel_token().is_cancelled()) {
+                 return;
+               }
+               if (reply || reply.error().code != Errc::no_space) {
+                 done(reply ? Result(reply->body) : reply.error());
+                 return;
+               }
+               uint64_t bytes = 0;
+               for (const wire::BlobWishData& wish : wishes) {
+                 bytes += wish.failed.empty() ? wish.stored_bytes : 0;
+               }
+               lease_.make_room({.stored_bytes = bytes, .is_short = true},
+                                lifetime_.guard([this, wishes, done](const auto& room) {
+                                  room ? allocate(wishes, done) : done(room.error());
+                                }));
+             }));
 }
 
 void Uploader::file_receipt(const wire::ReceiptData& receipt, const Action& done) {
-  bridge_.cluster().meta().call(meta_rpc::kPutReceipts, {.receipts = {receipt}}, bridge_.deadline(),
-                                lifetime_.guard([this, done](const auto& reply) {
-                                  if (bridge_.cancel_token().note(reply)) {
-                                    done();
-                                  }
-                                }));
+  meta_.call(meta_rpc::kPutReceipts, {.receipts = {receipt}}, thread_.deadline(),
+             lifetime_.guard([this, done](const auto& reply) {
+               if (context_.cancel_token().note(reply)) {
+                 done();
+               }
+             }));
 }
 
 }  // namespace stokefs

@@ -17,7 +17,7 @@ struct SealedBlob {
 
 class Uploader {
  public:
-  Uploader(Bridge& bridge, Lease& lease);
+  Uploader(Clients& clients, ClusterThread<>& thread, StageContext& context, Lease& lease);
 
   // From any thread. `done` is called on the loop if all goes well; else the token is cancelled.
   void send(SealedBlob blob, Action done);
@@ -29,7 +29,9 @@ class Uploader {
                 const Callback<wire::PlacementsData>& done);
   void file_receipt(const wire::ReceiptData& receipt, const Action& done);
 
-  Bridge& bridge_;
+  MetaClient& meta_;
+  ClusterThread<>& thread_;
+  StageContext& context_;
   Lease& lease_;
   BlobSender sender_;
   bool has_written_ = false;

@@ -161,6 +161,43 @@ TEST_CASE("fetches wait their turn while much is on its way") {
   CHECK(it.asked[1].begin == 16 * kMiB);
 }
 
+TEST_CASE("a fetch that is hurried goes before those that wait") {
+  CachedStream it({.budget_bytes = kGiB, .loading_bytes = 4});
+  for (const uint64_t begin : {0U, 4U, 8U}) {
+    REQUIRE(it.prefetch(begin, begin + 4));
+  }
+  it.cache.hurry(*it.cache.find(it.stream.name, 8, 9));
+  it.cache.hurry(*it.cache.find(it.stream.name, 0, 1));
+  REQUIRE(it.asked.size() == 2);
+  CHECK(it.asked[1].begin == 8);
+  it.answer();
+  it.answer();
+  REQUIRE(it.asked.size() == 1);
+  CHECK(it.asked[0].begin == 4);
+}
+
+TEST_CASE("a part of a cache makes room in the whole first, and tells of what it evicts") {
+  CachedStream it({.budget_bytes = 8, .least_idle = 0s});
+  ReadCache part(it.cache, {.budget_bytes = 8, .least_idle = 1h});
+  REQUIRE(it.prefetch(0, 4));
+  it.answer();
+  auto range = part.insert({Id(), 1}, Buffer(4));
+  bool is_removed = false;
+  range->on_evicted = [&](bool has_expired) { is_removed = !has_expired; };
+  part.take(range, 0, 4, [](const auto&) {});
+
+  CHECK(part.make_room(4));
+  CHECK_FALSE(it.has(0));
+  CHECK_FALSE(it.cache.make_room(8));
+  CHECK_FALSE(part.make_room(8));
+  CHECK_FALSE(is_removed);
+
+  range->least_idle = [] { return Duration(); };
+  range.reset();
+  CHECK(part.make_room(8));
+  CHECK(is_removed);
+}
+
 TEST_CASE("a fetch that ends after its cache does nothing") {
   auto it = std::make_unique<CachedStream>();
   REQUIRE(it->prefetch(0, 8));

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include "client/cluster.h"
 #include "tests/support/local_cluster.h"
 
 namespace stokefs::scratch {
@@ -12,7 +13,7 @@ namespace {
 class BusyClient {
  public:
   BusyClient(Cluster& cluster, const VolumeData& volume, const std::string& name)
-      : link(std::make_unique<VolumeLink>(cluster, volume, Role::mount, 10s)),
+      : link(std::make_unique<VolumeLink>(cluster.clients(), volume, Role::mount, 10s)),
         files(std::make_unique<FileSystem>(*link, 64 * kMiB)) {
     files->create({.parent = kRoot, .name = name, .mode = S_IFREG | 0600, .opens = true},
                   {.flags = O_RDWR}, [this](const Result<FileSystem::Opened>& opened) {

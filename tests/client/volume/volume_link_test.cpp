@@ -8,8 +8,9 @@ TEST_CASE("a mount goes on if the answer to its first join is lost for longer th
   LocalCluster servers(60s, 500ms);
   servers.add_store();
   const VolumeData volume = servers.create_volume("volume");
-  const auto cluster = must(Cluster::open(servers.file));
-  VolumeLink link(*cluster, volume, Role::mount, 10s);
+  const auto loop = must(EventLoop::create());
+  Clients clients(*loop, servers.file);
+  VolumeLink link(clients, volume, Role::mount, 10s);
 
   // This stands for the request whose answer is lost, and the link's own is the repetition.
   must(servers.ask(kJoin, {.id = link.session(), .volume = volume.id, .host = "node"}));
@@ -22,7 +23,7 @@ TEST_CASE("a mount goes on if the answer to its first join is lost for longer th
   link.join([&](const Result<void>& outcome) { joined = outcome; });
   link.call(kStat, {.inode = kRoot}, [&](const Result<InodeData>& inode) { root = inode; });
   while (!joined || !root) {
-    cluster->loop().run_for(1ms);
+    loop->run_for(1ms);
     servers.loop->run_for(1ms);
   }
   CHECK(*joined);

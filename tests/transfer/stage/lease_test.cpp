@@ -28,18 +28,22 @@ TEST_CASE("a stage lets go of blobs that it was given in replies which it never 
     kept.insert(wishes.front().id);
   }
 
-  const auto cluster = must(Cluster::open(servers.file));
-  Timer turn(cluster->loop());
-  const Action serve = [&] {
-    servers.loop->run_for(1ms);
-    turn.start(1ms, serve);
-  };
-  serve();
-  CancelToken cancel_token;
   NoProgress progress;
-  Bridge bridge(*cluster, cancel_token, 10s, progress);
-  Lease lease(bridge, upload, false);
-  must(bridge.run([&] { return lease.release_all_but(kept); }));
+  StageContext context(progress);
+  Lease* running = nullptr;
+  ClusterThread<> thread(10s);
+  must(thread.start(servers.file, {}, [&](Cluster& cluster, const auto& run) {
+    Lease lease(cluster.clients(), thread, context, upload, false);
+    running = &lease;
+    run(cluster);
+    return Result<void>();
+  }));
+  const Future<void> released;
+  const std::jthread caller([&] { released.promise()(running->release_all_but(kept)); });
+  while (!released.is_ready()) {
+    servers.loop->run_for(1ms);
+  }
+  must(released.get());
 
   const auto held = must(servers.ask(meta_rpc::kListHeld, {.upload = upload.id})).blobs;
   CHECK(std::set(held.begin(), held.end()) == kept);

@@ -1,13 +1,13 @@
-// A volume for threads that block: it runs a loop of its own. Thread-safe. Each wait ends early
-// once its CancelToken is cancelled. Destroying it ends its session.
+// A volume's operations for threads that block. Thread-safe. Each wait ends early once its
+// CancelToken is cancelled. Destroying it ends its session.
 #pragma once
 
+#include "client/cluster_thread.h"
 #include "client/volume/file_system.h"
-#include "core/loop_thread.h"
 
 namespace stokefs::scratch {
 
-class Remote {
+class BlockingVolume {
  public:
   struct Options {
     ClusterFile cluster;
@@ -17,19 +17,16 @@ class Remote {
     CancelToken* stopped_by_signals = nullptr;  // If any, the stop signals cancel it from now on.
   };
 
-  static Result<std::unique_ptr<Remote>> open(const Options& options,
-                                              const CancelToken& cancel_token);
+  static Result<std::unique_ptr<BlockingVolume>> open(const Options& options,
+                                                      const CancelToken& cancel_token);
 
   [[nodiscard]] const VolumeData& volume() const { return volume_; }  // As it was at first.
   [[nodiscard]] const CancelToken& cancel_token() const { return cancel_token_; }
 
-  // Calls `start` on the loop, which may be after a wait for it has ended.
+  // As ClusterThread::begin.
   template <class T>
   Future<T> begin(std::function<void(FileSystem&, Callback<T>)> start) {
-    return call_on<T>(
-        thread_.loop(),
-        [this, start = std::move(start)](Callback<T> done) { start(*files_, std::move(done)); },
-        &cancel_token_);
+    return thread_.begin<T>(std::move(start));
   }
 
   template <class Request, class Response>
@@ -51,17 +48,17 @@ class Remote {
   Result<ListingData> list(uint64_t directory, bool in_round);
 
  private:
-  explicit Remote(const CancelToken& cancel_token) : cancel_token_(cancel_token) {}
+  using Thread = ClusterThread<FileSystem>;
 
-  Result<void> serve(const Options& options, const LoopThread::Run& run);
+  BlockingVolume(Duration timeout, const CancelToken& cancel_token)
+      : cancel_token_(cancel_token), thread_(timeout, &cancel_token) {}
+
+  Result<void> serve(const Options& options, Cluster& cluster, const Thread::Run& run);
 
   const CancelToken& cancel_token_;
   VolumeData volume_;
-  Duration timeout_{};
-  std::unique_ptr<Cluster> cluster_;
-  std::unique_ptr<VolumeLink> link_;
-  std::unique_ptr<FileSystem> files_;
-  LoopThread thread_;
+  VolumeLink* link_ = nullptr;  // For the loop's thread.
+  Thread thread_;
 };
 
 }  // namespace stokefs::scratch
