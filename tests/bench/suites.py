@@ -169,7 +169,7 @@ class Runner:
             launcher = [*limited, *(place if view.launcher else []), *view.launcher]
             pattern = "planned" if workload.has_plan and side is self.stokefs else workload.pattern
             drop_caches()
-            if workload.is_warm:
+            for _ in range(1, workload.epoch):
                 self.reader(launcher, pattern, view.tree, seed=0, **workload.settings)
             before, threads_before = clocks(), threads()
             got = self.reader(launcher, pattern, view.tree, seed=seed, **workload.settings)

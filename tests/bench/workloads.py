@@ -35,7 +35,7 @@ class Workload:
     targets: dict[str, float] = field(default_factory=dict)  # By figure, as in report.py.
     has_peers: bool = False
     is_far: bool = False
-    is_warm: bool = False  # An epoch that is not timed comes first.
+    epoch: int = 1  # The one that is timed. Those before it warm the cache.
     is_encrypted: bool = False  # Even with --no-encrypt.
     intercepts: bool = False  # The mount is that of `run --intercept`.
     has_plan: bool = False  # On StokeFS; for an epoch.
@@ -50,7 +50,7 @@ SMALL_TARGETS = {"speed": 2.0, "lead": 15.0}
 LARGE_TARGETS = {"speed": 0.65}
 RANDOM_PAGES = {"block": 4 * KIB, "count": 10_000}
 STREAMS: dict[str, dict[str, Any]] = {
-    "": {"targets": {"speed": 1}},
+    "": {"targets": {"speed": 1}, "has_peers": True},
     ", two loops": {"targets": {"thread": 0.6}, "loops": 2},
     ", intercepted": {"targets": {"speed": 1.3}, "intercepts": True},
     ", encrypted": {"targets": {"speed": 0.75}, "is_encrypted": True},
@@ -73,8 +73,10 @@ WORKLOADS = [
     Workload("shapes", "110 KiB files", IMAGES, targets={"speed": 1, "lead": 4}, has_peers=True),
     Workload("shapes", "3 MiB files", MEDIUM, targets=LARGE_TARGETS, has_peers=True),
     Workload("shapes", "140 MiB files", LARGE, targets=LARGE_TARGETS, has_peers=True),
-    Workload("shapes", "3 MiB files, warm", MEDIUM, targets={"speed": 0.9}, is_warm=True),
-    Workload("shapes", "140 MiB files, warm", LARGE, targets={"speed": 0.9}, is_warm=True),
+    Workload("shapes", "3 MiB files, warm", MEDIUM, targets={"speed": 0.9}, epoch=2),
+    Workload("shapes", "140 MiB files, warm", LARGE, targets={"speed": 0.9}, epoch=2),
+    Workload("shapes", "3 MiB files, third epoch", MEDIUM, targets={"speed": 0.9}, epoch=3),
+    Workload("shapes", "140 MiB files, third epoch", LARGE, targets={"speed": 0.9}, epoch=3),
     Workload("shapes", "140 MiB files, O_DIRECT", LARGE, settings={"direct": 1}),
     *(
         Workload("streams", f"140 MiB files, 5 x memory{words}", MANY_LARGE, times_memory=5, **way)
@@ -88,7 +90,7 @@ WORKLOADS = [
             data,
             "python",
             targets={"speed": 0.9 if is_warm else cold_target} if intercepts else {},
-            is_warm=is_warm,
+            epoch=2 if is_warm else 1,
             intercepts=intercepts,
         )
         for data, cold_target in [(SMALL, 2), (IMAGES, 1)]
