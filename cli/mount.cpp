@@ -8,6 +8,16 @@
 namespace stokefs::cli {
 namespace {
 
+Option off_or_auto(const char* name, bool& is_on, const char* help) {
+  return {name, "off|auto", help, [&is_on](const std::string& given) -> Result<void> {
+            if (given != "off" && given != "auto") {
+              return fail(Errc::invalid, "{} is neither off nor auto", quote(given));
+            }
+            is_on = given == "auto";
+            return {};
+          }};
+}
+
 class Mount final : public Command {
  public:
   std::vector<Option> options() override {
@@ -21,14 +31,10 @@ class Mount final : public Command {
             size("--memory", options_.memory_bytes, kMinMountMemoryBytes,
                  "For all that the mount holds (default: an eighth of the cgroup's or the "
                  "machine's memory, up to 1 GiB)"),
-            {"--prefetch", "off|auto", "Whether to fetch ahead of readers (default auto)",
-             [this](const std::string& given) -> Result<void> {
-               if (given != "off" && given != "auto") {
-                 return fail(Errc::invalid, "{} is neither off nor auto", quote(given));
-               }
-               options_.prefetch = given == "auto";
-               return {};
-             }},
+            off_or_auto("--prefetch", options_.prefetch,
+                        "Whether to fetch ahead of readers (default auto)"),
+            off_or_auto("--peers", options_.has_peers,
+                        "Whether to share what is read with the job's other mounts (default auto)"),
             text("--cache-dir", "DIR", cache_directory_,
                  "Keep what is read on this node's disk, across mounts")
                 .needing("--cache-size")

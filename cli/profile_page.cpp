@@ -118,6 +118,7 @@ std::string page_of(const Profile& profile) {
   html += "</ul>\n";
   html += plot("Rate over time", profile.recording.points,
                {{"fetched from the stores", "#0969da", &Point::fetched_bytes},
+                {"fetched from peers", "#8250df", &Point::peer_fetched_bytes},
                 {"asked for by the kernel", "#bc4c00", &Point::requested_bytes},
                 {"written", "#1a7f37", &Point::written_bytes}},
                1, [](double rate) { return format_size(static_cast<uint64_t>(rate)) + "/s"; });

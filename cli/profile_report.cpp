@@ -90,9 +90,11 @@ ProfileTable order_table(const RequestCounts& requests) {
 
 ProfileTable data_table(const Recording& recording) {
   ProfileTable table{"Fetched and used", {{"DATA", "BYTES"}}};
-  const uint64_t got = recording.fetched_bytes + recording.cache_hit_bytes;
+  const uint64_t got = recording.got_bytes();
   for (const auto& [name, bytes] :
        {std::pair("fetched from the stores", recording.fetched_bytes),
+        {"fetched from peers", recording.peer_fetched_bytes},
+        {"sent to peers", recording.peer_served_bytes},
         {"read straight from the stores, under --intercept", recording.intercepted_bytes},
         {"taken from --cache-dir", recording.cache_hit_bytes},
         {"asked for by the kernel", recording.requests.of(RequestKind::read).bytes.sum},
@@ -178,6 +180,8 @@ Json json_of(const Profile& profile) {
             {"sequential_reads", requests.sequential_reads},
             {"random_reads", random_reads(requests)},
             {"fetched_bytes", recording.fetched_bytes},
+            {"peer_fetched_bytes", recording.peer_fetched_bytes},
+            {"peer_served_bytes", recording.peer_served_bytes},
             {"cache_hit_bytes", recording.cache_hit_bytes},
             {"pushed_bytes", recording.pushed_bytes},
             {"job_read_bytes", recording.job_read_bytes ? Json(*recording.job_read_bytes) : Json()},
@@ -202,6 +206,7 @@ Json json_of(const Profile& profile) {
   for (const Recording::Point& point : recording.points) {
     json["timeline"].push_back({{"seconds", point.seconds},
                                 {"fetched_bytes", point.fetched_bytes},
+                                {"peer_fetched_bytes", point.peer_fetched_bytes},
                                 {"requested_bytes", point.requested_bytes},
                                 {"written_bytes", point.written_bytes},
                                 {"waited_seconds", seconds_of_ns(point.busy_ns)}});

@@ -146,6 +146,11 @@ class Frame {
         {"state", "up"},
         {"fetched_bytes_per_s",
          rate(minus_or_zero(last.fetched_bytes, first.fetched_bytes), seconds_)},
+        {"peers", last.peers},
+        {"peer_fetched_bytes_per_s",
+         rate(minus_or_zero(last.peer_fetched_bytes, first.peer_fetched_bytes), seconds_)},
+        {"peer_served_bytes_per_s",
+         rate(minus_or_zero(last.peer_served_bytes, first.peer_served_bytes), seconds_)},
         {"written_bytes_per_s", rate(requests.of(RequestKind::write).bytes.sum, seconds_)},
         {"reads_per_s", rate(reads.microseconds.count(), seconds_)},
         {"metadata_per_s", rate(requests.of(RequestKind::metadata).microseconds.count(), seconds_)},
@@ -207,21 +212,25 @@ std::string tables_of(const Json& frame) {
         return {row["name"], format_size(row["used_bytes"]), format_size(row["undrained_bytes"]),
                 row["has_drainer"] ? "yes" : "no"};
       });
-  text += table_of(frame["mounts"],
-                   {"FETCH", "WRITE", "READS/S", "METADATA/S", "READ P99", "WAITED", "MOUNT"},
-                   [](const Json& row) -> Cells {
-                     const std::string point = printable(row["mountpoint"].get<std::string>());
-                     if (row["state"] == "silent") {
-                       return {"?", "?", "?", "?", "?", "?", point + " (does not answer)"};
-                     }
-                     return {rate_in(row, "fetched_bytes_per_s"),
-                             rate_in(row, "written_bytes_per_s"),
-                             row["reads_per_s"].dump(),
-                             row["metadata_per_s"].dump(),
-                             short_time(row["read_p99_seconds"]),
-                             percent(row["waited_share"]),
-                             point};
-                   });
+  text +=
+      table_of(frame["mounts"],
+               {"FETCH", "FROM PEERS", "TO PEERS", "WRITE", "READS/S", "METADATA/S", "READ P99",
+                "WAITED", "MOUNT"},
+               [](const Json& row) -> Cells {
+                 const std::string point = printable(row["mountpoint"].get<std::string>());
+                 if (row["state"] == "silent") {
+                   return {"?", "?", "?", "?", "?", "?", "?", "?", point + " (does not answer)"};
+                 }
+                 return {rate_in(row, "fetched_bytes_per_s"),
+                         rate_in(row, "peer_fetched_bytes_per_s"),
+                         rate_in(row, "peer_served_bytes_per_s"),
+                         rate_in(row, "written_bytes_per_s"),
+                         row["reads_per_s"].dump(),
+                         row["metadata_per_s"].dump(),
+                         short_time(row["read_p99_seconds"]),
+                         percent(row["waited_share"]),
+                         point};
+               });
   return text;
 }
 

@@ -1,4 +1,5 @@
 stokefs_library(client
+  SCHEMAS peer/messages.fbs
   PUBLIC stokefs_store_client)
 stokefs_precompile(stokefs_client)
 
@@ -12,6 +13,10 @@ stokefs_unit(stokefs_client client
   blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp
   disk_cache/local_cache.cpp job_identity.cpp mount_table.cpp read/bypass_policy.cpp
   read/file_reader.cpp read/pass_reporter.cpp retire.cpp tree_reader.cpp verify.cpp)
+stokefs_unit(stokefs_client peers
+  peer/link.cpp peer/link_table.cpp peer/membership.cpp peer/peers.cpp peer/relay_cache.cpp
+  peer/roster.cpp peer/router.cpp peer/server.cpp peer/sharing_policy.cpp peer/source_chain.cpp
+  peer/split_read.cpp peer/swarm.cpp)
 stokefs_unit(stokefs_client volume_link
   volume/blocking_volume.cpp volume/compactor.cpp volume/directory_cache.cpp
   volume/known_names.cpp volume/volume_link.cpp)

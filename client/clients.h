@@ -21,6 +21,7 @@ class Clients {
 
   [[nodiscard]] EventLoop& loop() const { return transports_.loop(); }
   [[nodiscard]] LoopPool& loops() { return transports_.loops(); }
+  [[nodiscard]] Transports& transports() { return transports_; }
   [[nodiscard]] MetaClient& meta() { return meta_; }
   [[nodiscard]] StoreClient& stores() { return stores_; }
 

@@ -48,6 +48,11 @@ void SegmentCache::load(const Id& version, uint32_t number, const Fetch& fetch,
   }
 }
 
+void SegmentCache::lend(uint64_t bytes) {
+  lent_.resize(bytes);
+  entries_.make_room(0, 0s);
+}
+
 // The newest segment stays even if it is larger than the budget.
 void SegmentCache::finish(Entry& entry, Result<SharedSegment> segment) {
   entry.segment = std::move(segment);
@@ -84,6 +89,14 @@ Result<Node> IndexView::at(uint32_t position) {
   }
   missing_ = number;
   return Error(Errc::not_loaded);
+}
+
+Result<SharedSegment> IndexView::segment(uint32_t number) {
+  const std::vector<uint32_t>& starts = index_->manifest_.starts;
+  if (!starts.empty() && number >= starts.size()) {
+    return fail(Errc::invalid, "the index has no segment {}", number);
+  }
+  return TRY(at(starts.empty() ? 0 : starts[number])).home;
 }
 
 template <class Predicate>
@@ -186,12 +199,26 @@ void Index::fetch(uint32_t number, Deadline deadline, Callback<SharedSegment> do
                [self = shared_from_this(), done = std::move(done)](auto reply) {
                  done(self->take_manifest(std::move(reply)));
                });
+  } else if (nearer_) {
+    const auto self = shared_from_this();
+    nearer_(version_.id, number, deadline, std::bind_front(&Index::take_segment, self, number),
+            [self, number, deadline, done = std::move(done)](const Result<SharedSegment>& segment) {
+              if (segment) {
+                done(segment);
+              } else {
+                self->fetch_from_service(number, deadline, done);
+              }
+            });
   } else {
-    meta_.call(meta_rpc::kGetSegment, {.version = version_.id, .number = number}, deadline,
-               [self = shared_from_this(), number, done = std::move(done)](auto reply) {
-                 done(self->take_segment(number, std::move(reply)));
-               });
+    fetch_from_service(number, deadline, std::move(done));
   }
+}
+
+void Index::fetch_from_service(uint32_t number, Deadline deadline, Callback<SharedSegment> done) {
+  meta_.call(meta_rpc::kGetSegment, {.version = version_.id, .number = number}, deadline,
+             [self = shared_from_this(), number, done = std::move(done)](const auto& reply) {
+               done(reply ? self->take_segment(number, *reply) : reply.error());
+             });
 }
 
 void Index::load_next(const PlacedSegment& segment, Deadline deadline) {
@@ -212,10 +239,9 @@ Result<SharedSegment> Index::take_manifest(Result<Reply<wire::ManifestData>> rep
 }
 
 Result<SharedSegment> Index::take_segment(uint32_t number,
-                                          Result<Reply<wire::PlacementsData>> reply) {
-  const auto answer = TRY(std::move(reply));
-  const auto& placements = answer.body;
-  const Buffer& bytes = answer.payload;
+                                          const Reply<wire::PlacementsData>& reply) {
+  const auto& placements = reply.body;
+  const Buffer& bytes = reply.payload;
   PlacedSegment placed{.segment = TRY(Segment::open(bytes, version_.id, number)), .number = number};
   const std::vector<uint32_t>& starts = manifest_.starts;
   const uint32_t end = number + 1 < starts.size() ? starts[number + 1] : manifest_.entries;

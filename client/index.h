@@ -34,6 +34,11 @@ struct Node {
   [[nodiscard]] std::string_view xattrs() const { return home->segment.xattrs(entry()); }
 };
 
+// Somewhere to try for a segment before the metadata service. `accept` checks what has come.
+using AcceptSegment = std::function<Result<SharedSegment>(const Reply<wire::PlacementsData>&)>;
+using SegmentSource = std::function<void(const Id& version, uint32_t number, Deadline,
+                                         AcceptSegment accept, Callback<SharedSegment>)>;
+
 // The most recently used segments of any number of versions.
 class SegmentCache {
  public:
@@ -46,6 +51,9 @@ class SegmentCache {
 
   // Calls `fetch`, unless the segment is here or on its way. A null segment is not kept.
   void load(const Id& version, uint32_t number, const Fetch& fetch, Callback<SharedSegment> done);
+
+  // Leaves so much of its budget to another use, until the next call.
+  void lend(uint64_t bytes);
 
   // Of all the segments that it has ever fetched.
   [[nodiscard]] uint64_t added_bytes() const { return added_bytes_; }
@@ -60,6 +68,7 @@ class SegmentCache {
   void finish(Entry& entry, Result<SharedSegment> segment);
 
   LoadingCache<Entry> entries_;
+  ByteBudget::Charge lent_ = entries_.budget().charge(0);
   uint64_t added_bytes_ = 0;
   Lifetime lifetime_;
 };
@@ -71,6 +80,7 @@ class Index;
 class IndexView {
  public:
   Result<Node> at(uint32_t position);
+  Result<SharedSegment> segment(uint32_t number);
   Result<std::optional<Node>> child(const Node& directory, std::string_view name);
 
   // Follows no symbolic link.
@@ -104,8 +114,9 @@ class IndexView {
 class Index : public std::enable_shared_from_this<Index> {
  public:
   // Must be owned by a shared_ptr.
-  Index(MetaClient& meta, SegmentCache& cache, wire::VersionInfoData version)
-      : meta_(meta), cache_(cache), version_(std::move(version)) {}
+  Index(MetaClient& meta, SegmentCache& cache, wire::VersionInfoData version,
+        SegmentSource nearer = nullptr)
+      : meta_(meta), cache_(cache), version_(std::move(version)), nearer_(std::move(nearer)) {}
 
   [[nodiscard]] const wire::VersionInfoData& version() const { return version_; }
 
@@ -147,12 +158,14 @@ class Index : public std::enable_shared_from_this<Index> {
   void load(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
   void load_next(const PlacedSegment& segment, Deadline deadline);
   void fetch(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
+  void fetch_from_service(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
   Result<SharedSegment> take_manifest(Result<Reply<wire::ManifestData>> reply);
-  Result<SharedSegment> take_segment(uint32_t number, Result<Reply<wire::PlacementsData>> reply);
+  Result<SharedSegment> take_segment(uint32_t number, const Reply<wire::PlacementsData>& reply);
 
   MetaClient& meta_;
   SegmentCache& cache_;
   wire::VersionInfoData version_;
+  SegmentSource nearer_;
   wire::ManifestData manifest_;  // No starts until it is loaded.
 };
 

@@ -16,7 +16,7 @@ stokefs_unit(stokefs_meta_server service
   database/syncer.cpp server/authorizer.cpp server/backup.cpp server/catalog_publisher.cpp
   server/cohort_table.cpp server/dataset_requests.cpp server/grant_table.cpp server/job_table.cpp
   server/meta_metrics.cpp server/meta_service.cpp server/meta_state.cpp server/stage_requests.cpp
-  server/store_requests.cpp server/tenant_requests.cpp)
+  server/store_requests.cpp server/swarm_table.cpp server/tenant_requests.cpp)
 stokefs_unit(stokefs_meta_server versions
   database/blob_table.cpp database/database.cpp server/eviction_survey.cpp server/leases.cpp
   server/reaper.cpp server/receipt_table.cpp server/retention.cpp server/version_table.cpp)

@@ -64,6 +64,7 @@ class RpcClient {
   [[nodiscard]] bool is_connected() const { return channel_ && !handshake_; }
 
   // As a Channel's, for the present connection, which there must be.
+  void move_to(EventLoop& loop) { channel_->move_to(loop); }
   Result<uint32_t> open_memory(MutableBytes memory) { return channel_->open_memory(memory); }
 
   // While calls wait because a connection broke or could not be made: why. Else empty.

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "core/byte_budget.h"
 #include "core/file.h"
 #include "core/log.h"
 
@@ -18,13 +17,14 @@ struct RpcServer::Connection {
   std::unique_ptr<Channel> channel;
   ServerHandshake handshake;
   RpcServerLimits limits;
+  const ByteBudget& all_open_bytes;
   std::shared_ptr<const Peer> peer;  // Once it is proven.
   bool refused = false;
   bool is_kept = false;
   bool is_heavy = false;    // It has carried a large payload since it was last placed,
   size_t placed_among = 1;  // which was among so many loops.
   size_t open_calls = 0;
-  ByteBudget open_bytes{ByteBudget::kUnlimited};
+  ByteBudget open_bytes{all_open_bytes, ByteBudget::kUnlimited};
 
   void apply_window() const {
     channel->pause(open_calls >= limits.window_calls ||
@@ -129,7 +129,8 @@ void RpcServer::on_accepted(std::unique_ptr<Channel> channel) {
   channel->start({.message = [this, number](const Message& got) { on_message(number, got); },
                   .closed = [this, number](const Error& error) { drop(number, error); }});
   connections_[number] = std::make_shared<Connection>(
-      std::move(channel), ServerHandshake(credential_.key, credential_.encrypts), limits_);
+      std::move(channel), ServerHandshake(credential_.key, credential_.encrypts), limits_,
+      open_bytes_);
   unproven_[number] = Clock::now() + limits_.handshake_time;
 }
 

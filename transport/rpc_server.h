@@ -6,6 +6,7 @@
 #include <memory>
 #include <unordered_map>
 
+#include "core/byte_budget.h"
 #include "core/loop_pool.h"
 #include "core/metrics.h"
 #include "transport/common/codec.h"
@@ -108,6 +109,11 @@ class RpcServer {
 
   void describe(Metrics& metrics) const;
 
+  [[nodiscard]] size_t connection_count() const { return connections_.size(); }
+
+  // What all the windows hold.
+  [[nodiscard]] uint64_t open_bytes() const { return open_bytes_.used_bytes(); }
+
  private:
   struct Connection;
   class OpenExchange;
@@ -123,6 +129,7 @@ class RpcServer {
 
   Credential credential_;
   RpcServerLimits limits_;
+  ByteBudget open_bytes_;
   std::unordered_map<uint16_t,
                      std::function<void(const Message&, const std::shared_ptr<Exchange>&)>>
       handlers_;

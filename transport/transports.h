@@ -21,6 +21,7 @@ class Transports {
       : options_(options), loops_(loop), tcp_(loop) {}
 
   [[nodiscard]] EventLoop& loop() const { return tcp_.loop(); }
+  [[nodiscard]] const TransportOptions& options() const { return options_; }
   [[nodiscard]] TransportChoice choice() const { return options_.choice; }
   [[nodiscard]] LoopPool& loops() { return loops_; }
   [[nodiscard]] Transport& tcp() { return tcp_; }

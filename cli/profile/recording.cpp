@@ -38,6 +38,7 @@ void Recorder::add_point(const SampleData& sample) {
   const RequestCounts requests = requests_between(first_, sample);
   points_.push_back({.seconds = std::chrono::duration<double>(Clock::now() - began_).count(),
                      .fetched_bytes = sample.fetched_bytes - first_.fetched_bytes,
+                     .peer_fetched_bytes = sample.peer_fetched_bytes - first_.peer_fetched_bytes,
                      .requested_bytes = requests.of(RequestKind::read).bytes.sum,
                      .written_bytes = requests.of(RequestKind::write).bytes.sum,
                      .busy_ns = requests.busy_ns});
@@ -69,6 +70,8 @@ Result<Recording> Recorder::finish() {
                       .seconds = points_.back().seconds,
                       .requests = requests_between(first_, last),
                       .fetched_bytes = last.fetched_bytes - first_.fetched_bytes,
+                      .peer_fetched_bytes = last.peer_fetched_bytes - first_.peer_fetched_bytes,
+                      .peer_served_bytes = last.peer_served_bytes - first_.peer_served_bytes,
                       .pushed_bytes = last.pushed_bytes - first_.pushed_bytes,
                       .cache_hit_bytes = last.cache_hit_bytes - first_.cache_hit_bytes,
                       .detours = last.detours - first_.detours,

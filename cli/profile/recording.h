@@ -11,6 +11,7 @@ struct Recording {
   struct Point {
     double seconds = 0;
     uint64_t fetched_bytes = 0;
+    uint64_t peer_fetched_bytes = 0;
     uint64_t requested_bytes = 0;
     uint64_t written_bytes = 0;
     uint64_t busy_ns = 0;
@@ -22,14 +23,19 @@ struct Recording {
 
   // What reached the page cache, which is all that a job can have used of what was fetched.
   [[nodiscard]] uint64_t delivered_bytes() const {
-    return std::min(requests.of(RequestKind::read).bytes.sum + pushed_bytes,
-                    fetched_bytes + cache_hit_bytes);
+    return std::min(requests.of(RequestKind::read).bytes.sum + pushed_bytes, got_bytes());
+  }
+
+  [[nodiscard]] uint64_t got_bytes() const {
+    return fetched_bytes + peer_fetched_bytes + cache_hit_bytes;
   }
 
   bool is_volume = false;
   double seconds = 0;
   RequestCounts requests;
   uint64_t fetched_bytes = 0;
+  uint64_t peer_fetched_bytes = 0;
+  uint64_t peer_served_bytes = 0;
   uint64_t pushed_bytes = 0;
   uint64_t cache_hit_bytes = 0;
   uint64_t detours = 0;
@@ -70,8 +76,8 @@ class Recorder {
 };
 
 struct Verdict {
-  std::string
-      cause;  // For programs: none, idle, unseen, metadata, store, stores, mount or writing.
+  // For programs: none, idle, unseen, metadata, store, stores, peers, mount or writing.
+  std::string cause;
   std::string sentence;
   std::vector<std::string> advice;
 };

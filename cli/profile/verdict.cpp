@@ -27,7 +27,15 @@ void blame_data(const Recording& recording, uint64_t waited_ns, Verdict& verdict
   for (const StoreCountsData& store : recording.stores) {
     stores_ns += store.busy_ns;
   }
-  if (2 * stores_ns < waited_ns || recording.share_of(recording.cpu_ns) > kBusyCpuShare) {
+  const bool is_cpu_busy = recording.share_of(recording.cpu_ns) > kBusyCpuShare;
+  if (2 * recording.peer_fetched_bytes > recording.got_bytes() && !is_cpu_busy) {
+    verdict.cause = "peers";
+    verdict.sentence += ", on the job's other nodes, which pass on what they fetch.";
+    verdict.advice.emplace_back(
+        "See with stokefs top whether the stores are busy. If they are idle and the network "
+        "between "
+        "the nodes is slow, mount with --peers off.");
+  } else if (2 * stores_ns < waited_ns || is_cpu_busy) {
     verdict.cause = "mount";
     verdict.sentence += ", on the mount itself.";
     verdict.advice.emplace_back(
@@ -96,11 +104,13 @@ void advise_on_reads(const Recording& recording, bool has_waited, Verdict& verdi
   const uint64_t used = std::max(
       sizes.sum,
       std::min(recording.delivered_bytes(), recording.job_read_bytes.value_or(UINT64_MAX)));
-  if (recording.fetched_bytes > (2 * used) + kLeastWasteBytes && !recording.is_volume) {
+  const uint64_t fetched = minus_or_zero(recording.fetched_bytes + recording.peer_fetched_bytes,
+                                         recording.peer_served_bytes);
+  if (fetched > (2 * used) + kLeastWasteBytes && !recording.is_volume) {
     verdict.advice.push_back(fmt::format(
         "{} were fetched for about {} that were read. Unless a later epoch wants the rest, use "
         "stokefs plan, or mount with --prefetch off.",
-        format_size(recording.fetched_bytes), format_size(used)));
+        format_size(fetched), format_size(used)));
   }
 }
 
@@ -115,6 +125,7 @@ void advise_on_intercepting(const Recording& recording, Verdict& verdict) {
         count_of(recording.terminal_checks, "time")));
   }
   if (recording.share_of(recording.requests.busy_ns) >= kHarmlessShare &&
+      verdict.cause != "peers" &&
       2 * recording.direct_bytes > recording.requests.of(RequestKind::read).bytes.sum) {
     verdict.advice.emplace_back(
         "The job streams large files. With stokefs run --intercept it reads them straight from the "

@@ -78,6 +78,14 @@ Result<void> CacheDirectory::prepare(const Path& directory) {
   return {};
 }
 
+// A link is made in one step, and takes no room.
+Id CacheDirectory::identify(const Path& directory, const Id& proposed) {
+  const Path link = root_of(directory) / "id";
+  std::error_code ignored;
+  std::filesystem::create_symlink(proposed.hex(), link, ignored);
+  return Id::from_hex(std::filesystem::read_symlink(link, ignored).native()).value_or(proposed);
+}
+
 Path CacheDirectory::folder_of(const Path& directory, const Id& version) {
   return root_of(directory) / version.hex();
 }
@@ -95,6 +103,7 @@ Result<void> CacheDirectory::claim(const std::set<Id>& in_use) {
     return fail(Errc::not_found, "its disk is no longer there");
   }
   TRY(prepare(options_.directory));
+  identify(options_.directory, options_.id);  // In case it has been deleted.
   auto lock = lock_directory(root);
   if (!lock) {
     return lock.error().code == Errc::conflict

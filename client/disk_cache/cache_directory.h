@@ -17,6 +17,7 @@ namespace stokefs {
 struct CacheOptions {
   Path directory;
   uint64_t size_bytes = 0;
+  Id id;  // From CacheDirectory::identify.
 };
 
 class CacheDirectory {
@@ -25,6 +26,9 @@ class CacheDirectory {
 
   // Makes the directory if need be, and fails unless a cache can be kept in it.
   static Result<void> prepare(const Path& directory);
+
+  // The cache's name, by which its peers know what it keeps. One that has none takes `proposed`.
+  static Id identify(const Path& directory, const Id& proposed = Id::random());
 
   // Where a version's CachedBlobs are.
   static Path folder_of(const Path& directory, const Id& version);

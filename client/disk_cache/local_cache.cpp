@@ -23,13 +23,7 @@ constexpr Duration kSlowMissTime = 200ms;
 
 constexpr Duration kComplaintInterval = 10min;
 constexpr Duration kPauseAfterFailure = 200ms;
-
-BlobRange whole_blocks(BlobRange range) {
-  const auto skipped = static_cast<uint32_t>(range.offset % kBlockBytes);
-  range.offset -= skipped;
-  range.length = static_cast<uint32_t>(round_up(skipped + range.length, kBlockBytes));
-  return range;
-}
+constexpr Duration kFullTime = 1s;
 
 }  // namespace
 
@@ -40,6 +34,7 @@ struct LocalCache::Read {
   Lane lane{};
   Deadline deadline;
   Callback<Buffer> done;  // Empty once it has been called or passed on.
+  bool is_served = false;
   uint64_t image_bytes = 0;
   Deadline since = Clock::now();  // When its present step began.
   ByteBudget::Charge charge;      // For that step.
@@ -48,6 +43,7 @@ struct LocalCache::Read {
   bool met_damage = false;
   std::vector<BlobRange> gaps;
   std::vector<size_t> gap_starts;  // In the image.
+  std::vector<bool> is_gap_kept;
 
   // Blocks. Fills the image from the cache, and lists what it still lacks.
   void look_up(const Path& folder) {
@@ -103,10 +99,10 @@ struct LocalCache::Read {
   }
 };
 
-LocalCache::LocalCache(EventLoop& loop, BlobSource next, const CacheOptions& options,
+LocalCache::LocalCache(EventLoop& loop, Sources sources, const CacheOptions& options,
                        uint64_t budget_bytes)
-    : next_(std::move(next)),
-      directory_(options.directory),
+    : sources_(std::move(sources)),
+      options_(options),
       budget_(budget_bytes),
       watchdog_(loop),
       room_(options),
@@ -115,8 +111,16 @@ LocalCache::LocalCache(EventLoop& loop, BlobSource next, const CacheOptions& opt
 
 void LocalCache::read(const Id& version, std::vector<BlobRange> ranges, Lane lane,
                       Deadline deadline, Callback<Buffer> done) {
-  const auto read =
-      std::make_shared<Read>(Read{version, std::move(ranges), lane, deadline, std::move(done)});
+  start(std::make_shared<Read>(Read{version, std::move(ranges), lane, deadline, std::move(done)}));
+}
+
+void LocalCache::serve(const Id& version, std::vector<BlobRange> ranges, Lane lane,
+                       Deadline deadline, Callback<Buffer> done) {
+  start(std::make_shared<Read>(
+      Read{version, std::move(ranges), lane, deadline, std::move(done), true}));
+}
+
+void LocalCache::start(const SharedRead& read) {
   if (std::ranges::any_of(read->ranges, &BlobRange::is_hole)) {
     bypass(*read);
     return;
@@ -124,7 +128,7 @@ void LocalCache::read(const Id& version, std::vector<BlobRange> ranges, Lane lan
   for (const BlobRange& range : read->ranges) {
     read->image_bytes += whole_blocks(range).length;
   }
-  hold(version);
+  hold(read->version);
   // The store is the one to refuse a range that no blob can have.
   if (read->since < bypass_until_ || std::ranges::any_of(
                                          read->ranges,
@@ -136,8 +140,12 @@ void LocalCache::read(const Id& version, std::vector<BlobRange> ranges, Lane lan
     bypass(*read);
     return;
   }
-  touch(version);
-  waiting_.emplace(read->since + (lane == Lane::bulk ? kPrefetchHandicap : 0s), read);
+  touch(read->version);
+  if (read->is_served) {
+    waiting_served_.push_back(read);
+  } else {
+    waiting_.emplace(read->since + (read->lane == Lane::bulk ? kPrefetchHandicap : 0s), read);
+  }
   admit();
   if (!watchdog_.running()) {
     watchdog_.start(kWatchInterval, [this] { watch(); });
@@ -156,6 +164,7 @@ void LocalCache::touch(const Id& version) {
         return room_.claim(spared);
       },
       [this](const Result<void>& claimed) {
+        is_locked_out_ = !claimed && claimed.error().code == Errc::conflict;
         if (!claimed) {
           complain(claimed.error());
         }
@@ -163,25 +172,33 @@ void LocalCache::touch(const Id& version) {
 }
 
 void LocalCache::admit() {
-  while (!waiting_.empty()) {
-    const SharedRead read = waiting_.begin()->second;
-    if (!budget_.admits(read->image_bytes)) {
+  while (!waiting_.empty() && budget_.admits(waiting_.begin()->second->image_bytes)) {
+    look_up(waiting_.extract(waiting_.begin()).mapped(), budget_);
+  }
+  // The node's own reads always find a thread free, and a write must find room after its fetch.
+  for (; !waiting_served_.empty(); waiting_served_.pop_front()) {
+    const SharedRead& read = waiting_served_.front();
+    if (readers_.unfinished() >= kReadThreads / 2 || !served_budget_.admits(read->image_bytes) ||
+        !writing_budget_.admits(served_budget_.used_bytes() + read->image_bytes)) {
       return;
     }
-    waiting_.erase(waiting_.begin());
-    read->since = Clock::now();
-    read->charge = budget_.charge(read->image_bytes);
-    looking_.insert(read);
-    readers_.submit<void>(
-        [this, read] {
-          read->look_up(CacheDirectory::folder_of(directory_, read->version));
-          return Result<void>();
-        },
-        [this, read](const Result<void>&) {
-          on_looked_up(read);
-          admit();
-        });
+    look_up(read, served_budget_);
   }
+}
+
+void LocalCache::look_up(const SharedRead& read, const ByteBudget& budget) {
+  read->since = Clock::now();
+  read->charge = budget.charge(read->image_bytes);
+  looking_.insert(read);
+  readers_.submit<void>(
+      [this, read] {
+        read->look_up(CacheDirectory::folder_of(options_.directory, read->version));
+        return Result<void>();
+      },
+      [this, read](const Result<void>&) {
+        on_looked_up(read);
+        admit();
+      });
 }
 
 void LocalCache::on_looked_up(const SharedRead& read) {
@@ -189,24 +206,29 @@ void LocalCache::on_looked_up(const SharedRead& read) {
   read->charge = {};
   if (read->met_damage && !std::exchange(told_of_damage_, true)) {
     log::warning("the cache in {} has damaged blocks; such blocks are fetched again",
-                 quote(directory_.native()));
+                 quote(options_.directory.native()));
   }
   if (!read->done) {
     return;
   }
   if (read->gaps.empty()) {
-    hit_bytes_ += read->image_bytes;
+    hit_bytes_ += read->is_served ? 0 : read->image_bytes;
     read->answer();
+    return;
+  }
+  if (read->is_served && Clock::now() < is_full_until_ && !read->met_damage) {
+    bypass(*read);
     return;
   }
   read->since = Clock::now();
   fetching_.insert(read);
-  read->charge = fetching_budget_.charge(read->image_bytes);
-  next_(read->version, read->gaps, read->lane, read->deadline,
-        lifetime_.guard([this, read](const Result<Buffer>& fetched) {
-          on_fetched(read, fetched);
-          admit();
-        }));
+  read->charge = (read->is_served ? served_budget_ : fetching_budget_).charge(read->image_bytes);
+  const BlobSource& source = read->is_served ? sources_.stores : sources_.next;
+  source(read->version, read->gaps, read->lane, read->deadline,
+         lifetime_.guard([this, read](const Result<Buffer>& fetched) {
+           on_fetched(read, fetched);
+           admit();
+         }));
 }
 
 void LocalCache::on_fetched(const SharedRead& read, const Result<Buffer>& fetched) {
@@ -215,7 +237,7 @@ void LocalCache::on_fetched(const SharedRead& read, const Result<Buffer>& fetche
   if (read->done && !fetched) {
     std::exchange(read->done, nullptr)(fetched.error());
   } else if (read->done) {
-    hit_bytes_ += read->image_bytes - fetched->size();
+    hit_bytes_ += read->is_served ? 0 : read->image_bytes - fetched->size();
     read->fill_gaps(*fetched);
     read->answer();
   }
@@ -225,12 +247,17 @@ void LocalCache::on_fetched(const SharedRead& read, const Result<Buffer>& fetche
 }
 
 void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
-  const uint64_t bytes = fetched.size();
-  if (!writing_budget_.admits(bytes)) {
+  uint64_t bytes = 0;
+  for (const BlobRange& gap : read->gaps) {
+    read->is_gap_kept.push_back(read->is_served ||
+                                sources_.is_worth_keeping(read->version, gap.blob));
+    bytes += read->is_gap_kept.back() ? gap.length : 0;
+  }
+  if (bytes == 0 || !writing_budget_.admits(fetched.size())) {
     unkept_bytes_ += bytes;
     return;
   }
-  read->charge = writing_budget_.charge(bytes);
+  read->charge = writing_budget_.charge(fetched.size());
   writer_.submit<uint64_t>(
       [this, read, fetched, spared = in_use()] {
         return write_gaps(*read, fetched.bytes(), spared);
@@ -239,7 +266,10 @@ void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
         if (!kept_bytes) {
           complain(kept_bytes.error());
         }
-        unkept_bytes_ += bytes - (kept_bytes ? *kept_bytes : 0);
+        if (const uint64_t unkept = bytes - (kept_bytes ? *kept_bytes : 0); unkept > 0) {
+          unkept_bytes_ += unkept;
+          is_full_until_ = Clock::now() + kFullTime;
+        }
         read->charge = {};
         admit();
       });
@@ -249,18 +279,19 @@ void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
 Result<uint64_t> LocalCache::write_gaps(const Read& read, Bytes fetched,
                                         const std::set<Id>& spared) {
   uint64_t kept_bytes = 0;
-  for (const BlobRange& gap : read.gaps) {
-    if (Clock::now() < resume_writing_) {
-      break;
+  for (size_t i = 0; i < read.gaps.size() && Clock::now() >= resume_writing_; ++i) {
+    const BlobRange& gap = read.gaps[i];
+    const Bytes blocks = fetched.first(gap.length);
+    fetched = fetched.subspan(gap.length);
+    if (!read.is_gap_kept[i]) {
+      continue;
     }
-    const auto kept = room_.add(read.version, gap.blob, gap.offset / kBlockBytes,
-                                fetched.first(gap.length), spared);
+    const auto kept = room_.add(read.version, gap.blob, gap.offset / kBlockBytes, blocks, spared);
     if (!kept) {
       resume_writing_ = Clock::now() + kPauseAfterFailure;
       return kept.error();
     }
     kept_bytes += *kept ? gap.length : 0;
-    fetched = fetched.subspan(gap.length);
   }
   return kept_bytes;
 }
@@ -277,13 +308,15 @@ void LocalCache::watch() {
     for (const auto& [turn, read] : std::exchange(waiting_, {})) {
       looking_.insert(read);
     }
+    looking_.insert(waiting_served_.begin(), waiting_served_.end());
+    waiting_served_.clear();
     for (const SharedRead& read : std::exchange(looking_, {})) {
       unkept_bytes_ += read->image_bytes;
       bypass(*read);
     }
   }
   release_slow_misses();
-  if (!waiting_.empty() || !looking_.empty() || !fetching_.empty()) {
+  if (!waiting_.empty() || !waiting_served_.empty() || !looking_.empty() || !fetching_.empty()) {
     watchdog_.start(kWatchInterval, [this] { watch(); });
   }
 }
@@ -304,13 +337,19 @@ void LocalCache::release_slow_misses() {
 }
 
 void LocalCache::bypass(Read& read) {
-  next_(read.version, read.ranges, read.lane, read.deadline, std::exchange(read.done, nullptr));
+  Callback<Buffer> done = std::exchange(read.done, nullptr);
+  if (read.is_served) {
+    done(fail(Errc::busy, "its cache cannot take that"));
+  } else {
+    sources_.next(read.version, read.ranges, read.lane, read.deadline, std::move(done));
+  }
 }
 
 void LocalCache::complain(const Error& error) {
   if (Clock::now() >= next_complaint_) {
     next_complaint_ = Clock::now() + kComplaintInterval;
-    log::warning("cannot add to the cache in {}: {}", quote(directory_.native()), error.message);
+    log::warning("cannot add to the cache in {}: {}", quote(options_.directory.native()),
+                 error.message);
   }
 }
 

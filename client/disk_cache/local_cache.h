@@ -2,6 +2,8 @@
 // comes from the next source, so its faults cost only speed. Belongs to one event loop.
 #pragma once
 
+#include <deque>
+
 #include "client/disk_cache/cache_directory.h"
 #include "client/read/blob_source.h"
 #include "core/work_pool.h"
@@ -10,17 +12,32 @@ namespace stokefs {
 
 class LocalCache {
  public:
+  struct Sources {
+    BlobSource next;
+    BlobSource stores;  // For what serve() lacks.
+    std::function<bool(const Id& version, const Id& blob)> is_worth_keeping;  // From the next.
+  };
+
   // Reads wait for their turn while those under way hold `budget_bytes`.
-  LocalCache(EventLoop& loop, BlobSource next, const CacheOptions& options, uint64_t budget_bytes);
+  LocalCache(EventLoop& loop, Sources sources, const CacheOptions& options, uint64_t budget_bytes);
 
   // As a BlobSource.
   void read(const Id& version, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
             Callback<Buffer> done);
 
+  // Likewise, for blobs that this cache keeps for all its peers. It gives way to read(), and
+  // refuses a miss that it has no room for.
+  void serve(const Id& version, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
+             Callback<Buffer> done);
+
   // A version counts as in use for a while after it is read or held. A removed one is released.
   void hold(const Id& version) { last_read_[version] = Clock::now(); }
   void release(const Id& version) { last_read_.erase(version); }
 
+  [[nodiscard]] std::set<Id> in_use() const;
+
+  [[nodiscard]] const CacheOptions& options() const { return options_; }
+  [[nodiscard]] bool is_locked_out() const { return is_locked_out_; }  // Another mount writes.
   [[nodiscard]] uint64_t hit_bytes() const { return hit_bytes_; }
   [[nodiscard]] uint64_t writing_bytes() const { return writing_budget_.used_bytes(); }
 
@@ -31,8 +48,10 @@ class LocalCache {
   struct Read;
   using SharedRead = std::shared_ptr<Read>;
 
+  void start(const SharedRead& read);
   void touch(const Id& version);
   void admit();
+  void look_up(const SharedRead& read, const ByteBudget& budget);
   void on_looked_up(const SharedRead& read);
   void on_fetched(const SharedRead& read, const Result<Buffer>& fetched);
   void keep(const SharedRead& read, const Buffer& fetched);
@@ -41,10 +60,9 @@ class LocalCache {
   void release_slow_misses();
   void bypass(Read& read);
   void complain(const Error& error);
-  [[nodiscard]] std::set<Id> in_use() const;
 
-  BlobSource next_;
-  Path directory_;
+  Sources sources_;
+  CacheOptions options_;
   uint64_t hit_bytes_ = 0;
   uint64_t unkept_bytes_ = 0;
   std::map<Id, Deadline> last_read_;
@@ -58,6 +76,13 @@ class LocalCache {
   ByteBudget budget_;
   ByteBudget fetching_budget_{budget_, ByteBudget::kUnlimited};
   ByteBudget writing_budget_{budget_, budget_.limit_bytes()};
+
+  // Served reads have a budget of their own, or two nodes' misses could wait for each other.
+  std::deque<SharedRead> waiting_served_;
+  ByteBudget served_budget_{budget_.limit_bytes() / 2};
+  Deadline is_full_until_;
+  bool is_locked_out_ = false;
+
   Deadline bypass_until_;
   Timer watchdog_;
   Deadline next_complaint_;

@@ -7,7 +7,7 @@
 
 namespace stokefs {
 
-// As StoreClient::read, for ranges of one version.
+// As StoreClient::read, for ranges of one version or volume.
 using BlobSource = std::function<void(const Id& version, std::vector<BlobRange>, Lane, Deadline,
                                       Callback<Buffer>)>;
 

@@ -144,8 +144,8 @@ void read_extents(VolumeLink& link, std::vector<ExtentData> extents, Lane lane,
   if (ranges.empty()) {
     join(Buffer());
   } else {
-    link.clients().stores().read(std::move(ranges), lane, Clock::now() + link.timeout(),
-                                 link.guard(std::move(join)));
+    link.source(link.volume().id, std::move(ranges), lane, Clock::now() + link.timeout(),
+                link.guard(std::move(join)));
   }
 }
 

@@ -77,6 +77,12 @@ class FileSystem {
   // While true, a thread may be waiting in the kernel for a request to be answered.
   [[nodiscard]] bool is_in_kernel() const { return page_pool_.dropper.unfinished() > 0; }
 
+  // Leaves so much of the memory for reading ahead to another use, until the next call.
+  void lend_memory(uint64_t bytes) { lent_.resize(bytes); }
+  [[nodiscard]] uint64_t reading_memory_bytes() const {
+    return read_pool_.cache.budget().limit_bytes();
+  }
+
   [[nodiscard]] uint64_t bytes_written() const { return bytes_written_; }
 
  private:
@@ -91,6 +97,7 @@ class FileSystem {
   VolumeLink& link_;
   Outbox outbox_;
   ContentReader::Pool read_pool_;
+  ByteBudget::Charge lent_ = read_pool_.cache.budget().charge(0);
   MappedPages::Pool page_pool_;
   Compactor compactor_;
   FileTable files_;

@@ -37,7 +37,8 @@ Result<ListedVolume> find_volume(Clients& clients, const std::string& name, Dura
 
 VolumeLink::VolumeLink(Clients& clients, VolumeData volume, Role role, Duration timeout,
                        const Id& previous)
-    : clients_(clients),
+    : source(source_of(clients.stores())),
+      clients_(clients),
       volume_(std::move(volume)),
       timeout_(timeout),
       identity_{.id = Id::random(),

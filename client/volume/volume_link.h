@@ -10,6 +10,7 @@
 #include <set>
 
 #include "client/clients.h"
+#include "client/read/blob_source.h"
 #include "client/volume/directory_cache.h"
 
 namespace stokefs::scratch {
@@ -99,6 +100,7 @@ class VolumeLink {
   [[nodiscard]] bool may_inline() const { return may_inline_; }
 
   Hooks hooks;
+  BlobSource source;  // Of its files' bytes. At first that is the stores.
 
  private:
   struct Pending {

@@ -81,8 +81,11 @@ void BypassHandler::locate(uint64_t inode, FileAccess access, const intercept::Q
       way = version->bypass.on_open(policy_file(*file), static_cast<pid_t>(question.process),
                                     versions_.room_bytes(), Clock::now());
     }
+    // Only the mount can get bytes from its peers.
+    const bool is_shared = peers_ != nullptr && peers_->is_sharing(version->index->version().id);
     intercept::Answer answer;
-    if (file != nullptr && way >= FileAccess::direct && question.offset < file->entry().size()) {
+    if (file != nullptr && way >= FileAccess::direct && question.offset < file->entry().size() &&
+        !is_shared) {
       answer = extents_of(inode, *file, question.offset, question.length);
     }
     if (answer.length > 0) {

@@ -16,11 +16,12 @@ class BypassHandler {
   };
 
   BypassHandler(SharedState& shared, OpenVersions& versions, const Planner& planner,
-                StoreClient& stores, Options options)
+                StoreClient& stores, peer::Peers* peers, Options options)
       : shared_(shared),
         versions_(versions),
         planner_(planner),
         stores_(stores),
+        peers_(peers),
         options_(options) {
     shared.may_bypass_cache = options.opens_direct || options.cluster;
   }
@@ -45,6 +46,7 @@ class BypassHandler {
   OpenVersions& versions_;
   const Planner& planner_;
   StoreClient& stores_;
+  peer::Peers* peers_;  // May be null.
   Options options_;
   OpenAllowance opens_;
   unsigned needless_opens_ = 0;

@@ -7,11 +7,13 @@ namespace {
 
 constexpr Duration kLastWritesTime = 2s;
 
-BlobSource first_source(StoreClient& stores, LocalCache* cache) {
-  if (cache != nullptr) {
-    return std::bind_front(&LocalCache::read, cache);
+std::optional<peer::Options> peer_options(const FileSystemOptions& options,
+                                          const MemoryPlan& memory, SegmentCache& lender) {
+  if (!options.peers) {
+    return std::nullopt;
   }
-  return source_of(stores);
+  return peer::Options{*options.peers, options.timeout, MemoryPlan::peer_bytes(memory.index_bytes),
+                       std::bind_front(&SegmentCache::lend, &lender)};
 }
 
 // Direct reads need the mount's read-ahead, and the library would go around the node's cache.
@@ -31,23 +33,21 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       options_(std::move(options)),
       top_(options_.only),
       memory_(MemoryPlan::of(options_.memory_bytes, options_.cache.has_value())),
-      cache_(options_.cache
-                 ? std::make_unique<LocalCache>(cluster.loop(), source_of(cluster.stores()),
-                                                *options_.cache, memory_.cache_bytes)
-                 : nullptr),
       segments_(memory_.index_bytes +
                 (options_.prefetch ? 0 : memory_.fetched_bytes + memory_.plan_bytes)),
+      sources_(cluster,
+               {options_.cache, memory_.cache_bytes, peer_options(options_, memory_, segments_)}),
       use_(cluster.clients(), shared.client),
-      versions_(cluster.meta(), shared, top_, segments_, use_, options_.timeout),
+      versions_(cluster.meta(), sources_, shared, top_, segments_, use_, options_.timeout),
       keeper_(cluster, shared, top_, use_, options_.timeout, [this] { on_catalog(); }),
-      reader_(cluster.loop(), first_source(cluster.stores(), cache_.get()),
-              options_.prefetch ? memory_.fetched_bytes : 0,
+      reader_(cluster.loop(), sources_.source(), options_.prefetch ? memory_.fetched_bytes : 0,
               [&kernel](uint64_t inode, Bytes content) { return kernel.store(inode, content); }),
       planner_(cluster.loop(), reader_, kernel, std::bind_front(&OpenVersions::open, &versions_),
                {memory_.plan_bytes, memory_.fetched_bytes / 4 * 3, options_.timeout}),
       tree_(shared, top_, keeper_, versions_, options_.prefetch),
       xattrs_(shared, top_, versions_),
-      bypass_(shared, versions_, planner_, cluster.stores(), bypass_options(options_, kernel)),
+      bypass_(shared, versions_, planner_, cluster.stores(), sources_.peers(),
+              bypass_options(options_, kernel)),
       reads_(shared, versions_, planner_, bypass_),
       plans_(cluster.loop(), versions_, tree_, planner_, options_.prefetch),
       notifier_(cluster.loop(), 1) {
@@ -56,7 +56,7 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
   }
   on_catalog();
   // An earlier worker may have been reading any version that has a slot.
-  for (uint32_t slot = 1; cache_ && slot <= shared_.slot_count; ++slot) {
+  for (uint32_t slot = 1; cache_ != nullptr && slot <= shared_.slot_count; ++slot) {
     if (top_.find(shared_.version_in(slot)) != nullptr) {
       cache_->hold(shared_.version_in(slot));
     }
@@ -81,7 +81,7 @@ void FileSystem::on_catalog() {
     return;
   }
   for (const Id& version : versions_.close_removed()) {
-    if (cache_) {
+    if (cache_ != nullptr) {
       cache_->release(version);
     }
   }
@@ -117,19 +117,19 @@ struct statvfs FileSystem::usage() const {
 }
 
 void FileSystem::update_counters() {
-  const Counts now{
-      cluster_.stores().counts(),       reader_.bytes_pushed() + planner_.bytes_pushed(),
-      cache_ ? cache_->hit_bytes() : 0, cache_ ? cache_->unkept_bytes() : 0,
-      segments_.added_bytes(),          planner_.bytes_fetched()};
+  fetches_.update(shared_, cluster_.stores(), sources_.peers());
+  Counts now{.pushed = reader_.bytes_pushed() + planner_.bytes_pushed(),
+             .index = segments_.added_bytes(),
+             .planned = planner_.bytes_fetched()};
+  if (cache_ != nullptr) {
+    now.cache_hits = cache_->hit_bytes();
+    now.unkept = cache_->unkept_bytes();
+    shared_.cache_writing_bytes = cache_->writing_bytes();
+  }
   const Counts before = std::exchange(counted_, now);
-  shared_.bytes_fetched += now.fetched.bytes - before.fetched.bytes;
-  shared_.rdma_bytes_fetched += now.fetched.rdma_bytes - before.fetched.rdma_bytes;
-  shared_.hedged_reads += now.fetched.hedges - before.fetched.hedges;
-  shared_.failed_over_reads += now.fetched.failovers - before.fetched.failovers;
   shared_.bytes_pushed += now.pushed - before.pushed;
   shared_.cache_hit_bytes += now.cache_hits - before.cache_hits;
   shared_.cache_unkept_bytes += now.unkept - before.unkept;
-  shared_.cache_writing_bytes = cache_ ? cache_->writing_bytes() : 0;
   shared_.index_bytes_fetched += now.index - before.index;
   shared_.plan_bytes_fetched += now.planned - before.planned;
   shared_.plans = planner_.plan_count();
@@ -140,7 +140,7 @@ void FileSystem::leave() {
   Timer limit(cluster_.loop());
   limit.start(kLastWritesTime, [] {});
   cluster_.loop().run_until(
-      [&] { return !cache_ || cache_->writing_bytes() == 0 || !limit.running(); });
+      [&] { return cache_ == nullptr || cache_->writing_bytes() == 0 || !limit.running(); });
 }
 
 }  // namespace stokefs

@@ -5,11 +5,11 @@
 
 #include <sys/statvfs.h>
 
-#include "client/disk_cache/local_cache.h"
 #include "fs/dataset/memory_plan.h"
 #include "fs/dataset/plan_handler.h"
 #include "fs/dataset/read_handler.h"
 #include "fs/dataset/xattr_handler.h"
+#include "fs/observe/fetch_counter.h"
 
 namespace stokefs {
 
@@ -19,7 +19,8 @@ struct FileSystemOptions {
   Duration timeout{};
   bool prefetch = true;
   std::optional<CacheOptions> cache;
-  Id cluster;  // As the intercepting library names it.
+  std::optional<Credential> peers;  // The mount's own, if it is to have any.
+  Id cluster;                       // As the intercepting library names it.
 };
 
 class FileSystem {
@@ -59,7 +60,6 @@ class FileSystem {
   TopLevel top_;
 
   struct Counts {
-    BlobReader::Counts fetched;
     uint64_t pushed = 0;
     uint64_t cache_hits = 0;
     uint64_t unkept = 0;
@@ -67,10 +67,12 @@ class FileSystem {
     uint64_t planned = 0;
   };
   Counts counted_;
+  FetchCounter fetches_;
 
   MemoryPlan memory_;
-  std::unique_ptr<LocalCache> cache_;  // Null if there is none.
   SegmentCache segments_;
+  peer::SourceChain sources_;
+  LocalCache* const cache_ = sources_.cache();  // Null if there is none.
   UseReporter use_;
   OpenVersions versions_;
   VersionKeeper keeper_;

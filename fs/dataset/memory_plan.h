@@ -32,6 +32,9 @@ struct MemoryPlan {
     return total_bytes - std::min((32 * kMiB) + (total_bytes / 16), total_bytes / 2);
   }
 
+  // What peers may borrow: from the index, or on a volume from the data that is fetched ahead.
+  static constexpr uint64_t peer_bytes(uint64_t lender_bytes) { return lender_bytes / 3 * 2; }
+
   static constexpr MemoryPlan of(uint64_t total_bytes, bool has_cache) {
     const uint64_t rest = usable_bytes(total_bytes);
     const uint64_t cache_bytes = has_cache ? std::min(rest / 8, 32 * kMiB) : 0;

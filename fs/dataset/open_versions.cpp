@@ -31,7 +31,7 @@ Result<SharedVersion> OpenVersions::open(uint64_t inode) {
           label_of(*version));
     }
     const auto dataset = std::make_shared<OpenVersion>(
-        OpenVersion{.index = std::make_shared<Index>(meta_, segments_, *version),
+        OpenVersion{.index = sources_.open(segments_, *version),
                     .first_inode = Inode{.slot = slot}.number(),
                     .fits_memory = fits_memory(*version, page_cache_room()),
                     .pass = std::make_shared<PassReporter>(meta_, shared_.client, version->id)});

@@ -2,6 +2,7 @@
 // indexes. Belongs to the cluster's loop.
 #pragma once
 
+#include "client/peer/source_chain.h"
 #include "client/read/file_reader.h"
 #include "client/use_reporter.h"
 #include "core/log.h"
@@ -16,9 +17,10 @@ using SharedVersion = std::shared_ptr<OpenVersion>;
 
 class OpenVersions {
  public:
-  OpenVersions(MetaClient& meta, SharedState& shared, const TopLevel& top, SegmentCache& segments,
-               UseReporter& use, Duration timeout)
+  OpenVersions(MetaClient& meta, peer::SourceChain& sources, SharedState& shared,
+               const TopLevel& top, SegmentCache& segments, UseReporter& use, Duration timeout)
       : meta_(meta),
+        sources_(sources),
         shared_(shared),
         top_(top),
         segments_(segments),
@@ -67,6 +69,7 @@ class OpenVersions {
 
  private:
   MetaClient& meta_;
+  peer::SourceChain& sources_;
   SharedState& shared_;
   const TopLevel& top_;
   SegmentCache& segments_;

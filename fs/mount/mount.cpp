@@ -94,13 +94,14 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
   const Path point = resolve_mount_point(options.point);
   TRY(check_fuse());
   const Shown shown = TRY(choose_what_is_shown(cluster, options));
-  const WorkerOptions worker{
+  WorkerOptions worker{
       .cluster = cluster,
       .file_system = {.only = shown.versions,
                       .memory_bytes = options.memory_bytes.value_or(default_memory()),
                       .timeout = options.timeout,
                       .prefetch = options.prefetch,
                       .cache = options.cache,
+                      .peers = options.has_peers ? std::optional(cluster.credential) : std::nullopt,
                       .cluster = intercept::cluster_name(cluster.credential.key)},
       .log = options.log,
       .transport = options.transport,
@@ -110,8 +111,9 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
     return fail(Errc::invalid, "it would hide the cluster file {}.\nChoose another mount point.",
                 quote(file.native()));
   }
-  if (options.cache) {
-    TRY(prepare_cache(options.cache->directory, point));
+  if (std::optional<CacheOptions>& cache = worker.file_system.cache) {
+    TRY(prepare_cache(cache->directory, point));
+    cache->id = CacheDirectory::identify(cache->directory);
   }
   TRY(prepare_point(point));
   const auto shared = TRY(SharedState::map());

@@ -19,6 +19,7 @@ struct MountOptions {
   Duration timeout = 600s;
   bool allow_other = false;
   bool prefetch = true;
+  bool has_peers = true;
   TransportChoice transport = TransportChoice::automatic;
   std::optional<CacheOptions> cache;  // At an absolute path.
   std::optional<Address> metrics;

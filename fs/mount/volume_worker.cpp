@@ -53,18 +53,26 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
                    std::bind_front(&stokefs::Session::drop_pages, &session));
   files.start_compacting();
 
-  const auto update_counters = [&, before = BlobReader::Counts(), written = uint64_t{0}]() mutable {
-    const BlobReader::Counts& now = cluster.stores().counts();
-    shared.bytes_fetched += now.bytes - before.bytes;
-    shared.rdma_bytes_fetched += now.rdma_bytes - before.rdma_bytes;
-    shared.hedged_reads += now.hedges - before.hedges;
-    shared.failed_over_reads += now.failovers - before.failovers;
+  std::unique_ptr<peer::Peers> peers;
+  if (const auto& credential = options.file_system.peers) {
+    peers = std::make_unique<peer::Peers>(
+        cluster, peer::Options{*credential, link.timeout(),
+                               MemoryPlan::peer_bytes(files.reading_memory_bytes()),
+                               std::bind_front(&FileSystem::lend_memory, &files)});
+    link.source = std::bind_front(&peer::Peers::read, peers.get());
+  }
+
+  FetchCounter fetches;
+  uint64_t written = 0;
+  const auto update_counters = [&] {
+    fetches.update(shared, cluster.stores(), peers.get());
     shared.bytes_written += files.bytes_written() - std::exchange(written, files.bytes_written());
-    before = now;
   };
   // Before 6.6 a write that bypasses the page cache leaves stale pages for other handles.
-  Adapter adapter(link, files, session.maps_direct_files() && session.kernel_resends(),
-                  [&] { return worker->describe_stats(shared); });
+  Adapter adapter(link, files, session.maps_direct_files() && session.kernel_resends(), [&] {
+    update_counters();
+    return worker->describe_stats(shared);
+  });
   worker->serve(session, shared, adapter, update_counters);
 
   Timer limit(cluster.loop());

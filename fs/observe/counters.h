@@ -22,6 +22,12 @@ struct MountCounters {
   std::atomic<uint64_t> cache_unkept_bytes;
   std::atomic<uint64_t> cache_writing_bytes;
   std::atomic<uint64_t> index_bytes_fetched;
+  std::atomic<uint64_t> peers;
+  std::atomic<uint64_t> peer_bytes_fetched;
+  std::atomic<uint64_t> peer_bytes_served;
+  std::atomic<uint64_t> peer_failures;
+  std::atomic<uint64_t> peer_index_bytes_fetched;
+  std::atomic<uint64_t> peer_rdma_bytes_fetched;
   std::atomic<uint64_t> plan_bytes_fetched;
   std::atomic<uint64_t> plans;
   std::atomic<uint64_t> rdma_bytes_fetched;

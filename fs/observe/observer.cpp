@@ -113,7 +113,10 @@ SampleData Observer::sample() {
                    .detours = counters_.hedged_reads + counters_.failed_over_reads,
                    .direct_bytes = counters_.bytes_direct,
                    .terminal_checks = counters_.terminal_checks,
-                   .intercepted_bytes = counters_.bytes_intercepted};
+                   .intercepted_bytes = counters_.bytes_intercepted,
+                   .peers = counters_.peers,
+                   .peer_fetched_bytes = counters_.peer_bytes_fetched,
+                   .peer_served_bytes = counters_.peer_bytes_served};
   for (const RequestCounts::Kind& kind : requests.kinds) {
     taken.kinds.push_back({.microseconds = flatten(kind.microseconds),
                            .bytes = flatten(kind.bytes),
@@ -147,6 +150,13 @@ Metrics Observer::metrics() {
                   requests.of(RequestKind::read).bytes.sum);
   metrics.counter("mount_fetched_bytes_total", "File data received from stores",
                   counters_.bytes_fetched.load());
+  metrics.gauge("mount_peers", "Other mounts with which it can share", counters_.peers.load());
+  metrics.counter("mount_peer_fetched_bytes_total", "File data received from peers",
+                  counters_.peer_bytes_fetched.load());
+  metrics.counter("mount_peer_served_bytes_total", "File data sent to peers",
+                  counters_.peer_bytes_served.load());
+  metrics.counter("mount_peer_failures_total", "Reads that a peer has failed or refused",
+                  counters_.peer_failures.load());
   metrics.counter("mount_written_bytes_total", "File data written to a volume",
                   counters_.bytes_written.load());
   metrics.counter("mount_cache_hit_bytes_total", "File data read from the cache on the node's disk",

@@ -53,6 +53,7 @@ constexpr Method<wire::WatchRequestData, wire::AccessTableData> kGetAccess{51};
 constexpr Method<wire::PutCheckData, wire::EmptyData> kCheckPut{52};
 constexpr Method<wire::JobRequestData, wire::JobVersionData> kAgree{53};
 constexpr Method<wire::PassReportData, wire::CohortData> kReportPass{54};
+constexpr Method<wire::SwarmRequestData, wire::SwarmReplyData> kJoinSwarm{56};
 
 constexpr uint32_t kMaxWeight = 1000;
 constexpr uint8_t kMaxReplicas = 8;

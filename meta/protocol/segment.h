@@ -80,6 +80,7 @@ class Segment {
 
   [[nodiscard]] size_t blob_count() const { return blobs_.size(); }
   [[nodiscard]] Id blob(size_t number) const { return flatbuffers::UnPack(blobs_[number]); }
+  [[nodiscard]] const Buffer& bytes() const { return bytes_; }
   [[nodiscard]] size_t size_bytes() const { return bytes_.size(); }
 
  private:

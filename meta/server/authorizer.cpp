@@ -43,6 +43,9 @@ void Authorizer::guard_readers(RpcServer& server) {
   permit(server, meta_rpc::kGetManifest, reads_version);
   permit(server, meta_rpc::kGetSegment, reads_version);
   permit(server, meta_rpc::kReportPass, reads_version);
+  permit(server, meta_rpc::kJoinSwarm, [this](const Rights& rights, const auto& request) {
+    return check_read(rights, request.scope);
+  });
   permit(server, meta_rpc::kUse, [this](const Rights& rights, auto& report) {
     const std::set<Id> named(report.versions.begin(), report.versions.end());
     report.versions.clear();

@@ -23,9 +23,9 @@ bool CohortTable::Pass::goes_with(const Pass& own) const {
          own.heard - heard < (heard >= own.began ? kPassRemembered : kPassLingers);
 }
 
-uint32_t CohortTable::hear(const wire::PassReportData& report, const std::string& job,
+uint32_t CohortTable::hear(const wire::PassReportData& report, const std::string& slurm_job,
                            Deadline now) {
-  const Pass own{.slurm_job = job.starts_with("slurm:") ? job : "",
+  const Pass own{.slurm_job = slurm_job,
                  .began = now - std::chrono::milliseconds(
                                     std::min<uint64_t>(report.age_ms, kOldestPass / 1ms)),
                  .heard = now,

@@ -13,15 +13,15 @@ class CohortTable {
   // Counting stops here, so that a report costs the same in a job of any size.
   static constexpr uint32_t kLargestCount = 256;
 
-  // Gives the size of the sender's cohort. `job` is as a Peer's.
-  uint32_t hear(const wire::PassReportData& report, const std::string& job, Deadline now);
+  // Gives the size of the sender's cohort. `slurm_job` is as a Peer's.
+  uint32_t hear(const wire::PassReportData& report, const std::string& slurm_job, Deadline now);
 
   void forget(const Id& client);
   void forget_silent(Deadline now);
 
  private:
   struct Pass {
-    std::string slurm_job;  // Other names of jobs differ from node to node.
+    std::string slurm_job;
     Deadline began;
     Deadline heard;
     uint64_t misses = 0;

@@ -50,11 +50,15 @@ void serve_readers(RpcServer& server, MetaState& state) {
     }
     return wire::EmptyData();
   });
-  server.handle(meta_rpc::kReportPass,
-                [&state](const auto& report, const Buffer&, const auto& exchange) {
-                  exchange->reply(Result(wire::CohortData{
-                      .mounts = state.cohorts.hear(report, exchange->peer().job, Clock::now()),
-                      .spare_bytes_per_s = state.stores.spare_bytes_per_s()}));
+  server.handle(
+      meta_rpc::kReportPass, [&state](const auto& report, const Buffer&, const auto& exchange) {
+        exchange->reply(Result(wire::CohortData{
+            .mounts = state.cohorts.hear(report, exchange->peer().slurm_job(), Clock::now()),
+            .spare_bytes_per_s = state.stores.spare_bytes_per_s()}));
+      });
+  server.handle(meta_rpc::kJoinSwarm,
+                [&state](const auto& request, const Buffer&, const auto& exchange) {
+                  state.swarms.join(request, exchange);
                 });
 }
 

@@ -35,6 +35,8 @@ Metrics MetaService::metrics() const {
   metrics.gauge("stages", "Stages that are under way or interrupted",
                 state_.versions.upload_count());
   metrics.gauge("grants", "Grants that have not ended", state_.grants.list().size());
+  metrics.gauge("swarm_members", "Mounts that offer to share, once for each version or volume",
+                state_.swarms.member_count());
   state_.volume_service.describe(metrics);
   metrics.health = failure_ ? Result<void>(*failure_) : last_tick_;
   return metrics;

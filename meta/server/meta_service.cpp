@@ -140,6 +140,7 @@ void MetaService::tick() {
   }
   state_.backups.drop_idle();
   state_.cohorts.forget_silent(Clock::now());
+  state_.swarms.tick();
   state_.catalog.tick();
   tick_.start(meta_rpc::kTick, [this] { tick(); });
 }

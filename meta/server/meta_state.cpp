@@ -13,6 +13,7 @@ MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& open
       grants(database, volumes),
       authorizer(database, grants, blobs, versions, volumes),
       jobs(database, versions, [this] { catalog.announce_change(); }),
+      swarms(loop, stores),
       copies(loop, blobs, stores, versions, volumes, options.repair_bytes_per_s),
       receipts(database, blobs, stores),
       retention(blobs, stores, versions),

@@ -8,6 +8,7 @@
 #include "meta/server/job_table.h"
 #include "meta/server/meta_options.h"
 #include "meta/server/receipt_table.h"
+#include "meta/server/swarm_table.h"
 #include "meta/server/volume_service.h"
 
 namespace stokefs {
@@ -31,6 +32,7 @@ struct MetaState {
   Authorizer authorizer;
   JobTable jobs;
   CohortTable cohorts;
+  SwarmTable swarms;
   CopyKeeper copies;
   ReceiptTable receipts;
   Retention retention;

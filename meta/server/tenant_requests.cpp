@@ -7,8 +7,10 @@ void serve_tenants(RpcServer& server, MetaState& state) {
   state.authorizer.guard(server);
   server.answer(meta_rpc::kGrant,
                 [&state](const auto& grant) { return empty_reply(state.grants.add(grant)); });
-  server.answer(meta_rpc::kRevoke, [&state](const auto& request) {
-    return empty_reply(state.grants.revoke(request.grant));
+  server.answer(meta_rpc::kRevoke, [&state](const auto& request) -> Result<wire::EmptyData> {
+    TRY(state.grants.revoke(request.grant));
+    state.swarms.disband(request.grant);
+    return wire::EmptyData();
   });
   server.answer(meta_rpc::kListGrants, [&state](const auto&) {
     wire::GrantsData reply{.grants = state.grants.list(), .lagging = state.stores.list()};

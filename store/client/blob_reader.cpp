@@ -43,6 +43,13 @@ wire::BlockRangeData blocks_of(const BlobRange& range) {
               divide_up((range.offset % kBlockBytes) + range.length, kBlockBytes))};
 }
 
+BlobRange whole_blocks(BlobRange range) {
+  const wire::BlockRangeData blocks = blocks_of(range);
+  range.offset = static_cast<uint32_t>(blocks.first * kBlockBytes);
+  range.length = static_cast<uint32_t>(blocks.count * kBlockBytes);
+  return range;
+}
+
 // One range of a read. It shrinks from the front as its bytes come.
 struct BlobReader::Piece {
   BlobRange range;

@@ -27,6 +27,7 @@ struct BlobRange {
 };
 
 wire::BlockRangeData blocks_of(const BlobRange& range);
+BlobRange whole_blocks(BlobRange range);  // That cover it.
 
 class BlobReader {
  public:

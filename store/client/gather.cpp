@@ -6,6 +6,11 @@
 #include "store/protocol/blob.h"
 
 namespace stokefs {
+namespace {
+
+constexpr size_t kLeastRangesToGather = 8;  // With fewer, the copy costs more than it saves.
+
+}  // namespace
 
 Gather::Gather(std::span<const BlobRange> wanted) : pieces_(wanted.size()) {
   std::vector<size_t> order(wanted.size());
@@ -36,6 +41,18 @@ Buffer Gather::arrange(const Buffer& read) const {
     filled += piece.length;
   }
   return arranged;
+}
+
+void gather_if_worthwhile(std::vector<BlobRange>& ranges, Callback<Buffer>& done) {
+  if (ranges.size() < kLeastRangesToGather) {
+    return;
+  }
+  if (Gather gather(ranges); gather.ranges().size() <= ranges.size() / 2) {
+    ranges = gather.ranges();
+    done = [gather = std::move(gather), done = std::move(done)](const Result<Buffer>& read) {
+      done(read ? Result(gather.arrange(*read)) : read);
+    };
+  }
 }
 
 }  // namespace stokefs

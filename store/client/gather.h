@@ -27,4 +27,8 @@ class Gather {
   size_t wanted_bytes_ = 0;
 };
 
+// Where gathering pays, it replaces the ranges, and has `done` get the bytes of the original ones.
+// None of them is a hole.
+void gather_if_worthwhile(std::vector<BlobRange>& ranges, Callback<Buffer>& done);
+
 }  // namespace stokefs

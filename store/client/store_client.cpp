@@ -9,7 +9,6 @@ namespace stokefs {
 namespace {
 
 constexpr uint64_t kMaxBreadth = 16;
-constexpr size_t kLeastRangesToGather = 8;  // With fewer, the copy costs more than it saves.
 
 auto outcome_to(Callback<void> done) {
   return
@@ -67,14 +66,7 @@ void StoreClient::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadli
     read_around_holes(ranges, lane, deadline, std::move(done));
     return;
   }
-  if (ranges.size() >= kLeastRangesToGather) {
-    if (Gather gather(ranges); gather.ranges().size() <= ranges.size() / 2) {
-      ranges = gather.ranges();
-      done = [gather = std::move(gather), done = std::move(done)](const Result<Buffer>& read) {
-        done(read ? Result(gather.arrange(*read)) : read);
-      };
-    }
-  }
+  gather_if_worthwhile(ranges, done);
   reader_.read(std::move(ranges), lane, deadline, std::move(done));
 }
 

@@ -29,6 +29,7 @@ class StoreClient {
   void probe(const Id& store, Deadline deadline, Callback<bool> done);
 
   StoreLink& link(const Id& store);
+  [[nodiscard]] bool knows(const Id& store) const { return links_.contains(store); }
 
   // What carries data to and from the stores that are up: "tcp", "rdma" or "rdma+tcp".
   std::string_view transport();

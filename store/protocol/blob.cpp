@@ -24,6 +24,13 @@ uint32_t crc_of_header(Bytes page) {
   return crc32c(page.subspan(offsetof(StoredHeader, format)));
 }
 
+// The two may overlap.
+void seal_block(const Id& blob, uint64_t number, Bytes block, MutableBytes sealed) {
+  const uint32_t crc = placed_crc32c(blob, number * kBlockBytes, block);
+  copy_bytes(block, sealed);
+  copy_bytes(memory_of(crc), sealed.subspan(kBlockBytes));
+}
+
 }  // namespace
 
 Result<BlobHeader> BlobHeader::parse(Bytes page) {
@@ -58,11 +65,19 @@ void seal_blocks(const Id& blob, MutableBytes memory, size_t length) {
   const size_t blocks = divide_up(length, kBlockBytes);
   std::ranges::fill(memory.subspan(length, (blocks * kBlockBytes) - length), 0);
   for (size_t i = blocks; i-- > 0;) {
-    const MutableBytes sealed = memory.subspan(i * kSealedBlockBytes, kSealedBlockBytes);
-    copy_bytes(memory.subspan(i * kBlockBytes, kBlockBytes), sealed);
-    const uint32_t crc = placed_crc32c(blob, i * kBlockBytes, sealed.first(kBlockBytes));
-    copy_bytes(memory_of(crc), sealed.subspan(kBlockBytes));
+    seal_block(blob, i, memory.subspan(i * kBlockBytes, kBlockBytes),
+               memory.subspan(i * kSealedBlockBytes));
   }
+}
+
+Buffer sealed_copy(const Id& blob, uint64_t first, Bytes blocks) {
+  STOKEFS_CHECK(blocks.size() % kBlockBytes == 0);
+  Buffer sealed(sealed_size(blocks.size()));
+  for (size_t i = 0; i < blocks.size() / kBlockBytes; ++i) {
+    seal_block(blob, first + i, blocks.subspan(i * kBlockBytes, kBlockBytes),
+               sealed.bytes().subspan(i * kSealedBlockBytes));
+  }
+  return sealed;
 }
 
 Result<void> check_blocks(const Id& blob, uint64_t first, Bytes sealed) {

@@ -36,6 +36,9 @@ struct BlobHeader {
 // Turns the blob's bytes, at the front of `memory`, into its sealed blocks, which fill it.
 void seal_blocks(const Id& blob, MutableBytes memory, size_t length);
 
+// The sealed blocks of a blob's bytes from block `first` on, which must be whole blocks.
+Buffer sealed_copy(const Id& blob, uint64_t first, Bytes blocks);
+
 // Checks whole sealed blocks, the first of which is block `first` of the blob.
 Result<void> check_blocks(const Id& blob, uint64_t first, Bytes sealed);
 

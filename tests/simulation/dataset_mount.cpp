@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <set>
 
-#include "client/cluster.h"
-#include "client/disk_cache/local_cache.h"
+#include "client/peer/source_chain.h"
 #include "client/read/file_reader.h"
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/machine/trace.h"
+#include "tests/simulation/swarm.h"
 
 namespace stokefs::simulation {
 namespace {
@@ -22,11 +22,12 @@ class DatasetMount {
         cluster_(must(Cluster::connect(world.cluster, kLongPatience), "mount the dataset")),
         timeout_(one_in(3) ? any_time(2s, 10s) : kLongPatience),
         segments_(any_size(1, 1 * kMiB)),
-        disk_cache_(open_disk_cache()),
-        reader_(cluster_->loop(), first_source(), one_in(10) ? 0 : any_size(128 * kKiB, 8 * kMiB),
+        sources_(*cluster_, {any_disk_cache(), any_size(64 * kKiB, 8 * kMiB), any_peers()}),
+        reader_(cluster_->loop(), sources_.source(),
+                one_in(10) ? 0 : any_size(128 * kKiB, 8 * kMiB),
                 std::bind_front(&DatasetMount::push, this)) {
     note("mounts the dataset with {} bytes of memory{}", reader_.cache().budget().limit_bytes(),
-         disk_cache_ ? " and a disk cache" : "");
+         disk_cache_ != nullptr ? " and a disk cache" : "");
     cluster_->watcher().watch([this] { on_catalog(); });
   }
 
@@ -38,9 +39,12 @@ class DatasetMount {
         read_epoch(*version);
       }
     }
+    if (const peer::Peers* peers = sources_.peers()) {
+      count_sharing(peers->counts(), "a dataset");
+    }
     // What is charged and never given back would in the end stop all prefetching.
     while (reader_.cache().loading_bytes() > 0 || reader_.is_pushing() ||
-           (disk_cache_ && disk_cache_->writing_bytes() > 0)) {
+           (disk_cache_ != nullptr && disk_cache_->writing_bytes() > 0)) {
       cluster_->loop().run_for(100ms);
     }
     cluster_->loop().run_for(2 * ReadCache::Options().least_idle);
@@ -76,29 +80,29 @@ class DatasetMount {
     Timer pause;
   };
 
-  std::unique_ptr<LocalCache> open_disk_cache() {
+  static std::optional<CacheOptions> any_disk_cache() {
     const Disk* disk = this_disk();
     if (disk == nullptr) {
-      return nullptr;
+      return std::nullopt;
     }
-    const CacheOptions options{disk->root(), any_size(256 * kKiB, 32 * kMiB)};
-    must(CacheDirectory::prepare(options.directory), "prepare the disk cache");
-    return std::make_unique<LocalCache>(cluster_->loop(), source_of(cluster_->stores()), options,
-                                        any_size(64 * kKiB, 8 * kMiB));
+    must(CacheDirectory::prepare(disk->root()), "prepare the disk cache");
+    return CacheOptions{disk->root(), any_size(256 * kKiB, 32 * kMiB),
+                        CacheDirectory::identify(disk->root())};
   }
 
-  BlobSource first_source() {
-    if (disk_cache_) {
-      return std::bind_front(&LocalCache::read, disk_cache_.get());
+  std::optional<peer::Options> any_peers() {
+    if (!world_.has_peers) {
+      return std::nullopt;
     }
-    return source_of(cluster_->stores());
+    return peer::Options{world_.cluster.credential, timeout_, any_size(1 * kMiB, 64 * kMiB),
+                         std::bind_front(&SegmentCache::lend, &segments_)};
   }
 
   void on_catalog() {
     reader_.set_breadth(cluster_->stores().breadth());
     for (auto& [number, version] : versions_) {
       version.open.policy.forget_old(Clock::now());
-      if (disk_cache_ && is_being_removed(version)) {
+      if (disk_cache_ != nullptr && is_being_removed(version)) {
         disk_cache_->release(version.open.index->version().id);
       }
     }
@@ -124,11 +128,12 @@ class DatasetMount {
     if (listed.empty()) {
       return nullptr;
     }
-    const wire::VersionInfoData& info = any_of(listed);
+    const wire::VersionInfoData& info =
+        world_.has_peers && !one_in(4) ? listed.back() : any_of(listed);
     Version& version = versions_[info.number];
     if (!version.open.index) {
       version.tree = published.at(info.number);
-      version.open = {.index = std::make_shared<Index>(cluster_->meta(), segments_, info),
+      version.open = {.index = sources_.open(segments_, info),
                       .first_inode = info.number * kInodesPerVersion,
                       .fits_memory = !one_in(4),
                       .pass = std::make_shared<PassReporter>(cluster_->meta(), id_, info.id)};
@@ -207,7 +212,7 @@ class DatasetMount {
     }
     note("reads version {} with {} programs", version.number(), programs.size());
     page_cache_.clear();
-    const uint64_t hit_bytes = disk_cache_ ? disk_cache_->hit_bytes() : 0;
+    const uint64_t hit_bytes = disk_cache_ != nullptr ? disk_cache_->hit_bytes() : 0;
     for (Program& program : programs) {
       go_on(version, program);
     }
@@ -215,7 +220,7 @@ class DatasetMount {
       return std::ranges::all_of(programs, [](const Program& each) { return each.reads.empty(); });
     });
     count("epochs of a dataset's mount");
-    if (disk_cache_ && disk_cache_->hit_bytes() > hit_bytes) {
+    if (disk_cache_ != nullptr && disk_cache_->hit_bytes() > hit_bytes) {
       count("epochs with hits in the disk cache");
     }
   }
@@ -305,7 +310,8 @@ class DatasetMount {
   SegmentCache segments_;
   std::map<uint64_t, Version> versions_;  // By number.
   std::set<uint64_t> page_cache_;         // The inodes that the kernel has whole.
-  std::unique_ptr<LocalCache> disk_cache_;
+  peer::SourceChain sources_;
+  LocalCache* const disk_cache_ = sources_.cache();
   FileReader reader_;
 };
 

@@ -193,11 +193,14 @@ void read_again_and_again(World& world) {
 void start_stager_and_readers(World& world) {
   world.add_node("stager", world.add_host("stager"), [&world] { stage_again_and_again(world); });
   world.add_node("reader", world.add_host("reader"), [&world] { read_again_and_again(world); });
-  Host& host = world.add_host("trainer");
-  if (one_in(2)) {
-    world.add_disk(host);
+  for (uint64_t left = world.has_peers ? any_between(2, 6) : 1; left > 0; --left) {
+    Host& host = world.add_host(fmt::format("trainer{}", left));
+    host.has_peers = world.has_peers;
+    if (one_in(2)) {
+      world.add_disk(host);
+    }
+    world.add_node(host.name, host, [&world] { read_as_a_mount(world); });
   }
-  world.add_node("trainer", host, [&world] { read_as_a_mount(world); });
 }
 
 void check_and_remove_dataset(World& world) {

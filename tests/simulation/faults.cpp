@@ -161,6 +161,17 @@ class FaultInjector {
     host.breaks_connections = false;
   }
 
+  void garble() {
+    Host& host = *any_of(world_.nodes).host;
+    if (!host.has_peers) {
+      return;
+    }
+    announce("wrong peer", host.name);
+    host.garbles = true;
+    sleep_for(any_length());
+    host.garbles = false;
+  }
+
   void step_clock() {
     Host& host = *any_node().host;
     announce("step of the time of day", host.name);
@@ -238,7 +249,8 @@ class FaultInjector {
   static constexpr std::array kKinds{
       &FaultInjector::kill,       &FaultInjector::cut_power,      &FaultInjector::pause,
       &FaultInjector::partition,  &FaultInjector::delay_messages, &FaultInjector::break_connections,
-      &FaultInjector::step_clock, &FaultInjector::fill_disk,      &FaultInjector::damage_blob};
+      &FaultInjector::step_clock, &FaultInjector::fill_disk,      &FaultInjector::damage_blob,
+      &FaultInjector::garble};
 
   World& world_;
   std::vector<Kind> kinds_;

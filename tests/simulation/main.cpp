@@ -15,6 +15,7 @@
 #include "core/text.h"
 #include "tests/simulation/machine/trace.h"
 #include "tests/simulation/scenario.h"
+#include "tests/simulation/swarm.h"
 
 namespace stokefs::simulation {
 namespace {
@@ -25,6 +26,7 @@ constexpr const char* kUsage = R"(usage: simulate [OPTION]...
   --seed N      Run this seed alone, and print its trace
   --jobs N      How many to run at once (default: one for each core)
   --twice       Run each seed twice, and fail unless both take the same steps
+  --swarm N     Have N nodes load one file at once, in place of the usual work and faults
   --keep-going  Go on after a seed has failed
 )";
 
@@ -36,6 +38,7 @@ struct Options {
   uint64_t first = 1;
   uint64_t seeds = 10000;
   uint64_t jobs = 0;
+  uint64_t swarm = 0;
   bool prints_trace = false;
   bool runs_twice = false;
   bool keeps_going = false;
@@ -48,6 +51,7 @@ std::optional<Options> parse_options(std::span<char*> words) {
   const std::map<std::string_view, uint64_t*> numbers{{"--first", &options.first},
                                                       {"--seed", &options.first},
                                                       {"--seeds", &options.seeds},
+                                                      {"--swarm", &options.swarm},
                                                       {"--jobs", &options.jobs}};
   for (size_t i = 0; i < words.size(); ++i) {
     const std::string_view name = words[i];
@@ -60,6 +64,9 @@ std::optional<Options> parse_options(std::span<char*> words) {
       return std::nullopt;
     }
     *numbers.at(name) = *number;
+    if (name == "--swarm") {
+      options.seeds = options.jobs = 1;
+    }
     if (name == "--seed") {
       options.seeds = options.jobs = 1;
       options.prints_trace = true;
@@ -187,6 +194,9 @@ class Runner {
       prepare_process(run.core);
       setenv("STOKEFS_LOOPS", seed % 4 == 0 ? "3" : "1", 1);
       std::ignore = std::setvbuf(stdout, nullptr, _IOLBF, 0);
+      if (options_.swarm > 0) {
+        run_swarm(seed, run.folder, options_.swarm);
+      }
       run_scenario(seed, run.folder, options_.prints_trace);
     }
     running_[child] = run;

@@ -66,12 +66,20 @@ void run_scenario(uint64_t seed, const Path& folder, bool prints_trace) {
   Process tester{.name = "tester", .host = &world.add_host("tester"), .id = 1};
   begin_simulation(tester);
 
+  world.has_peers = one_in(3);
   const bool has_dataset = one_in(2);
   Host* drain_host = one_in(2) ? &add_target(world) : nullptr;
   scratch::VolumeData volume;
   {
     const TimeLimit limit("the cluster to start");
-    start_servers(world);
+    PoolShape shape{.stores = any_between(2, 4),
+                    .replicas = static_cast<uint8_t>(one_in(4) ? 1 : 2),
+                    .encrypts = one_in(10)};
+    // Mounts share only while the stores are short of bandwidth, or slow.
+    if (world.has_peers && !one_in(4)) {
+      shape.store_bytes_per_s = any_size(20 * kMiB, 400 * kMiB);
+    }
+    start_servers(world, shape);
     volume = make_volume(world);
   }
   start_mounts(world, volume);

@@ -16,7 +16,7 @@ constexpr Duration kRestartPause = 1s;
 constexpr Duration kScrubInterval = 240s;
 
 ListenOptions listening_on(const Host& host) {
-  return {.listen = {.host = fmt::format("192.0.2.{}", host.address & 0xFFU), .port = 7000}};
+  return {.listen = {.host = fmt::format("198.18.0.{}", host.address & 0xFFU), .port = 7000}};
 }
 
 // A server that cannot start on a full disk is started again, as by systemd.
@@ -75,28 +75,28 @@ void serve_blobs(const World& world, const StoreOptions& options) {
 
 }  // namespace
 
-void start_servers(World& world) {
+void start_servers(World& world, const PoolShape& shape) {
   Host& meta_host = world.add_host("meta");
   world.add_disk(meta_host);
   const MetaOptions meta{.directory = meta_host.disk->root(),
                          .network = listening_on(meta_host),
-                         .replicas = static_cast<uint8_t>(one_in(4) ? 1 : 2),
+                         .replicas = shape.replicas,
                          .repair_after = any_time(1s, 30s),
                          .mount_lease = any_time(3s, 30s),
-                         .encrypts = one_in(10)};
+                         .encrypts = shape.encrypts};
   world.meta = &world.add_node("meta", meta_host, [&world, meta] { serve_metadata(world, meta); });
   world.meta->is_daemon = true;
   wait_on(&world.cluster);
 
-  const size_t store_count = any_between(2, 4);
-  note("{} stores, {} for datasets, TLS {}, a mount's lease of {} ms", store_count,
+  note("{} stores, {} for datasets, TLS {}, a mount's lease of {} ms", shape.stores,
        meta.replicas == 1 ? "one copy" : "two copies", world.cluster.credential.encrypts,
        meta.mount_lease / 1ms);
-  while (world.stores.size() < store_count) {
+  while (world.stores.size() < shape.stores) {
     Host& host = world.add_host(fmt::format("store{}", world.stores.size()));
     world.add_disk(host);
     const StoreOptions store{.directory = host.disk->root(),
                              .network = listening_on(host),
+                             .max_bytes_per_s = shape.store_bytes_per_s,
                              .scrub_interval = kScrubInterval};
     world.stores.push_back(
         &world.add_node(host.name, host, [&world, store] { serve_blobs(world, store); }));

@@ -5,8 +5,15 @@
 
 namespace stokefs::simulation {
 
+struct PoolShape {
+  size_t stores = 0;
+  uint8_t replicas = 0;  // Of datasets.
+  bool encrypts = false;
+  std::optional<uint64_t> store_bytes_per_s;
+};
+
 // Each gets a host and a disk, and settings that the seed picks. Returns once all stores are up.
-void start_servers(World& world);
+void start_servers(World& world, const PoolShape& shape);
 
 // Until the metadata service says that all are up.
 void await_stores(const World& world);

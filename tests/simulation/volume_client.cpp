@@ -5,6 +5,7 @@
 
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/trace.h"
+#include "tests/simulation/swarm.h"
 
 namespace stokefs::simulation {
 namespace {
@@ -111,6 +112,12 @@ VolumeClient::VolumeClient(const ClusterFile& cluster, const scratch::VolumeData
     ++lapses_;
     fence(has_ended);
   };
+  if (this_process().host->has_peers) {
+    peers_ = std::make_unique<peer::Peers>(
+        *cluster_, peer::Options{cluster.credential, timeout, any_size(1 * kMiB, 16 * kMiB),
+                                 std::bind_front(&FileSystem::lend_memory, &files_)});
+    link_.source = std::bind_front(&peer::Peers::read, peers_.get());
+  }
   link_.join([](const auto&) {});
   files_.start_compacting();
   thread_ = start_thread(this_process(),
@@ -215,6 +222,9 @@ Result<std::vector<std::string>> VolumeClient::list(const std::string& folder) {
 }
 
 void VolumeClient::unmount() {
+  if (peers_) {
+    count_sharing(peers_->counts(), "a volume");
+  }
   cluster_->loop().post([this] { is_unmounting_ = true; });
   join_thread(thread_);
   cluster_->loop().run_until([this] { return files_.is_idle(); });

@@ -3,7 +3,7 @@
 // own, and several others may call.
 #pragma once
 
-#include "client/cluster.h"
+#include "client/peer/peers.h"
 #include "client/volume/file_system.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/world.h"
@@ -85,6 +85,7 @@ class VolumeClient {
   std::unique_ptr<Cluster> cluster_;
   scratch::VolumeLink link_;
   scratch::FileSystem files_;
+  std::unique_ptr<peer::Peers> peers_;
   uint64_t lapses_ = 0;
   bool is_unmounting_ = false;
   pthread_t thread_{};

@@ -328,6 +328,7 @@ void start_mounts(World& world, const scratch::VolumeData& volume) {
   note("mounts time out after {} ms", habits.timeout / 1ms);
   for (uint64_t left = any_between(2, 3); left > 0; --left) {
     Host& host = world.add_host(fmt::format("mount{}", left));
+    host.has_peers = world.has_peers;
     // A worker that is killed leaves its session's id to the next, but half the hosts forget it.
     world.add_node(host.name, host,
                    [&world, volume, habits, session = Id(), forgets = one_in(2)]() mutable {

@@ -61,6 +61,7 @@ class World {
   std::vector<Node*> stores;
   ClusterFile cluster;
   Path target;  // Of the volume. Empty if it does not drain.
+  bool has_peers = false;
   Model model;
 
   Condition faults;

@@ -17,6 +17,9 @@ struct Peer {
   bool is_background = false;
 
   [[nodiscard]] bool has_expired() const;
+
+  // Empty outside Slurm, where a job's name differs from node to node.
+  [[nodiscard]] std::string slurm_job() const { return job.starts_with("slurm:") ? job : ""; }
 };
 
 struct Credential {

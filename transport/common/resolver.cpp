@@ -72,6 +72,17 @@ Result<SocketAddress> resolve_local(const Address& address) {
   return TRY(look_up({.host = interface_address(address.host), .port = address.port}, 0)).front();
 }
 
+Result<std::string> local_host_towards(SocketAddress remote) {
+  const Fd probe(socket(remote.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  SocketAddress local;
+  if (!probe || connect(probe.get(), remote.get(), remote.length) != 0 ||
+      getsockname(probe.get(), local.get(), &local.length) != 0) {
+    const int cause = errno;
+    return os_error(cause, "cannot find a route to " + remote.numeric().host);
+  }
+  return local.numeric().host;
+}
+
 void Resolver::resolve(const Address& address, Callback<Candidates> done) {
   if (auto numeric = look_up(address, AI_NUMERICHOST)) {
     loop_.post([done = std::move(done), numeric] { done(numeric); });

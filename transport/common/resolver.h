@@ -24,6 +24,9 @@ using Candidates = std::vector<SocketAddress>;  // Never empty.
 // Where to listen. The host may be a network interface's name. Blocks.
 Result<SocketAddress> resolve_local(const Address& address);
 
+// The numeric address from which this host would reach that one. Nothing is sent.
+Result<std::string> local_host_towards(SocketAddress remote);
+
 // Belongs to one event loop.
 class Resolver {
  public:

@@ -91,7 +91,8 @@ rdma_conn_param parameters_for(rdma_cm_id* id, Bytes data) {
 
 }  // namespace
 
-Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_bytes) {
+Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_bytes,
+                                             uint64_t spared_bytes) {
   rdma_event_channel* events = rdma_create_event_channel();
   if (events == nullptr) {
     return os_error(errno, "cannot reach the kernel's RDMA connection manager");
@@ -105,8 +106,9 @@ Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_by
         Errc::unsupported,
         "no RDMA device can be opened.\nInstall its driver (on Debian: ibverbs-providers).");
   }
+  const uint64_t lockable = lockable_bytes(*devices, memory_bytes + spared_bytes);
   const std::shared_ptr<Fabric> fabric(
-      new Fabric(loop, events, lockable_bytes(*devices, memory_bytes)));
+      new Fabric(loop, events, minus_or_zero(lockable, spared_bytes)));
   fabric->divisor_ = std::max(kLeastDivisor, fabric->free_bytes() / kFirstShareOfLargeBudget);
   TRY(fabric->charge(2 * kMinRingBytes));
   fabric->watch_events();

@@ -31,7 +31,8 @@ struct ConnectionEvent {
 class Fabric : public std::enable_shared_from_this<Fabric> {
  public:
   // Registers at most `memory_bytes`, and less if the limit on locked memory demands it.
-  static Result<std::shared_ptr<Fabric>> open(EventLoop& loop, uint64_t memory_bytes);
+  static Result<std::shared_ptr<Fabric>> open(EventLoop& loop, uint64_t memory_bytes,
+                                              uint64_t spared_bytes = 0);
 
   Fabric(const Fabric&) = delete;
   Fabric& operator=(const Fabric&) = delete;

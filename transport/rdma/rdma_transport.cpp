@@ -99,7 +99,7 @@ Result<std::unique_ptr<RdmaTransport>> RdmaTransport::open(EventLoop& loop,
   if (options.mostly_sends) {
     std::swap(rings.inbox_bytes, rings.outbox_bytes);
   }
-  auto fabric = TRY(rdma::Fabric::open(loop, options.memory_bytes));
+  auto fabric = TRY(rdma::Fabric::open(loop, options.memory_bytes, options.spared_bytes));
   return std::unique_ptr<RdmaTransport>(new RdmaTransport(std::move(fabric), rings));
 }
 

@@ -11,7 +11,7 @@ struct Passes {
                        .version = version,
                        .age_ms = static_cast<uint64_t>(age / 1ms),
                        .misses = misses},
-                      job.empty() ? fmt::format("node{}:1", node) : job, now);
+                      job, now);
   }
 
   CohortTable table;

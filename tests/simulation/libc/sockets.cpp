@@ -27,6 +27,7 @@ struct Descriptor {
   std::map<int, uint32_t>
       armed;  // Of an epoll descriptor: the events that each fd is to give once.
   bool is_closed = false;
+  bool is_datagram = false;  // Such a socket serves only to find the host's own address.
 };
 
 std::deque<Descriptor> descriptors;
@@ -77,11 +78,13 @@ void give_address(uint32_t host, uint16_t port, sockaddr_in* address, socklen_t*
 
 extern "C" {
 
-int simulated_socket(int family, int /*type*/, int /*protocol*/) {
+int simulated_socket(int family, int type, int /*protocol*/) {
   if (family != AF_INET) {
     return as_system_call(-EAFNOSUPPORT);
   }
-  return add_descriptor(&Socket::open(this_process()));
+  const int fd = add_descriptor(&Socket::open(this_process()));
+  descriptor_of(fd).is_datagram = (type & SOCK_DGRAM) != 0;
+  return fd;
 }
 
 int simulated_bind(int fd, const sockaddr_in* address, socklen_t /*length*/) {
@@ -103,6 +106,9 @@ int simulated_accept(int fd, sockaddr_in* address, socklen_t* length, int /*flag
 }
 
 int simulated_connect(int fd, const sockaddr_in* address, socklen_t /*length*/) {
+  if (descriptor_of(fd).is_datagram) {
+    return 0;
+  }
   socket_of(fd).connect(ntohl(address->sin_addr.s_addr), ntohs(address->sin_port));
   return as_system_call(-EINPROGRESS);
 }

@@ -27,6 +27,12 @@ struct Host {
 
   Duration extra_latency{};
   bool breaks_connections = false;
+
+  bool has_peers = false;
+  bool garbles = false;  // What it sends to its peers.
+
+  uint64_t sent_bytes_per_s = 0;  // 0 for no limit.
+  Duration sending_until{};
 };
 
 struct Process {

@@ -10,7 +10,7 @@
 namespace stokefs::simulation {
 namespace {
 
-constexpr uint32_t kFirstAddress = 0xC0000201;  // 192.0.2.1, which is reserved for examples.
+constexpr uint32_t kFirstAddress = 0xC6120001;  // 198.18.0.1, which is reserved for tests.
 constexpr Duration kRetransmissionPause = 200ms;
 constexpr Duration kKeepAliveTime = 10s;
 
@@ -98,6 +98,10 @@ ssize_t Socket::send(std::string bytes) {
   }
   const auto size = static_cast<ssize_t>(bytes.size());
   add_to_digest(size);
+  if (owner_->host->garbles && remote_->has_peers && one_in(3)) {
+    count("messages that a peer garbled");
+    any_of(bytes) ^= 1;
+  }
   if (!(owner_->host->breaks_connections || remote_->breaks_connections) || !one_in(12)) {
     transmit(Kind::data, std::move(bytes));
     return size;
@@ -123,7 +127,7 @@ ssize_t Socket::receive(MutableBytes into) {
   const size_t size = incoming_.copy(reinterpret_cast<char*>(into.data()), into.size(), consumed_);
   consumed_ += size;
   if (consumed_ == incoming_.size()) {
-    incoming_.clear();
+    std::string().swap(incoming_);
     consumed_ = 0;
   }
   return static_cast<ssize_t>(size);
@@ -154,6 +158,11 @@ bool Socket::is_writable() const {
 void Socket::transmit(Kind kind, std::string bytes, Duration delay) {
   if (remote_ == nullptr) {
     return;
+  }
+  if (Host& host = *owner_->host; host.sent_bytes_per_s > 0) {
+    host.sending_until = std::max(host.sending_until, now()) +
+                         Duration(Duration(1s).count() * bytes.size() / host.sent_bytes_per_s);
+    delay += host.sending_until - now();
   }
   delay += latency_between(*owner_->host, *remote_);
   outgoing_.push_back({kind, now() + delay, std::move(bytes)});

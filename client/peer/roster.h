@@ -1,0 +1,37 @@
+// The swarms that a mount is in. It joins one when it first needs to, and leaves when it has
+// neither read nor served it for a while. Belongs to its clients' loop.
+#pragma once
+
+#include <set>
+
+#include "client/peer/membership.h"
+
+namespace stokefs::peer {
+
+class Roster {
+ public:
+  Roster(Clients& clients, Peer identity, Membership::Hooks hooks)
+      : clients_(clients), identity_(std::move(identity)), hooks_(std::move(hooks)) {}
+
+  // Each counts as a use, and what it gives lasts until the next leave_idle().
+  Membership* join(const Id& scope);         // Null if the mount is in too many.
+  Membership* find_shared(const Id& scope);  // Null unless it has a swarm.
+
+  // Tells whether peers may be served. One may hear of this mount before this one hears of it.
+  void check_membership(const Id& scope, const Callback<void>& done);
+
+  void leave_idle();
+
+  [[nodiscard]] std::set<Id> peers() const;
+  [[nodiscard]] bool has_shared_since(Deadline time) const;
+
+ private:
+  Membership* find(const Id& scope);
+
+  Clients& clients_;
+  Peer identity_;
+  Membership::Hooks hooks_;
+  std::map<Id, Membership> memberships_;
+};
+
+}  // namespace stokefs::peer

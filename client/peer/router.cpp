@@ -1,0 +1,255 @@
+#include "client/peer/router.h"
+
+#include <algorithm>
+
+#include "client/peer/split_read.h"
+#include "store/client/gather.h"
+
+namespace stokefs::peer {
+namespace {
+
+// The store is the one to refuse a range that no blob can have.
+bool is_for_stores_only(const BlobRange& range) {
+  return range.is_hole() || uint64_t{range.offset} + range.length > kMaxBlobBytes;
+}
+
+auto sealing(const BlobRange& blocks, Callback<Buffer> done) {
+  return [blocks, done = std::move(done)](const Result<Buffer>& bytes) {
+    done(bytes ? sealed_copy(blocks.blob, blocks.offset / kBlockBytes, bytes->bytes()) : bytes);
+  };
+}
+
+auto as_one_part(Callback<std::vector<Buffer>> done) {
+  return [done = std::move(done)](const Result<Buffer>& part) {
+    done(part ? Result(std::vector{*part}) : part.error());
+  };
+}
+
+// From parts that hold the whole blocks which cover the range.
+Result<Buffer> unseal_parts(const BlobRange& range, const std::vector<Buffer>& parts) {
+  Buffer bytes(range.length);
+  size_t done = 0;
+  for (const Buffer& part : parts) {
+    const uint64_t offset = range.offset + done;
+    const size_t held = (part.size() / kSealedBlockBytes * kBlockBytes) - (offset % kBlockBytes);
+    const MutableBytes into = bytes.bytes().subspan(done, std::min(held, range.length - done));
+    if (unseal_blocks(range.blob, offset, part.bytes(), into) < into.size()) {
+      return fail(Errc::busy, "its copy in memory is damaged");
+    }
+    done += into.size();
+  }
+  return bytes;
+}
+
+Result<void> check_reply(const BlobRange& blocks, const Buffer& sealed) {
+  if (sealed.size() != sealed_size(blocks.length)) {
+    return fail(Errc::damaged, "its reply has the wrong size");
+  }
+  return check_blocks(blocks.blob, blocks.offset / kBlockBytes, sealed.bytes());
+}
+
+}  // namespace
+
+void Router::read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
+                  Callback<Buffer> done) {
+  if (Membership* joining = roster_.join(scope); joining != nullptr && joining->is_joining()) {
+    joining->when_joined([=, this] { read(scope, ranges, lane, deadline, done); });
+    return;
+  }
+  Membership* membership = roster_.find_shared(scope);
+  if (membership == nullptr) {
+    clients_.stores().read(std::move(ranges), lane, deadline, std::move(done));
+    return;
+  }
+  if (std::ranges::none_of(ranges, is_for_stores_only)) {
+    gather_if_worthwhile(ranges, done);
+  }
+  const Deadline began = Clock::now();
+  const Swarm& swarm = *membership->swarm();
+  const auto takes_tree = [&](const BlobRange& range) {
+    return membership->policy.shares(range, began);
+  };
+  const SplitRead split{
+      .goes_alone =
+          [&](const BlobRange& range) {
+            return !is_for_stores_only(range) &&
+                   (takes_tree(range) ||
+                    (cache_ != nullptr && swarm.owner_of(range.blob) != nullptr));
+          },
+      .read_one =
+          [&](const BlobRange& range, const Callback<Buffer>& got) {
+            read_one({scope, whole_blocks(range), lane, deadline}, range, takes_tree(range), got);
+          },
+      .read_rest =
+          [&](std::vector<BlobRange> rest, Callback<Buffer> got) {
+            clients_.stores().read(
+                std::move(rest), lane, deadline,
+                lifetime_.guard([this, scope, began, got = std::move(got)](Result<Buffer> bytes) {
+                  if (Membership* still = roster_.find_shared(scope)) {
+                    still->policy.on_store_read(Clock::now() - began, Clock::now());
+                  }
+                  got(std::move(bytes));
+                }));
+          }};
+  split.run(clients_.loop(), ranges, lifetime_.guard(std::move(done)));
+}
+
+void Router::read_one(const Request& request, const BlobRange& wanted, bool takes_tree,
+                      const Callback<Buffer>& done) {
+  const auto unseal = [this, request, wanted, done](const Result<std::vector<Buffer>>& sealed) {
+    const Result<Buffer> bytes = sealed ? unseal_parts(wanted, *sealed) : sealed.error();
+    if (bytes || bytes.error().code != Errc::busy) {
+      done(bytes);
+      return;
+    }
+    if (sealed) {
+      relay_.forget(wanted.blob);
+    }
+    clients_.stores().read({wanted}, request.lane, request.deadline, done);
+  };
+  const Membership* membership = roster_.find_shared(request.scope);
+  if (takes_tree && membership != nullptr) {
+    through_tree(request, membership->swarm()->place(wanted.blob.low).has_children, unseal);
+  } else {
+    from_owner(request, as_one_part(unseal));
+  }
+}
+
+void Router::serve(const wire::BlocksRequestData& request, Deadline deadline,
+                   const Callback<Server::Blocks>& done) {
+  std::vector<Id> holders = request.stores;
+  std::erase_if(holders, [this](const Id& store) { return !clients_.stores().knows(store); });
+  const Request wish{.scope = request.scope,
+                     .blocks = {holders_of(std::move(holders)), request.blob,
+                                static_cast<uint32_t>(request.first * kBlockBytes),
+                                static_cast<uint32_t>(request.count * kBlockBytes)},
+                     .lane = request.is_ahead ? Lane::bulk : Lane::demand,
+                     .deadline = deadline};
+  const auto answer = [done,
+                       was_shared = wish.was_shared](const Result<std::vector<Buffer>>& sealed) {
+    done(sealed ? Result(Server::Blocks{*sealed, *was_shared}) : sealed.error());
+  };
+  if (request.is_for_owner) {
+    from_own_disk(wish, as_one_part(answer));
+  } else {
+    through_tree(wish, true, answer);
+  }
+}
+
+void Router::through_tree(const Request& request, bool keeps,
+                          const Callback<std::vector<Buffer>>& done) {
+  const auto note_answer = [this, request, done](const Result<std::vector<Buffer>>& sealed) {
+    if (Membership* membership = roster_.find_shared(request.scope)) {
+      membership->policy.on_answer(*request.was_shared, Clock::now());
+    }
+    done(sealed);
+  };
+  *request.was_shared = relay_.has(request.blocks);
+  if (!keeps && !*request.was_shared) {
+    from_parent(request, as_one_part(note_answer));
+    return;
+  }
+  relay_.read(
+      request.blocks, request.deadline,
+      [this, request](const BlobRange& gap, Deadline deadline, const Callback<Buffer>& fetched) {
+        from_parent({request.scope, gap, request.lane, deadline, request.was_shared}, fetched);
+      },
+      note_answer);
+}
+
+void Router::from_parent(const Request& request, const Callback<Buffer>& done) {
+  const Membership* membership = roster_.find_shared(request.scope);
+  Link* parent = membership == nullptr
+                     ? nullptr
+                     : links_.to_parent(*membership->swarm(), request.blocks.blob.low);
+  if (parent == nullptr) {
+    from_owner(request, done);
+    return;
+  }
+  ask(*parent, request, false, [this, request, done](const Result<Buffer>& sealed) {
+    if (sealed) {
+      done(sealed);
+    } else {
+      from_owner(request, done);
+    }
+  });
+}
+
+// A node with no cache leaves the others' alone: a few disks must not have to serve a whole job.
+void Router::from_owner(const Request& request, const Callback<Buffer>& done) {
+  const Membership* membership = roster_.find_shared(request.scope);
+  if (membership == nullptr || cache_ == nullptr) {
+    from_stores(request, done);
+    return;
+  }
+  const auto or_from_stores = [this, request, done](const Result<Buffer>& sealed) {
+    if (sealed) {
+      done(sealed);
+    } else {
+      from_stores(request, done);
+    }
+  };
+  const Swarm& swarm = *membership->swarm();
+  const Member* owner = swarm.owner_of(request.blocks.blob);
+  if (owner == nullptr) {
+    from_own_disk(request, or_from_stores);
+  } else if (Link* link = links_.to_owner(swarm, *owner)) {
+    ask(*link, request, true, or_from_stores);
+  } else {
+    from_stores(request, done);
+  }
+}
+
+void Router::from_own_disk(const Request& request, const Callback<Buffer>& done) {
+  if (cache_ == nullptr) {
+    done(fail(Errc::busy, "it has no cache"));
+    return;
+  }
+  cache_->serve(request.scope, {request.blocks}, request.lane, request.deadline,
+                lifetime_.guard(sealing(request.blocks, done)));
+}
+
+void Router::from_stores(const Request& request, const Callback<Buffer>& done) {
+  clients_.stores().read({request.blocks}, request.lane, request.deadline,
+                         lifetime_.guard(sealing(request.blocks, done)));
+}
+
+void Router::ask(Link& link, const Request& request, bool is_for_owner, Callback<Buffer> done) {
+  const BlobRange& blocks = request.blocks;
+  const wire::BlockRangeData numbers = blocks_of(blocks);
+  const auto probe = [this, request](const Callback<void>& answered) {
+    BlobRange first_byte = request.blocks;
+    first_byte.length = 1;
+    clients_.stores().read(
+        {first_byte}, Lane::demand, request.deadline,
+        [answered](const Result<Buffer>& byte) { answered(byte ? Result<void>() : byte.error()); });
+  };
+  link.call(kGetBlocks,
+            {.scope = request.scope,
+             .blob = blocks.blob,
+             .first = numbers.first,
+             .count = numbers.count,
+             .stores = *blocks.holders,
+             .is_ahead = request.lane == Lane::bulk,
+             .is_for_owner = is_for_owner},
+            request.deadline, probe,
+            [this, &link, request,
+             done = std::move(done)](const Result<Reply<wire::BlocksReplyData>>& reply) {
+              const Result<void> sound =
+                  reply ? check_reply(request.blocks, reply->payload) : reply.error();
+              if (!sound) {
+                if (reply) {
+                  link.suspend(sound.error().message);
+                }
+                ++counts_.failures;
+                done(sound.error());
+                return;
+              }
+              counts_.bytes += request.blocks.length;
+              counts_.rdma_bytes += link.is_on_rdma() ? request.blocks.length : 0;
+              *request.was_shared |= reply->body.was_shared;
+              done(reply->payload);
+            });
+}
+
+}  // namespace stokefs::peer

@@ -1,0 +1,63 @@
+#include "client/peer/sharing_policy.h"
+
+#include <algorithm>
+
+namespace stokefs::peer {
+namespace {
+
+constexpr uint64_t kNodeBytesPerS = 1 * kGiB;  // What one mount is expected to ask for.
+
+// A pool's network may be slower than its disks, which shows only in the time that reads take.
+constexpr Duration kSlowStoreRead = 25ms;
+constexpr Duration kStrainTime = 10s;
+
+// A job that starts, or goes on after a pause, is taken to load the same files everywhere. The node
+// that is ahead always asks first, and earns its credit only by answering the others.
+constexpr Duration kPauseBetweenPhases = 2s;
+constexpr unsigned kFirstCredit = 32;
+constexpr unsigned kCreditPerShare = 8;
+constexpr unsigned kMaxCredit = 256;
+
+// Without credit, all nodes send the same few MiB through the trees, and so notice a change.
+constexpr uint64_t kMibPerSample = 32;
+
+}  // namespace
+
+void SharingPolicy::on_swarm(size_t members, uint64_t spare_bytes_per_s) {
+  is_pool_outnumbered_ = members * kNodeBytesPerS > spare_bytes_per_s;
+}
+
+void SharingPolicy::on_store_read(Duration took, Deadline now) {
+  last_active_ = now;
+  if (took > kSlowStoreRead) {
+    strained_until_ = now + kStrainTime;
+  }
+}
+
+void SharingPolicy::on_answer(bool was_shared, Deadline now) {
+  if (!was_shared) {
+    credit_ -= std::min(credit_, 1U);
+    return;
+  }
+  credit_ = std::min(credit_ + kCreditPerShare, kMaxCredit);
+  last_shared_ = now;
+  strained_until_ = now + kStrainTime;  // The stores may be idle only because of the sharing.
+}
+
+bool SharingPolicy::are_stores_strained(Deadline now) const {
+  return is_pool_outnumbered_ || now < strained_until_;
+}
+
+bool SharingPolicy::shares_all(Deadline now) {
+  if (std::exchange(last_active_, now) < now - kPauseBetweenPhases) {
+    credit_ = std::max(credit_, kFirstCredit);
+  }
+  return credit_ > 0 && are_stores_strained(now);
+}
+
+bool SharingPolicy::shares(const BlobRange& range, Deadline now) {
+  const bool is_sample = (range.blob.high + (range.offset / kMiB)) % kMibPerSample == 0;
+  return shares_all(now) || (is_sample && are_stores_strained(now));
+}
+
+}  // namespace stokefs::peer

@@ -1,0 +1,36 @@
+// Decides which reads go through a swarm's trees. That pays only while the stores are short of
+// bandwidth and other nodes want the same bytes. No I/O happens here. docs/peers.md gives the rules
+// in words.
+#pragma once
+
+#include "core/clock.h"
+#include "store/client/blob_reader.h"
+
+namespace stokefs::peer {
+
+class SharingPolicy {
+ public:
+  // `members` includes this one.
+  void on_swarm(size_t members, uint64_t spare_bytes_per_s);
+  void on_store_read(Duration took, Deadline now);
+
+  // For each request that this node makes or answers in a tree.
+  void on_answer(bool was_shared, Deadline now);
+
+  // Both are asked for a read that begins now. The first says whether all ranges are wanted.
+  bool shares_all(Deadline now);
+  bool shares(const BlobRange& range, Deadline now);
+
+  [[nodiscard]] bool has_shared_since(Deadline time) const { return last_shared_ > time; }
+
+ private:
+  [[nodiscard]] bool are_stores_strained(Deadline now) const;
+
+  bool is_pool_outnumbered_ = false;
+  Deadline strained_until_;
+  Deadline last_active_ = Deadline::min();
+  Deadline last_shared_ = Deadline::min();
+  unsigned credit_ = 0;  // In requests.
+};
+
+}  // namespace stokefs::peer

@@ -1,0 +1,71 @@
+#include "client/peer/swarm.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/hash.h"
+
+namespace stokefs::peer {
+namespace {
+
+uint64_t hash_together(const Id& one, const Id& other) {
+  const std::array both{one, other};
+  return hash_of(memory_of(both)).low;
+}
+
+// Rendezvous hashing: the highest claim wins, and a cache wins in proportion to its size. When a
+// cache comes or goes, no blob moves between the others.
+std::pair<double, Id> claim_of(const Member& member, const Id& blob) {
+  if (member.cache_bytes == 0) {
+    return {};
+  }
+  const double draw =
+      (static_cast<double>(hash_together(member.cache, blob) >> 12U) + 0.5) * 0x1p-52;
+  return {static_cast<double>(member.cache_bytes) / -std::log(draw), member.id};
+}
+
+}  // namespace
+
+Swarm::Swarm(Member self, std::vector<Member> others)
+    : self_(std::move(self)), others_(std::move(others)) {
+  for (uint64_t tree = 0; tree < kTreeCount; ++tree) {
+    places_.at(tree) = find_place(tree);
+  }
+}
+
+Swarm::Place Swarm::find_place(uint64_t tree) const {
+  const Id salt{.low = tree};
+  const uint64_t own_hash = hash_together(self_.id, salt);
+  std::vector<std::pair<uint64_t, const Member*>> above;
+  for (const Member& other : others_) {
+    if (const uint64_t hash = hash_together(other.id, salt); hash < own_hash) {
+      above.emplace_back(hash, &other);
+    }
+  }
+  std::ranges::sort(above);
+  const size_t own_rank = above.size();
+  Place place{.has_children = (kFanOut * own_rank) + 1 <= others_.size()};
+  for (size_t rank = own_rank; rank > 0;) {
+    rank = (rank - 1) / kFanOut;
+    place.parents.push_back(above[rank].second);
+  }
+  // The second in rank stands in for a root that fails.
+  if (own_rank > 1 && std::ranges::count(place.parents, above[1].second) == 0) {
+    place.parents.push_back(above[1].second);
+  }
+  return place;
+}
+
+const Member* Swarm::owner_of(const Id& blob) const {
+  const Member* owner = nullptr;
+  std::pair<double, Id> highest = claim_of(self_, blob);
+  for (const Member& other : others_) {
+    if (const auto claim = claim_of(other, blob); claim > highest) {
+      owner = &other;
+      highest = claim;
+    }
+  }
+  return owner;
+}
+
+}  // namespace stokefs::peer
