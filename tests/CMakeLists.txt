@@ -29,6 +29,7 @@ stokefs_unit(unit_tests servers
 stokefs_unit(unit_tests clients
   client/api/pack_shuffle_test.cpp client/index_test.cpp
   client/intercept/mount_owner_test.cpp client/mount_table_test.cpp
+  client/peer/peers_test.cpp client/peer/swarm_test.cpp
   client/read/bypass_policy_test.cpp client/read/prefetch_test.cpp client/read/read_cache_test.cpp
   client/volume/directory_lease_test.cpp client/volume/file_system_test.cpp
   client/volume/volume_link_test.cpp

@@ -24,6 +24,8 @@ constexpr uint64_t kOverheadBytes = 5 * kPageBytes;
 // Others delete files, as cleaners of scratch disks do.
 constexpr Duration kSurveyInterval = 10min;
 
+constexpr Duration kSpareListingInterval = 60s;
+
 // Nothing outside it is touched, so users and formats can share a directory.
 Path root_of(const Path& directory) {
   return directory / fmt::format("stokefs-cache-{}-uid{}", kCacheFormat, geteuid());
@@ -184,26 +186,55 @@ Result<bool> CacheDirectory::evict_one(const std::set<Id>& in_use, bool spares_n
   }
   const Path blob = path / folder.doomed.back();
   folder.doomed.pop_back();
+  TRY(remove(folder, blob));
+  return true;
+}
+
+// False if the version has none.
+Result<bool> CacheDirectory::evict_spare(const Id& version, const IsSpare& is_spare) {
+  const auto known = folders_.find(version);
+  if (known == folders_.end()) {
+    return false;
+  }
+  Folder& folder = known->second;
+  const Path path = folder_of(options_.directory, version);
+  if (folder.unjudged.empty() && folder.listed < Clock::now() - kSpareListingInterval) {
+    folder.unjudged = TRY(list_ids(path));
+    folder.listed = Clock::now();
+  }
+  while (!folder.unjudged.empty()) {
+    const std::string name = std::move(folder.unjudged.back());
+    folder.unjudged.pop_back();
+    if (is_spare(Id::from_hex(name).value_or(Id()))) {
+      TRY(remove(folder, path / name));
+      return true;
+    }
+  }
+  return false;
+}
+
+Result<void> CacheDirectory::remove(Folder& folder, const Path& blob) {
   const uint64_t bytes = disk_bytes(blob);
   std::error_code problem;
   if (std::filesystem::remove_all(blob, problem); problem) {
     return os_error(problem.value(), "cannot remove " + quote(blob.native()));
   }
   recount(folder, bytes, 0);
-  std::filesystem::last_write_time(path, folder.used, problem);
-  return true;
+  std::filesystem::last_write_time(blob.parent_path(), folder.used, problem);
+  return {};
 }
 
 Result<bool> CacheDirectory::add(const Id& version, const Id& blob, size_t first, Bytes blocks,
-                                 const std::set<Id>& in_use) {
+                                 const std::set<Id>& in_use, const IsSpare& is_spare) {
   TRY(claim(in_use));
   const Path path = folder_of(options_.directory, version);
   // Writing over damaged blocks takes no room.
   const auto known = CachedBlob::open(path, blob, CachedBlob::Use::read);
   const bool is_repair = known && known->has_room_for(first, blocks.size() / kBlockBytes);
   const uint64_t bytes = blocks.size() + kOverheadBytes;
+  const bool is_own = is_spare && !is_spare(blob);
   while (!is_repair && (used_bytes_ + bytes > options_.size_bytes || !disk_has_room(bytes))) {
-    if (!TRY(evict_one(in_use))) {
+    if (!TRY(evict_one(in_use)) && !(is_own && TRY(evict_spare(version, is_spare)))) {
       if (used_bytes_ + bytes <= options_.size_bytes) {
         return fail(Errc::no_space, "its disk is nearly full");
       }

@@ -2,7 +2,8 @@
 // at a time. One mount writes to a cache, and others read it until that one has gone.
 //
 // Shuffled epochs would evict every block just before its turn, so a version in use loses nothing,
-// and once such versions fill the cache nothing more is let in.
+// and once such versions fill the cache nothing more is let in. Only a blob that belongs to a
+// peer's cache makes way for one that belongs here.
 #pragma once
 
 #include <map>
@@ -24,6 +25,8 @@ class CacheDirectory {
  public:
   static constexpr Duration kInUseTime = 10min;  // Outlasts a pause for validation or a checkpoint.
 
+  using IsSpare = std::function<bool(const Id& blob)>;  // It belongs to a peer. May be null.
+
   // Makes the directory if need be, and fails unless a cache can be kept in it.
   static Result<void> prepare(const Path& directory);
 
@@ -40,7 +43,7 @@ class CacheDirectory {
 
   // Keeps blocks of a blob from `first` on, if there is room or room can be made; else gives false.
   Result<bool> add(const Id& version, const Id& blob, size_t first, Bytes blocks,
-                   const std::set<Id>& in_use);
+                   const std::set<Id>& in_use, const IsSpare& is_spare);
 
   // Marks the version as read just now, for this mount and for others.
   void touch(const Id& version, const std::set<Id>& in_use);
@@ -49,12 +52,16 @@ class CacheDirectory {
   struct Folder {
     uint64_t bytes = 0;
     std::filesystem::file_time_type used;
-    std::vector<std::string> doomed;  // Listed once its eviction has begun.
+    std::vector<std::string> doomed;    // Listed once its eviction has begun.
+    std::vector<std::string> unjudged;  // Blobs that may be spare,
+    Deadline listed = Deadline::min();  // as of then.
   };
 
   Result<void> survey();
   [[nodiscard]] bool disk_has_room(uint64_t bytes) const;
   Result<bool> evict_one(const std::set<Id>& in_use, bool spares_none = false);
+  Result<bool> evict_spare(const Id& version, const IsSpare& is_spare);
+  Result<void> remove(Folder& folder, const Path& blob);
   void recount(Folder& folder, uint64_t before, uint64_t after);
 
   CacheOptions options_;

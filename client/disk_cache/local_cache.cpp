@@ -24,6 +24,7 @@ constexpr Duration kSlowMissTime = 200ms;
 constexpr Duration kComplaintInterval = 10min;
 constexpr Duration kPauseAfterFailure = 200ms;
 constexpr Duration kFullTime = 1s;
+constexpr Duration kLongestServedWait = 500ms;  // After that, the stores had better answer.
 
 }  // namespace
 
@@ -247,10 +248,11 @@ void LocalCache::on_fetched(const SharedRead& read, const Result<Buffer>& fetche
 }
 
 void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
+  // A copy of what another cache keeps saves the network, if it takes no room that is needed.
+  const bool keeps_all = read->is_served || has_room_for_all();
   uint64_t bytes = 0;
   for (const BlobRange& gap : read->gaps) {
-    read->is_gap_kept.push_back(read->is_served ||
-                                sources_.is_worth_keeping(read->version, gap.blob));
+    read->is_gap_kept.push_back(keeps_all || !sources_.is_kept_elsewhere(read->version, gap.blob));
     bytes += read->is_gap_kept.back() ? gap.length : 0;
   }
   if (bytes == 0 || !writing_budget_.admits(fetched.size())) {
@@ -259,8 +261,8 @@ void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
   }
   read->charge = writing_budget_.charge(fetched.size());
   writer_.submit<uint64_t>(
-      [this, read, fetched, spared = in_use()] {
-        return write_gaps(*read, fetched.bytes(), spared);
+      [this, read, fetched, spared = in_use(), is_spare = sources_.spare_blobs(read->version)] {
+        return write_gaps(*read, fetched.bytes(), spared, is_spare);
       },
       [this, read, bytes](const Result<uint64_t>& kept_bytes) {
         if (!kept_bytes) {
@@ -276,8 +278,8 @@ void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
 }
 
 // On the writer's thread. Gives how many bytes were kept.
-Result<uint64_t> LocalCache::write_gaps(const Read& read, Bytes fetched,
-                                        const std::set<Id>& spared) {
+Result<uint64_t> LocalCache::write_gaps(const Read& read, Bytes fetched, const std::set<Id>& spared,
+                                        const CacheDirectory::IsSpare& is_spare) {
   uint64_t kept_bytes = 0;
   for (size_t i = 0; i < read.gaps.size() && Clock::now() >= resume_writing_; ++i) {
     const BlobRange& gap = read.gaps[i];
@@ -286,7 +288,8 @@ Result<uint64_t> LocalCache::write_gaps(const Read& read, Bytes fetched,
     if (!read.is_gap_kept[i]) {
       continue;
     }
-    const auto kept = room_.add(read.version, gap.blob, gap.offset / kBlockBytes, blocks, spared);
+    const auto kept =
+        room_.add(read.version, gap.blob, gap.offset / kBlockBytes, blocks, spared, is_spare);
     if (!kept) {
       resume_writing_ = Clock::now() + kPauseAfterFailure;
       return kept.error();
@@ -314,6 +317,12 @@ void LocalCache::watch() {
       unkept_bytes_ += read->image_bytes;
       bypass(*read);
     }
+  }
+  const Deadline stale = Clock::now() - kLongestServedWait;
+  while (!waiting_served_.empty() && waiting_served_.front()->since < stale) {
+    const SharedRead read = waiting_served_.front();
+    waiting_served_.pop_front();
+    bypass(*read);
   }
   release_slow_misses();
   if (!waiting_.empty() || !waiting_served_.empty() || !looking_.empty() || !fetching_.empty()) {
@@ -351,6 +360,15 @@ void LocalCache::complain(const Error& error) {
     log::warning("cannot add to the cache in {}: {}", quote(options_.directory.native()),
                  error.message);
   }
+}
+
+bool LocalCache::has_room_for_all() const {
+  uint64_t bytes = 0;
+  for (const Id& version : in_use()) {
+    const auto size = sizes_.find(version);
+    bytes += size == sizes_.end() ? 0 : size->second;
+  }
+  return bytes <= options_.size_bytes;
 }
 
 std::set<Id> LocalCache::in_use() const {

@@ -15,7 +15,8 @@ class LocalCache {
   struct Sources {
     BlobSource next;
     BlobSource stores;  // For what serve() lacks.
-    std::function<bool(const Id& version, const Id& blob)> is_worth_keeping;  // From the next.
+    std::function<bool(const Id& version, const Id& blob)> is_kept_elsewhere;
+    std::function<CacheDirectory::IsSpare(const Id& version)> spare_blobs;
   };
 
   // Reads wait for their turn while those under way hold `budget_bytes`.
@@ -34,11 +35,14 @@ class LocalCache {
   void hold(const Id& version) { last_read_[version] = Clock::now(); }
   void release(const Id& version) { last_read_.erase(version); }
 
-  [[nodiscard]] std::set<Id> in_use() const;
+  // Whether the versions in use fit together, by the sizes that it has been told.
+  void note_size(const Id& version, uint64_t bytes) { sizes_[version] = bytes; }
+  [[nodiscard]] bool has_room_for_all() const;
 
   [[nodiscard]] const CacheOptions& options() const { return options_; }
   [[nodiscard]] bool is_locked_out() const { return is_locked_out_; }  // Another mount writes.
   [[nodiscard]] uint64_t hit_bytes() const { return hit_bytes_; }
+  [[nodiscard]] uint64_t serving_bytes() const { return served_budget_.used_bytes(); }
   [[nodiscard]] uint64_t writing_bytes() const { return writing_budget_.used_bytes(); }
 
   // Fetched, and then not written, for whatever reason.
@@ -55,11 +59,13 @@ class LocalCache {
   void on_looked_up(const SharedRead& read);
   void on_fetched(const SharedRead& read, const Result<Buffer>& fetched);
   void keep(const SharedRead& read, const Buffer& fetched);
-  Result<uint64_t> write_gaps(const Read& read, Bytes fetched, const std::set<Id>& spared);
+  Result<uint64_t> write_gaps(const Read& read, Bytes fetched, const std::set<Id>& spared,
+                              const CacheDirectory::IsSpare& is_spare);
   void watch();
   void release_slow_misses();
   void bypass(Read& read);
   void complain(const Error& error);
+  [[nodiscard]] std::set<Id> in_use() const;
 
   Sources sources_;
   CacheOptions options_;
@@ -67,6 +73,7 @@ class LocalCache {
   uint64_t unkept_bytes_ = 0;
   std::map<Id, Deadline> last_read_;
   std::map<Id, Deadline> next_touch_;
+  std::map<Id, uint64_t> sizes_;
 
   // A read waits, is looked up and, if it misses, is fetched and written. The last three count
   // against the budget.

@@ -59,9 +59,6 @@ Result<RpcClient::Route> Link::route() {
 }
 
 uint64_t Link::begin(Call call) {
-  if (open_.empty()) {
-    progressed_ = call.began;
-  }
   open_.emplace(++last_call_, std::move(call));
   keep_watching();
   return last_call_;
@@ -73,7 +70,7 @@ bool Link::end(uint64_t number, const Result<void>& outcome) {
     return false;
   }
   if (outcome || outcome.error().code == Errc::busy) {
-    progressed_ = Clock::now();
+    heard_ = Clock::now();
   } else if (outcome.error().code != Errc::timed_out) {
     suspend(outcome.error().message);
   }
@@ -97,25 +94,25 @@ void Link::keep_watching() {
 void Link::watch() {
   const Deadline now = Clock::now();
   if (now - watched_ > kOwnStall) {
-    progressed_ = now;
-    pinged_ = pinged_ ? std::optional(now) : std::nullopt;
+    heard_ = now;
+    next_probe_ = std::max(next_probe_, now + kPingPatience);
   }
   if (const std::string breakage(client_->breakage()); !breakage.empty()) {
     avoids_rdma_ = is_on_rdma_;
     suspend(breakage);
     return;
   }
-  if (pinged_ && now - *pinged_ > kPingPatience) {
+  if (pinged_ && now - std::max(*pinged_, heard_) > kPingPatience) {
     suspend("it does not answer");
     return;
   }
   if (!open_.empty()) {
     const Call& oldest = open_.begin()->second;
-    if (!pinged_ && now - std::max(oldest.began, ping_answered_) > kPingAfter) {
+    if (!pinged_ && now - std::max(oldest.began, heard_) > kPingAfter) {
       ping();
     }
-    if (now - progressed_ > kProbeAfter && now >= next_probe_) {
-      probe(oldest);
+    if (now - oldest.began > kProbeAfter && now >= next_probe_) {
+      probe_oldest();
     }
   }
   keep_watching();
@@ -125,22 +122,24 @@ void Link::ping() {
   pinged_ = Clock::now();
   client().call(kPing, {.member = member_.id}, Deadline::max(), [this](const auto& reply) {
     pinged_.reset();
-    ping_answered_ = Clock::now();
+    heard_ = Clock::now();
     if (!reply) {
       suspend(reply.error().message);
     }
   });
 }
 
-void Link::probe(const Call& call) {
+void Link::probe_oldest() {
   next_probe_ = Deadline::max();
-  call.probe(lifetime_.guard([this, began = Clock::now()](const Result<void>& answered) {
-    const Deadline now = Clock::now();
-    next_probe_ = now + kProbeAfter;
-    if (answered && now - began < kPromptProbe && progressed_ < began && !open_.empty()) {
-      suspend("it is slower than the servers");
-    }
-  }));
+  const auto [oldest, call] = *open_.begin();
+  call.probe(
+      lifetime_.guard([this, number = oldest, began = Clock::now()](const Result<void>& answered) {
+        const Deadline now = Clock::now();
+        next_probe_ = now + (answered ? kProbeAfter : kPromptProbe);
+        if (answered && now - began < kPromptProbe && open_.contains(number)) {
+          suspend("it is slower than the servers");
+        }
+      }));
 }
 
 void Link::suspend(std::string_view reason) {

@@ -57,7 +57,7 @@ class Link {
   void keep_watching();
   void watch();
   void ping();
-  void probe(const Call& call);
+  void probe_oldest();
   void try_again_later();
 
   Network& network_;
@@ -69,9 +69,8 @@ class Link {
 
   std::map<uint64_t, Call> open_;  // Oldest first.
   uint64_t last_call_ = 0;
-  Deadline progressed_;  // When a call was last answered, or the first began.
-  std::optional<Deadline> pinged_;
-  Deadline ping_answered_;
+  Deadline heard_;                  // When anything was last answered.
+  std::optional<Deadline> pinged_;  // While a ping is unanswered.
   Deadline next_probe_;
   Deadline watched_;
 

@@ -32,14 +32,12 @@ Link* LinkTable::to_parent(const Swarm& swarm, uint64_t hash) {
 
 Link* LinkTable::to_owner(const Swarm& swarm, const Member& owner) {
   if (!links_.contains(owner.id)) {
-    for (const Member& other : swarm.others()) {
-      if (other.cache_bytes > 0 && links_.size() < limit_) {
-        link_to(other);
-      }
+    for (const Member* other : swarm.other_owners()) {
+      link_to(*other);
     }
   }
-  const auto found = links_.find(owner.id);
-  return found != links_.end() && found->second.is_usable() ? &found->second : nullptr;
+  Link& link = link_to(owner);
+  return link.is_usable() ? &link : nullptr;
 }
 
 void LinkTable::keep_only(const std::set<Id>& members) {

@@ -9,8 +9,7 @@ namespace stokefs::peer {
 
 class LinkTable {
  public:
-  // A link to a parent is made even beyond the limit, since there are few.
-  LinkTable(Network& network, size_t limit) : network_(network), limit_(limit) {}
+  explicit LinkTable(Network& network) : network_(network) {}
 
   // Each gives a usable link, or null. A link lasts until the next keep_only().
   Link* to_parent(const Swarm& swarm, uint64_t hash);
@@ -25,7 +24,6 @@ class LinkTable {
   Link& link_to(const Member& member);
 
   Network& network_;
-  size_t limit_;
   std::map<Id, Link> links_;
 };
 

@@ -11,18 +11,20 @@ constexpr Duration kVouchedTime = 3 * meta_rpc::kLongestWatch;
 
 }  // namespace
 
-Membership::Membership(Clients& clients, const Id& scope, Hooks hooks)
+Membership::Membership(Clients& clients, const Id& scope, Context context)
     : meta_(clients.meta()),
       scope_(scope),
-      hooks_(std::move(hooks)),
+      context_(std::move(context)),
       joining_(clients.loop()),
       renewal_(clients.loop()) {
-  joining_.start(kLongestJoining, [this] { end_joining(); });
+  if (meta_.breakage().empty()) {
+    joining_.start(kLongestJoining, [this] { end_joining(); });
+  }
   renewal_.start(0s, [this] { renew(); });
 }
 
 void Membership::renew() {
-  hooks_.describe(lifetime_.guard([this](const Result<Member>& self) {
+  context_.describe(lifetime_.guard([this](const Result<Member>& self) {
     if (!self) {
       take({}, self.error());
       return;
@@ -45,7 +47,7 @@ void Membership::take(const Member& self, const Result<Reply<wire::SwarmReplyDat
   }
   renewal_.start(adopted ? 0s : meta_rpc::kLongestWatch, [this] { renew(); });
   if (revision_ != before) {
-    hooks_.on_change();
+    context_.on_change();
   }
   end_joining();
 }
@@ -61,8 +63,11 @@ Result<void> Membership::adopt(const Member& self, const Reply<wire::SwarmReplyD
       const auto address = Address::parse(other.address);
       return other.id == self.id || !address || (address->is_loopback() && !is_on_loopback);
     });
-    swarm_ = others.empty() ? nullptr : std::make_unique<Swarm>(self, std::move(others));
+    swarm_ = others.empty()
+                 ? nullptr
+                 : std::make_shared<Swarm>(self, std::move(others), context_.most_owners);
   }
+  is_pool_busy_ = reply.body.is_pool_busy;
   policy.on_swarm(swarm_ ? swarm_->others().size() + 1 : 1, reply.body.spare_bytes_per_s);
   return {};
 }

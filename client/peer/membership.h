@@ -10,12 +10,13 @@ namespace stokefs::peer {
 
 class Membership {
  public:
-  struct Hooks {
+  struct Context {
     std::function<void(Callback<Member>)> describe;  // This mount, once it listens.
     Action on_change;
+    size_t most_owners = 0;  // As for a Swarm.
   };
 
-  Membership(Clients& clients, const Id& scope, Hooks hooks);
+  Membership(Clients& clients, const Id& scope, Context context);
 
   // For a short while at first, reads do better to wait for the answer.
   [[nodiscard]] bool is_joining() const { return joining_.running(); }
@@ -25,7 +26,9 @@ class Membership {
   [[nodiscard]] bool is_vouched_for() const { return !revision_.empty(); }
 
   // Null without that, and while it knows of no other member.
-  [[nodiscard]] const Swarm* swarm() const { return swarm_.get(); }
+  [[nodiscard]] const std::shared_ptr<const Swarm>& swarm() const { return swarm_; }
+
+  [[nodiscard]] bool is_pool_busy() const { return is_pool_busy_; }
 
   SharingPolicy policy;
   Deadline last_used = Clock::now();
@@ -38,9 +41,10 @@ class Membership {
 
   MetaClient& meta_;
   Id scope_;
-  Hooks hooks_;
+  Context context_;
   Id revision_;
-  std::unique_ptr<Swarm> swarm_;
+  std::shared_ptr<const Swarm> swarm_;
+  bool is_pool_busy_ = false;
   std::vector<Action> waiting_;
   Timer joining_;
   Timer renewal_;

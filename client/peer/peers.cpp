@@ -18,8 +18,8 @@ constexpr size_t kLeastPeersForIndex = 3;
 constexpr uint64_t kConnectionBytes = 600 * kKiB;  // With the buffers of TLS.
 constexpr size_t kLeastConnections = 8;
 
-// Half of the memory is the relay's. Of the rest, an eighth each is for the connections of either
-// direction, for those over RDMA, and for replies.
+// Half of the memory is the relay's, and a quarter is for replies, most of which lie in the relay
+// anyway. An eighth each is for the connections of either direction, and for those over RDMA.
 constexpr uint64_t kMemoryParts = 8;
 
 size_t connections_within(uint64_t memory_bytes) {
@@ -34,16 +34,17 @@ Peers::Peers(Cluster& cluster, Options options, LocalCache* cache)
       cache_(cache),
       network_{cluster.clients().transports(), credential_among_peers(options_.credential)},
       relay_(options_.memory_bytes / 2),
-      links_(network_, connections_within(options_.memory_bytes)),
+      links_(network_),
       server_(network_,
-              {.connections = connections_within(options_.memory_bytes) + kTreeCount,
-               .reply_bytes = options_.memory_bytes / kMemoryParts,
+              {.connections = connections_within(options_.memory_bytes) + (kTreeCount * kFanOut),
+               .reply_bytes = std::max<uint64_t>(options_.memory_bytes / 4, kMaxBlobBytes),
                .rdma_bytes = options_.memory_bytes / kMemoryParts},
               {.blocks = std::bind_front(&Peers::serve_blocks, this),
                .segment = std::bind_front(&Peers::serve_segment, this)}),
       roster_(cluster.clients(), options_.credential.self,
               {.describe = std::bind_front(&Peers::describe, this),
-               .on_change = [this] { on_members_changed(); }}),
+               .on_change = [this] { on_members_changed(); },
+               .most_owners = connections_within(options_.memory_bytes)}),
       router_(cluster.clients(), roster_, links_, relay_, cache),
       tick_(cluster.loop()) {
   tick_.start(kPeersTick, [this] { tick(); });
@@ -91,7 +92,7 @@ void Peers::fetch_segment(const Id& version, uint32_t number, Deadline deadline,
     return;
   }
   const Membership* membership = roster_.find_shared(version);
-  const Swarm* swarm = membership == nullptr ? nullptr : membership->swarm();
+  const Swarm* swarm = membership == nullptr ? nullptr : membership->swarm().get();
   Link* parent = swarm == nullptr || swarm->others().size() < kLeastPeersForIndex
                      ? nullptr
                      : links_.to_parent(*swarm, version.low + number);
@@ -104,17 +105,22 @@ void Peers::fetch_segment(const Id& version, uint32_t number, Deadline deadline,
       answered(reply ? Result<void>() : reply.error());
     });
   };
-  parent->call(kGetSegment, {.version = version, .number = number}, deadline, probe,
-               [this, parent, accept = std::move(accept),
-                done](const Result<Reply<wire::PlacementsData>>& reply) {
-                 const Result<SharedSegment> segment = reply ? accept(*reply) : reply.error();
-                 if (segment) {
-                   index_bytes_ += reply->payload.size();
-                 } else if (reply) {
-                   parent->suspend(segment.error().message);
-                 }
-                 done(segment);
-               });
+  parent->call(
+      kGetSegment, {.version = version, .number = number}, deadline, probe,
+      [this, parent, accept = std::move(accept), done](Result<Reply<wire::PlacementsData>> reply) {
+        if (reply) {
+          for (wire::PlacementData& placement : reply->body.blobs) {
+            cluster_.stores().drop_unknown(placement.stores);
+          }
+        }
+        const Result<SharedSegment> segment = reply ? accept(*reply) : reply.error();
+        if (segment) {
+          index_bytes_ += reply->payload.size();
+        } else if (reply) {
+          parent->suspend(segment.error().message);
+        }
+        done(segment);
+      });
 }
 
 Deadline Peers::serving_deadline() const {
@@ -148,7 +154,16 @@ void Peers::serve_segment(const Id& version, uint32_t number, const Callback<Sha
 
 bool Peers::is_kept_by_peer(const Id& version, const Id& blob) {
   const Membership* membership = roster_.find_shared(version);
-  return membership != nullptr && membership->swarm()->owner_of(blob) != nullptr;
+  const Member* owner = membership == nullptr ? nullptr : membership->swarm()->owner_of(blob);
+  return owner != nullptr && links_.to_owner(*membership->swarm(), *owner) != nullptr;
+}
+
+CacheDirectory::IsSpare Peers::spare_blobs(const Id& version) {
+  const Membership* membership = roster_.find_shared(version);
+  if (membership == nullptr) {
+    return nullptr;
+  }
+  return [swarm = membership->swarm()](const Id& blob) { return swarm->owner_of(blob) != nullptr; };
 }
 
 bool Peers::is_sharing(const Id& version) {
@@ -159,8 +174,10 @@ bool Peers::is_sharing(const Id& version) {
 
 void Peers::report_memory() {
   const size_t connections = links_.size() + server_.connection_count();
-  options_.on_memory(std::min(options_.memory_bytes, relay_.used_bytes() + server_.reply_bytes() +
-                                                         (connections * kConnectionBytes)));
+  const uint64_t bytes = relay_.used_bytes() + server_.reply_bytes() +
+                         (cache_ == nullptr ? 0 : cache_->serving_bytes()) +
+                         (connections * kConnectionBytes);
+  options_.on_memory(std::min(bytes, options_.memory_bytes));
 }
 
 void Peers::tick() {

@@ -40,7 +40,11 @@ class Peers {
   void fetch_segment(const Id& version, uint32_t number, Deadline deadline, AcceptSegment accept,
                      const Callback<SharedSegment>& done);
 
+  // By one that answers.
   [[nodiscard]] bool is_kept_by_peer(const Id& version, const Id& blob);
+
+  // Those that belong to other caches, as things stand. Null if there are none.
+  [[nodiscard]] CacheDirectory::IsSpare spare_blobs(const Id& version);
 
   // For a reader that could go around the mount: whether the other nodes seem to read the same.
   [[nodiscard]] bool is_sharing(const Id& version);

@@ -19,6 +19,9 @@ class RelayCache {
   // Whether most of it is here, or on its way.
   [[nodiscard]] bool has(const BlobRange& range) const;
 
+  // False if what is on its way takes too much of the budget.
+  bool make_room(const BlobRange& range) { return cache_.make_room(sealed_size(range.length)); }
+
   // Gives the sealed blocks as parts, or Errc::busy if there is no room for them.
   void read(const BlobRange& range, Deadline deadline, const Fetch& fetch,
             Callback<std::vector<Buffer>> done);

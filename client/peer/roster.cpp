@@ -15,7 +15,7 @@ Membership* Roster::join(const Id& scope) {
   if (memberships_.size() >= kMaxSwarms && !memberships_.contains(scope)) {
     return nullptr;
   }
-  Membership& membership = memberships_.try_emplace(scope, clients_, scope, hooks_).first->second;
+  Membership& membership = memberships_.try_emplace(scope, clients_, scope, context_).first->second;
   membership.last_used = Clock::now();
   return &membership;
 }
@@ -49,14 +49,14 @@ void Roster::leave_idle() {
   const Deadline long_ago = Clock::now() - CacheDirectory::kInUseTime;
   if (std::erase_if(memberships_,
                     [&](const auto& each) { return each.second.last_used < long_ago; }) > 0) {
-    hooks_.on_change();
+    context_.on_change();
   }
 }
 
 std::set<Id> Roster::peers() const {
   std::set<Id> ids;
   for (const auto& [scope, membership] : memberships_) {
-    if (const Swarm* swarm = membership.swarm()) {
+    if (const auto& swarm = membership.swarm()) {
       std::ranges::transform(swarm->others(), std::inserter(ids, ids.end()), &Member::id);
     }
   }

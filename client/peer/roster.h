@@ -10,8 +10,8 @@ namespace stokefs::peer {
 
 class Roster {
  public:
-  Roster(Clients& clients, Peer identity, Membership::Hooks hooks)
-      : clients_(clients), identity_(std::move(identity)), hooks_(std::move(hooks)) {}
+  Roster(Clients& clients, Peer identity, Membership::Context context)
+      : clients_(clients), identity_(std::move(identity)), context_(std::move(context)) {}
 
   // Each counts as a use, and what it gives lasts until the next leave_idle().
   Membership* join(const Id& scope);         // Null if the mount is in too many.
@@ -30,7 +30,7 @@ class Roster {
 
   Clients& clients_;
   Peer identity_;
-  Membership::Hooks hooks_;
+  Membership::Context context_;
   std::map<Id, Membership> memberships_;
 };
 

@@ -8,6 +8,8 @@
 namespace stokefs::peer {
 namespace {
 
+constexpr Duration kBusyPoolPatience = 8s;
+
 // The store is the one to refuse a range that no blob can have.
 bool is_for_stores_only(const BlobRange& range) {
   return range.is_hole() || uint64_t{range.offset} + range.length > kMaxBlobBytes;
@@ -69,12 +71,14 @@ void Router::read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Dea
   const auto takes_tree = [&](const BlobRange& range) {
     return membership->policy.shares(range, began);
   };
+  // A cache with room for everything needs its peers only to relieve the stores.
+  const bool asks_owners = cache_ != nullptr && (membership->policy.are_stores_strained(began) ||
+                                                 !cache_->has_room_for_all());
   const SplitRead split{
       .goes_alone =
           [&](const BlobRange& range) {
             return !is_for_stores_only(range) &&
-                   (takes_tree(range) ||
-                    (cache_ != nullptr && swarm.owner_of(range.blob) != nullptr));
+                   (takes_tree(range) || (asks_owners && swarm.owner_of(range.blob) != nullptr));
           },
       .read_one =
           [&](const BlobRange& range, const Callback<Buffer>& got) {
@@ -118,7 +122,7 @@ void Router::read_one(const Request& request, const BlobRange& wanted, bool take
 void Router::serve(const wire::BlocksRequestData& request, Deadline deadline,
                    const Callback<Server::Blocks>& done) {
   std::vector<Id> holders = request.stores;
-  std::erase_if(holders, [this](const Id& store) { return !clients_.stores().knows(store); });
+  clients_.stores().drop_unknown(holders);
   const Request wish{.scope = request.scope,
                      .blocks = {holders_of(std::move(holders)), request.blob,
                                 static_cast<uint32_t>(request.first * kBlockBytes),
@@ -145,7 +149,7 @@ void Router::through_tree(const Request& request, bool keeps,
     done(sealed);
   };
   *request.was_shared = relay_.has(request.blocks);
-  if (!keeps && !*request.was_shared) {
+  if (!*request.was_shared && !(keeps && relay_.make_room(request.blocks))) {
     from_parent(request, as_one_part(note_answer));
     return;
   }
@@ -214,16 +218,24 @@ void Router::from_stores(const Request& request, const Callback<Buffer>& done) {
                          lifetime_.guard(sealing(request.blocks, done)));
 }
 
+// A busy store answers a small read at once, and so says nothing of the peer's large ones.
+void Router::probe(const Request& request, Deadline asked, const Callback<void>& done) {
+  const Membership* membership = roster_.find_shared(request.scope);
+  if (membership != nullptr && membership->is_pool_busy() &&
+      Clock::now() - asked < kBusyPoolPatience) {
+    done(fail(Errc::busy, "the stores are busy"));
+    return;
+  }
+  BlobRange first_byte = request.blocks;
+  first_byte.length = 1;
+  clients_.stores().read(
+      {first_byte}, request.lane, request.deadline,
+      [done](const Result<Buffer>& byte) { done(byte ? Result<void>() : byte.error()); });
+}
+
 void Router::ask(Link& link, const Request& request, bool is_for_owner, Callback<Buffer> done) {
   const BlobRange& blocks = request.blocks;
   const wire::BlockRangeData numbers = blocks_of(blocks);
-  const auto probe = [this, request](const Callback<void>& answered) {
-    BlobRange first_byte = request.blocks;
-    first_byte.length = 1;
-    clients_.stores().read(
-        {first_byte}, Lane::demand, request.deadline,
-        [answered](const Result<Buffer>& byte) { answered(byte ? Result<void>() : byte.error()); });
-  };
   link.call(kGetBlocks,
             {.scope = request.scope,
              .blob = blocks.blob,
@@ -232,7 +244,7 @@ void Router::ask(Link& link, const Request& request, bool is_for_owner, Callback
              .stores = *blocks.holders,
              .is_ahead = request.lane == Lane::bulk,
              .is_for_owner = is_for_owner},
-            request.deadline, probe,
+            request.deadline, std::bind_front(&Router::probe, this, request, Clock::now()),
             [this, &link, request,
              done = std::move(done)](const Result<Reply<wire::BlocksReplyData>>& reply) {
               const Result<void> sound =

@@ -52,6 +52,7 @@ class Router {
   void from_own_disk(const Request& request, const Callback<Buffer>& done);
   void from_stores(const Request& request, const Callback<Buffer>& done);
 
+  void probe(const Request& request, Deadline asked, const Callback<void>& done);
   void ask(Link& link, const Request& request, bool is_for_owner, Callback<Buffer> done);
 
   Clients& clients_;

@@ -5,7 +5,7 @@
 namespace stokefs::peer {
 namespace {
 
-constexpr Duration kPeerIdleTime = 60s;
+constexpr Duration kPeerIdleTime = 10s;  // A peer that has stopped holds its replies until then.
 
 }  // namespace
 

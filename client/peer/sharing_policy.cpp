@@ -5,14 +5,16 @@
 namespace stokefs::peer {
 namespace {
 
-constexpr uint64_t kNodeBytesPerS = 1 * kGiB;  // What one mount is expected to ask for.
+constexpr uint64_t kLeastBytesPerS =
+    256 * kMiB;  // That the stores should have spare for each mount.
 
 // A pool's network may be slower than its disks, which shows only in the time that reads take.
 constexpr Duration kSlowStoreRead = 25ms;
 constexpr Duration kStrainTime = 10s;
 
-// A job that starts, or goes on after a pause, is taken to load the same files everywhere. The node
-// that is ahead always asks first, and earns its credit only by answering the others.
+// A job that outnumbers the pool is taken to load the same files everywhere when it starts, or goes
+// on after a pause. The node that is ahead always asks first, and earns its credit only by
+// answering the others.
 constexpr Duration kPauseBetweenPhases = 2s;
 constexpr unsigned kFirstCredit = 32;
 constexpr unsigned kCreditPerShare = 8;
@@ -24,7 +26,7 @@ constexpr uint64_t kMibPerSample = 32;
 }  // namespace
 
 void SharingPolicy::on_swarm(size_t members, uint64_t spare_bytes_per_s) {
-  is_pool_outnumbered_ = members * kNodeBytesPerS > spare_bytes_per_s;
+  is_pool_outnumbered_ = members * kLeastBytesPerS > spare_bytes_per_s;
 }
 
 void SharingPolicy::on_store_read(Duration took, Deadline now) {
@@ -49,7 +51,7 @@ bool SharingPolicy::are_stores_strained(Deadline now) const {
 }
 
 bool SharingPolicy::shares_all(Deadline now) {
-  if (std::exchange(last_active_, now) < now - kPauseBetweenPhases) {
+  if (std::exchange(last_active_, now) < now - kPauseBetweenPhases && is_pool_outnumbered_) {
     credit_ = std::max(credit_, kFirstCredit);
   }
   return credit_ > 0 && are_stores_strained(now);

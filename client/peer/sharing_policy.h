@@ -21,11 +21,10 @@ class SharingPolicy {
   bool shares_all(Deadline now);
   bool shares(const BlobRange& range, Deadline now);
 
+  [[nodiscard]] bool are_stores_strained(Deadline now) const;
   [[nodiscard]] bool has_shared_since(Deadline time) const { return last_shared_ > time; }
 
  private:
-  [[nodiscard]] bool are_stores_strained(Deadline now) const;
-
   bool is_pool_outnumbered_ = false;
   Deadline strained_until_;
   Deadline last_active_ = Deadline::min();

@@ -28,11 +28,8 @@ class SourceChain {
  private:
   void read_beyond_cache(const Id& version, std::vector<BlobRange> ranges, Lane lane,
                          Deadline deadline, Callback<Buffer> done);
-  [[nodiscard]] bool is_worth_keeping(const Id& version, const Id& blob) const;
-  [[nodiscard]] bool do_all_versions_fit() const;
 
   Cluster& cluster_;
-  std::map<Id, uint64_t> sizes_;  // Of the versions that have been opened.
   std::unique_ptr<LocalCache> cache_;
   std::unique_ptr<Peers> peers_;
 };

@@ -26,8 +26,8 @@ std::pair<double, Id> claim_of(const Member& member, const Id& blob) {
 
 }  // namespace
 
-Swarm::Swarm(Member self, std::vector<Member> others)
-    : self_(std::move(self)), others_(std::move(others)) {
+Swarm::Swarm(Member self, std::vector<Member> others, size_t most_owners)
+    : self_(std::move(self)), others_(std::move(others)), owners_(find_owners(most_owners)) {
   for (uint64_t tree = 0; tree < kTreeCount; ++tree) {
     places_.at(tree) = find_place(tree);
   }
@@ -56,12 +56,33 @@ Swarm::Place Swarm::find_place(uint64_t tree) const {
   return place;
 }
 
+// The groups are stretches of the caches, in the order of their names.
+std::vector<const Member*> Swarm::find_owners(size_t most) const {
+  std::vector<const Member*> caches{&self_};
+  for (const Member& other : others_) {
+    if (other.cache_bytes > 0) {
+      caches.push_back(&other);
+    }
+  }
+  std::ranges::sort(caches, {}, [](const Member* each) { return std::tie(each->cache, each->id); });
+  const size_t groups = divide_up(caches.size(), most);
+  const auto group_of = [&](size_t rank) { return rank * groups / caches.size(); };
+  const size_t own_group = group_of(std::ranges::find(caches, &self_) - caches.begin());
+  std::vector<const Member*> owners;
+  for (size_t rank = 0; rank < caches.size(); ++rank) {
+    if (group_of(rank) == own_group && caches[rank] != &self_) {
+      owners.push_back(caches[rank]);
+    }
+  }
+  return owners;
+}
+
 const Member* Swarm::owner_of(const Id& blob) const {
   const Member* owner = nullptr;
   std::pair<double, Id> highest = claim_of(self_, blob);
-  for (const Member& other : others_) {
-    if (const auto claim = claim_of(other, blob); claim > highest) {
-      owner = &other;
+  for (const Member* other : owners_) {
+    if (const auto claim = claim_of(*other, blob); claim > highest) {
+      owner = other;
       highest = claim;
     }
   }

@@ -1,5 +1,5 @@
 // The mounts that share one version or volume, as one of them sees them, and whom it asks for what.
-// No I/O happens here. docs/peers.md gives the rules in words.
+// It never changes, so any thread may use it. docs/peers.md gives the rules in words.
 //
 // Each tree ranks the members by a hash, and a member asks only those who rank above it. So no
 // request can go round in a circle, even while members disagree about who is there.
@@ -24,11 +24,14 @@ class Swarm {
     bool has_children = false;
   };
 
-  Swarm(Member self, std::vector<Member> others);
+  // A mount has a connection to each owner. If there are more caches than `most_owners`, they form
+  // several groups, and each group keeps a copy of its own.
+  Swarm(Member self, std::vector<Member> others, size_t most_owners);
   Swarm(const Swarm&) = delete;
   Swarm& operator=(const Swarm&) = delete;
 
   [[nodiscard]] const std::vector<Member>& others() const { return others_; }
+  [[nodiscard]] const std::vector<const Member*>& other_owners() const { return owners_; }
 
   // In the tree that carries whatever has this hash.
   [[nodiscard]] const Place& place(uint64_t hash) const { return places_.at(hash % kTreeCount); }
@@ -38,9 +41,11 @@ class Swarm {
 
  private:
   [[nodiscard]] Place find_place(uint64_t tree) const;
+  [[nodiscard]] std::vector<const Member*> find_owners(size_t most) const;
 
   Member self_;
   std::vector<Member> others_;
+  std::vector<const Member*> owners_;
   std::array<Place, kTreeCount> places_;
 };
 

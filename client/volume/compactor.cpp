@@ -18,7 +18,8 @@ void Compactor::take_next() {
         } else if (compaction->extents.empty()) {
           take_next();
         } else {
-          read_extents(outbox_.link(), compaction->extents, Lane::bulk,
+          read_extents(outbox_.link(), source_of(outbox_.link().clients().stores()),
+                       compaction->extents, Lane::bulk,
                        lifetime_.guard([this, compaction](const Result<Buffer>& bytes) {
                          is_busy_ = bytes && bytes->size() <= kMaxBlobBytes;
                          if (is_busy_) {

@@ -46,7 +46,7 @@ class Fetch : public std::enable_shared_from_this<Fetch> {
       return;
     }
     read_extents(
-        link_, extents_, lane_,
+        link_, link_.source, extents_, lane_,
         [self = shared_from_this(), end, places = places.result()](const Result<Buffer>& joined) {
           if (joined || joined.error().code == Errc::timed_out) {
             self->done_(joined ? self->arrange(*joined, end) : joined.error());
@@ -117,8 +117,8 @@ void fetch(VolumeLink& link, const MapRequestData& range, Lane lane, Callback<Fe
   std::make_shared<Fetch>(link, range, lane, std::move(done))->map_from(range.offset);
 }
 
-void read_extents(VolumeLink& link, std::vector<ExtentData> extents, Lane lane,
-                  Callback<Buffer> done) {
+void read_extents(VolumeLink& link, const BlobSource& source, std::vector<ExtentData> extents,
+                  Lane lane, Callback<Buffer> done) {
   std::vector<BlobRange> ranges;
   size_t total_bytes = 0;
   for (const ExtentData& extent : extents) {
@@ -144,8 +144,8 @@ void read_extents(VolumeLink& link, std::vector<ExtentData> extents, Lane lane,
   if (ranges.empty()) {
     join(Buffer());
   } else {
-    link.source(link.volume().id, std::move(ranges), lane, Clock::now() + link.timeout(),
-                link.guard(std::move(join)));
+    source(link.volume().id, std::move(ranges), lane, Clock::now() + link.timeout(),
+           link.guard(std::move(join)));
   }
 }
 

@@ -19,7 +19,7 @@ struct Fetched {
 void fetch(VolumeLink& link, const MapRequestData& range, Lane lane, Callback<Fetched> done);
 
 // The bytes of the extents, joined. It may finish inside the call.
-void read_extents(VolumeLink& link, std::vector<ExtentData> extents, Lane lane,
-                  Callback<Buffer> done);
+void read_extents(VolumeLink& link, const BlobSource& source, std::vector<ExtentData> extents,
+                  Lane lane, Callback<Buffer> done);
 
 }  // namespace stokefs::scratch

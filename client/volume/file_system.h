@@ -78,7 +78,10 @@ class FileSystem {
   [[nodiscard]] bool is_in_kernel() const { return page_pool_.dropper.unfinished() > 0; }
 
   // Leaves so much of the memory for reading ahead to another use, until the next call.
-  void lend_memory(uint64_t bytes) { lent_.resize(bytes); }
+  void lend_memory(uint64_t bytes) {
+    lent_.resize(bytes);
+    read_pool_.cache.make_room(0);
+  }
   [[nodiscard]] uint64_t reading_memory_bytes() const {
     return read_pool_.cache.budget().limit_bytes();
   }

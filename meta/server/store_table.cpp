@@ -108,6 +108,14 @@ uint64_t StoreTable::spare_bytes_per_s() const {
   return spare;
 }
 
+bool StoreTable::is_busy() const {
+  uint64_t speed = 0;
+  for (const auto& [id, store] : stores_) {
+    speed += store.info.up ? store.info.speed_bytes_per_s : 0;
+  }
+  return spare_bytes_per_s() < speed / 4;
+}
+
 bool StoreTable::mark_silent_down() {
   bool changed = false;
   for (auto& [id, store] : stores_) {

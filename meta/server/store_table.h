@@ -40,6 +40,7 @@ class StoreTable {
 
   // How much faster the stores that are up could be read than they were of late.
   [[nodiscard]] uint64_t spare_bytes_per_s() const;
+  [[nodiscard]] bool is_busy() const;  // Little is spare.
 
   // Since the start, from every store that holds anything.
   [[nodiscard]] bool has_heard_all() const;

@@ -46,7 +46,7 @@ void SwarmTable::join(const wire::SwarmRequestData& request,
   if (is_new || encode(member.info) != encode(info)) {
     publish_soon(swarm);
   }
-  member = {info, request.known, exchange, Clock::now()};
+  member = {info, request.known, exchange, Clock::now(), member.was_told_busy};
   if (!swarm.publication.running() && member.known != swarm.revision) {
     answer(swarm, member);
   }
@@ -79,7 +79,9 @@ void SwarmTable::publish(Swarm& swarm) {
 
 void SwarmTable::answer(const Swarm& swarm, Member& member) const {
   const wire::SwarmReplyData reply{.revision = swarm.revision,
-                                   .spare_bytes_per_s = stores_.spare_bytes_per_s()};
+                                   .spare_bytes_per_s = stores_.spare_bytes_per_s(),
+                                   .is_pool_busy = stores_.is_busy()};
+  member.was_told_busy = reply.is_pool_busy;
   member.heard = Clock::now();
   std::exchange(member.waiting, nullptr)
       ->reply(Result(reply), {member.known == swarm.revision ? Buffer() : swarm.list});
@@ -99,6 +101,7 @@ void SwarmTable::disband(const Id& grant) {
 
 void SwarmTable::tick() {
   const Deadline now = Clock::now();
+  const bool is_pool_busy = stores_.is_busy();
   for (auto& [key, swarm] : swarms_) {
     const size_t gone = std::erase_if(swarm.members, [now](const auto& each) {
       const Member& member = each.second;
@@ -109,7 +112,9 @@ void SwarmTable::tick() {
       publish_soon(swarm);
     }
     for (auto& [id, member] : swarm.members) {
-      if (member.waiting && now - member.heard >= meta_rpc::kLongestWatch) {
+      const bool is_due =
+          now - member.heard >= meta_rpc::kLongestWatch || member.was_told_busy != is_pool_busy;
+      if (member.waiting && is_due && !swarm.publication.running()) {
         answer(swarm, member);
       }
     }

@@ -37,6 +37,7 @@ class SwarmTable {
     Id known;
     std::shared_ptr<Exchange> waiting;
     Deadline heard;  // Or answered.
+    bool was_told_busy = false;
   };
 
   struct Swarm {

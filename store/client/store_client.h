@@ -29,7 +29,11 @@ class StoreClient {
   void probe(const Id& store, Deadline deadline, Callback<bool> done);
 
   StoreLink& link(const Id& store);
-  [[nodiscard]] bool knows(const Id& store) const { return links_.contains(store); }
+
+  // For a list that does not come from the metadata service.
+  void drop_unknown(std::vector<Id>& stores) const {
+    std::erase_if(stores, [this](const Id& store) { return !links_.contains(store); });
+  }
 
   // What carries data to and from the stores that are up: "tcp", "rdma" or "rdma+tcp".
   std::string_view transport();

@@ -27,6 +27,7 @@ import s3
 import scale
 import scratch
 import sources
+import swarm
 import tenants
 from machine import DROP_CACHES, describe_machine
 from network import Network
@@ -37,19 +38,19 @@ from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
 SUITES += ["pool", "faults", "crowd", "nodes", "sources", "library", "scratch", "drain", "rounds"]
-SUITES += ["s3", "stalls", "tenants"]
+SUITES += ["s3", "stalls", "swarm", "tenants"]
 
 
-def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
+def run_suites(options: argparse.Namespace, work: Path, results: dict[str, Any]) -> None:
+    """It adds to the results as it goes, so that a suite that fails loses none of the others'."""
     suites = set(SUITES if "all" in options.suite else options.suite) - set(options.skip)
     chosen = [
         shrunk(each, options.shrink)
         for each in WORKLOADS
         if each.suite in suites and re.search(options.rows, each.name)
     ]
-    results = {**describe_machine(work), "runs": options.runs, "shrink": options.shrink}
+    results |= {**describe_machine(work), "runs": options.runs, "shrink": options.shrink}
     results["encrypted"] = not options.no_encrypt
-    rows: list[report.Row] = []
     with ExitStack() as outer:
         network = Network(outer, options.build, work, not options.no_encrypt)
         with ExitStack() as stack:
@@ -68,18 +69,19 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
             last_uses = {workload.dataset: workload for workload in chosen}
             for workload in chosen:
                 row = report.row_of(workload, runner.measure(workload))
-                rows.append(row)
+                results["rows"].append(row)
                 if last_uses[workload.dataset] is workload:
                     runner.discard(workload.dataset)
                 print(f"{workload.name}: {row['figures']['speed']:.2f} x local", file=sys.stderr)
         if network.round_trip_seconds is not None:
             results["round_trip_ms"] = round(network.round_trip_seconds * 1000, 2)
-        has_scale = "scale" in suites
-        sizes = scale.measure(options.build, work, network, options.shrink) if has_scale else {}
+        if "scale" in suites:
+            results["scale"] = scale.measure(options.build, work, network, options.shrink)
         several = pool.Bench(options.build, work, network, options.runs, options.shrink)
-        figures = [asdict(figure) for figure in pool.measure(several, list(suites))]
+        results["pool"].extend(map(asdict, pool.measure(several, list(suites))))
         for name, lazily in {
             "nodes": nodes.measure(several),
+            "swarm": swarm.measure(several),
             "sources": sources.measure(several),
             "library": library.measure(several),
             "scratch": scratch.measure(several, options.peers),
@@ -89,8 +91,23 @@ def run_suites(options: argparse.Namespace, work: Path) -> dict[str, Any]:
             "s3": s3.measure(several),
             "tenants": tenants.measure(several),
         }.items():
-            results[name] = [asdict(each) for each in lazily] if name in suites else []
-    return {**results, "rows": rows, "scale": sizes, "pool": figures}
+            if name in suites:
+                results[name].extend(map(asdict, lazily))
+
+
+def run_and_report(options: argparse.Namespace, work: Path) -> None:
+    results: dict[str, Any] = {
+        "rows": [],
+        "scale": {},
+        **{name: [] for name in report.FIGURE_TITLES},
+    }
+    try:
+        run_suites(options, work, results)
+    finally:
+        print(json.dumps(results) if options.json else report.markdown(results))
+        if options.save:
+            (options.save / "results.json").write_text(json.dumps(results))
+            (options.save / "plot.svg").write_text(plot.svg(results["rows"]))
 
 
 def positive(text: str) -> int:
@@ -145,11 +162,7 @@ def main() -> None:
             bench.measure()
             basic.report(bench)
             return
-        results = run_suites(options, work)
-        print(json.dumps(results) if options.json else report.markdown(results))
-        if options.save:
-            (options.save / "results.json").write_text(json.dumps(results))
-            (options.save / "plot.svg").write_text(plot.svg(results["rows"]))
+        run_and_report(options, work)
     finally:
         shutil.rmtree(work)
 

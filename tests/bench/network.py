@@ -1,4 +1,4 @@
-"""Two private network namespaces: the servers', and one that is a 1 ms round trip away."""
+"""Private network namespaces: the servers', one that is a 1 ms round trip away, and nodes'."""
 
 import os
 import sys
@@ -31,6 +31,7 @@ class Network:
         self.stack, self.build, self.log = stack, build, work / "network.log"
         self.servers = self.add_namespace()
         self.far: str | None = None
+        self.nodes: list[str] = []
         self.round_trip_seconds: float | None = None
         run(*self.enter(), "ip", "address", "add", f"{SERVER}/32", "dev", "lo")
 
@@ -51,6 +52,24 @@ class Network:
         if far and self.far is None:
             self.add_far_side()
         return ["nsenter", f"--net={self.far if far else self.servers}"]
+
+    def node(self, number: int) -> Words:
+        """The words that run a program on a compute node, which the servers' side routes for."""
+        while len(self.nodes) <= number:
+            self.add_node()
+        return ["nsenter", f"--net={self.nodes[number]}"]
+
+    def add_node(self) -> None:
+        path = self.add_namespace()
+        self.nodes.append(path)
+        name, address = f"node{len(self.nodes)}", f"10.77.1.{len(self.nodes)}"
+        here, there = [*self.enter(), "ip"], ["nsenter", f"--net={path}", "ip"]
+        run(*self.enter(), "sh", "-c", "echo 1 >/proc/sys/net/ipv4/ip_forward")
+        run(*here, "link", "add", name, "up", "type", "veth", "peer", "name", "eth0", "netns", path)
+        run(*here, "route", "add", address, "dev", name)
+        run(*there, "address", "add", f"{address}/32", "dev", "eth0")
+        run(*there, "link", "set", "eth0", "up")
+        run(*there, "route", "add", "default", "via", SERVER, "dev", "eth0", "onlink")
 
     def add_far_side(self) -> None:
         self.far = self.add_namespace()

@@ -161,6 +161,7 @@ def scale_table(sizes: dict[Any, dict[str, float]]) -> str:
 FIGURE_TITLES = {
     "pool": "Several stores",
     "nodes": "A job of many nodes",
+    "swarm": "Nodes that feed each other",
     "sources": "Archives, and staging again",
     "library": "The library, with no mount",
     "scratch": "Scratch volumes",

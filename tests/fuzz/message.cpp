@@ -1,3 +1,4 @@
+#include "client/peer/protocol.h"
 #include "meta/database/records_generated.h"
 #include "meta/protocol/protocol.h"
 #include "meta/protocol/volume_protocol.h"
@@ -27,6 +28,7 @@ void decode_all(const std::string& encoded) {
   decode_as_each<AbortRequestData, KeepRequestData, MemberPageData, PinRequestData, ReceiptsData,
                  ReceiptsRequestData, ReleaseRequestData, RoomData, RoomRequestData,
                  UploadReportData, UploadsData, UploadsRequestData>(encoded);
+  decode_as_each<BlocksRequestData, MembersData, PeerSegmentRequestData, SwarmRequestData>(encoded);
   using namespace scratch;
   decode_as_each<CallData, CommitRequestData, CreateRequestData, ListingData, LockReplyData,
                  MapData, MirrorsData, OutcomeData, SetRequestData, VolumesData>(encoded);

@@ -26,6 +26,8 @@ else()
   add_test(NAME "one seed of the simulation gives one trace"
            COMMAND ${CMAKE_COMMAND} -DSIMULATE=$<TARGET_FILE:simulate>
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/replay_test.cmake)
+  add_test(NAME "two hundred nodes load a file with few copies from any one place"
+           COMMAND simulate --swarm 200)
   add_test(NAME "a simulation that is stopped leaves no folder"
            COMMAND sh ${CMAKE_CURRENT_SOURCE_DIR}/stop_test.sh $<TARGET_FILE:simulate>)
 endif()

@@ -27,10 +27,11 @@ struct LocalCluster {
   }
 
   // Gives its id, once it has joined.
-  Id add_store(uint64_t capacity = kGiB) {
+  Id add_store(uint64_t capacity = kGiB, std::optional<uint64_t> max_bytes_per_s = {}) {
     const Path directory = store_directory(stores.size());
-    stores.push_back(must(
-        StoreService::start(transports, file, {.directory = directory, .capacity = capacity})));
+    stores.push_back(must(StoreService::start(
+        transports, file,
+        {.directory = directory, .capacity = capacity, .max_bytes_per_s = max_bytes_per_s})));
     while (catalog().stores.size() < stores.size()) {
       loop->run_for(2ms);
     }

@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 
 import pytest
 from harness import BUILD, KIB, MIB, need, stopped, wait_until
+from swarm import Swarm
 from trees import describe, make_files, noise
 
 HOST = os.environ.get("STOKEFS_RDMA_HOST")
@@ -107,6 +108,17 @@ def test_stage_mount_and_compare(site, source, choice):
     assert site.run("doctor").stdout.count("over RDMA") == 2
     site.run("retire", site.stores[0].id())
     site.run("verify", "set")
+
+
+@pytest.mark.parametrize("choice", ["auto", "tcp"])
+def test_peers_feed_each_other(site, source, choice):
+    (source / "large").write_bytes(LARGE[: 12 * MIB])
+    site.start_cluster(store=[*LISTEN, "--max-bandwidth", "4M"]).stage(source)
+    swarm = Swarm.mounted(site, 3, "--transport", choice).meet("set/large")
+    swarm.load("set/large", LARGE[: 12 * MIB])
+    fetched = swarm.total("peer_bytes_fetched")
+    assert fetched > 0
+    assert swarm.total("peer_rdma_bytes_fetched") == (fetched if choice == "auto" else 0)
 
 
 @pytest.mark.parametrize("options", [[], ["--no-encrypt"]], ids=["default", "plain"])

@@ -92,6 +92,16 @@ def test_around_srun_it_mounts_on_every_node(standing, source):
     assert standing.leftovers() == []
 
 
+def test_the_mounts_of_a_job_s_nodes_are_each_other_s_peers(standing, source):
+    task = (
+        'cmp "$STOKEFS_MOUNT/source/big" "$0" && '
+        'until stokefs stats "$STOKEFS_MOUNT" | grep -E "^peers +1$"; do sleep 0.1; done; sleep 2'
+    )
+    script = f"stokefs run --stage source={source} -- srun sh -c '{task}' {source}/big\n"
+    output = standing.finish(standing.submit(script, options=["-N2", "-n2"]))
+    assert len(re.findall(r"peers +1", output)) == 2
+
+
 def test_a_pool_has_a_store_on_each_node_and_goes_with_the_job(slurm, source):
     inner = f'stokefs status; srun stokefs run --stage set={source} -- sh -c "$LOOK"; exit 5'
     script = (

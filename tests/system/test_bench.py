@@ -95,6 +95,7 @@ def test_every_suite_of_the_benchmark_runs_and_reports(site, disk):
     assert results["scale"]["25000"]["index beyond names, bytes a file"] <= 64
     assert {each["name"]: each["value"] for each in results["pool"]}["20 clients: errors"] == 0
     assert "2 nodes, 4 KiB files: time against --prefetch off" in printed
+    assert "3 nodes load a checkpoint, by safetensors: copies from the store" in printed
     assert "against tar -x alone" in printed
     assert "Reading back, one file: against ext4" in printed
     assert "Draining a checkpoint: against cp and sync" in printed
