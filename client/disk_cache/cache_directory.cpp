@@ -190,24 +190,21 @@ Result<bool> CacheDirectory::evict_one(const std::set<Id>& in_use, bool spares_n
   return true;
 }
 
-// False if the version has none.
-Result<bool> CacheDirectory::evict_spare(const Id& version, const IsSpare& is_spare) {
-  const auto known = folders_.find(version);
-  if (known == folders_.end()) {
-    return false;
-  }
-  Folder& folder = known->second;
-  const Path path = folder_of(options_.directory, version);
-  if (folder.unjudged.empty() && folder.listed < Clock::now() - kSpareListingInterval) {
-    folder.unjudged = TRY(list_ids(path));
-    folder.listed = Clock::now();
-  }
-  while (!folder.unjudged.empty()) {
-    const std::string name = std::move(folder.unjudged.back());
-    folder.unjudged.pop_back();
-    if (is_spare(Id::from_hex(name).value_or(Id()))) {
-      TRY(remove(folder, path / name));
-      return true;
+// False if there is none.
+Result<bool> CacheDirectory::evict_spare(const IsSpare& is_spare) {
+  for (auto& [version, folder] : folders_) {
+    const Path path = folder_of(options_.directory, version);
+    if (folder.unjudged.empty() && folder.listed < Clock::now() - kSpareListingInterval) {
+      folder.unjudged = TRY(list_ids(path));
+      folder.listed = Clock::now();
+    }
+    while (!folder.unjudged.empty()) {
+      const std::string name = std::move(folder.unjudged.back());
+      folder.unjudged.pop_back();
+      if (is_spare(version, Id::from_hex(name).value_or(Id()))) {
+        TRY(remove(folder, path / name));
+        return true;
+      }
     }
   }
   return false;
@@ -232,9 +229,9 @@ Result<bool> CacheDirectory::add(const Id& version, const Id& blob, size_t first
   const auto known = CachedBlob::open(path, blob, CachedBlob::Use::read);
   const bool is_repair = known && known->has_room_for(first, blocks.size() / kBlockBytes);
   const uint64_t bytes = blocks.size() + kOverheadBytes;
-  const bool is_own = is_spare && !is_spare(blob);
+  const bool is_own = is_spare && !is_spare(version, blob);
   while (!is_repair && (used_bytes_ + bytes > options_.size_bytes || !disk_has_room(bytes))) {
-    if (!TRY(evict_one(in_use)) && !(is_own && TRY(evict_spare(version, is_spare)))) {
+    if (!TRY(evict_one(in_use)) && !(is_own && TRY(evict_spare(is_spare)))) {
       if (used_bytes_ + bytes <= options_.size_bytes) {
         return fail(Errc::no_space, "its disk is nearly full");
       }

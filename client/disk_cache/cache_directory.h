@@ -25,7 +25,8 @@ class CacheDirectory {
  public:
   static constexpr Duration kInUseTime = 10min;  // Outlasts a pause for validation or a checkpoint.
 
-  using IsSpare = std::function<bool(const Id& blob)>;  // It belongs to a peer. May be null.
+  // Whether a blob belongs in a peer's cache. May be null.
+  using IsSpare = std::function<bool(const Id& version, const Id& blob)>;
 
   // Makes the directory if need be, and fails unless a cache can be kept in it.
   static Result<void> prepare(const Path& directory);
@@ -60,7 +61,7 @@ class CacheDirectory {
   Result<void> survey();
   [[nodiscard]] bool disk_has_room(uint64_t bytes) const;
   Result<bool> evict_one(const std::set<Id>& in_use, bool spares_none = false);
-  Result<bool> evict_spare(const Id& version, const IsSpare& is_spare);
+  Result<bool> evict_spare(const IsSpare& is_spare);
   Result<void> remove(Folder& folder, const Path& blob);
   void recount(Folder& folder, uint64_t before, uint64_t after);
 

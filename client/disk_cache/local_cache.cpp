@@ -176,11 +176,12 @@ void LocalCache::admit() {
   while (!waiting_.empty() && budget_.admits(waiting_.begin()->second->image_bytes)) {
     look_up(waiting_.extract(waiting_.begin()).mapped(), budget_);
   }
-  // The node's own reads always find a thread free, and a write must find room after its fetch.
+  // The node's own reads always find half of the threads and half of their budget free of these.
   for (; !waiting_served_.empty(); waiting_served_.pop_front()) {
     const SharedRead& read = waiting_served_.front();
-    if (readers_.unfinished() >= kReadThreads / 2 || !served_budget_.admits(read->image_bytes) ||
-        !writing_budget_.admits(served_budget_.used_bytes() + read->image_bytes)) {
+    const uint64_t busy_bytes = served_budget_.used_bytes() + writing_budget_.used_bytes();
+    if (readers_.unfinished() >= kReadThreads / 2 ||
+        (busy_bytes > 0 && busy_bytes + read->image_bytes > served_budget_.limit_bytes())) {
       return;
     }
     look_up(read, served_budget_);
@@ -261,15 +262,16 @@ void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
   }
   read->charge = writing_budget_.charge(fetched.size());
   writer_.submit<uint64_t>(
-      [this, read, fetched, spared = in_use(), is_spare = sources_.spare_blobs(read->version)] {
+      [this, read, fetched, spared = in_use(), is_spare = sources_.spare_blobs()] {
         return write_gaps(*read, fetched.bytes(), spared, is_spare);
       },
       [this, read, bytes](const Result<uint64_t>& kept_bytes) {
         if (!kept_bytes) {
           complain(kept_bytes.error());
         }
-        if (const uint64_t unkept = bytes - (kept_bytes ? *kept_bytes : 0); unkept > 0) {
-          unkept_bytes_ += unkept;
+        const uint64_t unkept = bytes - (kept_bytes ? *kept_bytes : 0);
+        unkept_bytes_ += unkept;
+        if (unkept > 0 && read->is_served) {
           is_full_until_ = Clock::now() + kFullTime;
         }
         read->charge = {};

@@ -16,7 +16,7 @@ class LocalCache {
     BlobSource next;
     BlobSource stores;  // For what serve() lacks.
     std::function<bool(const Id& version, const Id& blob)> is_kept_elsewhere;
-    std::function<CacheDirectory::IsSpare(const Id& version)> spare_blobs;
+    std::function<CacheDirectory::IsSpare()> spare_blobs;
   };
 
   // Reads wait for their turn while those under way hold `budget_bytes`.

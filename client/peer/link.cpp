@@ -13,6 +13,7 @@ constexpr Duration kPingAfter = 100ms;
 constexpr Duration kPingPatience = 500ms;
 
 constexpr Duration kProbeAfter = 1s;
+constexpr Duration kProbeAfterWhileDelivering = 4s;
 constexpr Duration kPromptProbe = 250ms;
 
 constexpr Duration kPeerTrialPatience = 4s;
@@ -69,7 +70,9 @@ bool Link::end(uint64_t number, const Result<void>& outcome) {
   if (open_.erase(number) == 0) {
     return false;
   }
-  if (outcome || outcome.error().code == Errc::busy) {
+  if (outcome) {
+    heard_ = delivered_ = Clock::now();
+  } else if (outcome.error().code == Errc::busy) {
     heard_ = Clock::now();
   } else if (outcome.error().code != Errc::timed_out) {
     suspend(outcome.error().message);
@@ -111,7 +114,9 @@ void Link::watch() {
     if (!pinged_ && now - std::max(oldest.began, heard_) > kPingAfter) {
       ping();
     }
-    if (now - oldest.began > kProbeAfter && now >= next_probe_) {
+    const bool delivers = now - delivered_ < kProbeAfter;
+    if (now - oldest.began > (delivers ? kProbeAfterWhileDelivering : kProbeAfter) &&
+        now >= next_probe_) {
       probe_oldest();
     }
   }

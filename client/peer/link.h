@@ -18,23 +18,26 @@ class Link {
 
   Link(Network& network, Member member);
 
-  [[nodiscard]] const Member& member() const { return member_; }
   [[nodiscard]] bool is_usable() const {
     return !is_suspended_ && open_.size() + 1 < kMaxOpenCalls;
   }
+  [[nodiscard]] bool is_idle() const { return open_.empty(); }
   [[nodiscard]] bool is_on_rdma() const { return is_on_rdma_; }
 
-  // Only while it is usable. `done` is never called inside the call.
+  // Only while it is usable. It leaves half of the time for asking a server. `done` is never called
+  // inside the call.
   template <class Request, class Response>
   void call(Method<Request, Response> method, Request request, Deadline deadline, Probe probe,
             const std::type_identity_t<Callback<Reply<Response>>>& done) {
     request.member = member_.id;
     const uint64_t number = begin({[done](const Error& error) { done(error); }, std::move(probe)});
-    client().call(method, request, deadline, [this, number, done](Result<Reply<Response>> reply) {
-      if (end(number, reply ? Result<void>() : reply.error())) {
-        done(std::move(reply));
-      }
-    });
+    const Deadline now = Clock::now();
+    client().call(method, request, now + ((deadline - now) / 2),
+                  [this, number, done](Result<Reply<Response>> reply) {
+                    if (end(number, reply ? Result<void>() : reply.error())) {
+                      done(std::move(reply));
+                    }
+                  });
   }
 
   // Finds out whether the peer answers, before a reader has to.
@@ -70,6 +73,7 @@ class Link {
   std::map<uint64_t, Call> open_;  // Oldest first.
   uint64_t last_call_ = 0;
   Deadline heard_;                  // When anything was last answered.
+  Deadline delivered_;              // When a call last succeeded.
   std::optional<Deadline> pinged_;  // While a ping is unanswered.
   Deadline next_probe_;
   Deadline watched_;

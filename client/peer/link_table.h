@@ -11,12 +11,18 @@ class LinkTable {
  public:
   explicit LinkTable(Network& network) : network_(network) {}
 
-  // Each gives a usable link, or null. A link lasts until the next keep_only().
+  // Each gives a usable link, or null. A link lasts until one of the next two calls.
   Link* to_parent(const Swarm& swarm, uint64_t hash);
   Link* to_owner(const Swarm& swarm, const Member& owner);
 
   // The calls of the others fail.
   void keep_only(const std::set<Id>& members);
+
+  void close_idle_but(const std::set<Id>& needed) {
+    std::erase_if(links_, [&](const auto& each) {
+      return each.second.is_idle() && !needed.contains(each.first);
+    });
+  }
 
   [[nodiscard]] size_t size() const { return links_.size(); }
 

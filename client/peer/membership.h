@@ -32,6 +32,7 @@ class Membership {
 
   SharingPolicy policy;
   Deadline last_used = Clock::now();
+  bool is_held = false;  // However long it goes unused.
 
  private:
   void renew();

@@ -8,7 +8,7 @@ namespace {
 constexpr Duration kPeersTick = 1s;
 constexpr Duration kServingPatience = 30s;  // After that, the peer asks a server itself.
 
-// Blocks are kept for nodes that lag, but not for long if none has wanted any.
+// Blocks are kept for nodes that lag, but not for long if none has come or wanted any lately.
 constexpr Duration kKeptWhileShared = 60s;
 constexpr Duration kKeptOtherwise = 5s;
 
@@ -55,6 +55,12 @@ void Peers::join(const std::shared_ptr<Index>& index) {
   roster_.join(index->version().id);
 }
 
+void Peers::hold(const Id& scope) {
+  if (Membership* membership = roster_.join(scope)) {
+    membership->is_held = true;
+  }
+}
+
 void Peers::describe(const Callback<Member>& done) {
   Result<Address> store = fail(Errc::unavailable, "no store is up");
   for (const wire::StoreInfoData& each : cluster_.catalog().stores) {
@@ -72,9 +78,24 @@ void Peers::describe(const Callback<Member>& done) {
 }
 
 void Peers::on_members_changed() {
-  const std::set<Id> peers = roster_.peers();
+  swarms_ = std::make_shared<Swarms>(roster_.swarms());
+  members_changed_ = Clock::now();
+  std::set<Id> peers;
+  for (const auto& [scope, swarm] : *swarms_) {
+    std::ranges::transform(swarm->others(), std::inserter(peers, peers.end()), &Member::id);
+  }
   peer_count_ = peers.size();
   links_.keep_only(peers);
+  close_needless_links();
+}
+
+// Each change of the members changes many parents, and a peer has room for only so many children.
+void Peers::close_needless_links() {
+  std::set<Id> needed;
+  for (const auto& [scope, swarm] : *swarms_) {
+    swarm->add_neighbours_to(needed);
+  }
+  links_.close_idle_but(needed);
 }
 
 void Peers::read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
@@ -158,12 +179,14 @@ bool Peers::is_kept_by_peer(const Id& version, const Id& blob) {
   return owner != nullptr && links_.to_owner(*membership->swarm(), *owner) != nullptr;
 }
 
-CacheDirectory::IsSpare Peers::spare_blobs(const Id& version) {
-  const Membership* membership = roster_.find_shared(version);
-  if (membership == nullptr) {
+CacheDirectory::IsSpare Peers::spare_blobs() const {
+  if (swarms_->empty()) {
     return nullptr;
   }
-  return [swarm = membership->swarm()](const Id& blob) { return swarm->owner_of(blob) != nullptr; };
+  return [swarms = swarms_](const Id& version, const Id& blob) {
+    const auto swarm = swarms->find(version);
+    return swarm != swarms->end() && swarm->second->owner_of(blob) != nullptr;
+  };
 }
 
 bool Peers::is_sharing(const Id& version) {
@@ -184,8 +207,10 @@ void Peers::tick() {
   tick_.start(kPeersTick, [this] { tick(); });
   roster_.leave_idle();
   std::erase_if(indexes_, [](const auto& each) { return each.second.expired(); });
-  const bool is_shared = roster_.has_shared_since(Clock::now() - kKeptWhileShared);
-  relay_.expire(is_shared ? kKeptWhileShared : kKeptOtherwise);
+  close_needless_links();
+  const Deadline lately = Clock::now() - kKeptWhileShared;
+  const bool may_be_wanted = members_changed_ > lately || roster_.has_shared_since(lately);
+  relay_.expire(may_be_wanted ? kKeptWhileShared : kKeptOtherwise);
   report_memory();
 }
 

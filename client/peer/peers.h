@@ -32,6 +32,9 @@ class Peers {
   // Also lets the peers ask for the index's segments, for as long as it lasts.
   void join(const std::shared_ptr<Index>& index);
 
+  // For what the mount is made to show. A rank that starts late then finds its share in place.
+  void hold(const Id& scope);
+
   // As a BlobSource. The scope may be a volume too.
   void read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
             Callback<Buffer> done);
@@ -43,8 +46,8 @@ class Peers {
   // By one that answers.
   [[nodiscard]] bool is_kept_by_peer(const Id& version, const Id& blob);
 
-  // Those that belong to other caches, as things stand. Null if there are none.
-  [[nodiscard]] CacheDirectory::IsSpare spare_blobs(const Id& version);
+  // Those that belong to other caches, as things stand. Null while it has no peers.
+  [[nodiscard]] CacheDirectory::IsSpare spare_blobs() const;
 
   // For a reader that could go around the mount: whether the other nodes seem to read the same.
   [[nodiscard]] bool is_sharing(const Id& version);
@@ -56,6 +59,7 @@ class Peers {
  private:
   void describe(const Callback<Member>& done);
   void on_members_changed();
+  void close_needless_links();
   [[nodiscard]] Deadline serving_deadline() const;
   void serve_blocks(const wire::BlocksRequestData& request, const Callback<Server::Blocks>& done);
   void serve_segment(const Id& version, uint32_t number, const Callback<SharedSegment>& done);
@@ -73,6 +77,8 @@ class Peers {
   Router router_;
   std::map<Id, std::weak_ptr<Index>> indexes_;
   uint64_t index_bytes_ = 0;
+  std::shared_ptr<const Swarms> swarms_ = std::make_shared<Swarms>();
+  Deadline members_changed_ = Deadline::min();
   uint64_t peer_count_ = 0;
   Timer tick_;
 };

@@ -47,20 +47,21 @@ void Roster::check_membership(const Id& scope, const Callback<void>& done) {
 
 void Roster::leave_idle() {
   const Deadline long_ago = Clock::now() - CacheDirectory::kInUseTime;
-  if (std::erase_if(memberships_,
-                    [&](const auto& each) { return each.second.last_used < long_ago; }) > 0) {
+  if (std::erase_if(memberships_, [&](const auto& each) {
+        return !each.second.is_held && each.second.last_used < long_ago;
+      }) > 0) {
     context_.on_change();
   }
 }
 
-std::set<Id> Roster::peers() const {
-  std::set<Id> ids;
+Swarms Roster::swarms() const {
+  Swarms found;
   for (const auto& [scope, membership] : memberships_) {
-    if (const auto& swarm = membership.swarm()) {
-      std::ranges::transform(swarm->others(), std::inserter(ids, ids.end()), &Member::id);
+    if (membership.swarm()) {
+      found[scope] = membership.swarm();
     }
   }
-  return ids;
+  return found;
 }
 
 bool Roster::has_shared_since(Deadline time) const {

@@ -2,11 +2,11 @@
 // neither read nor served it for a while. Belongs to its clients' loop.
 #pragma once
 
-#include <set>
-
 #include "client/peer/membership.h"
 
 namespace stokefs::peer {
+
+using Swarms = std::map<Id, std::shared_ptr<const Swarm>>;  // By scope.
 
 class Roster {
  public:
@@ -22,7 +22,7 @@ class Roster {
 
   void leave_idle();
 
-  [[nodiscard]] std::set<Id> peers() const;
+  [[nodiscard]] Swarms swarms() const;
   [[nodiscard]] bool has_shared_since(Deadline time) const;
 
  private:

@@ -144,7 +144,7 @@ void Router::through_tree(const Request& request, bool keeps,
                           const Callback<std::vector<Buffer>>& done) {
   const auto note_answer = [this, request, done](const Result<std::vector<Buffer>>& sealed) {
     if (Membership* membership = roster_.find_shared(request.scope)) {
-      membership->policy.on_answer(*request.was_shared, Clock::now());
+      membership->policy.on_answer(request.blocks.length, *request.was_shared, Clock::now());
     }
     done(sealed);
   };

@@ -16,9 +16,13 @@ constexpr Duration kStrainTime = 10s;
 // on after a pause. The node that is ahead always asks first, and earns its credit only by
 // answering the others.
 constexpr Duration kPauseBetweenPhases = 2s;
-constexpr unsigned kFirstCredit = 32;
-constexpr unsigned kCreditPerShare = 8;
-constexpr unsigned kMaxCredit = 256;
+constexpr unsigned kFirstCredit = 256;  // The others may start some seconds later.
+constexpr unsigned kMaxCredit = 512;
+constexpr unsigned kGainPerShare = 8;
+
+// A detour costs a small read more, since the store would have answered it at once.
+constexpr uint64_t kLargeRequestBytes = 128 * kKiB;
+constexpr unsigned kSmallRequestCost = 8;
 
 // Without credit, all nodes send the same few MiB through the trees, and so notice a change.
 constexpr uint64_t kMibPerSample = 32;
@@ -26,7 +30,10 @@ constexpr uint64_t kMibPerSample = 32;
 }  // namespace
 
 void SharingPolicy::on_swarm(size_t members, uint64_t spare_bytes_per_s) {
-  is_pool_outnumbered_ = members * kLeastBytesPerS > spare_bytes_per_s;
+  const bool is_outnumbered = members * kLeastBytesPerS > spare_bytes_per_s;
+  if (!std::exchange(is_pool_outnumbered_, is_outnumbered) && is_outnumbered) {
+    credit_ = std::max(credit_, kFirstCredit);
+  }
 }
 
 void SharingPolicy::on_store_read(Duration took, Deadline now) {
@@ -36,12 +43,13 @@ void SharingPolicy::on_store_read(Duration took, Deadline now) {
   }
 }
 
-void SharingPolicy::on_answer(bool was_shared, Deadline now) {
+void SharingPolicy::on_answer(uint64_t bytes, bool was_shared, Deadline now) {
+  const unsigned cost = bytes < kLargeRequestBytes ? kSmallRequestCost : 1;
   if (!was_shared) {
-    credit_ -= std::min(credit_, 1U);
+    credit_ -= std::min(credit_, cost);
     return;
   }
-  credit_ = std::min(credit_ + kCreditPerShare, kMaxCredit);
+  credit_ = std::min(credit_ + (kGainPerShare * cost), kMaxCredit);
   last_shared_ = now;
   strained_until_ = now + kStrainTime;  // The stores may be idle only because of the sharing.
 }

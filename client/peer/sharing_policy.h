@@ -15,7 +15,7 @@ class SharingPolicy {
   void on_store_read(Duration took, Deadline now);
 
   // For each request that this node makes or answers in a tree.
-  void on_answer(bool was_shared, Deadline now);
+  void on_answer(uint64_t bytes, bool was_shared, Deadline now);
 
   // Both are asked for a read that begins now. The first says whether all ranges are wanted.
   bool shares_all(Deadline now);
@@ -29,7 +29,7 @@ class SharingPolicy {
   Deadline strained_until_;
   Deadline last_active_ = Deadline::min();
   Deadline last_shared_ = Deadline::min();
-  unsigned credit_ = 0;  // In requests.
+  unsigned credit_ = 0;  // In large requests.
 };
 
 }  // namespace stokefs::peer

@@ -11,8 +11,7 @@ SourceChain::SourceChain(Cluster& cluster, const Options& options) : cluster_(cl
             [this](const Id& version, const Id& blob) {
               return peers_ && peers_->is_kept_by_peer(version, blob);
             },
-        .spare_blobs =
-            [this](const Id& version) { return peers_ ? peers_->spare_blobs(version) : nullptr; }};
+        .spare_blobs = [this] { return peers_ ? peers_->spare_blobs() : nullptr; }};
     cache_ = std::make_unique<LocalCache>(cluster.loop(), std::move(sources), *options.cache,
                                           options.cache_memory_bytes);
   }

@@ -77,6 +77,13 @@ std::vector<const Member*> Swarm::find_owners(size_t most) const {
   return owners;
 }
 
+void Swarm::add_neighbours_to(std::set<Id>& ids) const {
+  for (const Place& each : places_) {
+    std::ranges::transform(each.parents, std::inserter(ids, ids.end()), &Member::id);
+  }
+  std::ranges::transform(owners_, std::inserter(ids, ids.end()), &Member::id);
+}
+
 const Member* Swarm::owner_of(const Id& blob) const {
   const Member* owner = nullptr;
   std::pair<double, Id> highest = claim_of(self_, blob);

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <array>
+#include <set>
 
 #include "meta/protocol/protocol.h"
 
@@ -38,6 +39,9 @@ class Swarm {
 
   // The member whose disk keeps the blob. Null if that is this one, or if none has a cache.
   [[nodiscard]] const Member* owner_of(const Id& blob) const;
+
+  // All whom this member may ask.
+  void add_neighbours_to(std::set<Id>& ids) const;
 
  private:
   [[nodiscard]] Place find_place(uint64_t tree) const;

@@ -55,6 +55,7 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
     use_.hold(version);
   }
   on_catalog();
+  hold_swarms();
   // An earlier worker may have been reading any version that has a slot.
   for (uint32_t slot = 1; cache_ != nullptr && slot <= shared_.slot_count; ++slot) {
     if (top_.find(shared_.version_in(slot)) != nullptr) {
@@ -62,6 +63,16 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
     }
   }
   cluster_.watcher().watch(lifetime_.guard([this] { on_catalog(); }));
+}
+
+// Opening a version lets its peers ask for its index.
+void FileSystem::hold_swarms() {
+  for (const Id& version : options_.only) {
+    if (const auto slot = shared_.slot_of(version); slot && sources_.peers() != nullptr) {
+      std::ignore = versions_.open(Inode{.slot = *slot}.number());
+      sources_.peers()->hold(version);
+    }
+  }
 }
 
 void FileSystem::on_catalog() {

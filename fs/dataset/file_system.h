@@ -50,6 +50,7 @@ class FileSystem {
   void leave();
 
  private:
+  void hold_swarms();
   void on_catalog();
 
   Cluster& cluster_;

@@ -60,6 +60,7 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
                                MemoryPlan::peer_bytes(files.reading_memory_bytes()),
                                std::bind_front(&FileSystem::lend_memory, &files)});
     link.source = std::bind_front(&peer::Peers::read, peers.get());
+    peers->hold(volume.id);
   }
 
   FetchCounter fetches;

@@ -7,6 +7,7 @@ constexpr size_t kMaxSwarmMembers = 2048;  // Each gets the whole list at each c
 constexpr size_t kMaxMembershipsPerGrant = 65536;
 constexpr size_t kMaxMemberAddressBytes = 80;
 constexpr Duration kTimeToAskAgain = 3s;
+constexpr Duration kLeastBusyTime = 2s;  // Each change costs a reply to every member.
 
 // Changes wait for each other, so that mounts that start together all get the same list.
 constexpr Duration kLeastPublicationPause = 20ms;
@@ -80,7 +81,7 @@ void SwarmTable::publish(Swarm& swarm) {
 void SwarmTable::answer(const Swarm& swarm, Member& member) const {
   const wire::SwarmReplyData reply{.revision = swarm.revision,
                                    .spare_bytes_per_s = stores_.spare_bytes_per_s(),
-                                   .is_pool_busy = stores_.is_busy()};
+                                   .is_pool_busy = Clock::now() < busy_until_};
   member.was_told_busy = reply.is_pool_busy;
   member.heard = Clock::now();
   std::exchange(member.waiting, nullptr)
@@ -101,7 +102,10 @@ void SwarmTable::disband(const Id& grant) {
 
 void SwarmTable::tick() {
   const Deadline now = Clock::now();
-  const bool is_pool_busy = stores_.is_busy();
+  if (stores_.is_busy()) {
+    busy_until_ = now + kLeastBusyTime;
+  }
+  const bool is_pool_busy = now < busy_until_;
   for (auto& [key, swarm] : swarms_) {
     const size_t gone = std::erase_if(swarm.members, [now](const auto& each) {
       const Member& member = each.second;

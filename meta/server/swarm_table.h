@@ -57,6 +57,7 @@ class SwarmTable {
 
   EventLoop& loop_;
   const StoreTable& stores_;
+  Deadline busy_until_ = Deadline::min();  // The pool.
   std::map<Key, Swarm> swarms_;
   std::map<Id, size_t> memberships_;  // By grant.
 };

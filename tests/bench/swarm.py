@@ -85,7 +85,8 @@ class Job:
                 assert rank.stdin
                 os.write(rank.stdin.fileno(), b"\n")
             meanwhile()
-            return [json.loads(rank.communicate(timeout=STEP_SECONDS)[0]) for rank in ranks]
+            printed = [rank.communicate(timeout=STEP_SECONDS)[0] for rank in ranks]
+        return list(map(json.loads, printed))
 
 
 class Swarm:

@@ -57,13 +57,22 @@ def test_eight_nodes_take_one_copy_from_the_store(slow, way):
 
 
 @counts_copies
+def test_ranks_that_start_one_after_another_share_what_their_job_has_mounted(slow):
+    swarm = Swarm.mounted(slow, 5, "--dataset", "set")
+    wait_until(lambda: set(swarm.stats("peers")) == {4})
+    assert all(by_read(mount / PATH) == WEIGHTS for mount in swarm.mounts)
+    assert copies(swarm) <= 1.1
+
+
+@counts_copies
 def test_a_checkpoint_is_shared_and_a_change_to_it_shows(site):
     site.start_cluster(store=SLOW)
     writer = site.volume()
     (writer / "last.ckpt").write_bytes(WEIGHTS)
     swarm = Swarm.mounted(site, 4, "--scratch", "vol")
+    wait_until(lambda: set(swarm.stats("peers")) == {4})
     swarm.load("last.ckpt", WEIGHTS)
-    assert copies(swarm) <= 1.5  # The first is alone for a moment.
+    assert copies(swarm) + site.json("stats", writer)["bytes_fetched"] / len(WEIGHTS) <= 1.3
     with (writer / "last.ckpt").open("r+b") as file:
         os.pwrite(file.fileno(), noise(MIB), 5 * MIB)
     swarm.load("last.ckpt", WEIGHTS[: 5 * MIB] + noise(MIB) + WEIGHTS[6 * MIB :])

@@ -115,14 +115,14 @@ TEST_CASE("reads go through peers only while the stores are strained and others 
 
   policy.on_store_read(100ms, now);
   CHECK(shared_of_64_mib(policy, now) == 2);
-  policy.on_answer(true, now);
+  policy.on_answer(kMiB, true, now);
   CHECK(shared_of_64_mib(policy, now) == 64);
   CHECK(shared_of_64_mib(policy, now += 1min) == 0);
 
   policy.on_swarm(8, 100 * kMiB);
   CHECK(shared_of_64_mib(policy, now += 1min) == 64);
   for (int i = 0; i < 32; ++i) {
-    policy.on_answer(false, now);
+    policy.on_answer(4 * kKiB, false, now);
   }
   CHECK(shared_of_64_mib(policy, now += 1s) == 2);
   CHECK(shared_of_64_mib(policy, now += 3s) == 64);
