@@ -21,10 +21,10 @@ def contents(cluster, source):
     return made
 
 
-def mount_all(site, size_bytes, nodes=range(NODES)):
+def mount_all(site, size_bytes, nodes=range(NODES), options=()):
     def mount(node):
         cache = ["--cache-dir", site.root / f"cache{node}", "--cache-size", size_bytes]
-        return site.mount(*cache, at=f"node{node}")
+        return site.mount(*cache, *options, at=f"node{node}")
 
     return Swarm(site, [mount(node) for node in nodes]).meet("set/000")
 
@@ -81,7 +81,7 @@ def test_a_node_whose_cache_has_room_for_everything_keeps_what_it_reads(cluster,
 
 def test_a_cache_that_was_filled_alone_makes_way_for_its_share(cluster, contents):
     size_bytes = TOTAL * 3 // 4
-    epoch(mount_all(cluster, size_bytes, [0]), contents, 1)
+    epoch(mount_all(cluster, size_bytes, [0], ["--prefetch", "off"]), contents, 1)
     before = set(cluster.root.glob("cache0/*/*/*"))
     swarm = mount_all(cluster, size_bytes)
     assert all(by_read(swarm.mounts[1] / "set" / name) == contents[name] for name in contents)

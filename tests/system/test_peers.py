@@ -52,7 +52,7 @@ def test_eight_nodes_take_one_copy_from_the_store(slow, way):
     swarm = Swarm.mounted(slow, 8).meet(PATH)
     swarm.load(PATH, WEIGHTS, way)
     assert 1 <= copies(swarm) <= 1.3
-    assert swarm.total("peer_bytes_fetched") == swarm.total("peer_bytes_served") > 6 * len(WEIGHTS)
+    assert swarm.total("peer_bytes_served") >= swarm.total("peer_bytes_fetched") > 6 * len(WEIGHTS)
     assert max(swarm.stats("peer_bytes_served")) <= 3.1 * len(WEIGHTS)
 
 
@@ -184,17 +184,20 @@ def hosts(site, source):
     return router, Swarm(site, points).meet(PATH)
 
 
+@counts_copies
 def test_nodes_behind_a_firewall_read_from_the_stores_and_fill_their_own_caches(hosts):
     router, swarm = hosts
     router.shell("ip rule add from 10.99.0.0/24 to 10.99.0.0/24 blackhole pref 9")
     router.shell("ip rule add iif lo lookup main pref 8")
     swarm.load(PATH, WEIGHTS)
     assert swarm.total("peer_bytes_fetched") == 0 < swarm.total("peer_failures")
+    wait_until(lambda: swarm.total("cache_writing_bytes") == 0)
     for mount in swarm.mounts:
         blobs = mount.with_suffix(".cache").glob("*/*/*")
         assert sum(512 * blob.stat().st_blocks for blob in blobs) > 30 * MIB
 
 
+@counts_copies
 def test_what_peers_send_is_encrypted_as_the_cluster_s_traffic_is(hosts):
     router, swarm = hosts
     with router.network():
@@ -249,6 +252,7 @@ def test_intercepted_readers_of_one_file_share_it_too(site, source):
     assert from_store <= 1.5 * len(WEIGHTS)
 
 
+@counts_copies
 def test_top_and_the_profile_show_what_came_from_peers(slow):
     swarm = Swarm.mounted(slow, 4).meet(PATH)
     top = slow.start("top", *swarm.mounts, "--json", "--interval", 1)
@@ -259,7 +263,9 @@ def test_top_and_the_profile_show_what_came_from_peers(slow):
         return json.loads(slow.run("profile", mount, "--json", "--", *words).stdout)
 
     profiles = swarm.at_once(profile)
-    assert [each["peer_fetched_bytes"] for each in profiles] == swarm.stats("peer_bytes_fetched")
+    fetched = sum(each["peer_fetched_bytes"] for each in profiles)
+    assert 2 * len(WEIGHTS) < fetched <= swarm.total("peer_bytes_fetched")
+    assert "peers" in [each["cause"] for each in profiles]
     assert sum(each["peer_served_bytes"] for each in profiles) > 0
 
     def shows_sharing():

@@ -23,15 +23,16 @@ struct TwoPeers {
     }
     servers.emplace(*pool.loop);
     cluster = must(Cluster::connect(pool.file));
-    peers.emplace(*cluster, Options{pool.file.credential, 60s, 16 * kMiB, [](uint64_t) {}});
+    peers = std::make_unique<Peers>(*cluster,
+                                    Options{pool.file.credential, 60s, 16 * kMiB, [](uint64_t) {}});
   }
 
   // Gives the mount as a member.
-  Member join_as_peer(Answer answer) {
+  Member join_as_peer(Answer its_answer) {
+    answer = std::move(its_answer);
     server.emplace(cluster->loop(), credential_among_peers(pool.file.credential));
     server->answer(kPing, [](const auto&) { return wire::EmptyData(); });
-    server->handle(kGetBlocks, [this, answer = std::move(answer)](
-                                   const auto& request, const Buffer&, const auto& exchange) {
+    server->handle(kGetBlocks, [this](const auto& request, const Buffer&, const auto& exchange) {
       ++asked;
       answer(request, exchange);
     });
@@ -69,8 +70,9 @@ struct TwoPeers {
   LocalCluster pool;
   std::optional<LoopThread> servers;
   std::unique_ptr<Cluster> cluster;
-  std::optional<Peers> peers;
+  std::unique_ptr<Peers> peers;
   std::optional<RpcServer> server;
+  Answer answer;
   size_t asked = 0;
 };
 

@@ -102,7 +102,7 @@ TEST_CASE("reads go through peers only while the stores are strained and others 
   const auto shared_of_64_mib = [](SharingPolicy& policy, Deadline now) {
     size_t count = 0;
     for (uint32_t mib = 0; mib < 64; ++mib) {
-      const BlobRange range{.blob = {.high = mib / 4 * 4},
+      const BlobRange range{.blob = {.high = round_down(mib, 4)},
                             .offset = static_cast<uint32_t>(mib % 4 * kMiB)};
       count += policy.shares(range, now) ? 1 : 0;
     }
