@@ -140,8 +140,8 @@ def measure(bench: Bench, with_peers: bool) -> Iterator[Figure]:
         ours.mount_options = ["--scratch", "bench"]
         peers: list[Side] = []
         if with_peers:
-            peers.append(MooseFS(stack, bench.work / "moosefs", bench.network))
-            peers.append(GlusterFS(stack, bench.work / "glusterfs", bench.network))
+            peers.append(MooseFS(stack, bench.work / "scratch-moosefs", bench.network))
+            peers.append(GlusterFS(stack, bench.work / "scratch-glusterfs", bench.network))
         scratch = Scratch(bench, ours, peers)
         yield from scratch.small_files()
         yield from scratch.appends()
