@@ -15,6 +15,14 @@ bool is_for_stores_only(const BlobRange& range) {
   return range.is_hole() || uint64_t{range.offset} + range.length > kMaxBlobBytes;
 }
 
+// A read's time tells of the network only if there is one. Otherwise it waits for this host's
+// cores, which peers would only keep busier.
+bool crosses_network(StoreClient& stores, const BlobRange& range) {
+  return !range.is_hole() && std::ranges::any_of(*range.holders, [&](const Id& store) {
+    return stores.link(store).info().host != host_name();
+  });
+}
+
 auto sealing(const BlobRange& blocks, Callback<Buffer> done) {
   return [blocks, done = std::move(done)](const Result<Buffer>& bytes) {
     done(bytes ? sealed_copy(blocks.blob, blocks.offset / kBlockBytes, bytes->bytes()) : bytes);
@@ -86,6 +94,10 @@ void Router::read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Dea
           },
       .read_rest =
           [&](std::vector<BlobRange> rest, Callback<Buffer> got) {
+            if (!crosses_network(clients_.stores(), rest.front())) {
+              clients_.stores().read(std::move(rest), lane, deadline, std::move(got));
+              return;
+            }
             clients_.stores().read(
                 std::move(rest), lane, deadline,
                 lifetime_.guard([this, scope, began, got = std::move(got)](Result<Buffer> bytes) {
