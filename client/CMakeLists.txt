@@ -16,7 +16,7 @@ stokefs_unit(stokefs_client client
 stokefs_unit(stokefs_client peers
   peer/link.cpp peer/link_table.cpp peer/membership.cpp peer/peers.cpp peer/relay_cache.cpp
   peer/roster.cpp peer/router.cpp peer/server.cpp peer/sharing_policy.cpp peer/source_chain.cpp
-  peer/split_read.cpp peer/swarm.cpp)
+  peer/split_read.cpp peer/swarm.cpp peer/verifier.cpp)
 stokefs_unit(stokefs_client volume_link
   volume/blocking_volume.cpp volume/compactor.cpp volume/directory_cache.cpp
   volume/known_names.cpp volume/volume_link.cpp)

@@ -215,7 +215,9 @@ void Index::fetch(uint32_t number, Deadline deadline, Callback<SharedSegment> do
 }
 
 void Index::fetch_from_service(uint32_t number, Deadline deadline, Callback<SharedSegment> done) {
-  meta_.call(meta_rpc::kGetSegment, {.version = version_.id, .number = number}, deadline,
+  meta_.call(meta_rpc::kGetSegment,
+             {.version = version_.id, .number = number, .wants_signature = nearer_ != nullptr},
+             deadline,
              [self = shared_from_this(), number, done = std::move(done)](const auto& reply) {
                done(reply ? self->take_segment(number, *reply) : reply.error());
              });
@@ -242,7 +244,9 @@ Result<SharedSegment> Index::take_segment(uint32_t number,
                                           const Reply<wire::PlacementsData>& reply) {
   const auto& placements = reply.body;
   const Buffer& bytes = reply.payload;
-  PlacedSegment placed{.segment = TRY(Segment::open(bytes, version_.id, number)), .number = number};
+  PlacedSegment placed{.segment = TRY(Segment::open(bytes, version_.id, number)),
+                       .number = number,
+                       .signature = placements.signature};
   const std::vector<uint32_t>& starts = manifest_.starts;
   const uint32_t end = number + 1 < starts.size() ? starts[number + 1] : manifest_.entries;
   if (placed.segment.first() != starts[number] || placed.segment.end() != end ||

@@ -16,6 +16,7 @@ struct PlacedSegment {
   Segment segment;
   uint32_t number = 0;
   std::vector<Holders> holders;  // Of each of its blobs.
+  std::string signature;         // If its peers need one.
 
   [[nodiscard]] std::vector<BlobRange> ranges(uint64_t stream_begin, uint64_t stream_end) const;
 };

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <thread>
 
 #include "core/file.h"
 #include "core/text.h"
@@ -92,6 +93,13 @@ std::optional<bool> can_write_to(pid_t process, uint64_t inode) {
 bool has_fatal_signal(pid_t thread) {
   const auto status = read_small_file(fmt::format("/proc/{}/status", thread));
   return status && shows_fatal_signal(*status);
+}
+
+bool are_all_cores_busy() {
+  const auto load = read_small_file("/proc/loadavg");  // Three averages, then RUNNABLE/ALL.
+  const auto fields = split(load ? std::string_view(*load) : "", ' ');
+  return fields.size() > 3 && parse_number<unsigned>(fields[3].substr(0, fields[3].find('/'))) >
+                                  std::thread::hardware_concurrency();
 }
 
 }  // namespace stokefs

@@ -1,4 +1,4 @@
-// What /proc shows of other processes. All of it may block.
+// What /proc shows of other processes. All of it may block, but for the last.
 #pragma once
 
 #include <sys/types.h>
@@ -26,5 +26,8 @@ bool outlives_sigterm(pid_t pid);
 // Whether the thread has a signal pending that will end it. False if it cannot be seen.
 bool has_fatal_signal(pid_t thread);
 bool shows_fatal_signal(std::string_view proc_status);
+
+// Whether more threads want to run just now than the host has cores. False if it cannot be seen.
+bool are_all_cores_busy();
 
 }  // namespace stokefs

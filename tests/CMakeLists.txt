@@ -24,12 +24,12 @@ stokefs_unit(unit_tests servers
   meta/server/meta_service_test.cpp meta/server/placement_test.cpp meta/volume/save_tracker_test.cpp
   meta/database/database_test.cpp meta/volume/directory_tree_test.cpp
   meta/volume/session_table_test.cpp meta/volume/volume_table_test.cpp
-  store/client/gather_test.cpp store/protocol/blob_test.cpp store/server/fair_queue_test.cpp
-  store/server/store_service_test.cpp)
+  store/client/gather_test.cpp store/protocol/blob_test.cpp store/protocol/proof_test.cpp
+  store/server/fair_queue_test.cpp store/server/store_service_test.cpp)
 stokefs_unit(unit_tests clients
   client/api/pack_shuffle_test.cpp client/index_test.cpp
   client/intercept/mount_owner_test.cpp client/mount_table_test.cpp
-  client/peer/peers_test.cpp client/peer/swarm_test.cpp
+  client/peer/peers_test.cpp client/peer/relay_cache_test.cpp client/peer/swarm_test.cpp
   client/read/bypass_policy_test.cpp client/read/prefetch_test.cpp client/read/read_cache_test.cpp
   client/volume/directory_lease_test.cpp client/volume/file_system_test.cpp
   client/volume/volume_link_test.cpp

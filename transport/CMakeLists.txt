@@ -8,6 +8,7 @@ stokefs_unit(stokefs_transport calls
 stokefs_unit(stokefs_transport channels
   common/tls.cpp rdma/fabric.cpp rdma/queue_pair.cpp rdma/rdma_channel.cpp rdma/rdma_transport.cpp
   tcp/congestion.cpp tcp/page_lender.cpp tcp/tcp_channel.cpp tcp/tcp_stream.cpp tcp/tcp_transport.cpp)
+target_sources(stokefs_transport PRIVATE common/signing.cpp)
 target_sources(stokefs_transport PRIVATE cluster_file.cpp)  # Alone, since it undefines NDEBUG.
 
 stokefs_library(http

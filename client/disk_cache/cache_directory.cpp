@@ -221,16 +221,23 @@ Result<void> CacheDirectory::remove(Folder& folder, const Path& blob) {
   return {};
 }
 
-Result<bool> CacheDirectory::add(const Id& version, const Id& blob, size_t first, Bytes blocks,
-                                 const std::set<Id>& in_use, const IsSpare& is_spare) {
+Result<bool> CacheDirectory::add(const Id& version, const Id& blob, uint32_t first, Bytes blocks,
+                                 const std::set<Id>& in_use, const IsSpare& is_spare,
+                                 std::span<const Proof> proofs) {
   TRY(claim(in_use));
   const Path path = folder_of(options_.directory, version);
   // Writing over damaged blocks takes no room.
   const auto known = CachedBlob::open(path, blob, CachedBlob::Use::read);
-  const bool is_repair = known && known->has_room_for(first, blocks.size() / kBlockBytes);
-  const uint64_t bytes = blocks.size() + kOverheadBytes;
+  const auto count = static_cast<uint32_t>(blocks.size() / kBlockBytes);
+  uint64_t bytes = known && known->has_room_for(first, count) ? 0 : blocks.size() + kOverheadBytes;
+  if (!proofs.empty() && known && !known->proofs(first, count).empty()) {
+    proofs = {};
+  }
+  for (const Proof& proof : proofs) {
+    bytes += CachedBlob::room_for(proof);
+  }
   const bool is_own = is_spare && !is_spare(version, blob);
-  while (!is_repair && (used_bytes_ + bytes > options_.size_bytes || !disk_has_room(bytes))) {
+  while (bytes > 0 && (used_bytes_ + bytes > options_.size_bytes || !disk_has_room(bytes))) {
     if (!TRY(evict_one(in_use)) && !(is_own && TRY(evict_spare(is_spare)))) {
       if (used_bytes_ + bytes <= options_.size_bytes) {
         return fail(Errc::no_space, "its disk is nearly full");
@@ -251,6 +258,9 @@ Result<bool> CacheDirectory::add(const Id& version, const Id& blob, size_t first
   }
   auto file = CachedBlob::open(path, blob, CachedBlob::Use::write);
   auto wrote = file ? file->write(first, blocks) : file.error();
+  for (size_t i = 0; wrote && i < proofs.size(); ++i) {
+    wrote = file->write_proof(proofs[i]);
+  }
   recount(folders_[version], before, disk_bytes(path) + (file ? file->disk_bytes() : 0));
   TRY(wrote);
   return true;

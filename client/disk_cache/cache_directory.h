@@ -11,7 +11,7 @@
 
 #include "core/event_loop.h"
 #include "core/file.h"
-#include "core/id.h"
+#include "store/protocol/proof.h"
 
 namespace stokefs {
 
@@ -42,9 +42,11 @@ class CacheDirectory {
   // Takes the cache for writing, unless that has been done, and brings it within its size.
   Result<void> claim(const std::set<Id>& in_use);
 
-  // Keeps blocks of a blob from `first` on, if there is room or room can be made; else gives false.
-  Result<bool> add(const Id& version, const Id& blob, size_t first, Bytes blocks,
-                   const std::set<Id>& in_use, const IsSpare& is_spare);
+  // Keeps blocks of a blob from `first` on, and any proofs for them, if there is room or room can
+  // be made; else gives false.
+  Result<bool> add(const Id& version, const Id& blob, uint32_t first, Bytes blocks,
+                   const std::set<Id>& in_use, const IsSpare& is_spare,
+                   std::span<const Proof> proofs);
 
   // Marks the version as read just now, for this mount and for others.
   void touch(const Id& version, const std::set<Id>& in_use);

@@ -45,16 +45,25 @@ struct LocalCache::Read {
   std::vector<BlobRange> gaps;
   std::vector<size_t> gap_starts;  // In the image.
   std::vector<bool> is_gap_kept;
+  std::vector<Proof> proofs;  // Of what was found.
+  std::vector<std::vector<Proof>> gap_proofs;
+
+  bool take_proofs(const CachedBlob& file, const wire::BlockRangeData& blocks) {
+    const std::vector<Proof> found = file.proofs(blocks.first, blocks.count);
+    proofs.insert(proofs.end(), found.begin(), found.end());
+    return !found.empty();
+  }
 
   // Blocks. Fills the image from the cache, and lists what it still lacks.
-  void look_up(const Path& folder) {
+  void look_up(const Path& folder, bool needs_proofs) {
     size_t start = 0;
     for (const BlobRange& wanted : ranges) {
       const BlobRange range = whole_blocks(wanted);
       const size_t first = range.offset / kBlockBytes;
       std::vector<bool> good(range.length / kBlockBytes);
       const auto file = CachedBlob::open(folder, range.blob, CachedBlob::Use::read);
-      if (file && file->written(first, good.size()) != good) {
+      if (file && file->written(first, good.size()) != good &&
+          (!needs_proofs || take_proofs(*file, blocks_of(range)))) {
         image = image.size() > 0 ? image : Buffer(image_bytes);
         good = file->read(first, image.bytes().subspan(start, range.length));
         met_damage = met_damage || good != file->written(first, good.size());
@@ -193,8 +202,8 @@ void LocalCache::look_up(const SharedRead& read, const ByteBudget& budget) {
   read->charge = budget.charge(read->image_bytes);
   looking_.insert(read);
   readers_.submit<void>(
-      [this, read] {
-        read->look_up(CacheDirectory::folder_of(options_.directory, read->version));
+      [this, read, needs_proofs = read->is_served && proofs_] {
+        read->look_up(CacheDirectory::folder_of(options_.directory, read->version), needs_proofs);
         return Result<void>();
       },
       [this, read](const Result<void>&) {
@@ -212,6 +221,9 @@ void LocalCache::on_looked_up(const SharedRead& read) {
   }
   if (!read->done) {
     return;
+  }
+  if (proofs_) {
+    proofs_->add(std::exchange(read->proofs, {}));
   }
   if (read->gaps.empty()) {
     hit_bytes_ += read->is_served ? 0 : read->image_bytes;
@@ -255,6 +267,8 @@ void LocalCache::keep(const SharedRead& read, const Buffer& fetched) {
   for (const BlobRange& gap : read->gaps) {
     read->is_gap_kept.push_back(keeps_all || !sources_.is_kept_elsewhere(read->version, gap.blob));
     bytes += read->is_gap_kept.back() ? gap.length : 0;
+    read->gap_proofs.push_back(proofs_ && read->is_gap_kept.back() ? proofs_->find(blocks_of(gap))
+                                                                   : std::vector<Proof>());
   }
   if (bytes == 0 || !writing_budget_.admits(fetched.size())) {
     unkept_bytes_ += bytes;
@@ -290,8 +304,8 @@ Result<uint64_t> LocalCache::write_gaps(const Read& read, Bytes fetched, const s
     if (!read.is_gap_kept[i]) {
       continue;
     }
-    const auto kept =
-        room_.add(read.version, gap.blob, gap.offset / kBlockBytes, blocks, spared, is_spare);
+    const auto kept = room_.add(read.version, gap.blob, blocks_of(gap).first, blocks, spared,
+                                is_spare, read.gap_proofs[i]);
     if (!kept) {
       resume_writing_ = Clock::now() + kPauseAfterFailure;
       return kept.error();

@@ -31,6 +31,10 @@ class LocalCache {
   void serve(const Id& version, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
              Callback<Buffer> done);
 
+  // From now on, blocks are kept with the proofs that this has for them. serve() gives only such
+  // blocks, and puts their proofs back there.
+  void keep_proofs(SharedProofs proofs) { proofs_ = std::move(proofs); }
+
   // A version counts as in use for a while after it is read or held. A removed one is released.
   void hold(const Id& version) { last_read_[version] = Clock::now(); }
   void release(const Id& version) { last_read_.erase(version); }
@@ -69,6 +73,7 @@ class LocalCache {
 
   Sources sources_;
   CacheOptions options_;
+  SharedProofs proofs_;
   uint64_t hit_bytes_ = 0;
   uint64_t unkept_bytes_ = 0;
   std::map<Id, Deadline> last_read_;

@@ -21,6 +21,7 @@ class Link {
   [[nodiscard]] bool is_usable() const {
     return !is_suspended_ && open_.size() + 1 < kMaxOpenCalls;
   }
+  [[nodiscard]] const Id& member() const { return member_.id; }
   [[nodiscard]] bool is_idle() const { return open_.empty(); }
   [[nodiscard]] bool is_on_rdma() const { return is_on_rdma_; }
 

@@ -11,9 +11,16 @@ class LinkTable {
  public:
   explicit LinkTable(Network& network) : network_(network) {}
 
-  // Each gives a usable link, or null. A link lasts until one of the next two calls.
+  // Each gives a usable link, or null. A link lasts until keep_only() or close_idle_but().
   Link* to_parent(const Swarm& swarm, uint64_t hash);
   Link* to_owner(const Swarm& swarm, const Member& owner);
+
+  // Unless its link has gone meanwhile.
+  void suspend(const Id& member, std::string_view reason) {
+    if (const auto link = links_.find(member); link != links_.end()) {
+      link->second.suspend(reason);
+    }
+  }
 
   // The calls of the others fail.
   void keep_only(const std::set<Id>& members);

@@ -68,6 +68,7 @@ Result<void> Membership::adopt(const Member& self, const Reply<wire::SwarmReplyD
                  : std::make_shared<Swarm>(self, std::move(others), context_.most_owners);
   }
   is_pool_busy_ = reply.body.is_pool_busy;
+  signer_ = reply.body.signer;
   policy.on_swarm(swarm_ ? swarm_->others().size() + 1 : 1, reply.body.spare_bytes_per_s);
   return {};
 }

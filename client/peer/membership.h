@@ -5,6 +5,7 @@
 #include "client/clients.h"
 #include "client/peer/sharing_policy.h"
 #include "client/peer/swarm.h"
+#include "core/process.h"
 
 namespace stokefs::peer {
 
@@ -29,8 +30,9 @@ class Membership {
   [[nodiscard]] const std::shared_ptr<const Swarm>& swarm() const { return swarm_; }
 
   [[nodiscard]] bool is_pool_busy() const { return is_pool_busy_; }
+  [[nodiscard]] const std::string& signer() const { return signer_; }  // The servers' public key.
 
-  SharingPolicy policy;
+  SharingPolicy policy{are_all_cores_busy};
   Deadline last_used = Clock::now();
   bool is_held = false;  // However long it goes unused.
 
@@ -46,6 +48,7 @@ class Membership {
   Id revision_;
   std::shared_ptr<const Swarm> swarm_;
   bool is_pool_busy_ = false;
+  std::string signer_;
   std::vector<Action> waiting_;
   Timer joining_;
   Timer renewal_;

@@ -18,9 +18,11 @@ constexpr size_t kLeastPeersForIndex = 3;
 constexpr uint64_t kConnectionBytes = 600 * kKiB;  // With the buffers of TLS.
 constexpr size_t kLeastConnections = 8;
 
-// Half of the memory is the relay's, and a quarter is for replies, most of which lie in the relay
-// anyway. An eighth each is for the connections of either direction, and for those over RDMA.
+// Half of the memory is the relay's, and a quarter is for proofs and for replies, most of which lie
+// in the relay anyway. An eighth each is for the connections of either direction, and for those
+// over RDMA.
 constexpr uint64_t kMemoryParts = 8;
+constexpr uint64_t kMemoryPerProofByte = 16;
 
 size_t connections_within(uint64_t memory_bytes) {
   return std::max<size_t>(kLeastConnections, memory_bytes / kMemoryParts / kConnectionBytes);
@@ -34,6 +36,8 @@ Peers::Peers(Cluster& cluster, Options options, LocalCache* cache)
       cache_(cache),
       network_{cluster.clients().transports(), credential_among_peers(options_.credential)},
       relay_(options_.memory_bytes / 2),
+      verifier_(cluster.loop(), options_.credential.self,
+                options_.memory_bytes / kMemoryPerProofByte),
       links_(network_),
       server_(network_,
               {.connections = connections_within(options_.memory_bytes) + (kTreeCount * kFanOut),
@@ -45,8 +49,11 @@ Peers::Peers(Cluster& cluster, Options options, LocalCache* cache)
               {.describe = std::bind_front(&Peers::describe, this),
                .on_change = [this] { on_members_changed(); },
                .most_owners = connections_within(options_.memory_bytes)}),
-      router_(cluster.clients(), roster_, links_, relay_, cache),
+      router_(cluster.clients(), roster_, links_, relay_, verifier_, cache),
       tick_(cluster.loop()) {
+  if (cache != nullptr) {
+    cache->keep_proofs(proofs());
+  }
   tick_.start(kPeersTick, [this] { tick(); });
 }
 
@@ -126,22 +133,26 @@ void Peers::fetch_segment(const Id& version, uint32_t number, Deadline deadline,
       answered(reply ? Result<void>() : reply.error());
     });
   };
-  parent->call(
-      kGetSegment, {.version = version, .number = number}, deadline, probe,
-      [this, parent, accept = std::move(accept), done](Result<Reply<wire::PlacementsData>> reply) {
-        if (reply) {
-          for (wire::PlacementData& placement : reply->body.blobs) {
-            cluster_.stores().drop_unknown(placement.stores);
-          }
-        }
-        const Result<SharedSegment> segment = reply ? accept(*reply) : reply.error();
-        if (segment) {
-          index_bytes_ += reply->payload.size();
-        } else if (reply) {
-          parent->suspend(segment.error().message);
-        }
-        done(segment);
-      });
+  parent->call(kGetSegment, {.version = version, .number = number}, deadline, probe,
+               [=, this, signer = membership->signer(),
+                accept = std::move(accept)](Result<Reply<wire::PlacementsData>> reply) {
+                 if (!reply) {
+                   done(reply.error());
+                   return;
+                 }
+                 for (wire::PlacementData& placement : reply->body.blobs) {
+                   cluster_.stores().drop_unknown(placement.stores);
+                 }
+                 const Result<void> genuine =
+                     verifier_.check_segment(version, number, *reply, signer);
+                 const Result<SharedSegment> segment = genuine ? accept(*reply) : genuine.error();
+                 if (segment) {
+                   index_bytes_ += reply->payload.size();
+                 } else {
+                   parent->suspend(segment.error().message);
+                 }
+                 done(segment);
+               });
 }
 
 Deadline Peers::serving_deadline() const {
@@ -197,9 +208,9 @@ bool Peers::is_sharing(const Id& version) {
 
 void Peers::report_memory() {
   const size_t connections = links_.size() + server_.connection_count();
-  const uint64_t bytes = relay_.used_bytes() + server_.reply_bytes() +
-                         (cache_ == nullptr ? 0 : cache_->serving_bytes()) +
-                         (connections * kConnectionBytes);
+  const uint64_t bytes =
+      relay_.used_bytes() + server_.reply_bytes() + (proofs() ? proofs()->used_bytes() : 0) +
+      (cache_ == nullptr ? 0 : cache_->serving_bytes()) + (connections * kConnectionBytes);
   options_.on_memory(std::min(bytes, options_.memory_bytes));
 }
 

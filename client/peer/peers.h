@@ -43,6 +43,9 @@ class Peers {
   void fetch_segment(const Id& version, uint32_t number, Deadline deadline, AcceptSegment accept,
                      const Callback<SharedSegment>& done);
 
+  // For reads from the stores whose blocks may go to peers. Null if those need none.
+  [[nodiscard]] const SharedProofs& proofs() const { return verifier_.proofs(); }
+
   // By one that answers.
   [[nodiscard]] bool is_kept_by_peer(const Id& version, const Id& blob);
 
@@ -71,6 +74,7 @@ class Peers {
   LocalCache* cache_;
   Network network_;
   RelayCache relay_;
+  Verifier verifier_;
   LinkTable links_;
   Server server_;
   Roster roster_;

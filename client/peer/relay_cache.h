@@ -22,11 +22,12 @@ class RelayCache {
   // False if what is on its way takes too much of the budget.
   bool make_room(const BlobRange& range) { return cache_.make_room(sealed_size(range.length)); }
 
-  // Gives the sealed blocks as parts, or Errc::busy if there is no room for them.
-  void read(const BlobRange& range, Deadline deadline, const Fetch& fetch,
+  // Gives the sealed blocks as parts, or Errc::busy if there is no room for them. Once so many
+  // `readers` have had what is here of a blob, it soon goes, which spares the node fresh memory.
+  void read(const BlobRange& range, size_t readers, Deadline deadline, const Fetch& fetch,
             Callback<std::vector<Buffer>> done);
 
-  void forget(const Id& blob) { cache_.forget({blob, 0}); }
+  void forget(const Id& blob);
   void expire(Duration idle) { cache_.expire(idle); }
 
   [[nodiscard]] uint64_t used_bytes() const { return cache_.budget().used_bytes(); }
@@ -34,9 +35,21 @@ class RelayCache {
  private:
   using Stretch = std::pair<uint64_t, uint64_t>;
 
+  struct Use {
+    uint64_t held_bytes = 0;
+    uint64_t read_bytes = 0;
+  };
+
   [[nodiscard]] std::vector<Stretch> gaps_in(const BlobRange& range) const;
+  void count_read(const BlobRange& range, size_t readers);
+  void count_eviction(const Id& blob, uint64_t bytes);
 
   ReadCache cache_;  // A blob's stream is its sealed blocks.
+  std::map<Id, Use> uses_;
+
+  // Those that all readers have had, oldest first, each with its size at the time.
+  std::deque<std::pair<Id, uint64_t>> spent_;
+  uint64_t spent_bytes_ = 0;
 };
 
 }  // namespace stokefs::peer

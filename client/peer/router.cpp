@@ -15,14 +15,6 @@ bool is_for_stores_only(const BlobRange& range) {
   return range.is_hole() || uint64_t{range.offset} + range.length > kMaxBlobBytes;
 }
 
-// A read's time tells of the network only if there is one. Otherwise it waits for this host's
-// cores, which peers would only keep busier.
-bool crosses_network(StoreClient& stores, const BlobRange& range) {
-  return !range.is_hole() && std::ranges::any_of(*range.holders, [&](const Id& store) {
-    return stores.link(store).info().host != host_name();
-  });
-}
-
 auto sealing(const BlobRange& blocks, Callback<Buffer> done) {
   return [blocks, done = std::move(done)](const Result<Buffer>& bytes) {
     done(bytes ? sealed_copy(blocks.blob, blocks.offset / kBlockBytes, bytes->bytes()) : bytes);
@@ -49,13 +41,6 @@ Result<Buffer> unseal_parts(const BlobRange& range, const std::vector<Buffer>& p
     done += into.size();
   }
   return bytes;
-}
-
-Result<void> check_reply(const BlobRange& blocks, const Buffer& sealed) {
-  if (sealed.size() != sealed_size(blocks.length)) {
-    return fail(Errc::damaged, "its reply has the wrong size");
-  }
-  return check_blocks(blocks.blob, blocks.offset / kBlockBytes, sealed.bytes());
 }
 
 }  // namespace
@@ -94,10 +79,6 @@ void Router::read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Dea
           },
       .read_rest =
           [&](std::vector<BlobRange> rest, Callback<Buffer> got) {
-            if (!crosses_network(clients_.stores(), rest.front())) {
-              clients_.stores().read(std::move(rest), lane, deadline, std::move(got));
-              return;
-            }
             clients_.stores().read(
                 std::move(rest), lane, deadline,
                 lifetime_.guard([this, scope, began, got = std::move(got)](Result<Buffer> bytes) {
@@ -105,7 +86,8 @@ void Router::read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Dea
                     still->policy.on_store_read(Clock::now() - began, Clock::now());
                   }
                   got(std::move(bytes));
-                }));
+                }),
+                asks_owners ? verifier_.proofs() : nullptr);
           }};
   split.run(clients_.loop(), ranges, lifetime_.guard(std::move(done)));
 }
@@ -123,9 +105,8 @@ void Router::read_one(const Request& request, const BlobRange& wanted, bool take
     }
     clients_.stores().read({wanted}, request.lane, request.deadline, done);
   };
-  const Membership* membership = roster_.find_shared(request.scope);
-  if (takes_tree && membership != nullptr) {
-    through_tree(request, membership->swarm()->place(wanted.blob.low).has_children, unseal);
+  if (takes_tree) {
+    through_tree(request, true, unseal);
   } else {
     from_owner(request, as_one_part(unseal));
   }
@@ -141,32 +122,48 @@ void Router::serve(const wire::BlocksRequestData& request, Deadline deadline,
                                 static_cast<uint32_t>(request.count * kBlockBytes)},
                      .lane = request.is_ahead ? Lane::bulk : Lane::demand,
                      .deadline = deadline};
-  const auto answer = [done,
-                       was_shared = wish.was_shared](const Result<std::vector<Buffer>>& sealed) {
-    done(sealed ? Result(Server::Blocks{*sealed, *was_shared}) : sealed.error());
+  const auto answer = [this, wish, done](const Result<std::vector<Buffer>>& sealed) {
+    if (!sealed) {
+      done(sealed.error());
+      return;
+    }
+    Server::Blocks blocks{*sealed, {.was_shared = *wish.was_shared}};
+    if (const SharedProofs& proofs = verifier_.proofs()) {
+      blocks.reply.proofs = proofs->find(blocks_of(wish.blocks));
+      if (blocks.reply.proofs.empty()) {
+        relay_.forget(wish.blocks.blob);
+        done(fail(Errc::busy, "it has no proof of those blocks"));
+        return;
+      }
+    }
+    done(std::move(blocks));
   };
   if (request.is_for_owner) {
     from_own_disk(wish, as_one_part(answer));
   } else {
-    through_tree(wish, true, answer);
+    through_tree(wish, false, answer);
   }
 }
 
-void Router::through_tree(const Request& request, bool keeps,
+void Router::through_tree(const Request& request, bool is_own,
                           const Callback<std::vector<Buffer>>& done) {
   const auto note_answer = [this, request, done](const Result<std::vector<Buffer>>& sealed) {
-    if (Membership* membership = roster_.find_shared(request.scope)) {
-      membership->policy.on_answer(request.blocks.length, *request.was_shared, Clock::now());
+    if (Membership* still = roster_.find_shared(request.scope)) {
+      still->policy.on_answer(request.blocks.length, *request.was_shared, Clock::now());
     }
     done(sealed);
   };
+  const Membership* membership = roster_.find_shared(request.scope);
+  const size_t children =
+      membership == nullptr ? 0 : membership->swarm()->place(request.blocks.blob.low).children;
+  const bool keeps = children > 0 || !is_own;
   *request.was_shared = relay_.has(request.blocks);
   if (!*request.was_shared && !(keeps && relay_.make_room(request.blocks))) {
     from_parent(request, as_one_part(note_answer));
     return;
   }
   relay_.read(
-      request.blocks, request.deadline,
+      request.blocks, std::max<size_t>(children, 1) + 1, request.deadline,
       [this, request](const BlobRange& gap, Deadline deadline, const Callback<Buffer>& fetched) {
         from_parent({request.scope, gap, request.lane, deadline, request.was_shared}, fetched);
       },
@@ -182,7 +179,7 @@ void Router::from_parent(const Request& request, const Callback<Buffer>& done) {
     from_owner(request, done);
     return;
   }
-  ask(*parent, request, false, [this, request, done](const Result<Buffer>& sealed) {
+  ask(*parent, *membership, request, false, [this, request, done](const Result<Buffer>& sealed) {
     if (sealed) {
       done(sealed);
     } else {
@@ -210,7 +207,7 @@ void Router::from_owner(const Request& request, const Callback<Buffer>& done) {
   if (owner == nullptr) {
     from_own_disk(request, or_from_stores);
   } else if (Link* link = links_.to_owner(swarm, *owner)) {
-    ask(*link, request, true, or_from_stores);
+    ask(*link, *membership, request, true, or_from_stores);
   } else {
     from_stores(request, done);
   }
@@ -227,7 +224,7 @@ void Router::from_own_disk(const Request& request, const Callback<Buffer>& done)
 
 void Router::from_stores(const Request& request, const Callback<Buffer>& done) {
   clients_.stores().read({request.blocks}, request.lane, request.deadline,
-                         lifetime_.guard(sealing(request.blocks, done)));
+                         lifetime_.guard(sealing(request.blocks, done)), verifier_.proofs());
 }
 
 // A busy store answers a small read at once, and so says nothing of the peer's large ones.
@@ -245,9 +242,33 @@ void Router::probe(const Request& request, Deadline asked, const Callback<void>&
       [done](const Result<Buffer>& byte) { done(byte ? Result<void>() : byte.error()); });
 }
 
-void Router::ask(Link& link, const Request& request, bool is_for_owner, Callback<Buffer> done) {
+void Router::ask(Link& link, const Membership& membership, const Request& request,
+                 bool is_for_owner, const Callback<Buffer>& done) {
   const BlobRange& blocks = request.blocks;
   const wire::BlockRangeData numbers = blocks_of(blocks);
+  const auto take = [this, &link, request, signer = membership.signer(),
+                     done](const Result<Reply<wire::BlocksReplyData>>& reply) {
+    if (!reply) {
+      ++counts_.failures;
+      done(reply.error());
+      return;
+    }
+    verifier_.check_blocks(
+        request.blocks, *reply, signer,
+        [this, request, done, peer = link.member(), is_on_rdma = link.is_on_rdma(),
+         sealed = reply->payload, was_shared = reply->body.was_shared](const Result<void>& sound) {
+          if (!sound) {
+            links_.suspend(peer, sound.error().message);
+            ++counts_.failures;
+            done(sound.error());
+            return;
+          }
+          counts_.bytes += request.blocks.length;
+          counts_.rdma_bytes += is_on_rdma ? request.blocks.length : 0;
+          *request.was_shared |= was_shared;
+          done(sealed);
+        });
+  };
   link.call(kGetBlocks,
             {.scope = request.scope,
              .blob = blocks.blob,
@@ -256,24 +277,7 @@ void Router::ask(Link& link, const Request& request, bool is_for_owner, Callback
              .stores = *blocks.holders,
              .is_ahead = request.lane == Lane::bulk,
              .is_for_owner = is_for_owner},
-            request.deadline, std::bind_front(&Router::probe, this, request, Clock::now()),
-            [this, &link, request,
-             done = std::move(done)](const Result<Reply<wire::BlocksReplyData>>& reply) {
-              const Result<void> sound =
-                  reply ? check_reply(request.blocks, reply->payload) : reply.error();
-              if (!sound) {
-                if (reply) {
-                  link.suspend(sound.error().message);
-                }
-                ++counts_.failures;
-                done(sound.error());
-                return;
-              }
-              counts_.bytes += request.blocks.length;
-              counts_.rdma_bytes += link.is_on_rdma() ? request.blocks.length : 0;
-              *request.was_shared |= reply->body.was_shared;
-              done(reply->payload);
-            });
+            request.deadline, std::bind_front(&Router::probe, this, request, Clock::now()), take);
 }
 
 }  // namespace stokefs::peer

@@ -8,6 +8,7 @@
 #include "client/peer/relay_cache.h"
 #include "client/peer/roster.h"
 #include "client/peer/server.h"
+#include "client/peer/verifier.h"
 
 namespace stokefs::peer {
 
@@ -20,8 +21,14 @@ class Router {
   };
 
   // The cache may be null.
-  Router(Clients& clients, Roster& roster, LinkTable& links, RelayCache& relay, LocalCache* cache)
-      : clients_(clients), roster_(roster), links_(links), relay_(relay), cache_(cache) {}
+  Router(Clients& clients, Roster& roster, LinkTable& links, RelayCache& relay, Verifier& verifier,
+         LocalCache* cache)
+      : clients_(clients),
+        roster_(roster),
+        links_(links),
+        relay_(relay),
+        verifier_(verifier),
+        cache_(cache) {}
 
   // As a BlobSource, for the mount's own readers.
   void read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
@@ -44,7 +51,7 @@ class Router {
 
   void read_one(const Request& request, const BlobRange& wanted, bool takes_tree,
                 const Callback<Buffer>& done);
-  void through_tree(const Request& request, bool keeps, const Callback<std::vector<Buffer>>& done);
+  void through_tree(const Request& request, bool is_own, const Callback<std::vector<Buffer>>& done);
 
   // Each gives sealed blocks, and passes on to the next what it cannot do.
   void from_parent(const Request& request, const Callback<Buffer>& done);
@@ -53,12 +60,14 @@ class Router {
   void from_stores(const Request& request, const Callback<Buffer>& done);
 
   void probe(const Request& request, Deadline asked, const Callback<void>& done);
-  void ask(Link& link, const Request& request, bool is_for_owner, Callback<Buffer> done);
+  void ask(Link& link, const Membership& membership, const Request& request, bool is_for_owner,
+           const Callback<Buffer>& done);
 
   Clients& clients_;
   Roster& roster_;
   LinkTable& links_;
   RelayCache& relay_;
+  Verifier& verifier_;
   LocalCache* cache_;
   Counts counts_;
   Lifetime lifetime_;

@@ -58,8 +58,7 @@ void Server::send_blocks(const wire::BlocksRequestData& request,
                                                 const Result<Blocks>& blocks) {
     if (may_send(blocks, *exchange)) {
       served_bytes_ += bytes;
-      exchange->reply(Result(wire::BlocksReplyData{.was_shared = blocks->was_shared}),
-                      blocks->sealed);
+      exchange->reply(Result(blocks->reply), blocks->sealed);
     }
   }));
 }
@@ -71,7 +70,7 @@ void Server::send_segment(const wire::PeerSegmentRequestData& request,
                       if (!may_send(placed, *exchange)) {
                         return;
                       }
-                      wire::PlacementsData placements;
+                      wire::PlacementsData placements{.signature = (*placed)->signature};
                       for (const Holders& holders : (*placed)->holders) {
                         placements.blobs.push_back({.stores = *holders});
                       }

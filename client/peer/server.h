@@ -14,7 +14,7 @@ class Server {
  public:
   struct Blocks {
     std::vector<Buffer> sealed;
-    bool was_shared = false;
+    wire::BlocksReplyData reply;
   };
 
   struct Handlers {

@@ -9,7 +9,9 @@ constexpr uint64_t kLeastBytesPerS =
     256 * kMiB;  // That the stores should have spare for each mount.
 
 // A pool's network may be slower than its disks, which shows only in the time that reads take.
+// That time says nothing while the host is short of cores, which peers would only keep busier.
 constexpr Duration kSlowStoreRead = 25ms;
+constexpr unsigned kSlowReadsForStrain = 24;  // More than one hiccup holds up.
 constexpr Duration kStrainTime = 10s;
 
 // A job that outnumbers the pool is taken to load the same files everywhere when it starts, or goes
@@ -38,7 +40,11 @@ void SharingPolicy::on_swarm(size_t members, uint64_t spare_bytes_per_s) {
 
 void SharingPolicy::on_store_read(Duration took, Deadline now) {
   last_active_ = now;
-  if (took > kSlowStoreRead) {
+  if (took <= kSlowStoreRead || are_cores_busy_()) {
+    slow_reads_ -= std::min(slow_reads_, 1U);
+  } else if (slow_reads_ < kSlowReadsForStrain) {
+    ++slow_reads_;
+  } else {
     strained_until_ = now + kStrainTime;
   }
 }

@@ -10,6 +10,9 @@ namespace stokefs::peer {
 
 class SharingPolicy {
  public:
+  explicit SharingPolicy(std::function<bool()> are_cores_busy)
+      : are_cores_busy_(std::move(are_cores_busy)) {}
+
   // `members` includes this one.
   void on_swarm(size_t members, uint64_t spare_bytes_per_s);
   void on_store_read(Duration took, Deadline now);
@@ -25,7 +28,9 @@ class SharingPolicy {
   [[nodiscard]] bool has_shared_since(Deadline time) const { return last_shared_ > time; }
 
  private:
+  std::function<bool()> are_cores_busy_;  // This host's.
   bool is_pool_outnumbered_ = false;
+  unsigned slow_reads_ = 0;  // Less the others.
   Deadline strained_until_;
   Deadline last_active_ = Deadline::min();
   Deadline last_shared_ = Deadline::min();

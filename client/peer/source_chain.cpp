@@ -6,7 +6,10 @@ SourceChain::SourceChain(Cluster& cluster, const Options& options) : cluster_(cl
   if (options.cache) {
     LocalCache::Sources sources{
         .next = std::bind_front(&SourceChain::read_beyond_cache, this),
-        .stores = source_of(cluster.stores()),
+        .stores =
+            [this](const Id&, auto... request) {
+              cluster_.stores().read(std::move(request)..., peers_ ? peers_->proofs() : nullptr);
+            },
         .is_kept_elsewhere =
             [this](const Id& version, const Id& blob) {
               return peers_ && peers_->is_kept_by_peer(version, blob);

@@ -44,7 +44,7 @@ Swarm::Place Swarm::find_place(uint64_t tree) const {
   }
   std::ranges::sort(above);
   const size_t own_rank = above.size();
-  Place place{.has_children = (kFanOut * own_rank) + 1 <= others_.size()};
+  Place place{.children = std::min(kFanOut, minus_or_zero(others_.size(), kFanOut * own_rank))};
   for (size_t rank = own_rank; rank > 0;) {
     rank = (rank - 1) / kFanOut;
     place.parents.push_back(above[rank].second);

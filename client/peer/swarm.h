@@ -22,7 +22,7 @@ class Swarm {
  public:
   struct Place {
     std::vector<const Member*> parents;  // In the order in which to try them. None for the root.
-    bool has_children = false;
+    size_t children = 0;
   };
 
   // A mount has a connection to each owner. If there are more caches than `most_owners`, they form

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "meta/protocol/segment.h"
+#include "meta/protocol/segment_signature.h"
 #include "meta/server/requests.h"
 
 namespace stokefs {
@@ -17,11 +18,16 @@ Result<wire::PlacementsData> locate(const MetaState& state, std::span<const Id> 
 
 Result<wire::PlacementsData> placements(const MetaState& state,
                                         const wire::SegmentRequestData& request,
-                                        const Buffer& bytes) {
+                                        const Buffer& bytes, const Peer& peer) {
   const Segment segment = TRY(Segment::open(bytes, request.version, request.number));
   std::vector<Id> blobs(segment.blob_count());
   std::ranges::generate(blobs, [&, next = size_t{0}]() mutable { return segment.blob(next++); });
-  return locate(state, blobs);
+  wire::PlacementsData placed = TRY(locate(state, blobs));
+  if (request.wants_signature && !peer.grant.empty()) {
+    placed.signature =
+        state.signer.sign(segment_statement(request.version, request.number, bytes.bytes()));
+  }
+  return placed;
 }
 
 void serve_readers(RpcServer& server, MetaState& state) {
@@ -34,7 +40,7 @@ void serve_readers(RpcServer& server, MetaState& state) {
   server.handle(meta_rpc::kGetSegment,
                 [&state](const auto& request, const Buffer&, const auto& exchange) {
                   if (const auto bytes = state.versions.segment(request.version, request.number)) {
-                    exchange->reply(placements(state, request, *bytes), {*bytes});
+                    exchange->reply(placements(state, request, *bytes, exchange->peer()), {*bytes});
                   } else {
                     exchange->refuse(bytes.error());
                   }

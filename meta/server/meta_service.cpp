@@ -66,7 +66,7 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
       database_(std::move(database)),
       cluster_file_{.credential = credential,
                     .path = absolute_path(options.directory) / kClusterFileName},
-      state_(transport.loop(), options, *database_, cluster),
+      state_(transport.loop(), options, *database_, cluster, credential.key),
       server_(transport.loop(), credential),
       tick_(transport.loop()),
       next_slice_(transport.loop()) {

@@ -2,10 +2,12 @@
 
 namespace stokefs {
 
-MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& opened, const Id& id)
+MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& opened, const Id& id,
+                     const Key& key)
     : database(opened),
       cluster(id),
       default_replicas(options.replicas),
+      signer(key),
       blobs(database),
       stores(database, blobs, options.repair_after),
       versions(database, blobs, options.lease),
@@ -13,7 +15,7 @@ MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& open
       grants(database, volumes),
       authorizer(database, grants, blobs, versions, volumes),
       jobs(database, versions, [this] { catalog.announce_change(); }),
-      swarms(loop, stores),
+      swarms(loop, stores, signer.public_key()),
       copies(loop, blobs, stores, versions, volumes, options.repair_bytes_per_s),
       receipts(database, blobs, stores),
       retention(blobs, stores, versions),

@@ -10,11 +10,13 @@
 #include "meta/server/receipt_table.h"
 #include "meta/server/swarm_table.h"
 #include "meta/server/volume_service.h"
+#include "transport/common/signing.h"
 
 namespace stokefs {
 
 struct MetaState {
-  MetaState(EventLoop& loop, const MetaOptions& options, Database& opened, const Id& id);
+  MetaState(EventLoop& loop, const MetaOptions& options, Database& opened, const Id& id,
+            const Key& key);
 
   Result<void> load();
 
@@ -24,6 +26,7 @@ struct MetaState {
   Database& database;
   const Id cluster;
   const uint8_t default_replicas;
+  const Signer signer;
   BlobTable blobs;
   StoreTable stores;
   VersionTable versions;

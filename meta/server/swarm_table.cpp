@@ -81,7 +81,8 @@ void SwarmTable::publish(Swarm& swarm) {
 void SwarmTable::answer(const Swarm& swarm, Member& member) const {
   const wire::SwarmReplyData reply{.revision = swarm.revision,
                                    .spare_bytes_per_s = stores_.spare_bytes_per_s(),
-                                   .is_pool_busy = Clock::now() < busy_until_};
+                                   .is_pool_busy = Clock::now() < busy_until_,
+                                   .signer = signer_};
   member.was_told_busy = reply.is_pool_busy;
   member.heard = Clock::now();
   std::exchange(member.waiting, nullptr)

@@ -11,7 +11,8 @@ namespace stokefs {
 
 class SwarmTable {
  public:
-  SwarmTable(EventLoop& loop, const StoreTable& stores) : loop_(loop), stores_(stores) {}
+  SwarmTable(EventLoop& loop, const StoreTable& stores, std::string signer)
+      : loop_(loop), stores_(stores), signer_(std::move(signer)) {}
 
   void join(const wire::SwarmRequestData& request, const std::shared_ptr<Exchange>& exchange);
 
@@ -57,6 +58,7 @@ class SwarmTable {
 
   EventLoop& loop_;
   const StoreTable& stores_;
+  std::string signer_;
   Deadline busy_until_ = Deadline::min();  // The pool.
   std::map<Key, Swarm> swarms_;
   std::map<Id, size_t> memberships_;  // By grant.

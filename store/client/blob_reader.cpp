@@ -79,6 +79,7 @@ struct BlobReader::Read {
   Lane lane{};
   Deadline deadline;
   Callback<Buffer> done;  // Empty once it has been called.
+  SharedProofs proofs;
   size_t total_bytes = 0;
   size_t missing_bytes = 0;
   Buffer result;  // Made at the first reply, so that reads that wait hold little memory.
@@ -103,10 +104,10 @@ struct BlobReader::Request {
 };
 
 void BlobReader::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
-                      Callback<Buffer> done) {
+                      Callback<Buffer> done, const SharedProofs& proofs) {
   STOKEFS_CHECK(!ranges.empty());
-  const auto read =
-      std::make_shared<Read>(Read{.lane = lane, .deadline = deadline, .done = std::move(done)});
+  const auto read = std::make_shared<Read>(
+      Read{.lane = lane, .deadline = deadline, .done = std::move(done), .proofs = proofs});
   for (BlobRange& range : ranges) {
     const size_t start = std::exchange(read->total_bytes, read->total_bytes + range.length);
     read->pieces.push_back({.range = std::move(range), .start = start});
@@ -186,7 +187,9 @@ void BlobReader::dispatch(const SharedRead& read) {
 }
 
 void BlobReader::send(const SharedRead& read, Request request) {
-  wire::ReadRequestData message{.store = request.store, .is_ahead = read->lane == Lane::bulk};
+  wire::ReadRequestData message{.store = request.store,
+                                .is_ahead = read->lane == Lane::bulk,
+                                .wants_proofs = read->proofs != nullptr};
   for (const Request::Member& member : request.members) {
     message.ranges.push_back(blocks_of(member.range));
   }
@@ -207,6 +210,9 @@ void BlobReader::send(const SharedRead& read, Request request) {
               if (!reply && reply.error().code == Errc::timed_out) {
                 read->finish(reply.error());
                 return;
+              }
+              if (reply && read->proofs) {
+                read->proofs->add(reply->body.proofs);
               }
               if (reply && reply->is_unpacked) {
                 take_unpacked(*read, *sent, reply->payload);

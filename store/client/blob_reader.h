@@ -5,6 +5,7 @@
 #include <random>
 
 #include "meta/protocol/meta_client.h"
+#include "store/client/proof_cache.h"
 #include "store/client/store_link.h"
 #include "store/protocol/protocol.h"
 
@@ -44,8 +45,10 @@ class BlobReader {
       : meta_(meta), links_(std::move(links)), tick_(loop) {}
 
   // Gives the bytes of all the ranges, joined, or fails as a whole; never inside the call. No range
-  // may be empty or longer than a blob. Ranges that go to one store travel together.
-  void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done);
+  // may be empty or longer than a blob. Ranges that go to one store travel together. If
+  // `proofs` is given, it gets those of the blocks.
+  void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done,
+            const SharedProofs& proofs);
 
   [[nodiscard]] const Counts& counts() const { return counts_; }
 

@@ -61,17 +61,18 @@ std::string_view StoreClient::transport() {
 }
 
 void StoreClient::read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline,
-                       Callback<Buffer> done) {
+                       Callback<Buffer> done, const SharedProofs& proofs) {
   if (std::ranges::any_of(ranges, &BlobRange::is_hole)) {
-    read_around_holes(ranges, lane, deadline, std::move(done));
+    read_around_holes(ranges, lane, deadline, std::move(done), proofs);
     return;
   }
   gather_if_worthwhile(ranges, done);
-  reader_.read(std::move(ranges), lane, deadline, std::move(done));
+  reader_.read(std::move(ranges), lane, deadline, std::move(done), proofs);
 }
 
 void StoreClient::read_around_holes(const std::vector<BlobRange>& ranges, Lane lane,
-                                    Deadline deadline, Callback<Buffer> done) {
+                                    Deadline deadline, Callback<Buffer> done,
+                                    const SharedProofs& proofs) {
   const auto spread = [ranges, done = std::move(done)](const Result<Buffer>& stored) {
     if (!stored) {
       done(stored);
@@ -100,7 +101,7 @@ void StoreClient::read_around_holes(const std::vector<BlobRange>& ranges, Lane l
   if (stored.empty()) {
     transports_.loop().post(lifetime_.guard([spread] { spread(Buffer()); }));
   } else {
-    read(std::move(stored), lane, deadline, spread);
+    read(std::move(stored), lane, deadline, spread, proofs);
   }
 }
 

@@ -17,7 +17,8 @@ class StoreClient {
   void set_addresses(const std::vector<wire::StoreInfoData>& stores);
 
   // As BlobReader::read.
-  void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done);
+  void read(std::vector<BlobRange> ranges, Lane lane, Deadline deadline, Callback<Buffer> done,
+            const SharedProofs& proofs = nullptr);
 
   void write(const Id& store, const BlobHeader& header, const std::vector<Buffer>& sealed,
              Deadline deadline, Callback<void> done);
@@ -46,7 +47,7 @@ class StoreClient {
 
  private:
   void read_around_holes(const std::vector<BlobRange>& ranges, Lane lane, Deadline deadline,
-                         Callback<Buffer> done);
+                         Callback<Buffer> done, const SharedProofs& proofs);
 
   Transports& transports_;
   Credential credential_;

@@ -8,12 +8,15 @@
 namespace stokefs {
 namespace {
 
+constexpr size_t kSigningThreads = 8;
+
 // The ranges of one request, which is answered when the last has been read.
 struct PendingRead {
   std::shared_ptr<Exchange> exchange;
   wire::ReadReplyData reply;
   std::vector<Buffer> blocks;
   std::vector<wire::LandingData> landings;
+  std::vector<wire::BlockRangeData> to_prove;  // None, or all of the ranges.
   size_t unfinished = 0;
   Deadline began = Clock::now();
   std::optional<Error> to_repeat;
@@ -23,6 +26,14 @@ struct PendingRead {
     if (error.code == Errc::unavailable) {
       to_repeat = error;
     }
+  }
+
+  // Blocks.
+  Result<void> prove(const Signer& signer) {
+    for (size_t i = 0; i < to_prove.size(); ++i) {
+      prove_blocks(signer, to_prove[i].blob, to_prove[i].first, blocks[i].bytes(), reply.proofs);
+    }
+    return {};
   }
 
   void answer() const {
@@ -131,7 +142,9 @@ StoreService::StoreService(Transports& transports, const ClusterFile& cluster,
       checker_(files_, std::bind_front(&Membership::report, &membership_)),
       inventory_(transports.loop(), meta_, files_, checker_, store_, options.delete_unknown),
       scrubber_(transports.loop(), inventory_, checker_, options.scrub_interval),
-      repairer_(others_, files_, checker_, std::bind_front(&Membership::report, &membership_)) {
+      repairer_(others_, files_, checker_, std::bind_front(&Membership::report, &membership_)),
+      signer_(cluster.credential.key),
+      signers_(transports.loop(), kSigningThreads) {
   server_.spread_over(transports.loops());
   if (options.lends_pages) {
     server_.lend_pages();
@@ -279,6 +292,9 @@ void StoreService::read(const wire::ReadRequestData& request,
                                                 .landings = request.landings,
                                                 .unfinished = ranges});
   pending->reply.outcomes.resize(ranges);
+  if (request.wants_proofs) {
+    pending->to_prove = request.ranges;
+  }
   const Peer& peer = exchange->peer();
   const BlobFiles::Asker reader{jobs_.of(peer, access_.weight_of(peer.grant)).reads,
                                 request.is_ahead ? Urgency::ahead : Urgency::demand, exchange};
@@ -295,9 +311,15 @@ void StoreService::read(const wire::ReadRequestData& request,
           checker_.suspect(range.blob);
         }
       }
-      if (--pending->unfinished == 0) {
-        read_us_.add((Clock::now() - pending->began) / 1us);
+      if (--pending->unfinished > 0) {
+        return;
+      }
+      read_us_.add((Clock::now() - pending->began) / 1us);
+      if (pending->to_prove.empty()) {
         pending->answer();
+      } else {
+        signers_.submit<void>([this, pending] { return pending->prove(signer_); },
+                              [pending](const Result<void>&) { pending->answer(); });
       }
     });
   }

@@ -80,6 +80,8 @@ class StoreService {
   Inventory inventory_;
   Scrubber scrubber_;
   Repairer repairer_;
+  Signer signer_;
+  WorkPool signers_;
 };
 
 }  // namespace stokefs

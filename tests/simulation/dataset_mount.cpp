@@ -19,7 +19,7 @@ class DatasetMount {
  public:
   explicit DatasetMount(const World& world)
       : world_(world),
-        cluster_(must(Cluster::connect(world.cluster, kLongPatience), "mount the dataset")),
+        cluster_(must(Cluster::connect(world.dataset_reader, kLongPatience), "mount the dataset")),
         timeout_(one_in(3) ? any_time(2s, 10s) : kLongPatience),
         segments_(any_size(1, 1 * kMiB)),
         sources_(*cluster_, {any_disk_cache(), any_size(64 * kKiB, 8 * kMiB), any_peers()}),
@@ -94,7 +94,7 @@ class DatasetMount {
     if (!world_.has_peers) {
       return std::nullopt;
     }
-    return peer::Options{world_.cluster.credential, timeout_, any_size(1 * kMiB, 64 * kMiB),
+    return peer::Options{world_.dataset_reader.credential, timeout_, any_size(1 * kMiB, 64 * kMiB),
                          std::bind_front(&SegmentCache::lend, &segments_)};
   }
 

@@ -20,7 +20,6 @@
 namespace stokefs::simulation {
 namespace {
 
-constexpr const char* kDatasetName = "dataset";
 constexpr uint64_t kKeptVersions = 2;
 
 // The kernel's own times would differ from run to run, so each change gets the number of its tree.

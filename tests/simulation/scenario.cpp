@@ -80,6 +80,7 @@ void run_scenario(uint64_t seed, const Path& folder, bool prints_trace) {
       shape.store_bytes_per_s = any_size(20 * kMiB, 400 * kMiB);
     }
     start_servers(world, shape);
+    world.dataset_reader = one_in(2) ? grant_reading(world, kDatasetName) : world.cluster;
     volume = make_volume(world);
   }
   start_mounts(world, volume);

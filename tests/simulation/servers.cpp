@@ -115,6 +115,13 @@ void await_stores(const World& world) {
   });
 }
 
+ClusterFile grant_reading(const World& world, const std::string& name) {
+  const wire::GrantData grant{.id = Id::random(), .reads = {name}};
+  const auto cluster = must(Cluster::open(world.cluster), "open the cluster");
+  must(cluster->meta().ask(meta_rpc::kGrant, grant, kLongPatience), "grant");
+  return {world.cluster.meta, world.cluster.credential.narrowed(grant.id, 0)};
+}
+
 std::vector<Path> blob_files(const Node& store) {
   std::vector<Path> files;
   for (const auto& entry :

@@ -21,4 +21,6 @@ void await_stores(const World& world);
 // The files of all blobs on a store's disk, in order.
 std::vector<Path> blob_files(const Node& store);
 
+ClusterFile grant_reading(const World& world, const std::string& name);
+
 }  // namespace stokefs::simulation

@@ -97,8 +97,8 @@ Load run_load(World& world, size_t nodes, std::string_view weights) {
     Host& host = world.add_host(fmt::format("node{}", world.hosts.size()));
     host.sent_bytes_per_s = kLinkBytesPerS;
     host.drift_per_thousand = 0;
-    started.push_back(
-        &world.add_node(host.name, host, [&] { load_as_a_node(world.cluster, weights, load); }));
+    started.push_back(&world.add_node(
+        host.name, host, [&] { load_as_a_node(world.dataset_reader, weights, load); }));
   }
   for (const Node* node : started) {
     World::await_finish(*node);
@@ -131,6 +131,7 @@ void run_swarm(uint64_t seed, const Path& folder, size_t nodes) {
   std::ofstream(folder / "source/weights") << weights;
   TracedProgress progress;
   must(stage(world.cluster, {.sources = {folder / "source"}, .name = "model"}, progress), "stage");
+  world.dataset_reader = grant_reading(world, "model");
 
   const Load first = run_load(world, std::max<size_t>(nodes / 100, 2), weights);
   for (const size_t more : {std::max<size_t>(nodes / 10, 2), nodes}) {

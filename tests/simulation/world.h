@@ -19,6 +19,8 @@ constexpr Duration kLongPatience = 600s;
 // The metadata service avoids a store that has failed for half a minute.
 constexpr Duration kFaultsLingerFor = 35s;
 
+constexpr const char* kDatasetName = "dataset";
+
 // A program on a host, which is started again after each kill.
 struct Node {
   std::string name;
@@ -60,7 +62,8 @@ class World {
   Node* meta = nullptr;
   std::vector<Node*> stores;
   ClusterFile cluster;
-  Path target;  // Of the volume. Empty if it does not drain.
+  ClusterFile dataset_reader;  // The same, or a grant.
+  Path target;                 // Of the volume. Empty if it does not drain.
   bool has_peers = false;
   Model model;
 

@@ -24,6 +24,15 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 RESERVATIONS = []
 
 
+def crc32c(data):
+    crc = 0xFFFFFFFF
+    for byte in data:
+        crc ^= byte
+        for _ in range(8):
+            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
+    return crc ^ 0xFFFFFFFF
+
+
 def need(condition, reason):
     """Skips a test that cannot run here. In CI that is a failure."""
     if not condition:

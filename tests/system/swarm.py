@@ -25,6 +25,12 @@ def by_mapping(path):
         return copy.read()
 
 
+def grant(site, name):
+    """Gives the options of a mount that holds it."""
+    site.run("grant", "--read", "set", "--label", name, "--output", site.root / name)
+    return ["--cluster", site.root / name]
+
+
 class Swarm:
     def __init__(self, site, mounts):
         self.site, self.mounts = site, mounts

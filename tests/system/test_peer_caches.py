@@ -1,10 +1,11 @@
 """The caches on the disks of a job's nodes, as one cache."""
 
 import random
+import struct
 
 import pytest
-from harness import KIB, MIB, wait_until
-from swarm import Swarm, by_read
+from harness import KIB, MIB, crc32c, wait_until
+from swarm import Swarm, by_read, grant
 from trees import make_files
 
 NODES, FILES, SIZE = 4, 1200, 100 * KIB + 7
@@ -98,3 +99,36 @@ def test_a_damaged_cache_gives_its_peers_right_bytes(cluster, contents):
                 file.seek(offset)
                 file.write(b"damage")
     assert epoch(mount_all(cluster, TOTAL // 2), contents, 2) > 0
+
+
+def test_the_holders_of_a_grant_share_their_caches_even_those_filled_alone(cluster, contents):
+    alice, size_bytes = grant(cluster, "alice"), TOTAL // 2
+    epoch(mount_all(cluster, size_bytes, [0], alice), contents, 1)
+    assert epoch(mount_all(cluster, size_bytes, options=alice), contents, 2) < 1.2
+    assert cached_bytes(cluster) <= NODES * size_bytes
+    assert epoch(mount_all(cluster, size_bytes, options=alice), contents, 3) < 0.1
+
+
+def forge_a_block(path):
+    """Gives it other bytes, and the checksum that goes with them."""
+    with path.open("r+b") as file:
+        checksums = struct.unpack("<1024I", file.read(4 * KIB))
+        number = next(number for number, checksum in enumerate(checksums) if checksum)
+        block = b"forgery!" * 512
+        place = struct.pack("<3Q", int(path.name[:16], 16), int(path.name[16:], 16), number * 4096)
+        file.seek(4 * number)
+        file.write(struct.pack("<I", crc32c(place + block)))
+        file.seek((number + 1) * 4096)
+        file.write(block)
+
+
+def test_a_holder_of_the_same_grant_cannot_pass_off_forged_blocks(cluster, contents):
+    alice = grant(cluster, "alice")
+    epoch(mount_all(cluster, TOTAL * 3 // 4, [0, 1], alice), contents, 1)
+    for blob in cluster.root.glob("cache0/*/*/*"):
+        forge_a_block(blob)
+    log = cluster.root / "mounts.log"
+    forger, reader = mount_all(cluster, TOTAL * 3 // 4, [0, 1], [*alice, "--log", log]).mounts
+    assert all(by_read(reader / "set" / name) == contents[name] for name in contents)
+    assert "is not as a store has signed it" in log.read_text()
+    assert any(b"forgery!" in by_read(forger / "set" / name) for name in contents)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 from harness import KIB, MIB, PROGRAM, Daemon, errno_of, wait_until
 from hosts import ROUTER, Router
-from swarm import Swarm, by_mapping, by_read
+from swarm import Swarm, by_mapping, by_read, grant
 from trees import describe, make_awkward_tree, make_files, noise, outgrow_memory
 
 WEIGHTS = noise(48 * MIB + 123)
@@ -35,11 +35,6 @@ def copies(swarm):
     return swarm.total("bytes_fetched") / len(WEIGHTS)
 
 
-def grant(site, name):
-    site.run("grant", "--read", "set", "--label", name, "--output", site.root / name)
-    return ["--cluster", site.root / name]
-
-
 def listening_ports(pid):
     sockets = {os.readlink(each) for each in Path(f"/proc/{pid}/fd").iterdir()}
     rows = [line.split() for line in Path(f"/proc/{pid}/net/tcp").read_text().splitlines()[1:]]
@@ -47,9 +42,9 @@ def listening_ports(pid):
 
 
 @counts_copies
-@pytest.mark.parametrize("way", [by_read, by_mapping])
-def test_eight_nodes_take_one_copy_from_the_store(slow, way):
-    swarm = Swarm.mounted(slow, 8).meet(PATH)
+@pytest.mark.parametrize(("way", "has_grant"), [(by_read, 0), (by_mapping, 0), (by_mapping, 1)])
+def test_eight_nodes_take_one_copy_from_the_store(slow, way, has_grant):
+    swarm = Swarm.mounted(slow, 8, *(grant(slow, "alice") if has_grant else [])).meet(PATH)
     swarm.load(PATH, WEIGHTS, way)
     assert 1 <= copies(swarm) <= 1.3
     assert swarm.total("peer_bytes_served") >= swarm.total("peer_bytes_fetched") > 6 * len(WEIGHTS)
@@ -79,10 +74,12 @@ def test_a_checkpoint_is_shared_and_a_change_to_it_shows(site):
 
 
 @counts_copies
-def test_the_index_comes_from_the_service_about_once(cluster, source):
+@pytest.mark.parametrize("has_grant", [False, True])
+def test_the_index_comes_from_the_service_about_once(cluster, source, has_grant):
     contents = make_files(source, 12_000, 0)
     cluster.stage(source)
-    swarm = Swarm.mounted(cluster, 6).meet("set/000")
+    swarm = Swarm.mounted(cluster, 6, *(grant(cluster, "alice") if has_grant else []))
+    swarm.meet("set/000")
     counts = swarm.at_once(lambda mount: sum(len(names) for *_, names in os.walk(mount / "set")))
     assert counts == [len(contents)] * 6
     from_service = swarm.total("index_bytes_fetched") - swarm.total("peer_index_bytes_fetched")

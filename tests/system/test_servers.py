@@ -9,17 +9,8 @@ import struct
 import tomllib
 
 import pytest
-from harness import MIB, Daemon, free_port, wait_until
+from harness import MIB, Daemon, crc32c, free_port, wait_until
 from trees import noise
-
-
-def crc32c(data):
-    crc = 0xFFFFFFFF
-    for byte in data:
-        crc ^= byte
-        for _ in range(8):
-            crc = (crc >> 1) ^ (0x82F63B78 if crc & 1 else 0)
-    return crc ^ 0xFFFFFFFF
 
 
 def frame_header(version=1, body_bytes=0, payload_bytes=0):

@@ -49,7 +49,7 @@ TEST_CASE("a swarm's tree has one root, few children to a parent, and logarithmi
       } else {
         CHECK(++children.at(tree)[place.parents.front()->id] <= kFanOut);
       }
-      if (place.has_children) {
+      if (place.children > 0) {
         parents.at(tree).insert(members[own].id);
       }
     }
@@ -108,12 +108,24 @@ TEST_CASE("reads go through peers only while the stores are strained and others 
     }
     return count;
   };
-  SharingPolicy policy;
+  bool are_cores_busy = false;
+  SharingPolicy policy([&] { return are_cores_busy; });
   Deadline now = Clock::now();
   policy.on_swarm(8, 8 * kGiB);
   CHECK(shared_of_64_mib(policy, now) == 0);
 
-  policy.on_store_read(100ms, now);
+  const auto read_slowly = [&](int count) {
+    for (int i = 0; i < count; ++i) {
+      policy.on_store_read(100ms, now);
+    }
+  };
+  read_slowly(16);
+  CHECK(shared_of_64_mib(policy, now) == 0);
+  are_cores_busy = true;
+  read_slowly(100);
+  CHECK(shared_of_64_mib(policy, now) == 0);
+  are_cores_busy = false;
+  read_slowly(32);
   CHECK(shared_of_64_mib(policy, now) == 2);
   policy.on_answer(kMiB, true, now);
   CHECK(shared_of_64_mib(policy, now) == 64);

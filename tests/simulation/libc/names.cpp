@@ -21,7 +21,7 @@ int change_names(std::initializer_list<Disk::Place> places, const std::function<
 // A simulated process's number must not lead to a real process, nor its host to the real one.
 bool is_hidden(std::string_view path) {
   constexpr std::string_view kProcesses = "/proc/";
-  return path == "/proc/sys/kernel/random/boot_id" ||
+  return path == "/proc/sys/kernel/random/boot_id" || path == "/proc/loadavg" ||
          (path.starts_with(kProcesses) && path.size() > kProcesses.size() &&
           std::isdigit(path[kProcesses.size()]) != 0);
 }
