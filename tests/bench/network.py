@@ -2,7 +2,8 @@
 
 import os
 import sys
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from machine import Words, run, running, wait_for
@@ -70,6 +71,25 @@ class Network:
         run(*there, "address", "add", f"{address}/32", "dev", "eth0")
         run(*there, "link", "set", "eth0", "up")
         run(*there, "route", "add", "default", "via", SERVER, "dev", "eth0", "onlink")
+
+    @contextmanager
+    def servers_link_held_to(self, bytes_per_s: int, nodes: int) -> Iterator[None]:
+        """All that the servers send to the nodes shares one link. The nodes' own traffic is free."""
+        self.node(nodes - 1)
+        tc = [*self.enter(), "tc"]
+        run(*self.enter(), "ip", "link", "add", "uplink", "up", "type", "ifb")
+        limit = ["tbf", "rate", f"{bytes_per_s}bps", "burst", "1m", "limit", "4m"]
+        run(*tc, "qdisc", "add", "dev", "uplink", "root", *limit)
+        from_servers = ["u32", "match", "ip", "src", SERVER]
+        to_uplink = ["action", "mirred", "egress", "redirect", "dev", "uplink"]
+        with ExitStack() as stack:
+            stack.callback(run, *self.enter(), "ip", "link", "delete", "uplink")
+            for number in range(1, nodes + 1):
+                device = ["dev", f"node{number}"]
+                run(*tc, "qdisc", "add", *device, "clsact")
+                stack.callback(run, *tc, "qdisc", "delete", *device, "clsact")
+                run(*tc, "filter", "add", *device, "egress", *from_servers, *to_uplink)
+            yield
 
     def add_far_side(self) -> None:
         self.far = self.add_namespace()

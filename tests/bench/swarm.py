@@ -92,6 +92,7 @@ class Job:
 class Swarm:
     def __init__(self, bench: Bench, pool: Pool) -> None:
         self.bench, self.pool = bench, pool
+        self.key_file = pool.cluster_file
         self.nodes = max(NODES // bench.shrink, 3)
         self.weights = bench.work / "pool-source/model/weights"
         if not self.weights.exists():
@@ -102,7 +103,7 @@ class Swarm:
     @contextmanager
     def job(self, nodes: int, options: Callable[[int], Words] = lambda _: []) -> Iterator[Job]:
         job = Job(self.pool, [self.pool.work / f"node{number}" for number in range(nodes)])
-        program = [self.bench.build / "stokefs", "--cluster", self.pool.cluster_file]
+        program = [self.bench.build / "stokefs", "--cluster", self.key_file]
         with ExitStack() as stack:
             for number, point in enumerate(job.points):
                 mount = ["mount", point, "--log", self.pool.work / "mount.log", *options(number)]
@@ -119,8 +120,10 @@ class Swarm:
             sys.exit("the nodes have read different bytes")
         return max(rank["seconds"] for rank in ranks), fetched / self.weights.stat().st_size
 
-    def loads(self, what: str, path: str, options: Words) -> Iterator[Figure]:
-        for way in WAYS:
+    def loads(
+        self, what: str, path: str, options: Words, ways: Sequence[str] = WAYS
+    ) -> Iterator[Figure]:
+        for way in ways:
             name = f"{self.nodes} nodes load {what}, by {way}"
             print(f"swarm: {name}", file=sys.stderr)
             ratios, most_copies = [], 0.0
@@ -137,6 +140,13 @@ class Swarm:
         with self.job(1, lambda _: ["--scratch", "saved"]) as job:
             shutil.copyfile(self.weights, job.points[0] / "last.ckpt")
         yield from self.loads("a checkpoint", "last.ckpt", ["--scratch", "saved"])
+
+    def with_grant(self) -> Iterator[Figure]:
+        """Its holders check the servers' signatures."""
+        self.key_file = self.pool.work / "grant.toml"
+        run(*self.pool.program, "grant", "--read", "model", "--output", self.key_file)
+        yield from self.loads("one file with a grant", "model/weights", [])
+        self.key_file = self.pool.cluster_file
 
     def epochs_with_caches(self, source: Path, seed: int) -> float:
         """The share of the second that does not come from the store."""
@@ -223,7 +233,11 @@ def measure(bench: Bench) -> Iterator[Figure]:
         swarm = Swarm(bench, pool)
         yield from swarm.loads("one file", "model/weights", [])
         yield from swarm.checkpoint()
+        yield from swarm.with_grant()
         yield from swarm.caches()
         yield from swarm.faults()
     with bench.pool(None) as pool:
-        yield from Swarm(bench, pool).idle_store()
+        swarm = Swarm(bench, pool)
+        yield from swarm.idle_store()
+        with bench.network.servers_link_held_to(RATE, swarm.nodes):
+            yield from swarm.loads("one file over a slow link", "model/weights", [], ["read"])
