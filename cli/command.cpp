@@ -6,6 +6,7 @@
 #include "core/log.h"
 #include "core/polling.h"
 #include "core/text.h"
+#include "meta/protocol/dataset_name.h"
 #include "meta/protocol/protocol.h"
 
 namespace stokefs::cli {
@@ -28,6 +29,20 @@ auto non_empty(Assign assign) {
 }
 
 }  // namespace
+
+Option writable_option(std::optional<std::string>& volume) {
+  return {.name = "--writable",
+          .value_name = "VOLUME",
+          .help =
+              "Let programs change the datasets as shown. With =VOLUME the changes are kept in "
+              "that scratch volume, and else in a temporary one",
+          .take = [&volume](const std::string& name) -> Result<void> {
+            volume = name;
+            return name.empty() ? Result<void>() : check_dataset_name(name, "volume");
+          },
+          .may_lack_value = true,
+          .is_attached = true};
+}
 
 Option flag(std::string name, bool& given, std::string help) {
   return {.name = std::move(name), .help = std::move(help), .take = [&given](const std::string&) {

@@ -24,6 +24,7 @@ struct Option {
   std::string needs;            // Another option, without which this one is wrong usage.
   std::string excludes;         // And one with which it is.
   bool may_lack_value = false;  // It then takes an empty one.
+  bool is_attached = false;     // Its value can only follow "=". For one that may lack it.
   bool takes_several = false;   // Values after one mention.
 
   Option excluding(std::string other) && {
@@ -44,6 +45,7 @@ struct Option {
 
 constexpr size_t kAnyNumber = SIZE_MAX;
 
+Option writable_option(std::optional<std::string>& volume);
 Option flag(std::string name, bool& given, std::string help);
 Option text(std::string name, std::string value_name, std::string& value, std::string help);
 Option texts(std::string name, std::string value_name, std::vector<std::string>& values,

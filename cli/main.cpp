@@ -27,6 +27,28 @@ std::vector<std::string> shielded(std::span<char*> words) {
   return reversed;
 }
 
+// CLI11 would take the next word for the value of such an option.
+Result<void> close_attached_options(const std::vector<CommandEntry>& commands,
+                                    std::vector<std::string>& reversed) {
+  std::set<std::string> names;
+  for (const CommandEntry& entry : commands) {
+    for (const Option& option : entry.command ? entry.command->options() : std::vector<Option>()) {
+      if (option.is_attached) {
+        names.insert(option.name);
+      }
+    }
+  }
+  for (auto word = reversed.rbegin(); word != reversed.rend() && *word != "--"; ++word) {
+    if (word->ends_with('=') && names.contains(word->substr(0, word->size() - 1))) {
+      return fail(Errc::invalid, "{} has nothing after its =", *word);
+    }
+    if (names.contains(*word)) {
+      word->append({'=', '\0'});
+    }
+  }
+  return {};
+}
+
 // Shows a positional argument by its type name, which is free to be like "NAME[@N]".
 class HelpFormatter final : public CLI::Formatter {
   std::string make_option_usage(const CLI::Option* option) const override {
@@ -41,6 +63,9 @@ class HelpFormatter final : public CLI::Formatter {
   std::string make_option_opts(const CLI::Option* option) const override {
     if (option->get_positional() || option->get_expected_max() == 0) {
       return "";
+    }
+    if (option->get_type_name().starts_with("[=")) {
+      return option->get_type_name();
     }
     return " " + option->get_type_name() + (option->get_required() ? " (required)" : "");
   }
@@ -75,7 +100,8 @@ void declare(CLI::App& app, const Option& option) {
   if (option.may_lack_value) {
     added->expected(0, 1);
   }
-  added->type_name(is_positional ? option.name : option.value_name)->required(option.least > 0);
+  const std::string value = option.is_attached ? "[=" + option.value_name + "]" : option.value_name;
+  added->type_name(is_positional ? option.name : value)->required(option.least > 0);
 }
 
 void declare_all(CLI::App& app, const std::vector<Option>& options) {
@@ -134,8 +160,12 @@ int run(int count, char** words) {
       parser.group("");
     }
   }
+  std::vector<std::string> reversed = shielded(std::span(words, count).subspan(1));
+  if (const auto closed = close_attached_options(commands, reversed); !closed) {
+    return wrong_usage(app, closed.error().message);
+  }
   try {
-    app.parse(shielded(std::span(words, count).subspan(1)));
+    app.parse(reversed);
   } catch (const CLI::Success& help) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {

@@ -58,7 +58,9 @@ std::string command_page(const CommandEntry& entry) {
   std::string items;
   for (const Option& option : options_of(entry)) {
     const std::string shown =
-        option.name + (option.value_name.empty() ? "" : " ") + option.value_name;
+        option.is_attached
+            ? fmt::format("{}[={}]", option.name, option.value_name)
+            : option.name + (option.value_name.empty() ? "" : " ") + option.value_name;
     if (!option.name.starts_with('-') || option.least > 0) {
       usage += option.name.starts_with("COMMAND") ? " --" : "";
       usage += option.least > 0 ? " " + shown : " [" + shown + "]";

@@ -27,6 +27,7 @@ class Mount final : public Command {
             text("--scratch", "VOLUME", options_.volume,
                  "Show this scratch volume, writable, in place of datasets")
                 .excluding("--dataset"),
+            writable_option(options_.writable).excluding("--scratch"),
             flag("--foreground", foreground_, "Stay in the foreground, and log to standard error"),
             size("--memory", options_.memory_bytes, kMinMountMemoryBytes,
                  "For all that the mount holds (default: an eighth of the cgroup's or the "

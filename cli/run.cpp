@@ -61,6 +61,7 @@ class Run final : public Command {
          .take = std::bind_front(&Run::add_datasets, this),
          .most = kAnyNumber},
         text("--mount", "DIR", options_.point, "Where datasets appear; it is $STOKEFS_MOUNT"),
+        writable_option(options_.writable),
         flag("--intercept", options_.intercepts,
              "Preload a library that speeds up Python's opens, and large reads of datasets"),
         text("--scratch", "VOLUME", options_.volume, "Also mount this volume, and drain it"),
@@ -82,8 +83,8 @@ class Run final : public Command {
             "The network that the job's nodes are to use, such as ib0 (default: their host names)"),
         passed_on("--stage-option", stage_command, {"--json", "--dry-run", "--part"},
                   wanted.stage_options),
-        passed_on("--mount-option", mount_command, {"--foreground", "--dataset", "--scratch"},
-                  options_.mount_options),
+        passed_on("--mount-option", mount_command,
+                  {"--foreground", "--dataset", "--scratch", "--writable"}, options_.mount_options),
         passed_on("--scratch-option", scratch_create_command, {"--json", "--drain-to"},
                   options_.create_options)
             .needing("--drain-to"),

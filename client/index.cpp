@@ -184,6 +184,39 @@ Result<std::string> IndexView::path_of(const Node& file) {
   return path;
 }
 
+// The runs of children follow one another depth first, so it lies below the last subdirectory whose
+// run begins no later. Its rank narrows down where to look for that.
+Result<uint32_t> IndexView::parent_of(const Node& node) {
+  if (is_directory(node.entry())) {
+    return node.entry().inode();
+  }
+  const uint32_t rank = node.entry().rank();
+  Node directory = TRY(at(0));
+  for (;;) {
+    const uint32_t end = first_child(directory.entry()) + child_count(directory.entry());
+    if (node.position < end) {
+      return directory.position;
+    }
+    const auto first = TRY(partition_point(directory, [&](const Node& each) {
+      return uint64_t{each.entry().rank()} + each.entry().files() < rank;
+    }));
+    std::optional<Node> below;
+    for (uint32_t position = first ? first->position : end; position < end; ++position) {
+      Node each = TRY(at(position));
+      if (each.entry().rank() > rank) {
+        break;
+      }
+      if (is_directory(each.entry()) && first_child(each.entry()) <= node.position) {
+        below = std::move(each);
+      }
+    }
+    if (!below) {
+      return inconsistent();
+    }
+    directory = std::move(*below);
+  }
+}
+
 void IndexView::expect_next(const Node& node, Deadline deadline) {
   index_->load_next(*node.home, deadline);
 }

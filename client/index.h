@@ -96,6 +96,9 @@ class IndexView {
   // A regular file's path from the dataset's root.
   Result<std::string> path_of(const Node& file);
 
+  // The position of the directory that has it. It is not the root.
+  Result<uint32_t> parent_of(const Node& node);
+
   // Starts to fetch the segment after the node's, for queries that are to come.
   void expect_next(const Node& node, Deadline deadline);
 

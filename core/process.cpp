@@ -21,14 +21,14 @@ uint64_t signal_mask(std::string_view proc_status, std::string_view label) {
   return parse_number<uint64_t>(labelled_value(proc_status, label), 16).value_or(0);
 }
 
-std::optional<bool> has_shared_mapping(pid_t process, uint64_t inode) {
+std::optional<bool> has_shared_mapping(pid_t process, uint64_t inode, std::string_view rights) {
   const auto maps = read_small_file(fmt::format("/proc/{}/maps", process));
   if (!maps) {
     return maps.error().code == Errc::not_found ? std::optional(false) : std::nullopt;
   }
   return std::ranges::any_of(split(*maps, '\n'), [&](std::string_view line) {
     const auto fields = split(line, ' ');  // Addresses, rights, offset, device and inode.
-    return fields.size() > 4 && fields[1].ends_with('s') &&
+    return fields.size() > 4 && fields[1].ends_with(rights) &&
            parse_number<uint64_t>(fields[4]) == inode;
   });
 }
@@ -87,7 +87,15 @@ std::optional<bool> can_write_to(pid_t process, uint64_t inode) {
       return true;
     }
   }
-  return has_shared_mapping(process, inode);
+  return has_shared_mapping(process, inode, "s");
+}
+
+bool is_mapped_for_writing(uint64_t inode) {
+  const auto names = list_directory("/proc");
+  return names && std::ranges::any_of(*names, [inode](const std::string& name) {
+           const auto process = parse_number<pid_t>(name);
+           return process && has_shared_mapping(*process, inode, "w-s").value_or(false);
+         });
 }
 
 bool has_fatal_signal(pid_t thread) {

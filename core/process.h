@@ -20,6 +20,10 @@ pid_t process_of_threads(pid_t one, pid_t other);
 // exec.
 std::optional<bool> can_write_to(pid_t process, uint64_t inode);
 
+// Whether any process that can be seen has a shared, writable mapping of a file with that inode
+// number.
+bool is_mapped_for_writing(uint64_t inode);
+
 // Whether the process catches or ignores it.
 bool outlives_sigterm(pid_t pid);
 

@@ -61,7 +61,9 @@ int to_errno(const Error& error) {
                                            {Errc::too_many_links, EMLINK},
                                            {Errc::name_too_long, ENAMETOOLONG},
                                            {Errc::no_lock, ENOLCK},
-                                           {Errc::busy, EAGAIN}});
+                                           {Errc::busy, EAGAIN},
+                                           {Errc::cross_device, EXDEV},
+                                           {Errc::read_only, EROFS}});
   for (const auto& [code, number] : kNumbers) {
     if (code == error.code) {
       return number;

@@ -65,6 +65,10 @@ enum class Errc : uint8_t {
   busy = 25,
   overtaken = 26,  // Another client has written first.
   diverged = 27,   // A volume and its target have both changed.
+
+  // Of overlays.
+  cross_device = 28,
+  read_only = 29,
 };
 
 // The message's first line names the cause; a second line, if any, is the remedy.

@@ -12,7 +12,11 @@ stokefs_unit(stokefs_fs dataset
   dataset/version_keeper.cpp dataset/xattr_handler.cpp)
 stokefs_unit(stokefs_fs mount
   fuse/journal.cpp fuse/responder.cpp fuse/session.cpp fuse/shared_state.cpp mount/mount.cpp
-  mount/supervisor.cpp mount/volume_worker.cpp mount/worker.cpp mount/worker_stats.cpp
+  mount/overlay_worker.cpp mount/supervisor.cpp mount/volume_worker.cpp mount/worker.cpp
+  mount/worker_stats.cpp
   observe/meter.cpp observe/observer.cpp observe/sample.cpp observe/stats.cpp)
 stokefs_unit(stokefs_fs volume
   volume/adapter.cpp volume/adapter_names.cpp volume/listings.cpp)
+stokefs_unit(stokefs_fs overlay
+  overlay/adapter.cpp overlay/copier.cpp overlay/invalidator.cpp overlay/marks.cpp
+  overlay/merged_listings.cpp overlay/merged_tree.cpp overlay/upper_files.cpp)

@@ -91,6 +91,9 @@ Result<void> mount_all(const MountPlanData& plan) {
   for (const std::string& dataset : plan.datasets) {
     shown.insert(shown.end(), {"--dataset", dataset});
   }
+  if (!plan.writable.empty()) {
+    shown.push_back("--writable=" + plan.writable);
+  }
   TRY(mount(plan, plan.point, shown));
   if (plan.volume.empty()) {
     return {};

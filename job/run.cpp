@@ -148,6 +148,13 @@ class Run {
   }
 
   Result<void> check_volume_can_be_new() const {
+    if (const std::string kept = options_.writable.value_or("");
+        !kept.empty() && kept != options_.volume) {
+      return fail(Errc::invalid,
+                  "the volume {0} would end with this run, and the changes in it.\n"
+                  "Use a cluster that lasts, or add: --scratch {0} --drain-to DIR",
+                  kept);
+    }
     if (!options_.volume.empty() && options_.target.empty()) {
       return fail(Errc::invalid,
                   "the volume {} would end with this run, and all that is written to it.\n"
@@ -263,6 +270,10 @@ class Run {
     plan_.options = options_.mount_options;
     Hasher share;
     share.add(place_.job).add(place_.step).add(place_.step.empty() ? Id::random() : Id());
+    plan_.writable = options_.writable.value_or("");
+    if (options_.writable && plan_.writable.empty()) {
+      plan_.writable = scratch::temporary_name(file_.credential.self.grant, share.result());
+    }
     plan_.share = share.add(encode(plan_)).result().hex();
     plan_.own_directory = TRY(runs_directory()) / plan_.share.substr(0, 12);
     if (plan_.point.empty() && !plan_.datasets.empty()) {

@@ -12,6 +12,7 @@ struct RunOptions {
   std::string point;
   Words mount_options;
   bool intercepts = false;
+  std::optional<std::string> writable;  // As for a mount.
 
   std::string volume;
   std::string scratch_point;

@@ -24,7 +24,8 @@ stokefs_unit(stokefs_meta_server stores
   server/copy_keeper.cpp server/placement.cpp server/repair_queue.cpp server/repair_step.cpp
   server/store_table.cpp server/survey.cpp)
 stokefs_unit(stokefs_meta_server volume_service
-  server/drain_operations.cpp server/volume_authorizer.cpp server/volume_operations.cpp
+  server/drain_operations.cpp server/listener_table.cpp
+  server/volume_authorizer.cpp server/volume_operations.cpp
   server/volume_service.cpp volume/directory_leases.cpp volume/session_table.cpp
   volume/volume_table.cpp)
 stokefs_unit(stokefs_meta_server volume_records

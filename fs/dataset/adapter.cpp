@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 
+#include "fs/dataset/replies.h"
 #include "fs/fuse/journal.h"
 
 namespace stokefs {
@@ -10,17 +11,6 @@ namespace {
 
 constexpr unsigned kMaxBackgroundRequests = 256;
 constexpr int kMaxGroups = 1024;
-
-double seconds(Duration time) {
-  return std::chrono::duration<double>(time).count();
-}
-
-fuse_entry_param entry_of(const DatasetTree::Found& found) {
-  return {.ino = found.attributes.st_ino,
-          .attr = found.attributes,
-          .attr_timeout = seconds(found.attributes_last),
-          .entry_timeout = seconds(found.name_lasts)};
-}
 
 Caller caller_of(fuse_req_t request) {
   const fuse_ctx& context = *fuse_req_ctx(request);
@@ -63,19 +53,14 @@ struct Adapter::Operations {
     self.handle<Found>(
         request,
         [&](auto done) { self.file_system_.tree().lookup(parent, name, caller, std::move(done)); },
-        [](fuse_req_t to, const Result<Found>& found) {
-          const fuse_entry_param entry = entry_of(*found);
-          fuse_reply_entry(to, &entry);
-        });
+        reply_with_entry);
   }
 
   static void getattr(fuse_req_t request, fuse_ino_t inode, fuse_file_info* /*file*/) {
     Adapter& self = of(request);
     self.handle<Found>(
         request, [&](auto done) { self.file_system_.tree().attributes(inode, std::move(done)); },
-        [](fuse_req_t to, const Result<Found>& found) {
-          fuse_reply_attr(to, &found->attributes, seconds(found->attributes_last));
-        });
+        reply_with_attributes);
   }
 
   static void readlink(fuse_req_t request, fuse_ino_t inode) {
@@ -143,33 +128,12 @@ struct Adapter::Operations {
   template <bool WithAttributes>
   static void readdir(fuse_req_t request, fuse_ino_t inode, size_t size, off_t offset,
                       fuse_file_info* /*file*/) {
-    struct Page {
-      Buffer memory;
-      size_t used = 0;
-      std::string name;
-    };
-    const auto page = std::make_shared<Page>(Page{.memory = Buffer(size)});
-    // libfuse ignores the request in these two calls, which is as well: it may have been answered.
-    const auto add = [page](const DatasetTree::Listed& listed) {
-      char* const place = reinterpret_cast<char*>(page->memory.data()) + page->used;
-      const size_t room = page->memory.size() - page->used;
-      const char* const name = page->name.assign(listed.name).c_str();
-      const auto next = static_cast<off_t>(listed.next_offset);
-      fuse_entry_param entry = entry_of(listed.found);
-      entry.ino = listed.is_complete ? entry.ino : 0;
-      const size_t needed = WithAttributes
-                                ? fuse_add_direntry_plus(nullptr, place, room, name, &entry, next)
-                                : fuse_add_direntry(nullptr, place, room, name, &entry.attr, next);
-      page->used += needed <= room ? needed : 0;
-      return needed <= room;
-    };
     Adapter& self = of(request);
+    const ListingPage page(size, WithAttributes);
     self.handle<void>(
         request,
-        [&](auto done) { self.file_system_.tree().list(inode, offset, add, std::move(done)); },
-        [page](fuse_req_t to, const Result<void>&) {
-          fuse_reply_buf(to, reinterpret_cast<char*>(page->memory.data()), page->used);
-        });
+        [&](auto done) { self.file_system_.tree().list(inode, offset, page, std::move(done)); },
+        [page](fuse_req_t to, const Result<void>&) { page.send(to); });
   }
 
   static void statfs(fuse_req_t request, fuse_ino_t /*inode*/) {

@@ -7,7 +7,7 @@
 
 namespace stokefs {
 
-class Adapter final : public Responder {
+class Adapter : public Responder {
  public:
   static const fuse_lowlevel_ops& operations();
 

@@ -16,32 +16,6 @@ void set_size_and_times(struct stat& status, uint64_t size, const timespec& time
   status.st_atim = status.st_mtim = status.st_ctim = time;
 }
 
-// `within` is any inode of the same directory tree.
-DatasetTree::Found found_of(const Node& node, Inode within, const OpenVersion& version,
-                            const SharedState& shared) {
-  const wire::Entry& entry = node.entry();
-  const bool directory = is_directory(entry);
-  const uint64_t size = directory ? kPageBytes : entry.size();
-  DatasetTree::Found found{.name_lasts = kForever, .attributes_last = kForever};
-  struct stat& status = found.attributes;
-  status.st_ino =
-      Inode{within.slot, directory && within.by_number, directory ? node.position : entry.inode()}
-          .number();
-  status.st_mode = entry.mode();
-  if (const auto acl = access_acl_of(shared.has_ended_xattrs ? node.xattrs() : "", entry.mode())) {
-    status.st_mode = acl->safe_mode(entry.mode());
-  }
-  if (!version.fits_memory && size >= kLeastBypassBytes && shared.may_bypass_cache) {
-    status.st_blksize = static_cast<blksize_t>(version.bypass.block_bytes());
-    found.attributes_last = kBlockSizeTime;
-  }
-  status.st_nlink = entry.links();
-  status.st_uid = node.owner().uid();
-  status.st_gid = node.owner().gid();
-  set_size_and_times(status, size, {.tv_sec = entry.mtime_s(), .tv_nsec = entry.mtime_ns()});
-  return found;
-}
-
 DatasetTree::Listed bare_directory(std::string_view name, uint64_t inode, uint64_t next_offset) {
   DatasetTree::Listed listed{.name = name, .is_complete = false, .next_offset = next_offset};
   listed.found.attributes.st_ino = inode;
@@ -55,10 +29,57 @@ bool list_dots(uint64_t self, uint64_t parent, uint64_t offset, const DatasetTre
          (offset > 1 || sink(bare_directory("..", parent, 2)));
 }
 
+}  // namespace
+
+DatasetTree::DatasetTree(SharedState& shared, const TopLevel& top, VersionKeeper& keeper,
+                         OpenVersions& versions, const Options& options)
+    : shared_(shared),
+      top_(top),
+      keeper_(keeper),
+      versions_(versions),
+      options_(options),
+      user_(geteuid()) {}
+
+// Whoever has mounted a dataset could read all of it anyway. Root may write to anything as it is.
+void DatasetTree::give_to_writer(struct stat& status) const {
+  if (options_.is_writable && user_ != 0) {
+    status.st_uid = user_;
+    status.st_mode |= S_IWUSR;
+  }
+}
+
+// `within` is any inode of the same directory tree.
+DatasetTree::Found DatasetTree::found_of(const Node& node, Inode within,
+                                         const OpenVersion& version) const {
+  const wire::Entry& entry = node.entry();
+  const bool directory = is_directory(entry);
+  const bool has_own_inode = directory || options_.is_writable;
+  const uint64_t size = directory ? kPageBytes : entry.size();
+  Found found{.name_lasts = kForever, .attributes_last = kForever};
+  struct stat& status = found.attributes;
+  status.st_ino = Inode{within.slot, directory && within.by_number,
+                        has_own_inode ? node.position : entry.inode()}
+                      .number();
+  status.st_mode = entry.mode();
+  if (const auto acl = access_acl_of(shared_.has_ended_xattrs ? node.xattrs() : "", entry.mode())) {
+    status.st_mode = acl->safe_mode(entry.mode());
+  }
+  if (!version.fits_memory && size >= kLeastBypassBytes && shared_.may_bypass_cache) {
+    status.st_blksize = static_cast<blksize_t>(version.bypass.block_bytes());
+    found.attributes_last = kBlockSizeTime;
+  }
+  status.st_nlink = has_own_inode && !directory ? 1 : entry.links();
+  status.st_uid = node.owner().uid();
+  status.st_gid = node.owner().gid();
+  set_size_and_times(status, size, {.tv_sec = entry.mtime_s(), .tv_nsec = entry.mtime_ns()});
+  give_to_writer(status);
+  return found;
+}
+
 // Lists no further than one segment goes, so that it is never run again half done.
-Result<void> list_children(IndexView& view, const Node& directory, Inode inode, uint64_t offset,
-                           std::optional<Deadline> prefetch_by, const DatasetTree::ListSink& sink,
-                           const OpenVersion& version, const SharedState& shared) {
+Result<void> DatasetTree::list_children(IndexView& view, const Node& directory, Inode inode,
+                                        uint64_t offset, const ListSink& sink) {
+  const SharedVersion version = TRY(versions_.open(inode.number()));
   const wire::Entry& entry = directory.entry();
   if (!is_directory(entry)) {
     return fail(Errc::invalid, "it is not a directory");
@@ -67,8 +88,8 @@ Result<void> list_children(IndexView& view, const Node& directory, Inode inode, 
   Node child;
   if (next < child_count(entry)) {
     child = TRY(view.at(first_child(entry) + static_cast<uint32_t>(next)));
-    if (prefetch_by) {
-      view.expect_next(child, *prefetch_by);
+    if (options_.prefetches) {
+      view.expect_next(child, versions_.deadline());
     }
   }
   const uint64_t parent =
@@ -77,16 +98,13 @@ Result<void> list_children(IndexView& view, const Node& directory, Inode inode, 
     return {};
   }
   for (; next < child_count(entry) && child.position < child.home->segment.end(); ++next) {
-    if (!sink({child.name(), found_of(child, inode, version, shared), true,
-               kDotEntries + next + 1})) {
+    if (!sink({child.name(), found_of(child, inode, *version), true, kDotEntries + next + 1})) {
       break;
     }
     ++child.position;
   }
   return {};
 }
-
-}  // namespace
 
 DatasetTree::Found DatasetTree::root() const {
   Found found{.attributes_last = kTopEntryTime};
@@ -140,6 +158,7 @@ Result<DatasetTree::Found> DatasetTree::dataset_root(uint64_t inode) {
   status.st_uid = root.uid();
   status.st_gid = root.gid();
   set_size_and_times(status, kPageBytes, {.tv_sec = root.mtime_s(), .tv_nsec = root.mtime_ns()});
+  give_to_writer(status);
   return found;
 }
 
@@ -154,7 +173,7 @@ void DatasetTree::lookup(uint64_t parent, std::string name, pid_t caller, Callba
       [this, parent, name = std::move(name)](IndexView& view,
                                              const Node& directory) -> Result<Found> {
         const auto child = TRY(view.child(directory, name));
-        return child ? found_of(*child, Inode::from(parent), *TRY(versions_.open(parent)), shared_)
+        return child ? found_of(*child, Inode::from(parent), *TRY(versions_.open(parent)))
                      : Found{.name_lasts = kForever};
       },
       std::move(done));
@@ -172,7 +191,7 @@ void DatasetTree::attributes(uint64_t inode, Callback<Found> done) {
   versions_.query<Found>(
       inode,
       [this, inode](IndexView&, const Node& node) -> Result<Found> {
-        return found_of(node, Inode::from(inode), *TRY(versions_.open(inode)), shared_);
+        return found_of(node, Inode::from(inode), *TRY(versions_.open(inode)));
       },
       std::move(done));
 }
@@ -209,11 +228,8 @@ void DatasetTree::list(uint64_t inode, uint64_t offset, ListSink sink, Callback<
   }
   versions_.query<void>(
       inode,
-      [this, inode, offset,
-       prefetch_by = prefetches_ ? std::optional(versions_.deadline()) : std::nullopt,
-       sink = std::move(sink)](IndexView& view, const Node& directory) -> Result<void> {
-        return list_children(view, directory, Inode::from(inode), offset, prefetch_by, sink,
-                             *TRY(versions_.open(inode)), shared_);
+      [this, inode, offset, sink = std::move(sink)](IndexView& view, const Node& directory) {
+        return list_children(view, directory, Inode::from(inode), offset, sink);
       },
       std::move(done));
 }

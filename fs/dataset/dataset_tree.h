@@ -28,9 +28,15 @@ class DatasetTree {
   // Returns false, without taking the entry, when it is full.
   using ListSink = std::function<bool(const Listed&)>;
 
+  struct Options {
+    bool prefetches = true;
+
+    // Each entry then has an inode of its own, and the mount's user may write to it.
+    bool is_writable = false;
+  };
+
   DatasetTree(SharedState& shared, const TopLevel& top, VersionKeeper& keeper,
-              OpenVersions& versions, bool prefetches)
-      : shared_(shared), top_(top), keeper_(keeper), versions_(versions), prefetches_(prefetches) {}
+              OpenVersions& versions, const Options& options);
 
   void lookup(uint64_t parent, std::string name, pid_t caller, Callback<Found> done);
   void attributes(uint64_t inode, Callback<Found> done);
@@ -51,12 +57,17 @@ class DatasetTree {
   Result<Found> dataset_root(uint64_t inode);
   Result<void> list_root(uint64_t offset, const ListSink& sink) const;
   [[nodiscard]] Found root() const;
+  [[nodiscard]] Found found_of(const Node& node, Inode within, const OpenVersion& version) const;
+  Result<void> list_children(IndexView& view, const Node& directory, Inode inode, uint64_t offset,
+                             const ListSink& sink);
+  void give_to_writer(struct stat& status) const;
 
   SharedState& shared_;
   const TopLevel& top_;
   VersionKeeper& keeper_;
   OpenVersions& versions_;
-  bool prefetches_;
+  Options options_;
+  uid_t user_;
 };
 
 }  // namespace stokefs

@@ -44,7 +44,7 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
               [&kernel](uint64_t inode, Bytes content) { return kernel.store(inode, content); }),
       planner_(cluster.loop(), reader_, kernel, std::bind_front(&OpenVersions::open, &versions_),
                {memory_.plan_bytes, memory_.fetched_bytes / 4 * 3, options_.timeout}),
-      tree_(shared, top_, keeper_, versions_, options_.prefetch),
+      tree_(shared, top_, keeper_, versions_, {options_.prefetch, options_.is_writable}),
       xattrs_(shared, top_, versions_),
       bypass_(shared, versions_, planner_, cluster.stores(), sources_.peers(),
               bypass_options(options_, kernel)),

@@ -21,12 +21,15 @@ struct FileSystemOptions {
   std::optional<CacheOptions> cache;
   std::optional<Credential> peers;  // The mount's own, if it is to have any.
   Id cluster;                       // As the intercepting library names it.
+  bool is_writable = false;         // Under an overlay.
 };
 
 class FileSystem {
  public:
   FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kernel, FileSystemOptions options);
 
+  [[nodiscard]] peer::Peers* peers() const { return sources_.peers(); }  // Null if it has none.
+  [[nodiscard]] OpenVersions& versions() { return versions_; }
   [[nodiscard]] DatasetTree& tree() { return tree_; }
   [[nodiscard]] XattrHandler& xattrs() { return xattrs_; }
   [[nodiscard]] BypassHandler& bypass() { return bypass_; }

@@ -231,7 +231,15 @@ bool Session::store(uint64_t inode, Bytes content) {
 }
 
 void Session::forget_top_entry(const std::string& name) {
-  fuse_lowlevel_notify_inval_entry(session_, FUSE_ROOT_ID, name.c_str(), name.size());
+  forget_name(FUSE_ROOT_ID, name);
+}
+
+void Session::forget_name(uint64_t parent, const std::string& name) {
+  fuse_lowlevel_notify_inval_entry(session_, parent, name.c_str(), name.size());
+}
+
+void Session::forget_attributes(uint64_t inode) {
+  fuse_lowlevel_notify_inval_inode(session_, inode, -1, 0);
 }
 
 void Session::drop_pages(uint64_t inode, uint64_t offset, uint64_t length) {

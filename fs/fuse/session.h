@@ -53,6 +53,8 @@ class Session final : public KernelCache {
 
   // Writes back those that are dirty. Length 0 is up to the end. Like those three, it can wait.
   void drop_pages(uint64_t inode, uint64_t offset, uint64_t length);
+  void forget_attributes(uint64_t inode);
+  void forget_name(uint64_t parent, const std::string& name);  // Waits for the parent's lock.
 
  private:
   Session(Path point, std::unique_ptr<Journal> journal)

@@ -13,6 +13,7 @@ Result<std::shared_ptr<SharedState>> SharedState::map() {
   std::shared_ptr<SharedState> state(new (memory) SharedState,
                                      [](SharedState* gone) { munmap(gone, sizeof(SharedState)); });
   state->client = Id::random();
+  state->session = Id::random();
   return state;
 }
 

@@ -37,7 +37,8 @@ struct SharedState : MountCounters {
   // Empty for a slot that was never given out.
   [[nodiscard]] Id version_in(uint32_t slot) const;
 
-  Id client;  // For a volume, its last session.
+  Id client;
+  Id session;  // The last one with its volume, if it has any.
   bool may_bypass_cache;
   std::atomic<bool> has_listed_root;
   std::atomic<bool> has_shown_xattrs;  // A version that has any has been opened.

@@ -10,9 +10,11 @@
 #include "core/signals.h"
 #include "core/text.h"
 #include "fs/dataset/adapter.h"
+#include "fs/mount/overlay_worker.h"
 #include "fs/mount/supervisor.h"
 #include "fs/mount/volume_worker.h"
 #include "fs/mount/worker.h"
+#include "fs/overlay/adapter.h"
 #include "fs/volume/adapter.h"
 #include "meta/protocol/dataset_name.h"
 
@@ -47,6 +49,13 @@ Result<Shown> choose_what_is_shown(const ClusterFile& file, const MountOptions& 
     shown.is_writable = !found.state.is_read_only;
   }
   return shown;
+}
+
+Session::Kind kind_of(const Shown& shown, const MountOptions& options) {
+  if (options.writable) {
+    return {overlay::Adapter::operations(), true};
+  }
+  return {shown.volume ? scratch::Adapter::operations() : Adapter::operations(), shown.is_writable};
 }
 
 bool is_within(const Path& path, const Path& directory) {
@@ -119,10 +128,12 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
   const auto shared = TRY(SharedState::map());
 
   block_stop_signals();
-  const Session::Kind kind{shown.volume ? scratch::Adapter::operations() : Adapter::operations(),
-                           shown.is_writable};
-  const auto session =
-      TRY(Session::mount(point, cluster.credential.key, kind, options.allow_other));
+  std::optional<scratch::VolumeData> changes;
+  if (options.writable) {
+    changes = TRY(overlay::open_volume(cluster, *options.writable, *shared, options.timeout));
+  }
+  const auto session = TRY(
+      Session::mount(point, cluster.credential.key, kind_of(shown, options), options.allow_other));
   std::ignore = chdir("/");  // So as to keep no other file system busy.
   Supervision job{.work = [&] { return serve_datasets(*session, *shared, worker); },
                   .on_ready =
@@ -137,6 +148,10 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
     job.work = [&, volume = *shown.volume] {
       return scratch::serve_volume(*session, *shared, worker, volume);
     };
+  } else if (changes) {
+    job.work = [&, volume = *changes] { return overlay::serve(*session, *shared, worker, volume); };
+  }
+  if (shown.volume || changes) {
     // Just once, or the next worker's own requests would come again. A thread of this one that is
     // stuck in the kernel takes no request.
     job.resend = [] {};
@@ -146,6 +161,9 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
     };
   }
   auto outcome = supervise(job);
+  if (changes) {
+    overlay::close_volume(cluster, *changes, *shared);
+  }
   log::info("leaving {}", quote(point.native()));
   return outcome;
 }

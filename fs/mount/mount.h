@@ -13,8 +13,9 @@ constexpr uint64_t kMinCacheBytes = 1 * kMiB;
 
 struct MountOptions {
   Path point;
-  std::vector<std::string> datasets;  // NAME or NAME@N. If none, every dataset.
-  std::string volume;                 // If any, it is shown in their place.
+  std::vector<std::string> datasets;    // NAME or NAME@N. If none, every dataset.
+  std::string volume;                   // If any, it is shown in their place.
+  std::optional<std::string> writable;  // The volume for changes; empty for a temporary one.
   std::optional<uint64_t> memory_bytes;
   Duration timeout = 600s;
   bool allow_other = false;

@@ -33,7 +33,7 @@ Result<ListedVolume> find_mountable(Clients& clients, const std::string& name, D
 
 Result<void> announce_mount(const ClusterFile& file, const VolumeData& volume,
                             const SharedState& shared) {
-  const SessionData session{.id = shared.client,
+  const SessionData session{.id = shared.session,
                             .volume = volume.id,
                             .host = host_name(),
                             .pid = static_cast<uint32_t>(getpid())};
@@ -46,8 +46,8 @@ Result<void> serve_volume(stokefs::Session& session, SharedState& shared,
   const auto worker = TRY(Worker::start(options));
   Cluster& cluster = worker->cluster();
   VolumeLink link(cluster.clients(), volume, Role::mount, options.file_system.timeout,
-                  shared.client);
-  link.hooks.on_new_session = [&](const Id& id) { shared.client = id; };
+                  shared.session);
+  link.hooks.on_new_session = [&](const Id& id) { shared.session = id; };
   link.join([](const auto&) {});
   FileSystem files(link, MemoryPlan::usable_bytes(options.file_system.memory_bytes),
                    std::bind_front(&stokefs::Session::drop_pages, &session));

@@ -92,11 +92,7 @@ struct Adapter::FileOperations : Common {
 
   static void create(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
                      fuse_file_info* file) {
-    MakeRequestData wanted = making(request, parent, name, mode);
-    wanted.opens = true;
-    wanted.is_unnamed = (file->flags & O_TMPFILE) == O_TMPFILE;
-    wanted.may_exist = (file->flags & O_EXCL) == 0 && !wanted.is_unnamed;
-    wanted.truncates = (file->flags & O_TRUNC) != 0;
+    const MakeRequestData wanted = creating(request, parent, name, mode, file->flags);
     give_handle(request, *file, true, [&](FileSystem& files, const auto& opener, auto done) {
       files.create(wanted, opener, std::move(done));
     });
@@ -133,15 +129,9 @@ struct Adapter::FileOperations : Common {
         [size](fuse_req_t to, const auto&) { fuse_reply_write(to, size); });
   }
 
-  // No room is set aside.
   static void fallocate(fuse_req_t request, fuse_ino_t inode, int mode, off_t offset, off_t length,
                         fuse_file_info* file) {
-    const PunchRequestData punch{
-        .inode = inode,
-        .offset = static_cast<uint64_t>(offset),
-        .length = static_cast<uint64_t>(length),
-        .zeroes = (mode & (FALLOC_FL_PUNCH_HOLE | FALLOC_FL_ZERO_RANGE)) != 0,
-        .extends = (mode & FALLOC_FL_KEEP_SIZE) == 0};
+    const PunchRequestData punch = punch_of(inode, mode, offset, length);
     acknowledge(request,
                 [&](auto done) { of(request).files_.punch(file->fh, punch, std::move(done)); });
   }

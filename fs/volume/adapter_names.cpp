@@ -11,15 +11,6 @@ namespace {
 
 constexpr size_t kRememberedLookups = 1024;
 
-Time time_of(const timespec& given, bool is_now) {
-  return is_now ? time_now() : Time(given.tv_sec, static_cast<uint32_t>(given.tv_nsec));
-}
-
-template <class Value>
-flatbuffers::Optional<Value> if_set(int flags, int flag, Value value) {
-  return (flags & flag) != 0 ? flatbuffers::Optional<Value>(value) : flatbuffers::nullopt;
-}
-
 }  // namespace
 
 struct Adapter::NameOperations : Common {
@@ -161,16 +152,7 @@ struct Adapter::NameOperations : Common {
 
   static void setattr(fuse_req_t request, fuse_ino_t inode, struct stat* given, int flags,
                       fuse_file_info* file) {
-    const SetRequestData change{
-        .inode = inode,
-        .mode = if_set<uint32_t>(flags, FUSE_SET_ATTR_MODE, given->st_mode),
-        .uid = if_set<uint32_t>(flags, FUSE_SET_ATTR_UID, given->st_uid),
-        .gid = if_set<uint32_t>(flags, FUSE_SET_ATTR_GID, given->st_gid),
-        .size = if_set<uint64_t>(flags, FUSE_SET_ATTR_SIZE, given->st_size),
-        .sets_atime = (flags & FUSE_SET_ATTR_ATIME) != 0,
-        .atime = time_of(given->st_atim, (flags & FUSE_SET_ATTR_ATIME_NOW) != 0),
-        .sets_mtime = (flags & FUSE_SET_ATTR_MTIME) != 0,
-        .mtime = time_of(given->st_mtim, (flags & FUSE_SET_ATTR_MTIME_NOW) != 0)};
+    const SetRequestData change = change_of(inode, *given, flags);
     const auto handle = file == nullptr ? std::nullopt : std::optional(file->fh);
     Adapter& self = of(request);
     self.handle<InodeData>(

@@ -11,6 +11,8 @@ constexpr Method<CreateRequestData, VolumeData> kCreateVolume{44};
 constexpr Method<VolumeRequestData, wire::EmptyData> kRemoveVolume{45};
 constexpr Method<SessionData, VolumeData> kJoin{46};
 constexpr Method<CallData, OutcomeData> kCall{47};
+constexpr Method<ListenerData, ListenerData> kListen{57};
+constexpr Method<ListenerData, wire::EmptyData> kAnnounce{58};
 
 // What a call carries. A change takes effect once however often it is sent, and is durable before
 // it is answered unless the call says otherwise.
@@ -97,6 +99,19 @@ constexpr Duration kDrainerLease = 8s;
 
 // So short that a lease is never recalled: a change waits for it to end.
 constexpr Duration kDirectoryLease = 20ms;
+
+// A volume with such a name goes once it has had no mount for this long. Any grant that may write
+// has those that begin with its prefix.
+constexpr Duration kTemporaryVolumeTime = 10min;
+inline std::string temporary_prefix(const Id& grant) {
+  return fmt::format("_temporary-{:.16}-", grant.hex());
+}
+inline std::string temporary_name(const Id& grant, const Id& scope) {
+  return fmt::format("{}{:.16}", temporary_prefix(grant), scope.hex());
+}
+inline bool is_temporary(std::string_view name) {
+  return name.starts_with("_temporary-") && name.size() == temporary_name({}, {}).size();
+}
 
 Time time_now();
 

@@ -148,6 +148,10 @@ wire::AccessTableData GrantTable::access(const Id& known) const {
         access.owners.push_back(volume->second);
       }
     }
+    for (auto volume = volumes.lower_bound(scratch::temporary_prefix(id));
+         volume != volumes.end() && rights.has_temporary(volume->first); ++volume) {
+      access.owners.push_back(volume->second);
+    }
     table.grants.push_back(std::move(access));
   }
   return table;

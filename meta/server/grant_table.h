@@ -16,10 +16,14 @@ struct Rights {
 
   [[nodiscard]] bool are_unlimited() const { return record.id.empty(); }
   [[nodiscard]] bool may_read(std::string_view name) const {
-    return are_unlimited() || readable.contains(name);
+    return are_unlimited() || readable.contains(name) || has_temporary(name);
   }
   [[nodiscard]] bool may_write(std::string_view name) const {
-    return are_unlimited() || writable.contains(name);
+    return are_unlimited() || writable.contains(name) || has_temporary(name);
+  }
+  [[nodiscard]] bool has_temporary(std::string_view name) const {
+    return !writable.empty() && scratch::is_temporary(name) &&
+           name.starts_with(scratch::temporary_prefix(record.id));
   }
   Result<void> check_read(std::string_view name) const;
   Result<void> check_write(std::string_view name) const;

@@ -47,6 +47,12 @@ void Service::guard(RpcServer& server) {
     const auto volume = parts_.volumes.find(request.id);
     return volume ? rights.check_write((*volume)->record.name) : Result<void>();
   });
+  const auto check = [this](const ListenerData& request, const Peer& peer) -> Result<void> {
+    const Rights& rights = *TRY(parts_.grants.rights_of(peer.grant));
+    return rights.check_write(TRY(parts_.volumes.find(request.volume))->record.name);
+  };
+  server.permit(kListen, check);
+  server.permit(kAnnounce, check);
   server.permit(kJoin, std::bind_front(&Service::check_join, this));
   server.permit(kCall, std::bind_front(&Service::check_call, this));
 }

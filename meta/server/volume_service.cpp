@@ -59,6 +59,15 @@ void Service::serve(RpcServer& server) {
   server.handle(kCall, [this](const CallData& call, const Buffer&, const auto& exchange) {
     take_call(call, exchange, Clock::now());
   });
+  server.handle(kListen, [this](const ListenerData& request, const Buffer&, const auto& exchange) {
+    listeners_.listen(request, exchange);
+  });
+  server.handle(
+      kAnnounce, [this](const ListenerData& request, const Buffer&, const auto& exchange) {
+        const auto volume = parts_.volumes.find(request.volume);
+        listeners_.announce(request, volume && (*volume)->record.created_unix_s < started_unix_s_,
+                            exchange);
+      });
 }
 
 void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& exchange,
@@ -369,7 +378,27 @@ void Service::tidy_soon(Duration delay) {
   });
 }
 
+// For those whose last mount has died.
+Result<void> Service::remove_unused_temporaries() {
+  std::map<Id, Deadline> found;
+  for (const auto& [id, volume] : parts_.volumes.all()) {
+    if (is_temporary(volume.record.name)) {
+      const bool is_unused = temporaries_.contains(id) && sessions_.members_of(id).empty();
+      found[id] = is_unused ? temporaries_[id] : Clock::now();
+    }
+  }
+  temporaries_ = std::move(found);
+  for (const auto& [id, used] : temporaries_) {
+    if (Clock::now() - used > kTemporaryVolumeTime) {
+      TRY(remove({.id = id, .force = true}));
+    }
+  }
+  return {};
+}
+
 Result<void> Service::tick() {
+  listeners_.tick();
+  TRY(remove_unused_temporaries());
   if (std::exchange(owes_sync_, false)) {
     parts_.syncer.when_durable([](const auto&) {});
   }

@@ -3,6 +3,7 @@
 
 #include "meta/database/syncer.h"
 #include "meta/server/grant_table.h"
+#include "meta/server/listener_table.h"
 #include "meta/server/volume_operations.h"
 #include "meta/volume/directory_leases.h"
 #include "transport/rpc_server.h"
@@ -60,11 +61,15 @@ class Service {
                           LiveVolume& volume, Sequel& sequel);
   bool may_find_room(const CallData& call, LiveVolume& volume, Errc code) const;
   Result<void> make_mark();
+  Result<void> remove_unused_temporaries();
   void tidy_soon(Duration delay);
 
   Parts parts_;
   uint8_t least_replicas_;
   SessionTable sessions_;
+  ListenerTable listeners_;
+  const int64_t started_unix_s_ = std::time(nullptr);
+  std::map<Id, Deadline> temporaries_;                    // When each last had a session.
   std::map<uint8_t, std::optional<uint64_t>> pool_room_;  // By replicas, as last worked out.
   std::optional<Deadline> marked_;
   bool has_unmarked_blobs_ = false;

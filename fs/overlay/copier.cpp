@@ -1,0 +1,268 @@
+#include "fs/overlay/copier.h"
+
+#include "core/acl.h"
+
+namespace stokefs::overlay {
+namespace {
+
+constexpr uint64_t kCopyStepBytes = 1 * kMiB;
+
+scratch::SetRequestData times_of(const wire::Entry& entry, uint64_t inode) {
+  const scratch::Time time(entry.mtime_s(), entry.mtime_ns());
+  return {.inode = inode, .sets_atime = true, .atime = time, .sets_mtime = true, .mtime = time};
+}
+
+Buffer joined(const std::vector<Buffer>& parts) {
+  std::string bytes;
+  for (const Buffer& part : parts) {
+    bytes += text_of(part.bytes());
+  }
+  return Buffer::copy_of(bytes_of(bytes));
+}
+
+}  // namespace
+
+struct Copier::Job {
+  UpperFiles::File file;
+  LowerPlace place;
+  scratch::MakeRequestData request;
+  uint64_t bytes = 0;
+  Callback<uint64_t> done;
+};
+
+uint64_t Copier::node_for(uint64_t volume_inode) const {
+  const auto original = originals_.find(volume_inode);
+  return original == originals_.end() ? node_of(volume_inode) : original->second;
+}
+
+void Copier::note_copy(uint64_t lower_node, uint64_t volume_inode) {
+  if (copies_.try_emplace(lower_node, volume_inode).second) {
+    originals_[volume_inode] = lower_node;
+  }
+}
+
+// The id keeps apart versions of different pools, in a volume that has been restored.
+std::string Copier::name_in_volume(uint64_t node, const LowerPlace& place) const {
+  if (place.parent != kRootInode) {
+    return std::string(place.entry.name());
+  }
+  const auto version = lower_.versions().open(node);
+  return version ? fmt::format("{}-{:.8}", label_of((*version)->index->version()),
+                               (*version)->index->version().id.hex())
+                 : "";
+}
+
+void Copier::find(uint64_t node, const Callback<uint64_t>& done) {
+  if (is_upper(node)) {
+    done(volume_inode_of(node));
+    return;
+  }
+  const uint8_t marks = marks_.of(node);
+  const auto known = copies_.find(plain_node(node));
+  if (known != copies_.end() && ((marks & kCopied) != 0 || originals_.contains(known->second))) {
+    done(known->second);
+  } else if ((marks & kCopied) == 0) {
+    done(0);
+  } else if (marks != kCopied) {
+    done(fail(Errc::stale, "another mount has changed it and then removed it"));
+  } else {
+    find_by_path(node, done);
+  }
+}
+
+void Copier::find_by_path(uint64_t node, const Callback<uint64_t>& done) {
+  if (const auto known = copies_.find(plain_node(node));
+      node == kRootInode || known != copies_.end()) {
+    done(node == kRootInode ? scratch::kRoot : known->second);
+    return;
+  }
+  find_place(lower_.versions(), node, then(done, [=, this](const LowerPlace& place) {
+               find_by_path(place.parent, then(done, [=, this](uint64_t folder) {
+                              if (folder == 0) {
+                                done(0);
+                                return;
+                              }
+                              files_.stat({.inode = folder, .name = name_in_volume(node, place)},
+                                          or_absent(then(done, [=, this](const InodeData& copy) {
+                                            if (S_ISDIR(copy.mode)) {
+                                              copies_[plain_node(node)] = copy.number;
+                                            } else if (copy.number != 0) {
+                                              note_copy(node, copy.number);
+                                            }
+                                            done(copy.number);
+                                          })));
+                            }));
+             }));
+}
+
+// The copy has no ACL, so it gets a mode that lets in nobody whom the ACL shuts out.
+void Copier::describe_copy(uint64_t node, const LowerPlace& place, uint64_t folder,
+                           const Callback<scratch::MakeRequestData>& done) {
+  lower_.tree().attributes(
+      node, then(done, [=, this](const Found& found) {
+        const struct stat& shown = found.attributes;
+        const auto acl = access_acl_of(place.entry.xattrs(), shown.st_mode);
+        done(scratch::MakeRequestData{
+            .parent = folder,
+            .name = name_in_volume(node, place),
+            .mode = acl ? acl->safe_mode(shown.st_mode) : shown.st_mode,
+            .uid = shown.st_uid,
+            .gid = shown.st_gid,
+            .target = is_link(place.entry.entry()) ? std::string(place.entry.link_target()) : ""});
+      }));
+}
+
+void Copier::make_folders(uint64_t node, const Callback<uint64_t>& done) {
+  if (const auto known = copies_.find(plain_node(node));
+      node == kRootInode || known != copies_.end()) {
+    done(node == kRootInode ? scratch::kRoot : known->second);
+    return;
+  }
+  const auto note = then(
+      done, [=, this](const InodeData& made) { done(copies_[plain_node(node)] = made.number); });
+  find_place(lower_.versions(), node, then(done, [=, this](const LowerPlace& place) {
+               make_folders(place.parent, then(done, [=, this](uint64_t folder) {
+                              describe_copy(node, place, folder,
+                                            then(done, [=, this](const auto& request) {
+                                              make_folder(link_, request, note);
+                                            }));
+                            }));
+             }));
+}
+
+void Copier::copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_bytes) {
+  if (node == kRootInode) {
+    done(fail(Errc::read_only, "only datasets can be at the top"));
+    return;
+  }
+  find(node, then(done, [=, this](uint64_t known) {
+         if (known != 0) {
+           done(known);
+           return;
+         }
+         auto& waiting = copying_[plain_node(node)];
+         waiting.push_back(done);
+         if (waiting.size() > 1) {
+           return;
+         }
+         make_copy(node, most_bytes, [this, node](const Result<uint64_t>& copy) {
+           if (!copy) {
+             files_.close(node);
+           }
+           const auto ended = copying_.extract(plain_node(node));
+           for (const Callback<uint64_t>& each : ended.mapped()) {
+             each(copy);
+           }
+         });
+       }));
+}
+
+void Copier::make_copy(uint64_t node, uint64_t most_bytes, const Callback<uint64_t>& done) {
+  const auto begin = [=, this](const LowerPlace& place, const scratch::MakeRequestData& request) {
+    Job job{{node}, place, request, std::min(most_bytes, place.entry.entry().size()), done};
+    if (S_ISLNK(request.mode)) {
+      marks_.add(node, kCopied, then(done, [this, job] { make_link(job); }));
+      return;
+    }
+    job.request.opens = job.request.is_unnamed = true;
+    files_.create(job.request, node, then(done, [this, job](const InodeData& made) {
+                    Job begun = job;
+                    begun.file.inode = made.number;
+                    fill(begun, 0);
+                  }));
+  };
+  find_place(lower_.versions(), node, then(done, [=, this](const LowerPlace& place) {
+               if (is_directory(place.entry.entry())) {
+                 make_folders(node, then(done, [=, this](uint64_t folder) {
+                                marks_.add(node, kCopied,
+                                           then(done, [done, folder] { done(folder); }));
+                              }));
+                 return;
+               }
+               // A file that has lost its name is still open here, and its copy gets none.
+               const bool has_name = (marks_.of(node) & kRemoved) == 0;
+               make_folders(
+                   has_name ? place.parent : kRootInode, then(done, [=, this](uint64_t folder) {
+                     describe_copy(node, place, folder, then(done, std::bind_front(begin, place)));
+                   }));
+             }));
+}
+
+void Copier::make_link(const Job& job) {
+  link_.call(scratch::kMake, job.request, [this, job](const Result<InodeData>& made) {
+    if (!made && made.error().code == Errc::exists) {
+      take_rival(job);
+    } else if (!made) {
+      job.done(made.error());
+    } else {
+      note_copy(job.file.node, made->number);
+      link_.call(scratch::kSet, times_of(job.place.entry.entry(), made->number),
+                 then(job.done, [job](const InodeData& link) { job.done(link.number); }));
+    }
+  });
+}
+
+// Zeros are left as holes.
+void Copier::fill(const Job& job, uint64_t offset) {
+  if (offset >= job.bytes) {
+    scratch::SetRequestData last = times_of(job.place.entry.entry(), job.file.inode);
+    last.size = job.bytes;
+    files_.sync(job.file, then(job.done, [=, this] {
+                  files_.set(job.file, last,
+                             then(job.done, [=, this](const InodeData&) { publish(job); }));
+                }));
+    return;
+  }
+  const uint64_t length = std::min(kCopyStepBytes, job.bytes - offset);
+  const Callback<void> go_on = then(job.done, [=, this] {
+    link_.clients().loop().post([=, this] { fill(job, offset + length); });
+  });
+  lower_.reads().read(job.file.node, {offset, length, FileAccess::cached, true},
+                      then(job.done, [=, this](const std::vector<Buffer>& parts) {
+                        const Buffer bytes = joined(parts);
+                        if (std::ranges::all_of(bytes.bytes(), std::logical_not())) {
+                          go_on({});
+                        } else {
+                          files_.write_behind(job.file, offset, bytes, go_on);
+                        }
+                      }));
+}
+
+void Copier::publish(const Job& job) {
+  const auto succeed = [this, job] {
+    note_copy(job.file.node, job.file.inode);
+    job.done(job.file.inode);
+  };
+  marks_.add(
+      job.file.node, kCopied, then(job.done, [=, this] {
+        if ((marks_.of(job.file.node) & kRemoved) != 0) {
+          succeed();
+          return;
+        }
+        link_.call(
+            scratch::kLink,
+            {.inode = job.file.inode, .parent = job.request.parent, .name = job.request.name},
+            [=, this](const Result<InodeData>& linked) {
+              if (linked) {
+                files_.unkeep(job.file.node);
+                succeed();
+              } else if (linked.error().code == Errc::exists) {
+                take_rival(job);
+              } else {
+                job.done(linked.error());
+              }
+            });
+      }));
+}
+
+// Another mount has copied it first.
+void Copier::take_rival(const Job& job) {
+  files_.close(job.file.node);
+  files_.stat({.inode = job.request.parent, .name = job.request.name},
+              then(job.done, [this, job](const InodeData& rival) {
+                note_copy(job.file.node, rival.number);
+                job.done(rival.number);
+              }));
+}
+
+}  // namespace stokefs::overlay

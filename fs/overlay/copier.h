@@ -1,0 +1,53 @@
+// Gives lower entries their copies in the volume. A file's copy appears whole or not at all. A
+// directory's copy begins empty, and is there to hold the names that change.
+#pragma once
+
+#include "fs/dataset/file_system.h"
+#include "fs/overlay/upper_files.h"
+
+namespace stokefs::overlay {
+
+class Copier {
+ public:
+  Copier(FileSystem& lower, scratch::VolumeLink& link, Marks& marks, UpperFiles& files)
+      : lower_(lower), link_(link), marks_(marks), files_(files) {}
+
+  // Each gives the volume's inode that stands for a node of either layer.
+
+  // 0 if it has not been copied.
+  void find(uint64_t node, const Callback<uint64_t>& done);
+
+  // Likewise, whatever its marks. A directory has a copy and no mark if only something below it has
+  // changed.
+  void find_by_path(uint64_t node, const Callback<uint64_t>& done);
+
+  // Of a file, it copies no more than `most_bytes`.
+  void copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_bytes = UINT64_MAX);
+
+  // The node by which the kernel is to know an inode of the volume.
+  [[nodiscard]] uint64_t node_for(uint64_t volume_inode) const;
+  void note_copy(uint64_t lower_node, uint64_t volume_inode);
+
+ private:
+  struct Job;
+
+  void make_folders(uint64_t node, const Callback<uint64_t>& done);
+  void describe_copy(uint64_t node, const LowerPlace& place, uint64_t folder,
+                     const Callback<scratch::MakeRequestData>& done);
+  [[nodiscard]] std::string name_in_volume(uint64_t node, const LowerPlace& place) const;
+  void make_copy(uint64_t node, uint64_t most_bytes, const Callback<uint64_t>& done);
+  void make_link(const Job& job);
+  void fill(const Job& job, uint64_t offset);
+  void publish(const Job& job);
+  void take_rival(const Job& job);
+
+  FileSystem& lower_;
+  scratch::VolumeLink& link_;
+  Marks& marks_;
+  UpperFiles& files_;
+  std::unordered_map<uint64_t, uint64_t> copies_;     // By plain node.
+  std::unordered_map<uint64_t, uint64_t> originals_;  // The other way round, but for directories.
+  std::map<uint64_t, std::vector<Callback<uint64_t>>> copying_;
+};
+
+}  // namespace stokefs::overlay

@@ -1,0 +1,105 @@
+#include "fs/overlay/invalidator.h"
+
+#include "core/process.h"
+
+namespace stokefs::overlay {
+namespace {
+
+constexpr size_t kPageThreads = 4;
+
+std::vector<uint64_t> all_nodes_of(uint64_t directory) {
+  if (is_upper(directory)) {
+    return {directory};
+  }
+  const Inode inode = Inode::from(directory);
+  return {plain_node(directory), Inode{inode.slot, true, inode.position}.number()};
+}
+
+}  // namespace
+
+Invalidator::Invalidator(EventLoop& loop, Session& session, PushFilter& pushes,
+                         OpenVersions& versions, const SharedState& shared)
+    : session_(session),
+      pushes_(pushes),
+      versions_(versions),
+      shared_(shared),
+      names_(loop, 1),
+      pages_(loop, kPageThreads) {}
+
+// For its own changes, the kernel deals with the names itself.
+void Invalidator::on_mark(uint64_t node, Mark mark, bool is_own, const Action& done) {
+  const bool is_shown =
+      shared_.worker_restarts > 0 || shown_slots_.contains(Inode::from(node).slot);
+  const bool is_pushed = mark == kCopied && !pushes_.exclude(node);
+  if (!is_shown || (is_own && mark != kCopied)) {
+    done();
+    return;
+  }
+  pages_.submit<void>(
+      [this, node, is_pushed] {
+        if (is_pushed) {
+          pushes_.await(node);
+        }
+        std::ranges::for_each(all_nodes_of(node),
+                              std::bind_front(&Session::forget_attributes, &session_));
+        return Result<void>();
+      },
+      [=, this](const Result<void>&) { forget_entry(node, mark == kCopied, done); });
+}
+
+// A copy keeps its node, so the name stays right.
+void Invalidator::forget_entry(uint64_t node, bool keeps_name, const Action& done) {
+  if (keeps_name) {
+    done();
+    return;
+  }
+  find_place(versions_, node, [this, done](const Result<LowerPlace>& place) {
+    if (place) {
+      forget_name(place->parent, std::string(place->entry.name()), done);
+    } else {
+      done();
+    }
+  });
+}
+
+void Invalidator::forget_name(uint64_t parent, const std::string& name, const Action& done) {
+  waiters_.push_back(done);
+  names_.submit<void>(
+      [this, parent, name] {
+        for (const uint64_t node : all_nodes_of(parent)) {
+          session_.forget_name(node, name);
+        }
+        return Result<void>();
+      },
+      [this](const Result<void>&) { release_waiters(); });
+  release_waiters();
+}
+
+void Invalidator::on_announcing(bool is_announcing) {
+  is_announcing_ = is_announcing;
+  release_waiters();
+}
+
+// Forgetting a name takes its directory's lock, which a caller may hold while it waits for the
+// other mounts. If those waited for this one meanwhile, none could go on.
+void Invalidator::release_waiters() {
+  if (is_announcing_ || names_.unfinished() == 0) {
+    for (const Action& waiter : std::exchange(waiters_, {})) {
+      waiter();
+    }
+  }
+}
+
+void Invalidator::drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done) {
+  pages_.submit<bool>(
+      [this, node, spares_mappings] {
+        if (spares_mappings && is_mapped_for_writing(node)) {
+          return false;
+        }
+        session_.drop_pages(node, 0, 0);
+        return true;
+      },
+      done);
+}
+
+}  // namespace stokefs::overlay

@@ -1,0 +1,66 @@
+// The names and attributes of both layers as one tree, by node.
+#pragma once
+
+#include "fs/overlay/copier.h"
+
+namespace stokefs::overlay {
+
+class MergedTree {
+ public:
+  MergedTree(FileSystem& lower, scratch::VolumeLink& link, Marks& marks, UpperFiles& files,
+             Copier& copier, Invalidator& kernel)
+      : lower_(lower),
+        link_(link),
+        marks_(marks),
+        files_(files),
+        copier_(copier),
+        kernel_(kernel) {}
+
+  void lookup(uint64_t parent, const std::string& name, pid_t caller, const Callback<Found>& done);
+  void attributes(uint64_t node, const Callback<Found>& done);
+  void read_link(uint64_t node, const Callback<std::string>& done);
+  void set(uint64_t node, const scratch::SetRequestData& change, const Callback<Found>& done);
+
+  // The requests have nodes in place of the volume's inodes.
+  void make(const scratch::MakeRequestData& request, const Callback<Found>& done);
+  void link(const scratch::LinkRequestData& request, const Callback<Found>& done);
+  void remove(uint64_t parent, const std::string& name, bool is_directory,
+              const Callback<void>& done);
+  void rename(const scratch::RenameRequestData& request, const Callback<void>& done);
+
+ private:
+  // What the layers have at a name.
+  struct Name {
+    Found lower;      // Its inode number is 0 if there is none, or it has been removed.
+    InodeData upper;  // Likewise. It is not looked for at an unchanged entry.
+
+    [[nodiscard]] uint64_t lower_node() const { return lower.attributes.st_ino; }
+    [[nodiscard]] bool is_lower_directory() const { return S_ISDIR(lower.attributes.st_mode); }
+    [[nodiscard]] bool exists() const { return lower_node() != 0 || upper.number != 0; }
+  };
+
+  void resolve(uint64_t parent, const std::string& name, const Callback<Name>& done);
+  void add_upper(uint64_t parent, const std::string& name, const Found& lower,
+                 const Callback<Name>& done);
+  void show_entry(const Name& name, const Callback<Found>& done);
+  void show_new(const InodeData& inode, const Callback<Found>& done);
+  void show_directory(const Found& lower, const Callback<Found>& done);
+  void keep_if_open(const Name& name, const Callback<void>& done);
+  void remove_directory(const Name& name, const scratch::PlaceData& place,
+                        const Callback<void>& done);
+  void remove_file(const Name& name, const scratch::PlaceData& place, const Callback<void>& done);
+  void detach(const Name& source, const Callback<void>& done);
+  void make_way(const Name& target, const scratch::PlaceData& place, const Callback<void>& done);
+  void move(const scratch::RenameRequestData& request, const Name& source, const Name& target,
+            const Callback<void>& done);
+
+  FileSystem& lower_;
+  scratch::VolumeLink& link_;
+  Marks& marks_;
+  UpperFiles& files_;
+  Copier& copier_;
+  Invalidator& kernel_;
+  std::unordered_map<uint64_t, InodeData> directories_;  // The copies of lower ones, as last seen.
+};
+
+}  // namespace stokefs::overlay

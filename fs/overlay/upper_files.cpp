@@ -1,0 +1,179 @@
+#include "fs/overlay/upper_files.h"
+
+#include <fcntl.h>
+
+#include "fs/volume/attributes.h"
+
+namespace stokefs::overlay {
+namespace {
+
+// Each renewal of the session lists them.
+constexpr size_t kMaxHandles = 4096;
+
+// Not O_RDWR, for which the file system would follow each mapping's pages.
+constexpr scratch::FileSystem::Opener kOpener{.flags = O_WRONLY};
+
+}  // namespace
+
+Found found_of(uint64_t node, const InodeData& inode) {
+  Found found{.attributes = scratch::attributes_of(inode)};
+  found.attributes.st_ino = node;
+  found.attributes.st_blksize = kMaxFuseWriteBytes;  // Each write waits for the stores.
+  return found;
+}
+
+void UpperFiles::stat(const scratch::PlaceData& place, const Callback<InodeData>& done) {
+  link_.call(scratch::kStat, place, files_.as_shown(done));
+}
+
+// A file that is mapped for writing stays as this node has it. LMDB keeps each node's readers in
+// one.
+void UpperFiles::show(uint64_t node, const InodeData& inode, bool is_entry,
+                      const Callback<Found>& done) {
+  const Found found = found_of(node, inode);
+  if (!S_ISREG(inode.mode)) {
+    done(found);
+    return;
+  }
+  Known& known = known_[node];
+  known.lookups += is_entry ? 1 : 0;
+  const uint64_t version = foreign_version_of(inode, link_.session());
+  if (known.foreign_version >= version) {
+    done(found);
+    return;
+  }
+  kernel_.drop_pages(
+      node, known.foreign_version || !is_upper(node), then(done, [=, this](bool has_dropped) {
+        if (const auto still = known_.find(node); has_dropped && still != known_.end()) {
+          still->second.foreign_version = version;
+        }
+        done(found);
+      }));
+}
+
+void UpperFiles::forget(uint64_t node, uint64_t lookups) {
+  const auto known = known_.find(node);
+  if (known != known_.end() && known->second.lookups > lookups) {
+    known->second.lookups -= lookups;
+  } else {
+    close(node);
+  }
+}
+
+void UpperFiles::close(uint64_t node) {
+  if (const auto known = known_.extract(node); known && known.mapped().kept_handle) {
+    files_.release(known.mapped().kept_handle.value_or(0));
+  }
+  if (const uint64_t* handle = handles_.use(node)) {
+    files_.release(*handle);
+    handles_.erase(node);
+  }
+}
+
+// Gives the one to use, since two opens may have crossed.
+uint64_t UpperFiles::adopt(uint64_t node, uint64_t handle) {
+  if (const uint64_t* earlier = handles_.use(node)) {
+    files_.release(handle);
+    return *earlier;
+  }
+  handles_.put(node, handle);
+  if (handles_.size() > kMaxHandles) {
+    files_.release(handles_.oldest());
+    handles_.erase_oldest();
+  }
+  return handle;
+}
+
+void UpperFiles::with_handle(const File& file, const Callback<uint64_t>& done) {
+  if (const auto known = known_.find(file.node);
+      known != known_.end() && known->second.kept_handle) {
+    done(known->second.kept_handle.value_or(0));
+  } else if (const uint64_t* handle = handles_.use(file.node)) {
+    done(*handle);
+  } else {
+    files_.open({.inode = file.inode}, kOpener, then(done, [=, this](const auto& opened) {
+                  done(adopt(file.node, opened.handle));
+                }));
+  }
+}
+
+void UpperFiles::create(const scratch::MakeRequestData& request, uint64_t node,
+                        const Callback<InodeData>& done) {
+  files_.create(request, kOpener, then(done, [=, this](const scratch::FileSystem::Opened& opened) {
+                  const File file{node == 0 ? node_of(opened.inode.number) : node,
+                                  opened.inode.number};
+                  adopt(file.node, opened.handle);
+                  if (request.is_unnamed) {
+                    keep(file, [](const Result<void>&) {});
+                  }
+                  done(opened.inode);
+                }));
+}
+
+void UpperFiles::keep(const File& file, const Callback<void>& done) {
+  with_handle(file, then(done, [=, this](uint64_t handle) {
+                known_[file.node].kept_handle = handle;
+                handles_.erase(file.node);
+                done({});
+              }));
+}
+
+void UpperFiles::unkeep(uint64_t node) {
+  if (const auto handle = std::exchange(known_[node].kept_handle, std::nullopt)) {
+    adopt(node, *handle);
+  }
+}
+
+void UpperFiles::read(const File& file, uint64_t offset, uint64_t length,
+                      const Callback<std::vector<Buffer>>& done) {
+  with_handle(file, then(done, [=, this](uint64_t handle) {
+                files_.read(handle, offset, length, false, done);
+              }));
+}
+
+void UpperFiles::write_behind(const File& file, uint64_t offset, const Buffer& bytes,
+                              const Callback<void>& done) {
+  with_handle(file, then(done, [=, this](uint64_t handle) {
+                files_.write(handle, {.offset = offset, .bytes = bytes.bytes()},
+                             [bytes, done](const Result<void>& accepted) { done(accepted); });
+              }));
+}
+
+// A handle that has lost a write fails from then on. This caller is told, and the next gets
+// another.
+void UpperFiles::write(const File& file, uint64_t offset, const Buffer& bytes, bool appends,
+                       const Callback<void>& done) {
+  const Callback<void> finish = [=, this](const Result<void>& stored) {
+    if (const uint64_t* handle = stored ? nullptr : handles_.use(file.node)) {
+      files_.release(*handle);
+      handles_.erase(file.node);
+    }
+    done(stored);
+  };
+  with_handle(file, then(done, [=, this](uint64_t handle) {
+                files_.write(
+                    handle,
+                    {.offset = offset, .bytes = bytes.bytes(), .appends = appends, .syncs = true},
+                    [bytes, finish](const Result<void>& stored) { finish(stored); });
+              }));
+}
+
+void UpperFiles::sync(const File& file, const Callback<void>& done) {
+  with_handle(file, then(done, [=, this](uint64_t handle) { files_.sync(handle, done); }));
+}
+
+void UpperFiles::punch(const File& file, scratch::PunchRequestData request,
+                       const Callback<void>& done) {
+  request.inode = file.inode;
+  with_handle(file, then(done, [=, this](uint64_t handle) {
+                files_.punch(handle, request, then(done, [=, this] { sync(file, done); }));
+              }));
+}
+
+void UpperFiles::set(const File& file, scratch::SetRequestData request,
+                     const Callback<InodeData>& done) {
+  request.inode = file.inode;
+  files_.set(request, std::nullopt, done);
+}
+
+}  // namespace stokefs::overlay

@@ -1,0 +1,69 @@
+// The content of upper files, by node. The kernel tells an overlay of no open and no close, since
+// those requests would slow down the dataset's small files. So each write is stored before it is
+// answered, and the attributes that precede each open show whether cached pages are still right.
+#pragma once
+
+#include "fs/overlay/invalidator.h"
+
+namespace stokefs::overlay {
+
+class UpperFiles {
+ public:
+  struct File {
+    uint64_t node = 0;  // A copy keeps its lower one.
+    uint64_t inode = 0;
+  };
+
+  UpperFiles(scratch::VolumeLink& link, scratch::FileSystem& files, Invalidator& kernel)
+      : link_(link), files_(files), kernel_(kernel) {}
+
+  // Of an inode, or of a name in one.
+  void stat(const scratch::PlaceData& place, const Callback<InodeData>& done);
+
+  // For a reply, which the kernel may not keep. `is_entry` if the kernel counts it as a lookup.
+  void show(uint64_t node, const InodeData& inode, bool is_entry, const Callback<Found>& done);
+  void forget(uint64_t node, uint64_t lookups);
+
+  // The file stays open for its node, which is the upper one unless `node` is given.
+  void create(const scratch::MakeRequestData& request, uint64_t node,
+              const Callback<InodeData>& done);
+
+  // For a file that is about to lose its name: it lasts until the kernel forgets it.
+  void keep(const File& file, const Callback<void>& done);
+  void unkeep(uint64_t node);
+
+  void read(const File& file, uint64_t offset, uint64_t length,
+            const Callback<std::vector<Buffer>>& done);
+  void write(const File& file, uint64_t offset, const Buffer& bytes, bool appends,
+             const Callback<void>& done);
+  void punch(const File& file, scratch::PunchRequestData request, const Callback<void>& done);
+  void set(const File& file, scratch::SetRequestData request, const Callback<InodeData>& done);
+  void sync(const File& file, const Callback<void>& done);
+
+  // As write(), but only a later sync() stores it.
+  void write_behind(const File& file, uint64_t offset, const Buffer& bytes,
+                    const Callback<void>& done);
+
+  // As if the kernel had forgotten it.
+  void close(uint64_t node);
+
+ private:
+  struct Known {
+    uint64_t lookups = 0;
+    std::optional<uint64_t> foreign_version;  // That the kernel's pages are no older than.
+    std::optional<uint64_t> kept_handle;
+  };
+
+  void with_handle(const File& file, const Callback<uint64_t>& done);
+  uint64_t adopt(uint64_t node, uint64_t handle);
+
+  scratch::VolumeLink& link_;
+  scratch::FileSystem& files_;
+  Invalidator& kernel_;
+  std::unordered_map<uint64_t, Known> known_;
+  LruMap<uint64_t, uint64_t> handles_;  // By node, but for those that are kept.
+};
+
+Found found_of(uint64_t node, const InodeData& inode);
+
+}  // namespace stokefs::overlay
