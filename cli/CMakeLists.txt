@@ -15,6 +15,7 @@ set_target_properties(stokefs PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINA
 add_dependencies(stokefs stokefs-intercept)
 stokefs_precompile(stokefs)
 stokefs_unit(stokefs plain
+  load.cpp load_state.cpp
   backup.cpp command.cpp down.cpp get.cpp manual.cpp meta.cpp mount.cpp part.cpp plan.cpp
   profile.cpp progress_meter.cpp retire.cpp rm.cpp run.cpp scratch_rm.cpp service_manager.cpp
   store.cpp umount.cpp warm.cpp)

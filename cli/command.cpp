@@ -197,6 +197,7 @@ std::vector<CommandEntry> all_commands() {
           run_command(),
           agent_command(),
           stage_command(),
+          load_command(),
           mount_command(),
           umount_command(),
           ls_command(),

@@ -121,6 +121,7 @@ CommandEntry doctor_command();
 CommandEntry scratch_create_command();
 CommandEntry scratch_ls_command();
 CommandEntry scratch_rm_command();
+CommandEntry load_command();
 CommandEntry drain_command();
 CommandEntry retire_command();
 CommandEntry backup_command();

@@ -4,6 +4,7 @@
 
 #include "cli/command.h"
 #include "cli/health.h"
+#include "cli/load_state.h"
 #include "cli/retention.h"
 #include "client/cluster.h"
 #include "core/text.h"
@@ -30,6 +31,8 @@ class Ls final : public Command {
     if (!name_.empty() && (uploads.empty() || name.number)) {
       TRY(name.find(catalog.versions));
     }
+    const auto loads = TRY(fetch_load_states(cluster->meta(), catalog, kCommandPatience));
+    std::string warnings;
     Json listed = Json::array();
     std::vector<std::vector<std::string>> rows{
         {"DATASET", "FILES", "SIZE", "STAGED", "REPLICAS", "HEALTH"}};
@@ -39,8 +42,11 @@ class Ls final : public Command {
     for (const wire::VersionInfoData& version : catalog.versions) {
       if (name_.empty() ||
           (version.name == name.name && version.number == name.number.value_or(version.number))) {
+        const Json load = loads.contains(version.id) ? loads.at(version.id) : Json();
         listed.push_back(json_of(version, catalog));
-        rows.push_back(row_of(version, catalog));
+        listed.back()["on_demand"] = load;
+        rows.push_back(row_of(version, catalog, load));
+        warnings += load.is_null() ? "" : load_warnings(load);
       }
     }
     if (json_) {
@@ -53,6 +59,7 @@ class Ls final : public Command {
       fmt::print(stderr, "There are no datasets. Add one with: stokefs stage FOLDER NAME\n");
     }
     print_unfinished(uploads);
+    fmt::print(stderr, "{}", warnings);
     return {};
   }
 
@@ -86,7 +93,8 @@ class Ls final : public Command {
   }
 
   [[nodiscard]] std::vector<std::string> row_of(const wire::VersionInfoData& version,
-                                                const wire::CatalogData& catalog) const {
+                                                const wire::CatalogData& catalog,
+                                                const Json& load) const {
     std::vector<std::string> row{label_of(version),
                                  std::to_string(version.files),
                                  format_size(version.bytes),
@@ -102,6 +110,9 @@ class Ls final : public Command {
     std::erase(notes, "");
     if (notes.empty() && version.ttl_s > 0) {
       notes.push_back("expires " + local_time((version.used_unix_ms / 1000) + version.ttl_s));
+    }
+    if (!load.is_null()) {
+      notes.insert(notes.begin(), load_in_words(load));
     }
     row.push_back(fmt::format("{}", fmt::join(notes, ", ")));
     return row;

@@ -58,6 +58,8 @@ class Stage final : public Command {
          std::bind_front(&Overrides::set_owner, &overrides)},
         flag("--replace", options_.replace,
              "Allow another source than the newest version had, or under half its files"),
+        flag("--on-demand", options_.on_demand,
+             "Only list the sources; stokefs load or stokefs run then fetches the data"),
         flag("--checksum", options_.checksum, "Read every file, whatever its times or ETag say"),
         flag("--repack", options_.repack, "Send everything, and share nothing with older versions"),
         flag("--dry-run", options_.dry_run, "Only tell what would be sent, and whether it fits"),
@@ -73,6 +75,16 @@ class Stage final : public Command {
         seconds("--timeout", options_.timeout,
                 "How long to wait for a silent server or a missing part"),
         json_flag(json_)};
+  }
+
+  [[nodiscard]] Result<void> check() const override {
+    if (options_.on_demand && (options_.unpack || options_.unpack_nested || options_.checksum ||
+                               options_.dry_run || options_.parts > 1)) {
+      return fail(Errc::invalid,
+                  "--on-demand reads no file, so it cannot go with --unpack, --checksum, --dry-run "
+                  "or --part");
+    }
+    return {};
   }
 
   Result<void> run(const ClusterChoice& choice) override {
@@ -110,6 +122,7 @@ class Stage final : public Command {
               {"replicas", staged.replicas},
               {"transport", staged.transport},
               {"unchanged", staged.is_unchanged},
+              {"on_demand", staged.is_on_demand},
               {"evicted", options_.dry_run ? Json::array() : Json(staged.evicted)}};
     if (options_.dry_run) {
       json.update({{"bytes_to_send", staged.bytes_sent},
@@ -137,8 +150,15 @@ class Stage final : public Command {
     if (staged.is_unchanged) {
       fmt::print(stderr, "nothing has changed: {}, {}\n", count_of(staged.files, "file"),
                  format_size(staged.bytes));
+    } else if (staged.is_on_demand) {
+      fmt::print(stderr, "listed {}, {}\n", count_of(staged.files, "file"),
+                 format_size(staged.bytes));
     } else {
       fmt::print(stderr, "staged {}; sent {}\n", summary, format_size(staged.bytes_sent));
+    }
+    if (staged.is_on_demand) {
+      fmt::print(stderr, "its data comes while stokefs run uses it, or with: stokefs load {}\n",
+                 options_.name);
     }
     fmt::print("{}@{}\n", options_.name, staged.version);
   }

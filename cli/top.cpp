@@ -2,8 +2,10 @@
 #include <unistd.h>
 
 #include <nlohmann/json.hpp>
+#include <ranges>
 
 #include "cli/command.h"
+#include "cli/load_state.h"
 #include "cli/output.h"
 #include "client/cluster.h"
 #include "client/mount_table.h"
@@ -207,6 +209,11 @@ std::string tables_of(const Json& frame) {
             percent(row["queued_share"])};
       },
       kShownJobs);
+  text += table_of(frame["on_demand"], {"ON DEMAND", "MISSING", "LOADERS", "STATE"},
+                   [](const Json& row) -> Cells {
+                     return {row["dataset"], format_size(row["missing_bytes"]),
+                             std::to_string(row["loaders"].size()), load_in_words(row)};
+                   });
   text += table_of(
       frame["volumes"], {"VOLUME", "USED", "UNDRAINED", "DRAINER"}, [](const Json& row) -> Cells {
         return {row["name"], format_size(row["used_bytes"]), format_size(row["undrained_bytes"]),
@@ -282,6 +289,7 @@ class Top final : public Command {
                       {"stores", frame.stores(cluster->catalog())},
                       {"jobs", frame.jobs()},
                       {"volumes", volumes(*cluster)},
+                      {"on_demand", loads(*cluster)},
                       {"mounts", frame.mounts()}};
       if (json_) {
         print_json(json);
@@ -323,6 +331,14 @@ class Top final : public Command {
     }
     cluster.loop().run_until([&] { return unanswered == 0; });
     return moment;
+  }
+
+  static Json loads(Cluster& cluster) {
+    Json rows = Json::array();
+    if (const auto states = fetch_load_states(cluster.meta(), cluster.catalog(), kStorePatience)) {
+      std::ranges::copy(*states | std::views::values, std::back_inserter(rows));
+    }
+    return rows;
   }
 
   static Json volumes(Cluster& cluster) {

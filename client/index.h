@@ -19,6 +19,11 @@ struct PlacedSegment {
   std::string signature;         // If its peers need one.
 
   [[nodiscard]] std::vector<BlobRange> ranges(uint64_t stream_begin, uint64_t stream_end) const;
+
+  // Whether the pool seems to lack that byte of the stream, so that its neighbours come no cheaper.
+  [[nodiscard]] bool is_at_source(uint64_t stream_offset) const {
+    return ranges(stream_offset, stream_offset + 1).front().is_at_source();
+  }
 };
 
 using SharedSegment = std::shared_ptr<const PlacedSegment>;

@@ -191,7 +191,13 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
           ? Service::start({"drain", "--cluster", plan.cluster_file, "--follow", plan.volume},
                            TRY(default_mount_log()))
           : Error();
+  std::vector<Result<Service>> loaders;
+  for (const std::string& dataset : plan.loads) {
+    loaders.push_back(Service::start({"load", "--cluster", plan.cluster_file, dataset},
+                                     TRY(default_mount_log())));
+  }
   TRY(locks.set(Byte::users, F_WRLCK));
+  loaders.clear();
   const bool is_abandoned = locks.holding(Byte::present) == F_UNLCK;
   if (!plan.volume.empty()) {
     if (is_abandoned) {

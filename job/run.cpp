@@ -109,6 +109,8 @@ class Run {
       agents_ = TRY(AgentGroup::start(place_, host(), relay_));
     }
     TRY(choose_points());
+    // Only now, since a node's tasks must share their mounts even if a later one finds none.
+    plan_.loads = TRY(find_own_loads(file_, plan_.datasets));
     if (agents_ && std::exchange(plan_.follows_drain, false)) {
       drainer_.emplace(TRY(Service::start(
           {"drain", "--cluster", file_.path, "--follow", plan_.volume}, TRY(default_mount_log()))));

@@ -7,6 +7,7 @@
 #include "client/cluster.h"
 #include "core/backoff.h"
 #include "core/hash.h"
+#include "core/log.h"
 #include "core/text.h"
 #include "meta/protocol/dataset_name.h"
 
@@ -137,6 +138,34 @@ Result<Words> settle_versions(const ClusterFile& file, const Wanted& wanted, con
     }
   }
   return Words(labels.begin(), labels.end());
+}
+
+Result<Words> find_own_loads(const ClusterFile& file, const Words& labels) {
+  Words own;
+  const auto cluster = TRY(Cluster::connect(file));
+  for (const std::string& label : labels) {
+    const auto version = TRY(TRY(VersionName::parse(label)).find(cluster->catalog().versions));
+    if (!version.is_on_demand) {
+      continue;
+    }
+    const wire::LoadsData listed =
+        TRY(cluster->meta().ask(meta_rpc::kListLoads, {}, kCommandPatience));
+    for (const wire::LoadStateData& load : listed.loads) {
+      const wire::BackingData& backing = *load.backing;
+      if (backing.version != version.id) {
+        continue;
+      }
+      if (backing.grant == file.credential.self.grant && backing.uid == geteuid()) {
+        own.push_back(label);
+      } else if (load.hosts.empty()) {
+        log::warning(
+            "someone else has staged {0} on demand, and no loader is running for it.\n"
+            "Reads may wait until its owner runs: stokefs load {0}",
+            label);
+      }
+    }
+  }
+  return own;
 }
 
 }  // namespace stokefs::job

@@ -17,4 +17,8 @@ struct Wanted {
 Result<Words> settle_versions(const ClusterFile& file, const Wanted& wanted, const Place& place,
                               Relay& relay);
 
+// Those of the versions, each NAME@N, that are on demand and that this user has staged. A loader
+// reads what the stager has named, with its own user's rights, so nobody else's are loaded unasked.
+Result<Words> find_own_loads(const ClusterFile& file, const Words& labels);
+
 }  // namespace stokefs::job

@@ -20,6 +20,8 @@ stokefs_unit(stokefs_meta_server service
 stokefs_unit(stokefs_meta_server versions
   database/blob_table.cpp database/database.cpp server/eviction_survey.cpp server/leases.cpp
   server/reaper.cpp server/receipt_table.cpp server/retention.cpp server/version_table.cpp)
+stokefs_unit(stokefs_meta_server loads
+  server/load_requests.cpp server/load_table.cpp server/loader_set.cpp)
 stokefs_unit(stokefs_meta_server stores
   server/copy_keeper.cpp server/placement.cpp server/repair_queue.cpp server/repair_step.cpp
   server/store_table.cpp server/survey.cpp)

@@ -29,7 +29,8 @@ void FileReader::read(OpenVersion& version, const Request& request,
   if (entry.size() > kSmallFileBytes) {
     read_ahead(version, request, 0);
   } else if (cache_.budget().limit_bytes() > 0 && !request.direct && !request.is_planned &&
-             request.offset == 0 && !cache_.find(stream.name, begin, end)) {
+             request.offset == 0 && !cache_.find(stream.name, begin, end) &&
+             !request.file.home->is_at_source(begin)) {
     prefetch_groups(version, request, unit_of(request.file, 0));
   }
   cache_.read(stream, begin, end, request.deadline, std::move(done));

@@ -81,6 +81,9 @@ class BlobTable {
 
   [[nodiscard]] wire::AccountData account(const Id& store) const;
 
+  // The on-demand version that has planned a blob, if any. Such a blob may be freed and come back.
+  std::function<Id(const Id& blob)> planner_of = [](const Id&) { return Id(); };
+
   // Whether versions that are gone still refer to blobs, whose space may so be about to come free.
   [[nodiscard]] bool has_dropped_holders() const { return has_dropped_holders_; }
   void set_has_dropped_holders(bool has_any) { has_dropped_holders_ = has_any; }

@@ -20,7 +20,7 @@ class Snapshot;
 
 namespace stokefs {
 
-constexpr uint32_t kDatabaseFormat = 5;
+constexpr uint32_t kDatabaseFormat = 6;
 constexpr const char* kDatabaseName = "db";  // Within the service's directory.
 
 // A key is one of these letters, then ids, a name or a number.
@@ -51,6 +51,10 @@ enum class Table : char {
   ended = 'X',
   freed = 'Y',
   dropped = 'Z',
+  backing = 'b',
+  loaded = 'l',
+  recipe = 'r',
+  witnesses = 'w',
 };
 
 std::string key_of(Table table, std::string_view name = {});

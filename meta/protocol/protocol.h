@@ -55,6 +55,13 @@ constexpr Method<wire::JobRequestData, wire::JobVersionData> kAgree{53};
 constexpr Method<wire::PassReportData, wire::CohortData> kReportPass{54};
 constexpr Method<wire::SwarmRequestData, wire::SwarmReplyData> kJoinSwarm{56};
 
+// On-demand versions. 57 and 58 are in volume_protocol.h. A loader also calls kAllocate.
+constexpr Method<wire::PutRecipesData, wire::EmptyData> kPutRecipes{59};
+constexpr Method<wire::LoaderReportData, wire::LoaderOrdersData> kReportLoader{60};
+constexpr Method<wire::PlannedRequestData, wire::PlannedReplyData> kWitness{61};
+constexpr Method<wire::PlannedRequestData, wire::EmptyData> kCommitLoaded{62};
+constexpr Method<wire::EmptyData, wire::LoadsData> kListLoads{63};
+
 constexpr uint32_t kMaxWeight = 1000;
 constexpr uint8_t kMaxReplicas = 8;
 constexpr size_t kMaxBlobsPerRequest = 1024;

@@ -39,6 +39,7 @@ void Authorizer::guard_readers(RpcServer& server) {
   };
   permit(server, meta_rpc::kWatch, always);
   permit(server, meta_rpc::kListUploads, always);
+  permit(server, meta_rpc::kListLoads, always);
   permit(server, meta_rpc::kLocate, always);  // Only an index tells a blob's id.
   permit(server, meta_rpc::kGetManifest, reads_version);
   permit(server, meta_rpc::kGetSegment, reads_version);
@@ -77,12 +78,21 @@ void Authorizer::guard_writers(RpcServer& server) {
   permit(server, meta_rpc::kRenewUpload, writes_version);
   permit(server, meta_rpc::kAllocate, writes_upload);
   permit(server, meta_rpc::kPutSegment, writes_version);
-  permit(server, meta_rpc::kPublish, writes_upload);
+  permit(server, meta_rpc::kPublish, [this](const Rights& rights, auto& request) {
+    for (wire::BackingData& backing : request.backing) {
+      backing.grant = rights.record.id;
+    }
+    return check_write(rights, request.upload);
+  });
   permit(server, meta_rpc::kAbortUpload, writes_version);
   permit(server, meta_rpc::kListHeld, writes_upload);
   permit(server, meta_rpc::kRelease, writes_upload);
   permit(server, meta_rpc::kPutMembers, writes_upload);
   permit(server, meta_rpc::kGetMembers, writes_upload);
+  permit(server, meta_rpc::kPutRecipes, writes_upload);
+  permit(server, meta_rpc::kReportLoader, writes_version);
+  permit(server, meta_rpc::kWitness, writes_version);
+  permit(server, meta_rpc::kCommitLoaded, writes_version);
   permit(server, meta_rpc::kKeep, writes_version);
   permit(server, meta_rpc::kPin, writes_version);
   permit(server, meta_rpc::kGetReceipts, std::bind_front(&Authorizer::check_sharing, this));
@@ -120,6 +130,11 @@ void Authorizer::guard_writers(RpcServer& server) {
     return rights.writable.empty() ? fail(Errc::denied, "the grant allows only reading")
                                    : Result<void>();
   });
+}
+
+bool Authorizer::may_read(const Peer& peer, const Id& version) const {
+  const auto rights = grants_.rights_of(peer.grant);
+  return rights && check_read(**rights, version);
 }
 
 std::string Authorizer::name_of(const Id& id) const {

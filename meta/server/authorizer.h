@@ -27,6 +27,8 @@ class Authorizer {
   [[nodiscard]] Result<wire::CatalogData> shown(wire::CatalogData catalog, const Peer& peer) const;
   [[nodiscard]] Result<wire::UploadsData> shown(wire::UploadsData uploads, const Peer& peer) const;
 
+  [[nodiscard]] bool may_read(const Peer& peer, const Id& version) const;
+
   Result<void> check_put(const wire::PutCheckData& put) const;
 
  private:

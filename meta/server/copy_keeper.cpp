@@ -45,10 +45,12 @@ Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWish
   std::set<Id> seen;
   for (const wire::BlobWishData& wish : wishes) {
     const auto before = TRY(blobs_.find(wish.id));
-    if (!seen.insert(wish.id).second || (before && before->upload != model.upload)) {
+    const Id planner = blobs_.planner_of(wish.id);
+    if (!seen.insert(wish.id).second || (before && before->upload != model.upload) ||
+        (!planner.empty() && planner != model.upload)) {
       return fail(Errc::invalid, "the id of blob {} is taken", wish.id.hex());
     }
-    if (!before && TRY(blobs_.was_freed(wish.id))) {
+    if (!before && planner.empty() && TRY(blobs_.was_freed(wish.id))) {
       return fail(Errc::conflict, "blob {} has been freed", wish.id.hex());
     }
     BlobRecord record = before.value_or(model);

@@ -8,12 +8,42 @@
 namespace stokefs {
 namespace {
 
-Result<wire::PlacementsData> locate(const MetaState& state, std::span<const Id> blobs) {
+// Only those who may read a version learn the keys of its loaders.
+Result<wire::PlacementsData> locate(const MetaState& state, std::span<const Id> blobs,
+                                    const Peer* reader) {
   wire::PlacementsData placements;
   for (const Id& blob : blobs) {
-    placements.blobs.push_back({.stores = TRY(state.blobs.stores_of(blob))});
+    const Id planner = state.blobs.planner_of(blob);
+    const bool names_loader =
+        reader != nullptr && !planner.empty() && state.authorizer.may_read(*reader, planner);
+    TRY(state.loads.place(blob, names_loader, placements));
   }
   return placements;
+}
+
+// What can be fetched again goes first, but not for a stage that would not fit anyway.
+Result<wire::RoomData> make_room(MetaState& state, wire::RoomRequestData request) {
+  const uint64_t evictable_bytes =
+      state.loads.evictable_bytes() / std::max<uint8_t>(request.replicas, 1);
+  const auto fits = [&](uint64_t bytes) {
+    return state.stores.will_have_room(bytes, request.replicas);
+  };
+  if (evictable_bytes == 0 || request.replicas == 0 ||
+      (request.is_short ? state.stores.is_deleting() : fits(request.stored_bytes))) {
+    return state.retention.make_room(request);
+  }
+  const uint64_t rest = minus_or_zero(request.stored_bytes, evictable_bytes);
+  if (request.only_ask || !(request.is_short || request.evict || fits(rest))) {
+    request.stored_bytes = rest;
+    return state.retention.make_room(request);
+  }
+  const uint64_t lacking_bytes =
+      minus_or_zero(request.stored_bytes, state.stores.room_bytes(request.replicas).value_or(0));
+  if (TRY(state.loads.evict(request.is_short ? kEvictedAtOnceBytes
+                                             : lacking_bytes * request.replicas))) {
+    return fail(Errc::unavailable, "it is evicting data that can be fetched again");
+  }
+  return state.retention.make_room(request);
 }
 
 Result<wire::PlacementsData> placements(const MetaState& state,
@@ -22,7 +52,7 @@ Result<wire::PlacementsData> placements(const MetaState& state,
   const Segment segment = TRY(Segment::open(bytes, request.version, request.number));
   std::vector<Id> blobs(segment.blob_count());
   std::ranges::generate(blobs, [&, next = size_t{0}]() mutable { return segment.blob(next++); });
-  wire::PlacementsData placed = TRY(locate(state, blobs));
+  wire::PlacementsData placed = TRY(locate(state, blobs, nullptr));
   if (request.wants_signature && !peer.grant.empty()) {
     placed.signature =
         state.signer.sign(segment_statement(request.version, request.number, bytes.bytes()));
@@ -45,9 +75,10 @@ void serve_readers(RpcServer& server, MetaState& state) {
                     exchange->refuse(bytes.error());
                   }
                 });
-  server.answer(meta_rpc::kLocate, [&state](const auto& request) -> Result<wire::PlacementsData> {
-    TRY(check_blob_count(request.blobs.size()));
-    return locate(state, request.blobs);
+  server.handle(meta_rpc::kLocate, [&state](const auto& request, const Buffer&,
+                                            const auto& exchange) {
+    const Result<void> counted = check_blob_count(request.blobs.size());
+    exchange->reply(counted ? locate(state, request.blobs, &exchange->peer()) : counted.error());
   });
   server.answer(meta_rpc::kUse, [&state](const wire::UseRequestData& report) {
     state.retention.uses().hear(report);
@@ -75,7 +106,7 @@ void serve_retention(RpcServer& server, MetaState& state) {
     return wire::EmptyData();
   });
   server.answer(meta_rpc::kMakeRoom, [&state](const auto& request) {
-    auto room = state.retention.make_room(request);
+    auto room = make_room(state, request);
     if (room && !request.only_ask && !room->evicted.empty()) {
       state.catalog.announce_change();
     }

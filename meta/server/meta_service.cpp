@@ -73,6 +73,7 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
   serve_datasets(server_, state_);
   serve_stages(server_, state_);
   serve_stores(server_, state_);
+  serve_loads(server_, state_);
   serve_tenants(server_, state_);
   state_.volume_service.serve(server_);
   server_.answer(meta_rpc::kBackup,
@@ -107,7 +108,7 @@ void MetaService::do_periodic_work() {
   }
   last_tick_ = {};
   for (const auto& done : {has_expired ? Result<void>() : has_expired.error(), state_.copies.tick(),
-                           state_.volume_service.tick(), state_.jobs.tick()}) {
+                           state_.volume_service.tick(), state_.jobs.tick(), state_.loads.tick()}) {
     if (!done) {
       last_tick_ = done;
       log::error("{}", done.error().message);

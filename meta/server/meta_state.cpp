@@ -19,16 +19,19 @@ MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& open
       copies(loop, blobs, stores, versions, volumes, options.repair_bytes_per_s),
       receipts(database, blobs, stores),
       retention(blobs, stores, versions),
+      loads({database, blobs, stores, versions, copies, receipts, retention,
+             [this] { catalog.announce_change(); }}),
       catalog({versions, stores, volumes, copies, retention, authorizer}),
       backups(database, cluster),
       syncer(loop, database),
-      volume_service(loop, {database, blobs, stores, volumes, copies, syncer, grants},
+      volume_service(loop, {database, blobs, stores, volumes, copies, syncer, grants, loads},
                      options.replicas, options.mount_lease) {}
 
 Result<void> MetaState::load() {
   TRY(blobs.load());
   TRY(stores.load());
   TRY(versions.load());
+  TRY(loads.load());
   TRY(volumes.load());
   TRY(grants.load());
   TRY(volume_service.load());

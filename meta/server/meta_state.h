@@ -6,6 +6,7 @@
 #include "meta/server/catalog_publisher.h"
 #include "meta/server/cohort_table.h"
 #include "meta/server/job_table.h"
+#include "meta/server/load_table.h"
 #include "meta/server/meta_options.h"
 #include "meta/server/receipt_table.h"
 #include "meta/server/swarm_table.h"
@@ -39,6 +40,7 @@ struct MetaState {
   CopyKeeper copies;
   ReceiptTable receipts;
   Retention retention;
+  LoadTable loads;
   CatalogPublisher catalog;
   BackupSource backups;
   Syncer syncer;

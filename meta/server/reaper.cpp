@@ -63,7 +63,8 @@ Result<size_t> Reaper::step_first(size_t most) {
     return {};
   };
   if (blobs.size() < most) {
-    for (const Table table : {Table::segment, Table::members}) {
+    for (const Table table : {Table::segment, Table::members, Table::backing, Table::loaded,
+                              Table::recipe, Table::witnesses}) {
       TRY(database_.scan(key_of(table, work.id), erase, kPagesPerReaping - pages));
     }
   }

@@ -9,6 +9,7 @@ namespace stokefs {
 void serve_datasets(RpcServer& server, MetaState& state);  // Reading, keeping and removing them.
 void serve_stages(RpcServer& server, MetaState& state);
 void serve_stores(RpcServer& server, MetaState& state);
+void serve_loads(RpcServer& server, MetaState& state);
 void serve_tenants(RpcServer& server, MetaState& state);
 
 inline Result<wire::EmptyData> empty_reply(const Result<void>& outcome) {

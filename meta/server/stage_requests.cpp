@@ -17,6 +17,7 @@ Result<wire::LeaseData> begin_upload(MetaState& state, wire::UploadData upload) 
 
 Result<wire::PublishedData> publish(MetaState& state, const wire::PublishRequestData& request) {
   const wire::VersionInfoData version = TRY(state.versions.publish(request));
+  TRY(state.loads.on_publication(version.id));
   state.copies.on_publication();
   state.catalog.announce_change();
   wire::PublishedData published{.number = version.number,
@@ -29,6 +30,15 @@ Result<wire::PublishedData> publish(MetaState& state, const wire::PublishRequest
     }
   }
   return published;
+}
+
+Result<wire::PlacementsData> allocate(MetaState& state, const wire::AllocateRequestData& request) {
+  TRY(check_blob_count(request.blobs.size()));
+  const wire::LeaseData lease = TRY(state.versions.renew(request.upload));
+  return state.copies.allocate(request.blobs,
+                               {.owner = lease.dataset,
+                                .replicas = state.versions.replicas_of(request.upload),
+                                .upload = request.upload});
 }
 
 Result<void> abort_upload(MetaState& state, const wire::AbortRequestData& request) {
@@ -102,14 +112,14 @@ void serve_stages(RpcServer& server, MetaState& state) {
     TRY(state.versions.leases().renew(request.version))->report = request;
     return wire::EmptyData();
   });
-  server.answer(meta_rpc::kAllocate, [&state](const auto& request) -> Result<wire::PlacementsData> {
-    TRY(check_blob_count(request.blobs.size()));
-    const wire::LeaseData lease = TRY(state.versions.renew(request.upload));
-    return state.copies.allocate(request.blobs,
-                                 {.owner = lease.dataset,
-                                  .replicas = state.versions.replicas_of(request.upload),
-                                  .upload = request.upload});
-  });
+  server.handle(meta_rpc::kAllocate,
+                [&state](const auto& request, const Buffer&, const auto& exchange) {
+                  if (state.loads.has(request.upload) && check_blob_count(request.blobs.size())) {
+                    reply_when_durable(state.syncer, exchange, state.loads.allocate(request));
+                  } else {
+                    exchange->reply(allocate(state, request));
+                  }
+                });
   server.handle(meta_rpc::kPutSegment, [&state](const auto& request, const Buffer& bytes,
                                                 const auto& exchange) {
     reply_when_durable(

@@ -40,12 +40,16 @@ Result<wire::OrdersData> hear(MetaState& state, const wire::HeartbeatData& heart
   state.grants.hear(heartbeat.store, heartbeat.access);
   TRY(state.blobs.forget(heartbeat.store, heartbeat.deleted));
   auto tasks = TRY(state.copies.hear(heartbeat.store, heartbeat.reports));
+  const std::vector<Id> doomed = TRY(state.blobs.doomed(heartbeat.store));
+  std::vector<Id> may_return = doomed;
+  std::erase_if(may_return, [&](const Id& blob) { return state.blobs.planner_of(blob).empty(); });
   return wire::OrdersData{.cluster = state.cluster,
-                          .doomed = TRY(state.blobs.doomed(heartbeat.store)),
+                          .doomed = doomed,
                           .mark = TRY(last_mark(state.database)),
                           .tasks = std::move(tasks),
                           .visit = state.stores.visit_of(heartbeat.store),
-                          .access = state.grants.revision()};
+                          .access = state.grants.revision(),
+                          .may_return = may_return};
 }
 
 Result<wire::RetirementData> retire(MetaState& state, const wire::RetireRequestData& request) {

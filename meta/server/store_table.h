@@ -31,6 +31,10 @@ class StoreTable {
   [[nodiscard]] Standings standings() const;
   [[nodiscard]] Id visit_of(const Id& store) const { return stores_.at(store).visit; }
 
+  [[nodiscard]] bool is_up(const Id& store) const {
+    return stores_.contains(store) && stores_.at(store).info.up;
+  }
+
   // It is up, and not leaving.
   [[nodiscard]] bool is_in_service(const Id& store) const;
 

@@ -117,7 +117,7 @@ Result<void> Survey::look_at_slice() {
   for (size_t left = kBlobsPerSlice; left > 0 && !pass_.versions.empty();) {
     const std::vector<Id> slice = TRY(blobs_.blobs_of(pass_.versions.back(), left, pass_.after));
     for (const Id& blob : slice) {
-      if (const auto record = TRY(blobs_.find(blob))) {
+      if (const auto record = TRY(blobs_.find(blob)); record && !record->is_pending) {
         look_at(blob, *record, standings);
       }
       pass_.after = blob;

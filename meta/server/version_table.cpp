@@ -198,6 +198,12 @@ Result<void> VersionTable::check_complete(const wire::PublishRequestData& reques
       (request.blobs > 0 && TRY(blob_count(request.upload)) != request.blobs)) {
     return incomplete();
   }
+  for (const wire::BackingData& backing : request.backing) {
+    if (backing.version != request.upload || backing.blobs == 0 ||
+        !TRY(database_.get(key_of(Table::recipe, request.upload, backing.blobs - 1)))) {
+      return incomplete();
+    }
+  }
   const Segment last =
       TRY(uploaded_segment(request.upload, static_cast<uint32_t>(request.starts.size() - 1)));
   if (last.first() != request.starts.back() || last.end() != request.entries) {
@@ -258,8 +264,12 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
       .ttl_s = request.ttl_s,
       .stager = request.stager,
       .has_xattrs = request.has_xattrs,
-      .safe_root_mode = acl ? acl->safe_mode(root.mode()) : root.mode()};
+      .safe_root_mode = acl ? acl->safe_mode(root.mode()) : root.mode(),
+      .is_on_demand = !request.backing.empty()};
   Batch batch;
+  for (const wire::BackingData& backing : request.backing) {
+    batch.put(key_of(Table::backing, version.id), encode(backing));
+  }
   add_mark(batch);
   batch.put(key_of(Table::name, version.name), encode(name));
   batch.put(key_of(Table::version, version.id), encode(version));

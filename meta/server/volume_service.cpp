@@ -269,7 +269,11 @@ Result<OutcomeData> Service::carry_out(const CallData& call,
 
   const VolumeData& record = volume.record;
   if (!pool_room_.contains(record.replicas) || call.operation == kAllocate.code) {
-    pool_room_[record.replicas] = parts_.stores.room_bytes(record.replicas);
+    std::optional<uint64_t>& room = pool_room_[record.replicas];
+    room = parts_.stores.room_bytes(record.replicas);
+    if (room) {
+      *room += parts_.loads.evictable_bytes() / record.replicas;
+    }
   }
   const uint64_t pool_room =
       minus_or_zero(pool_room_[record.replicas].value_or(kMaxSize), kLeastRoomBytes);
@@ -345,7 +349,8 @@ bool Service::may_find_room(const CallData& call, LiveVolume& volume, Errc code)
   };
   if (code == Errc::no_space && call.operation == kAllocate.code) {
     volume.coordinator.drop_kept_moment();
-    return may_free() || parts_.volumes.is_purging() ||
+    const Result<bool> has_evicted = parts_.loads.evict(kEvictedAtOnceBytes);
+    return (has_evicted && *has_evicted) || may_free() || parts_.volumes.is_purging() ||
            std::ranges::any_of(parts_.volumes.all(), [](const auto& each) {
              const LiveVolume& other = each.second;
              return other.has_fleeting_orphans() || other.may_free_blobs();

@@ -4,6 +4,7 @@
 #include "meta/database/syncer.h"
 #include "meta/server/grant_table.h"
 #include "meta/server/listener_table.h"
+#include "meta/server/load_table.h"
 #include "meta/server/volume_operations.h"
 #include "meta/volume/directory_leases.h"
 #include "transport/rpc_server.h"
@@ -20,6 +21,7 @@ class Service {
     CopyKeeper& copies;
     Syncer& syncer;
     GrantTable& grants;
+    LoadTable& loads;
   };
 
   Service(EventLoop& loop, const Parts& parts, uint8_t least_replicas, Duration mount_lease);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/log.h"
 #include "store/protocol/blob.h"
 
 namespace stokefs {
@@ -9,6 +10,9 @@ namespace {
 
 constexpr Duration kTick = 20ms;
 constexpr Duration kLocationInterval = 1s;
+constexpr Duration kLoaderPollInterval = 200ms;
+constexpr Duration kLoaderStartTime = 2s;
+constexpr Duration kLoaderComplaintInterval = 30s;
 
 // A request is late once it has waited this long, and this many times what another store would
 // take.
@@ -58,6 +62,7 @@ struct BlobReader::Piece {
   std::vector<Id> refusers;                    // That cannot give its next block.
   std::optional<Error> refusal;
   Deadline next_location;  // While it is stuck.
+  bool awaits_loader = false;
 
   [[nodiscard]] bool is_done() const { return range.length == 0; }
 
@@ -80,6 +85,7 @@ struct BlobReader::Read {
   Deadline deadline;
   Callback<Buffer> done;  // Empty once it has been called.
   SharedProofs proofs;
+  Deadline began = Clock::now();
   size_t total_bytes = 0;
   size_t missing_bytes = 0;
   Buffer result;  // Made at the first reply, so that reads that wait hold little memory.
@@ -129,6 +135,9 @@ Id BlobReader::best_untried(const Piece& piece) {
   for (const Id& store : *piece.range.holders) {
     if (contains(piece.refusers, store) ||
         std::ranges::count(piece.asked, store, &std::pair<Id, Deadline>::first) > 0) {
+      continue;
+    }
+    if (is_loader(store) && (links_(store).info().address.empty() || links_(store).is_cut_off())) {
       continue;
     }
     if (piece.range.holders->size() == 1) {
@@ -255,9 +264,11 @@ void BlobReader::take(Read& read, const Request& request,
       const auto code = static_cast<Errc>(outcome.code);
       const bool missing = code == Errc::not_found;
       piece.refuse(request.store,
-                   fail(missing || code == Errc::denied ? code : Errc::damaged,
-                        "the store at {} cannot read blob {}: {}", address, range.blob.hex(),
-                        missing ? "it is missing" : outcome.message));
+                   is_loader(request.store) && !missing
+                       ? Error(Errc::damaged, outcome.message)
+                       : fail(missing || code == Errc::denied ? code : Errc::damaged,
+                              "the store at {} cannot read blob {}: {}", address, range.blob.hex(),
+                              missing ? "it is missing" : outcome.message));
     } else if (rest.size() < sealed_bytes) {
       piece.refuse(request.store,
                    fail(Errc::damaged, "the store at {} sent a malformed reply", address));
@@ -339,10 +350,11 @@ void BlobReader::tick() {
 // service is asked where they are now.
 bool BlobReader::needs_location(const Piece& piece) {
   const bool is_stuck = std::ranges::all_of(piece.asked, [this](const auto& asked) {
-    return links_(asked.first).condition() >= StoreLink::Condition::down;
+    using enum StoreLink::Condition;
+    return links_(asked.first).condition() >= (is_loader(asked.first) ? failing : down);
   });
   return !piece.is_done() && is_stuck &&
-         (piece.asked.empty() || Clock::now() >= piece.next_location);
+         ((piece.asked.empty() && !piece.awaits_loader) || Clock::now() >= piece.next_location);
 }
 
 void BlobReader::locate_if_needed(const Read& read) {
@@ -377,10 +389,30 @@ void BlobReader::locate() {
              }));
 }
 
+// None is running, or the blob has just come into the pool or left it.
+void BlobReader::await_loader(Read& read, Piece& piece) {
+  constexpr std::string_view kLack =
+      "its data is not in the pool yet, and no loader is running.\nStart one with: stokefs load "
+      "NAME";
+  const Deadline now = Clock::now();
+  piece.refusers.clear();
+  piece.awaits_loader = true;
+  piece.next_location = now + kLoaderPollInterval;
+  if (now >= read.deadline) {
+    read.finish(Error(Errc::timed_out, std::string(kLack)));
+  } else if (now - read.began > kLoaderStartTime && now >= next_complaint_) {
+    next_complaint_ = now + kLoaderComplaintInterval;
+    log::warning("a read is waiting: {}", kLack);
+  }
+}
+
 void BlobReader::take_locations(const std::vector<Query>& pieces,
                                 const Result<Reply<wire::PlacementsData>>& reply) {
   const bool is_answered = reply && reply->body.blobs.size() == pieces.size();
   const bool may_answer_later = !reply && reply.error().code == Errc::timed_out;
+  for (size_t i = 0; is_answered && i < reply->body.loaders.size(); ++i) {
+    links_(reply->body.loaders[i].id).open_to(reply->body.loaders[i]);
+  }
   for (size_t i = 0; i < pieces.size(); ++i) {
     Read& read = *pieces[i].read;
     Piece& piece = read.pieces[pieces[i].piece];
@@ -390,7 +422,12 @@ void BlobReader::take_locations(const std::vector<Query>& pieces,
     if (is_answered) {
       *piece.range.holders = reply->body.blobs[i].stores;
     }
-    if (is_answered && piece.range.holders->empty()) {
+    const bool may_come =
+        is_answered && reply->body.blobs[i].is_on_demand && piece.error().code == Errc::not_found;
+    piece.awaits_loader = false;
+    if (may_come && piece.asked.empty() && best_untried(piece).empty()) {
+      await_loader(read, piece);
+    } else if (is_answered && piece.range.holders->empty()) {
       read.finish(piece.error());
     } else if (!piece.asked.empty()) {
       piece.refusers.clear();  // While it waits anyway: a copy may have been mended.

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "meta/protocol/meta_client.h"
+#include "meta/protocol/planned_blob.h"
 #include "store/client/proof_cache.h"
 #include "store/client/store_link.h"
 #include "store/protocol/protocol.h"
@@ -25,6 +26,11 @@ struct BlobRange {
   uint32_t length = 0;
 
   [[nodiscard]] bool is_hole() const { return blob.empty(); }
+
+  // As far as is known, the pool lacks it.
+  [[nodiscard]] bool is_at_source() const {
+    return !holders->empty() && is_loader(holders->front());
+  }
 };
 
 wire::BlockRangeData blocks_of(const BlobRange& range);
@@ -79,7 +85,10 @@ class BlobReader {
   void take_locations(const std::vector<Query>& pieces,
                       const Result<Reply<wire::PlacementsData>>& reply);
 
+  void await_loader(Read& read, Piece& piece);
+
   MetaClient& meta_;
+  Deadline next_complaint_;
   Links links_;
   Counts counts_;
   std::list<SharedRead> reads_;  // Finished ones go at the next tick.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "meta/protocol/planned_blob.h"
 #include "store/protocol/protocol.h"
 
 namespace stokefs {
@@ -34,6 +35,13 @@ void StoreLink::update(const wire::StoreInfoData& info) {
     next_trial_.cancel();
     rdma_trial_.reset();
     reconnect();
+  }
+}
+
+void StoreLink::open_to(const wire::LoaderData& loader) {
+  if (const auto key = Key::from_hex(loader.key); key && info_.address.empty()) {
+    credential_ = {.key = *key, .encrypts = credential_.encrypts};
+    info_.address = loader.address;
   }
 }
 
@@ -75,6 +83,9 @@ std::unique_ptr<RpcClient> StoreLink::connect_over_rdma() {
 }
 
 bool StoreLink::uses_rdma() {
+  if (is_loader(info_.id)) {
+    return false;
+  }
   return info_.rdma_only || transports_.choice() == TransportChoice::rdma ||
          (info_.rdma_port != 0 && !rdma_has_failed_ && transports_.rdma());
 }
@@ -181,9 +192,13 @@ Duration StoreLink::silence() const {
   return open_.empty() ? Duration() : Clock::now() - last_progress_;
 }
 
+bool StoreLink::is_broken() const {
+  return std::ranges::any_of(
+      connections_, [](const auto& each) { return !each.second.client->breakage().empty(); });
+}
+
 StoreLink::Condition StoreLink::condition() const {
-  const auto is_broken = [](const auto& each) { return !each.second.client->breakage().empty(); };
-  if (silence() > kFailingSilence || std::ranges::any_of(connections_, is_broken)) {
+  if (silence() > kFailingSilence || is_broken()) {
     return Condition::failing;
   }
   if (!info_.up) {

@@ -25,6 +25,9 @@ class StoreLink {
   // Calls wait until it has an address.
   void update(const wire::StoreInfoData& info);
 
+  // For one that leads to a loader, before its first call.
+  void open_to(const wire::LoaderData& loader);
+
   // `bytes` is the file data that the call moves. Large calls take turns over the process's loops,
   // each of which has its own connections.
   template <class Request, class Response>
@@ -46,6 +49,9 @@ class StoreLink {
   void on_outrun(Deadline asked);
 
   [[nodiscard]] Condition condition() const;
+
+  // Whether calls are waiting for a connection that cannot be made.
+  [[nodiscard]] bool is_cut_off() const { return !open_.empty() && is_broken(); }
 
   // For how long calls have waited with none answered.
   [[nodiscard]] Duration silence() const;
@@ -89,6 +95,7 @@ class StoreLink {
     size_t loop = 0;
   };
 
+  [[nodiscard]] bool is_broken() const;
   size_t choose_loop(Lane lane, uint64_t bytes);
   RpcClient& connection(Lane lane, uint64_t bytes);
   OpenCalls::iterator begin(Lane lane, uint64_t bytes);

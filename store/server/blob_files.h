@@ -42,9 +42,13 @@ class BlobFiles {
     return reads_.waiting_bytes() + writes_.waiting_bytes();
   }
 
-  // remove() is for ever: later writes of the blobs are refused. After drop() one may come back.
+  // After remove(), writes of the blobs are refused until admit_again(). After drop() one may come
+  // back.
   void remove(const std::vector<Id>& blobs, Callback<void> done);
   void drop(const std::vector<Id>& blobs, Callback<void> done);
+  void admit_again(const std::vector<Id>& blobs) {
+    std::ranges::for_each(blobs, [this](const Id& blob) { removed_.erase(blob); });
+  }
   [[nodiscard]] bool was_removed(const Id& blob) const { return removed_.contains(blob); }
 
   void examine(const std::vector<Id>& blobs, Depth depth,

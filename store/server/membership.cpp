@@ -107,7 +107,7 @@ Result<void> Membership::obey(const wire::OrdersData& orders) {
   }
   hooks_.on_access(orders.access);
   keep_mark(orders.mark);
-  delete_blobs(orders.doomed);
+  delete_blobs(orders.doomed, orders.may_return);
   for (const wire::TaskData& task : orders.tasks) {
     // The service has yet to hear of a task that has just ended.
     if (std::ranges::count(reports_, task.blob, &wire::CopyReportData::blob) == 0) {
@@ -129,11 +129,12 @@ void Membership::keep_mark(const Id& mark) {
                       });
 }
 
-void Membership::delete_blobs(const std::vector<Id>& doomed) {
+void Membership::delete_blobs(const std::vector<Id>& doomed, const std::vector<Id>& may_return) {
   if (doomed.empty() || std::exchange(deleting_, true)) {
     return;
   }
-  files_.remove(doomed, lifetime_.guard([this, doomed](const Result<void>& removed) {
+  files_.remove(doomed, lifetime_.guard([this, doomed, may_return](const Result<void>& removed) {
+    files_.admit_again(may_return);
     deleting_ = false;
     if (!removed) {
       log::error("{}", removed.error().message);  // The next inventory finds what is left.

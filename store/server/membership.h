@@ -37,7 +37,7 @@ class Membership {
   void hurry();
   Result<void> obey(const wire::OrdersData& orders);
   void keep_mark(const Id& mark);
-  void delete_blobs(const std::vector<Id>& doomed);
+  void delete_blobs(const std::vector<Id>& doomed, const std::vector<Id>& may_return);
   void report_trouble(const Error& error);
 
   MetaClient& meta_;

@@ -48,6 +48,7 @@ class LocalSource final : public Source {
         follow_links_(follow_links) {}
 
   [[nodiscard]] std::string identity() const override { return identity_; }
+  [[nodiscard]] std::string locator() const override { return absolute_path(place_of(lone_name_)); }
   [[nodiscard]] std::string shown(std::string_view path) const override {
     return quote(place_of(path));
   }

@@ -28,6 +28,8 @@ class S3Source final : public Source {
     return url.substr(0, url.size() - (url.ends_with('/') ? 1 : 0));
   }
 
+  [[nodiscard]] std::string locator() const override { return url_of(prefix_); }
+
   [[nodiscard]] std::string shown(std::string_view path) const override {
     return quote(url_of(prefix_ + std::string(path)));
   }

@@ -72,6 +72,10 @@ class Source {
   // The same however the source was written.
   [[nodiscard]] virtual std::string identity() const = 0;
 
+  // After the listing: what another process would open, to read the files without listing them.
+  // Empty if none could.
+  [[nodiscard]] virtual std::string locator() const { return {}; }
+
   // For messages, quoted.
   [[nodiscard]] virtual std::string shown(std::string_view path) const = 0;
 

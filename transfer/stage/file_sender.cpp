@@ -74,4 +74,10 @@ Result<void> FileSender::send(Packer& packer) {
   return packer.finish();
 }
 
+Result<void> FileSender::plan(BlobPlanner& planner) {
+  return visit_unclaimed([&](const Settled& file, uint64_t number, const ChunkNote& note) {
+    return planner.add(file.found, number * kChunkBytes, note);
+  });
+}
+
 }  // namespace stokefs

@@ -1,7 +1,7 @@
 // Sends the chunks of a tree's plain files that the stores lack. Blocks.
 #pragma once
 
-#include "transfer/stage/packer.h"
+#include "transfer/stage/blob_planner.h"
 #include "transfer/stage/tree.h"
 
 namespace stokefs {
@@ -21,6 +21,7 @@ class FileSender {
   // Claims all that stamps show to be unchanged. Fails if another file is archived.
   Result<Need> survey();
   Result<void> send(Packer& packer);
+  Result<void> plan(BlobPlanner& planner);
 
  private:
   using Visit = std::function<Result<void>(const Settled& file, uint64_t number, const ChunkNote&)>;

@@ -62,7 +62,8 @@ class IndexWriter {
         blobs_.insert(place.blob);
       }
       for (const Settled& twin : entry.twins) {
-        if (TRY(hash_of_twin(twin, number)) != place.hash) {
+        const Id hash = place.hash.empty() ? TRY(hash_of_twin(entry.settled, number)) : place.hash;
+        if (TRY(hash_of_twin(twin, number)) != hash) {
           return tree_.disagreement(entry.settled.found, twin.found);
         }
       }

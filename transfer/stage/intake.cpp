@@ -127,6 +127,17 @@ Result<void> Intake::add_source(const std::string& text, const ClusterFile& clus
   return {};
 }
 
+Result<std::vector<std::string>> Intake::locators() const {
+  std::vector<std::string> found;
+  for (const auto& source : sources_) {
+    if (found.emplace_back(source->locator()).empty()) {
+      return fail(Errc::invalid, "--on-demand takes folders, files and S3, and {} is none of those",
+                  quote(source->identity()));
+    }
+  }
+  return found;
+}
+
 // What an archive has is known only once it has been read. A path that is left out need not exist.
 bool Intake::may_have(std::string_view path) const {
   const bool is_taken = selection_.choose(path, false) == Selection::Choice::taken &&

@@ -61,6 +61,9 @@ class Intake {
     return origin < sources_.size() + archives_.size();
   }
 
+  // By origin. Fails if a source has none.
+  [[nodiscard]] Result<std::vector<std::string>> locators() const;
+
   // Of an entry that is not a member.
   [[nodiscard]] Source& source_of(const Facts& facts) const { return *sources_.at(facts.origin); }
   [[nodiscard]] std::string shown(uint32_t origin, std::string_view path) const;

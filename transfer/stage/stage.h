@@ -30,6 +30,7 @@ struct StageOptions {
   bool is_nul_separated = false;
   Overrides overrides;
 
+  bool on_demand = false;
   bool checksum = false;
   bool repack = false;
   bool dry_run = false;
@@ -49,6 +50,7 @@ struct Staged {
   std::string transport;
   Id digest;
   bool is_unchanged = false;
+  bool is_on_demand = false;         // Some of its data is not in the pool.
   std::vector<std::string> evicted;  // Or that would be.
   std::string obstacle;              // After a dry run: why it would not fit.
 };

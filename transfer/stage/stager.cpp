@@ -6,6 +6,7 @@
 
 #include "client/job_identity.h"
 #include "meta/protocol/dataset_name.h"
+#include "meta/protocol/planned_blob.h"
 #include "transfer/stage/index_writer.h"
 #include "transfer/stage/tree_checks.h"
 #include "transfer/stage/unpacker.h"
@@ -124,6 +125,10 @@ Result<void> Stager::prepare() {
     TRY(check(tree));
   }
   FileSender sender(tree, intake_, ledger_, options_.part, options_.parts);
+  if (options_.on_demand) {
+    TRY(plan(sender));
+    return finish(tree);
+  }
   TRY(make_room(sender, measures ? archive_bytes : overflow_.stored_bytes()));
   if (options_.parts > 1 && !options_.dry_run && TRY(rendezvous_.publication())) {
     return join_parts(tree);
@@ -160,7 +165,7 @@ Result<void> Stager::join_parts(Tree& tree) {
 // Whether the base will do, should it prove to have the same tree.
 bool Stager::may_keep_base() const {
   const uint8_t replicas = lease_.upload().replicas;
-  return !options_.repack &&
+  return !options_.repack && (options_.on_demand || !base_ || !base_->version.is_on_demand) &&
          (!base_ ||
           (!base_->is_lost && (options_.replicas == 0 ? base_->version.replicas >= replicas
                                                       : base_->version.replicas == replicas)));
@@ -191,6 +196,7 @@ void Stager::adopt(const wire::VersionInfoData& version, bool is_unchanged) {
   staged_.replicas = version.replicas;
   staged_.digest = version.digest;
   staged_.is_unchanged = is_unchanged;
+  staged_.is_on_demand = version.is_on_demand;
 }
 
 Result<void> Stager::read_receipts() {
@@ -319,6 +325,27 @@ Result<void> Stager::make_room(FileSender& sender, uint64_t archive_bytes) {
   return {};
 }
 
+Result<void> Stager::plan(FileSender& sender) {
+  std::vector<std::string> sources = TRY(intake_.locators());
+  TRY(sender.survey());
+  BlobPlanner planner(lease_.upload().id, ledger_,
+                      [this](wire::PutRecipesData page) -> Result<void> {
+                        TRY(thread_.ask(meta_rpc::kPutRecipes, std::move(page)));
+                        return {};
+                      });
+  TRY(sender.plan(planner));
+  wire::BackingData backing = TRY(planner.finish());
+  backing.sources = std::move(sources);
+  backing.endpoint = options_.endpoint;
+  backing.follows_links = options_.follow_links;
+  backing.uid = geteuid();
+  staged_.is_on_demand = backing.blobs > 0;
+  if (staged_.is_on_demand) {
+    backing_.push_back(std::move(backing));
+  }
+  return {};
+}
+
 Result<void> Stager::foretell() {
   lease_.spare(ledger_.has_claims() ? lenders_ : std::vector<Id>());
   const wire::RoomData room = TRY(lease_.ask_for_room(stored_bytes_));
@@ -336,6 +363,12 @@ Result<void> Stager::finish(Tree& tree) {
                                         {.version = upload.id, .number = number}, {segment}));
                         return {};
                       }));
+  for (const wire::BackingData& backing : backing_) {
+    std::erase_if(index.blobs, [&](const Id& blob) {
+      return planned_number(upload.id, backing.blobs, blob).has_value();
+    });
+    index.digest = {};  // It covers bytes that have not been read.
+  }
   TRY(lease_.release_all_but(index.blobs));
   staged_.digest = index.digest;
   request_ = {
@@ -350,10 +383,11 @@ Result<void> Stager::finish(Tree& tree) {
       .tree_state =
           Hasher().add(index.digest).add(index.attributes).add(upload.source_digest).result(),
       .ttl_s = options_.ttl_s,
-      .may_confirm = may_keep_base(),
+      .may_confirm = may_keep_base() && backing_.empty(),
       .base_number = base_ ? base_->version.number : 0,
       .stager = JobIdentity::of(getpid()).key,
-      .has_xattrs = index.has_xattrs};
+      .has_xattrs = index.has_xattrs,
+      .backing = backing_};
   return {};
 }
 

@@ -51,6 +51,7 @@ class Stager {
   [[nodiscard]] bool can_measure() const;
   Result<bool> should_measure(std::span<const ArchiveJob* const> archives);
   Result<void> make_room(FileSender& sender, uint64_t archive_bytes);
+  Result<void> plan(FileSender& sender);
   Result<void> foretell();
   Result<void> finish(Tree& tree);
   Result<void> publish(const wire::PublishRequestData& request);
@@ -70,6 +71,7 @@ class Stager {
   Ledger ledger_;
   std::vector<Id> lenders_;  // Whose blobs it counts on, without holding them.
   uint64_t stored_bytes_ = 0;
+  std::vector<wire::BackingData> backing_;  // One, if any blob is planned.
   std::optional<wire::PublishRequestData> request_;
   Staged staged_;
 };
