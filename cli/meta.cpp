@@ -4,6 +4,7 @@
 #include "core/signals.h"
 #include "core/text.h"
 #include "meta/server/meta_service.h"
+#include "transfer/stage/index_migration.h"
 #include "transport/http/metrics_server.h"
 #include "transport/tcp/tcp_transport.h"
 
@@ -88,6 +89,7 @@ class Meta final : public Command {
     if (!std::exchange(has_served_, true)) {
       report_ready();
     }
+    const IndexMigration migration(file, service->versions());
     loop->run_until(
         [&] { return stop.received() || service->failure() || service->wants_restart(); });
     if (const auto& failure = service->failure()) {

@@ -7,12 +7,13 @@ stokefs_precompile(stokefs_client)
 stokefs_unit(stokefs_client reading
   api/batch_reader.cpp api/connection.cpp api/pack_cache.cpp api/pack_shuffle.cpp
   api/sample_index.cpp api/samples.cpp catalog_watcher.cpp cluster.cpp defaults.cpp follow.cpp
-  index.cpp read/prefetch.cpp read/read_cache.cpp use_reporter.cpp)
+  index.cpp read/prefetch.cpp read/read_cache.cpp segment_cache.cpp use_reporter.cpp)
 
 stokefs_unit(stokefs_client client
   blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp
   disk_cache/local_cache.cpp job_identity.cpp mount_table.cpp read/bypass_policy.cpp
-  read/file_reader.cpp read/pass_reporter.cpp retire.cpp tree_reader.cpp verify.cpp)
+  read/file_reader.cpp read/pass_reporter.cpp retire.cpp segment_spill.cpp
+  tree_reader.cpp verify.cpp)
 stokefs_unit(stokefs_client peers
   peer/link.cpp peer/link_table.cpp peer/membership.cpp peer/peers.cpp peer/relay_cache.cpp
   peer/roster.cpp peer/router.cpp peer/server.cpp peer/sharing_policy.cpp peer/source_chain.cpp

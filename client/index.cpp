@@ -8,66 +8,13 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kExplanationPatience = 1s;
-constexpr size_t kBytesPerHint = 112;  // With the allocator's share.
+constexpr uint64_t kMostTableBytes = 1 * kGiB;
 
 Error inconsistent() {
   return fail(Errc::damaged, "the index contradicts itself");
 }
 
 }  // namespace
-
-std::vector<BlobRange> PlacedSegment::ranges(uint64_t stream_begin, uint64_t stream_end) const {
-  std::vector<BlobRange> found;
-  for (const BlobPiece& piece : segment.locate(stream_begin, stream_end)) {
-    found.push_back({.holders = holders[piece.blob],
-                     .blob = segment.blob(piece.blob),
-                     .offset = piece.offset,
-                     .length = piece.length});
-  }
-  return found;
-}
-
-SharedSegment SegmentCache::find(const Id& version, uint32_t number) {
-  const auto entry = entries_.find({version, number});
-  return entry ? *entry->segment : nullptr;
-}
-
-void SegmentCache::load(const Id& version, uint32_t number, const Fetch& fetch,
-                        Callback<SharedSegment> done) {
-  const auto known = entries_.find({version, number});
-  if (known && *known->segment) {
-    done(known->segment);
-    return;
-  }
-  const auto entry = known ? known : std::make_shared<Entry>(std::pair(version, number));
-  entry->wait([joined = entry.get(), done = std::move(done)] { done(joined->segment); });
-  if (!known) {
-    entries_.add(entry, 0);
-    fetch(lifetime_.guard(
-        [this, entry](Result<SharedSegment> segment) { finish(*entry, std::move(segment)); }));
-  }
-}
-
-void SegmentCache::lend(uint64_t bytes) {
-  lent_.resize(bytes);
-  entries_.make_room(0, 0s);
-}
-
-// The newest segment stays even if it is larger than the budget.
-void SegmentCache::finish(Entry& entry, Result<SharedSegment> segment) {
-  entry.segment = std::move(segment);
-  if (entry.segment && *entry.segment) {
-    const PlacedSegment& placed = **entry.segment;
-    added_bytes_ += placed.segment.size_bytes();
-    entry.charge.resize(round_up(placed.segment.size_bytes(), kPageBytes) +
-                        (placed.holders.size() * kBytesPerHint));
-    entries_.make_room(0, 0s);
-    entries_.unpin(entry);
-  } else {
-    entries_.erase(entry);
-  }
-  entry.wake();
-}
 
 Result<Node> IndexView::at(uint32_t position) {
   const std::vector<uint32_t>& starts = index_->manifest_.starts;
@@ -99,35 +46,69 @@ Result<SharedSegment> IndexView::segment(uint32_t number) {
   return TRY(at(starts.empty() ? 0 : starts[number])).home;
 }
 
+IndexView::Key IndexView::first_key_of(size_t segment) const {
+  const wire::ManifestData& manifest = index_->manifest_;
+  std::string_view name = std::string_view(manifest.names)
+                              .substr(0, manifest.name_ends[segment])
+                              .substr(segment == 0 ? 0 : manifest.name_ends[segment - 1]);
+  const bool is_directory = name.ends_with('/');
+  name.remove_suffix(is_directory ? 1 : 0);
+  return {name, is_directory, manifest.ranks[segment], manifest.files[segment]};
+}
+
+// To positions within one segment, by the manifest alone. The first for which `is_before` is false
+// lies among those, or right after them.
 template <class Predicate>
-Result<std::optional<Node>> IndexView::partition_point(const Node& directory,
-                                                       const Predicate& is_before) {
-  uint32_t low = first_child(directory.entry());
-  uint32_t high = low + child_count(directory.entry());
-  std::optional<Node> found;
+std::pair<uint32_t, uint32_t> IndexView::narrow(uint32_t low, uint32_t high,
+                                                const Predicate& is_before) const {
+  const std::vector<uint32_t>& starts = index_->manifest_.starts;
+  if (index_->manifest_.name_ends.empty() || low == high) {
+    return {low, high};
+  }
+  const auto first = std::ranges::lower_bound(starts, low);
+  const auto end = std::ranges::lower_bound(starts, high);
+  const auto after = std::partition_point(first, end, [&](const uint32_t& start) {
+    return is_before(first_key_of(&start - starts.data()));
+  });
+  return {after == first ? low : *(after - 1), after == end ? high : *after};
+}
+
+template <class Predicate>
+Result<uint32_t> IndexView::partition_point(const Node& directory, const Predicate& is_before) {
+  const uint32_t end = first_child(directory.entry()) + child_count(directory.entry());
+  auto [low, high] = narrow(first_child(directory.entry()), end, is_before);
+  Node node = directory;
   while (low < high) {
-    Node middle = TRY(at(low + ((high - low) / 2)));
-    if (is_before(middle)) {
-      low = middle.position + 1;
+    const uint32_t middle = low + ((high - low) / 2);
+    if (middle < node.home->segment.first() || middle >= node.home->segment.end()) {
+      node = TRY(at(middle));
+    }
+    node.position = middle;
+    const wire::Entry entry = node.entry();
+    if (is_before(Key{node.home->segment.name(entry), is_directory(entry), entry.rank(),
+                      entry.files()})) {
+      low = middle + 1;
     } else {
-      high = middle.position;
-      found = std::move(middle);
+      high = middle;
     }
   }
-  return found;
+  return low;
 }
 
 Result<std::optional<Node>> IndexView::child(const Node& directory, std::string_view name) {
   if (!is_directory(directory.entry())) {
     return {std::nullopt};
   }
-  for (const bool as_directory : {false, true}) {
-    auto found = TRY(partition_point(directory, [&](const Node& node) {
-      return std::is_lt(
-          compare_siblings(node.name(), is_directory(node.entry()), name, as_directory));
+  // The last child that is no later lies in the segment that the search has read.
+  for (const bool as_directory : {true, false}) {
+    const uint32_t after = TRY(partition_point(directory, [&](const Key& key) {
+      return std::is_lteq(compare_siblings(key.name, key.is_directory, name, as_directory));
     }));
-    if (found && found->name() == name) {
-      return found;
+    if (after == first_child(directory.entry())) {
+      break;
+    }
+    if (Node found = TRY(at(after - 1)); found.name() == name) {
+      return {std::move(found)};
     }
   }
   return {std::nullopt};
@@ -164,13 +145,12 @@ Result<Node> IndexView::first_link(const Node& file) {
 Result<Node> IndexView::file_at(uint32_t rank, std::string* path) {
   Node node = TRY(at(0));
   while (is_directory(node.entry())) {
-    auto next = TRY(partition_point(node, [&](const Node& each) {
-      return uint64_t{each.entry().rank()} + each.entry().files() <= rank;
-    }));
-    if (!next) {
+    const uint32_t after =
+        TRY(partition_point(node, [&](const Key& key) { return key.rank <= rank; }));
+    if (after == first_child(node.entry())) {
       return inconsistent();
     }
-    node = std::move(*next);
+    node = TRY(at(after - 1));
     if (path != nullptr) {
       path->append(path->empty() ? "" : "/").append(node.name());
     }
@@ -197,11 +177,10 @@ Result<uint32_t> IndexView::parent_of(const Node& node) {
     if (node.position < end) {
       return directory.position;
     }
-    const auto first = TRY(partition_point(directory, [&](const Node& each) {
-      return uint64_t{each.entry().rank()} + each.entry().files() < rank;
-    }));
+    const uint32_t first = TRY(
+        partition_point(directory, [&](const Key& key) { return key.rank + key.files < rank; }));
     std::optional<Node> below;
-    for (uint32_t position = first ? first->position : end; position < end; ++position) {
+    for (uint32_t position = first; position < end; ++position) {
       Node each = TRY(at(position));
       if (each.entry().rank() > rank) {
         break;
@@ -228,31 +207,98 @@ void Index::load(uint32_t number, Deadline deadline, Callback<SharedSegment> don
 
 void Index::fetch(uint32_t number, Deadline deadline, Callback<SharedSegment> done) {
   if (number == kManifest) {
-    meta_.call(meta_rpc::kGetManifest, {.version = version_.id}, deadline,
-               [self = shared_from_this(), done = std::move(done)](auto reply) {
-                 done(self->take_manifest(std::move(reply)));
-               });
-  } else if (nearer_) {
-    const auto self = shared_from_this();
-    nearer_(version_.id, number, deadline, std::bind_front(&Index::take_segment, self, number),
-            [self, number, deadline, done = std::move(done)](const Result<SharedSegment>& segment) {
-              if (segment) {
-                done(segment);
-              } else {
-                self->fetch_from_service(number, deadline, done);
-              }
-            });
-  } else {
-    fetch_from_service(number, deadline, std::move(done));
+    fetch_manifest(deadline, done);
+    return;
   }
+  if (!nearer_) {
+    fetch_from_servers(number, deadline, done);
+    return;
+  }
+  const auto self = shared_from_this();
+  const std::string& digests = manifest_.digests;
+  nearer_({version_.id, number,
+           digests.empty() ? "" : digests.substr(number * sizeof(Sha256), sizeof(Sha256)), deadline,
+           std::bind_front(&Index::take_segment, self, number)},
+          [self, number, deadline, done = std::move(done)](const Result<SharedSegment>& segment) {
+            if (segment) {
+              done(segment);
+            } else {
+              self->fetch_from_servers(number, deadline, done);
+            }
+          });
 }
 
-void Index::fetch_from_service(uint32_t number, Deadline deadline, Callback<SharedSegment> done) {
-  meta_.call(meta_rpc::kGetSegment,
-             {.version = version_.id, .number = number, .wants_signature = nearer_ != nullptr},
-             deadline,
-             [self = shared_from_this(), number, done = std::move(done)](const auto& reply) {
-               done(reply ? self->take_segment(number, *reply) : reply.error());
+void Index::fetch_manifest(Deadline deadline, const Callback<SharedSegment>& done) {
+  const auto self = shared_from_this();
+  meta_.call(meta_rpc::kGetManifest, {.version = version_.id}, deadline, [=](const auto& reply) {
+    if (!reply || reply->body.blobs.empty()) {
+      done(self->take_manifest(reply ? Result(reply->body) : reply.error()));
+      return;
+    }
+    const wire::ManifestData root = reply->body;
+    std::vector<Holders> holders(root.blobs.size());
+    std::ranges::generate(holders, [] { return holders_of({}); });
+    self->read_stream(root, holders, root.table_start, root.stream_bytes, deadline,
+                      [=](const Result<Buffer>& table) {
+                        const Result<SharedSegment> taken = self->take_manifest(
+                            table ? decode<wire::ManifestData>(std::string(text_of(table->bytes())))
+                                  : table.error());
+                        if (taken) {
+                          self->root_ = root;
+                          self->holders_ = holders;
+                        }
+                        done(taken);
+                      });
+  });
+}
+
+void Index::read_stream(const wire::ManifestData& root, const std::vector<Holders>& holders,
+                        uint64_t begin, uint64_t end, Deadline deadline,
+                        const Callback<Buffer>& done) {
+  if (begin >= end || end > root.blobs.size() * kMaxBlobBytes || end - begin > kMostTableBytes) {
+    done(inconsistent());
+    return;
+  }
+  std::vector<BlobRange> ranges;
+  for (uint64_t at = begin; at < end; at += ranges.back().length) {
+    const auto offset = static_cast<uint32_t>(at % kMaxBlobBytes);
+    ranges.push_back({holders[at / kMaxBlobBytes], root.blobs[at / kMaxBlobBytes], offset,
+                      static_cast<uint32_t>(std::min(end - at, kMaxBlobBytes - offset))});
+  }
+  blobs_(version_.id, std::move(ranges), Lane::demand, deadline,
+         [self = shared_from_this(), deadline, done](const Result<Buffer>& bytes) {
+           if (bytes) {
+             done(bytes);
+           } else {
+             self->explain(bytes.error(), deadline, [done](const Error& why) { done(why); });
+           }
+         });
+}
+
+void Index::fetch_from_servers(uint32_t number, Deadline deadline,
+                               const Callback<SharedSegment>& done) {
+  const auto self = shared_from_this();
+  const std::vector<uint64_t>& ends = manifest_.stream_ends;
+  if (!root_.blobs.empty() && number >= root_.own_segments && number > 0 && number < ends.size()) {
+    read_stream(root_, holders_, round_up(ends[number - 1], sizeof(uint64_t)), ends[number],
+                deadline, [=](const Result<Buffer>& bytes) {
+                  done(bytes ? self->take_stored_segment(number, deadline, *bytes) : bytes.error());
+                });
+    return;
+  }
+  meta_.call(meta_rpc::kGetSegment, {.version = version_.id, .number = number}, deadline,
+             [=](const auto& reply) {
+               if (reply || reply.error().code != Errc::overtaken || !self->root_.blobs.empty()) {
+                 done(reply ? self->take_segment(number, *reply) : reply.error());
+                 return;
+               }
+               self->load(kManifest, deadline, [=](const Result<SharedSegment>& loaded) {
+                 if (loaded) {
+                   self->fetch_from_servers(number, deadline, done);
+                 } else {
+                   done(loaded);
+                 }
+               });
              });
 }
 
@@ -262,32 +308,69 @@ void Index::load_next(const PlacedSegment& segment, Deadline deadline) {
   }
 }
 
-Result<SharedSegment> Index::take_manifest(Result<Reply<wire::ManifestData>> reply) {
-  wire::ManifestData manifest = TRY(std::move(reply)).body;
+Result<SharedSegment> Index::take_manifest(Result<wire::ManifestData> fetched) {
+  wire::ManifestData manifest = TRY(std::move(fetched));
   const std::vector<uint32_t>& starts = manifest.starts;
   if (starts.empty() || starts.front() != 0 || starts.back() >= manifest.entries ||
       std::ranges::adjacent_find(starts, std::greater_equal()) != starts.end()) {
+    return inconsistent();
+  }
+  const size_t keys = manifest.name_ends.empty() ? 0 : starts.size();
+  if (manifest.name_ends.size() != keys || manifest.ranks.size() != keys ||
+      manifest.files.size() != keys || manifest.stream_ends.size() != keys ||
+      manifest.digests.size() != keys * sizeof(Sha256) ||
+      !std::ranges::is_sorted(manifest.name_ends) ||
+      (keys > 0 && manifest.name_ends.back() != manifest.names.size())) {
     return inconsistent();
   }
   manifest_ = std::move(manifest);
   return SharedSegment();
 }
 
-Result<SharedSegment> Index::take_segment(uint32_t number,
-                                          const Reply<wire::PlacementsData>& reply) {
-  const auto& placements = reply.body;
-  const Buffer& bytes = reply.payload;
-  PlacedSegment placed{.segment = TRY(Segment::open(bytes, version_.id, number)),
-                       .number = number,
-                       .signature = placements.signature};
+Result<PlacedSegment> Index::open_segment(uint32_t number, const Buffer& bytes) const {
+  PlacedSegment placed{.segment = TRY(Segment::open(bytes, version_.id, number)), .number = number};
   const std::vector<uint32_t>& starts = manifest_.starts;
   const uint32_t end = number + 1 < starts.size() ? starts[number + 1] : manifest_.entries;
-  if (placed.segment.first() != starts[number] || placed.segment.end() != end ||
-      placements.blobs.size() != placed.segment.blob_count()) {
+  if (placed.segment.first() != starts[number] || placed.segment.end() != end) {
     return inconsistent();
   }
-  for (const wire::PlacementData& placement : placements.blobs) {
+  return placed;
+}
+
+Result<SharedSegment> Index::take_segment(uint32_t number,
+                                          const Reply<wire::PlacementsData>& reply) {
+  PlacedSegment placed = TRY(open_segment(number, reply.payload));
+  if (reply.body.blobs.size() != placed.segment.blob_count()) {
+    return inconsistent();
+  }
+  for (const wire::PlacementData& placement : reply.body.blobs) {
     placed.holders.push_back(holders_of(placement.stores));
+  }
+  return std::make_shared<const PlacedSegment>(std::move(placed));
+}
+
+// Nothing waits to hear where its blobs are. A read that comes first finds that out for itself.
+Result<SharedSegment> Index::take_stored_segment(uint32_t number, Deadline deadline,
+                                                 const Buffer& bytes) {
+  PlacedSegment placed = TRY(open_segment(number, Buffer::copy_of(bytes.bytes())));
+  const std::vector<Id> unknown(version_.is_on_demand ? 1 : 0);
+  wire::LocateRequestData request;
+  for (size_t i = 0; i < placed.segment.blob_count(); ++i) {
+    placed.holders.push_back(holders_of(unknown));
+    if (i < meta_rpc::kMaxBlobsPerRequest) {
+      request.blobs.push_back(placed.segment.blob(i));
+    }
+  }
+  if (!request.blobs.empty()) {
+    meta_.call(meta_rpc::kLocate, request, deadline,
+               [holders = placed.holders, unknown](const auto& reply) {
+                 for (size_t i = 0; reply && i < std::min(reply->body.blobs.size(), holders.size());
+                      ++i) {
+                   if (*holders[i] == unknown) {
+                     *holders[i] = reply->body.blobs[i].stores;
+                   }
+                 }
+               });
   }
   return std::make_shared<const PlacedSegment>(std::move(placed));
 }

@@ -5,79 +5,40 @@
 #include <memory>
 #include <optional>
 
-#include "core/loading_cache.h"
+#include "client/segment_cache.h"
 #include "meta/protocol/meta_client.h"
-#include "meta/protocol/segment.h"
-#include "store/client/store_client.h"
 
 namespace stokefs {
-
-struct PlacedSegment {
-  Segment segment;
-  uint32_t number = 0;
-  std::vector<Holders> holders;  // Of each of its blobs.
-  std::string signature;         // If its peers need one.
-
-  [[nodiscard]] std::vector<BlobRange> ranges(uint64_t stream_begin, uint64_t stream_end) const;
-
-  // Whether the pool seems to lack that byte of the stream, so that its neighbours come no cheaper.
-  [[nodiscard]] bool is_at_source(uint64_t stream_offset) const {
-    return ranges(stream_offset, stream_offset + 1).front().is_at_source();
-  }
-};
-
-using SharedSegment = std::shared_ptr<const PlacedSegment>;
 
 // An entry, which keeps its segment in memory.
 struct Node {
   SharedSegment home;
   uint32_t position = 0;
 
-  [[nodiscard]] const wire::Entry& entry() const { return home->segment.at(position); }
+  [[nodiscard]] wire::Entry entry() const { return home->segment.at(position); }
   [[nodiscard]] std::string_view name() const { return home->segment.name(entry()); }
   [[nodiscard]] std::string_view link_target() const { return home->segment.link_target(entry()); }
   [[nodiscard]] const wire::Owner& owner() const { return home->segment.owner(entry()); }
   [[nodiscard]] std::string_view xattrs() const { return home->segment.xattrs(entry()); }
 };
 
-// Somewhere to try for a segment before the metadata service. `accept` checks what has come.
-using AcceptSegment = std::function<Result<SharedSegment>(const Reply<wire::PlacementsData>&)>;
-using SegmentSource = std::function<void(const Id& version, uint32_t number, Deadline,
-                                         AcceptSegment accept, Callback<SharedSegment>)>;
+// As StoreClient::read, for ranges of one version or volume.
+using BlobSource = std::function<void(const Id& version, std::vector<BlobRange>, Lane, Deadline,
+                                      Callback<Buffer>)>;
 
-// The most recently used segments of any number of versions.
-class SegmentCache {
- public:
-  using Fetch = std::function<void(Callback<SharedSegment>)>;
+inline BlobSource source_of(StoreClient& stores) {
+  return [&stores](const Id&, auto... request) { stores.read(std::move(request)...); };
+}
 
-  explicit SegmentCache(uint64_t budget_bytes) : entries_(budget_bytes) {}
-
-  // Null if it is absent, or has yet to arrive.
-  SharedSegment find(const Id& version, uint32_t number);
-
-  // Calls `fetch`, unless the segment is here or on its way. A null segment is not kept.
-  void load(const Id& version, uint32_t number, const Fetch& fetch, Callback<SharedSegment> done);
-
-  // Leaves so much of its budget to another use, until the next call.
-  void lend(uint64_t bytes);
-
-  // Of all the segments that it has ever fetched.
-  [[nodiscard]] uint64_t added_bytes() const { return added_bytes_; }
-
- private:
-  struct Entry : CacheEntry<std::pair<Id, uint32_t>> {
-    using CacheEntry::CacheEntry;
-
-    Result<SharedSegment> segment = SharedSegment();
-  };
-
-  void finish(Entry& entry, Result<SharedSegment> segment);
-
-  LoadingCache<Entry> entries_;
-  ByteBudget::Charge lent_ = entries_.budget().charge(0);
-  uint64_t added_bytes_ = 0;
-  Lifetime lifetime_;
+// Somewhere to try for a segment before the servers.
+struct SegmentWish {
+  Id version;
+  uint32_t number = 0;
+  std::string digest;  // Its SHA-256. Empty in a version of an earlier format.
+  Deadline deadline;
+  std::function<Result<SharedSegment>(const Reply<wire::PlacementsData>&)> accept;
 };
+using SegmentSource = std::function<void(const SegmentWish&, Callback<SharedSegment>)>;
 
 class Index;
 
@@ -111,9 +72,22 @@ class IndexView {
   friend class Index;
   explicit IndexView(Index& index) : index_(&index) {}
 
-  // The first child for which `is_before` is false, if there is one.
+  // What a search goes by.
+  struct Key {
+    std::string_view name;
+    bool is_directory = false;
+    uint64_t rank = 0;
+    uint64_t files = 0;
+  };
+
+  [[nodiscard]] Key first_key_of(size_t segment) const;
   template <class Predicate>
-  Result<std::optional<Node>> partition_point(const Node& directory, const Predicate& is_before);
+  std::pair<uint32_t, uint32_t> narrow(uint32_t low, uint32_t high,
+                                       const Predicate& is_before) const;
+
+  // The position of the first child for which `is_before` is false, or that after the last.
+  template <class Predicate>
+  Result<uint32_t> partition_point(const Node& directory, const Predicate& is_before);
 
   Index* index_;
   std::vector<SharedSegment> pinned_;  // Fetched for this query, whatever the cache evicts.
@@ -123,9 +97,13 @@ class IndexView {
 class Index : public std::enable_shared_from_this<Index> {
  public:
   // Must be owned by a shared_ptr.
-  Index(MetaClient& meta, SegmentCache& cache, wire::VersionInfoData version,
+  Index(MetaClient& meta, BlobSource blobs, SegmentCache& cache, wire::VersionInfoData version,
         SegmentSource nearer = nullptr)
-      : meta_(meta), cache_(cache), version_(std::move(version)), nearer_(std::move(nearer)) {}
+      : meta_(meta),
+        blobs_(std::move(blobs)),
+        cache_(cache),
+        version_(std::move(version)),
+        nearer_(std::move(nearer)) {}
 
   [[nodiscard]] const wire::VersionInfoData& version() const { return version_; }
 
@@ -167,15 +145,24 @@ class Index : public std::enable_shared_from_this<Index> {
   void load(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
   void load_next(const PlacedSegment& segment, Deadline deadline);
   void fetch(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
-  void fetch_from_service(uint32_t number, Deadline deadline, Callback<SharedSegment> done);
-  Result<SharedSegment> take_manifest(Result<Reply<wire::ManifestData>> reply);
+  void fetch_manifest(Deadline deadline, const Callback<SharedSegment>& done);
+  void fetch_from_servers(uint32_t number, Deadline deadline, const Callback<SharedSegment>& done);
+  void read_stream(const wire::ManifestData& root, const std::vector<Holders>& holders,
+                   uint64_t begin, uint64_t end, Deadline deadline, const Callback<Buffer>& done);
+  Result<SharedSegment> take_manifest(Result<wire::ManifestData> fetched);
   Result<SharedSegment> take_segment(uint32_t number, const Reply<wire::PlacementsData>& reply);
+  Result<SharedSegment> take_stored_segment(uint32_t number, Deadline deadline,
+                                            const Buffer& bytes);
+  Result<PlacedSegment> open_segment(uint32_t number, const Buffer& bytes) const;
 
   MetaClient& meta_;
+  BlobSource blobs_;
   SegmentCache& cache_;
   wire::VersionInfoData version_;
   SegmentSource nearer_;
-  wire::ManifestData manifest_;  // No starts until it is loaded.
+  wire::ManifestData manifest_;   // No starts until it is loaded.
+  wire::ManifestData root_;       // As the service has it, if the index has blobs.
+  std::vector<Holders> holders_;  // Of those.
 };
 
 }  // namespace stokefs

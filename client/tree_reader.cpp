@@ -37,7 +37,8 @@ class TreeReader {
         timeout_(source.timeout),
         progress_(progress),
         visit_(visit),
-        index_(std::make_shared<Index>(cluster.meta(), segments_, source.version)) {}
+        index_(std::make_shared<Index>(cluster.meta(), source_of(cluster.stores()), segments_,
+                                       source.version)) {}
 
   Result<void> walk(std::string_view path) {
     const Node top = TRY(ask([&](IndexView& view) { return view.resolve(path); }));

@@ -5,7 +5,7 @@ stokefs_library(meta_protocol
 stokefs_precompile(stokefs_meta_protocol)
 stokefs_unit(stokefs_meta_protocol protocol
   protocol/dataset_name.cpp protocol/meta_client.cpp protocol/segment.cpp
-  protocol/segment_builder.cpp protocol/volume_protocol.cpp)
+  protocol/segment_builder.cpp protocol/segment_packing.cpp protocol/volume_protocol.cpp)
 
 stokefs_library(meta_server
   SCHEMAS database/records.fbs

@@ -43,7 +43,7 @@ catch_discover_tests(unit_tests)
 add_executable(rdma_tests transport/rdma/rdma_test.cpp)  # Run in the guest, not by CTest.
 target_link_libraries(rdma_tests PRIVATE conformance)
 
-foreach(name crowd delay_line reader stalls)
+foreach(name crowd delay_line many_files reader stalls)
   add_executable(${name} bench/${name}.cpp)
   target_link_libraries(${name} PRIVATE everything)
   stokefs_precompile(${name})

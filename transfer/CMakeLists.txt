@@ -26,9 +26,11 @@ stokefs_unit(stokefs_transfer source
   source/s3_source.cpp source/scratch_source.cpp source/selection.cpp)
 stokefs_unit(stokefs_transfer stage
   stage/lease.cpp stage/ledger.cpp stage/overflow.cpp stage/rendezvous.cpp stage/stage.cpp
-  stage/stager.cpp stage/temporary_file.cpp stage/uploader.cpp)
+  stage/stager.cpp stage/uploader.cpp)
 stokefs_unit(stokefs_transfer load
   load/fetcher.cpp load/load.cpp load/read_server.cpp load/source_set.cpp stage/blob_planner.cpp)
+stokefs_unit(stokefs_transfer index
+  stage/index_migration.cpp stage/index_sender.cpp)
 stokefs_unit(stokefs_transfer packing
   stage/file_sender.cpp stage/index_writer.cpp stage/intake.cpp stage/listing.cpp stage/packer.cpp
   stage/pieces.cpp stage/sorter.cpp stage/sorting_window.cpp stage/streamed_members.cpp

@@ -23,7 +23,8 @@ Samples::Samples(Cluster& cluster, SegmentCache& segments, const wire::VersionIn
                  const Id& client, Duration timeout)
     : cluster_(cluster),
       timeout_(timeout),
-      index_(std::make_shared<Index>(cluster.meta(), segments, version)),
+      index_(
+          std::make_shared<Index>(cluster.meta(), source_of(cluster.stores()), segments, version)),
       use_(cluster.clients(), client) {
   use_.hold(version.id);
 }

@@ -113,15 +113,18 @@ void Peers::read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Dead
   }
 }
 
-void Peers::fetch_segment(const Id& version, uint32_t number, Deadline deadline,
-                          AcceptSegment accept, const Callback<SharedSegment>& done) {
+void Peers::fetch_segment(const SegmentWish& wish, const Callback<SharedSegment>& done) {
+  const Id version = wish.version;
+  const uint32_t number = wish.number;
+  const Deadline deadline = wish.deadline;
   if (Membership* joining = roster_.join(version); joining != nullptr && joining->is_joining()) {
-    joining->when_joined([=, this] { fetch_segment(version, number, deadline, accept, done); });
+    joining->when_joined([=, this] { fetch_segment(wish, done); });
     return;
   }
   const Membership* membership = roster_.find_shared(version);
   const Swarm* swarm = membership == nullptr ? nullptr : membership->swarm().get();
-  Link* parent = swarm == nullptr || swarm->others().size() < kLeastPeersForIndex
+  Link* parent = swarm == nullptr || swarm->others().size() < kLeastPeersForIndex ||
+                         !verifier_.can_check_segment(wish.digest)
                      ? nullptr
                      : links_.to_parent(*swarm, version.low + number);
   if (parent == nullptr) {
@@ -133,26 +136,25 @@ void Peers::fetch_segment(const Id& version, uint32_t number, Deadline deadline,
       answered(reply ? Result<void>() : reply.error());
     });
   };
-  parent->call(kGetSegment, {.version = version, .number = number}, deadline, probe,
-               [=, this, signer = membership->signer(),
-                accept = std::move(accept)](Result<Reply<wire::PlacementsData>> reply) {
-                 if (!reply) {
-                   done(reply.error());
-                   return;
-                 }
-                 for (wire::PlacementData& placement : reply->body.blobs) {
-                   cluster_.stores().drop_unknown(placement.stores);
-                 }
-                 const Result<void> genuine =
-                     verifier_.check_segment(version, number, *reply, signer);
-                 const Result<SharedSegment> segment = genuine ? accept(*reply) : genuine.error();
-                 if (segment) {
-                   index_bytes_ += reply->payload.size();
-                 } else {
-                   parent->suspend(segment.error().message);
-                 }
-                 done(segment);
-               });
+  parent->call(
+      kGetSegment, {.version = version, .number = number}, deadline, probe,
+      [=, this](Result<Reply<wire::PlacementsData>> reply) {
+        if (!reply) {
+          done(reply.error());
+          return;
+        }
+        for (wire::PlacementData& placement : reply->body.blobs) {
+          cluster_.stores().drop_unknown(placement.stores);
+        }
+        const Result<void> genuine = verifier_.check_segment(wish.digest, reply->payload.bytes());
+        const Result<SharedSegment> segment = genuine ? wish.accept(*reply) : genuine.error();
+        if (segment) {
+          index_bytes_ += reply->payload.size();
+        } else {
+          parent->suspend(segment.error().message);
+        }
+        done(segment);
+      });
 }
 
 Deadline Peers::serving_deadline() const {

@@ -40,8 +40,7 @@ class Peers {
             Callback<Buffer> done);
 
   // As a SegmentSource.
-  void fetch_segment(const Id& version, uint32_t number, Deadline deadline, AcceptSegment accept,
-                     const Callback<SharedSegment>& done);
+  void fetch_segment(const SegmentWish& wish, const Callback<SharedSegment>& done);
 
   // For reads from the stores whose blocks may go to peers. Null if those need none.
   [[nodiscard]] const SharedProofs& proofs() const { return verifier_.proofs(); }

@@ -70,7 +70,7 @@ void Server::send_segment(const wire::PeerSegmentRequestData& request,
                       if (!may_send(placed, *exchange)) {
                         return;
                       }
-                      wire::PlacementsData placements{.signature = (*placed)->signature};
+                      wire::PlacementsData placements;
                       for (const Holders& holders : (*placed)->holders) {
                         placements.blobs.push_back({.stores = *holders});
                       }

@@ -45,9 +45,9 @@ std::shared_ptr<Index> SourceChain::open(SegmentCache& segments,
     cache_->note_size(version.id, version.bytes);
   }
   if (!peers_) {
-    return std::make_shared<Index>(cluster_.meta(), segments, version);
+    return std::make_shared<Index>(cluster_.meta(), source(), segments, version);
   }
-  auto index = std::make_shared<Index>(cluster_.meta(), segments, version,
+  auto index = std::make_shared<Index>(cluster_.meta(), source(), segments, version,
                                        std::bind_front(&Peers::fetch_segment, peers_.get()));
   peers_->join(index);
   return index;

@@ -1,7 +1,5 @@
 #include "client/peer/verifier.h"
 
-#include "meta/protocol/segment_signature.h"
-
 namespace stokefs::peer {
 namespace {
 
@@ -38,13 +36,9 @@ void Verifier::check_blocks(const BlobRange& blocks, const Reply<wire::BlocksRep
       });
 }
 
-Result<void> Verifier::check_segment(const Id& version, uint32_t number,
-                                     const Reply<wire::PlacementsData>& reply,
-                                     const std::string& signer) const {
-  if (proofs_ && !is_signed(segment_statement(version, number, reply.payload.bytes()),
-                            reply.body.signature, signer)) {
-    return fail(Errc::damaged, "segment {} of the index is not as the service has signed it",
-                number);
+Result<void> Verifier::check_segment(std::string_view digest, Bytes segment) const {
+  if (proofs_ && text_of(sha256(segment)) != digest) {
+    return fail(Errc::damaged, "its segment of the index is not the one that was staged");
   }
   return {};
 }

@@ -1,4 +1,4 @@
-// Decides whether to believe a peer. Holders of a grant believe only what a server has signed.
+// Decides whether to believe a peer. Holders of a grant believe only what a server vouches for.
 // Holders of the cluster's key go by checksums, since any of them could sign as a server.
 // Belongs to one event loop.
 #pragma once
@@ -20,9 +20,11 @@ class Verifier {
   void check_blocks(const BlobRange& blocks, const Reply<wire::BlocksReplyData>& reply,
                     const std::string& signer, const Callback<void>& done);
 
-  [[nodiscard]] Result<void> check_segment(const Id& version, uint32_t number,
-                                           const Reply<wire::PlacementsData>& reply,
-                                           const std::string& signer) const;
+  // The digest comes from the version's manifest.
+  [[nodiscard]] bool can_check_segment(std::string_view digest) const {
+    return !proofs_ || !digest.empty();
+  }
+  [[nodiscard]] Result<void> check_segment(std::string_view digest, Bytes segment) const;
 
  private:
   SharedProofs proofs_;

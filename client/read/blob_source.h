@@ -7,14 +7,6 @@
 
 namespace stokefs {
 
-// As StoreClient::read, for ranges of one version or volume.
-using BlobSource = std::function<void(const Id& version, std::vector<BlobRange>, Lane, Deadline,
-                                      Callback<Buffer>)>;
-
-inline BlobSource source_of(StoreClient& stores) {
-  return [&stores](const Id&, auto... request) { stores.read(std::move(request)...); };
-}
-
 // The data of a segment's files. The source must last while anything is fetched.
 inline ByteStream stream_of(const BlobSource& source, const Id& version, SharedSegment segment) {
   const ByteStream::Name name{version, segment->number};

@@ -1,6 +1,7 @@
 #include "fs/dataset/file_system.h"
 
 #include "core/memory.h"
+#include "core/temporary_file.h"
 
 namespace stokefs {
 namespace {
@@ -33,6 +34,8 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       options_(std::move(options)),
       top_(options_.only),
       memory_(MemoryPlan::of(options_.memory_bytes, options_.cache.has_value())),
+      spill_(cluster.loop(),
+             options_.cache ? options_.cache->directory.native() : temporary_directory()),
       segments_(memory_.index_bytes +
                 (options_.prefetch ? 0 : memory_.fetched_bytes + memory_.plan_bytes)),
       sources_(cluster,
@@ -51,6 +54,8 @@ FileSystem::FileSystem(Cluster& cluster, SharedState& shared, KernelCache& kerne
       reads_(shared, versions_, planner_, bypass_),
       plans_(cluster.loop(), versions_, tree_, planner_, options_.prefetch),
       notifier_(cluster.loop(), 1) {
+  segments_.overflow_to({std::bind_front(&SegmentSpill::keep, &spill_),
+                         std::bind_front(&SegmentSpill::take, &spill_)});
   for (const Id& version : options_.only) {
     use_.hold(version);
   }
@@ -92,6 +97,7 @@ void FileSystem::on_catalog() {
     return;
   }
   for (const Id& version : versions_.close_removed()) {
+    spill_.forget(version);
     if (cache_ != nullptr) {
       cache_->release(version);
     }

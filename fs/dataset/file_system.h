@@ -5,6 +5,7 @@
 
 #include <sys/statvfs.h>
 
+#include "client/segment_spill.h"
 #include "fs/dataset/memory_plan.h"
 #include "fs/dataset/plan_handler.h"
 #include "fs/dataset/read_handler.h"
@@ -74,6 +75,7 @@ class FileSystem {
   FetchCounter fetches_;
 
   MemoryPlan memory_;
+  SegmentSpill spill_;
   SegmentCache segments_;
   peer::SourceChain sources_;
   LocalCache* const cache_ = sources_.cache();  // Null if there is none.

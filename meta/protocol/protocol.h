@@ -62,6 +62,9 @@ constexpr Method<wire::PlannedRequestData, wire::PlannedReplyData> kWitness{61};
 constexpr Method<wire::PlannedRequestData, wire::EmptyData> kCommitLoaded{62};
 constexpr Method<wire::EmptyData, wire::LoadsData> kListLoads{63};
 
+// 64 to 69 are the stores'.
+constexpr Method<wire::MoveIndexRequestData, wire::EmptyData> kMoveIndex{70};
+
 constexpr uint32_t kMaxWeight = 1000;
 constexpr uint8_t kMaxReplicas = 8;
 constexpr size_t kMaxBlobsPerRequest = 1024;

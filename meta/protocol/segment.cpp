@@ -9,6 +9,14 @@ namespace stokefs {
 namespace {
 
 constexpr uint64_t kMaxStreamBytes = uint64_t{1} << 62U;
+constexpr uint32_t kMaxSegmentEntries = 65536;
+
+// Those of a wire::Entry as it lies in memory.
+constexpr std::array<uint32_t, kEntryFields> kFlatWidths{8, 8, 8, 4, 4, 4, 4, 4, 4, 2, 2, 2, 2};
+
+uint64_t mask_of(uint32_t width) {
+  return width == sizeof(uint64_t) ? UINT64_MAX : (uint64_t{1} << (8 * width)) - 1;
+}
 
 template <class Element>
 std::span<const Element> span_of(const flatbuffers::Vector<const Element*>* vector) {
@@ -41,6 +49,42 @@ std::strong_ordering compare_siblings(std::string_view left, bool left_is_direct
 }
 
 Result<Segment> Segment::open(Buffer bytes, const Id& version, uint32_t number) {
+  Segment segment = TRY(reopen(std::move(bytes), version, number));
+  if (!segment.is_sound()) {
+    return fail(Errc::damaged, "segment {} of the index is damaged", number);
+  }
+  return segment;
+}
+
+bool Segment::take_rows(const wire::IndexSegment& table) {
+  if (const auto* entries = table.entries()) {
+    count_ = entries->size();
+    row_bytes_ = sizeof(wire::Entry);
+    rows_ = entries->Data();
+    for (uint32_t i = 0, offset = 0; i < kEntryFields; offset += kFlatWidths.at(i++)) {
+      fields_.at(i) = {.mask = mask_of(kFlatWidths.at(i)), .offset = offset};
+    }
+    return true;
+  }
+  const std::span<const wire::Column> columns = span_of(table.columns());
+  count_ = table.count();
+  row_bytes_ = table.row_bytes();
+  if (columns.size() != kEntryFields || table.rows() == nullptr ||
+      table.rows()->size() < count_ * row_bytes_) {
+    return false;
+  }
+  rows_ = table.rows()->data();
+  for (size_t i = 0; const wire::Column& column : columns) {
+    if (column.width() > sizeof(uint64_t) ||
+        uint64_t{column.offset()} + column.width() > row_bytes_) {
+      return false;
+    }
+    fields_.at(i++) = {column.base(), column.step(), mask_of(column.width()), column.offset()};
+  }
+  return true;
+}
+
+Result<Segment> Segment::reopen(Buffer bytes, const Id& version, uint32_t number) {
   Error damaged = fail(Errc::damaged, "segment {} of the index is damaged", number);
   const Bytes all = bytes.bytes();
   if (all.size() < sizeof(SegmentTrailer)) {
@@ -56,14 +100,14 @@ Result<Segment> Segment::open(Buffer bytes, const Id& version, uint32_t number) 
                 trailer.format, kIndexFormat);
   }
   const auto* table = verified_root<wire::IndexSegment>(all.first(all.size() - sizeof(trailer)));
-  if (table == nullptr || !is_aligned(table->entries()) || !is_aligned(table->extents())) {
+  if (table == nullptr || !is_aligned(table->entries()) || !is_aligned(table->extents()) ||
+      !is_aligned(table->columns())) {
     return damaged;
   }
   Segment segment;
   segment.bytes_ = std::move(bytes);
   segment.first_ = table->first();
   segment.stream_end_ = table->stream_end();
-  segment.entries_ = span_of(table->entries());
   segment.owners_ = span_of(table->owners());
   segment.blobs_ = span_of(table->blobs());
   segment.extents_ = span_of(table->extents());
@@ -74,7 +118,7 @@ Result<Segment> Segment::open(Buffer bytes, const Id& version, uint32_t number) 
     segment.xattrs_ = text_of({table->xattrs()->data(), table->xattrs()->size()});
     segment.xattr_ends_ = {table->xattr_ends()->data(), table->xattr_ends()->size()};
   }
-  if (!segment.is_sound()) {
+  if (!segment.take_rows(*table)) {
     return damaged;
   }
   return segment;
@@ -113,7 +157,7 @@ bool Segment::entry_is_sound(uint32_t position) const {
 }
 
 bool Segment::is_sound() const {
-  if (entries_.empty() || first_ + uint64_t{entries_.size()} > kMaxEntries ||
+  if (count_ == 0 || count_ > kMaxSegmentEntries || first_ + uint64_t{count_} > kMaxEntries ||
       !extents_are_sound() || !std::ranges::is_sorted(xattr_ends_) ||
       (!xattr_ends_.empty() && xattr_ends_.back() > xattrs_.size())) {
     return false;
@@ -131,11 +175,6 @@ bool Segment::is_sound() const {
     }
   }
   return true;
-}
-
-const wire::Entry& Segment::at(uint32_t position) const {
-  STOKEFS_CHECK(position >= first() && position < end());
-  return entries_[position - first_];
 }
 
 std::string_view Segment::name(const wire::Entry& entry) const {
@@ -157,11 +196,6 @@ std::string_view Segment::xattrs(const wire::Entry& entry) const {
   }
   return xattrs_.substr(0, xattr_ends_[number - 1])
       .substr(number == 1 ? 0 : xattr_ends_[number - 2]);
-}
-
-bool Segment::has_data(uint32_t position) const {
-  const wire::Entry& entry = at(position);
-  return is_file(entry) && entry.size() > 0 && entry.inode() == position;
 }
 
 bool Segment::is_hole(uint64_t begin, uint64_t end) const {

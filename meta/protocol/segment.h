@@ -4,6 +4,7 @@
 
 #include <sys/stat.h>
 
+#include <array>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -14,9 +15,9 @@
 
 namespace stokefs {
 
-// A segment has the later one only if it needs that, so that earlier releases can read the rest.
 constexpr uint32_t kFirstIndexFormat = 1;
-constexpr uint32_t kIndexFormat = 2;
+constexpr uint32_t kIndexFormat = 3;
+constexpr size_t kEntryFields = 13;
 constexpr size_t kMaxNameBytes = 255;
 constexpr size_t kMaxLinkTargetBytes = 4095;
 constexpr uint64_t kMaxFileBytes = 2048 * kGiB;  // Keeps one file's extents within one message.
@@ -24,7 +25,7 @@ constexpr uint64_t kMaxEntries = 0xFFFF'FFFE;
 
 // Follows a segment's FlatBuffer, in this and every later format.
 struct SegmentTrailer {
-  uint32_t format = kFirstIndexFormat;
+  uint32_t format = kIndexFormat;
   uint32_t crc = 0;  // Of all before it, bound to the version's id and the segment's number.
 };
 
@@ -60,10 +61,13 @@ class Segment {
   // Checks everything that the accessors rely on. The bytes must be 8-byte aligned.
   static Result<Segment> open(Buffer bytes, const Id& version, uint32_t number);
 
+  // For bytes that open() has taken before. It checks only that they are still those.
+  static Result<Segment> reopen(Buffer bytes, const Id& version, uint32_t number);
+
   // It holds the positions from first() up to end().
   [[nodiscard]] uint32_t first() const { return first_; }
-  [[nodiscard]] uint32_t end() const { return first_ + static_cast<uint32_t>(entries_.size()); }
-  [[nodiscard]] const wire::Entry& at(uint32_t position) const;
+  [[nodiscard]] uint32_t end() const { return first_ + count_; }
+  [[nodiscard]] wire::Entry at(uint32_t position) const;
 
   [[nodiscard]] std::string_view name(const wire::Entry& entry) const;
   [[nodiscard]] std::string_view link_target(const wire::Entry& entry) const;
@@ -84,6 +88,14 @@ class Segment {
   [[nodiscard]] size_t size_bytes() const { return bytes_.size(); }
 
  private:
+  struct Field {
+    uint64_t base = 0;
+    uint64_t step = 0;
+    uint64_t mask = 0;
+    uint32_t offset = 0;
+  };
+
+  bool take_rows(const wire::IndexSegment& table);
   [[nodiscard]] bool extents_are_sound() const;
   [[nodiscard]] bool entry_is_sound(uint32_t position) const;
   [[nodiscard]] bool is_sound() const;
@@ -91,7 +103,10 @@ class Segment {
   Buffer bytes_;
   uint32_t first_ = 0;
   uint64_t stream_end_ = 0;
-  std::span<const wire::Entry> entries_;
+  uint32_t count_ = 0;
+  size_t row_bytes_ = 0;
+  const uint8_t* rows_ = nullptr;
+  std::array<Field, kEntryFields> fields_;
   std::string_view names_;
   std::span<const wire::Owner> owners_;
   std::string_view xattrs_;
@@ -99,5 +114,30 @@ class Segment {
   std::span<const wire::Uid> blobs_;
   std::span<const wire::Extent> extents_;
 };
+
+// Inline, so that a caller pays only for the fields that it uses. The trailer follows the last row,
+// so eight bytes can always be read.
+inline wire::Entry Segment::at(uint32_t position) const {
+  STOKEFS_CHECK(position >= first() && position < end());
+  const uint64_t number = position - first_;
+  const auto wide = [&, row = rows_ + (number * row_bytes_)](size_t which) {
+    const Field& field = fields_[which];
+    uint64_t word = 0;
+    std::memcpy(&word, row + field.offset, sizeof(word));
+    return field.base + (number * field.step) + (word & field.mask);
+  };
+  const auto plain = [&](size_t which) { return static_cast<uint32_t>(wide(which)); };
+  const auto narrow = [&](size_t which) { return static_cast<uint16_t>(wide(which)); };
+  return {wide(0),   wide(1),    static_cast<int64_t>(wide(2)),
+          plain(3),  plain(4),   plain(5),
+          plain(6),  plain(7),   plain(8),
+          narrow(9), narrow(10), narrow(11),
+          narrow(12)};
+}
+
+inline bool Segment::has_data(uint32_t position) const {
+  const wire::Entry entry = at(position);
+  return is_file(entry) && entry.size() > 0 && entry.inode() == position;
+}
 
 }  // namespace stokefs

@@ -1,6 +1,6 @@
 #include "meta/protocol/segment_builder.h"
 
-#include "core/checksum.h"
+#include "meta/protocol/segment_packing.h"
 
 namespace stokefs {
 namespace {
@@ -60,7 +60,7 @@ void SegmentBuilder::add_data(const Id& blob, uint32_t offset, uint32_t length) 
     stream_end_ += offset - reached;
   } else {
     if (is_new) {
-      blobs_.push_back(flatbuffers::Pack(blob));
+      blobs_.push_back(blob);
     }
     extents_.emplace_back(stream_end_, known->second, offset);
   }
@@ -71,8 +71,7 @@ void SegmentBuilder::add_data(const Id& blob, uint32_t offset, uint32_t length) 
 }
 
 void SegmentBuilder::add_hole(uint32_t length) {
-  const bool follows_hole =
-      !extents_.empty() && flatbuffers::UnPack(blobs_[extents_.back().blob()]).empty();
+  const bool follows_hole = !extents_.empty() && blobs_[extents_.back().blob()].empty();
   const uint64_t so_far = follows_hole ? stream_end_ - extents_.back().start() : 0;
   add_data({}, static_cast<uint32_t>(so_far + length < kGiB ? so_far : 0), length);
 }
@@ -86,29 +85,16 @@ bool SegmentBuilder::full() const {
 Buffer SegmentBuilder::finish() {
   STOKEFS_CHECK(!empty() && !awaiting_data_);
   const auto first = static_cast<uint32_t>(next_position_ - entries_.size());
-  flatbuffers::FlatBufferBuilder builder;
-  const auto entries = builder.CreateVectorOfStructs(entries_);
-  const auto names = builder.CreateVector(bytes_of(names_).data(), names_.size());
-  const auto owners = builder.CreateVectorOfStructs(owners_);
-  // An empty vector would not be aligned for its elements.
-  const auto blobs = blobs_.empty() ? 0 : builder.CreateVectorOfStructs(blobs_);
-  const auto extents = extents_.empty() ? 0 : builder.CreateVectorOfStructs(extents_);
-  const auto xattrs =
-      xattrs_.empty() ? 0 : builder.CreateVector(bytes_of(xattrs_).data(), xattrs_.size());
-  const auto xattr_ends = xattrs_.empty() ? 0 : builder.CreateVector(xattr_ends_);
-  builder.Finish(wire::CreateIndexSegment(builder, first, entries, names, owners, blobs, extents,
-                                          stream_end_, xattrs, xattr_ends));
-
-  Buffer bytes(builder.GetSize() + sizeof(SegmentTrailer));
-  const MutableBytes all = bytes.bytes();
-  copy_bytes({builder.GetBufferPointer(), builder.GetSize()}, all);
-  const bool is_simple = xattrs_.empty() && !blob_numbers_.contains(Id());
-  const SegmentTrailer trailer{.format = is_simple ? kFirstIndexFormat : kIndexFormat};
-  copy_bytes(memory_of(trailer), all.last(sizeof(SegmentTrailer)));
-  const uint32_t crc =
-      placed_crc32c(version_, starts_.size(), all.first(all.size() - sizeof(uint32_t)));
-  copy_bytes(memory_of(crc), all.last(sizeof(crc)));
-
+  wire::IndexSegmentData table{.first = first,
+                               .entries = entries_,
+                               .names = {names_.begin(), names_.end()},
+                               .owners = owners_,
+                               .blobs = blobs_,
+                               .extents = extents_,
+                               .stream_end = stream_end_,
+                               .xattrs = {xattrs_.begin(), xattrs_.end()},
+                               .xattr_ends = xattr_ends_};
+  Buffer bytes = pack_segment(std::move(table), version_, static_cast<uint32_t>(starts_.size()));
   starts_.push_back(first);
   entries_.clear();
   names_.clear();

@@ -62,7 +62,7 @@ class SegmentBuilder {
   std::string xattrs_;
   std::vector<uint32_t> xattr_ends_;
   std::map<std::string, uint16_t> xattr_numbers_;
-  std::vector<wire::Uid> blobs_;
+  std::vector<Id> blobs_;
   std::map<Id, uint32_t> blob_numbers_;
   std::vector<wire::Extent> extents_;
   uint64_t stream_end_ = 0;

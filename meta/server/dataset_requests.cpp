@@ -2,7 +2,6 @@
 #include <algorithm>
 
 #include "meta/protocol/segment.h"
-#include "meta/protocol/segment_signature.h"
 #include "meta/server/requests.h"
 
 namespace stokefs {
@@ -48,16 +47,11 @@ Result<wire::RoomData> make_room(MetaState& state, wire::RoomRequestData request
 
 Result<wire::PlacementsData> placements(const MetaState& state,
                                         const wire::SegmentRequestData& request,
-                                        const Buffer& bytes, const Peer& peer) {
+                                        const Buffer& bytes) {
   const Segment segment = TRY(Segment::open(bytes, request.version, request.number));
   std::vector<Id> blobs(segment.blob_count());
   std::ranges::generate(blobs, [&, next = size_t{0}]() mutable { return segment.blob(next++); });
-  wire::PlacementsData placed = TRY(locate(state, blobs, nullptr));
-  if (request.wants_signature && !peer.grant.empty()) {
-    placed.signature =
-        state.signer.sign(segment_statement(request.version, request.number, bytes.bytes()));
-  }
-  return placed;
+  return locate(state, blobs, nullptr);
 }
 
 void serve_readers(RpcServer& server, MetaState& state) {
@@ -70,7 +64,7 @@ void serve_readers(RpcServer& server, MetaState& state) {
   server.handle(meta_rpc::kGetSegment,
                 [&state](const auto& request, const Buffer&, const auto& exchange) {
                   if (const auto bytes = state.versions.segment(request.version, request.number)) {
-                    exchange->reply(placements(state, request, *bytes, exchange->peer()), {*bytes});
+                    exchange->reply(placements(state, request, *bytes), {*bytes});
                   } else {
                     exchange->refuse(bytes.error());
                   }

@@ -102,6 +102,7 @@ Result<void> GrantTable::revoke(const Id& grant) {
     batch.erase(key_of(Table::grant, grant));
     TRY(database_.write(batch, Durability::synced));
     grants_.erase(grant);
+    last_revoked_ = grant;
     touch();
     log::info("revoked the grant {}", grant.hex());
   }

@@ -53,12 +53,15 @@ class GrantTable {
   void hear(const Id& store, const Id& revision) { heard_[store] = revision; }
   [[nodiscard]] bool may_lag(const Id& store) const;
 
+  [[nodiscard]] const Id& last_revoked() const { return last_revoked_; }
+
  private:
   Result<Rights> resolve(const wire::GrantData& grant, Batch& new_names) const;
 
   Database& database_;
   const scratch::VolumeTable& volumes_;
   std::map<Id, Rights> grants_;
+  Id last_revoked_;
   Id revision_ = Id::random();
   std::map<Id, Id> heard_;
 };

@@ -8,6 +8,7 @@ namespace {
 Id readers_of(const MetaState& state, const Id& version) {
   const wire::VersionInfoData* info = state.versions.find(version);
   Hasher readers;
+  readers.add(state.grants.last_revoked());  // It may have come and gone between two reports.
   for (const wire::GrantData& grant : state.grants.list()) {
     const auto rights = state.grants.rights_of(grant.id);
     if (info != nullptr && rights && (*rights)->may_read(info->name)) {

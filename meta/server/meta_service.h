@@ -16,6 +16,9 @@ class MetaService {
   static Result<std::unique_ptr<MetaService>> start(Transport& transport,
                                                     const MetaOptions& options);
 
+  [[nodiscard]] const std::vector<wire::VersionInfoData>& versions() const {
+    return state_.versions.published();
+  }
   [[nodiscard]] const ClusterFile& cluster_file() const { return cluster_file_; }
 
   // Set once it should stop.

@@ -1,5 +1,7 @@
 #include "meta/server/meta_state.h"
 
+#include "transport/common/signing.h"
+
 namespace stokefs {
 
 MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& opened, const Id& id,
@@ -7,7 +9,6 @@ MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& open
     : database(opened),
       cluster(id),
       default_replicas(options.replicas),
-      signer(key),
       blobs(database),
       stores(database, blobs, options.repair_after),
       versions(database, blobs, options.lease),
@@ -15,7 +16,7 @@ MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& open
       grants(database, volumes),
       authorizer(database, grants, blobs, versions, volumes),
       jobs(database, versions, [this] { catalog.announce_change(); }),
-      swarms(loop, stores, signer.public_key()),
+      swarms(loop, stores, Signer(key).public_key()),
       copies(loop, blobs, stores, versions, volumes, options.repair_bytes_per_s),
       receipts(database, blobs, stores),
       retention(blobs, stores, versions),

@@ -11,7 +11,6 @@
 #include "meta/server/receipt_table.h"
 #include "meta/server/swarm_table.h"
 #include "meta/server/volume_service.h"
-#include "transport/common/signing.h"
 
 namespace stokefs {
 
@@ -27,7 +26,6 @@ struct MetaState {
   Database& database;
   const Id cluster;
   const uint8_t default_replicas;
-  const Signer signer;
   BlobTable blobs;
   StoreTable stores;
   VersionTable versions;

@@ -131,6 +131,9 @@ void serve_stages(RpcServer& server, MetaState& state) {
   server.answer(meta_rpc::kAbortUpload, [&state](const auto& request) {
     return empty_reply(abort_upload(state, request));
   });
+  server.answer(meta_rpc::kMoveIndex, [&state](const auto& request) {
+    return empty_reply(state.versions.move_index(request));
+  });
   serve_sharing(server, state);
 }
 

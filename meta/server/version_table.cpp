@@ -20,6 +20,12 @@ Error incomplete() {
   return fail(Errc::io, "the index is incomplete.\nRun the command again.");
 }
 
+wire::ManifestData manifest_of(const wire::PublishRequestData& request) {
+  return request.manifest.empty()
+             ? wire::ManifestData{.entries = request.entries, .starts = request.starts}
+             : request.manifest.front();
+}
+
 Error removed() {
   return fail(Errc::stale, "the version has been removed");
 }
@@ -69,6 +75,9 @@ Result<Buffer> VersionTable::segment(const Id& version, uint32_t number) const {
     return removed();
   }
   const auto bytes = TRY(database_.get(key_of(Table::segment, version, number)));
+  if (!bytes && !TRY(manifest(version)).blobs.empty()) {
+    return fail(Errc::overtaken, "the index has moved to the stores");
+  }
   if (!bytes) {
     return fail(Errc::damaged, "segment {} of the index is missing", number);
   }
@@ -194,7 +203,9 @@ Result<bool> VersionTable::catch_up() {
 }
 
 Result<void> VersionTable::check_complete(const wire::PublishRequestData& request) {
-  if (request.starts.empty() ||
+  const wire::ManifestData manifest = manifest_of(request);
+  const bool is_in_blobs = !manifest.blobs.empty();
+  if ((is_in_blobs ? manifest.own_segments == 0 : manifest.starts.empty()) ||
       (request.blobs > 0 && TRY(blob_count(request.upload)) != request.blobs)) {
     return incomplete();
   }
@@ -204,9 +215,10 @@ Result<void> VersionTable::check_complete(const wire::PublishRequestData& reques
       return incomplete();
     }
   }
-  const Segment last =
-      TRY(uploaded_segment(request.upload, static_cast<uint32_t>(request.starts.size() - 1)));
-  if (last.first() != request.starts.back() || last.end() != request.entries) {
+  const auto own =
+      static_cast<uint32_t>(is_in_blobs ? manifest.own_segments : manifest.starts.size());
+  const Segment last = TRY(uploaded_segment(request.upload, own - 1));
+  if (!is_in_blobs && (last.first() != manifest.starts.back() || last.end() != request.entries)) {
     return incomplete();
   }
   return {};
@@ -265,7 +277,8 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
       .stager = request.stager,
       .has_xattrs = request.has_xattrs,
       .safe_root_mode = acl ? acl->safe_mode(root.mode()) : root.mode(),
-      .is_on_demand = !request.backing.empty()};
+      .is_on_demand = !request.backing.empty(),
+      .has_new_index = !request.manifest.empty()};
   Batch batch;
   for (const wire::BackingData& backing : request.backing) {
     batch.put(key_of(Table::backing, version.id), encode(backing));
@@ -273,8 +286,7 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
   add_mark(batch);
   batch.put(key_of(Table::name, version.name), encode(name));
   batch.put(key_of(Table::version, version.id), encode(version));
-  batch.put(key_of(Table::manifest, version.id),
-            encode(wire::ManifestData{.entries = request.entries, .starts = request.starts}));
+  batch.put(key_of(Table::manifest, version.id), encode(manifest_of(request)));
   batch.erase(key_of(Table::upload, version.id));
   TRY(database_.write(batch, Durability::synced));
 
@@ -297,6 +309,36 @@ Result<wire::VersionInfoData> VersionTable::confirm(wire::VersionInfoData versio
   TRY(drop({request.upload}));
   leases_.supersede(version);
   return version;
+}
+
+Result<void> VersionTable::move_index(const wire::MoveIndexRequestData& request) {
+  if (find(request.version) == nullptr || request.manifest.size() != 1) {
+    return removed();
+  }
+  wire::VersionInfoData version = *find(request.version);
+  const wire::ManifestData& moved = request.manifest.front();
+  if (!version.has_new_index) {
+    TRY(renew(request.upload));
+    BlobTable::Edit edit;
+    for (const Id& blob : moved.blobs) {
+      const auto record = TRY(blobs_.find(blob));
+      if (!record || !TRY(blobs_.has_receipt(blob))) {
+        return incomplete();
+      }
+      TRY(blobs_.share(edit, version.id, blob, *record));
+    }
+    const size_t segments = moved.blobs.empty() ? 0 : TRY(manifest(version.id)).starts.size();
+    for (uint32_t number = moved.own_segments; number < segments; ++number) {
+      edit.batch.erase(key_of(Table::segment, version.id, number));
+    }
+    version.has_new_index = true;
+    edit.batch.put(key_of(Table::manifest, version.id), encode(moved));
+    edit.batch.put(key_of(Table::version, version.id), encode(version));
+    TRY(blobs_.commit(std::move(edit), Durability::synced));
+    *std::ranges::find(published_, version.id, &wire::VersionInfoData::id) = version;
+    log::info("the index of {} is now on the stores", label_of(version));
+  }
+  return drop({request.upload});
 }
 
 Result<void> VersionTable::amend(const wire::VersionInfoData& version, Durability durability) {

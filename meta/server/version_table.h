@@ -46,6 +46,8 @@ class VersionTable {
   // Gives the new version, or the newest if that stands for it.
   Result<wire::VersionInfoData> publish(const wire::PublishRequestData& request);
 
+  Result<void> move_index(const wire::MoveIndexRequestData& request);
+
   // Stores a changed record of a published version.
   Result<void> amend(const wire::VersionInfoData& version, Durability durability);
 

@@ -19,7 +19,9 @@ from typing import Any
 import basic
 import drain
 import library
+import many_files
 import nodes
+import on_demand
 import plot
 import pool
 import report
@@ -29,6 +31,7 @@ import scratch
 import sources
 import swarm
 import tenants
+import writable
 from machine import DROP_CACHES, describe_machine
 from network import Network
 from peers import GlusterFS, MooseFS, SquashFUSE
@@ -38,7 +41,7 @@ from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
 SUITES += ["pool", "faults", "crowd", "nodes", "sources", "library", "scratch", "drain", "rounds"]
-SUITES += ["s3", "stalls", "swarm", "tenants"]
+SUITES += ["s3", "stalls", "swarm", "tenants", "on-demand", "writable", "files"]
 
 
 def run_suites(options: argparse.Namespace, work: Path, results: dict[str, Any]) -> None:
@@ -82,6 +85,9 @@ def run_suites(options: argparse.Namespace, work: Path, results: dict[str, Any])
         for name, lazily in {
             "nodes": nodes.measure(several),
             "swarm": swarm.measure(several),
+            "on-demand": on_demand.measure(several),
+            "writable": writable.measure(several),
+            "files": many_files.measure(several),
             "sources": sources.measure(several),
             "library": library.measure(several),
             "scratch": scratch.measure(several, options.peers),

@@ -47,7 +47,7 @@ class Client {
                  }
                  stores_.set_addresses(reply->body.stores);
                  if (!index_) {
-                   index_ = std::make_shared<Index>(meta_, segments_, *version);
+                   index_ = std::make_shared<Index>(meta_, source_of(stores_), segments_, *version);
                    report_use();
                    read_one();
                  }

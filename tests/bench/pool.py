@@ -48,6 +48,7 @@ class Pool:
         network: Network,
         rates: list[int | None],
         meta_options: Sequence[str] = (),
+        store_options: Sequence[object] = (),
     ) -> None:
         self.work = work / "pool"
         self.work.mkdir()
@@ -62,7 +63,12 @@ class Pool:
 
         self.meta = start("meta", "meta", *(meta_options or network.meta_options))
         self.stores = [
-            start(f"store{number}", "store", *(["--max-bandwidth", rate] if rate else []))
+            start(
+                f"store{number}",
+                "store",
+                *store_options,
+                *(["--max-bandwidth", rate] if rate else []),
+            )
             for number, rate in enumerate(rates)
         ]
         run(*self.program, "status", "--wait-stores", len(rates))

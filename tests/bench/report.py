@@ -170,6 +170,9 @@ FIGURE_TITLES = {
     "rounds": "A small round",
     "s3": "S3",
     "tenants": "Tenants",
+    "on-demand": "Staging on demand",
+    "writable": "Writing beside a dataset",
+    "files": "Very many files",
 }
 
 

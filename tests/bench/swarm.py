@@ -10,7 +10,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -89,6 +89,24 @@ class Job:
         return list(map(json.loads, printed))
 
 
+@contextmanager
+def mounted_nodes(
+    bench: Bench,
+    pool: Pool,
+    nodes: int,
+    options: Callable[[int], Words] = lambda _: [],
+    key_file: Path | None = None,
+) -> Iterator[Job]:
+    job = Job(pool, [pool.work / f"node{number}" for number in range(nodes)])
+    program = [bench.build / "stokefs", "--cluster", key_file or pool.cluster_file]
+    with ExitStack() as stack:
+        for number, point in enumerate(job.points):
+            mount = ["mount", point, "--log", pool.work / "mount.log", *options(number)]
+            run(*bench.network.node(number), *program, *mount)
+            stack.callback(run, *program, "umount", "--force", point)
+        yield job
+
+
 class Swarm:
     def __init__(self, bench: Bench, pool: Pool) -> None:
         self.bench, self.pool = bench, pool
@@ -100,16 +118,10 @@ class Swarm:
             make_weights(self.weights, GIB // bench.shrink)
         pool.stage(self.weights.parent)
 
-    @contextmanager
-    def job(self, nodes: int, options: Callable[[int], Words] = lambda _: []) -> Iterator[Job]:
-        job = Job(self.pool, [self.pool.work / f"node{number}" for number in range(nodes)])
-        program = [self.bench.build / "stokefs", "--cluster", self.key_file]
-        with ExitStack() as stack:
-            for number, point in enumerate(job.points):
-                mount = ["mount", point, "--log", self.pool.work / "mount.log", *options(number)]
-                run(*self.bench.network.node(number), *program, *mount)
-                stack.callback(run, *program, "umount", "--force", point)
-            yield job
+    def job(
+        self, nodes: int, options: Callable[[int], Words] = lambda _: []
+    ) -> AbstractContextManager[Job]:
+        return mounted_nodes(self.bench, self.pool, nodes, options, self.key_file)
 
     def load(self, nodes: int, way: str, path: str, options: Words) -> tuple[float, float]:
         """Its seconds, and the copies that the store has sent."""

@@ -63,8 +63,8 @@ class IndexedTree {
   LocalCluster& cluster_;
   Id id_ = Id::random();
   SegmentCache cache_{1};
-  std::shared_ptr<Index> index_ =
-      std::make_shared<Index>(cluster_.client, cache_, wire::VersionInfoData{.id = id_});
+  std::shared_ptr<Index> index_ = std::make_shared<Index>(
+      cluster_.client, source_of(cluster_.blobs), cache_, wire::VersionInfoData{.id = id_});
 };
 
 // Names that are prefixes of each other, with bytes on both sides of the slash.

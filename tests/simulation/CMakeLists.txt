@@ -7,8 +7,8 @@ stokefs_unit(simulate machine
   machine/network.cpp machine/random.cpp machine/scheduler.cpp machine/trace.cpp)
 stokefs_unit(simulate cluster faults.cpp main.cpp scenario.cpp servers.cpp swarm.cpp world.cpp)
 stokefs_unit(simulate work
-  dataset_mount.cpp dataset_work.cpp drain_work.cpp library_client.cpp model.cpp volume_client.cpp
-  volume_work.cpp)
+  dataset_mount.cpp dataset_work.cpp drain_work.cpp library_client.cpp model.cpp
+  on_demand_work.cpp volume_client.cpp volume_work.cpp)
 target_link_libraries(simulate PRIVATE
   stokefs_meta_server stokefs_store_server stokefs_transfer RocksDb ${CMAKE_DL_LIBS})
 

@@ -124,7 +124,9 @@ class DatasetMount {
   Version* open_any_version() {
     const std::map<uint64_t, size_t>& published = world_.model.dataset.published;
     std::vector<wire::VersionInfoData> listed = cluster_->catalog().versions;
-    std::erase_if(listed, [&](const auto& each) { return !published.contains(each.number); });
+    std::erase_if(listed, [&](const auto& each) {
+      return each.name != kDatasetName || !published.contains(each.number);
+    });
     if (listed.empty()) {
       return nullptr;
     }

@@ -22,12 +22,6 @@ namespace {
 
 constexpr uint64_t kKeptVersions = 2;
 
-// The kernel's own times would differ from run to run, so each change gets the number of its tree.
-void set_time(const Path& path, size_t tree) {
-  const timespec time{.tv_sec = static_cast<time_t>(tree)};
-  STOKEFS_CHECK(utimensat(AT_FDCWD, path.c_str(), std::array{time, time}.data(), 0) == 0);
-}
-
 // A mount fetches groups only among many small files, and reads ahead only in a large one.
 std::vector<std::pair<std::string, uint64_t>> any_new_files() {
   std::vector<std::pair<std::string, uint64_t>> sizes;
@@ -127,6 +121,7 @@ Result<std::vector<wire::VersionInfoData>> list_versions(World& world) {
   const std::map<uint64_t, size_t> published = dataset.published;
   std::vector<wire::VersionInfoData> versions =
       TRY(Cluster::connect(world.cluster, kLongPatience))->catalog().versions;
+  std::erase_if(versions, [](const auto& each) { return each.name != kDatasetName; });
   for (const auto& [number, tree] : published) {
     if (number >= dataset.removing_below &&
         std::ranges::count(versions, number, &wire::VersionInfoData::number) == 0) {
@@ -189,8 +184,17 @@ void read_again_and_again(World& world) {
 
 }  // namespace
 
+void set_time(const Path& path, size_t tree) {
+  const timespec time{.tv_sec = static_cast<time_t>(tree)};
+  STOKEFS_CHECK(utimensat(AT_FDCWD, path.c_str(), std::array{time, time}.data(), 0) == 0);
+}
+
 void start_stager_and_readers(World& world) {
   world.add_node("stager", world.add_host("stager"), [&world] { stage_again_and_again(world); });
+  start_readers(world);
+}
+
+void start_readers(World& world) {
   world.add_node("reader", world.add_host("reader"), [&world] { read_again_and_again(world); });
   for (uint64_t left = world.has_peers ? any_between(2, 6) : 1; left > 0; --left) {
     Host& host = world.add_host(fmt::format("trainer{}", left));
@@ -202,12 +206,16 @@ void start_stager_and_readers(World& world) {
   }
 }
 
-void check_and_remove_dataset(World& world) {
+void check_versions(World& world) {
   for (const wire::VersionInfoData& version : must(list_versions(world), "list the versions")) {
     if (version.number >= world.model.dataset.removing_below) {
       must(check_version(world, version), "read a version after the faults");
     }
   }
+}
+
+void check_and_remove_dataset(World& world) {
+  check_versions(world);
   await_stores(world);  // A stage that lacks stores fails at once.
   must(stage_source(world), "stage after the faults");
   must(check_version(world, must(list_versions(world), "list the versions").back()),

@@ -6,6 +6,7 @@
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/machine/trace.h"
+#include "tests/simulation/on_demand_work.h"
 #include "tests/simulation/servers.h"
 #include "tests/simulation/volume_work.h"
 
@@ -57,6 +58,23 @@ void check_that_space_returns(const World& world) {
   }
 }
 
+void run_on_demand(World& world) {
+  const PoolShape shape{.stores = any_between(2, 3),
+                        .replicas = static_cast<uint8_t>(any_between(1, 2)),
+                        .encrypts = one_in(10),
+                        .store_capacity = any_between(6 * kMiB, 16 * kMiB)};
+  {
+    const TimeLimit limit("the cluster to start");
+    start_servers(world, shape);
+    world.dataset_reader = one_in(2) ? grant_reading(world, kDatasetName) : world.cluster;
+    start_on_demand_work(world, shape.store_capacity.value_or(0));
+  }
+  cause_faults(world, kFaultTime);
+  finish_work(world);
+  const TimeLimit limit("the last checks");
+  check_and_remove_on_demand(world);
+}
+
 }  // namespace
 
 void run_scenario(uint64_t seed, const Path& folder, bool prints_trace) {
@@ -67,6 +85,11 @@ void run_scenario(uint64_t seed, const Path& folder, bool prints_trace) {
   begin_simulation(tester);
 
   world.has_peers = one_in(3);
+  if (one_in(8)) {
+    run_on_demand(world);
+    check_that_space_returns(world);
+    end_as_passed();
+  }
   const bool has_dataset = one_in(2);
   Host* drain_host = one_in(2) ? &add_target(world) : nullptr;
   scratch::VolumeData volume;

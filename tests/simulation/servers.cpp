@@ -96,6 +96,7 @@ void start_servers(World& world, const PoolShape& shape) {
     world.add_disk(host);
     const StoreOptions store{.directory = host.disk->root(),
                              .network = listening_on(host),
+                             .capacity = shape.store_capacity,
                              .max_bytes_per_s = shape.store_bytes_per_s,
                              .scrub_interval = kScrubInterval};
     world.stores.push_back(

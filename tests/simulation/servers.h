@@ -10,6 +10,7 @@ struct PoolShape {
   uint8_t replicas = 0;  // Of datasets.
   bool encrypts = false;
   std::optional<uint64_t> store_bytes_per_s;
+  std::optional<uint64_t> store_capacity;
 };
 
 // Each gets a host and a disk, and settings that the seed picks. Returns once all stores are up.

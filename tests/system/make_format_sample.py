@@ -9,7 +9,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
-from harness import MIB, Site
+from harness import MIB, Site, wait_until
 from targets import killer
 from trees import (
     RECORD,
@@ -101,6 +101,42 @@ def store_index(site, folder):
     pack(site, folder / "index.tar.xz", ["meta", "store0"])
 
 
+def store_large_index(site, folder):
+    source = site.root / "many"
+    make_files(source, 4200, 1)
+    try:
+        site.start_cluster().stage(source, "many")
+    finally:
+        site.close()
+    pack(site, folder / "large-index.tar.xz", ["meta", "store0"])
+    expected = {"sha256": digest_of(describe(source))}
+    (folder / "expected.json").write_text(json.dumps(expected, indent=2) + "\n")
+
+
+def store_layers(site, folder):
+    """An index on the stores, an overlay's volume, and an on-demand version that is half loaded."""
+    many, half = site.root / "many", site.root / "half"
+    write_files(many, {f"d/{number:04}{'-' * 200}": b"" for number in range(2600)})
+    write_files(many, {name: name.encode() for name in ["changed", "covered", "removed"]})
+    write_files(half, {"loaded": b"loaded".ljust(4 * MIB), "lost": b"lost"})
+    try:
+        site.start_cluster().stage(many, "many")
+        top = site.mount("--writable=changes") / "many"
+        with (top / "changed").open("a") as file:
+            file.write("!")
+        (top / "d/new").write_text("new")
+        (top / "d/new").rename(top / "covered")
+        (top / "removed").unlink()
+        site.run("umount", top.parent)
+        site.stage(half, "half", "--on-demand")
+        (half / "lost").unlink()
+        site.start("load", "half")
+        wait_until(lambda: site.json("ls", "half")["datasets"][0]["on_demand"]["loaded_share"])
+    finally:
+        site.close()
+    pack(site, folder / "layers.tar.xz", ["meta", "store0"])
+
+
 def store_cluster(site, folder):
     try:
         expected = fill(site.start_cluster(stores=2))
@@ -153,6 +189,7 @@ def main(folder):
     folder.mkdir()
     site = Site(Path(tempfile.mkdtemp(prefix="stokefs-sample-", dir="/var/tmp")))
     kinds = {"grants": store_grants, "index": store_index, "target": store_target}
+    kinds |= {"large": store_large_index, "layers": store_layers}
     kinds.get(folder.name.partition("-")[0], store_cluster)(site, folder)
     shutil.rmtree(site.root)
 

@@ -3,11 +3,10 @@
 import json
 import os
 import re
-import shutil
 import sys
 
 import pytest
-from harness import BUILD, PROGRAM, ROOT, need, need_root, tool
+from harness import BUILD, PROGRAM, ROOT, need_root, tool
 from trees import outgrow_memory
 
 PACKAGES = ["python", "datasets", "webdataset", "python-lmdb", "h5py", "pytorch-cpu"]
@@ -93,13 +92,82 @@ def test_the_benchmark_reads_a_web_dataset(site, python):
     assert "DataLoader on WebDataset, 5 x memory, intercepted" in site.finish(bench).stdout
 
 
-@pytest.mark.parametrize("number", [0, 1], ids=["the kernel's", "fuse-overlayfs"])
-def test_an_overlay_takes_what_is_written_beside_the_data(cluster, source, number):
-    need(shutil.which("fuse-overlayfs"), "there is no fuse-overlayfs")
+def test_a_writable_run_takes_what_is_written_beside_the_data(cluster, source):
     (source / "file").write_text("content")
-    recipe = blocks("Tools that write beside their data")[number]
-    ran = cluster.run(
-        "run", "--stage", f"set={source}", "--", "sh", "-ec", recipe, cwd=cluster.root
-    )
+    cluster.stage(source)
+    cluster.env["PATH"] = f"{PROGRAM.parent}:{cluster.env['PATH']}"
+    [recipe] = blocks("Tools that write beside their data")
+    ran = cluster.finish(cluster.spawn("sh", "-ec", recipe))
     assert ran.stdout.split() == ["file", "labels.cache"]
-    assert (cluster.root / "changes/labels.cache").read_text() == "cached\n"
+
+
+def on_two_nodes(cluster, source, python, script):
+    """Gives what it prints on each, and the names that they then see. They run at once."""
+    cluster.stage(source)
+    tops = [cluster.mount("--writable=changes", at=f"node{rank}") / "set" for rank in range(2)]
+    ranks = [cluster.spawn(python, "-c", script, cwd=top) for top in tops]
+    printed = [cluster.finish(rank).stdout.split()[-1] for rank in ranks]
+    [names] = {frozenset(str(path.relative_to(top)) for path in top.rglob("*")) for top in tops}
+    return printed, names
+
+
+def test_hugging_face_keeps_its_cache_beside_a_writable_dataset(cluster, source, python):
+    cluster.finish(cluster.spawn(python, "-c", MAKERS["Hugging Face datasets"], cwd=source))
+    script = """
+import datasets
+mapped = datasets.load_from_disk(".").map(lambda row: {"size": len(row["text"])}, num_proc=2)
+print(sum(mapped.shuffle(seed=1)["size"]))
+"""
+    printed, names = on_two_nodes(cluster, source, python, script)
+    assert printed == [str(sum(300 * len(str(n)) for n in range(500)))] * 2
+    assert any(name.startswith("cache-") and name.endswith(".arrow") for name in names)
+
+
+@pytest.mark.parametrize("has_lock_file", [True, False])
+def test_lmdb_s_readers_use_their_lock_file(cluster, source, python, has_lock_file):
+    cluster.finish(cluster.spawn(python, "-c", MAKERS["LMDB"], cwd=source))
+    if not has_lock_file:
+        (source / "lock.mdb").unlink()
+    script = """
+import lmdb, multiprocessing, time
+def count(_):
+    with lmdb.open(".", readonly=True) as database:
+        for _ in range(20):
+            with database.begin() as reader:
+                found = sum(len(value) == 9000 for _, value in reader.cursor())
+                time.sleep(0.01)
+    return found
+with multiprocessing.get_context("fork").Pool(3) as workers:
+    print(min(workers.map(count, range(12), 1)))
+"""
+    assert on_two_nodes(cluster, source, python, script) == (["500"] * 2, {"data.mdb", "lock.mdb"})
+
+
+def test_ultralytics_makes_its_labels_cache_and_finds_it_again(cluster, source):
+    python = tool("--own", "yolo", "python", "ultralytics", "pytorch-cpu", "torchvision=*=cpu*")
+    python = python.replace("bin/yolo", "bin/python")
+    cluster.env |= {"YOLO_OFFLINE": "true", "YOLO_CONFIG_DIR": str(cluster.root)}
+    maker = """
+import pathlib, PIL.Image
+for folder in ["images", "labels"]:
+    pathlib.Path(folder).mkdir()
+for number in range(200):
+    PIL.Image.new("RGB", (64, 64), number).save(f"images/{number}.jpg")
+    pathlib.Path(f"labels/{number}.txt").write_text("0 0.5 0.5 0.2 0.2")
+"""
+    cluster.finish(cluster.spawn(python, "-c", maker, cwd=source))
+    cluster.stage(source)
+    script = """
+import os
+from ultralytics.data import YOLODataset
+samples = YOLODataset("images", data={"names": {0: "a"}, "channels": 3}, augment=False, cache="disk")
+print(sum(len(sample["cls"]) for sample in samples), os.stat("labels.cache").st_mtime_ns)
+"""
+    tops = [cluster.mount("--writable=changes", at=f"node{rank}") / "set" for rank in range(2)]
+    first, second = (
+        cluster.finish(cluster.spawn(python, "-c", script, cwd=top)).stdout.split()[-2:]
+        for top in tops
+    )
+    assert first == second
+    assert first[0] == "200"
+    assert len(list(tops[1].glob("images/*.npy"))) == 200

@@ -14,6 +14,7 @@ from trees import contents_of, describe, describe_restored, describe_volume, dig
 SAMPLES = sorted((ROOT / "tests/formats").glob("*/cluster.tar.xz"))
 CACHES = sorted((ROOT / "tests/formats").glob("*/cache.tar.xz"))
 GRANTS = sorted((ROOT / "tests/formats").glob("*/grants.tar.xz"))
+LAYERS = sorted((ROOT / "tests/formats").glob("*/layers.tar.xz"))
 TARGETS = sorted((ROOT / "tests/formats").glob("*/target.tar.xz"))
 
 
@@ -21,6 +22,7 @@ def test_there_is_a_sample():
     assert SAMPLES
     assert CACHES
     assert GRANTS
+    assert LAYERS
     assert TARGETS
 
 
@@ -167,3 +169,16 @@ def test_a_stored_index_keeps_its_attributes_and_holes(site):
     assert (file.read_text(), os.getxattr(file, "user.note")) == ("content", b"kept")
     assert "user:54321:r--\ngroup::---" in site.finish(site.spawn("getfacl", "-n", file)).stdout
     assert file.with_name("hole").read_bytes() == bytes(5 << 20)
+
+
+@pytest.mark.parametrize("sample", LAYERS, ids=lambda sample: sample.parent.name)
+def test_stored_changes_to_a_dataset_and_a_half_loaded_version_open(site, sample):
+    with tarfile.open(sample) as archive:
+        archive.extractall(site.root)
+    mount = site.start_cluster().mount("--writable=changes")
+    assert sorted(os.listdir(mount / "many")) == ["changed", "covered", "d"]
+    assert (mount / "many/changed").read_text() == "changed!"
+    assert (mount / "many/covered").read_text() == "new"
+    assert len(os.listdir(mount / "many/d")) == 2600
+    assert (mount / "half/loaded").read_text().rstrip() == "loaded"
+    assert site.json("ls", "half")["datasets"][0]["on_demand"]["missing_bytes"] == len("lost")

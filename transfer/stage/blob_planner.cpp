@@ -16,7 +16,7 @@ Result<void> BlobPlanner::add(const Found& file, uint64_t file_offset, ChunkNote
     return {};
   }
   if (round_up(length_, kBlockBytes) + note.length > kMaxBlobBytes) {
-    close_blob();
+    TRY(close_blob());
   }
   note.offset = static_cast<uint32_t>(round_up(length_, kBlockBytes));
   length_ = note.offset + note.length;
@@ -34,12 +34,13 @@ Result<void> BlobPlanner::add(const Found& file, uint64_t file_offset, ChunkNote
   return page_bytes_ < kRecipeBytesAtOnce ? Result<void>() : put_page();
 }
 
-void BlobPlanner::close_blob() {
-  ledger_.add(planned_blob(page_.upload, blobs_++), notes_);
+Result<void> BlobPlanner::close_blob() {
+  TRY(ledger_.add(planned_blob(page_.upload, blobs_++), notes_));
   page_bytes_ += page_.recipes.emplace_back(encode(recipe_)).size();
   bytes_ += std::exchange(length_, 0);
   notes_.clear();
   recipe_.chunks.clear();
+  return {};
 }
 
 Result<void> BlobPlanner::put_page() {
@@ -49,7 +50,7 @@ Result<void> BlobPlanner::put_page() {
 
 Result<wire::BackingData> BlobPlanner::finish() {
   if (length_ > 0) {
-    close_blob();
+    TRY(close_blob());
   }
   TRY(put_page());
   return wire::BackingData{.version = page_.upload, .blobs = blobs_, .bytes = bytes_};

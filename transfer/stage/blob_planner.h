@@ -18,7 +18,7 @@ class BlobPlanner {
   Result<wire::BackingData> finish();
 
  private:
-  void close_blob();
+  Result<void> close_blob();
   Result<void> put_page();
 
   Ledger& ledger_;

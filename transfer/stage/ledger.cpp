@@ -5,15 +5,32 @@
 namespace stokefs {
 namespace {
 
-constexpr uint32_t kFreeSlot = UINT32_MAX;
 constexpr size_t kLeastSlots = 1024;
 constexpr size_t kRestampedBytesAtOnce = 4 * kMiB;
+
+// An access maps up to 64 KiB. The slots are worth keeping mapped, while they are not too many.
+constexpr uint64_t kAccessesPerRelease = 2048;
+constexpr size_t kMostResidentSlots = 100 * kMiB;
+
+uint8_t tag_of(const Id& key) {
+  return std::max<uint8_t>(static_cast<uint8_t>(key.high + key.low), 1);
+}
 
 }  // namespace
 
 // The keys of one file's chunks are consecutive, and must not crowd together.
 size_t Ledger::slot_of(const Id& key) const {
-  return ((key.low * 0x9E3779B97F4A7C15ULL) >> 16U) & (slots_.size() - 1);
+  return ((key.low * 0x9E3779B97F4A7C15ULL) >> 16U) % slots_.size();
+}
+
+void Ledger::count_access() const {
+  if (++accesses_ % kAccessesPerRelease == 0) {
+    notes_.release_memory();
+    if (slots_.size() > kMostResidentSlots) {
+      slots_.release_memory();
+      tags_.release_memory();
+    }
+  }
 }
 
 size_t Ledger::blob_of(uint32_t note) const {
@@ -28,11 +45,14 @@ uint32_t Ledger::end_of(size_t blob) const {
 // Those of the same key and length.
 template <class Visit>
 void Ledger::visit_like(const ChunkNote& wanted, const Visit& visit) const {
-  if (slots_.empty()) {
+  if (slots_.size() == 0) {
     return;
   }
-  for (size_t slot = slot_of(wanted.key); slots_[slot] != kFreeSlot;
-       slot = (slot + 1) & (slots_.size() - 1)) {
+  count_access();
+  for (size_t slot = slot_of(wanted.key); tags_[slot] != 0; slot = (slot + 1) % slots_.size()) {
+    if (tags_[slot] != tag_of(wanted.key)) {
+      continue;
+    }
     const uint32_t number = slots_[slot];
     if (const ChunkNote& note = notes_[number];
         note.key == wanted.key && note.length == wanted.length &&
@@ -42,26 +62,37 @@ void Ledger::visit_like(const ChunkNote& wanted, const Visit& visit) const {
   }
 }
 
-void Ledger::append(const Id& blob, std::span<const ChunkNote> notes, bool may_go) {
-  STOKEFS_CHECK(notes_.size() + notes.size() < kFreeSlot);
+Result<void> Ledger::append(const Id& blob, std::span<const ChunkNote> notes, bool may_go) {
+  if (notes_.size() + notes.size() >= UINT32_MAX) {
+    return fail(Errc::invalid, "a stage can keep track of at most {} chunks of files", UINT32_MAX);
+  }
   auto first = static_cast<uint32_t>(notes_.size());
+  TRY(notes_.grow_to(first + notes.size()));
   blob_numbers_[blob] = blobs_.size();
   blobs_.push_back({.id = blob, .first_note = first, .may_go = may_go});
-  notes_.insert(notes_.end(), notes.begin(), notes.end());
+  for (size_t i = 0; i < notes.size(); ++i) {
+    notes_[first + i] = notes[i];
+  }
   is_claimed_.resize(notes_.size());
   is_restamped_.resize(notes_.size());
-  if (notes_.size() * 3 >= slots_.size() * 2) {
-    slots_ = {};
-    slots_.assign(std::bit_ceil(std::max(kLeastSlots, 2 * notes_.size())), kFreeSlot);
+  if (notes_.size() * 5 >= slots_.size() * 4) {
+    const size_t count = std::max(kLeastSlots, 2 * notes_.size());
+    slots_.clear();
+    tags_.clear();
+    TRY(tags_.grow_to(count));
+    TRY(slots_.grow_to(count));
     first = 0;
   }
   for (uint32_t number = first; number < notes_.size(); ++number) {
+    count_access();
     size_t slot = slot_of(notes_[number].key);
-    while (slots_[slot] != kFreeSlot) {
-      slot = (slot + 1) & (slots_.size() - 1);
+    while (tags_[slot] != 0) {
+      slot = (slot + 1) % slots_.size();
     }
+    tags_[slot] = tag_of(notes_[number].key);
     slots_[slot] = number;
   }
+  return {};
 }
 
 Result<void> Ledger::load(const wire::ReceiptData& receipt, bool may_go) {
@@ -69,8 +100,7 @@ Result<void> Ledger::load(const wire::ReceiptData& receipt, bool may_go) {
   const std::scoped_lock lock(mutex_);
   const auto known = blob_numbers_.find(receipt.blob);
   if (known == blob_numbers_.end()) {
-    append(receipt.blob, notes, may_go);
-    return {};
+    return append(receipt.blob, notes, may_go);
   }
   Blob& blob = blobs_[known->second];
   blob.may_go = blob.may_go && may_go;
@@ -81,15 +111,17 @@ Result<void> Ledger::load(const wire::ReceiptData& receipt, bool may_go) {
   for (uint32_t number = blob.first_note; const ChunkNote& note : notes) {
     notes_[number].stamp = is_claimed_[number] ? notes_[number].stamp : note.stamp;
     ++number;
+    count_access();
   }
   return {};
 }
 
-void Ledger::add(const Id& blob, std::span<const ChunkNote> notes) {
+Result<void> Ledger::add(const Id& blob, std::span<const ChunkNote> notes) {
   const std::scoped_lock lock(mutex_);
-  append(blob, notes, false);
+  TRY(append(blob, notes, false));
   blobs_.back().is_claimed = true;
   std::fill(is_claimed_.begin() + blobs_.back().first_note, is_claimed_.end(), true);
+  return {};
 }
 
 void Ledger::claim(uint32_t note) {

@@ -1,10 +1,9 @@
 // Which chunks the stores have, and where: those of the receipts that a stage has read, and those
 // that it has sent. A chunk is *claimed* once this stage knows it to be what a source now holds.
-// Thread-safe. It takes about 55 bytes of memory for each chunk.
+// Thread-safe. It takes about 55 bytes for each chunk, in temporary files once that is much.
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <map>
 #include <mutex>
 #include <set>
@@ -13,6 +12,7 @@
 #include "meta/protocol/protocol.h"
 #include "meta/protocol/receipt.h"
 #include "store/protocol/blob.h"
+#include "transfer/stage/paged_array.h"
 
 namespace stokefs {
 
@@ -50,7 +50,7 @@ class Ledger {
   Result<void> load(const wire::ReceiptData& receipt, bool may_go);
 
   // These are claimed.
-  void add(const Id& blob, std::span<const ChunkNote> notes);
+  Result<void> add(const Id& blob, std::span<const ChunkNote> notes);
 
   bool claim_by_stamp(const ChunkNote& wanted);
   bool claim_by_stamp(const FileChunks& file);  // All of them, or none.
@@ -85,16 +85,23 @@ class Ledger {
   [[nodiscard]] uint32_t end_of(size_t blob) const;
   [[nodiscard]] std::optional<uint32_t> claimed(const ChunkNote& wanted) const;
   [[nodiscard]] std::optional<uint32_t> stamped(const ChunkNote& wanted) const;
-  void append(const Id& blob, std::span<const ChunkNote> notes, bool may_go);
+  Result<void> append(const Id& blob, std::span<const ChunkNote> notes, bool may_go);
+  void count_access() const;
   void claim(uint32_t note);
 
   std::atomic<bool> trusts_stamps_ = true;
   mutable std::mutex mutex_;
-  std::deque<ChunkNote> notes_;
+  PagedArray<ChunkNote> notes_;
+  mutable uint64_t accesses_ = 0;
   std::vector<bool> is_claimed_;
   std::vector<bool> is_restamped_;
-  std::vector<uint32_t> slots_;  // An open hash table of notes, by key.
-  std::vector<Blob> blobs_;      // In the order of their notes.
+
+  // An open hash table of notes, by key. A slot's tag is 0 while it is free, and else a part of its
+  // key, so that a search seldom touches another note.
+  PagedArray<uint32_t> slots_;
+  PagedArray<uint8_t> tags_;
+
+  std::vector<Blob> blobs_;  // In the order of their notes.
   std::map<Id, size_t> blob_numbers_;
   std::set<size_t> restamped_blobs_;
 

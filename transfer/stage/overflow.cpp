@@ -2,8 +2,8 @@
 
 #include <sys/statvfs.h>
 
+#include "core/temporary_file.h"
 #include "core/text.h"
-#include "transfer/stage/temporary_file.h"
 
 namespace stokefs {
 namespace {

@@ -138,7 +138,7 @@ Result<void> Packer::seal(Batch& batch) {
   }
   blob.blocks = batch.memory.slice(0, sealed_size(blob.length));
   seal_blocks(blob.id, blob.blocks.bytes(), blob.length);
-  ledger_.add(blob.id, blob.notes);
+  TRY(ledger_.add(blob.id, blob.notes));
   return send_(std::move(blob), close);
 }
 

@@ -6,8 +6,8 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "core/temporary_file.h"
 #include "core/text.h"
-#include "transfer/stage/temporary_file.h"
 
 namespace stokefs {
 namespace {

@@ -7,6 +7,7 @@
 #include "client/job_identity.h"
 #include "meta/protocol/dataset_name.h"
 #include "meta/protocol/planned_blob.h"
+#include "transfer/stage/index_sender.h"
 #include "transfer/stage/index_writer.h"
 #include "transfer/stage/tree_checks.h"
 #include "transfer/stage/unpacker.h"
@@ -356,13 +357,15 @@ Result<void> Stager::foretell() {
 
 Result<void> Stager::finish(Tree& tree) {
   const wire::UploadData& upload = lease_.upload();
-  WrittenIndex index =
-      TRY(write_index(tree, intake_, ledger_, upload.id,
-                      [&](uint32_t number, const Buffer& segment) -> Result<void> {
-                        TRY(thread_.ask(meta_rpc::kPutSegment,
-                                        {.version = upload.id, .number = number}, {segment}));
-                        return {};
-                      }));
+  const auto put_own = [&](uint32_t number, const Buffer& segment) -> Result<void> {
+    TRY(thread_.ask(meta_rpc::kPutSegment, {.version = upload.id, .number = number}, {segment}));
+    return {};
+  };
+  IndexSender sender(upload.id, put_own, uploader_, context_.cancel_token());
+  WrittenIndex index = TRY(
+      write_index(tree, intake_, ledger_, upload.id, std::bind_front(&IndexSender::add, &sender)));
+  const wire::ManifestData manifest = TRY(sender.finish());
+  index.blobs.insert(manifest.blobs.begin(), manifest.blobs.end());
   for (const wire::BackingData& backing : backing_) {
     std::erase_if(index.blobs, [&](const Id& blob) {
       return planned_number(upload.id, backing.blobs, blob).has_value();
@@ -376,7 +379,7 @@ Result<void> Stager::finish(Tree& tree) {
       .files = tree.files(),
       .bytes = tree.bytes(),
       .entries = tree.entries(),
-      .starts = std::move(index.starts),
+
       .blobs = index.blobs.size(),
       .digest = index.digest,
       .source_state = intake_.state(),
@@ -387,7 +390,8 @@ Result<void> Stager::finish(Tree& tree) {
       .base_number = base_ ? base_->version.number : 0,
       .stager = JobIdentity::of(getpid()).key,
       .has_xattrs = index.has_xattrs,
-      .backing = backing_};
+      .backing = backing_,
+      .manifest = {manifest}};
   return {};
 }
 

@@ -1,7 +1,6 @@
 #include "client/peer/peers.h"
 
 #include "core/loop_thread.h"
-#include "meta/protocol/segment_signature.h"
 #include "tests/support/local_cluster.h"
 
 namespace stokefs::peer {
@@ -100,19 +99,13 @@ TEST_CASE("a peer that is wrong, or only answers pings, is left alone, and the s
   CHECK(two.peers->counts().fetched.failures == two.asked);
 }
 
-TEST_CASE("a grant's holder takes a segment from a peer only as the service has signed it") {
+TEST_CASE("a grant's holder takes a segment from a peer only as the manifest describes it") {
   const auto loop = must(EventLoop::create());
   const Verifier verifier(*loop, {.grant = Id::random()}, kMiB);
-  const Signer signer(Key::random());
-  const Id version = Id::random();
-  Reply<wire::PlacementsData> reply{.payload = Buffer::copy_of(bytes_of("segment"))};
-  CHECK(!verifier.check_segment(version, 1, reply, signer.public_key()));
-  reply.body.signature = signer.sign(segment_statement(version, 1, reply.payload.bytes()));
-  CHECK(verifier.check_segment(version, 1, reply, signer.public_key()));
-  CHECK(!verifier.check_segment(version, 2, reply, signer.public_key()));
-  CHECK(!verifier.check_segment(Id::random(), 1, reply, signer.public_key()));
-  reply.payload.bytes()[0] ^= 1U;
-  CHECK(!verifier.check_segment(version, 1, reply, signer.public_key()));
+  const std::string digest(text_of(sha256(bytes_of("segment"))));
+  CHECK(verifier.check_segment(digest, bytes_of("segment")));
+  CHECK(!verifier.check_segment(digest, bytes_of("forgery")));
+  CHECK(!verifier.can_check_segment(""));
 }
 
 TEST_CASE("a mount serves only its own tenant, what it shares, and blocks that a blob can have") {

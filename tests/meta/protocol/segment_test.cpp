@@ -122,9 +122,9 @@ TEST_CASE("a segment whose entries could lead a reader astray is refused") {
 TEST_CASE("a segment of a newer format is refused by name") {
   const Buffer bytes = with_root(0).finish();
   const MutableBytes all = bytes.bytes();
-  copy_bytes(memory_of(SegmentTrailer{.format = 3}), all.last(sizeof(SegmentTrailer)));
+  copy_bytes(memory_of(SegmentTrailer{.format = 4}), all.last(sizeof(SegmentTrailer)));
   copy_bytes(memory_of(placed_crc32c(kVersion, 0, all.first(all.size() - 4))), all.last(4));
-  CHECK(mentions(error_of(Segment::open(bytes, kVersion, 0)), "format 3"));
+  CHECK(mentions(error_of(Segment::open(bytes, kVersion, 0)), "format 4"));
 }
 
 TEST_CASE("only well-formed names of datasets and versions are taken") {

@@ -1,4 +1,4 @@
-#include "transfer/stage/temporary_file.h"
+#include "core/temporary_file.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -13,8 +13,8 @@ std::string temporary_directory() {
   return chosen != nullptr && *chosen != '\0' ? chosen : "/var/tmp";
 }
 
-Result<Fd> make_temporary_file() {
-  std::string name = temporary_directory() + "/stokefs-XXXXXX";
+Result<Fd> make_temporary_file(const std::string& directory) {
+  std::string name = directory + "/stokefs-XXXXXX";
   Fd file(mkostemp(name.data(), O_CLOEXEC));
   if (!file) {
     return os_error(errno, "no file can be made");
