@@ -3,6 +3,7 @@
 
 #include <list>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "core/result.h"
@@ -53,6 +54,14 @@ class LruMap {
   void erase_oldest() {
     STOKEFS_CHECK(!items_.empty());
     erase(items_.front().first);
+  }
+
+  [[nodiscard]] std::set<Key> keys() const {
+    std::set<Key> all;
+    for (const auto& [key, place] : places_) {
+      all.insert(all.end(), key);
+    }
+    return all;
   }
 
   [[nodiscard]] size_t size() const { return items_.size(); }

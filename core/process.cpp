@@ -1,6 +1,7 @@
 #include "core/process.h"
 
 #include <fcntl.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,7 +22,8 @@ uint64_t signal_mask(std::string_view proc_status, std::string_view label) {
   return parse_number<uint64_t>(labelled_value(proc_status, label), 16).value_or(0);
 }
 
-std::optional<bool> has_shared_mapping(pid_t process, uint64_t inode, std::string_view rights) {
+std::optional<bool> has_shared_mapping(pid_t process, uint64_t inode, std::string_view rights,
+                                       std::string_view device = {}) {
   const auto maps = read_small_file(fmt::format("/proc/{}/maps", process));
   if (!maps) {
     return maps.error().code == Errc::not_found ? std::optional(false) : std::nullopt;
@@ -29,7 +31,7 @@ std::optional<bool> has_shared_mapping(pid_t process, uint64_t inode, std::strin
   return std::ranges::any_of(split(*maps, '\n'), [&](std::string_view line) {
     const auto fields = split(line, ' ');  // Addresses, rights, offset, device and inode.
     return fields.size() > 4 && fields[1].ends_with(rights) &&
-           parse_number<uint64_t>(fields[4]) == inode;
+           (device.empty() || fields[3] == device) && parse_number<uint64_t>(fields[4]) == inode;
   });
 }
 
@@ -90,12 +92,43 @@ std::optional<bool> can_write_to(pid_t process, uint64_t inode) {
   return has_shared_mapping(process, inode, "s");
 }
 
-bool is_mapped_for_writing(uint64_t inode) {
+bool is_mapped_for_writing(dev_t device, uint64_t inode) {
+  const std::string shown = fmt::format("{:02x}:{:02x}", major(device), minor(device));
   const auto names = list_directory("/proc");
-  return names && std::ranges::any_of(*names, [inode](const std::string& name) {
+  return names && std::ranges::any_of(*names, [&](const std::string& name) {
            const auto process = parse_number<pid_t>(name);
-           return process && has_shared_mapping(*process, inode, "w-s").value_or(false);
+           return process && has_shared_mapping(*process, inode, "w-s", shown).value_or(false);
          });
+}
+
+std::set<uint64_t> inodes_in_use() {
+  std::set<uint64_t> inodes;
+  const auto names_in = [](const Path& folder) {
+    auto names = list_directory(folder);
+    return names ? std::move(*names) : std::vector<std::string>();
+  };
+  const auto content_of = [](const Path& file) {
+    auto text = read_small_file(file);
+    return text ? std::move(*text) : std::string();
+  };
+  for (const std::string& process : names_in("/proc")) {
+    if (!parse_number<pid_t>(process)) {
+      continue;
+    }
+    const Path folder = Path("/proc") / process;
+    for (const std::string& fd : names_in(folder / "fdinfo")) {
+      inodes.insert(
+          parse_number<uint64_t>(labelled_value(content_of(folder / "fdinfo" / fd), "ino:"))
+              .value_or(0));
+    }
+    const std::string maps = content_of(folder / "maps");
+    for (const std::string_view line : split(maps, '\n')) {
+      if (const auto fields = split(line, ' '); fields.size() > 4) {
+        inodes.insert(parse_number<uint64_t>(fields[4]).value_or(0));
+      }
+    }
+  }
+  return inodes;
 }
 
 bool has_fatal_signal(pid_t thread) {

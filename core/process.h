@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string_view>
 
 namespace stokefs {
@@ -22,7 +23,10 @@ std::optional<bool> can_write_to(pid_t process, uint64_t inode);
 
 // Whether any process that can be seen has a shared, writable mapping of a file with that inode
 // number.
-bool is_mapped_for_writing(uint64_t inode);
+bool is_mapped_for_writing(dev_t device, uint64_t inode);
+
+// The inode numbers of all files that the processes which can be seen have open or mapped.
+std::set<uint64_t> inodes_in_use();
 
 // Whether the process catches or ignores it.
 bool outlives_sigterm(pid_t pid);

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
+#include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -95,6 +96,9 @@ Result<std::unique_ptr<Session>> Session::mount(const Path& point, const Key& ke
                 "SYS_ADMIN.");
   }
   TRY(session->answer_init());
+  if (const auto mounted = find_mount(point)) {
+    session->device_ = makedev(0, mounted->connection);
+  }
   std::ranges::fill(session->journal_->inbox().first(kPageBytes), 0);  // INIT is not for workers.
   session->kernel_resends_ = ask_to_resend(session->descriptor());
   fcntl(session->descriptor(), F_SETFL, O_NONBLOCK);

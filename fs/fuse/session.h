@@ -35,6 +35,8 @@ class Session final : public KernelCache {
   // Readable while there is a request.
   [[nodiscard]] int descriptor() const;
 
+  [[nodiscard]] dev_t device() const { return device_; }  // Of its files.
+
   // Once in each worker, first. Serves what the last one left, if the kernel will not resend it.
   void take_over(Responder& responder);
 
@@ -65,6 +67,7 @@ class Session final : public KernelCache {
 
   Path point_;
   std::unique_ptr<Journal> journal_;
+  dev_t device_ = 0;
   bool kernel_resends_ = true;
   bool maps_direct_files_ = false;
   Responder* responder_ = nullptr;

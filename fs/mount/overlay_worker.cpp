@@ -74,6 +74,9 @@ Result<void> serve(Session& session, SharedState& shared, const WorkerOptions& o
   lower_options.memory_bytes -= upper_bytes;
   lower_options.is_writable = true;
   PushFilter pushes(session);
+  if (shared.worker_restarts > 0) {
+    pushes.stop_pushing();
+  }
   FileSystem lower(cluster, shared, pushes, lower_options);
 
   scratch::VolumeLink link(cluster.clients(), volume, scratch::Role::mount, lower_options.timeout,

@@ -167,6 +167,7 @@ struct Adapter::Operations {
   static void read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
                    fuse_file_info* file) {
     if (is_unchanged(request, node)) {
+      of(request).layers_.pushes.note_read(node);
       lower().read(request, node, size, offset, file);
       return;
     }
@@ -191,6 +192,9 @@ struct Adapter::Operations {
                             const UpperFiles::File& copy, const Callback<void>& done) {
       self.files_.write(copy, offset, bytes, appends, done);
     };
+    if (!is_upper(node)) {
+      self.layers_.pushes.note_change(node);
+    }
     self.handle<void>(request, on_copy(self, node, change),
                       [size](fuse_req_t to, const auto&) { fuse_reply_write(to, size); });
   }
@@ -269,7 +273,7 @@ Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shar
       marks_(layers.link, shared, std::bind_front(&Invalidator::on_mark, &kernel_),
              std::bind_front(&Invalidator::on_announcing, &kernel_)),
       files_(layers.link, layers.upper, kernel_),
-      copier_(layers.lower, layers.link, marks_, files_),
+      copier_(layers.lower, layers.link, marks_, files_, shared.worker_restarts > 0),
       tree_(layers.lower, layers.link, marks_, files_, copier_, kernel_),
       listings_(layers.lower, layers.link, marks_, copier_) {}
 

@@ -52,6 +52,12 @@ std::string Copier::name_in_volume(uint64_t node, const LowerPlace& place) const
                  : "";
 }
 
+// Another mount has copied it, and has since moved or replaced that copy.
+bool Copier::has_lost_copy(uint64_t node) const {
+  const uint8_t marks = marks_.of(node);
+  return (marks & kCopied) != 0 && marks != kCopied;
+}
+
 void Copier::find(uint64_t node, const Callback<uint64_t>& done) {
   if (is_upper(node)) {
     done(volume_inode_of(node));
@@ -64,7 +70,8 @@ void Copier::find(uint64_t node, const Callback<uint64_t>& done) {
   } else if ((marks & kCopied) == 0) {
     done(0);
   } else if (marks != kCopied) {
-    done(fail(Errc::stale, "another mount has changed it and then removed it"));
+    done(has_predecessor_ ? Error(Errc::stale)
+                          : Result<uint64_t>(0));  // Whoever has it open keeps the original.
   } else {
     find_by_path(node, done);
   }
@@ -136,8 +143,16 @@ void Copier::copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_b
     return;
   }
   find(node, then(done, [=, this](uint64_t known) {
-         if (known != 0) {
+         if (known != 0 && is_upper(node)) {
            done(known);
+           return;
+         }
+         if (known != 0) {  // Other mounts may have yet to hear of its mark.
+           marks_.add(node, kCopied, then(done, [done, known] { done(known); }));
+           return;
+         }
+         if (has_lost_copy(node)) {
+           done(Error(Errc::stale));
            return;
          }
          auto& waiting = copying_[plain_node(node)];
@@ -172,6 +187,10 @@ void Copier::make_copy(uint64_t node, uint64_t most_bytes, const Callback<uint64
                   }));
   };
   find_place(lower_.versions(), node, then(done, [=, this](const LowerPlace& place) {
+               if (is_directory(place.entry.entry()) && (marks_.of(node) & kRemoved) != 0) {
+                 done(Error(Errc::not_found));
+                 return;
+               }
                if (is_directory(place.entry.entry())) {
                  make_folders(node, then(done, [=, this](uint64_t folder) {
                                 marks_.add(node, kCopied,

@@ -9,8 +9,13 @@ namespace stokefs::overlay {
 
 class Copier {
  public:
-  Copier(FileSystem& lower, scratch::VolumeLink& link, Marks& marks, UpperFiles& files)
-      : lower_(lower), link_(link), marks_(marks), files_(files) {}
+  Copier(FileSystem& lower, scratch::VolumeLink& link, Marks& marks, UpperFiles& files,
+         bool has_predecessor)
+      : lower_(lower),
+        link_(link),
+        marks_(marks),
+        files_(files),
+        has_predecessor_(has_predecessor) {}
 
   // Each gives the volume's inode that stands for a node of either layer.
 
@@ -31,6 +36,7 @@ class Copier {
  private:
   struct Job;
 
+  [[nodiscard]] bool has_lost_copy(uint64_t node) const;
   void make_folders(uint64_t node, const Callback<uint64_t>& done);
   void describe_copy(uint64_t node, const LowerPlace& place, uint64_t folder,
                      const Callback<scratch::MakeRequestData>& done);
@@ -45,6 +51,7 @@ class Copier {
   scratch::VolumeLink& link_;
   Marks& marks_;
   UpperFiles& files_;
+  bool has_predecessor_;  // A worker, whose copies the kernel may have shown.
   std::unordered_map<uint64_t, uint64_t> copies_;     // By plain node.
   std::unordered_map<uint64_t, uint64_t> originals_;  // The other way round, but for directories.
   std::map<uint64_t, std::vector<Callback<uint64_t>>> copying_;

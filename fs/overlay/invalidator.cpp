@@ -6,6 +6,7 @@ namespace stokefs::overlay {
 namespace {
 
 constexpr size_t kPageThreads = 4;
+constexpr Duration kLongestNameWait = 1s;  // A rename holds the lock while it copies.
 
 std::vector<uint64_t> all_nodes_of(uint64_t directory) {
   if (is_upper(directory)) {
@@ -23,36 +24,39 @@ Invalidator::Invalidator(EventLoop& loop, Session& session, PushFilter& pushes,
       pushes_(pushes),
       versions_(versions),
       shared_(shared),
+      patience_(loop),
       names_(loop, 1),
       pages_(loop, kPageThreads) {}
 
-// For its own changes, the kernel deals with the names itself.
+// Its own change holds the parent's lock, and the kernel deals with the name unless that is
+// interrupted.
 void Invalidator::on_mark(uint64_t node, Mark mark, bool is_own, const Action& done) {
-  const bool is_shown =
-      shared_.worker_restarts > 0 || shown_slots_.contains(Inode::from(node).slot);
-  const bool is_pushed = mark == kCopied && !pushes_.exclude(node);
-  if (!is_shown || (is_own && mark != kCopied)) {
+  if (mark == kCopied) {
+    pushes_.note_change(node);
+  }
+  if (shared_.worker_restarts == 0 && !shown_slots_.contains(Inode::from(node).slot)) {
     done();
     return;
   }
   pages_.submit<void>(
-      [this, node, is_pushed] {
-        if (is_pushed) {
-          pushes_.await(node);
-        }
+      [this, node] {
         std::ranges::for_each(all_nodes_of(node),
                               std::bind_front(&Session::forget_attributes, &session_));
         return Result<void>();
       },
-      [=, this](const Result<void>&) { forget_entry(node, mark == kCopied, done); });
+      [=, this](const Result<void>&) {
+        if (mark == kCopied) {  // A copy keeps its node, so the name stays right.
+          done();
+        } else if (is_own) {
+          forget_entry(node, [] {});
+          done();
+        } else {
+          forget_entry(node, done);
+        }
+      });
 }
 
-// A copy keeps its node, so the name stays right.
-void Invalidator::forget_entry(uint64_t node, bool keeps_name, const Action& done) {
-  if (keeps_name) {
-    done();
-    return;
-  }
+void Invalidator::forget_entry(uint64_t node, const Action& done) {
   find_place(versions_, node, [this, done](const Result<LowerPlace>& place) {
     if (place) {
       forget_name(place->parent, std::string(place->entry.name()), done);
@@ -83,23 +87,33 @@ void Invalidator::on_announcing(bool is_announcing) {
 // Forgetting a name takes its directory's lock, which a caller may hold while it waits for the
 // other mounts. If those waited for this one meanwhile, none could go on.
 void Invalidator::release_waiters() {
-  if (is_announcing_ || names_.unfinished() == 0) {
+  const Action release = [this] {
+    patience_.cancel();
     for (const Action& waiter : std::exchange(waiters_, {})) {
       waiter();
     }
+  };
+  if (is_announcing_ || names_.unfinished() == 0) {
+    release();
+  } else if (!patience_.running()) {
+    patience_.start(kLongestNameWait, release);
   }
 }
 
 void Invalidator::drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done) {
   pages_.submit<bool>(
       [this, node, spares_mappings] {
-        if (spares_mappings && is_mapped_for_writing(node)) {
+        if (spares_mappings && is_mapped_for_writing(session_.device(), node)) {
           return false;
         }
         session_.drop_pages(node, 0, 0);
         return true;
       },
       done);
+}
+
+void Invalidator::find_open_nodes(const Callback<std::set<uint64_t>>& done) {
+  pages_.submit<std::set<uint64_t>>([] { return inodes_in_use(); }, done);
 }
 
 }  // namespace stokefs::overlay

@@ -27,10 +27,13 @@ class Invalidator {
   // it has dropped them.
   void drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done);
 
+  // As far as this user can see the processes.
+  void find_open_nodes(const Callback<std::set<uint64_t>>& done);
+
   [[nodiscard]] bool is_in_kernel() const { return names_.unfinished() + pages_.unfinished() > 0; }
 
  private:
-  void forget_entry(uint64_t node, bool keeps_name, const Action& done);
+  void forget_entry(uint64_t node, const Action& done);
   void release_waiters();
 
   Session& session_;
@@ -40,6 +43,7 @@ class Invalidator {
   std::set<uint32_t> shown_slots_;
   bool is_announcing_ = false;
   std::vector<Action> waiters_;  // Until no name is left to forget.
+  Timer patience_;
   WorkPool names_;
   WorkPool pages_;
 };

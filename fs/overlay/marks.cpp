@@ -10,6 +10,8 @@ namespace stokefs::overlay {
 namespace {
 
 constexpr Duration kPauseAfterFailure = 500ms;
+constexpr unsigned kAnnouncedShift =
+    4;  // Above its marks, a node has those that all have heard of.
 
 constexpr auto kMarkWords = std::to_array<std::pair<Mark, std::string_view>>(
     {{kCopied, "copied"}, {kCovered, "covered"}, {kRemoved, "removed"}});
@@ -59,7 +61,7 @@ std::string Marks::folder_name(uint32_t slot) const {
 
 uint8_t Marks::of(uint64_t lower_node) const {
   const auto found = marks_.find(plain_node(lower_node));
-  return found == marks_.end() ? 0 : found->second;
+  return found == marks_.end() ? 0 : found->second % (1U << kAnnouncedShift);
 }
 
 bool Marks::are_all_removed(uint64_t first_node, uint32_t count) const {
@@ -159,12 +161,7 @@ void Marks::add(uint64_t lower_node, Mark mark, const Callback<void>& done) {
   const Inode inode = Inode::from(lower_node);
   const uint64_t node = plain_node(lower_node);
   if ((of(node) & mark) != 0) {
-    // The call that made it may still be waiting for the others.
-    if (announcements_ > 0) {
-      announce(done);
-    } else {
-      done({});
-    }
+    announce(node, mark, done);
     return;
   }
   scratch::MakeRequestData request{.parent = versions_[inode.slot].folder,
@@ -188,16 +185,25 @@ void Marks::add(uint64_t lower_node, Mark mark, const Callback<void>& done) {
       return;
     }
     marks_[node] |= mark;
-    announce(then(done, [=, this] { on_mark_(node, mark, true, [done] { done({}); }); }));
+    on_mark_(node, mark, true, [=, this] { announce(node, mark, done); });
   });
 }
 
-void Marks::announce(const Callback<void>& done) {
+// Also for another mount's mark, of which a third may have yet to hear.
+void Marks::announce(uint64_t node, Mark mark, const Callback<void>& done) {
+  const auto announced = static_cast<uint8_t>(mark << kAnnouncedShift);
+  if ((marks_[node] & announced) != 0) {
+    done({});
+    return;
+  }
   ++announcements_;
   on_announcing_(true);
   link_.clients().meta().call(scratch::kAnnounce,
                               {.volume = link_.volume().id, .member = shared_.client},
-                              Clock::now() + link_.timeout(), [this, done](const auto& reply) {
+                              Clock::now() + link_.timeout(), [=, this](const auto& reply) {
+                                if (reply) {
+                                  marks_[node] |= announced;
+                                }
                                 on_announcing_(--announcements_ > 0);
                                 done(reply ? Result<void>() : reply.error());
                               });

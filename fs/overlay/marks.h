@@ -44,7 +44,7 @@ class Marks {
   void catch_up(uint32_t from_slot, const Callback<void>& done);
   void read_new(uint32_t slot, const Callback<void>& done);
   void take(uint32_t slot, const scratch::ListingData& page, const Action& done);
-  void announce(const Callback<void>& done);
+  void announce(uint64_t node, Mark mark, const Callback<void>& done);
 
   scratch::VolumeLink& link_;
   const SharedState& shared_;

@@ -1,57 +1,47 @@
-// Keeps a dataset's bytes from being pushed into the pages of a file that has been changed.
-// Thread-safe.
+// Keeps a dataset's bytes from being pushed over a file's changes. A mapping can change a page with
+// no request, so a file is pushed only if the kernel cannot have any of its pages yet. Thread-safe.
 #pragma once
 
-#include <condition_variable>
+#include <array>
+#include <atomic>
 #include <mutex>
-#include <set>
-#include <unordered_set>
+#include <unordered_map>
 
-#include "client/read/kernel_cache.h"
+#include "fs/fuse/session.h"
 
 namespace stokefs::overlay {
 
 class PushFilter final : public KernelCache {
  public:
-  explicit PushFilter(KernelCache& kernel) : kernel_(kernel) {}
+  explicit PushFilter(Session& session) : session_(session) {}
 
-  // False if a push into it is under way, and await() must be called.
-  bool exclude(uint64_t node) {
-    const std::scoped_lock lock(mutex_);
-    excluded_.insert(node);
-    return !pushing_.contains(node);
-  }
+  // For each READ and WRITE of a lower node, and each that has been changed elsewhere.
+  void note_read(uint64_t node) { exchange(node, kRead); }
+  void note_change(uint64_t node) { exchange(node, kChanged); }
 
-  void await(uint64_t node) {
-    std::unique_lock lock(mutex_);
-    has_pushed_.wait(lock, [&] { return !pushing_.contains(node); });
-  }
+  // False leaves the bytes in the mount's memory, for the READ that may come.
+  bool store(uint64_t inode, Bytes content) override;
 
-  bool store(uint64_t inode, Bytes content) override {
-    std::unique_lock lock(mutex_);
-    if (excluded_.contains(inode)) {
-      return true;
-    }
-    const auto push = pushing_.insert(inode);
-    lock.unlock();
-    const bool is_stored = kernel_.store(inode, content);
-    lock.lock();
-    pushing_.erase(push);
-    has_pushed_.notify_all();
-    return is_stored;
-  }
+  [[nodiscard]] bool maps_direct_files() const override { return session_.maps_direct_files(); }
+  bool ask_if_cached(uint64_t inode) override { return session_.ask_if_cached(inode); }
+  void forget_top_entry(const std::string& name) override { session_.forget_top_entry(name); }
+  void forget_root_listing() override { session_.forget_root_listing(); }
 
-  [[nodiscard]] bool maps_direct_files() const override { return kernel_.maps_direct_files(); }
-  bool ask_if_cached(uint64_t inode) override { return kernel_.ask_if_cached(inode); }
-  void forget_top_entry(const std::string& name) override { kernel_.forget_top_entry(name); }
-  void forget_root_listing() override { kernel_.forget_root_listing(); }
+  // An earlier worker may have given the kernel any file.
+  void stop_pushing() { is_stopped_ = true; }
 
  private:
-  KernelCache& kernel_;
+  enum State : uint8_t { kUntouched, kPushed, kRead, kChanged };
+  static constexpr uint64_t kNodesPerPage = 256;
+
+  // Raises the node's state to at least this, and gives what it was.
+  State exchange(uint64_t node, State state);
+  void take_back(uint64_t node);
+
+  Session& session_;
+  std::atomic<bool> is_stopped_ = false;
   std::mutex mutex_;
-  std::condition_variable has_pushed_;
-  std::unordered_set<uint64_t> excluded_;
-  std::multiset<uint64_t> pushing_;
+  std::unordered_map<uint64_t, std::array<State, kNodesPerPage>> pages_;
 };
 
 }  // namespace stokefs::overlay

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 
+#include "core/memory.h"
 #include "fs/volume/attributes.h"
 
 namespace stokefs::overlay {
@@ -9,6 +10,8 @@ namespace {
 
 // Each renewal of the session lists them.
 constexpr size_t kMaxHandles = 4096;
+constexpr Duration kSweepInterval = 15s;
+constexpr Duration kTimeForRestOfAppend = 50ms;
 
 // Not O_RDWR, for which the file system would follow each mapping's pages.
 constexpr scratch::FileSystem::Opener kOpener{.flags = O_WRONLY};
@@ -70,6 +73,25 @@ void UpperFiles::close(uint64_t node) {
   }
 }
 
+// A handle keeps a file's space after another node has deleted it.
+void UpperFiles::close_unused_later() {
+  if (sweep_.running() || handles_.empty()) {
+    return;
+  }
+  sweep_.start(kSweepInterval, [this] {
+    kernel_.find_open_nodes([this](const Result<std::set<uint64_t>>& open) {
+      for (const uint64_t node : std::exchange(unused_, {})) {
+        if (const uint64_t* handle = open->contains(node) ? nullptr : handles_.use(node)) {
+          files_.release(*handle);
+          handles_.erase(node);
+        }
+      }
+      unused_ = handles_.keys();
+      close_unused_later();
+    });
+  });
+}
+
 // Gives the one to use, since two opens may have crossed.
 uint64_t UpperFiles::adopt(uint64_t node, uint64_t handle) {
   if (const uint64_t* earlier = handles_.use(node)) {
@@ -77,6 +99,7 @@ uint64_t UpperFiles::adopt(uint64_t node, uint64_t handle) {
     return *earlier;
   }
   handles_.put(node, handle);
+  close_unused_later();
   if (handles_.size() > kMaxHandles) {
     files_.release(handles_.oldest());
     handles_.erase_oldest();
@@ -85,6 +108,7 @@ uint64_t UpperFiles::adopt(uint64_t node, uint64_t handle) {
 }
 
 void UpperFiles::with_handle(const File& file, const Callback<uint64_t>& done) {
+  unused_.erase(file.node);
   if (const auto known = known_.find(file.node);
       known != known_.end() && known->second.kept_handle) {
     done(known->second.kept_handle.value_or(0));
@@ -150,11 +174,23 @@ void UpperFiles::write(const File& file, uint64_t offset, const Buffer& bytes, b
     }
     done(stored);
   };
+  // The kernel sends the start of a write alone if that ends a page which it has not cached.
+  // Another node's append must not come between the two.
+  const bool may_go_on = appends && bytes.size() < kernel_page_bytes() &&
+                         (offset + bytes.size()) % kernel_page_bytes() == 0;
+  const scratch::FileSystem::Write write{.offset = offset,
+                                         .bytes = bytes.bytes(),
+                                         .appends = appends,
+                                         .may_go_on = may_go_on,
+                                         .syncs = !may_go_on};
   with_handle(file, then(done, [=, this](uint64_t handle) {
-                files_.write(
-                    handle,
-                    {.offset = offset, .bytes = bytes.bytes(), .appends = appends, .syncs = true},
-                    [bytes, finish](const Result<void>& stored) { finish(stored); });
+                files_.write(handle, write,
+                             [bytes, finish](const Result<void>& stored) { finish(stored); });
+                if (may_go_on) {
+                  timers_.after(kTimeForRestOfAppend, [this, handle] {
+                    files_.sync(handle, [](const Result<void>&) {});
+                  });
+                }
               }));
 }
 

@@ -15,7 +15,11 @@ class UpperFiles {
   };
 
   UpperFiles(scratch::VolumeLink& link, scratch::FileSystem& files, Invalidator& kernel)
-      : link_(link), files_(files), kernel_(kernel) {}
+      : link_(link),
+        files_(files),
+        kernel_(kernel),
+        sweep_(link.clients().loop()),
+        timers_(link.clients().loop()) {}
 
   // Of an inode, or of a name in one.
   void stat(const scratch::PlaceData& place, const Callback<InodeData>& done);
@@ -55,6 +59,7 @@ class UpperFiles {
   };
 
   void with_handle(const File& file, const Callback<uint64_t>& done);
+  void close_unused_later();
   uint64_t adopt(uint64_t node, uint64_t handle);
 
   scratch::VolumeLink& link_;
@@ -62,6 +67,9 @@ class UpperFiles {
   Invalidator& kernel_;
   std::unordered_map<uint64_t, Known> known_;
   LruMap<uint64_t, uint64_t> handles_;  // By node, but for those that are kept.
+  std::set<uint64_t> unused_;           // Those that have had no request since the last sweep.
+  Timer sweep_;
+  TimerSet timers_;
 };
 
 Found found_of(uint64_t node, const InodeData& inode);

@@ -192,6 +192,9 @@ Result<Nothing> Service::remove(const VolumeRequestData& request) {
                     ? fmt::format(", and has {}", count_of(state.mounts.size() - 1, "other mount"))
                     : "");
   }
+  if (!request.force && is_temporary(record.name) && !sessions_.members_of(request.id).empty()) {
+    return fail(Errc::conflict, "a mount that has it may come back.\nAdd --force.");
+  }
   if (!request.force && state.unclosed_files > 0) {
     return fail(Errc::conflict,
                 "it has undrained data: {} that a failure kept from being closed.\n"
@@ -388,7 +391,8 @@ Result<void> Service::remove_unused_temporaries() {
   std::map<Id, Deadline> found;
   for (const auto& [id, volume] : parts_.volumes.all()) {
     if (is_temporary(volume.record.name)) {
-      const bool is_unused = temporaries_.contains(id) && sessions_.members_of(id).empty();
+      const bool is_unused = temporaries_.contains(id) &&
+                             std::ranges::none_of(sessions_.members_of(id), &Member::is_live);
       found[id] = is_unused ? temporaries_[id] : Clock::now();
     }
   }

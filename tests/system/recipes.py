@@ -160,7 +160,8 @@ for number in range(200):
     script = """
 import os
 from ultralytics.data import YOLODataset
-samples = YOLODataset("images", data={"names": {0: "a"}, "channels": 3}, augment=False, cache="disk")
+data = {"names": {0: "a"}, "channels": 3}
+samples = YOLODataset("images", data=data, augment=False, cache="disk")
 print(sum(len(sample["cls"]) for sample in samples), os.stat("labels.cache").st_mtime_ns)
 """
     tops = [cluster.mount("--writable=changes", at=f"node{rank}") / "set" for rank in range(2)]

@@ -209,6 +209,31 @@ def test_fetching_ahead_never_brings_back_a_changed_file_s_bytes(cluster, source
     assert all((top / name).read_bytes() == data for name, data in contents.items())
 
 
+def test_fetching_ahead_never_overwrites_what_a_mapping_has_yet_to_write_back(cluster, source):
+    contents = make_files(source, 500, 3000)
+    cluster.stage(source)
+    top = cluster.mount("--writable") / "set"
+    with open(top / "000/000007", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        mapped[:7] = b"changed"
+        cluster.run("warm", top)
+        assert all(len((top / name).read_bytes()) == 3000 for name in contents)
+        assert mapped[:7] == b"changed"
+
+
+def test_a_reader_keeps_a_file_that_another_node_renames(nodes):
+    with open(nodes[1] / "d/large", "rb", 0) as file:
+        (nodes[0] / "d/large").rename(nodes[0] / "moved")
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert file.read() == LARGE
+
+
+def test_a_file_s_space_comes_back_though_another_node_has_read_it(staged, nodes):
+    (nodes[0] / "cache").write_bytes(LARGE)
+    assert (nodes[1] / "cache").read_bytes() == LARGE
+    (nodes[0] / "cache").unlink()
+    wait_until(lambda: staged.volume_state("changes")["used_bytes"] < MIB, 90)
+
+
 def test_nodes_that_change_one_folder_at_once_lose_nothing(cluster, source):
     write_files(source, {str(number): b"x" for number in range(400)} | {"log": b""})
     cluster.stage(source)
@@ -219,12 +244,12 @@ def test_nodes_that_change_one_folder_at_once_lose_nothing(cluster, source):
         for number in range(rank, 300, 3):
             (tops[rank] / str(number)).unlink()
             with open(tops[rank] / "log", "a") as log:
-                log.write(f"{number}\n")
+                log.write(f"{number:1000}\n")
 
     with ThreadPoolExecutor() as pool:
         list(pool.map(work, range(3)))
     for top in tops:
-        assert sorted(map(int, (top / "log").read_text().split())) == list(range(300))
+        assert sorted(map(int, (top / "log").read_text().splitlines())) == list(range(300))
         assert len(os.listdir(top)) == 101
         wait_until(lambda top=top: not any((top / str(number)).exists() for number in range(300)))
 
