@@ -61,7 +61,10 @@ class Verify final : public Command {
           "copies of its blobs: {} damaged, {} missing or out of reach; see stokefs status\n",
           verified.damaged_copies, verified.unreachable_copies);
     }
-    if (damaged.empty()) {
+    if (damaged.empty() && version.is_on_demand) {
+      fmt::print("{} can be read, but still needs its source: checked {}\n", label_of(version),
+                 summary);
+    } else if (damaged.empty()) {
       fmt::print("{} is whole: checked {}\n", label_of(version), summary);
     }
   }

@@ -231,23 +231,30 @@ void Index::fetch(uint32_t number, Deadline deadline, Callback<SharedSegment> do
 void Index::fetch_manifest(Deadline deadline, const Callback<SharedSegment>& done) {
   const auto self = shared_from_this();
   meta_.call(meta_rpc::kGetManifest, {.version = version_.id}, deadline, [=](const auto& reply) {
-    if (!reply || reply->body.blobs.empty()) {
-      done(self->take_manifest(reply ? Result(reply->body) : reply.error()));
+    if (!reply) {
+      done(reply.error());
       return;
     }
-    const wire::ManifestData root = reply->body;
-    std::vector<Holders> holders(root.blobs.size());
+    const auto root = std::make_shared<const wire::ManifestData>(reply->body);
+    std::vector<Holders> holders(root->blobs.size());
     std::ranges::generate(holders, [] { return holders_of({}); });
-    self->read_stream(root, holders, root.table_start, root.stream_bytes, deadline,
-                      [=](const Result<Buffer>& table) {
-                        const Result<SharedSegment> taken = self->take_manifest(
-                            table ? decode<wire::ManifestData>(std::string(text_of(table->bytes())))
+    const auto adopt = [=](Result<wire::ManifestData> table) {
+      const Result<SharedSegment> taken = self->take_manifest(std::move(table));
+      if (taken) {
+        self->root_ = {.own_segments = root->own_segments, .blobs = root->blobs};
+        self->holders_ = holders;
+      }
+      done(taken);
+    };
+    if (!root->starts.empty()) {
+      adopt(*root);
+      return;
+    }
+    self->read_stream(*root, holders, root->table_start, root->stream_bytes, deadline,
+                      [adopt](const Result<Buffer>& table) {
+                        adopt(table
+                                  ? decode<wire::ManifestData>(std::string(text_of(table->bytes())))
                                   : table.error());
-                        if (taken) {
-                          self->root_ = root;
-                          self->holders_ = holders;
-                        }
-                        done(taken);
                       });
   });
 }

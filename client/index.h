@@ -161,7 +161,7 @@ class Index : public std::enable_shared_from_this<Index> {
   wire::VersionInfoData version_;
   SegmentSource nearer_;
   wire::ManifestData manifest_;   // No starts until it is loaded.
-  wire::ManifestData root_;       // As the service has it, if the index has blobs.
+  wire::ManifestData root_;       // Just `own_segments` and `blobs`.
   std::vector<Holders> holders_;  // Of those.
 };
 

@@ -33,7 +33,7 @@ Result<void> SegmentSpill::write(File& file, uint64_t offset, Bytes segment, Byt
 void SegmentSpill::keep(const Id& version, const SharedSegment& segment) {
   std::shared_ptr<File>& file = files_[version];
   file = file ? file : std::make_shared<File>();
-  if (file->has_failed || writer_.unfinished() >= kMostUnwrittenSegments ||
+  if (file->is_closed || writer_.unfinished() >= kMostUnwrittenSegments ||
       !file->records.try_emplace(segment->number).second) {
     return;
   }
@@ -52,7 +52,7 @@ void SegmentSpill::keep(const Id& version, const SharedSegment& segment) {
       [this, file, record, number = segment->number](const Result<void>& written) {
         if (written) {
           file->records[number] = record;
-        } else if (!std::exchange(file->has_failed, true)) {
+        } else if (!std::exchange(file->is_closed, true)) {
           log::info("cannot keep more of an index in {}: {}", quote(directory_),
                     written.error().message);
         }

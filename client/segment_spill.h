@@ -20,7 +20,9 @@ class SegmentSpill {
   void take(const Id& version, uint32_t number, const Callback<SharedSegment>& done);
 
   // Gives its room back to the disk.
-  void forget(const Id& version) { files_.erase(version); }
+  void forget(const Id& version) {
+    files_[version] = std::make_shared<File>(File{.is_closed = true});
+  }
 
  private:
   // A segment's bytes, and then its holders as Placements.
@@ -35,7 +37,7 @@ class SegmentSpill {
     Fd fd;  // The writer opens it.
     uint64_t size = 0;
     std::unordered_map<uint32_t, Record> records;
-    bool has_failed = false;
+    bool is_closed = false;
   };
 
   Result<void> write(File& file, uint64_t offset, Bytes segment, Bytes holders) const;

@@ -11,6 +11,9 @@ void check_copies(Cluster& cluster, const std::map<Id, Holders>& blobs, size_t r
   StoreClient& stores = cluster.stores();
   size_t unanswered = 0;
   for (const auto& [blob, holders] : blobs) {
+    if (!holders->empty() && is_loader(holders->front())) {
+      continue;
+    }
     verified.unreachable_copies += minus_or_zero(replicas, holders->size());
     for (const Id& store : std::vector(*holders)) {
       cluster.loop().run_until([&] { return unanswered < kChecksPerStore * stores.breadth(); });

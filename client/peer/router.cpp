@@ -70,7 +70,8 @@ void Router::read(const Id& scope, std::vector<BlobRange> ranges, Lane lane, Dea
   const SplitRead split{
       .goes_alone =
           [&](const BlobRange& range) {
-            return !is_for_stores_only(range) &&
+            // A loader signs nothing.
+            return !is_for_stores_only(range) && !(verifier_.proofs() && range.is_at_source()) &&
                    (takes_tree(range) || (asks_owners && swarm.owner_of(range.blob) != nullptr));
           },
       .read_one =

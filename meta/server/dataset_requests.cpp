@@ -28,7 +28,8 @@ Result<wire::RoomData> make_room(MetaState& state, wire::RoomRequestData request
     return state.stores.will_have_room(bytes, request.replicas);
   };
   if (evictable_bytes == 0 || request.replicas == 0 ||
-      (request.is_short ? state.stores.is_deleting() : fits(request.stored_bytes))) {
+      (request.is_short ? state.stores.is_deleting() || fits(kEvictedAtOnceBytes)
+                        : fits(request.stored_bytes))) {
     return state.retention.make_room(request);
   }
   const uint64_t rest = minus_or_zero(request.stored_bytes, evictable_bytes);

@@ -125,8 +125,7 @@ Result<bool> LoadTable::is_readable(const Load& load, uint32_t number) const {
   const BlobRecord record =
       TRY(parts_.blobs.find(planned_blob(load.backing.version, number))).value_or(BlobRecord());
   return !parts_.stores.is_settled() || load.loaders.member_for(number).empty() ||
-         std::ranges::any_of(sound_holders(record),
-                             std::bind_front(&StoreTable::is_up, &parts_.stores));
+         is_within_reach(record);
 }
 
 Result<void> LoadTable::place(const Id& blob, bool names_loader,
@@ -212,6 +211,7 @@ Result<wire::PlannedReplyData> LoadTable::witness(const wire::PlannedRequestData
       reply.recipe =
           TRY(parts_.database.get(key_of(Table::recipe, request.version, request.number)))
               .value_or("");
+      reply.is_in = load.is_in[request.number];
     }
     return reply;
   }
@@ -287,10 +287,37 @@ Result<void> LoadTable::commit(const wire::PlannedRequestData& request) {
   parts_.copies.on_adoption(after);
   const wire::ReceiptData receipt{.blob = blob, .notes = request.notes};
   TRY(parts_.receipts.put({&receipt, 1}));
-  return load.loaded_blobs == load.backing.blobs ? complete(request.version) : Result<void>();
+  return check_some(load);
 }
 
-Result<void> LoadTable::complete(const Id& version) {
+// Once all blobs are in, it goes through them. Those that are out of reach are loaded again, while
+// the source is still there.
+Result<void> LoadTable::check_some(Load& load) {
+  if (load.loaded_blobs < load.backing.blobs || !parts_.stores.is_settled()) {
+    return {};
+  }
+  std::vector<uint32_t> lost;
+  const uint32_t end =
+      load.checked_blobs + std::min(kBlobsPerEviction, load.backing.blobs - load.checked_blobs);
+  for (; load.checked_blobs < end; ++load.checked_blobs) {
+    const auto record =
+        TRY(parts_.blobs.find(planned_blob(load.backing.version, load.checked_blobs)));
+    if (record && record->shares == 0 && !is_within_reach(*record)) {
+      lost.push_back(load.checked_blobs);
+    }
+  }
+  if (!lost.empty()) {
+    return free(load, lost);
+  }
+  return end == load.backing.blobs ? complete(load.backing.version) : Result<void>();
+}
+
+bool LoadTable::is_within_reach(const BlobRecord& record) const {
+  return std::ranges::any_of(sound_holders(record),
+                             std::bind_front(&StoreTable::is_up, &parts_.stores));
+}
+
+Result<void> LoadTable::complete(Id version) {
   wire::VersionInfoData ordinary = *parts_.versions.find(version);
   ordinary.is_on_demand = false;
   TRY(parts_.versions.amend(ordinary, Durability::synced));
@@ -416,6 +443,12 @@ Result<void> LoadTable::tick() {
     if (!abandoned.empty()) {
       TRY(free(load, abandoned));
     }
+  }
+  const auto full = std::ranges::find_if(loads_, [](const auto& each) {
+    return each.second.loaded_blobs == each.second.backing.blobs;
+  });
+  if (full != loads_.end()) {
+    TRY(check_some(full->second));
   }
   return completed_.empty() ? Result<void>() : clear_some();
 }

@@ -60,6 +60,7 @@ class LoadTable {
     uint32_t loaded_blobs = 0;
     uint64_t loaded_bytes = 0;
     std::map<uint32_t, Deadline> pending;  // When each was last allocated.
+    uint32_t checked_blobs = 0;
     uint32_t next_victim = 0;
     uint32_t vain_tries = 0;  // Of eviction, since the last that freed anything.
     LoaderSet loaders;
@@ -72,7 +73,9 @@ class LoadTable {
   [[nodiscard]] bool may_evict(const Load& load) const;
   Result<void> evict_from(Load& load, uint64_t stored_bytes);
   Result<void> free(Load& load, std::span<const uint32_t> numbers);
-  Result<void> complete(const Id& version);
+  Result<void> check_some(Load& load);
+  [[nodiscard]] bool is_within_reach(const BlobRecord& record) const;
+  Result<void> complete(Id version);
   Result<void> clear_some();
 
   Parts parts_;

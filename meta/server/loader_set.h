@@ -30,11 +30,15 @@ class LoaderSet {
     std::string host;
     std::string trouble;
     Deadline heard;
+    std::vector<wire::SourceFaultData> faults;
   };
+
+  void note_change();
 
   std::map<Id, Member> members_;
   Id revision_ = Id::random();
-  std::map<std::string, std::string> faults_;  // By path.
+  mutable std::vector<Id> owners_;  // Of each bucket of blobs, as far as they have been worked out.
+  std::vector<wire::SourceFaultData> last_faults_;  // For when no loader is left.
 };
 
 }  // namespace stokefs

@@ -35,10 +35,21 @@ Result<wire::PublishedData> publish(MetaState& state, const wire::PublishRequest
 Result<wire::PlacementsData> allocate(MetaState& state, const wire::AllocateRequestData& request) {
   TRY(check_blob_count(request.blobs.size()));
   const wire::LeaseData lease = TRY(state.versions.renew(request.upload));
-  return state.copies.allocate(request.blobs,
-                               {.owner = lease.dataset,
-                                .replicas = state.versions.replicas_of(request.upload),
-                                .upload = request.upload});
+  const BlobRecord model{.owner = lease.dataset,
+                         .replicas = state.versions.replicas_of(request.upload),
+                         .upload = request.upload};
+  // A lost part of the index would hide files that other stores still have. With three stores, one
+  // can be retired all the same.
+  const auto in_service = std::ranges::count_if(
+      state.stores.list(), [&](const auto& store) { return state.stores.is_in_service(store.id); });
+  if (request.is_index && model.replicas == 1 && in_service >= 3) {
+    BlobRecord doubled = model;
+    doubled.replicas = 2;
+    if (auto placed = state.copies.allocate(request.blobs, doubled)) {
+      return placed;
+    }
+  }
+  return state.copies.allocate(request.blobs, model);
 }
 
 Result<void> abort_upload(MetaState& state, const wire::AbortRequestData& request) {

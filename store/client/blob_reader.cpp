@@ -13,6 +13,9 @@ constexpr Duration kLocationInterval = 1s;
 constexpr Duration kLoaderPollInterval = 200ms;
 constexpr Duration kLoaderStartTime = 2s;
 constexpr Duration kLoaderComplaintInterval = 30s;
+constexpr std::string_view kNoLoader =
+    "its data is not in the pool yet, and no loader is running.\nStart one for the dataset with "
+    "stokefs load.";
 
 // A request is late once it has waited this long, and this many times what another store would
 // take.
@@ -391,18 +394,19 @@ void BlobReader::locate() {
 
 // None is running, or the blob has just come into the pool or left it.
 void BlobReader::await_loader(Read& read, Piece& piece) {
-  constexpr std::string_view kLack =
-      "its data is not in the pool yet, and no loader is running.\nStart one with: stokefs load "
-      "NAME";
-  const Deadline now = Clock::now();
   piece.refusers.clear();
   piece.awaits_loader = true;
-  piece.next_location = now + kLoaderPollInterval;
-  if (now >= read.deadline) {
-    read.finish(Error(Errc::timed_out, std::string(kLack)));
-  } else if (now - read.began > kLoaderStartTime && now >= next_complaint_) {
+  piece.next_location = Clock::now() + kLoaderPollInterval;
+  if (Clock::now() >= read.deadline) {
+    read.finish(Error(Errc::timed_out, std::string(kNoLoader)));
+  }
+}
+
+void BlobReader::complain_of_no_loader(const Read& read) {
+  if (const Deadline now = Clock::now();
+      now - read.began > kLoaderStartTime && now >= next_complaint_) {
     next_complaint_ = now + kLoaderComplaintInterval;
-    log::warning("a read is waiting: {}", kLack);
+    log::warning("a read is waiting: {}", kNoLoader);
   }
 }
 
@@ -425,6 +429,9 @@ void BlobReader::take_locations(const std::vector<Query>& pieces,
     const bool may_come =
         is_answered && reply->body.blobs[i].is_on_demand && piece.error().code == Errc::not_found;
     piece.awaits_loader = false;
+    if (is_answered && contains(*piece.range.holders, Id())) {
+      complain_of_no_loader(read);
+    }
     if (may_come && piece.asked.empty() && best_untried(piece).empty()) {
       await_loader(read, piece);
     } else if (is_answered && piece.range.holders->empty()) {

@@ -86,6 +86,7 @@ class BlobReader {
                       const Result<Reply<wire::PlacementsData>>& reply);
 
   void await_loader(Read& read, Piece& piece);
+  void complain_of_no_loader(const Read& read);
 
   MetaClient& meta_;
   Deadline next_complaint_;

@@ -74,7 +74,7 @@ class Network:
 
     @contextmanager
     def servers_link_held_to(self, bytes_per_s: int, nodes: int) -> Iterator[None]:
-        """All that the servers send to the nodes shares one link. The nodes' own traffic is free."""
+        """All that the servers send shares one link. The nodes' own traffic is free."""
         self.node(nodes - 1)
         tc = [*self.enter(), "tc"]
         run(*self.enter(), "ip", "link", "add", "uplink", "up", "type", "ifb")

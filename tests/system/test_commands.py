@@ -142,13 +142,14 @@ def test_json_has_the_promised_keys(cluster, source):
     sizes = {"files": 1, "bytes": 1000, "bytes_sent": 1000}
     digest = staged.pop("digest")
     rest = {"replicas": 1, "transport": "tcp", "unchanged": False, "evicted": []}
-    assert staged == {"name": "set", "version": 1, **sizes, **rest}
+    assert staged == {"name": "set", "version": 1, "on_demand": False, **sizes, **rest}
     [listed] = cluster.json("ls")["datasets"]
     assert all(abs(listed.pop(key) - time.time()) < 600 for key in ["staged_unix_s", "used_unix_s"])
     staged = {key: staged[key] for key in ["name", "version", "files", "bytes"]}
     health = {"replicas": 1, "health": "ok", "degraded_bytes": 0, "lost_bytes": 0}
     kept = {"in_use": False, "ttl_s": None, "pinned": False, "pinned_until_unix_s": None}
-    assert listed == {**staged, "source": str(source), "digest": digest, **kept, **health}
+    origin = {"source": str(source), "digest": digest, "on_demand": None}
+    assert listed == {**staged, **origin, **kept, **health}
     copies = {"damaged_copies": 0, "unreachable_copies": 0}
     assert cluster.json("verify", "set") == {**staged, "damaged": [], **copies}
     assert cluster.json("get", "set", cluster.root / "copy") == staged

@@ -69,6 +69,12 @@ def test_it_is_replicated_as_the_data_is(site, archive):
     read_some(site.mount() / "set")
 
 
+def test_it_outlasts_one_of_three_stores_though_the_data_has_one_replica(site, archive):
+    site.start_cluster(stores=3).stage(archive, "set", "--unpack")
+    site.stores[0].kill()
+    assert len(os.listdir(site.mount() / "set/flat")) == FILES
+
+
 def test_a_damaged_index_gives_eio(cluster, archive):
     cluster.stage(archive, "set", "--unpack")
     for blob in cluster.stores[0].blobs():

@@ -33,6 +33,7 @@ def test_a_full_disk_holds_changes_up_and_loses_none(site, source, disk):
     files = make_files(source, 20, 9 * KIB)
     site.stage(source)
     volume = site.volume()
+    os.listdir(volume)  # Waits for its session, which is a change too.
     disk.fill(leaving=0)
     writer = write_many(site, volume)
     wait_until(lambda: "No space left" in site.meta.log.read_text())
@@ -51,6 +52,7 @@ def test_a_full_disk_holds_changes_up_and_loses_none(site, source, disk):
 def test_a_change_that_has_waited_in_vain_gives_enospc(site, disk):
     site.run("scratch", "create", "vol")
     volume = site.mount("--scratch", "vol", "--timeout", 4)
+    os.listdir(volume)
     disk.fill(leaving=0)
     assert "No space left on device" in site.finish(write_many(site, volume), 1).stderr
     assert os.statvfs(volume).f_bavail == 0
@@ -62,6 +64,7 @@ def test_a_change_that_has_waited_in_vain_gives_enospc(site, disk):
 
 def test_a_service_that_waits_for_room_sees_a_store_die_and_stops_when_told(site, disk):
     volume = site.volume()
+    os.listdir(volume)  # Waits for its session, which is a change too.
     disk.fill(leaving=0)
     writer = write_many(site, volume)
     wait_until(lambda: "No space left" in site.meta.log.read_text())

@@ -119,7 +119,7 @@ def test_a_file_that_has_changed_gives_eio_and_is_named_and_its_neighbours_read(
     read_all(top, contents)
     wait_until(lambda: [each["path"] for each in state(cluster)["unreadable"]] == changed)
     assert "set@1/000/000007" in cluster.run("ls").stderr
-    assert f'"{source}/000/000007" has changed since it was listed' in log.read_text()
+    assert f'"{source}/000/000007" has changed or gone since it was listed' in log.read_text()
 
 
 def test_a_dataset_larger_than_the_pool_keeps_its_part_through_shuffled_epochs(site, tight):
@@ -295,3 +295,35 @@ def test_an_object_that_differs_from_what_was_read_gives_eio_whatever_its_etag(s
         start_loader(site)
         assert errno_of(by_read, site.mount(at="other") / "set/file") == "EIO"
         wait_until(lambda: "since it was first read" in site.run("ls").stderr)
+
+
+def test_what_a_dead_store_had_is_loaded_again_before_the_version_is_complete(site, tight):
+    contents, loader = tight
+    settle(site)
+    site.stores[0].kill()
+    wait_until(lambda: site.stores[0].status()["state"] == "down")
+    site.add_store()
+    site.finish(loader)
+    read_all(site.mount() / "set", contents)
+
+
+def test_a_read_says_that_its_loader_has_gone(site, tight):
+    contents, loader = tight
+    settle(site)
+    log = site.root / "waits.log"
+    top = site.mount("--log", log) / "set"
+    *_, before_last, last = sorted(contents)
+    by_read(top / last)
+    stop(site, loader)
+    reader = site.spawn("cmp", top / before_last, site.root / "source" / before_last)
+    wait_until(lambda: "no loader is running" in log.read_text())
+    start_loader(site)
+    site.finish(reader)
+
+
+def test_a_second_on_demand_version_leaves_all_of_the_pool_evictable(site, source, tight):
+    settle(site)
+    (source / "new").write_text("new")
+    assert on_demand(site, source) == "set@2"
+    (site.root / "other").write_bytes(noise(40 * MIB))
+    site.stage(site.root / "other", "other")

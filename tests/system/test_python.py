@@ -174,8 +174,9 @@ def test_packs_are_fetched_whole_only_while_that_pays(cluster, source):
         read_in_order(dataset, choose(dataset), contents)
         return dataset.bytes_fetched
 
-    assert fetched(lambda _: random.Random(1).sample(range(24_000), 24_000)) == size
-    assert size < fetched(lambda dataset: dataset.pack_shuffle(window=4)) < 1.2 * size
+    index = 64 * KIB
+    assert 0 <= fetched(lambda _: random.Random(1).sample(range(24_000), 24_000)) - size < index
+    assert size + index < fetched(lambda dataset: dataset.pack_shuffle(window=4)) < 1.2 * size
     assert fetched(lambda dataset: dataset.pack_shuffle(rank=3, ranks=4, window=4)) < 0.4 * size
 
 

@@ -26,6 +26,7 @@ struct Fetcher::Blob {
   size_t users = 0;
   bool is_begun = false;
   bool has_failed = false;
+  bool is_in = false;
   bool is_obsolete = false;
   std::optional<std::list<SharedBlob>::iterator> idle_place;
 
@@ -108,6 +109,7 @@ void Fetcher::take_recipe(const SharedBlob& blob,
     }
     held_bytes_ += blob->held_bytes;
     blob->take(reply->body.witnesses);
+    blob->is_in = reply->body.is_in;
   } else {
     blobs_.erase(blob->number);
   }
@@ -188,7 +190,7 @@ void Fetcher::read(uint32_t number, uint32_t first, uint32_t count, const Callba
         chunks_before(first,
                       [](const Chunk& each) { return each.plan.offset + each.plan.length - 1; }),
         chunks_before(uint64_t{first} + count, [](const Chunk& each) { return each.plan.offset; })};
-    const bool is_first = !std::exchange(blob->is_begun, true);
+    const bool is_first = !blob->is_in && !std::exchange(blob->is_begun, true);
     fetch(blob, chunks, for_readers_, [=, this](const Result<void>& fetched) {
       done(fetched ? seal(*blob, chunks, first, count) : fetched.error());
       close(blob);
@@ -225,6 +227,13 @@ void Fetcher::read_whole(uint32_t number, const Callback<Whole>& done) {
       done(whole);
     });
   });
+}
+
+void Fetcher::abandon(uint32_t number) {
+  if (const auto blob = blobs_.find(number); blob != blobs_.end()) {
+    blob->second->has_failed = true;
+    resume_readers();
+  }
 }
 
 void Fetcher::release(uint32_t number, bool is_stored) {
@@ -297,7 +306,7 @@ void Fetcher::take_chunk(const SharedBlob& blob, size_t number,
     std::tie(chunk.bytes, chunk.hash) = std::move(*read);
   } else {
     discard(*blob, chunk);
-    options_.on_chunk(chunk.plan.path, read.error());
+    options_.on_chunk(chunk.plan, read.error());
   }
   for (const Callback<void>& waiter : std::exchange(chunk.waiters, {})) {
     waiter(read ? Result<void>() : read.error());
@@ -339,12 +348,12 @@ Result<void> Fetcher::check_confirmed(Blob& blob, Chunks chunks) {
   for (size_t number = chunks.first; number < chunks.second; ++number) {
     Chunk& chunk = blob.chunks[number];
     if (chunk.hash == chunk.witness && chunk.bytes.size() > 0) {
-      options_.on_chunk(chunk.plan.path, {});
+      options_.on_chunk(chunk.plan, {});
       continue;
     }
     outcome = fail(Errc::conflict, "{} has changed at its source since it was first read",
                    quote(chunk.plan.path));
-    options_.on_chunk(chunk.plan.path, outcome);
+    options_.on_chunk(chunk.plan, outcome);
     if (chunk.bytes.size() > 0) {
       discard(blob, chunk);
     }

@@ -21,7 +21,7 @@ class Fetcher {
     uint64_t memory_bytes = 0;
     Duration timeout{};
     std::function<void(uint32_t number)> on_begun;  // A reader has caused a part of it to be read.
-    std::function<void(const std::string& path, const Result<void>&)> on_chunk;
+    std::function<void(const wire::PlannedChunkData&, const Result<void>&)> on_chunk;
   };
 
   struct Whole {
@@ -40,6 +40,9 @@ class Fetcher {
   // The blob stays in memory until release().
   void read_whole(uint32_t number, const Callback<Whole>& done);
   void release(uint32_t number, bool is_stored);
+
+  // For a begun blob that is not to be completed for now.
+  void abandon(uint32_t number);
 
   // While it does, a blob that has been begun is not evicted, and readers wait for memory instead.
   void expect_completion(bool expects);

@@ -40,7 +40,7 @@ class Loader {
 
   Result<void> start() {
     if (const auto checked = sources_.check_all(); !checked) {
-      on_chunk("", Error(Errc::unavailable, checked.error().message));
+      on_chunk({}, Error(Errc::unavailable, checked.error().message));
     }
     TRY(open_server());
     report();
@@ -56,7 +56,7 @@ class Loader {
     wire::LoaderReportData last;
     last.version = backing_.version;
     last.member = member_;
-    last.faults = std::move(news_);
+    last.faults = faults();
     std::ignore = cluster_.meta().ask(meta_rpc::kReportLoader, last, kParting);
   }
 
@@ -80,7 +80,7 @@ class Loader {
     report.loader = std::make_unique<wire::LoaderData>(server_->info());
     report.first = next_number_;
     report.wanted = queue_.size() < kQueuedBlobs / 2 ? kQueuedBlobs : 0;
-    report.faults = std::exchange(news_, {});
+    report.faults = faults();
     report.trouble = trouble_;
     cluster_.meta().call(meta_rpc::kReportLoader, report, Clock::now() + timeout_,
                          lifetime_.guard([this, wanted = report.wanted](const auto& reply) {
@@ -140,21 +140,36 @@ class Loader {
     cluster_.loop().post(lifetime_.guard([this] { begin_blobs(); }));
   }
 
-  void on_chunk(const std::string& path, const Result<void>& read) {
+  [[nodiscard]] std::vector<wire::SourceFaultData> faults() const {
+    std::vector<wire::SourceFaultData> all;
+    for (const auto& [path, fault] : faults_) {
+      all.push_back({.path = path, .message = fault.message});
+    }
+    return all;
+  }
+
+  void on_chunk(const wire::PlannedChunkData& chunk, const Result<void>& read) {
     if (read) {
       trouble_.clear();
       away_pauses_.reset();
-      if (!faults_.empty() && faults_.erase(path) > 0) {
-        news_.push_back({.path = path});
+      if (const auto fault = faults_.find(chunk.path);
+          fault != faults_.end() && fault->second.file_offset == chunk.file_offset) {
+        faults_.erase(fault);
       }
     } else if (const Error& error = read.error(); error.code == Errc::unavailable) {
       if (std::exchange(trouble_, error.message).empty()) {
         log::warning("cannot reach the source: {}", error.message);
       }
       away_until_ = Clock::now() < away_until_ ? away_until_ : Clock::now() + away_pauses_.next();
-    } else if (faults_.size() < kMostFaults && faults_.insert(path).second) {
+    } else if (faults_.size() < kMostFaults &&
+               faults_.try_emplace(chunk.path, Fault{chunk.file_offset, error.message}).second) {
       log::error("{}", error.message);
-      news_.push_back({.path = path, .message = error.message});
+      if (!std::exchange(has_told_of_faults_, true)) {
+        log::warning(
+            "the version cannot become complete without that file, so this loader goes on serving "
+            "the others until it is stopped.\nTo get a complete version, stage again and load that "
+            "one.");
+      }
     }
   }
 
@@ -166,7 +181,9 @@ class Loader {
       std::deque<uint32_t>& from = begun_.empty() ? queue_ : begun_;
       const uint32_t number = from.front();
       from.pop_front();
-      if (!resting_.contains(number) && open_.insert(number).second) {
+      if (resting_.contains(number)) {
+        fetcher_.abandon(number);
+      } else if (open_.insert(number).second) {
         fetcher_.read_whole(number, lifetime_.guard(std::bind_front(&Loader::store, this, number)));
       }
     }
@@ -177,12 +194,12 @@ class Loader {
 
   void store(uint32_t number, const Result<Fetcher::Whole>& whole) {
     if (!whole) {
-      finish(number, whole.error());
+      finish(number, false, whole.error());
       return;
     }
     const Callback<void> done = lifetime_.guard([this, number](const Result<void>& stored) {
       fetcher_.release(number, static_cast<bool>(stored));
-      finish(number, stored);
+      finish(number, true, stored);
     });
     const auto commit = [this, number, notes = whole->notes, done](const Result<void>& sent) {
       if (!sent) {
@@ -207,11 +224,11 @@ class Loader {
                          }));
   }
 
-  void finish(uint32_t number, const Result<void>& stored) {
+  void finish(uint32_t number, bool was_read, const Result<void>& stored) {
     open_.erase(number);
     if (!stored && stored.error().code != Errc::not_found) {
       const Errc code = stored.error().code;
-      const bool is_passing = code == Errc::no_space || code == Errc::unavailable;
+      const bool is_passing = was_read || code == Errc::unavailable;
       resting_[number] = Clock::now() + (is_passing ? kPauseAfterRefusal : kPauseAfterFault);
       if (code == Errc::no_space) {
         set_room(false);
@@ -246,9 +263,13 @@ class Loader {
   bool has_more_ = false;
   bool has_room_ = false;
   bool has_told_of_room_ = false;
+  bool has_told_of_faults_ = false;
 
-  std::set<std::string> faults_;
-  std::vector<wire::SourceFaultData> news_;
+  struct Fault {
+    uint64_t file_offset = 0;
+    std::string message;
+  };
+  std::map<std::string, Fault> faults_;  // By path.
   std::string trouble_;
   Deadline away_until_;
   Backoff away_pauses_{1s, 30s};

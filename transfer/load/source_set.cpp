@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "transfer/s3/bucket.h"
+#include "transport/common/address.h"
 
 namespace stokefs::loader {
 namespace {
@@ -24,7 +25,13 @@ Result<std::unique_ptr<Source>> SourceSet::open(uint32_t origin) const {
   if (std::filesystem::is_directory(text, unknown) && std::filesystem::is_empty(text, unknown)) {
     return fail(Errc::not_found, "{} is empty", quote(text));
   }
-  return open_local_source(text, backing_.follows_links);
+  auto source = TRY(open_local_source(text, backing_.follows_links));
+  if (backing_.host != host_name() && origin < backing_.fingerprints.size() &&
+      backing_.fingerprints[origin] != source->fingerprint()) {
+    return fail(Errc::not_found, "{} is not what {} has at that path", quote(text),
+                quote(backing_.host));
+  }
+  return source;
 }
 
 Result<Source*> SourceSet::source(uint32_t origin) {
@@ -67,7 +74,7 @@ Result<Buffer> SourceSet::read(const wire::PlannedChunkData& chunk) {
     return away(again.error());
   }
   return code == Errc::conflict
-             ? fail(code, "{} has changed since it was listed", from.shown(chunk.path))
+             ? fail(code, "{} has changed or gone since it was listed", from.shown(chunk.path))
              : done.error();
 }
 

@@ -49,6 +49,7 @@ class LocalSource final : public Source {
 
   [[nodiscard]] std::string identity() const override { return identity_; }
   [[nodiscard]] std::string locator() const override { return absolute_path(place_of(lone_name_)); }
+  [[nodiscard]] uint64_t fingerprint() const override { return trusts_inodes_ ? top_.st_ino : 0; }
   [[nodiscard]] std::string shown(std::string_view path) const override {
     return quote(place_of(path));
   }

@@ -76,6 +76,9 @@ class Source {
   // Empty if none could.
   [[nodiscard]] virtual std::string locator() const { return {}; }
 
+  // Tells it from another host's own folder at the same path.
+  [[nodiscard]] virtual uint64_t fingerprint() const { return 0; }
+
   // For messages, quoted.
   [[nodiscard]] virtual std::string shown(std::string_view path) const = 0;
 

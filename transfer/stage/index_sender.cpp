@@ -4,6 +4,7 @@ namespace stokefs {
 namespace {
 
 constexpr size_t kIndexBlobsInMemory = 4;
+constexpr size_t kMostOwnManifestBytes = 4 * kMiB;  // That of about 100 million files.
 
 }  // namespace
 
@@ -57,23 +58,26 @@ Result<void> IndexSender::send_blob() {
   seal_blocks(blob.id, blob.blocks.bytes(), blob.length);
   unsent_.clear();
   root_.blobs.push_back(blob.id);
+  uploader_.expect_index();
   uploader_.send(std::move(blob),
                  [&token = cancel_token_, open = open_blobs_] { token.change([&] { --*open; }); });
   return {};
 }
 
 Result<wire::ManifestData> IndexSender::finish() {
-  if (root_.stream_bytes == 0) {
-    table_.own_segments = root_.own_segments;
-    return table_;
-  }
+  const std::string encoded = encode(table_);
+  const bool is_large = encoded.size() > kMostOwnManifestBytes;
   root_.table_start = root_.stream_bytes;
-  TRY(append(bytes_of(encode(table_))));
+  if (is_large) {
+    TRY(append(bytes_of(encoded)));
+  }
   if (!unsent_.empty()) {
     TRY(send_blob());
   }
   TRY(cancel_token_.wait([this] { return *open_blobs_ == 0; }));
-  return root_;
+  table_.own_segments = root_.own_segments;
+  table_.blobs = root_.blobs;
+  return is_large ? root_ : table_;
 }
 
 }  // namespace stokefs

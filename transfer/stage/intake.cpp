@@ -95,6 +95,11 @@ Result<void> Intake::add_source(const std::string& text, const ClusterFile& clus
                                 const CancelToken& cancel_token) {
   std::error_code unknown;
   const bool is_input = text == "-" && (options_.unpack || !std::filesystem::exists(text, unknown));
+  if (is_input && options_.on_demand) {
+    return fail(
+        Errc::invalid,
+        "standard input cannot be read again later.\nUse --unpack in place of --on-demand.");
+  }
   if (is_input && !options_.unpack) {
     return fail(Errc::invalid, "standard input can be staged only as a tar.\nAdd --unpack.");
   }

@@ -201,7 +201,8 @@ void Stager::adopt(const wire::VersionInfoData& version, bool is_unchanged) {
 }
 
 Result<void> Stager::read_receipts() {
-  if (base_ && !options_.repack) {
+  // What two on-demand versions shared, neither could evict.
+  if (base_ && !options_.repack && !(options_.on_demand && base_->version.is_on_demand)) {
     auto& base = *base_;
     base.is_lost = TRY(read_receipts_of(base.version.id, base.is_evictable)) > 0;
   }
@@ -340,6 +341,10 @@ Result<void> Stager::plan(FileSender& sender) {
   backing.endpoint = options_.endpoint;
   backing.follows_links = options_.follow_links;
   backing.uid = geteuid();
+  backing.host = host_name();
+  for (uint32_t origin = 0; origin < backing.sources.size(); ++origin) {
+    backing.fingerprints.push_back(intake_.source_of({.origin = origin}).fingerprint());
+  }
   staged_.is_on_demand = backing.blobs > 0;
   if (staged_.is_on_demand) {
     backing_.push_back(std::move(backing));

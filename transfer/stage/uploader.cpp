@@ -36,7 +36,8 @@ void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
   if (context_.cancel_token().is_cancelled()) {
     return;
   }
-  meta_.call(meta_rpc::kAllocate, {.upload = lease_.upload().id, .blobs = wishes},
+  meta_.call(meta_rpc::kAllocate,
+             {.upload = lease_.upload().id, .blobs = wishes, .is_index = is_index_},
              thread_.deadline(), lifetime_.guard([this, wishes, done](const auto& reply) {
                if (context_.cancel_token().is_cancelled()) {
                  return;

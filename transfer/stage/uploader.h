@@ -22,6 +22,9 @@ class Uploader {
   // From any thread. `done` is called on the loop if all goes well; else the token is cancelled.
   void send(SealedBlob blob, Action done);
 
+  // From any thread, once all data has been sent.
+  void expect_index() { is_index_ = true; }
+
   [[nodiscard]] bool has_written() const { return has_written_; }
 
  private:
@@ -35,6 +38,7 @@ class Uploader {
   Lease& lease_;
   BlobSender sender_;
   bool has_written_ = false;
+  std::atomic<bool> is_index_ = false;
   Lifetime lifetime_;
 };
 

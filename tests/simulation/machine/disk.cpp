@@ -36,6 +36,9 @@ Inode* Disk::find(int base, const Path& path) {
   }
   Inode*& inode = by_number_[status.st_ino];
   if (inode == nullptr) {
+    if ((status.st_mode & S_IRUSR) == 0) {  // As copy_file leaves a file until it has filled it.
+      fchmodat(base, path.c_str(), status.st_mode | S_IRUSR, 0);
+    }
     inode = &inodes_.emplace_back(Fd(openat(base, path.c_str(), O_RDONLY | O_CLOEXEC)));
   }
   return inode;
