@@ -48,6 +48,36 @@ bool is_small(const wire::Entry& entry) {
   return entry.size() <= kSmallFileBytes;
 }
 
+// The position of the group's first or last file. A group can have thousands, so it leaps over
+// stretches that are too short to hold a large file.
+uint32_t edge_of_group(const Segment& segment, uint32_t edge, int64_t direction) {
+  const auto is_inside = [&](int64_t at) { return at >= segment.first() && at < segment.end(); };
+  const auto belongs = [group = segment.at(edge).data() / kGroupBytes](const wire::Entry& other) {
+    return is_small(other) && other.data() / kGroupBytes == group;
+  };
+  for (const int64_t stride : {256 * direction, 16 * direction}) {
+    for (int64_t at = edge + stride; is_inside(at) && segment.has_data(static_cast<uint32_t>(at));
+         at += stride) {
+      const wire::Entry other = segment.at(static_cast<uint32_t>(at));
+      const uint64_t from = segment.at(edge).data();
+      if (!belongs(other) ||
+          std::max(from, other.data()) - std::min(from, other.data()) > kSmallFileBytes) {
+        break;
+      }
+      edge = static_cast<uint32_t>(at);
+    }
+  }
+  for (int64_t at = edge + direction; is_inside(at); at += direction) {
+    if (const auto position = static_cast<uint32_t>(at); segment.has_data(position)) {
+      if (!belongs(segment.at(position))) {
+        break;
+      }
+      edge = position;
+    }
+  }
+  return edge;
+}
+
 }  // namespace
 
 Unit unit_of(const Node& file, uint64_t offset) {
@@ -59,23 +89,8 @@ Unit unit_of(const Node& file, uint64_t offset) {
     unit.end = std::min(unit.begin + kWindowBytes, entry.data() + entry.size());
     return unit;
   }
-  // Moves `edge` to the position if its file belongs to the group; false once one does not.
-  const auto extend = [&](uint32_t& edge, uint32_t position) {
-    if (!segment.has_data(position)) {
-      return true;
-    }
-    const wire::Entry& other = segment.at(position);
-    const bool belongs =
-        is_small(other) && other.data() / kGroupBytes == entry.data() / kGroupBytes;
-    edge = belongs ? position : edge;
-    return belongs;
-  };
-  for (uint32_t at = file.position; at > segment.first() && extend(unit.first, at - 1);) {
-    --at;
-  }
-  for (uint32_t at = file.position + 1; at < segment.end() && extend(unit.last, at);) {
-    ++at;
-  }
+  unit.first = edge_of_group(segment, file.position, -1);
+  unit.last = edge_of_group(segment, file.position, 1);
   unit.begin = segment.at(unit.first).data();
   unit.end = segment.at(unit.last).data() + segment.at(unit.last).size();
   unit.is_group = true;

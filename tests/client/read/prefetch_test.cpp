@@ -72,6 +72,19 @@ TEST_CASE("units cover every byte of every file, and do not overlap") {
   });
 }
 
+TEST_CASE("a group of many tiny files ends at a large file, wherever that lies") {
+  for (const uint32_t large : {1U, 17U, 300U, 1000U, 1999U}) {
+    std::vector<uint32_t> sizes(2000, 100);
+    sizes.at(large) = 600'000;
+    const SharedSegment segment = segment_of(sizes);
+    for (uint32_t number = 0; number < sizes.size(); ++number) {
+      const Unit unit = unit_of({segment, 1 + number}, 0);
+      CHECK(unit.first == (number < large ? 1 : large + (number == large ? 1 : 2)));
+      CHECK(unit.last == (number > large ? 2000 : large + (number == large ? 1 : 0)));
+    }
+  }
+}
+
 TEST_CASE("a few reads fetch no group, and a shuffled epoch soon does") {
   Misses misses;
   const int needed = misses.until_a_group(1000, kScattered, true);
