@@ -69,7 +69,7 @@ void FileReader::read_ahead(OpenVersion& version, const Request& request, uint64
   }
 }
 
-// False if there is no room for it now.
+// False if there is no room for it now, or if its files would each cost a request to the source.
 bool FileReader::prefetch(OpenVersion& version, const Unit& unit, Deadline deadline) {
   const Id& id = version.index->version().id;
   if (cache_.keep({id, unit.home->number}, unit.begin, unit.end)) {
@@ -77,6 +77,9 @@ bool FileReader::prefetch(OpenVersion& version, const Unit& unit, Deadline deadl
   }
   ReadCache::OnLoaded on_loaded;
   if (unit.is_group) {
+    if (unit.home->is_at_source(unit.begin) || unit.home->is_at_source(unit.end - 1)) {
+      return false;
+    }
     on_loaded = std::bind_front(&FileReader::push, this, version.first_inode, unit);
   }
   if (!cache_.can_load(unit.size()) ||
