@@ -26,7 +26,7 @@ def stage(bench: Bench, pool: Pool, files: int) -> int:
         _, status, usage = os.wait4(stager.pid, 0)
     if status != 0:
         sys.exit("the stage has failed")
-    return usage.ru_maxrss * 1024
+    return int(usage.ru_maxrss) * 1024
 
 
 def read(bench: Bench, top: Path, files: int, count: int) -> None:

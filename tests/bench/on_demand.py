@@ -85,7 +85,8 @@ class Trial:
                 stack.enter_context(self.loading(pool))
             job = stack.enter_context(mounted_nodes(self.bench, pool, 1))
             self.epoch(job.points[0] / "set", seed)
-            return time.perf_counter() - began
+            ended = time.perf_counter()
+        return ended - began
 
     def copies_for_nodes(self) -> float:
         """All read the same tenth, as for validation, and then each its share."""
@@ -100,16 +101,16 @@ class Trial:
         return (self.sent_bytes() - before) / self.total_bytes
 
     def share_of_ideal_hits(self) -> float:
+        """Each epoch has a new loader and mount, so that only the pool can give hits."""
         with ExitStack() as stack:
             bench, capacity = self.bench, ["--capacity", self.total_bytes // 3]
             pool = Pool(stack, bench.build, bench.work, bench.network, [None], (), capacity)
             self.stage(pool, "--on-demand")
-            stack.enter_context(self.loading(pool))
             for seed in range(2):
                 before = self.sent_bytes()
-                with mounted_nodes(bench, pool, 1) as job:
+                with self.loading(pool), mounted_nodes(bench, pool, 1) as job:
                     self.epoch(job.points[0] / "set", seed)
-            return 3 * (1 - (self.sent_bytes() - before) / self.total_bytes)
+        return 3 * (1 - (self.sent_bytes() - before) / self.total_bytes)
 
     def figures(self, what: str) -> Iterator[Figure]:
         seeds = range(self.bench.runs)

@@ -158,17 +158,24 @@ for number in range(200):
     cluster.finish(cluster.spawn(python, "-c", maker, cwd=source))
     cluster.stage(source)
     script = """
-import os
+import os, sys
 from ultralytics.data import YOLODataset
 data = {"names": {0: "a"}, "channels": 3}
-samples = YOLODataset("images", data=data, augment=False, cache="disk")
+samples = YOLODataset(sys.argv[1] + "/images", data=data, augment=False, cache="disk")
 print(sum(len(sample["cls"]) for sample in samples), os.stat("labels.cache").st_mtime_ns)
 """
     tops = [cluster.mount("--writable=changes", at=f"node{rank}") / "set" for rank in range(2)]
-    first, second = (
-        cluster.finish(cluster.spawn(python, "-c", script, cwd=top)).stdout.split()[-2:]
-        for top in tops
-    )
+
+    def scan(top):
+        """The cache holds a hash of the files' paths, which are the same on a job's nodes."""
+        link = cluster.root / "data"
+        link.unlink(missing_ok=True)
+        link.symlink_to(top)
+        return cluster.finish(cluster.spawn(python, "-c", script, link, cwd=top)).stdout.split()[
+            -2:
+        ]
+
+    first, second = map(scan, tops)
     assert first == second
     assert first[0] == "200"
     assert len(list(tops[1].glob("images/*.npy"))) == 200

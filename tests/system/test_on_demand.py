@@ -4,6 +4,7 @@ import random
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from harness import KIB, MIB, errno_of, wait_until
@@ -327,3 +328,18 @@ def test_a_second_on_demand_version_leaves_all_of_the_pool_evictable(site, sourc
     assert on_demand(site, source) == "set@2"
     (site.root / "other").write_bytes(noise(40 * MIB))
     site.stage(site.root / "other", "other")
+
+
+def test_a_loader_keeps_no_more_than_its_memory_holds(site, source):
+    contents = make_files(source, 1500, SIZE)
+    on_demand(site.start_cluster(capacity="50M"), source)
+    loader = start_loader(site, "set", "--memory", "32M")
+    settle(site)
+
+    def bytes_read():
+        return int(Path(f"/proc/{loader.pid}/io").read_text().split()[1])
+
+    read_all(site.mount() / "set", contents)
+    before = bytes_read()
+    read_all(site.mount(at="again") / "set", contents, seed=2)
+    assert bytes_read() - before > 50 * MIB

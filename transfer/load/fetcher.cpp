@@ -172,7 +172,7 @@ void Fetcher::expect_completion(bool expects) {
 }
 
 void Fetcher::read(uint32_t number, uint32_t first, uint32_t count, const Callback<Buffer>& done) {
-  if (!blobs_.contains(number) && !make_room()) {
+  if (!make_room() && (!blobs_.contains(number) || blobs_.at(number)->users == 0)) {
     waiting_readers_.emplace_back([=, this] { read(number, first, count, done); });
     return;
   }
