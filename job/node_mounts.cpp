@@ -192,6 +192,7 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
                            TRY(default_mount_log()))
           : Error();
   std::vector<Result<Service>> loaders;
+  loaders.reserve(plan.loads.size());
   for (const std::string& dataset : plan.loads) {
     loaders.push_back(Service::start({"load", "--cluster", plan.cluster_file, dataset},
                                      TRY(default_mount_log())));

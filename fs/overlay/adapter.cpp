@@ -27,7 +27,7 @@ struct Adapter::Operations {
 
   // change(file, done) gets the node's copy.
   template <class Change>
-  static auto on_copy(Adapter& self, fuse_ino_t node, Change change) {
+  static auto on_copy(Adapter& self, fuse_ino_t node, const Change& change) {
     return [&self, node, change](const Callback<void>& done) {
       self.copier_.copy(node, then(done, [=](uint64_t inode) { change({node, inode}, done); }));
     };

@@ -32,16 +32,23 @@ inline uint64_t plain_node(uint64_t lower_node) {
   return Inode{.slot = inode.slot, .position = inode.position}.number();
 }
 
+template <class Next, class Value>
+void call_with(const Next& next, const Result<Value>& success) {
+  if constexpr (std::is_void_v<Value>) {
+    next();
+  } else {
+    next(*success);
+  }
+}
+
 // Gives a failure to `done`, and a value to `next`.
 template <class T, class Next>
 auto then(const Callback<T>& done, Next next) {
   return [done, next = std::move(next)]<class Value>(const Result<Value>& outcome) {
     if (!outcome) {
       done(outcome.error());
-    } else if constexpr (std::is_void_v<Value>) {
-      next();
     } else {
-      next(*outcome);
+      call_with(next, outcome);
     }
   };
 }

@@ -131,10 +131,10 @@ void Fetcher::close(const SharedBlob& blob) {
 
 // Only one that is idle.
 void Fetcher::drop(const SharedBlob& blob) {
-  const SharedBlob last = blob;
-  held_bytes_ -= last->held_bytes;
-  blobs_.erase(last->number);
-  idle_.erase(last->idle_place.value_or(idle_.end()));
+  const auto place = blob->idle_place.value_or(idle_.end());
+  held_bytes_ -= blob->held_bytes;
+  blobs_.erase(blob->number);
+  idle_.erase(place);
 }
 
 void Fetcher::forget_idle() {

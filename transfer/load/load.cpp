@@ -142,6 +142,7 @@ class Loader {
 
   [[nodiscard]] std::vector<wire::SourceFaultData> faults() const {
     std::vector<wire::SourceFaultData> all;
+    all.reserve(faults_.size());
     for (const auto& [path, fault] : faults_) {
       all.push_back({.path = path, .message = fault.message});
     }

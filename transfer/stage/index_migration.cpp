@@ -24,7 +24,7 @@ Result<void> copy_index(ClusterThread<>& thread, Lease& lease, IndexSender& send
   TRY(lease.begin());
   for (uint32_t number = 0; number < manifest.starts.size(); ++number) {
     const auto reply = thread.begin<Reply<wire::PlacementsData>>(
-        [=, deadline = thread.deadline()](Cluster& cluster, auto done) {
+        [=, deadline = thread.deadline()](Cluster& cluster, const auto& done) {
           cluster.meta().call(meta_rpc::kGetSegment, {.version = version, .number = number},
                               deadline, done);
         });
@@ -106,6 +106,7 @@ Result<void> IndexMigration::migrate(const wire::VersionInfoData& version) {
                      lease.reset();
                      return {};
                    }));
+  STOKEFS_CHECK(lease && uploader);
   IndexSender sender(version.id, nullptr, *uploader, context.cancel_token());
   Result<void> outcome = set_attempt(&context.cancel_token());
   if (outcome) {

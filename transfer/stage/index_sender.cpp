@@ -25,8 +25,8 @@ Result<void> IndexSender::add(uint32_t number, const Buffer& bytes) {
       TRY(put_own_(number, bytes));
     }
   } else {
-    constexpr std::array<uint8_t, sizeof(uint64_t)> kZeros{};
-    TRY(append(Bytes(kZeros).first(-root_.stream_bytes % kZeros.size())));
+    constexpr std::array<uint8_t, sizeof(uint64_t)> kPadding{};
+    TRY(append(Bytes(kPadding).first(-root_.stream_bytes % kPadding.size())));
     TRY(append(bytes.bytes()));
   }
   table_.stream_ends.push_back(root_.stream_bytes);
