@@ -173,7 +173,8 @@ Result<wire::LoaderOrdersData> LoadTable::hear(const wire::LoaderReportData& rep
   TRY(load.loaders.hear(report));
   wire::LoaderOrdersData orders{
       .dataset = version->dataset, .has_room = has_room(load), .members = load.loaders.revision()};
-  if (!orders.has_room && Clock::now() >= paused_until_ && !parts_.stores.is_deleting()) {
+  if (report.loader && !orders.has_room && Clock::now() >= paused_until_ &&
+      !parts_.stores.is_deleting()) {
     std::set<Id> wanted = parts_.retention.uses().in_use();
     for (const auto& [id, other] : loads_) {
       if (!other.loaders.member_for(0).empty()) {

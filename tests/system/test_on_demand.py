@@ -343,3 +343,10 @@ def test_a_loader_keeps_no_more_than_its_memory_holds(site, source):
     before = bytes_read()
     read_all(site.mount(at="again") / "set", contents, seed=2)
     assert bytes_read() - before > 50 * MIB
+
+
+def test_a_full_pool_keeps_its_part_when_the_last_loader_leaves(site, tight):
+    _, loader = tight
+    share = settle(site)
+    stop(site, loader)
+    assert state(site)["loaded_share"] >= share > 0
