@@ -38,9 +38,10 @@ Result<std::map<Id, Json>> fetch_load_states(MetaClient& meta, const wire::Catal
 }
 
 std::string load_in_words(const Json& state) {
-  return fmt::format("{}% loaded{}{}", static_cast<int>(100 * state["loaded_share"].get<double>()),
-                     state["has_room"] ? "" : ", pool full",
-                     state["loaders"].empty() ? ", no loader" : "");
+  return fmt::format(
+      "{}% loaded{}{}{}", static_cast<int>(100 * state["loaded_share"].get<double>()),
+      state["has_room"] ? "" : ", pool full", state["loaders"].empty() ? ", no loader" : "",
+      state["unreadable"].empty() ? "" : ", unreadable files");
 }
 
 std::string load_warnings(const Json& state) {

@@ -27,9 +27,10 @@ std::vector<std::string> shielded(std::span<char*> words) {
   return reversed;
 }
 
-// CLI11 would take the next word for the value of such an option.
-Result<void> close_attached_options(const std::vector<CommandEntry>& commands,
-                                    std::vector<std::string>& reversed) {
+// CLI11 would take the next word for the value of such an option. Gives advice for when a word
+// proves to be left over.
+Result<std::string> close_attached_options(const std::vector<CommandEntry>& commands,
+                                           std::vector<std::string>& reversed) {
   std::set<std::string> names;
   for (const CommandEntry& entry : commands) {
     for (const Option& option : entry.command ? entry.command->options() : std::vector<Option>()) {
@@ -38,15 +39,17 @@ Result<void> close_attached_options(const std::vector<CommandEntry>& commands,
       }
     }
   }
+  std::string advice;
   for (auto word = reversed.rbegin(); word != reversed.rend() && *word != "--"; ++word) {
     if (word->ends_with('=') && names.contains(word->substr(0, word->size() - 1))) {
       return fail(Errc::invalid, "{} has nothing after its =", *word);
     }
     if (names.contains(*word)) {
+      advice = fmt::format("\nA value of {0} follows an equals sign: {0}=VALUE", *word);
       word->append({'=', '\0'});
     }
   }
-  return {};
+  return advice;
 }
 
 // Shows a positional argument by its type name, which is free to be like "NAME[@N]".
@@ -161,8 +164,9 @@ int run(int count, char** words) {
     }
   }
   std::vector<std::string> reversed = shielded(std::span(words, count).subspan(1));
-  if (const auto closed = close_attached_options(commands, reversed); !closed) {
-    return wrong_usage(app, closed.error().message);
+  const Result<std::string> advice = close_attached_options(commands, reversed);
+  if (!advice) {
+    return wrong_usage(app, advice.error().message);
   }
   try {
     app.parse(reversed);
@@ -170,8 +174,10 @@ int run(int count, char** words) {
     return app.exit(help);
   } catch (const CLI::ParseError& error) {
     const bool unknown = app.get_subcommands().empty() && !app.remaining().empty();
-    return wrong_usage(
-        app, unknown ? "there is no command " + quote(app.remaining().front()) : error.what());
+    if (unknown) {
+      return wrong_usage(app, "there is no command " + quote(app.remaining().front()));
+    }
+    return wrong_usage(app, error.what() + (error.get_name() == "ExtrasError" ? *advice : ""));
   }
 
   const auto chosen = std::ranges::find(commands, chosen_name(app), &CommandEntry::name);

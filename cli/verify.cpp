@@ -27,6 +27,11 @@ class Verify final : public Command {
     const auto damaged = TRY(
         within("cannot verify " + label_of(version), verify(*cluster, version, timeout_, meter)));
     print(version, damaged, meter.finish(version.files, version.bytes));
+    if (!damaged.files.empty() && version.is_on_demand) {
+      return fail(Errc::damaged,
+                  "{} has {}.\nStage again, to get a version of what the source has now.",
+                  label_of(version), count_of(damaged.files.size(), "unreadable file"));
+    }
     if (!damaged.files.empty()) {
       return fail(Errc::damaged,
                   "{} has {}.\nStage it again from its source, which sends what is damaged.",
@@ -54,7 +59,8 @@ class Verify final : public Command {
       return;
     }
     for (const DamagedFile& file : damaged) {
-      fmt::print("damaged: {}: {}\n", quote(file.path), file.reason);
+      fmt::print("{}: {}: {}\n", version.is_on_demand ? "unreadable" : "damaged", quote(file.path),
+                 file.reason);
     }
     if (verified.damaged_copies + verified.unreachable_copies > 0) {
       fmt::print(

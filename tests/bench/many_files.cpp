@@ -2,6 +2,7 @@
 // numbers.
 //
 //   many_files tar FILES                    writes it to standard output
+//   many_files folders FILES                writes one with a folder and a hard link for each file
 //   many_files read FILES TOP COUNT SEED    reads and checks so many at random, on four threads
 #include <fcntl.h>
 #include <unistd.h>
@@ -30,7 +31,8 @@ std::string content_of(uint64_t number) {
   return fmt::format("{:>{}}", number, 100 + ((number * 0x9E3779B97F4A7C15ULL) >> 57U));
 }
 
-void append_member(std::string& tar, const std::string& path, const std::string& content) {
+void append_member(std::string& tar, const std::string& path, const std::string& content,
+                   const std::string& linked = "") {
   std::string header(kTarBlockBytes, '\0');
   const auto put = [&](size_t offset, std::string_view text) {
     header.replace(offset, text.size(), text);
@@ -39,17 +41,24 @@ void append_member(std::string& tar, const std::string& path, const std::string&
   put(100, "0000644");
   put(124, fmt::format("{:011o}", content.size()));
   put(136, "14000000000");
-  put(148, "        0");
+  put(148, linked.empty() ? "        0" : "        1");
+  put(157, linked);
   put(257, "ustar");
   put(263, "00");
   put(148, fmt::format("{:07o}", std::accumulate(header.begin(), header.end(), 0)));
-  tar.append(header).append(content).append(kTarBlockBytes - content.size(), '\0');
+  tar.append(header).append(content).append(-content.size() % kTarBlockBytes, '\0');
 }
 
-bool write_tar(uint64_t files) {
+bool write_tar(uint64_t files, bool has_folders) {
   std::string tar;
   for (uint64_t number = 0; number < files; ++number) {
-    append_member(tar, path_of(number, files), content_of(number));
+    const std::string path = path_of(number, files);
+    if (has_folders) {
+      append_member(tar, path + "/file", content_of(number));
+      append_member(tar, path + "/link", "", path + "/file");
+    } else {
+      append_member(tar, path, content_of(number));
+    }
     if (number + 1 == files) {
       tar.append(2 * kTarBlockBytes, '\0');
     }
@@ -95,8 +104,8 @@ int main(int count, char** words) {
   const auto number = [&](size_t place) {
     return stokefs::parse_number<uint64_t>(given.at(place)).value_or(1);
   };
-  if (given.size() == 2 && given[0] == "tar") {
-    return stokefs::write_tar(number(1)) ? 0 : 1;
+  if (given.size() == 2 && (given[0] == "tar" || given[0] == "folders")) {
+    return stokefs::write_tar(number(1), given[0] == "folders") ? 0 : 1;
   }
   if (given.size() == 5 && given[0] == "read") {
     return stokefs::read_at_random(number(1), given[2], number(3), number(4)) ? 0 : 1;

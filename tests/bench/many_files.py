@@ -13,13 +13,14 @@ from pool import Bench, Figure, Pool
 from swarm import mounted_nodes
 
 SIZES = [1_000_000, 10_000_000, 50_000_000]
+FOLDERS = 4_000_000
 READS = 300_000
 
 
-def stage(bench: Bench, pool: Pool, files: int) -> int:
+def stage(bench: Bench, pool: Pool, files: int, shape: str = "tar") -> int:
     """Gives the most memory that the stage has had."""
     with subprocess.Popen(
-        [bench.build / "tests/many_files", "tar", str(files)], stdout=subprocess.PIPE
+        [bench.build / "tests/many_files", shape, str(files)], stdout=subprocess.PIPE
     ) as tar:
         words = list(map(str, [*pool.program, "stage", "--unpack", "-", "set"]))
         stager = subprocess.Popen(words, stdin=tar.stdout, stdout=subprocess.DEVNULL)
@@ -67,3 +68,9 @@ def measure(bench: Bench) -> Iterator[Figure]:
     least, most_files = (measured[pick(measured)] for pick in [min, max])
     name = "shuffled reads a second"
     yield Figure("Shuffled reads, most files against fewest", most_files[name] / least[name], 0.7)
+    folders = FOLDERS // bench.shrink
+    with bench.pool(None) as pool:
+        memory = stage(bench, pool, folders, "folders") / MIB
+    yield Figure(
+        f"{folders:,} folders, each with a hard link: stage's memory, MiB", memory, most=1024
+    )

@@ -102,6 +102,20 @@ def test_the_mounts_of_a_job_s_nodes_are_each_other_s_peers(standing, source):
     assert len(re.findall(r"peers +1", output)) == 2
 
 
+@pytest.mark.parametrize("order", ["srun {run} {task}", "{run} srun {task}"])
+def test_the_nodes_load_on_demand_and_share_what_they_write_beside_it(standing, source, order):
+    task = (
+        'cd "$STOKEFS_MOUNT/source" && cmp big "$0/big" && echo $SLURM_PROCID >by$SLURM_PROCID && '
+        "until [ -s by0 -a -s by3 ]; do sleep 0.1; done; echo seen $(cat file by0 by3); sleep 2"
+    )
+    run = f"stokefs run --stage source={source} --stage-option on-demand --writable --"
+    script = order.format(run=run, task=f"sh -c '{task}' {source}") + "\n"
+    output = standing.finish(standing.submit(script, options=["-N2", "-n4"]))
+    assert output.count("seen first0 3") == 4
+    assert (sorted(os.listdir(source)), standing.leftovers()) == (["big", "file"], [])
+    wait_until(lambda: not standing.site.json("scratch", "ls")["volumes"])
+
+
 def test_a_pool_has_a_store_on_each_node_and_goes_with_the_job(slurm, source):
     inner = f'stokefs status; srun stokefs run --stage set={source} -- sh -c "$LOOK"; exit 5'
     script = (

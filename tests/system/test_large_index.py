@@ -4,10 +4,11 @@ import io
 import json
 import os
 import random
+import subprocess
 import tarfile
 
 import pytest
-from harness import MIB, ROOT, errno_of, wait_until
+from harness import BUILD, MIB, ROOT, errno_of, wait_until
 from trees import describe, digest_of
 
 FILES = 60_000
@@ -61,6 +62,31 @@ def test_what_does_not_fit_in_memory_is_kept_on_the_node_s_disk(cluster, archive
     mount = cluster.mount("--memory", "16M")
     read_some(mount / "set")
     assert 8 * MIB < index_bytes(cluster, mount) < 14 * MIB
+
+
+def stage_folders(site, count, **options):
+    tar = site.spawn(BUILD / "tests/many_files", "folders", count, stderr=subprocess.DEVNULL)
+    staging = site.start("stage", "--unpack", "-", "set", stdin=tar.stdout, **options)
+    tar.stdout.close()
+    return staging
+
+
+def test_folders_and_hard_links_that_outgrow_the_stage_s_memory_come_out_right(cluster):
+    count = 150_000
+    cluster.finish(stage_folders(cluster, count))
+    top = cluster.mount() / "set"
+    assert len(os.listdir(top / "class0999")) == count // 1000
+    for number in random.Random(1).sample(range(count), 1000):
+        folder = top / f"class{number * 1000 // count:04}/sample{number:010}.bin"
+        assert (folder / "link").samefile(folder / "file")
+        assert int((folder / "link").read_text()) == number
+
+
+def test_with_nowhere_to_keep_its_folders_the_stage_says_so(cluster):
+    env = cluster.env | {"TMPDIR": str(cluster.root / "absent")}
+    said = cluster.finish(stage_folders(cluster, 150_000, env=env), 1).stderr
+    assert "cannot keep the list of files in" in said
+    assert cluster.labels() == []
 
 
 def test_it_is_replicated_as_the_data_is(site, archive):

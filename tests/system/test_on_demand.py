@@ -121,6 +121,9 @@ def test_a_file_that_has_changed_gives_eio_and_is_named_and_its_neighbours_read(
     wait_until(lambda: [each["path"] for each in state(cluster)["unreadable"]] == changed)
     assert "set@1/000/000007" in cluster.run("ls").stderr
     assert f'"{source}/000/000007" has changed or gone since it was listed' in log.read_text()
+    assert "unreadable files" in cluster.run("ls").stdout
+    assert "has 3 unreadable files" in cluster.fails("verify", "set")
+    assert "The copy is incomplete" in cluster.fails("get", "set", cluster.root / "copy")
 
 
 def test_a_dataset_larger_than_the_pool_keeps_its_part_through_shuffled_epochs(site, tight):
@@ -173,16 +176,15 @@ def test_evicted_blobs_come_back_once_there_is_room(site, tight):
 
 
 def test_reads_wait_while_the_source_is_away(site, source, tight):
-    contents, _ = tight
     settle(site)
     source.rename(site.root / "away")
     source.mkdir()
-    name = max(contents)
-    reader = site.spawn("cmp", site.mount() / "set" / name, site.root / "away" / name)
+    reader = site.spawn("diff", "-r", site.mount() / "set", site.root / "away")
     wait_until(lambda: state(site)["source_error"])
     assert "cannot reach the source" in site.run("ls").stderr
     assert (reader.poll(), state(site)["unreadable"]) == (None, [])
-    (site.root / "away").rename(source)
+    source.rmdir()
+    source.symlink_to("away")
     site.finish(reader)
 
 

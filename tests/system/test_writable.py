@@ -316,3 +316,11 @@ def test_a_grant_needs_some_right_to_write_and_keeps_its_changes_to_itself(stage
     again = staged.mount(f"--writable={name}", *alice, at="again")
     assert (again / "set/d/large").read_bytes() == LARGE + b"!"
     staged.run("mount", staged.root / "x", f"--writable={name}", *bob, status=1)
+
+
+def test_a_volume_s_name_without_the_equals_sign_is_explained(site):
+    for words in [
+        ["mount", site.root, "--writable", "v"],
+        ["run", "--writable", "v", "--", "true"],
+    ]:
+        assert "--writable=VALUE" in site.run(*words, status=2).stderr

@@ -48,18 +48,36 @@ class Copier {
   }
 
   Result<void> take(const TreePiece& piece) {
+    TRY(put(piece));
+    if (is_file(piece.node.entry()) && piece.is_last()) {
+      ++copied_.files;
+      copied_.bytes += piece.node.entry().size();
+    }
+    return {};
+  }
+
+  // Directories get their modes and times once nothing more is put in them.
+  Result<Copied> finish() {
+    for (const auto& [name, attributes] : std::views::reverse(directories_)) {
+      TRY(apply(name, attributes));
+    }
+    TRY(made(syncfs(base_.get()), "."));
+    return copied_;
+  }
+
+  [[nodiscard]] bool has_begun() const { return copied_.files > 0 || !directories_.empty(); }
+  [[nodiscard]] uint64_t files() const { return copied_.files; }
+
+ private:
+  Result<void> put(const TreePiece& piece) {
     if (!base_) {
       TRY(open_base(piece.node));
     }
     const std::string name = piece.path.empty() ? top_name_ : piece.path;
     if (!piece.data) {
-      return piece.data.error().within(quote(name) + " is damaged");
+      return piece.data.error().within(quote(name) + " cannot be read");
     }
     const wire::Entry& entry = piece.node.entry();
-    if (is_file(entry) && piece.is_last()) {
-      ++copied_.files;
-      copied_.bytes += entry.size();
-    }
     if (!piece.same_as.empty()) {
       return made(linkat(base_.get(), piece.same_as.c_str(), base_.get(), name.c_str(), 0), name);
     }
@@ -78,16 +96,6 @@ class Copier {
     return {};
   }
 
-  // Directories get their modes and times once nothing more is put in them.
-  Result<Copied> finish() {
-    for (const auto& [name, attributes] : std::views::reverse(directories_)) {
-      TRY(apply(name, attributes));
-    }
-    TRY(made(syncfs(base_.get()), "."));
-    return copied_;
-  }
-
- private:
   Result<void> open_base(const Node& top) {
     std::error_code problem;
     const bool is_folder = std::filesystem::is_directory(destination_, problem);
@@ -255,8 +263,13 @@ class Copier {
 Result<Copied> copy_out(Cluster& cluster, const TreeSource& source, const Path& destination,
                         Progress& progress) {
   Copier copier(destination, progress);
-  TRY(read_tree(cluster, source, progress,
-                [&](const TreePiece& piece) { return copier.take(piece); }));
+  const auto read = read_tree(cluster, source, progress,
+                              [&](const TreePiece& piece) { return copier.take(piece); });
+  if (!read && copier.has_begun()) {
+    return read.error().with_remedy(
+        fmt::format("The copy is incomplete: it has {}.", count_of(copier.files(), "file")));
+  }
+  TRY(read);
   return copier.finish();
 }
 

@@ -25,6 +25,9 @@ constexpr size_t kFirstSliceNames = 4;
 constexpr size_t kMaxSliceNames = 64;
 constexpr size_t kSlicesOfOneSize = 32;
 
+// While the queue is full, a thread enters the folders that it finds, and holds each one open.
+constexpr ptrdiff_t kMostNestedFolders = 8;
+
 // How coarse a file's times can be: a scheduler tick, or where they have no fraction, FAT's.
 constexpr Duration kFineTick = 20ms;
 constexpr Duration kCoarseTick = 2s;
@@ -194,10 +197,15 @@ class LocalSource final : public Source {
         return fail(Errc::invalid, "{} leads in a loop back to {}", shown(path), shown(each->path));
       }
     }
-    if (walk.selection.choose(path, true) != Selection::Choice::left) {
-      TRY(walk.sink.add(TRY(found_of(path, status))));
-      walk.tasks.submit([this, walk, folder] { return read_folder(walk, folder); });
+    if (walk.selection.choose(path, true) == Selection::Choice::left) {
+      return {};
     }
+    TRY(walk.sink.add(TRY(found_of(path, status))));
+    const auto read = [this, walk, folder] { return read_folder(walk, folder); };
+    if (std::ranges::count(path, '/') < kMostNestedFolders) {
+      return walk.tasks.share(read);
+    }
+    walk.tasks.submit(read);
     return {};
   }
 

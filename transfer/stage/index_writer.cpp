@@ -13,9 +13,14 @@ Id hash_of_zeros(size_t length) {
 
 class IndexWriter {
  public:
-  IndexWriter(Tree& tree, const Intake& intake, const Ledger& ledger, const Id& version,
+  IndexWriter(Tree& tree, Intake& intake, const Ledger& ledger, const Id& version,
               const PutSegment& put)
-      : tree_(tree), intake_(intake), ledger_(ledger), put_(put), builder_(version) {}
+      : tree_(tree),
+        intake_(intake),
+        ledger_(ledger),
+        put_(put),
+        builder_(version),
+        blobs_(&intake.listing().arena()) {}
 
   Result<WrittenIndex> run() {
     TRY(tree_.walk(std::bind_front(&IndexWriter::add, this)));
@@ -98,7 +103,7 @@ class IndexWriter {
   const Ledger& ledger_;
   const PutSegment& put_;
   SegmentBuilder builder_;
-  std::set<Id> blobs_;
+  std::pmr::set<Id> blobs_;
   Hasher digest_;
   Hasher attributes_;
   bool has_xattrs_ = false;
@@ -106,7 +111,7 @@ class IndexWriter {
 
 }  // namespace
 
-Result<WrittenIndex> write_index(Tree& tree, const Intake& intake, const Ledger& ledger,
+Result<WrittenIndex> write_index(Tree& tree, Intake& intake, const Ledger& ledger,
                                  const Id& version, const PutSegment& put) {
   return IndexWriter(tree, intake, ledger, version, put).run();
 }

@@ -7,7 +7,7 @@ namespace stokefs {
 
 struct WrittenIndex {
   std::vector<uint32_t> starts;  // Of its segments.
-  std::set<Id> blobs;
+  std::pmr::set<Id> blobs;
   Id digest;      // docs/formats.md defines it.
   Id attributes;  // Of the rest that a mount shows, but for the times of folders.
   bool has_xattrs = false;
@@ -16,7 +16,7 @@ struct WrittenIndex {
 using PutSegment = std::function<Result<void>(uint32_t number, const Buffer& segment)>;
 
 // Fails if twins differ.
-Result<WrittenIndex> write_index(Tree& tree, const Intake& intake, const Ledger& ledger,
+Result<WrittenIndex> write_index(Tree& tree, Intake& intake, const Ledger& ledger,
                                  const Id& version, const PutSegment& put);
 
 }  // namespace stokefs

@@ -48,7 +48,7 @@ Result<void> Lease::release(std::span<const Id> blobs) {
 
 // Only the service knows them all: a request whose reply was lost may have borrowed blobs that its
 // repetition did not.
-Result<void> Lease::release_all_but(const std::set<Id>& kept) {
+Result<void> Lease::release_all_but(const std::pmr::set<Id>& kept) {
   std::vector<Id> unwanted;
   for (Id after;;) {
     const auto held = TRY(thread_.ask(meta_rpc::kListHeld, {.upload = upload_.id, .after = after}));

@@ -2,6 +2,7 @@
 // Made and destroyed on the loop's thread.
 #pragma once
 
+#include <memory_resource>
 #include <set>
 
 #include "client/cluster_thread.h"
@@ -27,7 +28,7 @@ class Lease {
   Result<void> begin();
   void report(wire::UploadReportData report);
   Result<void> release(std::span<const Id> blobs);
-  Result<void> release_all_but(const std::set<Id>& kept);
+  Result<void> release_all_but(const std::pmr::set<Id>& kept);
   Result<wire::RoomData> make_room(wire::RoomRequestData request);
   Result<wire::RoomData> ask_for_room(uint64_t stored_bytes);
   Result<bool> is_tight(uint64_t stored_bytes);  // They need more than the free room.

@@ -10,10 +10,13 @@ constexpr size_t kRestampedBytesAtOnce = 4 * kMiB;
 
 // An access maps up to 64 KiB. The slots are worth keeping mapped, while they are not too many.
 constexpr uint64_t kAccessesPerRelease = 2048;
-constexpr size_t kMostResidentSlots = 100 * kMiB;
+constexpr size_t kMostResidentSlots = 90 * kMiB;
 
-uint8_t tag_of(const Id& key) {
-  return std::max<uint8_t>(static_cast<uint8_t>(key.high + key.low), 1);
+// So many notes' slots are on their way from memory while one is filled.
+constexpr uint32_t kSlotsAhead = 16;
+
+uint16_t tag_of(const Id& key) {
+  return std::max<uint16_t>(static_cast<uint16_t>(key.high + key.low), 1);
 }
 
 }  // namespace
@@ -49,14 +52,14 @@ void Ledger::visit_like(const ChunkNote& wanted, const Visit& visit) const {
     return;
   }
   count_access();
-  for (size_t slot = slot_of(wanted.key); tags_[slot] != 0; slot = (slot + 1) % slots_.size()) {
+  for (size_t slot = slot_of(wanted.key); tags_[slot] != 0; slot = next_slot(slot)) {
     if (tags_[slot] != tag_of(wanted.key)) {
       continue;
     }
     const uint32_t number = slots_[slot];
     if (const ChunkNote& note = notes_[number];
         note.key == wanted.key && note.length == wanted.length &&
-        (is_claimed_[number] || !blobs_[blob_of(number)].is_forgotten)) {
+        (flags_[number].is_claimed || !blobs_[blob_of(number)].is_forgotten)) {
       visit(number, note);
     }
   }
@@ -66,33 +69,50 @@ Result<void> Ledger::append(const Id& blob, std::span<const ChunkNote> notes, bo
   if (notes_.size() + notes.size() >= UINT32_MAX) {
     return fail(Errc::invalid, "a stage can keep track of at most {} chunks of files", UINT32_MAX);
   }
-  auto first = static_cast<uint32_t>(notes_.size());
+  const auto first = static_cast<uint32_t>(notes_.size());
   TRY(notes_.grow_to(first + notes.size()));
   blob_numbers_[blob] = blobs_.size();
   blobs_.push_back({.id = blob, .first_note = first, .may_go = may_go});
   for (size_t i = 0; i < notes.size(); ++i) {
     notes_[first + i] = notes[i];
   }
-  is_claimed_.resize(notes_.size());
-  is_restamped_.resize(notes_.size());
-  if (notes_.size() * 5 >= slots_.size() * 4) {
-    const size_t count = std::max(kLeastSlots, 2 * notes_.size());
-    slots_.clear();
-    tags_.clear();
-    TRY(tags_.grow_to(count));
-    TRY(slots_.grow_to(count));
-    first = 0;
+  flags_.resize(notes_.size());
+  if (notes_.size() * 5 < slots_.size() * 4) {
+    insert(first);
+    return {};
   }
+  const size_t count = std::max(kLeastSlots, 2 * notes_.size());
+  slots_.clear();
+  tags_.clear();
+  TRY(tags_.grow_to(count));
+  TRY(slots_.grow_to(count));
+  if (count > kMostResidentSlots) {
+    tags_.expect_random_access();
+    slots_.expect_random_access();
+  }
+  insert(0);
+  return {};
+}
+
+// Puts the notes from `first` on into the hash table.
+void Ledger::insert(uint32_t first) {
   for (uint32_t number = first; number < notes_.size(); ++number) {
-    count_access();
-    size_t slot = slot_of(notes_[number].key);
-    while (tags_[slot] != 0) {
-      slot = (slot + 1) % slots_.size();
+    if (notes_.size() - number > kSlotsAhead) {
+      const size_t later = slot_of(notes_[number + kSlotsAhead].key);
+      __builtin_prefetch(&tags_[later]);
+      __builtin_prefetch(&slots_[later]);
     }
-    tags_[slot] = tag_of(notes_[number].key);
+    count_access();
+    const Id& key = notes_[number].key;
+    size_t slot = slot_of(key);
+    for (; tags_[slot] != 0; slot = next_slot(slot)) {
+      if (tags_[slot] == tag_of(key) && notes_[slots_[slot]].key == key) {
+        flags_[number].has_twin = flags_[slots_[slot]].has_twin = true;
+      }
+    }
+    tags_[slot] = tag_of(key);
     slots_[slot] = number;
   }
-  return {};
 }
 
 Result<void> Ledger::load(const wire::ReceiptData& receipt, bool may_go) {
@@ -109,7 +129,7 @@ Result<void> Ledger::load(const wire::ReceiptData& receipt, bool may_go) {
     return fail(Errc::damaged, "the receipt of blob {} has changed", receipt.blob.hex());
   }
   for (uint32_t number = blob.first_note; const ChunkNote& note : notes) {
-    notes_[number].stamp = is_claimed_[number] ? notes_[number].stamp : note.stamp;
+    notes_[number].stamp = flags_[number].is_claimed ? notes_[number].stamp : note.stamp;
     ++number;
     count_access();
   }
@@ -120,12 +140,14 @@ Result<void> Ledger::add(const Id& blob, std::span<const ChunkNote> notes) {
   const std::scoped_lock lock(mutex_);
   TRY(append(blob, notes, false));
   blobs_.back().is_claimed = true;
-  std::fill(is_claimed_.begin() + blobs_.back().first_note, is_claimed_.end(), true);
+  for (size_t number = blobs_.back().first_note; number < flags_.size(); ++number) {
+    flags_[number].is_claimed = true;
+  }
   return {};
 }
 
 void Ledger::claim(uint32_t note) {
-  is_claimed_[note] = true;
+  flags_[note].is_claimed = true;
   blobs_[blob_of(note)].is_claimed = true;
 }
 
@@ -136,7 +158,7 @@ std::optional<uint32_t> Ledger::claimed(const ChunkNote& wanted) const {
   }
   std::optional<uint32_t> found;
   visit_like(wanted, [&](uint32_t number, const ChunkNote& note) {
-    if (note.stamp == wanted.stamp && is_claimed_[number]) {
+    if (note.stamp == wanted.stamp && flags_[number].is_claimed) {
       found = std::max(number, found.value_or(0));
     }
   });
@@ -198,11 +220,12 @@ bool Ledger::claim_by_hash(const ChunkNote& wanted) {
     aliases_.erase({wanted.key, wanted.stamp});
     return false;
   }
-  if (is_claimed_[*found] || before) {
+  if (flags_[*found].is_claimed || before) {
     aliases_[{wanted.key, wanted.stamp}] = *found;
   }
-  if (!is_claimed_[*found] && std::exchange(notes_[*found].stamp, wanted.stamp) != wanted.stamp) {
-    is_restamped_[*found] = true;
+  if (!flags_[*found].is_claimed &&
+      std::exchange(notes_[*found].stamp, wanted.stamp) != wanted.stamp) {
+    flags_[*found].is_restamped = true;
     restamped_blobs_.insert(blob_of(*found));
   }
   claim(*found);
@@ -216,12 +239,23 @@ bool Ledger::may_have(const ChunkNote& wanted) const {
   return is_found;
 }
 
+bool Ledger::is_only_match(uint32_t number, const ChunkNote& wanted) const {
+  if (number >= notes_.size()) {
+    return false;
+  }
+  count_access();
+  const ChunkNote& note = notes_[number];
+  return note.key == wanted.key && note.length == wanted.length && note.stamp == wanted.stamp &&
+         flags_[number].is_claimed && !flags_[number].has_twin;
+}
+
 std::optional<Ledger::Place> Ledger::find(const ChunkNote& wanted) const {
   const std::scoped_lock lock(mutex_);
-  const auto found = claimed(wanted);
+  const auto found = is_only_match(next_found_, wanted) ? next_found_ : claimed(wanted);
   if (!found) {
     return std::nullopt;
   }
+  next_found_ = *found + 1;
   return Place{blobs_[blob_of(*found)].id, notes_[*found].offset, notes_[*found].hash};
 }
 
@@ -238,7 +272,7 @@ std::vector<wire::ReceiptData> Ledger::take_restamped() {
     const size_t blob = restamped_blobs_.extract(restamped_blobs_.begin()).value();
     receipts.push_back({.blob = blobs_[blob].id});
     for (uint32_t number = blobs_[blob].first_note; number < end_of(blob); ++number) {
-      if (is_restamped_[number]) {
+      if (flags_[number].is_restamped) {
         append_note(receipts.back().notes, notes_[number]);
       }
     }

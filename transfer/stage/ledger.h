@@ -1,9 +1,10 @@
 // Which chunks the stores have, and where: those of the receipts that a stage has read, and those
 // that it has sent. A chunk is *claimed* once this stage knows it to be what a source now holds.
-// Thread-safe. It takes about 55 bytes for each chunk, in temporary files once that is much.
+// Thread-safe. It takes about 60 bytes for each chunk, in temporary files once that is much.
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <map>
 #include <mutex>
 #include <set>
@@ -12,6 +13,7 @@
 #include "meta/protocol/protocol.h"
 #include "meta/protocol/receipt.h"
 #include "store/protocol/blob.h"
+#include "transfer/stage/paged_arena.h"
 #include "transfer/stage/paged_array.h"
 
 namespace stokefs {
@@ -78,14 +80,25 @@ class Ledger {
     bool is_forgotten = false;
   };
 
+  struct Flags {
+    bool is_claimed : 1 = false;
+    bool is_restamped : 1 = false;
+    bool has_twin : 1 = false;  // Another note has the same key.
+  };
+
   template <class Visit>
   void visit_like(const ChunkNote& wanted, const Visit& visit) const;
   [[nodiscard]] size_t slot_of(const Id& key) const;
+  [[nodiscard]] size_t next_slot(size_t slot) const {
+    return slot + 1 < slots_.size() ? slot + 1 : 0;
+  }
   [[nodiscard]] size_t blob_of(uint32_t note) const;
   [[nodiscard]] uint32_t end_of(size_t blob) const;
   [[nodiscard]] std::optional<uint32_t> claimed(const ChunkNote& wanted) const;
   [[nodiscard]] std::optional<uint32_t> stamped(const ChunkNote& wanted) const;
+  [[nodiscard]] bool is_only_match(uint32_t number, const ChunkNote& wanted) const;
   Result<void> append(const Id& blob, std::span<const ChunkNote> notes, bool may_go);
+  void insert(uint32_t first);
   void count_access() const;
   void claim(uint32_t note);
 
@@ -93,20 +106,21 @@ class Ledger {
   mutable std::mutex mutex_;
   PagedArray<ChunkNote> notes_;
   mutable uint64_t accesses_ = 0;
-  std::vector<bool> is_claimed_;
-  std::vector<bool> is_restamped_;
+  PagedArena arena_;
+  std::pmr::deque<Flags> flags_{&arena_};  // Beside the notes.
+  mutable uint32_t next_found_ = 0;        // The index mostly asks in the order of the notes.
 
   // An open hash table of notes, by key. A slot's tag is 0 while it is free, and else a part of its
   // key, so that a search seldom touches another note.
   PagedArray<uint32_t> slots_;
-  PagedArray<uint8_t> tags_;
+  PagedArray<uint16_t> tags_;
 
-  std::vector<Blob> blobs_;  // In the order of their notes.
-  std::map<Id, size_t> blob_numbers_;
+  std::pmr::deque<Blob> blobs_{&arena_};  // In the order of their notes.
+  std::pmr::map<Id, size_t> blob_numbers_{&arena_};
   std::set<size_t> restamped_blobs_;
 
   // By key and stamp: notes that a second file of the same path has claimed too.
-  std::map<std::pair<Id, uint64_t>, uint32_t> aliases_;
+  std::pmr::map<std::pair<Id, uint64_t>, uint32_t> aliases_{&arena_};
 };
 
 }  // namespace stokefs

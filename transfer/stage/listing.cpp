@@ -68,8 +68,14 @@ bool Listing::is_before(std::string_view left, std::string_view right) const {
 }
 
 std::optional<uint32_t> Listing::find_directory(std::string_view path) const {
-  const auto found = numbers_.find(path);
-  return found == numbers_.end() ? std::nullopt : std::optional(found->second);
+  if (directories_[last_found_].path != path) {
+    const auto found = numbers_.find(path);
+    if (found == numbers_.end()) {
+      return std::nullopt;
+    }
+    last_found_ = found->second;
+  }
+  return last_found_;
 }
 
 uint32_t Listing::make_directory(std::string_view path, const Facts& maker, bool is_listed) {
@@ -80,11 +86,12 @@ uint32_t Listing::make_directory(std::string_view path, const Facts& maker, bool
     return *known;
   }
   const uint32_t parent = make_directory(folder_of(without_final_slash(path)), maker, false);
+  directories_[parent].has_subdirectories = true;
   if (directories_[parent].first_child.empty()) {
-    directories_[parent].first_child = name_of(without_final_slash(path));
+    directories_[parent].first_child = arena_.copy(name_of(without_final_slash(path)));
   }
   const auto number = static_cast<uint32_t>(directories_.size());
-  directories_.push_back({.path = std::string(path),
+  directories_.push_back({.path = arena_.copy(path),
                           .parent = parent,
                           .was_listed_first = is_listed,
                           .first = {maker.origin, maker.family, maker.serial}});
@@ -107,15 +114,15 @@ Result<void> Listing::add(const Found& found, bool is_wanted) {
     // The first source has its way, and within an archive the last member.
     if (!std::exchange(directory.is_listed, true) || facts.origin <= directory.facts.origin) {
       directory.facts = facts;
-      directory.xattrs = found.xattrs;
+      directory.xattrs = arena_.copy(found.xattrs);
     }
     return {};
   }
   if (directory.first_child.empty()) {
-    directory.first_child = name_of(found.path);
+    directory.first_child = arena_.copy(name_of(found.path));
   }
-  if (facts.is(Facts::hard_link)) {
-    linked_paths_.insert(found.extra);
+  if (facts.is(Facts::hard_link) && !linked_paths_.contains(found.extra)) {
+    linked_paths_.insert(arena_.copy(found.extra));
   }
   record_.clear();
   Leaf{number, facts, name_of(found.path), found.extra, found.xattrs, found.holes}.append_to(

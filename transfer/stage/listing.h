@@ -1,12 +1,13 @@
 // All that a stage has found in its sources, in any order and with any repeats. Directories are
-// kept in memory, and the rest in a sorter. For one thread at a time.
+// kept in an arena, and the rest in a sorter. For one thread at a time.
 #pragma once
 
 #include <deque>
-#include <unordered_map>
-#include <unordered_set>
+#include <map>
+#include <set>
 
 #include "transfer/source/source.h"
+#include "transfer/stage/paged_arena.h"
 #include "transfer/stage/sorter.h"
 
 namespace stokefs {
@@ -29,16 +30,17 @@ struct Leaf {
 class Listing {
  public:
   struct Directory {
-    std::string path;  // With a final slash; empty for the root.
+    std::string_view path;  // With a final slash; empty for the root.
     uint32_t parent = 0;
     bool is_listed = false;  // Else it is only implied, and has no facts.
     bool is_wanted = false;
     bool was_listed_first = false;
     bool has_one_origin = true;
+    bool has_subdirectories = false;
     Facts facts;
-    std::string xattrs;
+    std::string_view xattrs;
     std::tuple<uint32_t, uint64_t, uint64_t> first;  // The origin, family and serial that made it.
-    std::string first_child;                         // Its name, if there is one.
+    std::string_view first_child;                    // Its name, if there is one.
   };
 
   Listing();
@@ -49,24 +51,34 @@ class Listing {
   Result<void> add(const Found& found, bool is_wanted);
 
   // The root first, and each after its parent.
-  [[nodiscard]] const std::deque<Directory>& directories() const { return directories_; }
+  [[nodiscard]] const std::pmr::deque<Directory>& directories() const { return directories_; }
+  [[nodiscard]] const std::pmr::map<std::string_view, uint32_t>& numbers() const {
+    return numbers_;
+  }
   [[nodiscard]] std::optional<uint32_t> find_directory(std::string_view path) const;
 
   // By directory's path, then name, origin and serial.
   Result<Sorter::Cursor> leaves() { return leaves_.read(); }
 
   // The paths that archives' hard links name.
-  [[nodiscard]] const std::unordered_set<std::string>& linked_paths() const {
+  [[nodiscard]] const std::pmr::set<std::string_view>& linked_paths() const {
     return linked_paths_;
   }
+
+  // For whatever else grows with the directories, the links or the blobs.
+  [[nodiscard]] PagedArena& arena() { return arena_; }
 
  private:
   uint32_t make_directory(std::string_view path, const Facts& maker, bool is_listed);
   [[nodiscard]] bool is_before(std::string_view left, std::string_view right) const;
 
-  std::deque<Directory> directories_;
-  std::unordered_map<std::string_view, uint32_t> numbers_;
-  std::unordered_set<std::string> linked_paths_;
+  PagedArena arena_;
+  std::pmr::deque<Directory> directories_{&arena_};
+
+  // Ordered, so that neighbouring paths touch the same few pages.
+  std::pmr::map<std::string_view, uint32_t> numbers_{&arena_};
+  std::pmr::set<std::string_view> linked_paths_{&arena_};
+  mutable uint32_t last_found_ = 0;
   std::string record_;
   Sorter leaves_;
 };

@@ -45,6 +45,13 @@ class PagedArray {
     return {};
   }
 
+  // So that an access brings in one page, and not megabytes.
+  void expect_random_access() const {
+    if (file_) {
+      madvise(data_, mapped_bytes_, MADV_RANDOM);
+    }
+  }
+
   // Leaves the pages that have been touched to the page cache.
   void release_memory() const {
     if (file_) {

@@ -76,7 +76,7 @@ Result<uint32_t> Rendezvous::put_members(const Ledger& ledger) {
     if (!leaf->facts.is(Facts::unpacked)) {
       continue;
     }
-    const std::string path = directories[leaf->directory].path + std::string(leaf->name);
+    const std::string path = std::string(directories[leaf->directory].path).append(leaf->name);
     std::string extra(leaf->extra);
     const FileChunks file{FileChunks::key_of(path), leaf->facts.stamp, leaf->facts.size};
     for (uint64_t number = 0; number < file.count(); ++number) {

@@ -14,6 +14,7 @@ namespace {
 
 constexpr size_t kLengthBytes = sizeof(uint32_t);
 constexpr size_t kTransferBytes = 256 * kKiB;
+constexpr size_t kMostMergeBytes = 32 * kMiB;  // Of all runs together.
 
 Error cannot_spill(const Error& cause) {
   return cause.within("cannot keep the list of files in " + quote(temporary_directory()))
@@ -45,9 +46,12 @@ Result<void> Sorter::add(std::string_view record) {
 
 void Sorter::sort() {
   if (!std::exchange(is_sorted_, true)) {
-    std::ranges::sort(starts_, [this](uint32_t left, uint32_t right) {
+    const auto is_before = [this](uint32_t left, uint32_t right) {
       return less_(record_at(left), record_at(right));
-    });
+    };
+    if (!std::ranges::is_sorted(starts_, is_before)) {
+      std::ranges::sort(starts_, is_before);
+    }
   }
 }
 
@@ -100,7 +104,8 @@ Result<void> Sorter::Cursor::refill(Run& run, size_t count) {
     return {};
   }
   run.read.erase(0, std::exchange(run.taken, 0));
-  std::vector<uint8_t> piece(std::min(std::max(kTransferBytes, count), run.end - run.unread_from));
+  const size_t usual = std::min(kTransferBytes, kMostMergeBytes / runs_.size());
+  std::vector<uint8_t> piece(std::min(std::max(usual, count), run.end - run.unread_from));
   const auto got = read_at(sorter_->file_.get(), piece, run.unread_from);
   if (!got || *got != piece.size() || run.read.size() + piece.size() < count) {
     return cannot_spill(got ? fail(Errc::io, "the file was cut short") : got.error());
@@ -134,6 +139,8 @@ Result<std::string_view> Sorter::Cursor::next() {
     TRY(advance(*heap_.back()));
     if (heap_.back()->front.empty()) {
       heap_.pop_back();
+    } else if (!is_later(heap_.back(), heap_.front())) {
+      return heap_.back()->front;  // Neighbours mostly come from the same run.
     } else {
       std::ranges::push_heap(heap_, is_later);
     }

@@ -22,7 +22,7 @@ bool are_of_one_archive(const Facts& one, const Facts& other) {
 }
 
 std::string_view path_of(const Listing::Directory& directory) {
-  return std::string_view(directory.path).substr(0, directory.path.size() - 1);
+  return directory.path.substr(0, directory.path.size() - 1);
 }
 
 }  // namespace
@@ -40,10 +40,10 @@ class Tree::Leaves {
   Result<void> next_records(uint32_t directory, std::vector<Settled>& group) {
     group.clear();
     TRY(tree_->cancel_token_->check());
-    const std::string& folder = tree_->intake_->listing().directories()[directory].path;
+    const std::string_view folder = tree_->intake_->listing().directories()[directory].path;
     while (next_ && next_->directory == directory &&
            (group.empty() || name_of(group.front().found.path) == next_->name)) {
-      group.push_back({.found = {folder, next_->facts, std::string(next_->extra),
+      group.push_back({.found = {std::string(folder), next_->facts, std::string(next_->extra),
                                  std::string(next_->xattrs), std::string(next_->holes)}});
       group.back().found.path.append(next_->name);
       TRY(advance());
@@ -56,7 +56,7 @@ class Tree::Leaves {
     do {
       TRY(next_records(directory, group));
       TRY(tree_->choose(group));
-    } while (!group.empty() && !TRY(tree_->survives_directory(group.front().found)));
+    } while (!group.empty() && !TRY(tree_->survives_directory(directory, group.front().found)));
     return {};
   }
 
@@ -78,15 +78,11 @@ Result<Tree> Tree::settle(Intake& intake, const CancelToken& cancel_token) {
   Tree tree(intake, cancel_token);
   const auto& directories = intake.listing().directories();
   tree.layouts_.resize(directories.size());
-  for (uint32_t number = 0; number < directories.size(); ++number) {
+  tree.order_.reserve(directories.size());
+  for (const auto& [path, number] : intake.listing().numbers()) {
     if (directories[number].is_wanted) {
       tree.order_.push_back(number);
     }
-  }
-  std::ranges::sort(tree.order_, {},
-                    [&](uint32_t each) -> const std::string& { return directories[each].path; });
-  for (const uint32_t number : std::span(tree.order_).subspan(1)) {
-    tree.layouts_[directories[number].parent].subdirectories.push_back(number);
   }
   TRY(tree.gather_link_targets());
   TRY(tree.count_leaves());
@@ -99,15 +95,18 @@ Result<void> Tree::gather_link_targets() {
   if (wanted.empty()) {
     return {};
   }
+  PagedArena& arena = intake_->listing().arena();
   Leaves leaves = TRY(Leaves::open(*this));
   std::vector<Settled> group;
   for (const uint32_t number : order_) {
     for (TRY(leaves.next_records(number, group)); !group.empty();
          TRY(leaves.next_records(number, group))) {
-      for (const Settled& each : group) {
-        if (each.found.facts.is(Facts::unpacked) && wanted.contains(each.found.path)) {
-          link_targets_[each.found.path].push_back(each.found);
-          links_[identity_of(each.found.facts)];
+      for (const auto& [found, key] : group) {
+        const auto path = wanted.find(found.path);
+        if (found.facts.is(Facts::unpacked) && path != wanted.end()) {
+          link_targets_.emplace(*path, Leaf{number, found.facts, *path, arena.copy(found.extra),
+                                            arena.copy(found.xattrs), arena.copy(found.holes)});
+          links_[identity_of(found.facts)];
         }
       }
     }
@@ -117,14 +116,14 @@ Result<void> Tree::gather_link_targets() {
 
 // A hard link stands for what its target was when the link came in the archive.
 Result<Settled> Tree::resolve(Found found) const {
-  const Found* target = &found;
+  const Leaf own{.facts = found.facts, .name = found.path, .extra = found.extra};
+  const Leaf* target = &own;
   for (size_t steps = 0; target->facts.is(Facts::hard_link); ++steps) {
-    const Found* link = std::exchange(target, nullptr);
-    if (const auto named = link_targets_.find(link->extra); named != link_targets_.end()) {
-      for (const Found& each : named->second) {
-        if (are_of_one_archive(each.facts, link->facts) && each.facts.serial < link->facts.serial) {
-          target = &each;
-        }
+    const Leaf* link = std::exchange(target, nullptr);
+    for (auto [named, end] = link_targets_.equal_range(link->extra); named != end; ++named) {
+      const Leaf& each = named->second;
+      if (are_of_one_archive(each.facts, link->facts) && each.facts.serial < link->facts.serial) {
+        target = &each;
       }
     }
     if (target == nullptr || steps == kMaxLinksToLinks) {
@@ -134,8 +133,8 @@ Result<Settled> Tree::resolve(Found found) const {
                   intake_->shown(found.facts.origin, found.path), quote(link->extra));
     }
   }
-  const Id key = FileChunks::key_of(target->path);
-  if (target != &found) {
+  const Id key = FileChunks::key_of(target->name);
+  if (target != &own) {
     found.facts = target->facts;
     found.extra = target->extra;
     found.xattrs = target->xattrs;
@@ -183,10 +182,11 @@ Result<void> Tree::choose(std::vector<Settled>& group) {
 }
 
 // As with tar, a folder takes the place of an earlier file, and a file that of an empty folder.
-Result<bool> Tree::survives_directory(const Found& leaf) {
+Result<bool> Tree::survives_directory(uint32_t above, const Found& leaf) {
   const Listing& listing = intake_->listing();
-  const auto number =
-      listing.directories().size() > 1 ? listing.find_directory(leaf.path + "/") : std::nullopt;
+  const auto number = listing.directories()[above].has_subdirectories
+                          ? listing.find_directory(leaf.path + "/")
+                          : std::nullopt;
   if (!number || !listing.directories()[*number].is_wanted) {
     return true;
   }
@@ -255,27 +255,26 @@ Result<void> Tree::count_leaves() {
 
 Result<void> Tree::sum_up() {
   const auto& directories = intake_->listing().directories();
-  const auto is_replaced = [this](uint32_t number) { return layouts_[number].is_replaced; };
-  std::erase_if(order_, is_replaced);
+  std::erase_if(order_, [this](uint32_t number) { return layouts_[number].is_replaced; });
+  for (size_t i = order_.size() - 1; i > 0; --i) {
+    DirectoryLayout& layout = layouts_[order_[i]];
+    DirectoryLayout& above = layouts_[directories[order_[i]].parent];
+    layout.next_sibling = std::exchange(above.first_subdirectory, order_[i]);
+    ++above.subdirectories;
+    above.files += layout.files;
+    above.bytes += layout.bytes;
+    above.newest = std::max(above.newest, layout.newest);
+  }
   uint64_t entries = 1;
   for (const uint32_t number : order_) {
     DirectoryLayout& layout = layouts_[number];
-    std::erase_if(layout.subdirectories, is_replaced);
     layout.first_child = static_cast<uint32_t>(entries);
-    entries += layout.leaves + layout.subdirectories.size();
+    entries += uint64_t{layout.leaves} + layout.subdirectories;
   }
   if (entries > kMaxEntries) {
     return fail(Errc::invalid, "a dataset can have at most {} entries", kMaxEntries);
   }
   entries_ = static_cast<uint32_t>(entries);
-  for (size_t i = order_.size() - 1; i > 0; --i) {
-    const Listing::Directory& directory = directories[order_[i]];
-    const DirectoryLayout& layout = layouts_[order_[i]];
-    DirectoryLayout& above = layouts_[directory.parent];
-    above.files += layout.files;
-    above.bytes += layout.bytes;
-    above.newest = std::max(above.newest, layout.newest);
-  }
   return {};
 }
 
@@ -298,8 +297,8 @@ Result<void> Tree::visit_directory(uint32_t number, uint32_t position, uint32_t 
   DirectoryLayout& layout = layouts_[number];
   layout.position = position;
   layout.rank = rank;
-  Settled settled{
-      .found = {std::string(path_of(directory)), directory.facts, "", directory.xattrs}};
+  Settled settled{.found = {std::string(path_of(directory)), directory.facts, "",
+                            std::string(directory.xattrs)}};
   if (!directory.is_listed) {
     // Not the present time, so that the same source always gives the same tree.
     const auto [mtime_s, mtime_ns] = layout.newest.value_or(std::pair<int64_t, uint32_t>());
@@ -310,14 +309,13 @@ Result<void> Tree::visit_directory(uint32_t number, uint32_t position, uint32_t 
                            .gid = getegid()};
   }
   NewEntry entry = indexed(settled.found);
-  const auto subdirectories = static_cast<uint32_t>(layout.subdirectories.size());
   entry.size = layout.bytes;
-  entry.links = 2 + subdirectories;
+  entry.links = 2 + layout.subdirectories;
   entry.inode = layouts_[directory.parent].position;
   entry.rank = rank;
   entry.files = layout.files;
   entry.first_child = layout.first_child;
-  entry.child_count = layout.leaves + subdirectories;
+  entry.child_count = layout.leaves + layout.subdirectories;
   return visit({.settled = settled, .indexed = entry});
 }
 
@@ -349,14 +347,13 @@ Result<void> Tree::walk(const Visit& visit) {
   TRY(visit_directory(0, position++, 0, visit));
   for (const uint32_t number : order_) {
     uint32_t rank = layouts_[number].rank;
-    std::span<const uint32_t> below = layouts_[number].subdirectories;
+    uint32_t below = layouts_[number].first_subdirectory;
     TRY(leaves.next(number, group));
-    while (!group.empty() || !below.empty()) {
-      if (group.empty() ||
-          (!below.empty() && directories[below.front()].path < group.front().found.path)) {
-        TRY(visit_directory(below.front(), position++, rank, visit));
-        rank += layouts_[below.front()].files;
-        below = below.subspan(1);
+    while (!group.empty() || below != 0) {
+      if (group.empty() || (below != 0 && directories[below].path < group.front().found.path)) {
+        TRY(visit_directory(below, position++, rank, visit));
+        rank += layouts_[below].files;
+        below = layouts_[below].next_sibling;
       } else {
         TRY(visit_leaf(group, position++, rank, visit));
         rank += S_ISREG(group.front().found.facts.mode) ? 1 : 0;

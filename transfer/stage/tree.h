@@ -44,8 +44,10 @@ class Tree {
   class Leaves;
 
   struct DirectoryLayout {
-    std::vector<uint32_t> subdirectories;  // In order.
-    bool is_replaced = false;              // By a file.
+    uint32_t subdirectories = 0;
+    uint32_t first_subdirectory = 0;  // These two are 0 for none.
+    uint32_t next_sibling = 0;
+    bool is_replaced = false;  // By a file.
     uint32_t position = 0;
     uint32_t rank = 0;
     uint32_t first_child = 0;
@@ -64,12 +66,17 @@ class Tree {
   };
 
   Tree(Intake& intake, const CancelToken& cancel_token)
-      : intake_(&intake), cancel_token_(&cancel_token) {}
+      : intake_(&intake),
+        cancel_token_(&cancel_token),
+        order_(&intake.listing().arena()),
+        layouts_(&intake.listing().arena()),
+        link_targets_(&intake.listing().arena()),
+        links_(&intake.listing().arena()) {}
 
   Result<void> gather_link_targets();
   Result<Settled> resolve(Found found) const;
   Result<void> choose(std::vector<Settled>& group);
-  Result<bool> survives_directory(const Found& leaf);
+  Result<bool> survives_directory(uint32_t above, const Found& leaf);
   Result<void> count_leaves();
   Result<void> sum_up();
   Links* links_of(const Facts& facts);
@@ -81,10 +88,10 @@ class Tree {
 
   Intake* intake_;
   const CancelToken* cancel_token_;
-  std::vector<uint32_t> order_;           // Of the directories.
-  std::vector<DirectoryLayout> layouts_;  // Beside the listing's directories.
-  std::unordered_map<std::string, std::vector<Found>> link_targets_;
-  std::map<std::tuple<uint32_t, uint64_t, uint64_t>, Links> links_;
+  std::pmr::vector<uint32_t> order_;                         // Of the directories.
+  std::pmr::vector<DirectoryLayout> layouts_;                // Beside the listing's directories.
+  std::pmr::multimap<std::string_view, Leaf> link_targets_;  // By path, which is also its name.
+  std::pmr::map<std::tuple<uint32_t, uint64_t, uint64_t>, Links> links_;
   uint32_t entries_ = 0;
 };
 

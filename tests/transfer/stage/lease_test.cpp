@@ -18,7 +18,7 @@ TEST_CASE("a stage lets go of blobs that it was given in replies which it never 
   servers.add_store();
   const wire::UploadData upload{.id = Id::random(), .name = "set"};
   must(servers.ask(meta_rpc::kBeginUpload, upload));
-  std::set<Id> kept;
+  std::pmr::set<Id> kept;
   for (int request = 0; request < 2; ++request) {
     std::vector<wire::BlobWishData> wishes;
     while (wishes.size() < meta_rpc::kMaxBlobsPerRequest) {
@@ -46,7 +46,7 @@ TEST_CASE("a stage lets go of blobs that it was given in replies which it never 
   must(released.get());
 
   const auto held = must(servers.ask(meta_rpc::kListHeld, {.upload = upload.id})).blobs;
-  CHECK(std::set(held.begin(), held.end()) == kept);
+  CHECK(std::pmr::set<Id>(held.begin(), held.end()) == kept);
 }
 
 }  // namespace stokefs

@@ -46,6 +46,18 @@ TEST_CASE("records come back sorted, each time, however little memory the sorter
   });
 }
 
+TEST_CASE("of a file that was read twice with one stamp, the later bytes stand") {
+  Ledger ledger;
+  const std::vector earlier{note_of("a", 1, "a"), note_of("b", 1, "old", 1)};
+  const std::vector later{note_of("b", 1, "new")};
+  const Id first = Id::random();
+  const Id second = Id::random();
+  must(ledger.add(first, earlier));
+  must(ledger.add(second, later));
+  CHECK(blob_with(ledger, earlier[0]) == first);
+  CHECK(blob_with(ledger, earlier[1]) == second);
+}
+
 TEST_CASE("a chunk is claimed by its stamp, or with another stamp by its bytes") {
   Ledger ledger;
   const Id blob = load_blob(ledger, {note_of("a", 1, "one"), note_of("b", 1, "two", 3)});
