@@ -177,7 +177,8 @@ int run(int count, char** words) {
     if (unknown) {
       return wrong_usage(app, "there is no command " + quote(app.remaining().front()));
     }
-    return wrong_usage(app, error.what() + (error.get_name() == "ExtrasError" ? *advice : ""));
+    const bool has_extras = dynamic_cast<const CLI::ExtrasError*>(&error) != nullptr;
+    return wrong_usage(app, error.what() + (has_extras ? *advice : ""));
   }
 
   const auto chosen = std::ranges::find(commands, chosen_name(app), &CommandEntry::name);

@@ -30,7 +30,7 @@ stokefs_unit(stokefs_transfer stage
 stokefs_unit(stokefs_transfer load
   load/fetcher.cpp load/load.cpp load/read_server.cpp load/source_set.cpp stage/blob_planner.cpp)
 stokefs_unit(stokefs_transfer index
-  stage/index_migration.cpp stage/index_sender.cpp stage/paged_arena.cpp)
+  stage/index_migration.cpp stage/index_sender.cpp stage/note_index.cpp stage/paged_arena.cpp)
 stokefs_unit(stokefs_transfer packing
   stage/file_sender.cpp stage/index_writer.cpp stage/intake.cpp stage/listing.cpp stage/packer.cpp
   stage/pieces.cpp stage/sorter.cpp stage/sorting_window.cpp stage/streamed_members.cpp

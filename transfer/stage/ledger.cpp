@@ -5,35 +5,13 @@
 namespace stokefs {
 namespace {
 
-constexpr size_t kLeastSlots = 1024;
 constexpr size_t kRestampedBytesAtOnce = 4 * kMiB;
-
-// An access maps up to 64 KiB. The slots are worth keeping mapped, while they are not too many.
-constexpr uint64_t kAccessesPerRelease = 2048;
-constexpr size_t kMostResidentSlots = 90 * kMiB;
-
-// So many notes' slots are on their way from memory while one is filled.
-constexpr uint32_t kSlotsAhead = 16;
-
-uint16_t tag_of(const Id& key) {
-  return std::max<uint16_t>(static_cast<uint16_t>(key.high + key.low), 1);
-}
 
 }  // namespace
 
-// The keys of one file's chunks are consecutive, and must not crowd together.
-size_t Ledger::slot_of(const Id& key) const {
-  return ((key.low * 0x9E3779B97F4A7C15ULL) >> 16U) % slots_.size();
-}
-
-void Ledger::count_access() const {
-  if (++accesses_ % kAccessesPerRelease == 0) {
-    notes_.release_memory();
-    if (slots_.size() > kMostResidentSlots) {
-      slots_.release_memory();
-      tags_.release_memory();
-    }
-  }
+void Ledger::settle() {
+  const std::scoped_lock lock(mutex_);
+  index_.catch_up();
 }
 
 size_t Ledger::blob_of(uint32_t note) const {
@@ -48,17 +26,9 @@ uint32_t Ledger::end_of(size_t blob) const {
 // Those of the same key and length.
 template <class Visit>
 void Ledger::visit_like(const ChunkNote& wanted, const Visit& visit) const {
-  if (slots_.size() == 0) {
-    return;
-  }
-  count_access();
-  for (size_t slot = slot_of(wanted.key); tags_[slot] != 0; slot = next_slot(slot)) {
-    if (tags_[slot] != tag_of(wanted.key)) {
-      continue;
-    }
-    const uint32_t number = slots_[slot];
+  for (const uint32_t number : index_.find(wanted.key)) {
     if (const ChunkNote& note = notes_[number];
-        note.key == wanted.key && note.length == wanted.length &&
+        note.length == wanted.length &&
         (flags_[number].is_claimed || !blobs_[blob_of(number)].is_forgotten)) {
       visit(number, note);
     }
@@ -69,50 +39,13 @@ Result<void> Ledger::append(const Id& blob, std::span<const ChunkNote> notes, bo
   if (notes_.size() + notes.size() >= UINT32_MAX) {
     return fail(Errc::invalid, "a stage can keep track of at most {} chunks of files", UINT32_MAX);
   }
-  const auto first = static_cast<uint32_t>(notes_.size());
-  TRY(notes_.grow_to(first + notes.size()));
   blob_numbers_[blob] = blobs_.size();
-  blobs_.push_back({.id = blob, .first_note = first, .may_go = may_go});
-  for (size_t i = 0; i < notes.size(); ++i) {
-    notes_[first + i] = notes[i];
-  }
+  blobs_.push_back(
+      {.id = blob, .first_note = static_cast<uint32_t>(notes_.size()), .may_go = may_go});
+  notes_.insert(notes_.end(), notes.begin(), notes.end());
   flags_.resize(notes_.size());
-  if (notes_.size() * 5 < slots_.size() * 4) {
-    insert(first);
-    return {};
-  }
-  const size_t count = std::max(kLeastSlots, 2 * notes_.size());
-  slots_.clear();
-  tags_.clear();
-  TRY(tags_.grow_to(count));
-  TRY(slots_.grow_to(count));
-  if (count > kMostResidentSlots) {
-    tags_.expect_random_access();
-    slots_.expect_random_access();
-  }
-  insert(0);
+  index_.keep_up();
   return {};
-}
-
-// Puts the notes from `first` on into the hash table.
-void Ledger::insert(uint32_t first) {
-  for (uint32_t number = first; number < notes_.size(); ++number) {
-    if (notes_.size() - number > kSlotsAhead) {
-      const size_t later = slot_of(notes_[number + kSlotsAhead].key);
-      __builtin_prefetch(&tags_[later]);
-      __builtin_prefetch(&slots_[later]);
-    }
-    count_access();
-    const Id& key = notes_[number].key;
-    size_t slot = slot_of(key);
-    for (; tags_[slot] != 0; slot = next_slot(slot)) {
-      if (tags_[slot] == tag_of(key) && notes_[slots_[slot]].key == key) {
-        flags_[number].has_twin = flags_[slots_[slot]].has_twin = true;
-      }
-    }
-    tags_[slot] = tag_of(key);
-    slots_[slot] = number;
-  }
 }
 
 Result<void> Ledger::load(const wire::ReceiptData& receipt, bool may_go) {
@@ -131,7 +64,6 @@ Result<void> Ledger::load(const wire::ReceiptData& receipt, bool may_go) {
   for (uint32_t number = blob.first_note; const ChunkNote& note : notes) {
     notes_[number].stamp = flags_[number].is_claimed ? notes_[number].stamp : note.stamp;
     ++number;
-    count_access();
   }
   return {};
 }
@@ -239,23 +171,12 @@ bool Ledger::may_have(const ChunkNote& wanted) const {
   return is_found;
 }
 
-bool Ledger::is_only_match(uint32_t number, const ChunkNote& wanted) const {
-  if (number >= notes_.size()) {
-    return false;
-  }
-  count_access();
-  const ChunkNote& note = notes_[number];
-  return note.key == wanted.key && note.length == wanted.length && note.stamp == wanted.stamp &&
-         flags_[number].is_claimed && !flags_[number].has_twin;
-}
-
 std::optional<Ledger::Place> Ledger::find(const ChunkNote& wanted) const {
   const std::scoped_lock lock(mutex_);
-  const auto found = is_only_match(next_found_, wanted) ? next_found_ : claimed(wanted);
+  const auto found = claimed(wanted);
   if (!found) {
     return std::nullopt;
   }
-  next_found_ = *found + 1;
   return Place{blobs_[blob_of(*found)].id, notes_[*found].offset, notes_[*found].hash};
 }
 

@@ -13,8 +13,7 @@
 #include "meta/protocol/protocol.h"
 #include "meta/protocol/receipt.h"
 #include "store/protocol/blob.h"
-#include "transfer/stage/paged_arena.h"
-#include "transfer/stage/paged_array.h"
+#include "transfer/stage/note_index.h"
 
 namespace stokefs {
 
@@ -43,6 +42,14 @@ class Ledger {
     uint32_t offset = 0;
     Id hash;
   };
+
+  static constexpr size_t kMostFreshNotes = 2 * kMiB;
+
+  explicit Ledger(size_t most_fresh_notes = kMostFreshNotes)
+      : index_(notes_, arena_, most_fresh_notes) {}
+
+  // Once it has more than `most_fresh_notes`, it finds further ones only after this.
+  void settle();
 
   // Without that trust, only a chunk's bytes can claim it.
   void trust_stamps(bool trusts) { trusts_stamps_ = trusts; }
@@ -83,37 +90,23 @@ class Ledger {
   struct Flags {
     bool is_claimed : 1 = false;
     bool is_restamped : 1 = false;
-    bool has_twin : 1 = false;  // Another note has the same key.
   };
 
   template <class Visit>
   void visit_like(const ChunkNote& wanted, const Visit& visit) const;
-  [[nodiscard]] size_t slot_of(const Id& key) const;
-  [[nodiscard]] size_t next_slot(size_t slot) const {
-    return slot + 1 < slots_.size() ? slot + 1 : 0;
-  }
   [[nodiscard]] size_t blob_of(uint32_t note) const;
   [[nodiscard]] uint32_t end_of(size_t blob) const;
   [[nodiscard]] std::optional<uint32_t> claimed(const ChunkNote& wanted) const;
   [[nodiscard]] std::optional<uint32_t> stamped(const ChunkNote& wanted) const;
-  [[nodiscard]] bool is_only_match(uint32_t number, const ChunkNote& wanted) const;
   Result<void> append(const Id& blob, std::span<const ChunkNote> notes, bool may_go);
-  void insert(uint32_t first);
-  void count_access() const;
   void claim(uint32_t note);
 
   std::atomic<bool> trusts_stamps_ = true;
   mutable std::mutex mutex_;
-  PagedArray<ChunkNote> notes_;
-  mutable uint64_t accesses_ = 0;
   PagedArena arena_;
+  NoteIndex::Notes notes_{&arena_};
   std::pmr::deque<Flags> flags_{&arena_};  // Beside the notes.
-  mutable uint32_t next_found_ = 0;        // The index mostly asks in the order of the notes.
-
-  // An open hash table of notes, by key. A slot's tag is 0 while it is free, and else a part of its
-  // key, so that a search seldom touches another note.
-  PagedArray<uint32_t> slots_;
-  PagedArray<uint16_t> tags_;
+  mutable NoteIndex index_;
 
   std::pmr::deque<Blob> blobs_{&arena_};  // In the order of their notes.
   std::pmr::map<Id, size_t> blob_numbers_{&arena_};

@@ -16,7 +16,7 @@ namespace {
 constexpr size_t kMostHeapBytes = 32 * kMiB;
 constexpr size_t kMappingBytes = 128 * kMiB;
 
-constexpr uint64_t kBytesPerRelease = 64 * kMiB;
+constexpr uint64_t kBytesPerRelease = 192 * kMiB;
 constexpr Duration kReleaseCheckInterval = 2ms;
 
 // Of all the files that the process has mapped.

@@ -213,6 +213,7 @@ Result<void> Stager::read_receipts() {
                            other.is_parked || other.silent_ms * 1ms >= meta_rpc::kStageIdleAfter));
     }
   }
+  ledger_.settle();
   return {};
 }
 
@@ -259,6 +260,7 @@ Result<uint64_t> Stager::pack(Route route, const std::function<Result<void>(Pack
                 sends ? std::bind_front(&Stager::send, this, route) : Packer::Send(),
                 options_.jobs);
   TRY(context_.cancel_token().note(fill(packer)));
+  ledger_.settle();
   if (route != Route::none) {
     staged_.bytes_sent += packer.bytes_sent();
     stored_bytes_ += packer.stored_bytes();
@@ -337,6 +339,7 @@ Result<void> Stager::plan(FileSender& sender) {
                       });
   TRY(sender.plan(planner));
   wire::BackingData backing = TRY(planner.finish());
+  ledger_.settle();
   backing.sources = std::move(sources);
   backing.endpoint = options_.endpoint;
   backing.follows_links = options_.follow_links;

@@ -58,6 +58,30 @@ TEST_CASE("of a file that was read twice with one stamp, the later bytes stand")
   CHECK(blob_with(ledger, earlier[1]) == second);
 }
 
+TEST_CASE("a ledger finds the latest of each chunk in any order, however few are fresh") {
+  for_all([](const std::vector<std::vector<uint8_t>>& blobs) {
+    Ledger ledger(any_between(1, 50));
+    std::map<uint8_t, Id> latest;
+    for (const std::vector<uint8_t>& names : blobs) {
+      const Id blob = Id::random();
+      std::vector<ChunkNote> notes;
+      for (const uint8_t name : names) {
+        notes.push_back(note_of(std::to_string(name), 1, "bytes"));
+        latest[name] = blob;
+      }
+      must(ledger.add(blob, notes));
+      if (any_between(1, 10) == 1) {
+        ledger.settle();
+      }
+    }
+    ledger.settle();
+    for (const auto& [name, blob] : latest) {
+      RC_ASSERT(blob_with(ledger, note_of(std::to_string(name), 1, "bytes")) == blob);
+    }
+    RC_ASSERT(!ledger.may_have(note_of("absent", 1, "bytes")));
+  });
+}
+
 TEST_CASE("a chunk is claimed by its stamp, or with another stamp by its bytes") {
   Ledger ledger;
   const Id blob = load_blob(ledger, {note_of("a", 1, "one"), note_of("b", 1, "two", 3)});
