@@ -176,7 +176,11 @@ def test_evicted_blobs_come_back_once_there_is_room(site, tight):
 
 
 def test_reads_wait_while_the_source_is_away(site, source, tight):
+    _, loader = tight
     settle(site)
+    stop(site, loader)  # It may have read all of the source ahead.
+    start_loader(site)
+    wait_until(lambda: state(site)["loaders"])
     source.rename(site.root / "away")
     source.mkdir()
     reader = site.spawn("diff", "-r", site.mount() / "set", site.root / "away")

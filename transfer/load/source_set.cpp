@@ -62,19 +62,24 @@ Result<Buffer> SourceSet::read(const wire::PlannedChunkData& chunk) {
                    .extra = chunk.extra};
   const Buffer bytes(chunk.length);
   Source& from = *TRY(source(chunk.origin));
-  const Result<void> done = reader_of(from, file)(chunk.file_offset, bytes.bytes());
-  if (done) {
-    return bytes;
+  // The source may have come back between a failure and the look at it, so one is not believed.
+  Result<void> done;
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    done = reader_of(from, file)(chunk.file_offset, bytes.bytes());
+    if (done) {
+      return bytes;
+    }
+    const Errc code = done.error().code;
+    if (code == Errc::unavailable || code == Errc::timed_out || code == Errc::interrupted) {
+      return away(done.error());
+    }
+    if (const auto again = open(chunk.origin); !again) {
+      return away(again.error());
+    }
   }
-  const Errc code = done.error().code;
-  if (code == Errc::unavailable || code == Errc::timed_out || code == Errc::interrupted) {
-    return away(done.error());
-  }
-  if (const auto again = open(chunk.origin); !again) {
-    return away(again.error());
-  }
-  return code == Errc::conflict
-             ? fail(code, "{} has changed or gone since it was listed", from.shown(chunk.path))
+  return done.error().code == Errc::conflict
+             ? fail(Errc::conflict, "{} has changed or gone since it was listed",
+                    from.shown(chunk.path))
              : done.error();
 }
 
