@@ -4,8 +4,8 @@ stokefs_library(tools
   PRIVATE nlohmann_json::nlohmann_json)
 stokefs_precompile(stokefs_tools)
 stokefs_unit(stokefs_tools tools
-  bench/bench.cpp bench/epoch.cpp doctor/doctor.cpp profile/recording.cpp profile/verdict.cpp
-  warm/loader.cpp warm/warm.cpp)
+  bench/bench.cpp bench/epoch.cpp doctor/doctor.cpp doctor/rdma.cpp profile/recording.cpp
+  profile/verdict.cpp warm/loader.cpp warm/warm.cpp)
 
 add_executable(stokefs main.cpp)  # Alone, since only it needs the parser.
 target_link_libraries(stokefs PRIVATE stokefs_job stokefs_tools CLI11::CLI11
@@ -22,8 +22,8 @@ stokefs_unit(stokefs plain
 stokefs_unit(stokefs reports
   bench.cpp doctor.cpp output.cpp profile_page.cpp profile_report.cpp stats.cpp top.cpp)
 stokefs_unit(stokefs catalog
-  drain.cpp grant.cpp health.cpp ls.cpp pin.cpp retention.cpp revoke.cpp scratch_create.cpp
-  scratch_ls.cpp stage.cpp status.cpp up.cpp verify.cpp volume.cpp)
+  drain.cpp du.cpp grant.cpp health.cpp ls.cpp named_grant.cpp pin.cpp retention.cpp revoke.cpp
+  scratch_create.cpp scratch_ls.cpp stage.cpp status.cpp up.cpp verify.cpp volume.cpp)
 
 set(manual ${PROJECT_BINARY_DIR}/manual)
 add_custom_command(TARGET stokefs POST_BUILD

@@ -221,6 +221,7 @@ std::vector<CommandEntry> all_commands() {
           doctor_command(),
           grant_command(),
           revoke_command(),
+          du_command(),
           retire_command(),
           backup_command(),
           meta_command(),

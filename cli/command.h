@@ -131,6 +131,7 @@ CommandEntry run_command();
 CommandEntry agent_command();
 CommandEntry grant_command();
 CommandEntry revoke_command();
+CommandEntry du_command();
 CommandEntry profile_command();
 CommandEntry top_command();
 CommandEntry manual_command();

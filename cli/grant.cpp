@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "cli/command.h"
+#include "cli/named_grant.h"
 #include "cli/output.h"
 #include "client/cluster.h"
 #include "core/text.h"
@@ -19,7 +20,7 @@ Option names(std::string name, std::vector<std::string>& values, std::string hel
           .help = std::move(help),
           .take = [&values](const std::string& given) -> Result<void> {
             values.push_back(given);
-            return check_dataset_name(given);
+            return check_name_or_prefix(given);
           },
           .most = kAnyNumber,
           .excludes = "--list",
@@ -32,6 +33,7 @@ Json json_of(const wire::GrantData& grant) {
           {"read", grant.reads},
           {"write", grant.writes},
           {"weight", grant.weight},
+          {"space_bytes", grant.space_bytes == 0 ? Json() : Json(grant.space_bytes)},
           {"granted_unix_s", grant.granted_unix_s},
           {"expires_unix_s", grant.expires_unix_s == 0 ? Json() : Json(grant.expires_unix_s)}};
 }
@@ -56,22 +58,39 @@ void warn_if_output_is_public() {
 class Grant final : public Command {
  public:
   std::vector<Option> options() override {
-    return {names("--read", grant_.reads, "Datasets and volumes that it may read"),
-            names("--write", grant_.writes, "Those that it may also make, change and remove"),
-            duration("--expires", lifetime_s_, "End it after this time, as in 30d (default never)")
-                .excluding("--list"),
-            count("--weight", weight_, meta_rpc::kMaxWeight,
-                  "Its share of stores that are saturated (default 1)")
-                .excluding("--list"),
-            text("--label", "TEXT", grant_.label, "Whom it is for, to be shown in lists")
-                .excluding("--list"),
-            text("--output", "FILE", output_, "Write the cluster file there, with mode 0600")
-                .excluding("--list"),
-            flag("--list", lists_, "List the grants instead"),
-            json_flag(json_)};
+    return {
+        names("--read", grant_.reads,
+              "Datasets and volumes that it may read; 'alice-*' is all whose names begin so"),
+        names("--write", grant_.writes, "Those that it may also make, change and remove"),
+        duration("--expires", lifetime_s_, "End it after this time, as in 30d (default never)")
+            .excluding("--list"),
+        count("--weight", weight_, meta_rpc::kMaxWeight,
+              "Its share of stores that are saturated (default 1)")
+            .excluding("--list"),
+        {.name = "--space",
+         .value_name = "SIZE|none",
+         .help = "The most that its owner may hold, with all copies (default none)",
+         .take = std::bind_front(&Grant::take_space, this),
+         .excludes = "--list"},
+        text("--label", "TEXT", grant_.label,
+             "Whom it is for. Grants with one label have one owner")
+            .excluding("--list"),
+        text("--output", "FILE", output_, "Write the cluster file there, with mode 0600")
+            .excluding("--list"),
+        text("--update", "GRANT", updated_, "Change the --space or --weight of this one instead")
+            .excluding("--list"),
+        flag("--list", lists_, "List the grants instead"),
+        json_flag(json_)};
   }
 
   [[nodiscard]] Result<void> check() const override {
+    if (!updated_.empty()) {
+      const bool has_others = !grant_.reads.empty() || !grant_.writes.empty() ||
+                              !grant_.label.empty() || !output_.empty() || lifetime_s_ > 0;
+      return (space_bytes_ || weight_) && !has_others
+                 ? Result<void>()
+                 : fail(Errc::invalid, "--update takes --space, --weight or both, and no more");
+    }
     return lists_ || !grant_.reads.empty() || !grant_.writes.empty()
                ? Result<void>()
                : fail(Errc::invalid, "say what it allows, with --read or --write");
@@ -84,6 +103,9 @@ class Grant final : public Command {
       print_list(TRY(cluster->meta().ask(meta_rpc::kListGrants, {}, kCommandPatience)).grants);
       return {};
     }
+    if (!updated_.empty()) {
+      return update(cluster->meta());
+    }
     if (std::error_code unknown; !output_.empty() && equivalent(own.path, output_, unknown)) {
       return fail(Errc::invalid, "{} is the cluster's own file.\nChoose another --output.",
                   quote(output_));
@@ -92,8 +114,10 @@ class Grant final : public Command {
     grant_.weight = static_cast<uint32_t>(weight_.value_or(1));
     grant_.granted_unix_s = std::time(nullptr);
     grant_.expires_unix_s = lifetime_s_ == 0 ? 0 : grant_.granted_unix_s + lifetime_s_;
-    const ClusterFile file{own.meta, own.credential.narrowed(grant_.id, grant_.expires_unix_s),
-                           absolute_path(output_)};
+    grant_.space_bytes = space_bytes_.value_or(0);
+    ClusterFile file = own.held_with(own.credential.narrowed(grant_.id, grant_.expires_unix_s));
+    file.path = absolute_path(output_);
+    file.name_metas(cluster->catalog().services);
     TRY(cluster->meta().ask(meta_rpc::kGrant, grant_, kCommandPatience));
     if (const auto written = output_.empty() ? Result<void>() : file.write(); !written) {
       std::ignore = cluster->meta().ask(meta_rpc::kRevoke, {.grant = grant_.id}, kCommandPatience);
@@ -117,15 +141,35 @@ class Grant final : public Command {
   }
 
  private:
+  Result<void> take_space(const std::string& given) {
+    const bool is_none = lower_case(given) == "none";
+    space_bytes_ = is_none ? 0 : TRY(parse_size(given));
+    if (space_bytes_ == 0 && !is_none) {
+      return fail(Errc::invalid, "nothing would fit in 0 bytes; for no limit, give none");
+    }
+    return {};
+  }
+
+  Result<void> update(MetaClient& meta) const {
+    wire::GrantData grant = TRY(
+        find_grant(updated_, TRY(meta.ask(meta_rpc::kListGrants, {}, kCommandPatience)).grants));
+    grant.space_bytes = space_bytes_.value_or(grant.space_bytes);
+    grant.weight = static_cast<uint32_t>(weight_.value_or(grant.weight));
+    TRY(meta.ask(meta_rpc::kChangeGrant, grant, kCommandPatience));
+    json_ ? print_json(json_of(grant)) : print_list({grant});
+    return {};
+  }
+
   void print_list(const std::vector<wire::GrantData>& grants) const {
     Json list = Json::array();
     std::vector<std::vector<std::string>> rows{
-        {"GRANT", "LABEL", "WEIGHT", "EXPIRES", "READ", "WRITE"}};
+        {"GRANT", "LABEL", "WEIGHT", "SPACE", "EXPIRES", "READ", "WRITE"}};
     for (const wire::GrantData& grant : grants) {
       list.push_back(json_of(grant));
       rows.push_back({grant.id.hex().substr(0, 12), grant.label.empty() ? "-" : quote(grant.label),
-                      std::to_string(grant.weight), end_of(grant), listed(grant.reads),
-                      listed(grant.writes)});
+                      std::to_string(grant.weight),
+                      grant.space_bytes == 0 ? "-" : format_size(grant.space_bytes), end_of(grant),
+                      listed(grant.reads), listed(grant.writes)});
     }
     if (json_) {
       print_json({{"grants", list}});
@@ -137,6 +181,8 @@ class Grant final : public Command {
   wire::GrantData grant_;
   uint32_t lifetime_s_ = 0;
   std::optional<uint64_t> weight_;
+  std::optional<uint64_t> space_bytes_;
+  std::string updated_;
   std::string output_;
   bool lists_ = false;
   bool json_ = false;

@@ -189,6 +189,9 @@ int run(int count, char** words) {
   if (const Result<void> usage = chosen->command->check(); !usage) {
     return wrong_usage(app, usage.error().message);
   }
+  if (const auto settings = rdma::Settings::from_environment(); !settings) {
+    return wrong_usage(app, settings.error().message);
+  }
   Result<void> outcome = chosen->command->run(choice);
   if ((std::fflush(stdout) != 0 || std::ferror(stdout) != 0) && outcome) {
     outcome = os_error(errno, "cannot write the output");

@@ -3,7 +3,7 @@
 #include "core/log.h"
 #include "core/signals.h"
 #include "core/text.h"
-#include "meta/server/meta_service.h"
+#include "meta/failover/meta_node.h"
 #include "transfer/stage/index_migration.h"
 #include "transport/http/metrics_server.h"
 #include "transport/tcp/tcp_transport.h"
@@ -12,6 +12,7 @@ namespace stokefs::cli {
 namespace {
 
 constexpr Duration kRetryPause = 1s;
+constexpr Duration kClusterFilePatience = 24h;
 
 class Meta final : public Command {
  public:
@@ -37,14 +38,39 @@ class Meta final : public Command {
         rate("--repair-bandwidth", options_.repair_bytes_per_s,
              "The most that all repair may copy in a second (default: a quarter of the stores' "
              "speed)"),
+        flag("--no-rebalance", keeps_places_, "Leave old data where it is when a store is added"),
+        text("--etcd", "URL,...", etcd_urls_,
+             "Be one of several services, of which one leads; give all members of their etcd"),
+        text("--etcd-ca", "FILE", etcd_.ca_file, "The authority of etcd's certificates, for https")
+            .needing("--etcd"),
+        text("--etcd-cert", "FILE", etcd_.certificate_file, "The certificate to show to etcd")
+            .needing("--etcd-key"),
+        text("--etcd-key", "FILE", etcd_.key_file, "Its private key").needing("--etcd-cert"),
+        flag(
+            "--leave-etcd", options_.leaves_etcd,
+            "Serve alone from now on. Without --etcd, what this database lacks of the log is lost"),
         text("--restore", "DIR", restore_, "Make its database from this backup")
             .excluding("--recover"),
         flag("--recover", options_.recover,
              "Start from a damaged database, with what came before the damage")};
   }
 
-  Result<void> run(const ClusterChoice& /*choice*/) override {
+  [[nodiscard]] Result<void> check() const override {
+    if (!etcd_urls_.empty() && options_.network.listen.port == 0) {
+      return fail(
+          Errc::invalid,
+          "with --etcd, clients must know where each service will be: give --listen a port, "
+          "as in 0.0.0.0:7700");
+    }
+    return {};
+  }
+
+  Result<void> run(const ClusterChoice& choice) override {
     options_.directory = directory_;
+    options_.rebalances = !keeps_places_;
+    if (!etcd_urls_.empty()) {
+      TRY(prepare_failover(choice));
+    }
     options_.restore = restore_;
     if (encrypts_ || stops_encrypting_) {
       options_.encrypts = encrypts_;
@@ -53,6 +79,7 @@ class Meta final : public Command {
     Result<Ending> ending = serve(socket, 0s);
     options_.restore.clear();
     options_.recover = false;
+    failover_.is_restart = true;
     std::string trouble;
     while (ending ? *ending == Ending::restart : may_pass(ending.error())) {
       if (!ending && std::exchange(trouble, ending.error().message) != ending.error().message) {
@@ -68,6 +95,28 @@ class Meta final : public Command {
  private:
   enum class Ending : uint8_t { stop, restart };
 
+  // A service that joins others has the key from a cluster file, until it has a database.
+  Result<void> prepare_failover(const ClusterChoice& choice) {
+    for (const std::string_view part : split(etcd_urls_, ',')) {
+      for (const std::string_view url : split(part, ' ')) {
+        etcd_.urls.emplace_back(url);
+      }
+    }
+    failover_.etcd = TRY(open_etcd(etcd_));
+    const Path own = absolute_path(directory_) / kClusterFileName;
+    if (std::error_code unknown; std::filesystem::exists(own, unknown)) {
+      failover_.joined = TRY(ClusterFile::read(own));
+    } else if (!choice.flag.empty() && absolute_path(choice.flag) != own) {
+      failover_.joined = TRY(choice.await(kClusterFilePatience));
+    }
+    if (failover_.joined && !failover_.joined->credential.self.grant.empty()) {
+      return fail(Errc::denied,
+                  "a metadata service cannot run on a grant.\n"
+                  "Give it the cluster.toml that the first one wrote.");
+    }
+    return {};
+  }
+
   // To its clients a restart within the process is like any other: they repeat their requests.
   Result<Ending> serve(const SharedSocket& metrics_socket, Duration pause) {
     const auto loop = TRY(EventLoop::create());
@@ -79,22 +128,32 @@ class Meta final : public Command {
       return Ending::stop;
     }
     TcpTransport transport(*loop);
-    const auto service = TRY(MetaService::start(transport, options_));
-    const auto metrics = TRY(
-        MetricsServer::start(*loop, metrics_socket, "meta", [&] { return service->metrics(); }));
-    const ClusterFile& file = service->cluster_file();
-    log::info("serving metadata at {} on {}{}; the cluster file is {}", file.meta.text(),
-              loop->name(), file.credential.encrypts ? ", with TLS" : "",
-              quote(file.path.native()));
-    if (!std::exchange(has_served_, true)) {
-      report_ready();
+    const auto node = TRY(MetaNode::start(transport, options_, failover_));
+    const auto metrics =
+        TRY(MetricsServer::start(*loop, metrics_socket, "meta", [&] { return node->metrics(); }));
+    const ClusterFile& file = node->cluster_file();
+    const auto is_over = [&] {
+      return stop.received() || node->failure() || node->wants_restart();
+    };
+    loop->run_until([&] { return is_over() || file.meta.port != 0; });
+    if (file.meta.port != 0) {
+      log::info("serving metadata at {} on {}{}; the cluster file is {}", file.meta.text(),
+                loop->name(), file.credential.encrypts ? ", with TLS" : "",
+                quote(file.path.native()));
+      if (!std::exchange(has_served_, true)) {
+        report_ready();
+      }
     }
-    const IndexMigration migration(file, service->versions());
-    loop->run_until(
-        [&] { return stop.received() || service->failure() || service->wants_restart(); });
-    if (const auto& failure = service->failure()) {
+    loop->run_until([&] { return is_over() || node->service() != nullptr; });
+    std::optional<IndexMigration> migration;
+    if (const MetaService* service = node->service()) {
+      migration.emplace(file, service->versions());
+    }
+    loop->run_until(is_over);
+    if (const auto failure = node->failure()) {
       return *failure;
     }
+    node->resign();
     return stop.received() ? Ending::stop : Ending::restart;
   }
 
@@ -111,7 +170,11 @@ class Meta final : public Command {
   bool encrypts_ = false;
   bool stops_encrypting_ = false;
   std::optional<Address> metrics_;
+  bool keeps_places_ = false;
+  std::string etcd_urls_;
+  EtcdOptions etcd_;
   MetaOptions options_;
+  FailoverOptions failover_;
   bool has_served_ = false;
 };
 

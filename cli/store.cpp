@@ -13,6 +13,7 @@ namespace {
 
 constexpr Duration kForever = 24h * 365 * 10;
 constexpr uint64_t kRdmaBytes = 2 * kGiB;
+constexpr size_t kRdmaConnections = 20'000;  // A client that is busy has two.
 
 class Store final : public Command {
  public:
@@ -41,7 +42,9 @@ class Store final : public Command {
     const ClusterFile cluster = TRY(choice.await(kForever));
     const auto loop = TRY(EventLoop::create());
     const StopSignal stop(*loop);
-    Transports transports(*loop, {.choice = transport_, .rdma = {.memory_bytes = kRdmaBytes}});
+    Transports transports(
+        *loop, {.choice = transport_,
+                .rdma = {.memory_bytes = kRdmaBytes, .least_connections = kRdmaConnections}});
     std::ignore = std::signal(SIGPIPE, SIG_IGN);
     options_.lends_pages = true;
     const auto service = TRY(StoreService::start(transports, cluster, options_));

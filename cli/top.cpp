@@ -73,7 +73,7 @@ class Frame {
     return rows;
   }
 
-  [[nodiscard]] Json jobs() const {
+  [[nodiscard]] Json jobs(const std::map<Id, std::string>& labels) const {
     const auto name_of = [](const wire::JobUseData& use) {
       return std::tuple(use.job, use.grant, use.is_background);
     };
@@ -98,6 +98,7 @@ class Frame {
         busiest.emplace(sum.read_bytes + sum.written_bytes,
                         Json{{"job", job},
                              {"grant", digest_json(grant)},
+                             {"label", labels.contains(grant) ? labels.at(grant) : ""},
                              {"background", is_background},
                              {"weight", sum.weight},
                              {"read_bytes_per_s", rate(sum.read_bytes, store_seconds_)},
@@ -198,11 +199,13 @@ std::string tables_of(const Json& frame) {
                 format_size(row["used_bytes"]) + " of " + format_size(row["capacity_bytes"])};
       });
   text += table_of(
-      frame["jobs"], {"JOB", "GRANT", "WEIGHT", "READ", "WRITE", "QUEUED"},
+      frame["jobs"], {"JOB", "GRANT", "LABEL", "WEIGHT", "READ", "WRITE", "QUEUED"},
       [](const Json& row) -> Cells {
         return {
             printable(row["job"].get<std::string>()) + (row["background"] ? " (background)" : ""),
             row["grant"].is_null() ? "-" : row["grant"].get<std::string>().substr(0, 12),
+            row["label"].get<std::string>().empty() ? "-"
+                                                    : printable(row["label"].get<std::string>()),
             fmt::format("{:.3g}", row["weight"].get<double>()),
             rate_in(row, "read_bytes_per_s"),
             rate_in(row, "written_bytes_per_s"),
@@ -287,7 +290,7 @@ class Top final : public Command {
       const Json json{{"unix_s", std::time(nullptr)},
                       {"seconds", frame.seconds()},
                       {"stores", frame.stores(cluster->catalog())},
-                      {"jobs", frame.jobs()},
+                      {"jobs", frame.jobs(labels(*cluster, after))},
                       {"volumes", volumes(*cluster)},
                       {"on_demand", loads(*cluster)},
                       {"mounts", frame.mounts()}};
@@ -295,7 +298,8 @@ class Top final : public Command {
         print_json(json);
       } else {
         show(fmt::format(
-                 "StokeFS at {}, {}{}\n{}", file.meta.text(), local_time(std::time(nullptr)),
+                 "StokeFS at {}, {}{}\n{}", cluster->meta().address().text(),
+                 local_time(std::time(nullptr)),
                  cluster->watcher().contact() ? "" : ": the metadata service does not answer",
                  tables_of(json)),
              view == 0);
@@ -333,6 +337,27 @@ class Top final : public Command {
     return moment;
   }
 
+  // By grant. They never change, so it asks only when it meets a new one.
+  const std::map<Id, std::string>& labels(Cluster& cluster, const Moment& moment) {
+    bool has_new = false;
+    for (const auto& [store, activity] : moment.stores) {
+      for (const wire::JobUseData& use : activity.jobs) {
+        has_new |= !use.grant.empty() && !labels_.contains(use.grant);
+      }
+    }
+    if (!has_new) {
+      return labels_;
+    }
+    if (const auto listed = cluster.meta().ask(meta_rpc::kListUsage, {}, kStorePatience)) {
+      for (const wire::UsageData& usage : listed->owners) {
+        for (const Id& grant : usage.grants) {
+          labels_[grant] = usage.label;
+        }
+      }
+    }
+    return labels_;
+  }
+
   static Json loads(Cluster& cluster) {
     Json rows = Json::array();
     if (const auto states = fetch_load_states(cluster.meta(), cluster.catalog(), kStorePatience)) {
@@ -358,6 +383,7 @@ class Top final : public Command {
 
   std::vector<std::string> points_;
   std::vector<Path> chosen_;
+  std::map<Id, std::string> labels_;
   Duration interval_ = 1s;
   std::optional<uint64_t> views_;
   bool json_ = false;

@@ -7,6 +7,7 @@ stokefs_precompile(stokefs_client)
 stokefs_unit(stokefs_client reading
   api/batch_reader.cpp api/connection.cpp api/pack_cache.cpp api/pack_shuffle.cpp
   api/sample_index.cpp api/samples.cpp catalog_watcher.cpp cluster.cpp defaults.cpp follow.cpp
+  meta_services.cpp
   index.cpp read/prefetch.cpp read/read_cache.cpp segment_cache.cpp use_reporter.cpp)
 
 stokefs_unit(stokefs_client client

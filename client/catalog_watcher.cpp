@@ -43,6 +43,7 @@ Result<void> CatalogWatcher::await_health(Duration patience) {
 
 void CatalogWatcher::adopt(wire::CatalogData catalog) {
   catalog_ = std::make_shared<const wire::CatalogData>(std::move(catalog));
+  clients_.meta().learn_of(catalog_->services);
   clients_.stores().set_addresses(catalog_->stores);
 }
 

@@ -5,8 +5,14 @@
 #include <utility>
 
 #include "core/clock.h"
+#include "core/id.h"
 
 namespace stokefs {
+
+// From half of the time to all of it, so that those who have failed together do not retry together.
+inline Duration with_jitter(Duration time) {
+  return time - Duration(Id::random().low % ((time.count() / 2) + 1));
+}
 
 class Backoff {
  public:

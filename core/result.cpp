@@ -63,6 +63,7 @@ int to_errno(const Error& error) {
                                            {Errc::no_lock, ENOLCK},
                                            {Errc::busy, EAGAIN},
                                            {Errc::cross_device, EXDEV},
+                                           {Errc::too_many_open, ENFILE},
                                            {Errc::read_only, EROFS}});
   for (const auto& [code, number] : kNumbers) {
     if (code == error.code) {

@@ -69,6 +69,9 @@ enum class Errc : uint8_t {
   // Of overlays.
   cross_device = 28,
   read_only = 29,
+
+  not_leader = 30,  // Another server is to be asked. The message is its address, if that is known.
+  too_many_open = 31,
 };
 
 // The message's first line names the cause; a second line, if any, is the remedy.

@@ -4,7 +4,7 @@ stokefs_library(store_client
 stokefs_precompile(stokefs_store_client)
 stokefs_unit(stokefs_store_client client
   client/blob_reader.cpp client/direct_reader.cpp client/gather.cpp client/proof_cache.cpp
-  client/store_client.cpp client/store_link.cpp protocol/blob.cpp)
+  client/rdma_paths.cpp client/store_client.cpp client/store_link.cpp protocol/blob.cpp)
 target_sources(stokefs_store_client PRIVATE protocol/proof.cpp)
 
 stokefs_library(store_server

@@ -18,11 +18,12 @@ stokefs_unit(unit_tests lower
   core/process_test.cpp core/program_test.cpp core/task_group_test.cpp core/text_test.cpp
   transport/common/frame_test.cpp transport/common/tls_test.cpp transport/rdma/ring_test.cpp
   transport/settings_test.cpp transport/tcp/tcp_channel_test.cpp transport/tcp/tcp_subject.cpp
-  core/byte_budget_test.cpp)
+  core/byte_budget_test.cpp transport/rdma/devices_test.cpp transport/tenants_test.cpp)
 stokefs_unit(unit_tests servers
   meta/protocol/segment_test.cpp meta/server/authorizer_test.cpp meta/server/cohort_table_test.cpp
   meta/server/meta_service_test.cpp meta/server/placement_test.cpp meta/volume/save_tracker_test.cpp
   meta/database/database_test.cpp meta/volume/directory_tree_test.cpp
+  meta/database/replica_test.cpp meta/server/owner_table_test.cpp
   meta/volume/session_table_test.cpp meta/volume/volume_table_test.cpp
   store/client/gather_test.cpp store/protocol/blob_test.cpp store/protocol/proof_test.cpp
   store/server/fair_queue_test.cpp store/server/store_service_test.cpp)

@@ -1,6 +1,6 @@
 stokefs_library(transfer
   SCHEMAS drain/record.fbs
-  PUBLIC stokefs_client
+  PUBLIC stokefs_client stokefs_http_client
   PRIVATE PkgConfig::ARCHIVE PkgConfig::CURL OpenSSL::Crypto nlohmann_json::nlohmann_json
           pugixml::pugixml ZLIB::ZLIB Iconv::Iconv)
 target_compile_definitions(stokefs_transfer PRIVATE ZLIB_CONST)
@@ -17,7 +17,7 @@ stokefs_unit(stokefs_transfer targets
 stokefs_unit(stokefs_transfer s3
   drain/s3_target.cpp s3/bucket.cpp s3/connection.cpp)
 stokefs_unit(stokefs_transfer aws
-  s3/http.cpp s3/key_cache.cpp s3/key_sources.cpp s3/settings.cpp s3/signature.cpp)
+  s3/key_cache.cpp s3/key_sources.cpp s3/settings.cpp s3/signature.cpp)
 stokefs_unit(stokefs_transfer source
   archive/archive_reader.cpp archive/decompress.cpp archive/deflate64.cpp archive/library.cpp
   archive/member_xattrs.cpp archive/stream.cpp archive/zip_directory.cpp source/file_list.cpp

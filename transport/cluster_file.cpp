@@ -5,6 +5,7 @@
 // The parser's own assumptions fail on some malformed input that it goes on to report properly.
 #define TOML_ASSERT(condition) static_assert(true)
 #undef NDEBUG
+#include <fmt/ranges.h>
 #include <toml++/toml.h>
 
 #include <algorithm>
@@ -32,6 +33,29 @@ Result<std::string> setting(const toml::table& table, std::string_view name) {
     return *value;
   }
   return fail(Errc::invalid, "it needs a line {} = \"...\"", name);
+}
+
+Result<Address> service_address(const std::string& text) {
+  Address address = TRY(Address::parse(text));
+  if (address.port == 0) {
+    return fail(Errc::invalid, "the address {} has no port to connect to", quote(text));
+  }
+  return address;
+}
+
+Result<std::vector<Address>> other_metas_in(const toml::table& table) {
+  std::vector<Address> addresses;
+  if (!table.contains("other_metas")) {
+    return addresses;
+  }
+  const toml::array* list = table["other_metas"].as_array();
+  if (list == nullptr || !(list->empty() || list->is_homogeneous<std::string>())) {
+    return fail(Errc::invalid, R"(other_metas is not a list such as ["HOST:PORT", "HOST:PORT"])");
+  }
+  for (const toml::node& each : *list) {
+    addresses.push_back(TRY(service_address(each.value_or(std::string()))));
+  }
+  return addresses;
 }
 
 Result<Credential> credential_in(const toml::table& table, const Address& meta) {
@@ -69,12 +93,26 @@ Result<ClusterFile> ClusterFile::parse(std::string_view text) {
     return fail(Errc::unsupported, "it has format {} and this release reads format {}", format,
                 kClusterFileFormat);
   }
-  const std::string meta = TRY(setting(parsed.table(), "meta"));
-  const Address address = TRY(Address::parse(meta));
-  if (address.port == 0) {
-    return fail(Errc::invalid, "the address {} has no port to connect to", quote(meta));
+  const Address address = TRY(service_address(TRY(setting(parsed.table(), "meta"))));
+  Credential credential = TRY(credential_in(parsed.table(), address));
+  std::vector<Address> others = TRY(other_metas_in(parsed.table()));
+  return ClusterFile{
+      .meta = address, .credential = std::move(credential), .other_metas = std::move(others)};
+}
+
+std::vector<Address> ClusterFile::all_metas() const {
+  std::vector<Address> all = other_metas;
+  all.insert(all.begin(), meta);
+  return all;
+}
+
+void ClusterFile::name_metas(std::span<const std::string> addresses) {
+  other_metas.clear();
+  for (const std::string& text : addresses) {
+    if (const auto address = service_address(text); address && *address != meta) {
+      other_metas.push_back(*address);
+    }
   }
-  return ClusterFile{.meta = address, .credential = TRY(credential_in(parsed.table(), address))};
 }
 
 Result<ClusterFile> ClusterFile::read(const Path& path) {
@@ -96,6 +134,11 @@ std::string ClusterFile::text() const {
                           ? fmt::format("format = {}\n", kClusterFileFormat)
                           : "";
   lines += fmt::format("meta = \"{}\"\nkey = \"{}\"\n", meta.text(), credential.key.hex());
+  if (!other_metas.empty()) {
+    std::vector<std::string> texts;
+    std::ranges::transform(other_metas, std::back_inserter(texts), &Address::text);
+    lines += fmt::format("other_metas = [\"{}\"]\n", fmt::join(texts, "\", \""));
+  }
   lines += self.grant.empty() ? "" : fmt::format("grant = \"{}\"\n", self.grant.hex());
   lines +=
       self.expires_unix_s == 0 ? "" : fmt::format("expires_unix_s = {}\n", self.expires_unix_s);

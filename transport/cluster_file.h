@@ -14,7 +14,17 @@ constexpr const char* kClusterFileName = "cluster.toml";
 struct ClusterFile {
   Address meta;
   Credential credential;
-  Path path;  // Where it was read from.
+  Path path;                         // Where it was read from.
+  std::vector<Address> other_metas;  // That may lead in its place.
+
+  // The same cluster, for the holder of another credential.
+  [[nodiscard]] ClusterFile held_with(Credential other) const {
+    return {.meta = meta, .credential = std::move(other), .other_metas = other_metas};
+  }
+  [[nodiscard]] std::vector<Address> all_metas() const;
+
+  // Those that are not `meta` become the others.
+  void name_metas(std::span<const std::string> addresses);
 
   // Unknown settings are ignored, so that a newer release's file still works.
   static Result<ClusterFile> parse(std::string_view text);

@@ -13,6 +13,13 @@ constexpr Backoff kReconnectPauses(10ms, 500ms);
 // doubles each time it is hit, so that a server that is merely slow gets to finish.
 constexpr Backoff kSilenceLimits(15s, 240s);
 
+// These hold where another server could take over.
+constexpr Duration kPingAfter = 400ms;
+constexpr Backoff kShortSilenceLimits(1200ms, 15s);
+constexpr Duration kLongestPauseAmongAlternatives = 200ms;
+constexpr Duration kLeastPatienceToExtend = 4s;
+constexpr Duration kTakeoverPatience = 15s;
+
 }  // namespace
 
 RpcClient::RpcClient(EventLoop& loop, Credential credential, std::string server, Locate locate)
@@ -21,13 +28,18 @@ RpcClient::RpcClient(EventLoop& loop, Credential credential, std::string server,
       server_(std::move(server)),
       locate_(std::move(locate)),
       silence_limit_(kSilenceLimits),
+      short_silence_limit_(kShortSilenceLimits),
       backoff_(kReconnectPauses),
       retry_(loop),
-      tick_(loop) {}
+      tick_(loop),
+      idle_(loop) {}
 
 void RpcClient::start(Message request, Deadline deadline, Callback<Message> done) {
   if (calls_.empty()) {
     waiting_since_ = Clock::now();
+  }
+  if (has_alternatives_ && deadline >= Clock::now() + kLeastPatienceToExtend) {
+    deadline = std::max(deadline, Clock::now() + kTakeoverPatience);
   }
   request.call = ++last_call_;
   Call& call = calls_[last_call_] = {std::move(request), deadline, std::move(done)};
@@ -55,6 +67,7 @@ void RpcClient::connect() {
     return;
   }
   route_ = *route;
+  was_served_ = false;
   waiting_since_ = Clock::now();
   channel_ = route->transport->connect(route->address);
   if (credential_.encrypts) {
@@ -89,18 +102,27 @@ void RpcClient::on_message(Message message) {
     on_handshake(*handshake_, message);
     return;
   }
-  backoff_.reset();
   silence_limit_.reset();
+  short_silence_limit_.reset();
   const auto call = calls_.find(message.call);
   if (call == calls_.end()) {
-    return;  // Its deadline has passed.
+    return;  // Its deadline has passed, or it was a ping.
+  }
+  const Error error = message.kind == kind::kReply ? Error() : decode_error(message.body);
+  if (error.code == Errc::not_leader) {
+    call->second.sent = false;
+    on_redirected(error);
+    return;
+  }
+  was_served_ = true;
+  if (!retry_.running()) {
+    backoff_.reset();
   }
   if (message.kind == kind::kReply) {
     trouble_.clear();
     calls_.extract(call).mapped().done(std::move(message));
     return;
   }
-  const Error error = decode_error(message.body);
   if (error.code == Errc::unavailable) {
     trouble_ = error.message;
     call->second.sent = false;  // The next tick repeats it.
@@ -110,7 +132,27 @@ void RpcClient::on_message(Message message) {
   }
 }
 
+// It stays a moment, since a server that does not lead may still answer some calls.
+void RpcClient::on_redirected(const Error& redirection) {
+  has_alternatives_ = true;
+  trouble_ = redirection.message.empty() ? "it is a standby, and knows of no leader"
+                                         : "it is a standby of " + redirection.message;
+  if (retry_.running()) {
+    return;
+  }
+  retry_.start(with_jitter(std::min(backoff_.next(), kLongestPauseAmongAlternatives)),
+               [this, redirection, trouble = trouble_] {
+                 on_broken(redirection);
+                 trouble_ = trouble;
+                 if (!calls_.empty()) {
+                   retry_.start(0s, [this] { connect(); });
+                 }
+               });
+}
+
 void RpcClient::on_broken(const Error& error) {
+  last_ending_ = error;
+  retry_.cancel();
   channel_.reset();
   handshake_.reset();
   trouble_ = error.message;
@@ -119,7 +161,8 @@ void RpcClient::on_broken(const Error& error) {
     call.sent = false;
   }
   if (!calls_.empty()) {
-    retry_.start(backoff_.next(), [this] { connect(); });
+    const Duration longest = has_alternatives_ ? kLongestPauseAmongAlternatives : Duration::max();
+    retry_.start(with_jitter(std::min(backoff_.next(), longest)), [this] { connect(); });
   }
   // Where the key has worked, a refusal comes from a stranger at the server's old address.
   if (!was_accepted_ && (error.code == Errc::denied || error.code == Errc::unsupported)) {
@@ -154,13 +197,25 @@ void RpcClient::make_up_for_stop(Deadline now) {
   }
 }
 
+void RpcClient::check_silence(Deadline now) {
+  const Deadline since = std::max(waiting_since_, channel_->last_received());
+  Backoff& limit = has_alternatives_ ? short_silence_limit_ : silence_limit_;
+  const bool is_slow_to_connect =
+      handshake_ && route_ && route_->connect_time > 0s && now - since > route_->connect_time;
+  if (now - since > limit.peek() || is_slow_to_connect) {
+    limit.next();
+    on_broken(fail(Errc::timed_out, "it is silent"));
+  } else if (has_alternatives_ && !handshake_ && now - since > kPingAfter && pinged_ < since) {
+    pinged_ = now;
+    channel_->send({.kind = kind::kPing});
+  }
+}
+
 void RpcClient::tick() {
   const Deadline now = Clock::now();
   make_up_for_stop(now);
-  if (channel_ && !calls_.empty() &&
-      now - std::max(waiting_since_, channel_->last_received()) > silence_limit_.peek()) {
-    silence_limit_.next();
-    on_broken(fail(Errc::unavailable, "it is silent"));
+  if (channel_ && !calls_.empty()) {
+    check_silence(now);
   }
   if (std::ranges::any_of(calls_, [&](const auto& each) { return each.second.deadline <= now; })) {
     const bool has_answered = channel_ && !handshake_ && !trouble_.empty();
@@ -174,6 +229,15 @@ void RpcClient::tick() {
   }
   if (!calls_.empty()) {
     tick_.start(kTick, [this] { tick(); });
+  } else if (channel_ && route_ && route_->idle_time > 0s) {
+    idle_.start(with_jitter(route_->idle_time), [this] { close_when_idle(); });
+  }
+}
+
+void RpcClient::close_when_idle() {
+  if (!tick_.running()) {
+    channel_.reset();
+    handshake_.reset();
   }
 }
 
@@ -189,7 +253,11 @@ void RpcClient::fail_calls(Deadline up_to, const Error& error) {
   }
   // Requests that nobody waits for must not pile up in front of a silent server.
   if (calls_.empty()) {
+    if (channel_) {
+      last_ending_ = Error(Errc::timed_out);
+    }
     is_broken_ = false;
+    retry_.cancel();
     channel_.reset();
     handshake_.reset();
   }

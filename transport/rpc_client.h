@@ -22,6 +22,8 @@ class RpcClient {
     Transport* transport = nullptr;
     Address address;
     EventLoop* io_loop = nullptr;  // If its I/O is to be on another loop.
+    Duration connect_time{};       // If not 0, it gives up on this route after so long.
+    Duration idle_time{};          // If not 0, it closes the connection after so long unused.
   };
 
   // Asked before each attempt to connect, since a server may move.
@@ -72,6 +74,15 @@ class RpcClient {
     return is_broken_ ? trouble_ : std::string_view();
   }
 
+ protected:
+  // For one of several servers, any of which may lead. A connection that falls silent is then left
+  // early, and a call that can wait at all waits long enough for another server to take over.
+  void set_has_alternatives(bool has_any) { has_alternatives_ = has_any; }
+
+  // Why the last connection was left. Errc::timed_out is for silence.
+  [[nodiscard]] const Error& last_ending() const { return last_ending_; }
+  [[nodiscard]] bool was_last_served() const { return was_served_; }
+
  private:
   struct Call {
     Message request;
@@ -86,8 +97,11 @@ class RpcClient {
   void on_message(Message message);
   void on_handshake(ClientHandshake& handshake, const Message& message);
   void on_broken(const Error& error);
+  void on_redirected(const Error& redirection);
+  void check_silence(Deadline now);
   void send_unsent();
   void tick();
+  void close_when_idle();
   void make_up_for_stop(Deadline now);
   void fail_calls(Deadline up_to, const Error& error);
   [[nodiscard]] std::string where() const;
@@ -102,16 +116,22 @@ class RpcClient {
   std::optional<ClientHandshake> handshake_;  // Set until the server has proved itself.
   bool was_accepted_ = false;
   bool is_broken_ = false;
+  bool has_alternatives_ = false;
+  bool was_served_ = false;  // On the present or last connection.
+  Error last_ending_;
   std::map<uint64_t, Call> calls_;
   uint64_t last_call_ = 0;
 
   std::string trouble_;  // Why calls are waiting, if that is known.
   Deadline waiting_since_;
   Deadline ticked_;
+  Deadline pinged_;
   Backoff silence_limit_;
+  Backoff short_silence_limit_;
   Backoff backoff_;
   Timer retry_;
   Timer tick_;
+  Timer idle_;
 };
 
 }  // namespace stokefs

@@ -4,6 +4,9 @@
 
 #include "core/file.h"
 #include "core/log.h"
+#include "core/memory.h"
+#include "core/share.h"
+#include "transport/common/common_generated.h"
 
 namespace stokefs {
 namespace {
@@ -11,48 +14,97 @@ namespace {
 // Keeps a flood of bad connections from flooding the log.
 constexpr Duration kComplaintInterval = 1s;
 
+constexpr uint64_t kLeastGrantBytes = 256 * kMiB;
+constexpr uint64_t kBytesPerCall = 1 * kKiB;  // For its bookkeeping.
+
 }  // namespace
 
-struct RpcServer::Connection {
+struct RpcServer::Tenant {
+  explicit Tenant(uint64_t bytes)
+      : open_bytes(bytes),
+        receiving(std::make_shared<ReceivingBudget>(static_cast<int64_t>(bytes))) {}
+
+  void resume_some();
+
+  size_t connections = 0;
+  ByteBudget open_bytes;
+  std::shared_ptr<ReceivingBudget> receiving;
+  std::deque<std::weak_ptr<Connection>> held_back;  // For want of open_bytes.
+};
+
+struct RpcServer::Connection : std::enable_shared_from_this<Connection> {
+  Connection(std::unique_ptr<Channel> accepted, const RpcServer& server)
+      : channel(std::move(accepted)),
+        handshake(server.credential_.key, server.credential_.encrypts),
+        limits(server.limits_),
+        gate(server.gate_),
+        open_bytes(server.open_bytes_, ByteBudget::kUnlimited) {}
+
   std::unique_ptr<Channel> channel;
   ServerHandshake handshake;
   RpcServerLimits limits;
-  const ByteBudget& all_open_bytes;
+  const std::function<void(Action)>& gate;
   std::shared_ptr<const Peer> peer;  // Once it is proven.
+  std::shared_ptr<Tenant> tenant;    // None for the cluster's key.
   bool refused = false;
+  bool is_surplus = false;  // Its grant has too many.
+  bool is_held_back = false;
   bool is_kept = false;
   bool is_heavy = false;    // It has carried a large payload since it was last placed,
   size_t placed_among = 1;  // which was among so many loops.
   size_t open_calls = 0;
-  ByteBudget open_bytes{all_open_bytes, ByteBudget::kUnlimited};
+  ByteBudget open_bytes;
 
-  void apply_window() const {
-    channel->pause(open_calls >= limits.window_calls ||
+  void apply_window() {
+    if (tenant && !tenant->open_bytes.has_room(1) && !std::exchange(is_held_back, true)) {
+      tenant->held_back.push_back(weak_from_this());
+    }
+    channel->pause(is_held_back || open_calls >= limits.window_calls ||
                    open_bytes.used_bytes() >= limits.window_bytes);
   }
 };
 
+// Each may take one more request before it is held back again, so they are not all let go at once.
+void RpcServer::Tenant::resume_some() {
+  for (uint64_t expected_bytes = 1; !held_back.empty() && open_bytes.has_room(expected_bytes);
+       held_back.pop_front()) {
+    if (const auto connection = held_back.front().lock()) {
+      connection->is_held_back = false;
+      connection->apply_window();
+      expected_bytes += 4 * kMiB;
+    }
+  }
+}
+
 class RpcServer::OpenExchange final : public Exchange {
  public:
-  OpenExchange(const std::shared_ptr<Connection>& connection, uint64_t call)
+  OpenExchange(const std::shared_ptr<Connection>& connection, const Message& request)
       : connection_(connection),
         peer_(connection->peer),
-        call_(call),
-        charge_(connection->open_bytes.charge(0)) {
+        tenant_(connection->tenant),
+        call_(request.call),
+        is_gated_(connection->gate && request.kind != kind::kPing),
+        charge_(connection->open_bytes.charge(0)),
+        tenant_charge_(tenant_ ? tenant_->open_bytes.charge(0) : ByteBudget::Charge()) {
     ++connection->open_calls;
   }
 
   ~OpenExchange() override {
+    charge_.resize(0);
+    tenant_charge_.resize(0);
     if (const auto connection = connection_.lock()) {
       --connection->open_calls;
-      charge_.resize(0);
       connection->apply_window();
+    }
+    if (tenant_) {
+      tenant_->resume_some();
     }
   }
 
   void reserve(size_t bytes) override {
     if (const auto connection = connection_.lock()) {
       charge_.resize(bytes_ += bytes);
+      tenant_charge_.resize(bytes_ + kBytesPerCall);
       connection->is_heavy |= bytes >= kLeastSharedBytes;
       connection->apply_window();
     }
@@ -75,27 +127,43 @@ class RpcServer::OpenExchange final : public Exchange {
 
  private:
   void send(Message message) override {
-    if (const auto connection = connection_.lock()) {
-      reserve(minus_or_zero(message.body.size() + message.payload_bytes(), bytes_));
-      message.call = call_;
-      message.until_sent = shared_from_this();
-      connection->channel->send(std::move(message));
+    const auto connection = connection_.lock();
+    if (!connection) {
+      return;
     }
+    reserve(minus_or_zero(message.body.size() + message.payload_bytes(), bytes_));
+    message.call = call_;
+    message.until_sent = shared_from_this();
+    if (!is_gated_) {
+      connection->channel->send(std::move(message));
+      return;
+    }
+    connection->gate([to = connection_, message = std::move(message)]() mutable {
+      if (const auto still_open = to.lock()) {
+        still_open->channel->send(std::move(message));
+      }
+    });
   }
 
   std::weak_ptr<Connection> connection_;
   std::shared_ptr<const Peer> peer_;
+  std::shared_ptr<Tenant> tenant_;
   uint64_t call_;
+  bool is_gated_;
   size_t bytes_ = 0;
   ByteBudget::Charge charge_;
+  ByteBudget::Charge tenant_charge_;
 };
 
 RpcServer::RpcServer(EventLoop& loop, Credential credential, RpcServerLimits limits)
-    : credential_(std::move(credential)), limits_(limits), sweep_(loop) {
+    : credential_(std::move(credential)), limits_(limits), dispatcher_(loop), sweep_(loop) {
   // Strangers must not be able to use up the descriptors that real work needs.
   const uint64_t descriptors = raise_descriptor_limit();
   limits_.handshakes = std::min<size_t>(limits_.handshakes, descriptors / 8);
   limits_.connections = std::min<size_t>(limits_.connections, descriptors / 2);
+  if (limits_.grant_bytes == 0) {
+    limits_.grant_bytes = std::max(kLeastGrantBytes, memory_limit() / 8);
+  }
 }
 
 RpcServer::~RpcServer() = default;
@@ -128,9 +196,7 @@ void RpcServer::on_accepted(std::unique_ptr<Channel> channel) {
   }
   channel->start({.message = [this, number](const Message& got) { on_message(number, got); },
                   .closed = [this, number](const Error& error) { drop(number, error); }});
-  connections_[number] = std::make_shared<Connection>(
-      std::move(channel), ServerHandshake(credential_.key, credential_.encrypts), limits_,
-      open_bytes_);
+  connections_[number] = std::make_shared<Connection>(std::move(channel), *this);
   unproven_[number] = Clock::now() + limits_.handshake_time;
 }
 
@@ -148,9 +214,8 @@ void RpcServer::on_handshake(uint64_t number, Connection& connection, const Mess
     return;
   }
   if (connection.handshake.complete()) {
-    unproven_.erase(number);
     connection.peer = std::make_shared<Peer>(connection.handshake.peer());
-    connection.channel->set_limits(kMessageLimits);
+    connection.is_surplus = !enrol(number, connection);
     if (lends_pages_ && connection.handshake.peer_gives_receipts() && !credential_.encrypts &&
         connection.peer->grant.empty()) {
       connection.channel->lend_pages();
@@ -159,18 +224,52 @@ void RpcServer::on_handshake(uint64_t number, Connection& connection, const Mess
   connection.channel->send(std::move(*answer));
 }
 
+// One that is refused stays among the unproven until its deadline, so that the peer learns why.
+bool RpcServer::enrol(uint64_t number, Connection& connection) {
+  if (const Id& grant = connection.peer->grant; !grant.empty()) {
+    const auto known = tenants_.find(grant);
+    if (!has_share_left(known == tenants_.end() ? 0 : known->second->connections,
+                        connections_.size() - unproven_.size(), limits_.connections)) {
+      return false;
+    }
+    connection.tenant = known != tenants_.end()
+                            ? known->second
+                            : tenants_[grant] = std::make_shared<Tenant>(limits_.grant_bytes);
+    ++connection.tenant->connections;
+    connection.channel->set_budget(connection.tenant->receiving);
+  }
+  unproven_.erase(number);
+  connection.channel->set_limits(kMessageLimits);
+  return true;
+}
+
 void RpcServer::on_message(uint64_t number, const Message& message) {
   const auto connection = connections_.at(number);
   if (!connection->handshake.complete()) {
     on_handshake(number, *connection, message);
     return;
   }
-  ++requests_;
+  requests_ += message.kind == kind::kPing ? 0 : 1;
   place(*connection);
-  const auto exchange = std::make_shared<OpenExchange>(connection, message.call);
+  const auto exchange = std::make_shared<OpenExchange>(connection, message);
   exchange->reserve(message.body.size() + message.payload_bytes());
+  if (message.kind == kind::kPing) {
+    exchange->reply(Result(wire::EmptyData()));
+  } else if (connection->is_surplus) {
+    exchange->refuse(fail(Errc::unavailable, "the grant has too many connections to it"));
+  } else if (is_fair_ && connection->tenant && !message.is_borrowed) {
+    dispatcher_.submit(connection->peer->grant,
+                       [this, message, exchange] { dispatch(message, exchange); });
+  } else {
+    dispatch(message, exchange);
+  }
+}
+
+void RpcServer::dispatch(const Message& message, const std::shared_ptr<Exchange>& exchange) {
   if (const auto handler = handlers_.find(message.kind); handler != handlers_.end()) {
     handler->second(message, exchange);
+  } else if (refusal_) {
+    exchange->refuse(refusal_());
   } else {
     exchange->refuse(fail(Errc::unsupported,
                           "the server does not know request {}: it is another kind of server, or "
@@ -227,8 +326,14 @@ void RpcServer::complain(const Connection& connection, const Error& reason) {
 void RpcServer::drop(uint64_t number, const Error& reason) {
   unproven_.erase(number);
   const auto dropped = connections_.extract(number);
-  if (reason.code != Errc::unavailable && !dropped.mapped()->refused) {
-    complain(*dropped.mapped(), reason);
+  const Connection& connection = *dropped.mapped();
+  if (connection.tenant && --connection.tenant->connections == 0) {
+    tenants_.erase(connection.peer->grant);
+  }
+  if (connection.is_surplus) {
+    complain(connection, fail(Errc::busy, "its grant has too many"));
+  } else if (reason.code != Errc::unavailable && !connection.refused) {
+    complain(connection, reason);
   }
 }
 
@@ -237,11 +342,17 @@ void RpcServer::sweep() {
   while (!unproven_.empty() && unproven_.begin()->second <= now) {
     drop(unproven_.begin()->first, fail(Errc::timed_out, "the peer did not prove the key in time"));
   }
+  for (const auto& [grant, tenant] : tenants_) {
+    tenant->resume_some();
+  }
   std::vector<uint64_t> idle;
   for (const auto& [number, connection] : connections_) {
     const Channel& channel = *connection->channel;
+    const Duration limit = connection->open_calls > 0
+                               ? limits_.idle_time
+                               : std::min(limits_.idle_time, channel.longest_idle_time());
     if (!connection->is_kept &&
-        now - std::max(channel.last_received(), channel.last_sent()) > limits_.idle_time) {
+        now - std::max(channel.last_received(), channel.last_sent()) > limit) {
       idle.push_back(number);
     }
   }

@@ -11,6 +11,7 @@
 #include "core/metrics.h"
 #include "transport/common/codec.h"
 #include "transport/common/handshake.h"
+#include "transport/fair_dispatcher.h"
 #include "transport/method.h"
 
 namespace stokefs {
@@ -54,11 +55,15 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
 
 struct RpcServerLimits {
   Duration handshake_time = 5s;
-  Duration idle_time = 300s;  // Clients reconnect when they next need to.
-  size_t handshakes = 512;    // Beyond this, the oldest unproven connection is dropped.
-  size_t connections = 8192;
-  size_t window_calls = 256;  // A connection is not read while its window is full.
+  Duration idle_time = 300s;   // Clients reconnect when they next need to.
+  size_t handshakes = 512;     // Beyond this, the oldest unproven connection is dropped.
+  size_t connections = 65536;  // Of which a grant gets as has_share_left() says.
+  size_t window_calls = 256;   // A connection is not read while its window is full.
   size_t window_bytes = 32 * kMiB;
+
+  // For all windows of one grant, and as much again for its requests that are still arriving.
+  // 0 for an eighth of the machine's memory.
+  uint64_t grant_bytes = 0;
 };
 
 class RpcServer {
@@ -107,6 +112,16 @@ class RpcServer {
   // As Channel::lend_pages, wherever that is safe. Each reply must then own its payload.
   void lend_pages() { lends_pages_ = true; }
 
+  // Has grants take turns, for a server whose handlers do their work at once.
+  void share_fairly() { is_fair_ = true; }
+
+  // Each reply then leaves when the gate runs the action that it is given. It must keep their
+  // order.
+  void gate_replies(std::function<void(Action send)> gate) { gate_ = std::move(gate); }
+
+  // For requests that have no handler.
+  void refuse_others_with(std::function<Error()> refusal) { refusal_ = std::move(refusal); }
+
   void describe(Metrics& metrics) const;
 
   [[nodiscard]] size_t connection_count() const { return connections_.size(); }
@@ -115,6 +130,7 @@ class RpcServer {
   [[nodiscard]] uint64_t open_bytes() const { return open_bytes_.used_bytes(); }
 
  private:
+  struct Tenant;
   struct Connection;
   class OpenExchange;
 
@@ -122,6 +138,8 @@ class RpcServer {
   void on_accepted(std::unique_ptr<Channel> channel);
   void on_message(uint64_t number, const Message& message);
   void on_handshake(uint64_t number, Connection& connection, const Message& message);
+  bool enrol(uint64_t number, Connection& connection);
+  void dispatch(const Message& message, const std::shared_ptr<Exchange>& exchange);
   void place(Connection& connection);
   void complain(const Connection& connection, const Error& reason);
   void drop(uint64_t number, const Error& reason);
@@ -134,16 +152,21 @@ class RpcServer {
                      std::function<void(const Message&, const std::shared_ptr<Exchange>&)>>
       handlers_;
   std::unordered_map<uint16_t, std::function<Result<void>(void*, const Peer&)>> permits_;
+  std::function<void(Action)> gate_;
+  std::function<Error()> refusal_;
+  std::map<Id, std::shared_ptr<Tenant>> tenants_;  // The grants that have connections.
   std::map<uint64_t, std::shared_ptr<Connection>> connections_;
   std::map<uint64_t, Deadline> unproven_;  // In order of arrival, with their deadlines.
   LoopPool* loops_ = nullptr;
   size_t turn_ = 0;
   bool lends_pages_ = false;
+  bool is_fair_ = false;
   uint64_t last_connection_ = 0;
   uint64_t requests_ = 0;
   uint64_t complaints_ = 0;
   Deadline next_complaint_;
   std::vector<std::unique_ptr<Listener>> listeners_;
+  FairDispatcher dispatcher_;
   Timer sweep_;
 };
 

@@ -2,6 +2,7 @@
 // Belongs to one event loop.
 #pragma once
 
+#include "core/log.h"
 #include "core/loop_pool.h"
 #include "transport/rdma/rdma_transport.h"
 #include "transport/tcp/tcp_transport.h"
@@ -34,6 +35,9 @@ class Transports {
     if (!rdma_ && Clock::now() >= next_attempt_) {
       next_attempt_ = Clock::now() + 60s;
       rdma_ = RdmaTransport::open(loop(), options_.rdma);
+      if (!rdma_ && rdma_.error().code == Errc::invalid) {
+        log::warning("cannot use RDMA: {}", rdma_.error().message);
+      }
     }
     return rdma_ ? Result<Transport*>(rdma_->get()) : rdma_.error();
   }

@@ -1,12 +1,13 @@
 #include "cli/doctor/doctor.h"
 
-#include <fmt/ranges.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 
 #include <algorithm>
 
+#include "cli/doctor/rdma.h"
 #include "client/cluster.h"
+#include "client/meta_services.h"
 #include "core/text.h"
 #include "fs/fuse/session.h"
 
@@ -29,18 +30,6 @@ Finding examine_uring() {
               : Finding{"io_uring", State::note, loop.error().message + "; epoll is used instead"};
 }
 
-Finding examine_rdma() {
-  const auto loop = EventLoop::create_epoll();
-  const auto rdma = loop ? RdmaTransport::open(**loop, {}) : loop.error();
-  if (!rdma) {
-    return {"RDMA", State::note, "data moves over TCP: " + rdma.error().message};
-  }
-  const auto devices = list_directory("/sys/class/infiniband");
-  return {
-      "RDMA", State::ok,
-      fmt::format("can use {}", fmt::join(devices ? *devices : std::vector<std::string>(), ", "))};
-}
-
 Finding examine_locked_memory() {
   rlimit limit{};
   getrlimit(RLIMIT_MEMLOCK, &limit);
@@ -56,7 +45,7 @@ Finding examine_locked_memory() {
   return {"locked memory", State::ok, size};
 }
 
-Finding examine_key(const ClusterFile& file) {
+Finding examine_key(const ClusterFile& file, const Address& meta) {
   struct stat status{};
   if (stat(file.path.c_str(), &status) == 0 && (status.st_mode & S_IROTH) != 0) {
     return {"key", State::note,
@@ -64,15 +53,48 @@ Finding examine_key(const ClusterFile& file) {
                         quote(file.path.native()))};
   }
   return {"key", State::ok,
-          "accepted by the metadata service at " + file.meta.text() +
+          "accepted by the metadata service at " + meta.text() +
               (file.credential.encrypts ? ", over TLS" : "")};
 }
 
-Finding judge_store(const wire::StoreInfoData& store, const Result<bool>& had_data, bool over_rdma,
-                    bool has_grant) {
+void examine_services(const ClusterFile& file, std::span<const std::string> known,
+                      std::vector<Finding>& findings) {
+  const auto services = ask_meta_services(file, known);
+  if (!services || services->empty()) {
+    return;
+  }
+  size_t ready = 0;
+  std::vector<Address> named = file.all_metas();
+  for (const ServiceReport& service : *services) {
+    const std::string check = "metadata " + service.address;
+    const std::string trouble = service.trouble();
+    ready += trouble.empty() ? 1 : 0;
+    if (!trouble.empty()) {
+      findings.push_back({check, State::note, fmt::format("{}: {}", service.role(), trouble)});
+    } else if (std::ranges::count(named, service.address, &Address::text) == 0) {
+      findings.push_back({check, State::note,
+                          fmt::format("{}, but the cluster file does not name it.\n"
+                                      "Copy a service's cluster.toml again, or make a new grant.",
+                                      service.role())});
+    } else {
+      findings.push_back({check, State::ok, std::string(service.role())});
+    }
+  }
+  if (ready < 2) {
+    findings.push_back({"failover", State::note, "no standby is ready to take over"});
+  }
+}
+
+Finding judge_store(StoreLink& link, const Result<bool>& had_data, bool has_grant) {
+  const wire::StoreInfoData& store = link.info();
+  const bool over_rdma = link.is_on_rdma(Lane::demand);
   const std::string check = "store " + store.address;
   if (!had_data) {
     return {check, State::failed, had_data.error().message};
+  }
+  if (!over_rdma && !link.rdma_paths().last_failure().empty()) {
+    return {check, State::note,
+            "answers over TCP, since RDMA has failed at " + link.rdma_paths().last_failure()};
   }
   if (has_grant) {
     return {check, State::ok,
@@ -101,9 +123,8 @@ void examine_stores(Cluster& cluster, bool has_grant, std::vector<Finding>& find
       ++unanswered;
       cluster.stores().probe(store.id, Clock::now() + kCommandPatience,
                              [&, place = findings.size() - 1](const Result<bool>& had_data) {
-                               findings[place] = judge_store(
-                                   store, had_data, cluster.stores().link(store.id).uses_rdma(),
-                                   has_grant);
+                               findings[place] = judge_store(cluster.stores().link(store.id),
+                                                             had_data, has_grant);
                                --unanswered;
                              });
     }
@@ -114,14 +135,22 @@ void examine_stores(Cluster& cluster, bool has_grant, std::vector<Finding>& find
 }  // namespace
 
 std::vector<Finding> examine(const Result<ClusterFile>& cluster_file) {
-  std::vector findings{examine_fuse(), examine_uring(), examine_rdma(), examine_locked_memory()};
+  std::vector findings{examine_fuse(), examine_uring()};
+  std::ranges::move(examine_rdma(), std::back_inserter(findings));
+  findings.push_back(examine_locked_memory());
   const auto cluster = cluster_file ? Cluster::connect(*cluster_file) : cluster_file.error();
   if (!cluster) {
     const bool refused = cluster.error().code == Errc::denied;
     findings.push_back({refused ? "key" : "cluster", State::failed, cluster.error().message});
+    if (cluster_file && cluster.error().code == Errc::timed_out) {
+      examine_services(*cluster_file, {}, findings);
+    }
     return findings;
   }
-  findings.push_back(examine_key(*cluster_file));
+  findings.push_back(examine_key(*cluster_file, (*cluster)->meta().address()));
+  if (const std::vector<std::string>& known = (*cluster)->catalog().services; !known.empty()) {
+    examine_services(*cluster_file, known, findings);
+  }
   examine_stores(**cluster, !cluster_file->credential.self.grant.empty(), findings);
   return findings;
 }

@@ -54,3 +54,21 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The worker of the mount at {{ $labels.instance }} has died. See its log."
+      - alert: StokeFSNoMetadataLeader
+        expr: max by (job) (stokefs_meta_is_leader) == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "No metadata service leads, so writes wait. See stokefs status, and whether etcd has a quorum."
+      - alert: StokeFSNoMetadataStandby
+        expr: stokefs_meta_ready_standbys == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "No standby could take over from the metadata service at {{ $labels.instance }}."
+      - alert: StokeFSMetadataStandbyLagging
+        expr: stokefs_meta_lag_seconds > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The standby at {{ $labels.instance }} is behind the log in etcd. See stokefs status."

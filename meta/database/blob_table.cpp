@@ -150,8 +150,8 @@ Result<std::map<Id, bool>> BlobTable::held_by(const Id& store, uint8_t folder) c
   return held;
 }
 
-wire::AccountData BlobTable::account(const Id& store) const {
-  const auto found = accounts_.find(store);
+wire::AccountData BlobTable::account(const Id& store_or_payer) const {
+  const auto found = accounts_.find(store_or_payer);
   return found == accounts_.end() ? wire::AccountData() : found->second;
 }
 
@@ -164,6 +164,10 @@ void BlobTable::release(Edit& edit, const Id& blob, const BlobRecord& record) co
     edit.batch.erase(held_key(store, blob));
     uint64_t& allocated = account_in(edit, store).allocated_bytes;
     allocated = minus_or_zero(allocated, record.stored_bytes);
+  }
+  if (!record.payer.empty()) {
+    uint64_t& paid = account_in(edit, record.payer).allocated_bytes;
+    paid = minus_or_zero(paid, record.stored_bytes * record.replicas);
   }
 }
 
@@ -180,6 +184,11 @@ void BlobTable::change(Edit& edit, const Id& blob, const BlobRecord& before,
     edit.batch.put(held_key(store, blob),
                    std::string(contains(after.damaged, store) ? kDamaged : ""));
     account_in(edit, store).allocated_bytes += after.stored_bytes;
+  }
+  if (!after.payer.empty()) {
+    wire::AccountData& paid = account_in(edit, after.payer);
+    paid.allocated_bytes += after.stored_bytes * after.replicas;
+    paid.is_of_payer = true;
   }
 }
 
@@ -269,12 +278,23 @@ Result<void> BlobTable::doom(Edit& edit, const Id& store, const Id& blob,
 }
 
 Result<void> BlobTable::commit(Edit edit, Durability durability) {
-  for (const auto& [store, account] : edit.accounts) {
-    edit.batch.put(key_of(Table::account, store), encode(account));
+  const auto is_closed = [](const wire::AccountData& account) {
+    return account.is_of_payer && account.allocated_bytes == 0;
+  };
+  for (const auto& [id, account] : edit.accounts) {
+    if (is_closed(account)) {
+      edit.batch.erase(key_of(Table::account, id));
+    } else {
+      edit.batch.put(key_of(Table::account, id), encode(account));
+    }
   }
   TRY(database_.write(edit.batch, durability));
-  for (const auto& [store, account] : edit.accounts) {
-    accounts_[store] = account;
+  for (const auto& [id, account] : edit.accounts) {
+    if (is_closed(account)) {
+      accounts_.erase(id);
+    } else {
+      accounts_[id] = account;
+    }
   }
   return {};
 }

@@ -1,5 +1,5 @@
 // Which stores hold each blob, which versions and uploads refer to it, and what each store has to
-// delete. Only the stores' accounts are held in memory.
+// delete. Only the accounts of stores and payers are held in memory.
 #pragma once
 
 #include <map>
@@ -79,7 +79,8 @@ class BlobTable {
   [[nodiscard]] Result<std::vector<Id>> doomed(const Id& store) const;
   Result<void> forget(const Id& store, std::span<const Id> deleted);
 
-  [[nodiscard]] wire::AccountData account(const Id& store) const;
+  [[nodiscard]] wire::AccountData account(const Id& store_or_payer) const;
+  [[nodiscard]] const std::map<Id, wire::AccountData>& accounts() const { return accounts_; }
 
   // The on-demand version that has planned a blob, if any. Such a blob may be freed and come back.
   std::function<Id(const Id& blob)> planner_of = [](const Id&) { return Id(); };

@@ -245,7 +245,7 @@ std::unique_ptr<Database::Snapshot> Database::snapshot() const {
   return std::make_unique<Snapshot>(std::unique_ptr<rocksdb::Iterator>(db_->NewIterator(options)));
 }
 
-Result<void> Database::sync() {
+Result<void> Database::sync_locally() {
   const std::scoped_lock lock(sync_mutex_);
   TRY(check_writable());
   return note(checked(db_->SyncWAL()));
@@ -285,11 +285,15 @@ Result<void> Database::put(std::string key, std::string value, Durability durabi
 }
 
 Result<void> Database::write(const Batch& batch, Durability durability) {
-  if (batch.changes_.empty()) {
+  if (batch.changes().empty()) {
     return {};
   }
+  return has_log() ? log_->write(batch) : write_locally(batch, durability);
+}
+
+Result<void> Database::write_locally(const Batch& batch, Durability durability) {
   rocksdb::WriteBatch changes;
-  for (const auto& [key, value] : batch.changes_) {
+  for (const auto& [key, value] : batch.changes()) {
     TRY(checked(value ? changes.Put(key, *value) : changes.Delete(key)));
     unflushed_deletions_ += value ? 0 : 1;
   }

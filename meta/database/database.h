@@ -53,7 +53,10 @@ enum class Table : char {
   dropped = 'Z',
   backing = 'b',
   loaded = 'l',
+  position = 'p',
+  ceiling = 'q',
   recipe = 'r',
+  undo = 'u',
   witnesses = 'w',
 };
 
@@ -68,14 +71,29 @@ Id last_id_of(std::string_view key);
 // Changes that are applied together or not at all.
 class Batch {
  public:
+  using Changes = std::vector<std::pair<std::string, std::optional<std::string>>>;
+
   void put(std::string key, std::string value) {
     changes_.emplace_back(std::move(key), std::move(value));
   }
   void erase(std::string key) { changes_.emplace_back(std::move(key), std::nullopt); }
 
+  [[nodiscard]] const Changes& changes() const { return changes_; }
+
  private:
-  friend class Database;
-  std::vector<std::pair<std::string, std::optional<std::string>>> changes_;
+  Changes changes_;
+};
+
+// Takes over a database's writes, to make them durable elsewhere than on its disk. Whoever sets
+// one must hold back all that rests on a write until the log has it.
+class WriteLog {
+ public:
+  virtual ~WriteLog() = default;
+
+  virtual Result<void> write(const Batch& batch) = 0;
+
+  // Work that nobody waits for should then pause, since all replies queue behind its writes.
+  [[nodiscard]] virtual bool is_backlogged() const = 0;
 };
 
 // A lazy write survives the process's death, and becomes durable with the next synced one.
@@ -142,11 +160,20 @@ class Database {
   Result<void> write(const Batch& batch, Durability durability);
   Result<void> put(std::string key, std::string value, Durability durability);
 
+  // Null for none. With one, write() and sync() leave durability to it.
+  void set_log(WriteLog* log) { log_ = log; }
+  [[nodiscard]] bool has_log() const { return log_ != nullptr; }
+  [[nodiscard]] bool is_backlogged() const { return has_log() && log_->is_backlogged(); }
+
+  // These pass the log by.
+  Result<void> write_locally(const Batch& batch, Durability durability);
+  Result<void> sync_locally();
+
   // Those since it was opened, and one for what a killed process may have left unsynced.
   [[nodiscard]] uint64_t writes() const { return writes_; }
 
   // Makes the lazy writes so far durable. Any thread may call it.
-  Result<void> sync();
+  Result<void> sync() { return has_log() ? Result<void>() : sync_locally(); }
 
   // After one failed write or sync, nobody knows what the log holds. So all later ones fail too,
   // with Errc::unavailable, until the database has been opened again. Reading goes on.
@@ -161,6 +188,7 @@ class Database {
 
   std::shared_ptr<rocksdb::DB> db_;
   const rocksdb::Snapshot* moment_ = nullptr;
+  WriteLog* log_ = nullptr;
   uint64_t writes_ = 1;
   size_t unflushed_deletions_ = 0;
   std::mutex sync_mutex_;

@@ -3,7 +3,7 @@
 namespace stokefs {
 
 void Syncer::when_durable(Callback<void> done) {
-  if (database_.writes() == durable_writes_) {
+  if (database_.has_log() || database_.writes() == durable_writes_) {
     done({});
     return;
   }

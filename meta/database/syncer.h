@@ -11,7 +11,7 @@ class Syncer {
  public:
   Syncer(EventLoop& loop, Database& database) : database_(database), thread_(loop, 1) {}
 
-  // Once all writes so far are durable, which may be inside the call.
+  // Once all writes so far are durable, which may be inside the call. With a WriteLog it always is.
   void when_durable(Callback<void> done);
 
  private:

@@ -22,6 +22,15 @@ Result<void> check_dataset_name(std::string_view name, std::string_view noun) {
   return {};
 }
 
+Result<void> check_name_or_prefix(std::string_view text) {
+  const std::string_view name = text.substr(0, text.size() - (text.ends_with('*') ? 1 : 0));
+  if (name.find('*') != std::string_view::npos) {
+    return fail(Errc::invalid, "{} has a star before its end.\nWrite a prefix as in alice-*.",
+                quote(text));
+  }
+  return text == "*" ? Result<void>() : check_dataset_name(name);
+}
+
 std::string label_of(const wire::VersionInfoData& version) {
   return fmt::format("{}@{}", version.name, version.number);
 }

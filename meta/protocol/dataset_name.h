@@ -36,4 +36,7 @@ struct VersionName {
       std::span<const wire::VersionInfoData> versions) const;
 };
 
+// A name, or the beginning of names and then a star.
+Result<void> check_name_or_prefix(std::string_view text);
+
 }  // namespace stokefs

@@ -1,17 +1,80 @@
 #include "meta/protocol/meta_client.h"
 
 namespace stokefs {
+namespace {
 
-MetaClient::MetaClient(Transport& transport, const ClusterFile& cluster)
+constexpr Duration kAvoidedFor = 4s;
+
+}  // namespace
+
+MetaClient::MetaClient(Transport& transport, ClusterFile cluster)
     : RpcClient(transport.loop(), cluster.credential, "the metadata service",
-                [&transport, known = cluster, tried = false]() mutable -> Result<Route> {
-                  if (std::exchange(tried, true)) {
-                    const auto now = ClusterFile::read(known.path);
-                    if (now && now->credential.key.matches(known.credential.key.bytes)) {
-                      known.meta = now->meta;
-                    }
-                  }
-                  return Route{&transport, known.meta};
-                }) {}
+                [this, &transport] { return Route{&transport, current_ = next_address()}; }),
+      file_(std::move(cluster)),
+      current_(file_.meta) {
+  list_candidates();
+}
+
+void MetaClient::learn_of(const std::vector<std::string>& services) {
+  if (services != learnt_) {
+    learnt_ = services;
+    list_candidates();
+  }
+}
+
+void MetaClient::list_candidates() {
+  candidates_ = file_.all_metas();
+  for (const std::string& text : learnt_) {
+    if (const auto address = Address::parse(text);
+        address && std::ranges::count(candidates_, *address) == 0) {
+      candidates_.push_back(*address);
+    }
+  }
+  set_has_alternatives(candidates_.size() > 1);
+}
+
+void MetaClient::read_file_again() {
+  const auto now = ClusterFile::read(file_.path);
+  if (now && now->credential.key.matches(file_.credential.key.bytes)) {
+    file_.meta = now->meta;
+    file_.other_metas = now->other_metas;
+    list_candidates();
+  }
+}
+
+Address MetaClient::next_address() {
+  if (!std::exchange(has_tried_, true)) {
+    return current_;
+  }
+  read_file_again();
+  const Deadline now = Clock::now();
+  std::erase_if(avoided_until_, [now](const auto& each) { return each.second <= now; });
+  const Error& ending = last_ending();
+  if (ending.code == Errc::timed_out) {
+    avoided_until_[current_.text()] = now + kAvoidedFor;
+  }
+  if (const auto leader = Address::parse(ending.message);
+      ending.code == Errc::not_leader && leader && *leader != current_) {
+    if (std::ranges::count(learnt_, ending.message) == 0) {
+      learnt_.push_back(ending.message);
+      list_candidates();
+    }
+    if (!avoided_until_.contains(ending.message)) {
+      return *leader;
+    }
+  }
+  const auto place = std::ranges::find(candidates_, current_);
+  if (place != candidates_.end() && ending.code == Errc::unavailable && was_last_served()) {
+    return current_;
+  }
+  const size_t first = place == candidates_.end() ? 0 : place - candidates_.begin() + 1;
+  for (size_t i = 0; i < candidates_.size(); ++i) {
+    const Address& address = candidates_[(first + i) % candidates_.size()];
+    if (!avoided_until_.contains(address.text())) {
+      return address;
+    }
+  }
+  return candidates_[first % candidates_.size()];
+}
 
 }  // namespace stokefs

@@ -1,4 +1,4 @@
-// A connection to the metadata service.
+// A connection to the metadata service, or to the one that leads of several.
 #pragma once
 
 #include "meta/protocol/protocol.h"
@@ -11,7 +11,25 @@ namespace stokefs {
 // come back at another address.
 class MetaClient : public RpcClient {
  public:
-  MetaClient(Transport& transport, const ClusterFile& cluster);
+  MetaClient(Transport& transport, ClusterFile cluster);
+
+  // All services, as the leader knows them. The cluster file may be older than some.
+  void learn_of(const std::vector<std::string>& services);
+
+  // Of the present or last connection.
+  [[nodiscard]] const Address& address() const { return current_; }
+
+ private:
+  Address next_address();
+  void read_file_again();
+  void list_candidates();
+
+  ClusterFile file_;
+  std::vector<std::string> learnt_;
+  std::vector<Address> candidates_;
+  std::map<std::string, Deadline> avoided_until_;  // Those that have been silent.
+  Address current_;
+  bool has_tried_ = false;
 };
 
 }  // namespace stokefs

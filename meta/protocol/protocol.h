@@ -64,6 +64,12 @@ constexpr Method<wire::EmptyData, wire::LoadsData> kListLoads{63};
 
 // 64 to 69 are the stores'.
 constexpr Method<wire::MoveIndexRequestData, wire::EmptyData> kMoveIndex{70};
+constexpr Method<wire::EmptyData, wire::UsagesData> kListUsage{71};
+constexpr Method<wire::EmptyData, wire::ServiceStateData> kDescribeService{72};
+constexpr Method<wire::GrantData, wire::EmptyData> kChangeGrant{73};
+
+// The owner of what the cluster's key has made.
+constexpr Id kKeyOwner{.high = 0, .low = 1};
 
 constexpr uint32_t kMaxWeight = 1000;
 constexpr uint8_t kMaxReplicas = 8;

@@ -40,6 +40,8 @@ void Authorizer::guard_readers(RpcServer& server) {
   permit(server, meta_rpc::kWatch, always);
   permit(server, meta_rpc::kListUploads, always);
   permit(server, meta_rpc::kListLoads, always);
+  permit(server, meta_rpc::kListUsage, always);
+  permit(server, meta_rpc::kDescribeService, always);
   permit(server, meta_rpc::kLocate, always);  // Only an index tells a blob's id.
   permit(server, meta_rpc::kGetManifest, reads_version);
   permit(server, meta_rpc::kGetSegment, reads_version);
@@ -114,21 +116,10 @@ void Authorizer::guard_writers(RpcServer& server) {
            }
            return {};
          });
-  permit(server, meta_rpc::kMakeRoom, [this](const Rights& rights, auto& request) -> Result<void> {
+  permit(server, meta_rpc::kMakeRoom, [](const Rights& rights, auto& request) -> Result<void> {
     TRY(check_count(request.spared));
-    for (const wire::VersionInfoData& version : versions_.published()) {
-      if (!rights.may_write(version.name)) {
-        request.spared.push_back(version.id);
-      }
-    }
-    // Nothing proves that it is short of room.
-    for (const auto& [id, open] : versions_.leases().all()) {
-      if (request.is_short && !rights.may_write(open.upload.name)) {
-        request.spared.push_back(id);
-      }
-    }
-    return rights.writable.empty() ? fail(Errc::denied, "the grant allows only reading")
-                                   : Result<void>();
+    return rights.record.writes.empty() ? fail(Errc::denied, "the grant allows only reading")
+                                        : Result<void>();
   });
 }
 
@@ -159,13 +150,16 @@ Result<void> Authorizer::check_write(const Rights& rights, const Id& id) const {
 }
 
 Result<void> Authorizer::check_owner(const Rights& rights, const Id& owner) const {
-  const auto dataset = rights.datasets.find(owner);
+  for (const auto* names : {&rights.datasets, &versions_.dataset_names()}) {
+    if (const auto dataset = names->find(owner); dataset != names->end()) {
+      return rights.check_write(dataset->second);
+    }
+  }
   const auto volume = volumes_.all().find(owner);
-  if (dataset == rights.datasets.end() && volume == volumes_.all().end()) {
+  if (volume == volumes_.all().end()) {
     return fail(Errc::denied, "the grant does not allow changing that blob");
   }
-  return rights.check_write(dataset == rights.datasets.end() ? volume->second.record.name
-                                                             : dataset->second);
+  return rights.check_write(volume->second.record.name);
 }
 
 Result<void> Authorizer::check_sharing(const Rights& rights,

@@ -9,6 +9,7 @@
 #include "core/checksum.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "meta/database/replica.h"
 #include "meta/server/version_table.h"
 #include "meta/volume/session_table.h"
 
@@ -140,6 +141,7 @@ Result<void> fill_database(BackupReader reader, const Path& directory) {
 
 Result<void> forget_uploads(const Path& directory) {
   const auto database = TRY(Database::open(directory));  // Which checks the restored format.
+  TRY(Replica(*database).forget_log());
   BlobTable blobs(*database);
   TRY(blobs.load());
   VersionTable versions(*database, blobs, {});

@@ -11,7 +11,10 @@ wire::CatalogData CatalogPublisher::current() const {
       .stores = parts_.stores.list(),
       .ailing = parts_.copies.ailing(),
       .health_is_unknown = !parts_.copies.has_surveyed() &&
-                           !(parts_.versions.published().empty() && parts_.volumes.all().empty())};
+                           !(parts_.versions.published().empty() && parts_.volumes.all().empty()),
+      .services = services_,
+      .moving_bytes = parts_.copies.rebalancer().remaining_bytes(),
+      .is_rebalancing = parts_.copies.rebalancer().is_under_way()};
   const std::set<Id> used = parts_.retention.uses().in_use();
   for (const wire::VersionInfoData& version : catalog.versions) {
     if (used.contains(version.id)) {

@@ -29,6 +29,13 @@ class CatalogPublisher {
   void watch(const Id& known, const std::shared_ptr<Exchange>& exchange);
   void announce_change();
 
+  // Of all metadata services. Empty for one that is alone.
+  [[nodiscard]] const std::vector<std::string>& services() const { return services_; }
+  void set_services(std::vector<std::string> addresses) {
+    services_ = std::move(addresses);
+    announce_change();
+  }
+
   // Answers those who have waited long enough.
   void tick() { answer_watchers(Clock::now()); }
 
@@ -41,6 +48,7 @@ class CatalogPublisher {
   void answer_watchers(Deadline due_by);
 
   Parts parts_;
+  std::vector<std::string> services_;
   Id revision_ = Id::random();
   std::list<Watcher> watchers_;  // In order of arrival.
 };

@@ -7,12 +7,14 @@ namespace stokefs {
 
 CopyKeeper::CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores,
                        VersionTable& versions, const scratch::VolumeTable& volumes,
-                       std::optional<uint64_t> repair_bytes_per_s)
+                       const MetaOptions& options)
     : blobs_(blobs),
       stores_(stores),
       versions_(versions),
-      repairs_(blobs, stores, versions, repair_bytes_per_s),
-      survey_(loop, blobs, stores, versions, volumes, repairs_) {}
+      repairs_(blobs, stores, versions, options.repair_bytes_per_s),
+      survey_(loop, blobs, stores, versions, volumes, repairs_),
+      rebalancer_({blobs, stores, versions, volumes, repairs_},
+                  options.rebalances ? std::optional(options.repair_after) : std::nullopt) {}
 
 // Adds holders until there are enough sound ones, or gives false.
 bool CopyKeeper::fill(BlobRecord& record, Standings& standings) {
@@ -31,7 +33,8 @@ bool CopyKeeper::fill(BlobRecord& record, Standings& standings) {
 }
 
 Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWishData> wishes,
-                                                  const BlobRecord& model) {
+                                                  const BlobRecord& model,
+                                                  const Allowance& allowance) {
   for (const wire::BlobWishData& wish : wishes) {
     for (const Id& store : wish.failed.empty() ? wish.failed : TRY(blobs_.stores_of(wish.id))) {
       if (contains(wish.failed, store)) {
@@ -43,6 +46,7 @@ Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWish
   BlobTable::Edit edit;
   wire::PlacementsData placements;
   std::set<Id> seen;
+  uint64_t allowed_bytes = allowance.bytes;
   for (const wire::BlobWishData& wish : wishes) {
     const auto before = TRY(blobs_.find(wish.id));
     const Id planner = blobs_.planner_of(wish.id);
@@ -54,6 +58,9 @@ Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWish
       return fail(Errc::conflict, "blob {} has been freed", wish.id.hex());
     }
     BlobRecord record = before.value_or(model);
+    if (wish.stored_bytes < wish.length) {
+      return fail(Errc::invalid, "blob {} is to take less room than its data", wish.id.hex());
+    }
     if (!before) {
       record.stored_bytes = wish.stored_bytes;
       record.length = wish.length;
@@ -69,7 +76,11 @@ Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWish
       return stores_.no_room(record.is_pending ? 1 : record.replicas,
                              "the stores have run out of space");
     }
+    if (!before && allowed_bytes / record.replicas < record.stored_bytes) {
+      return allowance.refusal;
+    }
     if (!before) {
+      allowed_bytes -= record.stored_bytes * record.replicas;
       blobs_.add(edit, wish.id, record);
     } else if (!is_filled) {
       record = *before;
@@ -94,9 +105,9 @@ void CopyKeeper::on_adoption(const BlobRecord& record) {
 Result<std::vector<wire::TaskData>> CopyKeeper::hear(
     const Id& store, std::span<const wire::CopyReportData> reports) {
   for (const wire::CopyReportData& report : reports) {
-    repairs_.settle(store, report);
+    const Id replaced = repairs_.settle(store, report);
     if (report.state != wire::CopyState::failed) {
-      TRY(take(store, report));
+      TRY(take(store, report, replaced));
     }
   }
   records_changed_ |= TRY(repairs_.assign());
@@ -104,7 +115,8 @@ Result<std::vector<wire::TaskData>> CopyKeeper::hear(
 }
 
 // A lazy write will do: if it is lost, the store's next inventory or check reports the same again.
-Result<void> CopyKeeper::take(const Id& store, const wire::CopyReportData& report) {
+Result<void> CopyKeeper::take(const Id& store, const wire::CopyReportData& report,
+                              const Id& replaced) {
   const auto before = TRY(blobs_.find(report.blob));
   if (!before) {
     TRY(collect({.store = store, .blobs = {report}}));
@@ -116,6 +128,9 @@ Result<void> CopyKeeper::take(const Id& store, const wire::CopyReportData& repor
     std::erase(after.stores, store);
   } else if (!contains(after.stores, store) && report.stored_bytes > 0) {
     after.stores.push_back(store);
+  }
+  if (std::erase(after.stores, replaced) > 0) {
+    after.stores.push_back(replaced);  // As the newest, it is the one that repair drops.
   }
   if (report.state == wire::CopyState::damaged && contains(after.stores, store)) {
     after.damaged.push_back(store);
@@ -221,6 +236,7 @@ Result<void> CopyKeeper::check_whole(const Id& version) {
 }
 
 Result<void> CopyKeeper::tick() {
+  TRY(rebalancer_.step());
   if (TRY(repairs_.assign()) || std::exchange(records_changed_, false)) {
     survey_.request();
   }

@@ -3,6 +3,9 @@
 // Belongs to one event loop.
 #pragma once
 
+#include "meta/server/allowance.h"
+#include "meta/server/meta_options.h"
+#include "meta/server/rebalancer.h"
 #include "meta/server/survey.h"
 
 namespace stokefs {
@@ -10,12 +13,12 @@ namespace stokefs {
 class CopyKeeper {
  public:
   CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores, VersionTable& versions,
-             const scratch::VolumeTable& volumes, std::optional<uint64_t> repair_bytes_per_s);
+             const scratch::VolumeTable& volumes, const MetaOptions& options);
 
   // Gives the stores that each blob is to be written to. `model` has what their records share. A
   // volume's blob gets fewer copies than it should have, if there are too few stores in service.
   Result<wire::PlacementsData> allocate(std::span<const wire::BlobWishData> wishes,
-                                        const BlobRecord& model);
+                                        const BlobRecord& model, const Allowance& allowance);
 
   // For a blob that has become a part of a volume's file.
   void on_adoption(const BlobRecord& record);
@@ -35,7 +38,12 @@ class CopyKeeper {
   [[nodiscard]] std::vector<wire::HealthData> ailing() const;
   [[nodiscard]] bool has_surveyed() const { return survey_.findings().begun != Deadline(); }
 
-  void on_stores_changed() { survey_.request(); }
+  [[nodiscard]] const Rebalancer& rebalancer() const { return rebalancer_; }
+
+  void on_stores_changed() {
+    survey_.request();
+    rebalancer_.on_stores_changed();
+  }
   void on_publication() { survey_.on_publication(); }
   Result<void> tick();
 
@@ -44,7 +52,7 @@ class CopyKeeper {
 
  private:
   bool fill(BlobRecord& record, Standings& standings);
-  Result<void> take(const Id& store, const wire::CopyReportData& report);
+  Result<void> take(const Id& store, const wire::CopyReportData& report, const Id& replaced);
 
   BlobTable& blobs_;
   StoreTable& stores_;
@@ -52,6 +60,7 @@ class CopyKeeper {
   Rota rota_;
   RepairQueue repairs_;
   Survey survey_;
+  Rebalancer rebalancer_;
   std::map<Id, Deadline> emptied_;  // When each retiring store was first seen to be empty.
   bool records_changed_ = false;    // Since the last tick.
 };

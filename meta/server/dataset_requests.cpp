@@ -21,29 +21,38 @@ Result<wire::PlacementsData> locate(const MetaState& state, std::span<const Id> 
 }
 
 // What can be fetched again goes first, but not for a stage that would not fit anyway.
-Result<wire::RoomData> make_room(MetaState& state, wire::RoomRequestData request) {
-  const uint64_t evictable_bytes =
-      state.loads.evictable_bytes() / std::max<uint8_t>(request.replicas, 1);
+Result<wire::RoomData> make_room(MetaState& state, wire::RoomRequestData request,
+                                 const Rights& rights) {
+  if (request.replicas == 0) {
+    return state.retention.make_room(request, rights);
+  }
+  const Allowance allowance = state.owners.allowance(rights);
+  const uint64_t allowed_bytes = allowance.bytes / request.replicas;
+  const std::set<Id> spared = allowance.is_grant_limit && allowed_bytes < request.stored_bytes
+                                  ? state.loads.others_than_of(rights.owner)
+                                  : std::set<Id>();
+  const uint64_t evictable_bytes = state.loads.evictable_bytes(spared) / request.replicas;
   const auto fits = [&](uint64_t bytes) {
-    return state.stores.will_have_room(bytes, request.replicas);
+    return state.retention.will_fit(bytes, request.replicas, rights);
   };
-  if (evictable_bytes == 0 || request.replicas == 0 ||
+  if (evictable_bytes == 0 ||
       (request.is_short ? state.stores.is_deleting() || fits(kEvictedAtOnceBytes)
                         : fits(request.stored_bytes))) {
-    return state.retention.make_room(request);
+    return state.retention.make_room(request, rights);
   }
   const uint64_t rest = minus_or_zero(request.stored_bytes, evictable_bytes);
   if (request.only_ask || !(request.is_short || request.evict || fits(rest))) {
     request.stored_bytes = rest;
-    return state.retention.make_room(request);
+    return state.retention.make_room(request, rights);
   }
   const uint64_t lacking_bytes =
-      minus_or_zero(request.stored_bytes, state.stores.room_bytes(request.replicas).value_or(0));
-  if (TRY(state.loads.evict(request.is_short ? kEvictedAtOnceBytes
-                                             : lacking_bytes * request.replicas))) {
+      minus_or_zero(request.stored_bytes,
+                    std::min(state.stores.room_bytes(request.replicas).value_or(0), allowed_bytes));
+  if (TRY(state.loads.evict(
+          request.is_short ? kEvictedAtOnceBytes : lacking_bytes * request.replicas, spared))) {
     return fail(Errc::unavailable, "it is evicting data that can be fetched again");
   }
-  return state.retention.make_room(request);
+  return state.retention.make_room(request, rights);
 }
 
 Result<wire::PlacementsData> placements(const MetaState& state,
@@ -75,13 +84,14 @@ void serve_readers(RpcServer& server, MetaState& state) {
     const Result<void> counted = check_blob_count(request.blobs.size());
     exchange->reply(counted ? locate(state, request.blobs, &exchange->peer()) : counted.error());
   });
-  server.answer(meta_rpc::kUse, [&state](const wire::UseRequestData& report) {
-    state.retention.uses().hear(report);
-    if (report.versions.empty()) {
-      state.cohorts.forget(report.client);
-    }
-    return wire::EmptyData();
-  });
+  answer_by_rights(server, state.grants, meta_rpc::kUse,
+                   [&state](const wire::UseRequestData& report, const Rights& rights) {
+                     state.retention.uses().hear(report, rights.record.id);
+                     if (report.versions.empty()) {
+                       state.cohorts.forget(report.client);
+                     }
+                     return wire::EmptyData();
+                   });
   server.handle(
       meta_rpc::kReportPass, [&state](const auto& report, const Buffer&, const auto& exchange) {
         exchange->reply(Result(wire::CohortData{
@@ -100,13 +110,14 @@ void serve_retention(RpcServer& server, MetaState& state) {
     state.catalog.announce_change();
     return wire::EmptyData();
   });
-  server.answer(meta_rpc::kMakeRoom, [&state](const auto& request) {
-    auto room = make_room(state, request);
-    if (room && !request.only_ask && !room->evicted.empty()) {
-      state.catalog.announce_change();
-    }
-    return room;
-  });
+  answer_by_rights(server, state.grants, meta_rpc::kMakeRoom,
+                   [&state](const auto& request, const Rights& rights) {
+                     auto room = make_room(state, request, rights);
+                     if (room && !request.only_ask && !room->evicted.empty()) {
+                       state.catalog.announce_change();
+                     }
+                     return room;
+                   });
   server.answer(meta_rpc::kKeep, [&state](const auto& request) -> Result<wire::VersionInfoData> {
     TRY(state.copies.check_whole(request.version));
     const wire::VersionInfoData kept = TRY(state.retention.keep(request));

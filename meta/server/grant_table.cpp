@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/hash.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "meta/protocol/dataset_name.h"
@@ -27,6 +28,32 @@ Error forbidden(std::string_view verb, std::string_view name) {
 
 }  // namespace
 
+void Rights::Names::add(const std::string& name_or_prefix) {
+  if (name_or_prefix.ends_with('*')) {
+    prefixes.push_back(name_or_prefix.substr(0, name_or_prefix.size() - 1));
+  } else {
+    whole.insert(name_or_prefix);
+  }
+}
+
+// No prefix covers a temporary volume, which is its own grant's alone.
+bool Rights::Names::has_prefix_of(std::string_view name) const {
+  return !scratch::is_temporary(name) &&
+         std::ranges::any_of(prefixes, [&](const auto& each) { return name.starts_with(each); });
+}
+
+Rights::Rights(wire::GrantData grant)
+    : record(std::move(grant)),
+      owner(record.label.empty() ? record.id : hash_of(bytes_of(record.label))) {
+  for (const std::string& name : record.reads) {
+    readable.add(name);
+  }
+  for (const std::string& name : record.writes) {
+    readable.add(name);
+    writable.add(name);
+  }
+}
+
 Result<void> Rights::check_read(std::string_view name) const {
   return may_read(name) ? Result<void>() : forbidden("reading", name);
 }
@@ -37,11 +64,11 @@ Result<void> Rights::check_write(std::string_view name) const {
 
 // A dataset gets its id now, so that the stores need not hear of its first stage.
 Result<Rights> GrantTable::resolve(const wire::GrantData& grant, Batch& new_names) const {
-  Rights rights{.record = grant,
-                .readable = {grant.reads.begin(), grant.reads.end()},
-                .writable = {grant.writes.begin(), grant.writes.end()}};
-  rights.readable.insert(grant.writes.begin(), grant.writes.end());
-  for (const std::string& name : rights.readable) {
+  Rights rights(grant);
+  for (const std::string& prefix : rights.readable.prefixes) {
+    TRY(check_name_or_prefix(prefix + "*"));
+  }
+  for (const std::string& name : rights.readable.whole) {
     TRY(check_dataset_name(name));
     const auto known = TRY(database_.find<wire::NameRecordData>(key_of(Table::name, name)));
     const auto record = known.value_or(wire::NameRecordData{.dataset = Id::random()});
@@ -74,11 +101,12 @@ Result<void> GrantTable::add(const wire::GrantData& grant) {
     if (has_expired(other.record)) {
       expired.push_back(id);
       batch.erase(key_of(Table::grant, id));
-    } else {
+    } else if (id != grant.id) {
       names += other.record.reads.size() + other.record.writes.size();
     }
   }
-  if (grants_.size() - expired.size() >= kMaxGrants || names > kMaxNames) {
+  const bool is_new = !grants_.contains(grant.id);
+  if ((is_new && grants_.size() - expired.size() >= kMaxGrants) || names > kMaxNames) {
     return fail(Errc::no_space,
                 "a cluster can have at most {} grants, with {} names in all.\n"
                 "End some with: stokefs revoke",
@@ -92,7 +120,7 @@ Result<void> GrantTable::add(const wire::GrantData& grant) {
   }
   grants_[grant.id] = std::move(rights);
   touch();
-  log::info("made the grant {} {}", grant.id.hex(), quote(grant.label));
+  log::info("{} the grant {} {}", is_new ? "made" : "changed", grant.id.hex(), quote(grant.label));
   return {};
 }
 
@@ -142,7 +170,8 @@ wire::AccessTableData GrantTable::access(const Id& known) const {
     volumes[volume.record.name] = id;
   }
   for (const auto& [id, rights] : grants_) {
-    wire::AccessData access{.grant = id, .weight = rights.record.weight};
+    wire::AccessData access{
+        .grant = id, .weight = rights.record.weight, .prefixes = rights.readable.prefixes};
     for (const auto& [dataset, name] : rights.datasets) {
       access.owners.push_back(dataset);
       if (const auto volume = volumes.find(name); volume != volumes.end()) {
@@ -155,7 +184,25 @@ wire::AccessTableData GrantTable::access(const Id& known) const {
     }
     table.grants.push_back(std::move(access));
   }
+  if (std::ranges::all_of(table.grants, [](const auto& each) { return each.prefixes.empty(); })) {
+    return table;
+  }
+  for (const auto& [id, name] : versions_.dataset_names()) {
+    if (!scratch::is_temporary(name)) {
+      table.named.push_back({.id = id, .name = name});
+    }
+  }
+  for (const auto& [name, id] : volumes) {
+    if (!scratch::is_temporary(name)) {
+      table.named.push_back({.id = id, .name = std::string(name)});
+    }
+  }
   return table;
+}
+
+bool GrantTable::has_prefix_of(std::string_view name) const {
+  return std::ranges::any_of(
+      grants_, [&](const auto& each) { return each.second.readable.has_prefix_of(name); });
 }
 
 bool GrantTable::may_lag(const Id& store) const {

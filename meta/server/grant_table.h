@@ -3,16 +3,32 @@
 
 #include <set>
 
+#include "meta/server/version_table.h"
 #include "meta/volume/volume_table.h"
 
 namespace stokefs {
 
 // Those of one grant, or of the cluster's key.
 struct Rights {
+  struct Names {
+    std::set<std::string, std::less<>> whole;
+    std::vector<std::string> prefixes;
+
+    void add(const std::string& name_or_prefix);
+    [[nodiscard]] bool contains(std::string_view name) const {
+      return whole.contains(name) || has_prefix_of(name);
+    }
+    [[nodiscard]] bool has_prefix_of(std::string_view name) const;
+  };
+
+  Rights() = default;
+  explicit Rights(wire::GrantData grant);
+
   wire::GrantData record;
-  std::set<std::string, std::less<>> readable;
-  std::set<std::string, std::less<>> writable;
-  std::map<Id, std::string> datasets;  // The readable ones.
+  Id owner = meta_rpc::kKeyOwner;  // Grants with one label have one owner.
+  Names readable;
+  Names writable;
+  std::map<Id, std::string> datasets;  // Those that it may read by their whole names.
 
   [[nodiscard]] bool are_unlimited() const { return record.id.empty(); }
   [[nodiscard]] bool may_read(std::string_view name) const {
@@ -21,8 +37,13 @@ struct Rights {
   [[nodiscard]] bool may_write(std::string_view name) const {
     return are_unlimited() || writable.contains(name) || has_temporary(name);
   }
+
+  // Unasked, to make room. What has no owner is anyone's who may write it.
+  [[nodiscard]] bool may_evict(const Id& its_owner, std::string_view name) const {
+    return are_unlimited() || (may_write(name) && (its_owner == owner || its_owner.empty()));
+  }
   [[nodiscard]] bool has_temporary(std::string_view name) const {
-    return !writable.empty() && scratch::is_temporary(name) &&
+    return !record.writes.empty() && scratch::is_temporary(name) &&
            name.starts_with(scratch::temporary_prefix(record.id));
   }
   Result<void> check_read(std::string_view name) const;
@@ -31,11 +52,11 @@ struct Rights {
 
 class GrantTable {
  public:
-  GrantTable(Database& database, const scratch::VolumeTable& volumes)
-      : database_(database), volumes_(volumes) {}
+  GrantTable(Database& database, const VersionTable& versions, const scratch::VolumeTable& volumes)
+      : database_(database), versions_(versions), volumes_(volumes) {}
 
   Result<void> load();
-  Result<void> add(const wire::GrantData& grant);
+  Result<void> add(const wire::GrantData& grant);  // Or replaces the one with its id.
   Result<void> revoke(const Id& grant);
 
   // Errc::denied if it has been revoked. The pointer lasts until the next change.
@@ -44,7 +65,10 @@ class GrantTable {
   // Those that have not expired, the oldest first.
   [[nodiscard]] std::vector<wire::GrantData> list() const;
 
-  // Also to be called when a volume has been made.
+  [[nodiscard]] const std::map<Id, Rights>& all() const { return grants_; }
+  [[nodiscard]] bool has_prefix_of(std::string_view name) const;
+
+  // Also to be called when a volume has been made, or a dataset that a prefix covers.
   void touch() { revision_ = Id::random(); }
   [[nodiscard]] const Id& revision() const { return revision_; }
   [[nodiscard]] wire::AccessTableData access(const Id& known) const;
@@ -59,6 +83,7 @@ class GrantTable {
   Result<Rights> resolve(const wire::GrantData& grant, Batch& new_names) const;
 
   Database& database_;
+  const VersionTable& versions_;
   const scratch::VolumeTable& volumes_;
   std::map<Id, Rights> grants_;
   Id last_revoked_;

@@ -1,6 +1,7 @@
 #include "meta/server/job_table.h"
 
 #include "core/hash.h"
+#include "core/share.h"
 #include "core/text.h"
 #include "meta/protocol/dataset_name.h"
 
@@ -60,7 +61,7 @@ Result<wire::JobVersionData> JobTable::choose(const wire::JobRequestData& reques
     }
   }
   if (request.version.empty()) {
-    return claim(key, request);
+    return claim(key, request, grant);
   }
   const wire::VersionInfoData* proposed = versions_.find(request.version);
   if (proposed == nullptr || proposed->name != request.name) {
@@ -78,15 +79,18 @@ Result<wire::JobVersionData> JobTable::keep(const std::string& key, const Id& ve
 }
 
 Result<wire::JobVersionData> JobTable::claim(const std::string& key,
-                                             const wire::JobRequestData& request) {
+                                             const wire::JobRequestData& request, const Id& grant) {
   const Deadline now = Clock::now();
   std::erase_if(claims_, [now](const auto& each) { return each.second.ends <= now; });
   if (request.claimant.empty()) {
     return wire::JobVersionData();
   }
   if (const auto held = claims_.find(key); held == claims_.end()) {
-    if (claims_.size() >= kMaxClaims) {
-      return fail(Errc::unavailable, "{} jobs are already staging", kMaxClaims);
+    const auto own = std::ranges::count_if(claims_, [&](const auto& each) {
+      return !grant.empty() && each.first.starts_with(key_of(Table::job, grant));
+    });
+    if (!has_share_left(own, claims_.size(), kMaxClaims)) {
+      return fail(Errc::unavailable, "{} jobs are already staging", claims_.size());
     }
   } else if (held->second.claimant != request.claimant) {
     if (held->second.failure.empty()) {

@@ -29,7 +29,8 @@ class JobTable {
   Result<void> mark_kept(wire::VersionInfoData version, int64_t until_unix_s);
   Result<wire::JobVersionData> keep(const std::string& key, const Id& version,
                                     Durability durability);
-  Result<wire::JobVersionData> claim(const std::string& key, const wire::JobRequestData& request);
+  Result<wire::JobVersionData> claim(const std::string& key, const wire::JobRequestData& request,
+                                     const Id& grant);
 
   Database& database_;
   VersionTable& versions_;

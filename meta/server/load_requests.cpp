@@ -24,12 +24,14 @@ void serve_loads(RpcServer& server, MetaState& state) {
   server.answer(meta_rpc::kPutRecipes, [&state](const auto& request) {
     return empty_reply(state.loads.put_recipes(request));
   });
-  server.answer(meta_rpc::kReportLoader,
-                [&state](const auto& report) -> Result<wire::LoaderOrdersData> {
-                  wire::LoaderOrdersData orders = TRY(state.loads.hear(report));
-                  orders.rights = readers_of(state, report.version);
-                  return orders;
-                });
+  answer_by_rights(
+      server, state.grants, meta_rpc::kReportLoader,
+      [&state](const auto& report, const Rights& rights) -> Result<wire::LoaderOrdersData> {
+        wire::LoaderOrdersData orders =
+            TRY(state.loads.hear(report, state.owners.allowance(rights)));
+        orders.rights = readers_of(state, report.version);
+        return orders;
+      });
   server.handle(meta_rpc::kWitness,
                 [&state](const auto& request, const Buffer&, const auto& exchange) {
                   if (request.witnesses.empty()) {

@@ -158,24 +158,30 @@ bool LoadTable::has_room(const Load& load) const {
     capacity_bytes += store.up ? store.capacity_bytes : 0;
   }
   const uint64_t spare_bytes = capacity_bytes / kCapacityPerSpareByte / version->replicas;
-  const uint64_t missing_bytes = minus_or_zero(load.backing.bytes, load.loaded_bytes);
+  const uint64_t wanted_bytes =
+      std::min(minus_or_zero(load.backing.bytes, load.loaded_bytes), kLeastLoadRoomBytes);
   return Clock::now() >= paused_until_ &&
-         parts_.stores.room_bytes(version->replicas).value_or(0) >=
-             spare_bytes + std::min(missing_bytes, kLeastLoadRoomBytes);
+         parts_.stores.room_bytes(version->replicas).value_or(0) >= spare_bytes + wanted_bytes &&
+         load.allowed_bytes / version->replicas >= wanted_bytes;
 }
 
-Result<wire::LoaderOrdersData> LoadTable::hear(const wire::LoaderReportData& report) {
+Result<wire::LoaderOrdersData> LoadTable::hear(const wire::LoaderReportData& report,
+                                               const Allowance& allowance) {
   const wire::VersionInfoData* version = parts_.versions.find(report.version);
   if (version != nullptr && !version->is_on_demand) {
     return wire::LoaderOrdersData{.is_complete = true};
   }
   Load& load = *TRY(find(report.version, 0));
   TRY(load.loaders.hear(report));
+  load.allowed_bytes = allowance.bytes;
   wire::LoaderOrdersData orders{
       .dataset = version->dataset, .has_room = has_room(load), .members = load.loaders.revision()};
   if (report.loader && !orders.has_room && Clock::now() >= paused_until_ &&
       !parts_.stores.is_deleting()) {
     std::set<Id> wanted = parts_.retention.uses().in_use();
+    if (allowance.is_grant_limit && allowance.bytes / version->replicas < kLeastLoadRoomBytes) {
+      wanted.merge(others_than_of(version->owner));
+    }
     for (const auto& [id, other] : loads_) {
       if (!other.loaders.member_for(0).empty()) {
         wanted.insert(id);
@@ -230,8 +236,10 @@ Result<wire::PlannedReplyData> LoadTable::witness(const wire::PlannedRequestData
   return reply;
 }
 
-Result<wire::PlacementsData> LoadTable::allocate(const wire::AllocateRequestData& request) {
+Result<wire::PlacementsData> LoadTable::allocate(const wire::AllocateRequestData& request,
+                                                 const Id& payer, const Allowance& allowance) {
   Load& load = *TRY(find(request.upload, 0));
+  load.allowed_bytes = allowance.bytes;
   Batch batch;
   std::vector<uint32_t> numbers;
   for (const wire::BlobWishData& wish : request.blobs) {
@@ -256,10 +264,13 @@ Result<wire::PlacementsData> LoadTable::allocate(const wire::AllocateRequestData
     load.pending[number] = Clock::now();
   }
   const wire::VersionInfoData& version = *parts_.versions.find(request.upload);
-  return parts_.copies.allocate(request.blobs, {.owner = version.dataset,
-                                                .replicas = version.replicas,
-                                                .upload = version.id,
-                                                .is_pending = true});
+  return parts_.copies.allocate(request.blobs,
+                                {.owner = version.dataset,
+                                 .replicas = version.replicas,
+                                 .upload = version.id,
+                                 .is_pending = true,
+                                 .payer = payer},
+                                allowance);
 }
 
 Result<void> LoadTable::commit(const wire::PlannedRequestData& request) {
@@ -336,12 +347,25 @@ bool LoadTable::may_evict(const Load& load) const {
          load.vain_tries < load.loaded_blobs;
 }
 
-uint64_t LoadTable::evictable_bytes() const {
+uint64_t LoadTable::evictable_bytes(const std::set<Id>& spared) const {
   uint64_t bytes = 0;
   for (const auto& [id, load] : loads_) {
-    bytes += may_evict(load) ? load.loaded_bytes * parts_.versions.find(id)->replicas : 0;
+    bytes += may_evict(load) && !spared.contains(id)
+                 ? load.loaded_bytes * parts_.versions.find(id)->replicas
+                 : 0;
   }
   return bytes;
+}
+
+std::set<Id> LoadTable::others_than_of(const Id& owner) const {
+  std::set<Id> others;
+  for (const auto& [id, load] : loads_) {
+    if (const auto* version = parts_.versions.find(id);
+        version == nullptr || version->owner != owner) {
+      others.insert(id);
+    }
+  }
+  return others;
 }
 
 Result<bool> LoadTable::evict(uint64_t stored_bytes, const std::set<Id>& spared) {

@@ -42,16 +42,21 @@ class LoadTable {
   Result<void> place(const Id& blob, bool names_loader, wire::PlacementsData& placements) const;
 
   // For loaders.
-  Result<wire::LoaderOrdersData> hear(const wire::LoaderReportData& report);
+  Result<wire::LoaderOrdersData> hear(const wire::LoaderReportData& report,
+                                      const Allowance& allowance);
   Result<wire::PlannedReplyData> witness(const wire::PlannedRequestData& request);
-  Result<wire::PlacementsData> allocate(const wire::AllocateRequestData& request);
+  Result<wire::PlacementsData> allocate(const wire::AllocateRequestData& request, const Id& payer,
+                                        const Allowance& allowance);
   Result<void> commit(const wire::PlannedRequestData& request);
 
   // What can be fetched again makes room for anything else, unless its version is pinned. Both are
   // for all copies. The second frees about so much, or a slice of it, and says whether there was
   // any to try.
-  [[nodiscard]] uint64_t evictable_bytes() const;
+  [[nodiscard]] uint64_t evictable_bytes(const std::set<Id>& spared = {}) const;
   Result<bool> evict(uint64_t stored_bytes, const std::set<Id>& spared = {});
+
+  // Evicting these would bring that owner no further below its limit.
+  [[nodiscard]] std::set<Id> others_than_of(const Id& owner) const;
 
  private:
   struct Load {
@@ -62,7 +67,8 @@ class LoadTable {
     std::map<uint32_t, Deadline> pending;  // When each was last allocated.
     uint32_t checked_blobs = 0;
     uint32_t next_victim = 0;
-    uint32_t vain_tries = 0;  // Of eviction, since the last that freed anything.
+    uint32_t vain_tries = 0;              // Of eviction, since the last that freed anything.
+    uint64_t allowed_bytes = UINT64_MAX;  // To its last loader, with all copies.
     LoaderSet loaders;
   };
 

@@ -19,6 +19,8 @@ void describe_stores(const wire::CatalogData& catalog, Metrics& metrics) {
     total.degraded_bytes += each.degraded_bytes;
     total.lost_bytes += each.lost_bytes;
   }
+  metrics.gauge("pool_rebalancing_bytes", "About what rebalancing has left to move",
+                catalog.moving_bytes);
   metrics.gauge("pool_degraded_bytes", "Data with too few copies", total.degraded_bytes);
   metrics.gauge("pool_lost_bytes", "Data with no copy on a store that is up", total.lost_bytes);
 }

@@ -1,6 +1,7 @@
 // How the metadata service is to run.
 #pragma once
 
+#include "core/clock.h"
 #include "core/file.h"
 #include "transport/common/address.h"
 
@@ -17,6 +18,8 @@ struct MetaOptions {
   std::optional<uint64_t> repair_bytes_per_s;  // As for RepairQueue.
   Duration mount_lease = 30s;    // How long a silent mount of a volume keeps its locks.
   std::optional<bool> encrypts;  // It is remembered.
+  bool rebalances = true;
+  bool leaves_etcd = false;  // A database that has followed a log may serve alone from now on.
 };
 
 }  // namespace stokefs

@@ -1,75 +1,71 @@
 #include "meta/server/meta_service.h"
 
-#include "core/ageing.h"
-#include "core/dir_lock.h"
 #include "core/log.h"
 #include "core/text.h"
 #include "meta/server/requests.h"
-#include "transport/common/resolver.h"
 
 namespace stokefs {
 namespace {
 
 constexpr Duration kPauseBetweenSlices = 1ms;
 
-// Cluster files that do not say go by the address in them, so this must too.
-Result<bool> serves_other_hosts(const ListenOptions& network) {
-  const Address bound = TRY(resolve_local(network.listen)).numeric();
-  return !bound.is_loopback() || !TRY(advertised_address(network, bound)).is_loopback();
+Result<void> check_may_serve_alone(const MetaDirectory& directory, const MetaOptions& options) {
+  Replica replica(directory.database());
+  const std::optional<LogPosition> position = TRY(replica.position());
+  if (!position) {
+    return {};
+  }
+  if (!options.leaves_etcd) {
+    return fail(Errc::conflict,
+                "the database in {} follows a log in etcd, which may be ahead of it.\n"
+                "Add --etcd. To go on with this service alone, add --leave-etcd as well.",
+                quote(options.directory.native()));
+  }
+  log::info("leaving etcd, with its log up to entry {}", position->number);
+  return replica.forget_log();
 }
 
 }  // namespace
 
 Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
                                                         const MetaOptions& options) {
-  Fd lock = TRY(lock_directory(options.directory));
-  if (!options.restore.empty()) {
-    TRY(restore_backup(options.restore, options.directory / kDatabaseName));
+  return start(transport, options, TRY(MetaDirectory::open(options)));
+}
+
+Result<std::unique_ptr<MetaService>> MetaService::start(Transport& transport,
+                                                        const MetaOptions& options,
+                                                        std::shared_ptr<MetaDirectory> directory,
+                                                        const Leadership& leadership) {
+  if (!leadership.gate) {
+    TRY(check_may_serve_alone(*directory, options));
   }
-  auto database = TRY(Database::open(options.directory / kDatabaseName, options.recover));
-  auto cluster =
-      TRY(database->find<wire::ClusterRecordData>(key_of(Table::cluster)))
-          .value_or(wire::ClusterRecordData{.id = Id::random(), .key = Key::random().hex()});
-  const auto key = Key::from_hex(cluster.key);
-  if (!key) {
-    return fail(Errc::damaged, "the cluster's key in {} is damaged",
-                quote(options.directory.native()));
-  }
-  if (options.encrypts) {
-    cluster.encrypts = *options.encrypts;
-    cluster.refuses_to_encrypt = !*options.encrypts;
-  }
-  const bool encrypts =
-      cluster.encrypts || (!cluster.refuses_to_encrypt && TRY(serves_other_hosts(options.network)));
-  std::unique_ptr<MetaService> service(new MetaService(transport, options, std::move(lock),
-                                                       std::move(database), cluster.id,
-                                                       {.key = *key, .encrypts = encrypts}));
+  wire::ClusterRecordData cluster = TRY(directory->cluster());
+  std::unique_ptr<MetaService> service(
+      new MetaService(transport, options, std::move(directory), cluster.id, leadership));
   TRY(service->state_.load());
 
   const Address bound =
       TRY(service->server_.listen(transport, options.network.listen, cluster.last_port));
   cluster.last_port = bound.port;
-  TRY(service->database_->put(key_of(Table::cluster), encode(cluster), Durability::synced));
+  TRY(service->state_.database.put(key_of(Table::cluster), encode(cluster), Durability::synced));
 
-  service->cluster_file_.meta = TRY(advertised_address(options.network, bound));
-  TRY(service->cluster_file_.write());
+  TRY(service->directory_->set_address(TRY(advertised_address(options.network, bound))));
   service->state_.on_stores_changed();
   service->tick();
   return service;
 }
 
-MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lock,
-                         std::unique_ptr<Database> database, const Id& cluster,
-                         const Credential& credential)
-    : lock_(std::move(lock)),
-      hold_(hold_against_ageing(options.directory)),
-      database_(std::move(database)),
-      cluster_file_{.credential = credential,
-                    .path = absolute_path(options.directory) / kClusterFileName},
-      state_(transport.loop(), options, *database_, cluster, credential.key),
-      server_(transport.loop(), credential),
+MetaService::MetaService(Transport& transport, const MetaOptions& options,
+                         std::shared_ptr<MetaDirectory> directory, const Id& cluster,
+                         const Leadership& leadership)
+    : directory_(std::move(directory)),
+      state_(transport.loop(), options, directory_->database(), cluster,
+             cluster_file().credential.key, leadership.term),
+      server_(transport.loop(), cluster_file().credential),
       tick_(transport.loop()),
       next_slice_(transport.loop()) {
+  server_.share_fairly();
+  server_.gate_replies(leadership.gate);
   serve_datasets(server_, state_);
   serve_stages(server_, state_);
   serve_stores(server_, state_);
@@ -78,19 +74,9 @@ MetaService::MetaService(Transport& transport, const MetaOptions& options, Fd lo
   state_.volume_service.serve(server_);
   server_.answer(meta_rpc::kBackup,
                  [this](const auto& request) { return state_.backups.page(request); });
-}
-
-void MetaService::tend_directory() {
-  if (const auto locked = check_still_locked(lock_, cluster_file_.path.parent_path()); !locked) {
-    failure_ = locked.error();
-    return;
-  }
-  // It waits one turn, so as not to write into a directory that is being deleted.
-  std::error_code unknown;
-  const bool missing = !std::filesystem::exists(cluster_file_.path, unknown);
-  if (std::exchange(cluster_file_was_missing_, missing) && missing && cluster_file_.write()) {
-    log::warning("{} was missing, and has been written again", quote(cluster_file_.path.native()));
-  }
+  server_.answer(meta_rpc::kDescribeService, [this](const auto&) {
+    return wire::ServiceStateData{.is_leader = true, .services = state_.catalog.services()};
+  });
 }
 
 void MetaService::await_disk(const Error& cause) {
@@ -98,7 +84,7 @@ void MetaService::await_disk(const Error& cause) {
     log::error("{}; changes wait until its disk takes writes again", cause.message);
   }
   last_tick_ = cause;
-  wants_restart_ = !failure_ && database_->has_room_to_reopen() && cluster_file_.write();
+  wants_restart_ = !failure_ && directory_->may_reopen();
 }
 
 void MetaService::do_periodic_work() {
@@ -117,6 +103,10 @@ void MetaService::do_periodic_work() {
 }
 
 void MetaService::catch_up() {
+  if (state_.database.is_backlogged()) {
+    next_slice_.start(kPauseBetweenSlices, [this] { catch_up(); });
+    return;
+  }
   Result<bool> has_more = state_.versions.catch_up();
   if (has_more && !*has_more) {
     has_more = state_.retention.catch_up();
@@ -129,11 +119,13 @@ void MetaService::catch_up() {
 }
 
 void MetaService::tick() {
-  tend_directory();
+  if (const Result<void> tended = directory_->tend(); !tended) {
+    failure_ = tended.error();
+  }
   if (state_.stores.mark_silent_down()) {
     state_.on_stores_changed();
   }
-  if (const Result<void> writable = database_->check_writable()) {
+  if (const Result<void> writable = state_.database.check_writable()) {
     do_periodic_work();
     catch_up();
   } else {

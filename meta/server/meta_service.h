@@ -4,22 +4,37 @@
 
 #include <memory>
 
+#include "meta/server/meta_directory.h"
 #include "meta/server/meta_state.h"
-#include "transport/cluster_file.h"
 #include "transport/rpc_server.h"
 
 namespace stokefs {
+
+// For a service that leads others. Its database then has a WriteLog.
+struct Leadership {
+  Id term;                                // As in the stores' orders.
+  std::function<void(Action send)> gate;  // As for RpcServer::gate_replies.
+};
 
 class MetaService {
  public:
   // Once this returns, it is listening and has written the cluster file.
   static Result<std::unique_ptr<MetaService>> start(Transport& transport,
                                                     const MetaOptions& options);
+  static Result<std::unique_ptr<MetaService>> start(Transport& transport,
+                                                    const MetaOptions& options,
+                                                    std::shared_ptr<MetaDirectory> directory,
+                                                    const Leadership& leadership = {});
 
   [[nodiscard]] const std::vector<wire::VersionInfoData>& versions() const {
     return state_.versions.published();
   }
-  [[nodiscard]] const ClusterFile& cluster_file() const { return cluster_file_; }
+  [[nodiscard]] const ClusterFile& cluster_file() const { return directory_->file(); }
+
+  // Tells clients and stores where all of the cluster's metadata services are.
+  void set_services(std::vector<std::string> addresses) {
+    state_.catalog.set_services(std::move(addresses));
+  }
 
   // Set once it should stop.
   [[nodiscard]] const std::optional<Error>& failure() const { return failure_; }
@@ -30,24 +45,20 @@ class MetaService {
   [[nodiscard]] Metrics metrics() const;
 
  private:
-  MetaService(Transport& transport, const MetaOptions& options, Fd lock,
-              std::unique_ptr<Database> database, const Id& cluster, const Credential& credential);
+  MetaService(Transport& transport, const MetaOptions& options,
+              std::shared_ptr<MetaDirectory> directory, const Id& cluster,
+              const Leadership& leadership);
 
-  void tend_directory();
   void await_disk(const Error& cause);
   void do_periodic_work();
   void catch_up();
   void tick();
 
-  Fd lock_;
-  Fd hold_;
-  std::unique_ptr<Database> database_;
-  ClusterFile cluster_file_;
+  std::shared_ptr<MetaDirectory> directory_;
   MetaState state_;
   RpcServer server_;
   std::optional<Error> failure_;
   Result<void> last_tick_;
-  bool cluster_file_was_missing_ = false;
   bool awaits_disk_ = false;
   bool wants_restart_ = false;
   Timer tick_;

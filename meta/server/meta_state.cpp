@@ -5,27 +5,30 @@
 namespace stokefs {
 
 MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& opened, const Id& id,
-                     const Key& key)
+                     const Key& key, const Id& leader_s_term)
     : database(opened),
       cluster(id),
+      term(leader_s_term),
       default_replicas(options.replicas),
       blobs(database),
       stores(database, blobs, options.repair_after),
       versions(database, blobs, options.lease),
       volumes(database, blobs),
-      grants(database, volumes),
+      grants(database, versions, volumes),
+      owners({blobs, stores, versions, volumes, grants}),
       authorizer(database, grants, blobs, versions, volumes),
       jobs(database, versions, [this] { catalog.announce_change(); }),
       swarms(loop, stores, Signer(key).public_key()),
-      copies(loop, blobs, stores, versions, volumes, options.repair_bytes_per_s),
+      copies(loop, blobs, stores, versions, volumes, options),
       receipts(database, blobs, stores),
-      retention(blobs, stores, versions),
+      retention(blobs, stores, versions, owners),
       loads({database, blobs, stores, versions, copies, receipts, retention,
              [this] { catalog.announce_change(); }}),
       catalog({versions, stores, volumes, copies, retention, authorizer}),
       backups(database, cluster),
       syncer(loop, database),
-      volume_service(loop, {database, blobs, stores, volumes, copies, syncer, grants, loads},
+      volume_service(loop,
+                     {database, blobs, stores, volumes, copies, syncer, grants, owners, loads},
                      options.replicas, options.mount_lease) {}
 
 Result<void> MetaState::load() {
@@ -36,7 +39,7 @@ Result<void> MetaState::load() {
   TRY(volumes.load());
   TRY(grants.load());
   TRY(volume_service.load());
-  retention.start();
+  retention.start(database.has_log());
   return {};
 }
 

@@ -16,7 +16,7 @@ namespace stokefs {
 
 struct MetaState {
   MetaState(EventLoop& loop, const MetaOptions& options, Database& opened, const Id& id,
-            const Key& key);
+            const Key& key, const Id& leader_s_term);
 
   Result<void> load();
 
@@ -25,12 +25,14 @@ struct MetaState {
 
   Database& database;
   const Id cluster;
+  const Id term;  // Empty for a service that is alone.
   const uint8_t default_replicas;
   BlobTable blobs;
   StoreTable stores;
   VersionTable versions;
   scratch::VolumeTable volumes;
   GrantTable grants;
+  OwnerTable owners;
   Authorizer authorizer;
   JobTable jobs;
   CohortTable cohorts;

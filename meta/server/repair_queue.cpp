@@ -66,10 +66,16 @@ void RepairQueue::enqueue(const Id& blob, bool first) {
   }
 }
 
-void RepairQueue::settle(const Id& store, const wire::CopyReportData& report) {
+void RepairQueue::add_move(const Id& blob, const Move& move) {
+  if (!assigned_.contains(blob) && moves_.try_emplace(blob, move).second) {
+    unstarted_moves_.push_back(blob);
+  }
+}
+
+Id RepairQueue::settle(const Id& store, const wire::CopyReportData& report) {
   const auto assigned = assigned_.find(report.blob);
   if (assigned == assigned_.end() || assigned->second.store != store) {
-    return;
+    return {};
   }
   const bool is_drop = assigned->second.task.drop;
   if (report.state == wire::CopyState::failed) {
@@ -88,10 +94,12 @@ void RepairQueue::settle(const Id& store, const wire::CopyReportData& report) {
   } else if (report.state == (is_drop ? wire::CopyState::dropped : wire::CopyState::sound)) {
     setbacks_.erase(report.blob);
   } else {
-    return;
+    return {};
   }
   assigned_.erase(assigned);
   enqueue(report.blob, true);
+  const auto move = moves_.extract(report.blob);
+  return move && move.mapped().to == store && !is_drop ? move.mapped().from : Id();
 }
 
 void RepairQueue::refill(const Standings& standings) {
@@ -108,19 +116,22 @@ void RepairQueue::refill(const Standings& standings) {
 }
 
 Result<bool> RepairQueue::assign() {
-  if (queue_.empty() && assigned_.empty()) {
+  if (is_idle()) {
     return false;
   }
   Standings standings = stores_.standings();
   std::erase_if(assigned_, [&](const auto& each) {
-    return !standings.at(each.second.store).info.up || each.second.given_up < Clock::now();
+    const bool is_given_up =
+        !standings.at(each.second.store).info.up || each.second.given_up < Clock::now();
+    if (is_given_up) {
+      moves_.erase(each.first);
+    }
+    return is_given_up;
   });
   refill(standings);
   bool changed = false;
   bool is_synced = false;
-  for (size_t i = 0; i < kStepsPerTurn && !queue_.empty() && allowance_bytes_ > 0 &&
-                     assigned_.size() < kTasksPerStore * standings.size();
-       ++i) {
+  for (size_t i = 0; i < kStepsPerTurn && !queue_.empty() && may_start(standings); ++i) {
     const Id blob = queue_.front();
     queue_.pop_front();
     queued_.erase(blob);
@@ -144,7 +155,33 @@ Result<bool> RepairQueue::assign() {
       start(blob, *record, step, standings);
     }
   }
+  TRY(start_moves(standings));
   return changed;
+}
+
+bool RepairQueue::may_start(const Standings& standings) const {
+  return allowance_bytes_ > 0 && assigned_.size() < kTasksPerStore * standings.size();
+}
+
+Result<void> RepairQueue::start_moves(Standings& standings) {
+  for (; queue_.empty() && !unstarted_moves_.empty() && may_start(standings);
+       unstarted_moves_.pop_front()) {
+    const Id& blob = unstarted_moves_.front();
+    const auto move = moves_.find(blob);
+    const auto record = TRY(blobs_.find(blob));
+    if (move == moves_.end()) {
+      continue;
+    }
+    const Id to = move->second.to;
+    if (record && is_settled(*record, standings) && !assigned_.contains(blob) &&
+        !contains(record->stores, to) && standings.at(to).takes(record->stored_bytes)) {
+      start(blob, *record, {.kind = Kind::copy, .stores = {to}, .others = record->stores},
+            standings);
+    } else {
+      moves_.erase(move);
+    }
+  }
+  return {};
 }
 
 void RepairQueue::start(const Id& blob, const BlobRecord& record, const RepairStep& step,

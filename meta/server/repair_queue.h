@@ -24,8 +24,20 @@ class RepairQueue {
   // in the way of its repair, if anything does.
   std::string consider(const Id& blob, const BlobRecord& record, const Standings& standings);
 
-  // Ends the store's task for the blob, if it has one.
-  void settle(const Id& store, const wire::CopyReportData& report);
+  // A copy that is to go from one store to another, when no repair is waiting.
+  struct Move {
+    Id from;
+    Id to;
+    uint64_t stored_bytes = 0;
+  };
+  void add_move(const Id& blob, const Move& move);
+  [[nodiscard]] const std::map<Id, Move>& moves() const { return moves_; }  // By blob.
+  [[nodiscard]] bool is_idle() const {
+    return queue_.empty() && assigned_.empty() && moves_.empty();
+  }
+
+  // Ends the store's task for the blob, if it has one. After a move, gives the store that it left.
+  Id settle(const Id& store, const wire::CopyReportData& report);
 
   // Makes tasks of what is queued. Says whether it has changed a record on the way.
   Result<bool> assign();
@@ -50,6 +62,8 @@ class RepairQueue {
   RepairStep step_for(const Id& blob, const BlobRecord& record, const Standings& standings);
   void enqueue(const Id& blob, bool first);
   void refill(const Standings& standings);
+  Result<void> start_moves(Standings& standings);
+  [[nodiscard]] bool may_start(const Standings& standings) const;
   void start(const Id& blob, const BlobRecord& record, const RepairStep& step,
              Standings& standings);
 
@@ -63,6 +77,8 @@ class RepairQueue {
   std::deque<Id> queue_;
   std::unordered_set<Id> queued_;
   std::map<Id, Assigned> assigned_;  // By blob.
+  std::map<Id, Move> moves_;         // Until their copies are made.
+  std::deque<Id> unstarted_moves_;
   LruMap<Id, Setback> setbacks_;
   Rota rota_;
 };

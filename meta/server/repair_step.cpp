@@ -114,6 +114,11 @@ std::vector<Id> reachable_holders(const BlobRecord& record, const Standings& sto
   return those_of(sound_holders(record), stores, is_up);
 }
 
+bool is_settled(const BlobRecord& record, const Standings& stores) {
+  return !record.is_pending && record.stores.size() == record.replicas &&
+         those_of(sound_holders(record), stores, is_in_service).size() == record.replicas;
+}
+
 RepairStep next_step(const BlobRecord& record, const Standings& stores,
                      std::span<const Id> failed) {
   const std::vector<Id> counted = those_of(sound_holders(record), stores, [](const auto& store) {

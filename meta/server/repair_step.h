@@ -24,6 +24,9 @@ struct RepairStep {
 // The copies that are sound and on stores that are up.
 std::vector<Id> reachable_holders(const BlobRecord& record, const Standings& stores);
 
+// It has all of its copies and no more, each sound and on a store that is in service.
+bool is_settled(const BlobRecord& record, const Standings& stores);
+
 // `failed` are stores that have lately failed to copy it.
 RepairStep next_step(const BlobRecord& record, const Standings& stores, std::span<const Id> failed);
 

@@ -25,6 +25,18 @@ inline Result<void> check_blob_count(size_t blobs) {
   return {};
 }
 
+// handler(const Request&, const Rights&) returns a Result<Response>.
+template <class Request, class Response, class Handler>
+void answer_by_rights(RpcServer& server, const GrantTable& grants, Method<Request, Response> method,
+                      Handler handler) {
+  server.handle(
+      method, [&grants, handler](const Request& request, const Buffer&, const auto& exchange) {
+        const auto rights = grants.rights_of(exchange->peer().grant);
+        exchange->template reply<Response>(rights ? Result<Response>(handler(request, **rights))
+                                                  : rights.error());
+      });
+}
+
 // For what its caller goes on to count on, and would not send again after a power cut.
 template <class Response>
 void reply_when_durable(Syncer& syncer, const std::shared_ptr<Exchange>& exchange,

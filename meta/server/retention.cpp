@@ -25,9 +25,10 @@ std::string hosts_in_words(const std::set<std::string>& hosts) {
 
 }  // namespace
 
-void Retention::start() {
+// A takeover can be over before any client has missed a report.
+void Retention::start(bool is_takeover) {
   if (!versions_.published().empty()) {
-    uses_known_from_ = Clock::now() + kReconnectTime;
+    uses_known_from_ = Clock::now() + kReconnectTime + (is_takeover ? meta_rpc::kUseInterval : 0s);
     expiry_from_ = Clock::now() + UseTable::kBelievedFor;
   }
 }
@@ -107,11 +108,12 @@ Result<void> Retention::record_uses() {
 }
 
 // Neither in use nor pinned; the least recently used first.
-std::vector<const wire::VersionInfoData*> Retention::unneeded() const {
+std::vector<const wire::VersionInfoData*> Retention::unneeded(const Rights& rights) const {
   const std::set<Id> in_use = uses_.in_use();
   std::vector<const wire::VersionInfoData*> found;
   for (const wire::VersionInfoData& version : versions_.published()) {
-    if (!in_use.contains(version.id) && !meta_rpc::is_pinned(version)) {
+    if (!in_use.contains(version.id) && !meta_rpc::is_pinned(version) &&
+        rights.may_evict(version.owner, version.name)) {
       found.push_back(&version);
     }
   }
@@ -120,11 +122,27 @@ std::vector<const wire::VersionInfoData*> Retention::unneeded() const {
   return found;
 }
 
+bool Retention::will_fit(uint64_t stored_bytes, uint8_t replicas, const Rights& rights,
+                         const std::map<Id, uint64_t>& freed_bytes) const {
+  uint64_t all_freed_bytes = 0;
+  for (const auto& [store, bytes] : freed_bytes) {
+    all_freed_bytes += bytes;
+  }
+  return stores_.will_have_room(stored_bytes, replicas, freed_bytes) &&
+         owners_.allowance(rights, all_freed_bytes).bytes / replicas >= stored_bytes;
+}
+
 // Empty if all that may go is not enough.
-Result<std::vector<Id>> Retention::choose_victims(const wire::RoomRequestData& request) {
+Result<std::vector<Id>> Retention::choose_victims(const wire::RoomRequestData& request,
+                                                  const Rights& rights) {
   std::vector<Id> candidates = versions_.leases().idle(stores_.has_heard_all());
+  std::erase_if(candidates, [&](const Id& each) {
+    const wire::UploadData& upload = versions_.leases().all().at(each).upload;
+    return !rights.may_evict(upload.owner, upload.name);
+  });
   if (request.evict) {
-    std::ranges::transform(unneeded(), std::back_inserter(candidates), &wire::VersionInfoData::id);
+    std::ranges::transform(unneeded(rights), std::back_inserter(candidates),
+                           &wire::VersionInfoData::id);
   }
   std::erase_if(candidates, [&](const Id& each) { return contains(request.spared, each); });
   Inquiry& inquiry =
@@ -132,7 +150,7 @@ Result<std::vector<Id>> Retention::choose_victims(const wire::RoomRequestData& r
   inquiry.asked = Clock::now();
   TRY(inquiry.survey.step());
   auto victims = inquiry.survey.victims([&](const std::map<Id, uint64_t>& freed_bytes) {
-    return stores_.will_have_room(request.stored_bytes, request.replicas, freed_bytes);
+    return will_fit(request.stored_bytes, request.replicas, rights, freed_bytes);
   });
   if (!victims) {
     return fail(Errc::unavailable, "it is working out what could make room");
@@ -154,7 +172,7 @@ Result<bool> Retention::catch_up() {
   return false;
 }
 
-Error Retention::no_room(const wire::RoomRequestData& request) const {
+Error Retention::no_room(const wire::RoomRequestData& request, const Rights& rights) const {
   Error error = request.is_short
                     ? stores_.no_room(request.replicas, "the stores have run out of space")
                     : stores_.too_little_room(request.stored_bytes, request.replicas);
@@ -163,10 +181,21 @@ Error Retention::no_room(const wire::RoomRequestData& request) const {
       }) < request.replicas) {
     return error;
   }
+  const Allowance allowance = owners_.allowance(rights);
+  if (allowance.bytes / request.replicas < request.stored_bytes &&
+      (allowance.is_grant_limit ||
+       stores_.will_have_room(request.stored_bytes, request.replicas))) {
+    error = allowance.refusal;
+    if (!request.is_short) {
+      error = error.within(fmt::format("there is no room for its {}",
+                                       format_size(request.stored_bytes * request.replicas)));
+    }
+  }
   if (request.evict) {
-    error = error.with_remedy(
-        "Evicting every version that is neither in use, pinned nor shared would not be enough.");
-  } else if (!unneeded().empty()) {
+    error = error.with_remedy(fmt::format(
+        "Evicting every version{} that is neither in use, pinned nor shared would not be enough.",
+        rights.are_unlimited() ? "" : " of your own"));
+  } else if (!unneeded(rights).empty()) {
     error = error.with_remedy("Or add --evict, to remove the least recently used versions.");
   }
   if (versions_.upload_count() > (request.only_ask ? 0 : 1)) {
@@ -176,12 +205,15 @@ Error Retention::no_room(const wire::RoomRequestData& request) const {
   return error;
 }
 
-Result<wire::RoomData> Retention::make_room(const wire::RoomRequestData& request) {
+Result<wire::RoomData> Retention::make_room(const wire::RoomRequestData& request,
+                                            const Rights& rights) {
   if (request.replicas == 0 || request.replicas > meta_rpc::kMaxReplicas) {
     return fail(Errc::invalid, "a version can have 1 to {} replicas", meta_rpc::kMaxReplicas);
   }
-  if (request.is_short ? stores_.is_deleting()
-                       : stores_.will_have_room(request.stored_bytes, request.replicas)) {
+  if (request.is_short
+          ? stores_.is_deleting() &&
+                owners_.allowance(rights).bytes / request.replicas >= request.stored_bytes
+          : will_fit(request.stored_bytes, request.replicas, rights)) {
     return wire::RoomData();
   }
   if (!stores_.is_settled()) {
@@ -194,10 +226,10 @@ Result<wire::RoomData> Retention::make_room(const wire::RoomRequestData& request
     TRY(check_uses_known());
   }
   TRY(record_uses());
-  const std::vector<Id> victims = TRY(choose_victims(request));
+  const std::vector<Id> victims = TRY(choose_victims(request, rights));
   if (victims.empty()) {
-    return request.only_ask ? Result(wire::RoomData{.obstacle = no_room(request).message})
-                            : no_room(request);
+    return request.only_ask ? Result(wire::RoomData{.obstacle = no_room(request, rights).message})
+                            : no_room(request, rights);
   }
   wire::RoomData room;
   for (const Id& victim : victims) {
@@ -249,7 +281,7 @@ Result<bool> Retention::tick() {
     return false;
   }
   std::vector<Id> expired;
-  for (const wire::VersionInfoData* version : unneeded()) {
+  for (const wire::VersionInfoData* version : unneeded(Rights())) {
     if (has_expired(*version)) {
       log::info("{} has not been used for its --ttl", label_of(*version));
       expired.push_back(version->id);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "meta/server/eviction_survey.h"
-#include "meta/server/store_table.h"
+#include "meta/server/owner_table.h"
 #include "meta/server/use_table.h"
 #include "meta/server/version_table.h"
 
@@ -10,11 +10,12 @@ namespace stokefs {
 
 class Retention {
  public:
-  Retention(const BlobTable& blobs, const StoreTable& stores, VersionTable& versions)
-      : blobs_(blobs), stores_(stores), versions_(versions) {}
+  Retention(const BlobTable& blobs, const StoreTable& stores, VersionTable& versions,
+            const OwnerTable& owners)
+      : blobs_(blobs), stores_(stores), versions_(versions), owners_(owners) {}
 
   // Once the versions are loaded.
-  void start();
+  void start(bool is_takeover);
 
   [[nodiscard]] UseTable& uses() { return uses_; }
   [[nodiscard]] const UseTable& uses() const { return uses_; }
@@ -22,7 +23,13 @@ class Retention {
   Result<void> remove(const wire::RemoveRequestData& request);
   Result<wire::VersionInfoData> pin(const wire::PinRequestData& request);
   Result<wire::VersionInfoData> keep(const wire::KeepRequestData& request);
-  Result<wire::RoomData> make_room(const wire::RoomRequestData& request);
+
+  // Only at the cost of what the caller may evict.
+  Result<wire::RoomData> make_room(const wire::RoomRequestData& request, const Rights& rights);
+
+  // Whether the caller can write so much, once the deletions under way and so many more are done.
+  [[nodiscard]] bool will_fit(uint64_t stored_bytes, uint8_t replicas, const Rights& rights,
+                              const std::map<Id, uint64_t>& freed_bytes = {}) const;
 
   // Unfinished stages are not moved off a store that is retiring, so they go.
   Result<void> drop_idle_uploads();
@@ -46,14 +53,16 @@ class Retention {
   [[nodiscard]] Result<wire::VersionInfoData> version(const Id& id) const;
   [[nodiscard]] Result<void> check_uses_known() const;
   [[nodiscard]] Result<void> check_removable(const wire::VersionInfoData& version) const;
-  [[nodiscard]] std::vector<const wire::VersionInfoData*> unneeded() const;
-  Result<std::vector<Id>> choose_victims(const wire::RoomRequestData& request);
-  [[nodiscard]] Error no_room(const wire::RoomRequestData& request) const;
+  [[nodiscard]] std::vector<const wire::VersionInfoData*> unneeded(const Rights& rights) const;
+  Result<std::vector<Id>> choose_victims(const wire::RoomRequestData& request,
+                                         const Rights& rights);
+  [[nodiscard]] Error no_room(const wire::RoomRequestData& request, const Rights& rights) const;
   Result<void> drop_uploads(const std::vector<Id>& uploads, std::string_view reason);
 
   const BlobTable& blobs_;
   const StoreTable& stores_;
   VersionTable& versions_;
+  const OwnerTable& owners_;
   UseTable uses_;
   std::map<std::vector<Id>, Inquiry> inquiries_;  // By their candidates.
   Deadline uses_known_from_;

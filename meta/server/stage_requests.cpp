@@ -6,11 +6,20 @@
 namespace stokefs {
 namespace {
 
-Result<wire::LeaseData> begin_upload(MetaState& state, wire::UploadData upload) {
+Result<wire::LeaseData> begin_upload(MetaState& state, wire::UploadData upload,
+                                     const Rights& rights) {
+  if (state.versions.is_uploading(upload.id)) {
+    return state.versions.begin(upload);
+  }
   upload.replicas = upload.replicas == 0 ? state.default_replicas : upload.replicas;
-  if (!state.versions.is_uploading(upload.id) && upload.stored_bytes > 0) {
+  upload.owner = rights.owner;
+  TRY(state.owners.check_may_stage(rights));
+  if (upload.stored_bytes > 0) {
     TRY(state.retention.make_room(
-        {.stored_bytes = upload.stored_bytes, .replicas = upload.replicas}));
+        {.stored_bytes = upload.stored_bytes, .replicas = upload.replicas}, rights));
+  }
+  if (state.grants.has_prefix_of(upload.name)) {
+    state.grants.touch();
   }
   return state.versions.begin(upload);
 }
@@ -32,12 +41,15 @@ Result<wire::PublishedData> publish(MetaState& state, const wire::PublishRequest
   return published;
 }
 
-Result<wire::PlacementsData> allocate(MetaState& state, const wire::AllocateRequestData& request) {
+Result<wire::PlacementsData> allocate(MetaState& state, const wire::AllocateRequestData& request,
+                                      const Rights& rights) {
   TRY(check_blob_count(request.blobs.size()));
   const wire::LeaseData lease = TRY(state.versions.renew(request.upload));
   const BlobRecord model{.owner = lease.dataset,
                          .replicas = state.versions.replicas_of(request.upload),
-                         .upload = request.upload};
+                         .upload = request.upload,
+                         .payer = rights.owner};
+  const Allowance allowance = state.owners.allowance(rights);
   // A lost part of the index would hide files that other stores still have. With three stores, one
   // can be retired all the same.
   const auto in_service = std::ranges::count_if(
@@ -45,11 +57,11 @@ Result<wire::PlacementsData> allocate(MetaState& state, const wire::AllocateRequ
   if (request.is_index && model.replicas == 1 && in_service >= 3) {
     BlobRecord doubled = model;
     doubled.replicas = 2;
-    if (auto placed = state.copies.allocate(request.blobs, doubled)) {
+    if (auto placed = state.copies.allocate(request.blobs, doubled, allowance)) {
       return placed;
     }
   }
-  return state.copies.allocate(request.blobs, model);
+  return state.copies.allocate(request.blobs, model, allowance);
 }
 
 Result<void> abort_upload(MetaState& state, const wire::AbortRequestData& request) {
@@ -117,20 +129,25 @@ void serve_stages(RpcServer& server, MetaState& state) {
     return wire::LeaseData{.replicas =
                                upload.replicas == 0 ? state.default_replicas : upload.replicas};
   });
-  server.answer(meta_rpc::kBeginUpload,
-                [&state](const auto& upload) { return begin_upload(state, upload); });
+  answer_by_rights(server, state.grants, meta_rpc::kBeginUpload,
+                   std::bind_front(begin_upload, std::ref(state)));
   server.answer(meta_rpc::kRenewUpload, [&state](const auto& request) -> Result<wire::EmptyData> {
     TRY(state.versions.leases().renew(request.version))->report = request;
     return wire::EmptyData();
   });
-  server.handle(meta_rpc::kAllocate,
-                [&state](const auto& request, const Buffer&, const auto& exchange) {
-                  if (state.loads.has(request.upload) && check_blob_count(request.blobs.size())) {
-                    reply_when_durable(state.syncer, exchange, state.loads.allocate(request));
-                  } else {
-                    exchange->reply(allocate(state, request));
-                  }
-                });
+  server.handle(
+      meta_rpc::kAllocate, [&state](const auto& request, const Buffer&, const auto& exchange) {
+        const auto rights = state.grants.rights_of(exchange->peer().grant);
+        if (!rights) {
+          exchange->refuse(rights.error());
+        } else if (state.loads.has(request.upload) && check_blob_count(request.blobs.size())) {
+          reply_when_durable(
+              state.syncer, exchange,
+              state.loads.allocate(request, (*rights)->owner, state.owners.allowance(**rights)));
+        } else {
+          exchange->reply(allocate(state, request, **rights));
+        }
+      });
   server.handle(meta_rpc::kPutSegment, [&state](const auto& request, const Buffer& bytes,
                                                 const auto& exchange) {
     reply_when_durable(

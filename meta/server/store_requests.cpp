@@ -49,7 +49,9 @@ Result<wire::OrdersData> hear(MetaState& state, const wire::HeartbeatData& heart
                           .tasks = std::move(tasks),
                           .visit = state.stores.visit_of(heartbeat.store),
                           .access = state.grants.revision(),
-                          .may_return = may_return};
+                          .may_return = may_return,
+                          .services = state.catalog.services(),
+                          .term = state.term};
 }
 
 Result<wire::RetirementData> retire(MetaState& state, const wire::RetireRequestData& request) {

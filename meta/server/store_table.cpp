@@ -11,7 +11,8 @@ namespace {
 constexpr Duration kShunTime = 30s;
 
 auto whereabouts(const wire::StoreInfoData& info) {
-  return std::tie(info.up, info.address, info.rdma_port, info.rdma_only, info.speed_bytes_per_s);
+  return std::tie(info.up, info.address, info.rdma_port, info.rdma_only, info.rdma_hosts,
+                  info.speed_bytes_per_s);
 }
 
 uint64_t taken_bytes(const wire::StoreInfoData& info, const wire::AccountData& account) {
@@ -74,15 +75,24 @@ Result<bool> StoreTable::hear(const wire::HeartbeatData& heartbeat) {
                                  .rdma_only = heartbeat.rdma_only,
                                  .unknown_bytes = heartbeat.unknown_bytes,
                                  .read_bytes = heartbeat.read_bytes,
-                                 .leaving = std::min(before.leaving, wire::Leaving::forced)};
+                                 .leaving = std::min(before.leaving, wire::Leaving::forced),
+                                 .rdma_hosts = heartbeat.rdma_hosts};
   const bool arrived = whereabouts(before) != whereabouts(info);
-  if (arrived) {
+  // The last leader's writes are all here, so what a store has told that one stands.
+  wire::StoreInfoData as_stored = before;
+  as_stored.up = true;
+  const bool goes_on = database_.has_log() && known != stores_.end() && !known->second.was_heard &&
+                       !heartbeat.inventoried.empty() &&
+                       whereabouts(as_stored) == whereabouts(info);
+  if (goes_on) {
+    stores_[info.id].visit = heartbeat.inventoried;
+  } else if (arrived) {
     TRY(save(info));
     log::info("the store at {} is up", info.address);
   }
   has_shrunk_ |= info.used_bytes < before.used_bytes;
   Store& store = stores_[info.id];
-  const Id visit = arrived ? Id::random() : store.visit;
+  const Id visit = arrived && !goes_on ? Id::random() : store.visit;
   if (heartbeat.inventoried == visit && !store.is_inventoried && !store.was_empty) {
     last_inventory_ = Clock::now();
   }

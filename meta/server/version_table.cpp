@@ -12,7 +12,6 @@
 namespace stokefs {
 namespace {
 
-constexpr size_t kMaxUploads = 4096;
 constexpr size_t kMaxHostBytes = 255;
 constexpr size_t kBlobsPerCount = 16384;
 
@@ -47,6 +46,18 @@ Result<void> VersionTable::load() {
   for (const auto& upload : TRY(database_.read_all<wire::UploadData>(Table::upload))) {
     leases_.add(upload, true);
   }
+  return list_dataset_names();
+}
+
+Result<void> VersionTable::list_dataset_names() {
+  std::map<Id, std::string> names;
+  for (const wire::VersionInfoData& version : published_) {
+    names[version.dataset] = version.name;
+  }
+  for (const auto& [id, open] : leases_.all()) {
+    names[TRY(name_record(open.upload.name)).dataset] = open.upload.name;
+  }
+  dataset_names_ = std::move(names);
   return {};
 }
 
@@ -125,11 +136,16 @@ Result<wire::LeaseData> VersionTable::begin(const wire::UploadData& upload) {
     if (upload_count() >= kMaxUploads) {
       return fail(Errc::unavailable, "{} stages are already under way", kMaxUploads);
     }
+    if (dataset_names_.size() > 2 * (published_.size() + upload_count())) {
+      TRY(list_dataset_names());
+    }
+    const wire::NameRecordData name = TRY(name_record(upload.name));
     Batch batch;
-    batch.put(key_of(Table::name, upload.name), encode(TRY(name_record(upload.name))));
+    batch.put(key_of(Table::name, upload.name), encode(name));
     batch.put(key_of(Table::upload, upload.id), encode(upload));
     TRY(database_.write(batch, Durability::synced));
     leases_.add(upload, false);
+    dataset_names_[name.dataset] = upload.name;
   }
   return renew(upload.id);
 }
@@ -278,7 +294,8 @@ Result<wire::VersionInfoData> VersionTable::publish(const wire::PublishRequestDa
       .has_xattrs = request.has_xattrs,
       .safe_root_mode = acl ? acl->safe_mode(root.mode()) : root.mode(),
       .is_on_demand = !request.backing.empty(),
-      .has_new_index = !request.manifest.empty()};
+      .has_new_index = !request.manifest.empty(),
+      .owner = upload.owner};
   Batch batch;
   for (const wire::BackingData& backing : request.backing) {
     batch.put(key_of(Table::backing, version.id), encode(backing));

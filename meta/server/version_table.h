@@ -10,6 +10,8 @@
 
 namespace stokefs {
 
+constexpr size_t kMaxUploads = 4096;
+
 int64_t unix_ms_now();
 
 class VersionTable {
@@ -24,12 +26,16 @@ class VersionTable {
   [[nodiscard]] const std::vector<wire::VersionInfoData>& published() const { return published_; }
   [[nodiscard]] const wire::VersionInfoData* find(const Id& version) const;
 
+  // By id, of all datasets that have a version or an upload, and of a few that had.
+  [[nodiscard]] const std::map<Id, std::string>& dataset_names() const { return dataset_names_; }
+
   // Errc::stale for a version that is not published.
   [[nodiscard]] Result<wire::ManifestData> manifest(const Id& version) const;
   [[nodiscard]] Result<Buffer> segment(const Id& version, uint32_t number) const;
 
   [[nodiscard]] Result<void> check(const wire::UploadData& upload) const;
   [[nodiscard]] Leases& leases() { return leases_; }
+  [[nodiscard]] const Leases& leases() const { return leases_; }
   [[nodiscard]] bool is_uploading(const Id& upload) const { return leases_.all().contains(upload); }
   [[nodiscard]] size_t upload_count() const { return leases_.all().size(); }
   [[nodiscard]] uint8_t replicas_of(const Id& upload) const;  // Which must be open.
@@ -84,6 +90,7 @@ class VersionTable {
   Result<wire::VersionInfoData> confirm(wire::VersionInfoData version,
                                         const wire::PublishRequestData& request);
   void insert(const wire::VersionInfoData& version);
+  Result<void> list_dataset_names();
 
   Database& database_;
   BlobTable& blobs_;
@@ -91,6 +98,7 @@ class VersionTable {
   Reaper reaper_;
   std::map<Id, BlobCount> counts_;
   std::vector<wire::VersionInfoData> published_;
+  std::map<Id, std::string> dataset_names_;
 };
 
 }  // namespace stokefs

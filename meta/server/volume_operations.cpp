@@ -15,9 +15,23 @@ namespace {
 // For which one mount has the volume's compactions to itself.
 constexpr Duration kCompactionTime = 10s;
 
+// Under one grant. The count lags, so a renewal is refused only far beyond it.
+constexpr size_t kMaxOpenFiles = 1U << 20U;
+
+Result<void> check_open_files(const Context& at, size_t limit = kMaxOpenFiles) {
+  if (at.rights.are_unlimited() || at.sessions.open_files_of(at.rights.record.id) < limit) {
+    return {};
+  }
+  return fail(Errc::too_many_open, "the grant has {} files open on volumes", kMaxOpenFiles);
+}
+
 Result<RenewedData> renew(Context& at, const RenewalData& request) {
+  if (request.open.size() > at.session.open.size()) {
+    TRY(check_open_files(at, 2 * kMaxOpenFiles));
+  }
   at.session.hold_only(request.open, at.call);
-  return RenewedData{.has_compactions = at.may_write && at.volume.may_have_compactions &&
+  return RenewedData{.has_compactions = at.rights.may_write(at.volume.record.name) &&
+                                        at.volume.may_have_compactions &&
                                         Clock::now() >= at.volume.next_compaction,
                      .overtaken = at.volume.mappings.renew(at.call, request.mappable)};
 }
@@ -29,6 +43,7 @@ Result<InodeData> look_at(Context& at, const PlaceData& place) {
 }
 
 Result<InodeData> open_file(Context& at, const OpenRequestData& request) {
+  TRY(check_open_files(at));
   InodeData inode = TRY(Files(at.txn).open(request));
   at.session.hold(inode.number, at.call.serial);
   at.volume.mappings.open(at.call, inode.number, request.mapping);
@@ -51,6 +66,9 @@ Result<InodeData> make(Context& at, const MakeRequestData& request) {
                           .truncates = request.truncates,
                           .uid = request.uid,
                           .mapping = request.mapping});
+  }
+  if (request.opens) {
+    TRY(check_open_files(at));
   }
   InodeData inode = TRY(tree.make(request));
   if (request.opens) {
@@ -103,17 +121,29 @@ Result<MapData> map(Context& at, MapRequestData request) {
 
 Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestData& request) {
   TRY(check_blob_count(request.blobs.size()));
-  return at.copies.allocate(request.blobs, {.owner = at.volume.record.id,
-                                            .replicas = at.volume.record.replicas,
-                                            .upload = at.txn.session,
-                                            .is_pending = true});
+  Allowance allowance = at.owners.allowance(at.rights);
+  if (allowance.is_grant_limit && allowance.refusal.code == Errc::no_space) {
+    allowance.refusal.code = Errc::over_quota;
+  }
+  return at.copies.allocate(request.blobs,
+                            {.owner = at.volume.record.id,
+                             .replicas = at.volume.record.replicas,
+                             .upload = at.txn.session,
+                             .is_pending = true,
+                             .payer = at.rights.owner},
+                            allowance);
 }
 
 Result<InodeData> commit(Context& at, const CommitRequestData& request) {
   if (request.basis != 0) {
     at.volume.next_compaction = {};
   }
-  return Files(at.txn).commit(request, at.blobs);
+  InodeData inode = TRY(Files(at.txn).commit(request, at.blobs));
+  const uint64_t added = minus_or_zero(at.txn.volume.inline_bytes, at.volume.record.inline_bytes);
+  if (const Allowance room = at.owners.granted_room(at.rights); room.bytes < added) {
+    return Error(Errc::over_quota, room.refusal.message);
+  }
+  return inode;
 }
 
 Result<void> close_file(Context& at, const CloseRequestData& request) {

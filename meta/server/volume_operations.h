@@ -2,6 +2,7 @@
 #pragma once
 
 #include "meta/server/copy_keeper.h"
+#include "meta/server/owner_table.h"
 #include "meta/volume/session_table.h"
 
 namespace stokefs::scratch {
@@ -15,7 +16,8 @@ struct Context {
   BlobTable& blobs;
   CopyKeeper& copies;
   SessionTable& sessions;
-  bool may_write;
+  const OwnerTable& owners;
+  const Rights& rights;
 
   [[nodiscard]] DrainCoordinator::Present present() const {
     return {database, volume.record, volume.unclosed};

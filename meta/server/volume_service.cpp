@@ -18,9 +18,6 @@ constexpr Duration kDrainerMissedAfter = 3s;
 constexpr Duration kMarkInterval = 10s;
 constexpr uint64_t kMaxInlineBytesPerVolume = 1 * kGiB;
 
-// The pool counts as full below this, since blobs have headers and come in whole pages.
-constexpr uint64_t kLeastRoomBytes = 64 * kKiB;
-
 bool has_two_hosts(const Standings& stores) {
   std::vector<Id> seen;
   for (const auto& [id, store] : stores) {
@@ -44,7 +41,9 @@ template <class Request, class Response, class Answer>
 void Service::answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer) {
   server.handle(method,
                 [this, answer](const Request& request, const Buffer&, const auto& exchange) {
-                  reply_when_durable(parts_.syncer, exchange, (this->*answer)(request));
+                  const auto rights = parts_.grants.rights_of(exchange->peer().grant);
+                  reply_when_durable(parts_.syncer, exchange,
+                                     rights ? (this->*answer)(request, **rights) : rights.error());
                 });
 }
 
@@ -157,22 +156,32 @@ void Service::describe(Metrics& metrics) const {
   }
 }
 
-Result<VolumeData> Service::create(const CreateRequestData& request) {
+Result<VolumeData> Service::create(const CreateRequestData& asked, const Rights& rights) {
+  CreateRequestData request = asked;
+  if (!request.volume) {
+    return fail(Errc::invalid, "the request has no volume");
+  }
+  VolumeData& wanted = *request.volume;
+  wanted.owner = rights.owner;
   const Standings stores = parts_.stores.standings();
   const uint8_t usual = std::max<uint8_t>(least_replicas_, has_two_hosts(stores) ? 2 : 1);
-  if (request.volume && parts_.volumes.named(request.volume->name) == nullptr) {
-    const uint8_t replicas = request.volume->replicas == 0 ? usual : request.volume->replicas;
+  if (parts_.volumes.named(wanted.name) == nullptr) {
+    const uint8_t replicas = wanted.replicas == 0 ? usual : wanted.replicas;
     const auto expected = std::ranges::count_if(
         stores, [](const auto& each) { return each.second.is_expected && each.second.stays(); });
     if (expected < replicas) {
       return parts_.stores.no_room(replicas, "");
     }
+    TRY(parts_.owners.check_may_make_volume(rights));
     parts_.grants.touch();
   }
-  return parts_.volumes.create(request, usual);
+  const uint64_t ceiling = TRY(limit_quota(request, rights));
+  VolumeData volume = TRY(parts_.volumes.create(std::move(request), usual));
+  TRY(set_ceiling(volume.name, ceiling, false));
+  return volume;
 }
 
-Result<Nothing> Service::remove(const VolumeRequestData& request) {
+Result<Nothing> Service::remove(const VolumeRequestData& request, const Rights& rights) {
   const auto volume = parts_.volumes.find(request.id);
   if (!volume) {
     return Nothing();
@@ -202,6 +211,7 @@ Result<Nothing> Service::remove(const VolumeRequestData& request) {
                 count_of(state.unclosed_files, "file"));
   }
   const auto members = sessions_.members_of(request.id);
+  TRY(set_ceiling(record.name, rights.are_unlimited() ? 0 : TRY(ceiling_of(record.name)), true));
   TRY(parts_.volumes.remove(request.id));
   for (const Member* member : members) {
     TRY(sessions_.end(member->record.id));
@@ -210,7 +220,7 @@ Result<Nothing> Service::remove(const VolumeRequestData& request) {
   return Nothing();
 }
 
-Result<VolumeData> Service::join(const SessionData& session) {
+Result<VolumeData> Service::join(const SessionData& session, const Rights& /*rights*/) {
   const VolumeData& volume = TRY(parts_.volumes.find(session.volume))->record;
   if (volume.is_restoring && session.role != Role::drainer) {
     return fail(Errc::unavailable, "the volume is being restored");
@@ -246,13 +256,14 @@ Result<OutcomeData> Service::carry_out(const CallData& call,
   if (call.serial < slot.serial || call.serial == 0) {
     return fail(Errc::invalid, "the call is out of date");
   }
+  const Rights& rights = *TRY(parts_.grants.rights_of(member.record.grant));
   const uint64_t writes_before = parts_.database.writes();
   const uint64_t inodes_before = volume.record.inodes;
   const bool is_repeated = call.serial == slot.serial;
   if (!is_repeated) {
     Result<std::string> body = run(*handler, call, member, volume, sequel);
     if (!body && (body.error().code == Errc::unavailable ||
-                  may_find_room(call, volume, body.error().code))) {
+                  may_find_room(call, volume, rights, body.error().code))) {
       return Error{Errc::unavailable, body.error().message};
     }
     slot = {call.serial, std::move(body)};
@@ -271,23 +282,17 @@ Result<OutcomeData> Service::carry_out(const CallData& call,
   }
 
   const VolumeData& record = volume.record;
-  if (!pool_room_.contains(record.replicas) || call.operation == kAllocate.code) {
-    std::optional<uint64_t>& room = pool_room_[record.replicas];
-    room = parts_.stores.room_bytes(record.replicas);
-    if (room) {
-      *room += parts_.loads.evictable_bytes() / record.replicas;
-    }
-  }
-  const uint64_t pool_room =
-      minus_or_zero(pool_room_[record.replicas].value_or(kMaxSize), kLeastRoomBytes);
+  const bool may_have_changed = call.operation == kAllocate.code ||
+                                (call.operation == kCommit.code && rights.record.space_bytes > 0);
+  const uint64_t room = pool_room(record, rights, may_have_changed);
   const uint64_t quota_room =
       record.quota_bytes == 0 ? kMaxSize : minus_or_zero(record.quota_bytes, record.used_bytes);
   const bool is_disk_full =
       !parts_.database.check_writable() && !parts_.database.has_room_to_reopen();
   return OutcomeData{.serial = call.serial,
                      .body = TRY(Result(slot.outcome)),
-                     .room_bytes = is_disk_full ? 0 : std::min(pool_room, quota_room),
-                     .may_inline = pool_room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume,
+                     .room_bytes = is_disk_full ? 0 : std::min(room, quota_room),
+                     .may_inline = room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume,
                      .leased = std::move(sequel.leased),
                      .changed_before = std::move(sequel.changed_before)};
 }
@@ -303,10 +308,9 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
   Transaction txn = parts_.volumes.txn(volume);
   txn.session = call.session;
   txn.now = call.time;
-  const bool may_write =
-      TRY(parts_.grants.rights_of(member.record.grant))->may_write(volume.record.name);
-  Context context{call,         member,        volume,    txn,      parts_.database,
-                  parts_.blobs, parts_.copies, sessions_, may_write};
+  const Rights& rights = *TRY(parts_.grants.rights_of(member.record.grant));
+  Context context{call,         member,        volume,    txn,           parts_.database,
+                  parts_.blobs, parts_.copies, sessions_, parts_.owners, rights};
   std::string body = TRY(handler.run(context));
   const Deadline now = Clock::now();
   // Else the drain would never have the file as it was at that close.
@@ -345,7 +349,8 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
 }
 
 // Space that has just been given up must not be missed.
-bool Service::may_find_room(const CallData& call, LiveVolume& volume, Errc code) const {
+bool Service::may_find_room(const CallData& call, LiveVolume& volume, const Rights& rights,
+                            Errc code) const {
   const auto may_free = [&] {
     return volume.has_fleeting_orphans() ||
            (!volume.orphans.empty() && sessions_.expects_open_files());
@@ -358,6 +363,15 @@ bool Service::may_find_room(const CallData& call, LiveVolume& volume, Errc code)
              const LiveVolume& other = each.second;
              return other.has_fleeting_orphans() || other.may_free_blobs();
            });
+  }
+  if (code == Errc::over_quota && rights.record.space_bytes > 0 &&
+      (call.operation == kAllocate.code ||
+       parts_.owners.granted_room(rights).bytes < kMaxInlineBytes)) {
+    volume.coordinator.drop_kept_moment();
+    const Result<bool> has_evicted =
+        parts_.loads.evict(kEvictedAtOnceBytes, parts_.loads.others_than_of(rights.owner));
+    return (has_evicted && *has_evicted) || may_free() || volume.may_free_blobs() ||
+           parts_.volumes.is_purging();
   }
   return code == Errc::over_quota && may_free();
 }
@@ -377,6 +391,10 @@ void Service::tidy_soon(Duration delay) {
     return;
   }
   tidy_.start(delay, [this] {
+    if (parts_.database.is_backlogged()) {
+      tidy_soon(1ms);
+      return;
+    }
     const auto has_more = parts_.volumes.tidy(std::bind_front(&SessionTable::is_held, &sessions_));
     if (!has_more) {
       log::error("cannot free a volume's space: {}", has_more.error().message);
@@ -399,7 +417,7 @@ Result<void> Service::remove_unused_temporaries() {
   temporaries_ = std::move(found);
   for (const auto& [id, used] : temporaries_) {
     if (Clock::now() - used > kTemporaryVolumeTime) {
-      TRY(remove({.id = id, .force = true}));
+      TRY(remove({.id = id, .force = true}, Rights()));
     }
   }
   return {};

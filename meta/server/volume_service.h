@@ -21,6 +21,7 @@ class Service {
     CopyKeeper& copies;
     Syncer& syncer;
     GrantTable& grants;
+    const OwnerTable& owners;
     LoadTable& loads;
   };
 
@@ -47,9 +48,16 @@ class Service {
 
   [[nodiscard]] VolumeStateData state_of(const LiveVolume& volume) const;
   Result<VolumesData> list(const VolumeRequestData& request, const Peer& peer);
-  Result<VolumeData> create(const CreateRequestData& request);
-  Result<Nothing> remove(const VolumeRequestData& request);
-  Result<VolumeData> join(const SessionData& session);
+  Result<VolumeData> create(const CreateRequestData& asked, const Rights& rights);
+  Result<Nothing> remove(const VolumeRequestData& request, const Rights& rights);
+  Result<VolumeData> join(const SessionData& session, const Rights& rights);
+
+  // In volume_limits.cpp. A quota that the cluster's key has set is a ceiling for that name, which
+  // outlasts a removal under a grant. 0 is for none.
+  [[nodiscard]] Result<uint64_t> ceiling_of(const std::string& name) const;
+  Result<void> set_ceiling(const std::string& name, uint64_t bytes, bool is_removed);
+  Result<uint64_t> limit_quota(CreateRequestData& request, const Rights& rights) const;
+  uint64_t pool_room(const VolumeData& volume, const Rights& rights, bool is_stale);
 
   // In volume_authorizer.cpp.
   void guard(RpcServer& server);
@@ -61,7 +69,8 @@ class Service {
                                 Sequel& sequel);
   Result<std::string> run(const Handler& handler, const CallData& call, Member& member,
                           LiveVolume& volume, Sequel& sequel);
-  bool may_find_room(const CallData& call, LiveVolume& volume, Errc code) const;
+  bool may_find_room(const CallData& call, LiveVolume& volume, const Rights& rights,
+                     Errc code) const;
   Result<void> make_mark();
   Result<void> remove_unused_temporaries();
   void tidy_soon(Duration delay);
@@ -72,7 +81,7 @@ class Service {
   ListenerTable listeners_;
   const int64_t started_unix_s_ = std::time(nullptr);
   std::map<Id, Deadline> temporaries_;                    // When each last had a session.
-  std::map<uint8_t, std::optional<uint64_t>> pool_room_;  // By replicas, as last worked out.
+  std::map<std::pair<Id, uint8_t>, uint64_t> pool_room_;  // By grant and replicas, since the tick.
   std::optional<Deadline> marked_;
   bool has_unmarked_blobs_ = false;
   bool owes_sync_ = false;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "core/share.h"
 #include "meta/volume/changes.h"
 #include "meta/volume/locks.h"
 
@@ -67,12 +68,33 @@ Result<void> SessionTable::join(const SessionData& session) {
                   other->record.host);
     }
   }
-  if (members_.size() >= kMaxSessions) {
-    return fail(Errc::unavailable, "volumes already have {} clients", kMaxSessions);
-  }
+  TRY(make_place(session.grant));
   TRY(database_.put(key_of(Table::session, session.id), encode(session), Durability::lazy));
   members_[session.id].record = session;
   return {};
+}
+
+// A grant that has its share first gives up those of its own that are gone.
+Result<void> SessionTable::make_place(const Id& grant) {
+  size_t own = 0;
+  for (const auto& [id, member] : members_) {
+    own += !grant.empty() && member.record.grant == grant ? 1 : 0;
+  }
+  if (has_share_left(own, members_.size(), kMaxSessions)) {
+    return {};
+  }
+  for (const auto& [id, member] : members_) {
+    if (member.record.grant == grant && member.record.has_lapsed && !member.is_connected()) {
+      TRY(end(id));
+    }
+  }
+  return own > 0 ? fail(Errc::unavailable, "the grant already has {} clients of volumes", own)
+                 : fail(Errc::unavailable, "volumes already have {} clients", kMaxSessions);
+}
+
+size_t SessionTable::open_files_of(const Id& grant) const {
+  const auto found = open_files_.find(grant);
+  return found == open_files_.end() ? 0 : found->second;
 }
 
 Result<void> SessionTable::revive(Member& member, uint32_t term) {
@@ -229,9 +251,11 @@ Result<void> SessionTable::expire(Member& member) {
 }
 
 Result<void> SessionTable::tick(bool has_heard_all_stores) {
+  open_files_.clear();
   for (auto place = members_.begin(); place != members_.end();) {
     Member& member = place->second;
     member.silence += meta_rpc::kTick;
+    open_files_[member.record.grant] += member.open.size();
     TRY(expire(member));
     // Until then a store may yet show that this database is an old copy.
     const bool may_release = !member.is_inherited || has_heard_all_stores;

@@ -54,6 +54,9 @@ class SessionTable {
   [[nodiscard]] std::vector<const Member*> members_of(const Id& volume) const;
   [[nodiscard]] bool is_held(const Id& volume, uint64_t inode) const;
 
+  // Of one grant's sessions, as of the last tick.
+  [[nodiscard]] size_t open_files_of(const Id& grant) const;
+
   // With the stored outcome, if memory has none.
   Result<Member::Slot*> slot(Member& member, uint16_t number) const;
 
@@ -67,6 +70,7 @@ class SessionTable {
   Result<void> abandon_inherited();
 
  private:
+  Result<void> make_place(const Id& grant);
   Result<void> revive(Member& member, uint32_t term);
   Result<void> settle(Member& member, const SessionData& record);
   Result<void> release(Member& member, BlobTable::Fate fate);
@@ -77,6 +81,7 @@ class SessionTable {
   VolumeTable& volumes_;
   Duration mount_lease_;
   std::map<Id, Member> members_;
+  std::map<Id, size_t> open_files_;  // By grant.
 };
 
 }  // namespace stokefs::scratch

@@ -10,7 +10,6 @@
 namespace stokefs::scratch {
 namespace {
 
-constexpr size_t kMaxVolumes = 2000;
 constexpr size_t kMaxTargetBytes = 4095;
 constexpr size_t kOrphansPerSlice = 64;
 constexpr size_t kRecordsPerSlice = 2048;
@@ -151,7 +150,8 @@ Result<VolumeData> VolumeTable::create(CreateRequestData request, uint8_t defaul
                      .record = wanted.record,
                      .round = wanted.round,
                      .restored_path = wanted.restored_path,
-                     .overwrites = wanted.overwrites});
+                     .overwrites = wanted.overwrites,
+                     .owner = wanted.owner});
   DirectoryTree(first).make_root(request.uid, request.gid);
   if (wanted.overwrites) {
     TRY(Changes(first).note_folder(kRoot, false));

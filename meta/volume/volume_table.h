@@ -8,6 +8,8 @@
 
 namespace stokefs::scratch {
 
+constexpr size_t kMaxVolumes = 2000;
+
 struct LiveVolume {
   // A file with no name.
   struct Orphan {

@@ -22,6 +22,11 @@ constexpr std::string_view kNoLoader =
 constexpr Duration kLeastHedgeDelay = 50ms;
 constexpr int kHedgeFactor = 4;
 
+Error location_error(const Result<Reply<wire::PlacementsData>>& reply) {
+  return reply ? fail(Errc::timed_out, "timed out waiting for a metadata service to lead")
+               : reply.error();
+}
+
 // For the loop that receives the reply: checks its blocks, and joins the wanted bytes at its front,
 // up to the first that is damaged.
 ExpectedReply unsealing(std::vector<BlobRange> ranges, size_t blocks) {
@@ -413,7 +418,8 @@ void BlobReader::complain_of_no_loader(const Read& read) {
 void BlobReader::take_locations(const std::vector<Query>& pieces,
                                 const Result<Reply<wire::PlacementsData>>& reply) {
   const bool is_answered = reply && reply->body.blobs.size() == pieces.size();
-  const bool may_answer_later = !reply && reply.error().code == Errc::timed_out;
+  const bool may_be_stale = is_answered && reply->body.may_be_stale;
+  const bool may_answer_later = may_be_stale || (!reply && reply.error().code == Errc::timed_out);
   for (size_t i = 0; is_answered && i < reply->body.loaders.size(); ++i) {
     links_(reply->body.loaders[i].id).open_to(reply->body.loaders[i]);
   }
@@ -423,7 +429,7 @@ void BlobReader::take_locations(const std::vector<Query>& pieces,
     if (!read.done || piece.is_done()) {
       continue;
     }
-    if (is_answered) {
+    if (is_answered && !(may_be_stale && reply->body.blobs[i].stores.empty())) {
       *piece.range.holders = reply->body.blobs[i].stores;
     }
     const bool may_come =
@@ -434,7 +440,7 @@ void BlobReader::take_locations(const std::vector<Query>& pieces,
     }
     if (may_come && piece.asked.empty() && best_untried(piece).empty()) {
       await_loader(read, piece);
-    } else if (is_answered && piece.range.holders->empty()) {
+    } else if (is_answered && !may_be_stale && piece.range.holders->empty()) {
       read.finish(piece.error());
     } else if (!piece.asked.empty()) {
       piece.refusers.clear();  // While it waits anyway: a copy may have been mended.
@@ -443,7 +449,7 @@ void BlobReader::take_locations(const std::vector<Query>& pieces,
       // A missing copy may have moved, which is worth waiting to hear. A damaged one has not.
       const bool waits = may_answer_later && piece.error().code == Errc::not_found;
       if (!waits || Clock::now() >= read.deadline) {
-        read.finish(waits ? reply.error() : piece.error());
+        read.finish(waits ? location_error(reply) : piece.error());
       }
     } else {
       dispatch(pieces[i].read);

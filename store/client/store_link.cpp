@@ -4,7 +4,6 @@
 
 #include "core/log.h"
 #include "meta/protocol/planned_blob.h"
-#include "store/protocol/protocol.h"
 
 namespace stokefs {
 namespace {
@@ -13,7 +12,9 @@ constexpr Duration kFailingSilence = 1s;
 constexpr int kSlowTimeFactor = 4;
 constexpr Duration kMaxSlowTime = 2s;
 constexpr int kLatencyMemory = 8;  // Calls.
-constexpr Duration kTrialPatience = 4s;
+
+// A reader waits no longer for RDMA to connect, if TCP would do meanwhile.
+constexpr Duration kRdmaConnectTime = 3s;
 
 // So many keep up with one SSD, and each costs the store connections.
 constexpr size_t kMaxLoopsPerStore = 4;
@@ -24,16 +25,18 @@ StoreLink::StoreLink(Transports& transports, Credential credential, const Id& st
     : transports_(transports),
       credential_(std::move(credential)),
       info_{.id = store},
-      next_trial_(transports.loop()) {}
+      paths_(transports.loop(),
+             {.connect = std::bind_front(&StoreLink::connect_to_card, this), .on_back = [this] {
+                log::info("using RDMA again for the store at {}", info_.address);
+                reconnect();
+              }}) {}
 
 void StoreLink::update(const wire::StoreInfoData& info) {
-  const bool moved = std::tie(info.address, info.rdma_port, info.rdma_only) !=
-                     std::tie(info_.address, info_.rdma_port, info_.rdma_only);
+  const bool moved = std::tie(info.address, info.rdma_port, info.rdma_only, info.rdma_hosts) !=
+                     std::tie(info_.address, info_.rdma_port, info_.rdma_only, info_.rdma_hosts);
   info_ = info;
   if (moved) {
-    rdma_has_failed_ = false;
-    next_trial_.cancel();
-    rdma_trial_.reset();
+    paths_.reset(info_);
     reconnect();
   }
 }
@@ -51,10 +54,12 @@ void StoreLink::reconnect() {
   }
 }
 
-// RDMA stays on the first loop, since the card does its work.
-size_t StoreLink::choose_loop(Lane lane, uint64_t bytes) {
-  if (bytes < kLeastSharedBytes || uses_rdma()) {
+size_t StoreLink::choose_turn(Lane lane, uint64_t bytes) {
+  if (bytes < kLeastSharedBytes) {
     return 0;
+  }
+  if (uses_rdma()) {
+    return turn_++ % std::clamp<size_t>(paths_.usable_count(), 1, kMaxLoopsPerStore);
   }
   LoopPool& loops = transports_.loops();
   size_t loop = loops.next(turn_);
@@ -67,10 +72,10 @@ size_t StoreLink::choose_loop(Lane lane, uint64_t bytes) {
 }
 
 RpcClient& StoreLink::connection(Lane lane, uint64_t bytes) {
-  const size_t loop = choose_loop(lane, bytes);
-  Connection& chosen = connections_[{loop, lane}];
+  const size_t turn = choose_turn(lane, bytes);
+  Connection& chosen = connections_[{turn, lane}];
   if (!chosen.client) {
-    chosen.loop = loop;
+    chosen.turn = turn;
     chosen.client = std::make_unique<RpcClient>(transports_.loop(), credential_, "the store",
                                                 [this, &chosen] { return next_route(chosen); });
   }
@@ -79,41 +84,57 @@ RpcClient& StoreLink::connection(Lane lane, uint64_t bytes) {
 
 std::unique_ptr<RpcClient> StoreLink::connect_over_rdma() {
   return std::make_unique<RpcClient>(transports_.loop(), credential_, "the store",
-                                     [this] { return route(true); });
+                                     [this] { return rdma_route(paths_.choose(0)); });
+}
+
+std::unique_ptr<RpcClient> StoreLink::connect_to_card(const std::string& host) {
+  return std::make_unique<RpcClient>(transports_.loop(), credential_, "the store",
+                                     [this, host] { return rdma_route(host); });
+}
+
+bool StoreLink::has_choice() const {
+  return !info_.rdma_only && transports_.choice() != TransportChoice::rdma;
 }
 
 bool StoreLink::uses_rdma() {
-  if (is_loader(info_.id)) {
-    return false;
-  }
-  return info_.rdma_only || transports_.choice() == TransportChoice::rdma ||
-         (info_.rdma_port != 0 && !rdma_has_failed_ && transports_.rdma());
+  return !is_loader(info_.id) &&
+         (!has_choice() || (paths_.usable_count() > 0 && transports_.rdma()));
 }
 
+// RDMA stays on the first loop, since the card does its work.
 Result<RpcClient::Route> StoreLink::next_route(Connection& connection) {
-  if (const auto reason = connection.client->breakage(); connection.is_on_rdma && !reason.empty()) {
-    leave_rdma(reason);
+  const std::string_view reason = connection.client->breakage();
+  if (const std::string host = std::exchange(connection.rdma_host, {});
+      !host.empty() && !reason.empty()) {
+    const bool had_any = paths_.usable_count() > 0;
+    paths_.fail(host, reason);
+    if (had_any && paths_.usable_count() == 0 && has_choice()) {
+      log::warning("using TCP for the store at {}: {}", info_.address, reason);
+    }
   }
-  connection.is_on_rdma = uses_rdma();
-  RpcClient::Route found = TRY(route(connection.is_on_rdma));
-  found.io_loop = &transports_.loops().loop(connection.loop);
-  return found;
-}
-
-bool StoreLink::is_on_rdma(Lane lane) const {
-  const auto found = connections_.find({0, lane});
-  return found != connections_.end() && found->second.is_on_rdma;
-}
-
-Result<RpcClient::Route> StoreLink::route(bool over_rdma) {
   if (info_.address.empty()) {
     return fail(Errc::unavailable, "it has no address");
   }
-  Address address = TRY(Address::parse(info_.address));
-  if (!over_rdma) {
-    return RpcClient::Route{&transports_.tcp(), address};
+  if (!uses_rdma()) {
+    LoopPool& loops = transports_.loops();
+    return RpcClient::Route{&transports_.tcp(), TRY(Address::parse(info_.address)),
+                            &loops.loop(connection.turn % loops.size())};
   }
-  if (info_.rdma_port == 0) {
+  connection.rdma_host = paths_.choose(connection.turn);
+  RpcClient::Route route = TRY(rdma_route(connection.rdma_host));
+  route.connect_time = has_choice() ? kRdmaConnectTime : 0s;
+  route.idle_time = rdma::kIdleTime;
+  return route;
+}
+
+bool StoreLink::is_on_rdma(Lane lane) const {
+  const auto first = std::ranges::find_if(
+      connections_, [lane](const auto& each) { return each.first.second == lane; });
+  return first != connections_.end() && !first->second.rdma_host.empty();
+}
+
+Result<RpcClient::Route> StoreLink::rdma_route(const std::string& host) {
+  if (host.empty()) {
     return fail(Errc::unavailable, "{} has no RDMA, and --transport is rdma", info_.address);
   }
   const auto rdma = transports_.rdma();
@@ -121,39 +142,7 @@ Result<RpcClient::Route> StoreLink::route(bool over_rdma) {
     return fail(Errc::unavailable, "{} serves RDMA alone, and {}", info_.address,
                 rdma.error().message);
   }
-  address.port = info_.rdma_port;
-  return RpcClient::Route{*rdma, address};
-}
-
-void StoreLink::leave_rdma(std::string_view reason) {
-  const bool has_choice = !info_.rdma_only && transports_.choice() != TransportChoice::rdma;
-  if (has_choice && !std::exchange(rdma_has_failed_, true)) {
-    log::warning("using TCP for the store at {}: {}", info_.address, reason);
-    // A link can pass every trial and still fail under load.
-    if (Clock::now() - rdma_resumed_ >= kMaxTrialPause) {
-      trial_backoff_.reset();
-    }
-    try_rdma_later();
-  }
-}
-
-// On a connection of its own, so that no reader waits for the outcome.
-void StoreLink::try_rdma_later() {
-  next_trial_.start(trial_backoff_.next(), [this] {
-    rdma_trial_ = connect_over_rdma();
-    rdma_trial_->call(store_rpc::kSample, {.store = info_.id}, Clock::now() + kTrialPatience,
-                      [this](const auto& reply) {
-                        if (!reply) {
-                          try_rdma_later();
-                          return;
-                        }
-                        log::info("using RDMA again for the store at {}", info_.address);
-                        rdma_has_failed_ = false;
-                        rdma_resumed_ = Clock::now();
-                        rdma_trial_->reconnect();  // With no call, that just closes it.
-                        reconnect();
-                      });
-  });
+  return RpcClient::Route{*rdma, {host, info_.rdma_port}};
 }
 
 StoreLink::OpenCalls::iterator StoreLink::begin(Lane lane, uint64_t bytes) {

@@ -5,9 +5,7 @@
 #include <array>
 #include <list>
 
-#include "core/backoff.h"
-#include "meta/protocol/protocol.h"
-#include "transport/rpc_client.h"
+#include "store/client/rdma_paths.h"
 #include "transport/transports.h"
 
 namespace stokefs {
@@ -75,6 +73,7 @@ class StoreLink {
   // What a new connection would take, and what a lane's last one took.
   [[nodiscard]] bool uses_rdma();
   [[nodiscard]] bool is_on_rdma(Lane lane) const;
+  [[nodiscard]] const RdmaPaths& rdma_paths() const { return paths_; }
 
   [[nodiscard]] bool encrypts() const { return credential_.encrypts; }
 
@@ -91,26 +90,26 @@ class StoreLink {
 
   struct Connection {
     std::unique_ptr<RpcClient> client;
-    bool is_on_rdma = false;
-    size_t loop = 0;
+    std::string rdma_host;  // Empty on TCP.
+    size_t turn = 0;        // Chooses its loop on TCP, and its card on RDMA.
   };
 
   [[nodiscard]] bool is_broken() const;
-  size_t choose_loop(Lane lane, uint64_t bytes);
+  size_t choose_turn(Lane lane, uint64_t bytes);
   RpcClient& connection(Lane lane, uint64_t bytes);
   OpenCalls::iterator begin(Lane lane, uint64_t bytes);
   void end(OpenCalls::iterator call, bool was_answered);
 
-  Result<RpcClient::Route> route(bool over_rdma);
+  Result<RpcClient::Route> rdma_route(const std::string& host);
   Result<RpcClient::Route> next_route(Connection& connection);
-  void leave_rdma(std::string_view reason);
-  void try_rdma_later();
+  [[nodiscard]] bool has_choice() const;
+  std::unique_ptr<RpcClient> connect_to_card(const std::string& host);
   void reconnect();
 
   Transports& transports_;
   Credential credential_;
   wire::StoreInfoData info_;
-  std::map<std::pair<size_t, Lane>, Connection> connections_;  // By loop.
+  std::map<std::pair<size_t, Lane>, Connection> connections_;  // By turn.
   size_t turn_ = 0;
   std::array<Duration, 2> latencies_{};  // By lane.
 
@@ -122,12 +121,7 @@ class StoreLink {
   Deadline outrun_call_;  // While a call this old is open, the store is slow.
   Deadline slow_until_;
 
-  bool rdma_has_failed_ = false;
-  Deadline rdma_resumed_;
-  static constexpr Duration kMaxTrialPause = 60s;
-  Backoff trial_backoff_{2s, kMaxTrialPause};
-  std::unique_ptr<RpcClient> rdma_trial_;
-  Timer next_trial_;
+  RdmaPaths paths_;
 };
 
 }  // namespace stokefs

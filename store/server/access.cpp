@@ -33,7 +33,10 @@ Result<void> Access::judge(const Id& grant, const Id& owner) const {
   if (found == grants_.end()) {
     return meta_rpc::revoked();
   }
-  return owner.empty() || found->second.owners.contains(owner)
+  const auto name = names_.find(owner);
+  const auto covers = [&](const std::string& prefix) { return name->second.starts_with(prefix); };
+  return owner.empty() || found->second.owners.contains(owner) ||
+                 (name != names_.end() && std::ranges::any_of(found->second.prefixes, covers))
              ? Result<void>()
              : fail(Errc::denied, "the grant does not allow reading it");
 }
@@ -70,8 +73,12 @@ void Access::fetch() {
         if (reply && std::exchange(revision_, reply->body.revision) != reply->body.revision) {
           grants_.clear();
           for (const wire::AccessData& each : reply->body.grants) {
-            grants_[each.grant] = {std::max(each.weight, 1U),
-                                   {each.owners.begin(), each.owners.end()}};
+            grants_[each.grant] = {
+                std::max(each.weight, 1U), {each.owners.begin(), each.owners.end()}, each.prefixes};
+          }
+          names_.clear();
+          for (const wire::NamedData& each : reply->body.named) {
+            names_[each.id] = each.name;
           }
         }
         for (const Callback<void>& done : callers) {

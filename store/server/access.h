@@ -26,6 +26,7 @@ class Access {
   struct Rights {
     uint32_t weight = 1;
     std::set<Id> owners;
+    std::vector<std::string> prefixes;
   };
 
   Result<void> judge(const Id& grant, const Id& owner) const;
@@ -34,6 +35,7 @@ class Access {
   MetaClient& meta_;
   Id revision_;
   std::map<Id, Rights> grants_;
+  std::map<Id, std::string> names_;  // Of datasets and volumes, for the prefixes.
   bool is_fetching_ = false;
   std::vector<Callback<void>> waiting_;  // For a fetch that has yet to begin.
   Lifetime lifetime_;

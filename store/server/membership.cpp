@@ -92,6 +92,11 @@ Result<void> Membership::obey(const wire::OrdersData& orders) {
   if (orders.cluster != identity_.cluster) {
     return fail(Errc::conflict, "it belongs to another cluster");
   }
+  if (orders.term.high == term_.high && orders.term.low < term_.low) {
+    return fail(Errc::unavailable, "the metadata service that answers has been deposed");
+  }
+  term_ = orders.term;
+  meta_.learn_of(orders.services);
   if (!joined_ || !trouble_.empty()) {
     log::info("joined the cluster, serving {} at {}", quote(directory_.native()), address_);
     trouble_.clear();

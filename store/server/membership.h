@@ -48,6 +48,7 @@ class Membership {
 
   std::string address_;
   bool joined_ = false;
+  Id term_;  // The latest that it has had orders from.
   Id visit_;
   Id inventoried_;
   std::string trouble_;  // The last that was logged.

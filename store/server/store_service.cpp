@@ -1,14 +1,18 @@
 #include "store/server/store_service.h"
 
+#include <fmt/ranges.h>
+
 #include "core/ageing.h"
 #include "core/dir_lock.h"
 #include "core/log.h"
 #include "core/text.h"
+#include "transport/rdma/devices.h"
 
 namespace stokefs {
 namespace {
 
 constexpr size_t kSigningThreads = 8;
+constexpr Duration kRdmaListingInterval = 30s;  // A card may come up after the store.
 
 // The ranges of one request, which is answered when the last has been read.
 struct PendingRead {
@@ -172,6 +176,7 @@ Result<uint16_t> StoreService::listen(const ListenOptions& network, uint16_t las
   Transport& first = rdma_only ? *TRY(transports_.rdma()) : transports_.tcp();
   const Address bound = TRY(server_.listen(first, network.listen, last_port));
   address_ = TRY(advertised_address(network, bound));
+  bound_host_ = bound.host;
   if (rdma_only && is_loopback(bound)) {
     return fail(Errc::invalid,
                 "RDMA cannot reach {}.\nGive --listen the interface or address of an RDMA device.",
@@ -191,6 +196,29 @@ Result<uint16_t> StoreService::listen(const ListenOptions& network, uint16_t las
     }
   }
   return bound.port;
+}
+
+// The address that it advertises is often the management network's, which no RDMA device has.
+void StoreService::list_rdma_hosts() {
+  const bool is_wildcard = bound_host_ == "0.0.0.0" || bound_host_ == "::";
+  if (rdma_port_ == 0 || !is_wildcard || Clock::now() < next_rdma_listing_) {
+    return;
+  }
+  const bool is_first = next_rdma_listing_ == Deadline();
+  next_rdma_listing_ = Clock::now() + kRdmaListingInterval;
+  const auto devices = rdma::list_devices();
+  std::vector<std::string> hosts;
+  if (devices) {
+    hosts = rdma::usable_hosts(*devices, bound_host_ == "::");
+  }
+  if (std::exchange(rdma_hosts_, hosts) == hosts && !is_first) {
+    return;
+  }
+  if (hosts.empty()) {
+    log::warning("no RDMA device can take connections; stokefs doctor says why");
+  } else {
+    log::info("offering RDMA at {}", fmt::format("{}", fmt::join(hosts, ", ")));
+  }
 }
 
 void StoreService::measure_speed(std::optional<uint64_t> max_bytes_per_s) {
@@ -226,17 +254,22 @@ Result<wire::HeartbeatData> StoreService::describe() {
   if (checker_.take_news()) {
     inventory_.sweep_soon();  // Blobs seldom go missing alone.
   }
+  list_rdma_hosts();
+  const bool rdma_only = transports_.choice() == TransportChoice::rdma;
+  const bool has_no_card = next_rdma_listing_ != Deadline() && rdma_hosts_.empty() && !rdma_only;
+  const uint16_t rdma_port = has_no_card ? 0 : rdma_port_;
   return wire::HeartbeatData{.address = address_.text(),
                              .host = host_name(),
-                             .transport = rdma_port_ != 0 ? "rdma" : "tcp",
+                             .transport = rdma_port != 0 ? "rdma" : "tcp",
                              .used_bytes = files_.directory().used_bytes(),
                              .capacity_bytes = files_.directory().capacity_bytes(),
                              .speed_bytes_per_s = speed_bytes_per_s_,
-                             .rdma_port = rdma_port_,
-                             .rdma_only = transports_.choice() == TransportChoice::rdma,
+                             .rdma_port = rdma_port,
+                             .rdma_only = rdma_only,
                              .unknown_bytes = inventory_.unknown_bytes(),
                              .read_bytes = read_bytes_,
-                             .access = access_.revision()};
+                             .access = access_.revision(),
+                             .rdma_hosts = rdma_hosts_};
 }
 
 void StoreService::put(const wire::PutRequestData& request, const Buffer& sealed,

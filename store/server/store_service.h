@@ -44,6 +44,7 @@ class StoreService {
   void serve(Method<Request, Response> method, Handler handler);
 
   Result<uint16_t> listen(const ListenOptions& network, uint16_t last_port);
+  void list_rdma_hosts();
   void measure_speed(std::optional<uint64_t> max_bytes_per_s);
   Result<wire::HeartbeatData> describe();
 
@@ -61,7 +62,10 @@ class StoreService {
   Fd hold_;
   Id store_;
   Address address_;
+  std::string bound_host_;
   uint16_t rdma_port_ = 0;
+  std::vector<std::string> rdma_hosts_;
+  Deadline next_rdma_listing_;
   uint64_t speed_bytes_per_s_ = 0;
   uint64_t read_bytes_ = 0;
   uint64_t written_bytes_ = 0;

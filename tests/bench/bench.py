@@ -18,6 +18,8 @@ from typing import Any
 
 import basic
 import drain
+import failover
+import growth
 import library
 import many_files
 import nodes
@@ -41,7 +43,8 @@ from workloads import WORKLOADS
 
 SUITES = [*dict.fromkeys(workload.suite for workload in WORKLOADS), "scale"]
 SUITES += ["pool", "faults", "crowd", "nodes", "sources", "library", "scratch", "drain", "rounds"]
-SUITES += ["s3", "stalls", "swarm", "tenants", "on-demand", "writable", "files"]
+SUITES += ["s3", "stalls", "swarm", "tenants", "on-demand", "writable", "files", "failover"]
+SUITES += ["growth"]
 
 
 def run_suites(options: argparse.Namespace, work: Path, results: dict[str, Any]) -> None:
@@ -95,6 +98,8 @@ def run_suites(options: argparse.Namespace, work: Path, results: dict[str, Any])
             "stalls": drain.measure_stalls(several),
             "rounds": drain.measure_rounds(several),
             "s3": s3.measure(several),
+            "failover": failover.measure(several),
+            "growth": growth.measure(several),
             "tenants": tenants.measure(several),
         }.items():
             if name in suites:

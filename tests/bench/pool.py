@@ -49,6 +49,7 @@ class Pool:
         rates: list[int | None],
         meta_options: Sequence[str] = (),
         store_options: Sequence[object] = (),
+        meta_port: int = 0,
     ) -> None:
         self.work = work / "pool"
         self.work.mkdir()
@@ -56,22 +57,21 @@ class Pool:
         self.cluster_file = self.work / "meta/cluster.toml"
         self.program: Words = [*network.enter(), build / "stokefs", "--cluster", self.cluster_file]
 
-        def start(name: str, *words: object) -> int:
-            place = ["--dir", self.work / name, "--listen", f"{SERVER}:0"]
-            daemon = running(self.work / f"{name}.log", *self.program, *words, *place)
-            return stack.enter_context(daemon)
+        self.stack, self.store_options = stack, store_options
+        self.meta = self.start("meta", meta_port, "meta", *(meta_options or network.meta_options))
+        self.stores: list[int] = []
+        self.add_stores(rates)
 
-        self.meta = start("meta", "meta", *(meta_options or network.meta_options))
-        self.stores = [
-            start(
-                f"store{number}",
-                "store",
-                *store_options,
-                *(["--max-bandwidth", rate] if rate else []),
-            )
-            for number, rate in enumerate(rates)
-        ]
-        run(*self.program, "status", "--wait-stores", len(rates))
+    def start(self, name: str, port: int, *words: object) -> int:
+        place = ["--dir", self.work / name, "--listen", f"{SERVER}:{port}"]
+        daemon = running(self.work / f"{name}.log", *self.program, *words, *place)
+        return self.stack.enter_context(daemon)
+
+    def add_stores(self, rates: Sequence[int | None]) -> None:
+        for rate in rates:
+            words = ["store", *self.store_options, *(["--max-bandwidth", rate] if rate else [])]
+            self.stores.append(self.start(f"store{len(self.stores)}", 0, *words))
+        run(*self.program, "status", "--wait-stores", len(self.stores))
 
     def stage(self, source: Path, replicas: int = 1) -> None:
         run(*self.program, "stage", source, source.name, "--replicas", replicas)
@@ -80,9 +80,9 @@ class Pool:
         return (self.work / "store0/identity").read_text().partition("port ")[2].split()[0]
 
     @contextmanager
-    def mounted(self) -> Iterator[Path]:
+    def mounted(self, *options: object) -> Iterator[Path]:
         point = self.work / "mount"
-        run(*self.program, "mount", point, "--log", self.work / "mount.log")
+        run(*self.program, "mount", point, "--log", self.work / "mount.log", *options)
         try:
             drop_caches()
             yield point

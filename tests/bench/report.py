@@ -173,6 +173,8 @@ FIGURE_TITLES = {
     "on-demand": "Staging on demand",
     "writable": "Writing beside a dataset",
     "files": "Very many files",
+    "failover": "Metadata failover",
+    "growth": "Adding stores",
 }
 
 

@@ -1,4 +1,4 @@
-"""How jobs share a saturated store, and what encryption costs."""
+"""How jobs share a saturated store and the metadata service, and what encryption costs."""
 
 import json
 import os
@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from machine import KIB, MIB, Dataset, run, timed
+from machine import KIB, MIB, Dataset, run, running, timed
 from pool import Bench, Figure, Pool
 
 RATE = 80 * MIB
@@ -21,6 +21,12 @@ STREAMS = Dataset("streams", 16, 64 * MIB)
 SHAPES = {
     "4 KiB files": Dataset("small", 40_000, 4 * KIB),
     "140 MiB files": Dataset("large", 8, 140 * MIB),
+}
+RIVALS = 16
+TIGHT_LOOPS = {
+    "create and delete": "open(own, 'w').close(); os.unlink(own)",
+    "list a large folder": "os.listdir(top)",
+    "write and fsync": "f = open(own, 'wb', 0); f.write(bytes(30000)); os.fsync(f); f.close()",
 }
 
 
@@ -95,6 +101,54 @@ def sharing(bench: Bench) -> Iterator[Figure]:
             yield Figure(f"{name}: share of the store in use", sum(rates[1]) / RATE)
 
 
+@contextmanager
+def own_volume(pool: Pool, name: str) -> Iterator[Path]:
+    """Through a mount that has a grant of its own."""
+    point, held = pool.work / name, pool.work / f"{name}.toml"
+    run(*pool.program, "grant", "--write", name, "--output", held)
+    program = [*pool.program[:-1], held]
+    run(*program, "scratch", "create", name)
+    run(*program, "mount", point, "--scratch", name, "--log", pool.work / "mount.log")
+    try:
+        yield point
+    finally:
+        run(*pool.program, "umount", "--force", point)
+
+
+def fsync_seconds(path: Path, count: int) -> float:
+    with path.open("wb", 0) as file:
+
+        def append() -> None:
+            file.write(bytes(4 * KIB))
+            os.fsync(file.fileno())
+
+        return median(timed(append) for _ in range(count))
+
+
+def metadata(bench: Bench) -> Iterator[Figure]:
+    count = max(2000 // bench.shrink, 5)
+    with (
+        bench.pool(None) as pool,
+        own_volume(pool, "own") as own,
+        own_volume(pool, "other") as other,
+    ):
+        for number in range(count):
+            (other / f"file{number}").touch()
+        for name, step in TIGHT_LOOPS.items():
+            ratios = []
+            for _ in range(bench.runs):
+                alone = fsync_seconds(own / "log", count)
+                with ExitStack() as stack:
+                    for number in range(RIVALS):
+                        script = f"import os, sys\ntop, own = sys.argv[1:]\nwhile True: {step}"
+                        words = [sys.executable, "-c", script, other, other / f"rival{number}"]
+                        stack.enter_context(running(pool.work / "rival.log", *words))
+                    time.sleep(1 / bench.shrink)
+                    ratios.append(fsync_seconds(own / "log", count // 4) / alone)
+            name = f"An fsync beside {RIVALS} processes of another tenant that {name}: slowed by"
+            yield Figure(name, median(ratios), most=2)
+
+
 def encryption(bench: Bench) -> Iterator[Figure]:
     seconds = defaultdict(list)
     modes: list[list[str]] = [["--no-encrypt"], ["--encrypt"]]
@@ -117,6 +171,7 @@ def encryption(bench: Bench) -> Iterator[Figure]:
 
 
 def measure(bench: Bench) -> Iterator[Figure]:
-    print("tenants: sharing a store, and encryption", file=sys.stderr)
+    print("tenants: sharing the servers, and encryption", file=sys.stderr)
     yield from sharing(bench)
+    yield from metadata(bench)
     yield from encryption(bench)

@@ -5,12 +5,13 @@ stokefs_unit(simulate machine
   libc/files.cpp libc/memory.cpp libc/names.cpp libc/process.cpp libc/rocksdb_env.cpp
   libc/sockets.cpp libc/threads.cpp machine/disk.cpp machine/fiber.cpp machine/inode.cpp
   machine/network.cpp machine/random.cpp machine/scheduler.cpp machine/trace.cpp)
-stokefs_unit(simulate cluster faults.cpp main.cpp scenario.cpp servers.cpp swarm.cpp world.cpp)
+stokefs_unit(simulate cluster
+  etcd.cpp faults.cpp main.cpp scenario.cpp servers.cpp swarm.cpp world.cpp)
 stokefs_unit(simulate work
   dataset_mount.cpp dataset_work.cpp drain_work.cpp library_client.cpp model.cpp
   on_demand_work.cpp volume_client.cpp volume_work.cpp)
 target_link_libraries(simulate PRIVATE
-  stokefs_meta_server stokefs_store_server stokefs_transfer RocksDb ${CMAKE_DL_LIBS})
+  stokefs_meta_failover stokefs_store_server stokefs_transfer RocksDb ${CMAKE_DL_LIBS})
 
 # These are operator new, stokefs::log::write and rocksdb::NewCompositeEnv.
 target_link_options(simulate PRIVATE

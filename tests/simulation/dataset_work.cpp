@@ -149,7 +149,7 @@ Result<FileTree> read_as_get_does(const World& world, const wire::VersionInfoDat
 Result<void> check_version(World& world, const wire::VersionInfoData& version) {
   const bool uses_library = one_in(2);
   note("reads version {}{}", version.number, uses_library ? " with the library" : "");
-  const Path cluster_file = world.meta->host->disk->root() / kClusterFileName;
+  const Path cluster_file = world.metas.front()->host->disk->root() / kClusterFileName;
   const FileTree seen = TRY(uses_library ? read_with_library(cluster_file, label_of(version))
                                          : read_as_get_does(world, version));
   const DatasetHistory& dataset = world.model.dataset;

@@ -44,7 +44,7 @@ class FaultInjector {
   }
 
   // The metadata service has the most to get wrong.
-  Node& any_node() { return one_in(4) ? *world_.meta : any_of(world_.nodes); }
+  Node& any_node() { return one_in(4) ? *world_.leader : any_of(world_.nodes); }
 
   // Most of what can go wrong in a crash needs a sync to be under way, or just done.
   static void await_busy_moment(const Host& host) {
@@ -58,7 +58,8 @@ class FaultInjector {
       node->has_fault = true;
       World::kill(*node, is_power_cut);
     }
-    const bool hits_meta = is_power_cut && std::ranges::count(nodes, world_.meta) > 0;
+    const bool hits_meta =
+        is_power_cut && world_.metas.size() == 1 && std::ranges::count(nodes, world_.leader) > 0;
     if (hits_meta) {
       world_.meta_without_power.begin();
     }
@@ -185,8 +186,8 @@ class FaultInjector {
     }
     announce("full disk", host.name);
     // A full target or disk cache is no reason for a call to fail.
-    const bool is_server =
-        &host == world_.meta->host || std::ranges::count(world_.stores, &host, &Node::host) > 0;
+    const bool is_server = std::ranges::count(world_.metas, &host, &Node::host) > 0 ||
+                           std::ranges::count(world_.stores, &host, &Node::host) > 0;
     if (is_server) {
       world_.full_disk.begin();
     }

@@ -30,6 +30,10 @@ class TimeLimit {
   Lifetime lifetime_;
 };
 
+size_t any_number_of_services() {
+  return one_in(3) ? any_between(2, 3) : 1;
+}
+
 void finish_work(World& world) {
   world.is_ending = true;
   for (const Node& node : world.nodes) {
@@ -62,6 +66,7 @@ void run_on_demand(World& world) {
   const PoolShape shape{.stores = any_between(2, 3),
                         .replicas = static_cast<uint8_t>(any_between(1, 2)),
                         .encrypts = one_in(10),
+                        .metadata_services = any_number_of_services(),
                         .store_capacity = any_between(6 * kMiB, 16 * kMiB)};
   {
     const TimeLimit limit("the cluster to start");
@@ -97,7 +102,8 @@ void run_scenario(uint64_t seed, const Path& folder, bool prints_trace) {
     const TimeLimit limit("the cluster to start");
     PoolShape shape{.stores = any_between(2, 4),
                     .replicas = static_cast<uint8_t>(one_in(4) ? 1 : 2),
-                    .encrypts = one_in(10)};
+                    .encrypts = one_in(10),
+                    .metadata_services = any_number_of_services()};
     // Mounts share only while the stores are short of bandwidth, or slow.
     if (world.has_peers && !one_in(4)) {
       shape.store_bytes_per_s = any_size(20 * kMiB, 400 * kMiB);

@@ -3,8 +3,9 @@
 #include <algorithm>
 
 #include "client/cluster.h"
-#include "meta/server/meta_service.h"
+#include "meta/failover/meta_node.h"
 #include "store/server/store_service.h"
+#include "tests/simulation/etcd.h"
 #include "tests/simulation/machine/random.h"
 #include "tests/simulation/machine/scheduler.h"
 #include "tests/simulation/machine/trace.h"
@@ -28,14 +29,33 @@ void bear_failed_start(const World& world, Duration began, const Error& error) {
   sleep_for(kRestartPause);
 }
 
-void serve_metadata(World& world, MetaOptions options) {
+void watch_service(World& world, size_t number, const MetaNode& node, EventLoop& loop) {
+  const auto is_over = [&] { return node.failure() || node.wants_restart(); };
+  while (!is_over()) {
+    const bool serves = node.service() != nullptr;
+    if (serves && world.metas.size() > 1 && world.leader != world.metas[number]) {
+      count("takeovers");
+    }
+    if (serves && std::exchange(world.leader, world.metas[number]) == nullptr) {
+      world.cluster = node.cluster_file().held_with(node.cluster_file().credential);
+      wake_all(&world.cluster);
+    }
+    loop.run_until([&] { return is_over() || serves != (node.service() != nullptr); });
+  }
+  if (const auto failure = node.failure()) {
+    violation("the server has stopped: {}", failure->message);
+  }
+}
+
+void serve_metadata(World& world, size_t number, MetaOptions options,
+                    const FailoverOptions& failover) {
   while (true) {
     const Duration began = now();
     const auto loop = must(EventLoop::create(), "make a loop");
     TcpTransport transport(*loop);
-    const auto started = MetaService::start(transport, options);
+    const auto started = MetaNode::start(transport, options, failover);
     if (!started && started.error().code == Errc::damaged && !options.recover &&
-        world.meta_without_power.has_held_since(0s)) {
+        (failover.etcd || world.meta_without_power.has_held_since(0s))) {
       note("uses --recover, as it is told to: {}", started.error().message);
       count("starts with --recover");
       options.recover = true;
@@ -46,14 +66,7 @@ void serve_metadata(World& world, MetaOptions options) {
       continue;
     }
     options.recover = false;
-    const MetaService& service = **started;
-    world.cluster = {.meta = service.cluster_file().meta,
-                     .credential = service.cluster_file().credential};
-    wake_all(&world.cluster);
-    loop->run_until([&] { return service.failure() || service.wants_restart(); });
-    if (const auto& failure = service.failure()) {
-      violation("the server has stopped: {}", failure->message);
-    }
+    watch_service(world, number, **started, *loop);
   }
 }
 
@@ -76,17 +89,27 @@ void serve_blobs(const World& world, const StoreOptions& options) {
 }  // namespace
 
 void start_servers(World& world, const PoolShape& shape) {
-  Host& meta_host = world.add_host("meta");
-  world.add_disk(meta_host);
-  const MetaOptions meta{.directory = meta_host.disk->root(),
-                         .network = listening_on(meta_host),
-                         .replicas = shape.replicas,
-                         .repair_after = any_time(1s, 30s),
-                         .mount_lease = any_time(3s, 30s),
-                         .encrypts = shape.encrypts};
-  world.meta = &world.add_node("meta", meta_host, [&world, meta] { serve_metadata(world, meta); });
-  world.meta->is_daemon = true;
-  wait_on(&world.cluster);
+  MetaOptions meta{.replicas = shape.replicas,
+                   .repair_after = any_time(1s, 30s),
+                   .mount_lease = any_time(3s, 30s),
+                   .encrypts = shape.encrypts};
+  FailoverOptions failover{.etcd = shape.metadata_services > 1 ? start_etcd(world) : nullptr};
+  for (size_t number = 0; number < shape.metadata_services; ++number) {
+    Host& host = world.add_host(number == 0 ? "meta" : fmt::format("meta{}", number));
+    world.add_disk(host);
+    meta.directory = host.disk->root();
+    meta.network = listening_on(host);
+    world.metas.push_back(&world.add_node(host.name, host, [&world, number, meta, failover] {
+      serve_metadata(world, number, meta, failover);
+    }));
+    world.metas.back()->is_daemon = true;
+    if (number == 0) {
+      wait_on(&world.cluster);
+      failover.joined = world.cluster;
+    } else {
+      world.cluster.other_metas.push_back(meta.network.listen);
+    }
+  }
 
   note("{} stores, {} for datasets, TLS {}, a mount's lease of {} ms", shape.stores,
        meta.replicas == 1 ? "one copy" : "two copies", world.cluster.credential.encrypts,
@@ -120,7 +143,7 @@ ClusterFile grant_reading(const World& world, const std::string& name) {
   const wire::GrantData grant{.id = Id::random(), .reads = {name}};
   const auto cluster = must(Cluster::open(world.cluster), "open the cluster");
   must(cluster->meta().ask(meta_rpc::kGrant, grant, kLongPatience), "grant");
-  return {world.cluster.meta, world.cluster.credential.narrowed(grant.id, 0)};
+  return world.cluster.held_with(world.cluster.credential.narrowed(grant.id, 0));
 }
 
 std::vector<Path> blob_files(const Node& store) {

@@ -9,6 +9,7 @@ struct PoolShape {
   size_t stores = 0;
   uint8_t replicas = 0;  // Of datasets.
   bool encrypts = false;
+  size_t metadata_services = 1;
   std::optional<uint64_t> store_bytes_per_s;
   std::optional<uint64_t> store_capacity;
 };

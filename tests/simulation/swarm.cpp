@@ -124,7 +124,7 @@ void run_swarm(uint64_t seed, const Path& folder, size_t nodes) {
   Process tester{.name = "tester", .host = &world.add_host("tester"), .id = 1};
   begin_simulation(tester);
   start_servers(world, {.stores = 1, .replicas = 1, .store_bytes_per_s = kPoolBytesPerS});
-  world.meta->host->sent_bytes_per_s = kLinkBytesPerS;
+  world.leader->host->sent_bytes_per_s = kLinkBytesPerS;
 
   const std::string weights = any_bytes(kWeightsBytes);
   std::filesystem::create_directories(folder / "source");

@@ -59,7 +59,8 @@ class World {
   const Path folder;
   std::deque<Host> hosts;
   std::deque<Node> nodes;
-  Node* meta = nullptr;
+  std::vector<Node*> metas;  // Several share an etcd.
+  Node* leader = nullptr;    // The last that has begun to serve.
   std::vector<Node*> stores;
   ClusterFile cluster;
   ClusterFile dataset_reader;  // The same, or a grant.
@@ -69,8 +70,8 @@ class World {
 
   Condition faults;
   Condition full_disk;
-  Condition meta_without_power;
-  bool is_ending = false;  // Programs that give work finish what they have begun, and return.
+  Condition meta_without_power;  // Of one that is alone.
+  bool is_ending = false;        // Programs that give work finish what they have begun, and return.
 
  private:
   std::deque<Disk> disks_;

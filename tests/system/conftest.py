@@ -12,6 +12,7 @@ from harness import PROGRAM, Site, need
 from targets import Bucket, Directory
 
 TEST_SECONDS = 600
+SECONDS_PER_FAILOVER = 20
 CLONE_NEWNS = 0x20000
 
 # A shell's background job ignores SIGINT, and so would every program that a test interrupts.
@@ -21,6 +22,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 def pytest_addoption(parser):
     parser.addoption("--seed", type=int, help="of the fault run (default: a random one)")
     parser.addoption("--seconds", type=int, default=0, help="that the fault run lasts at least")
+    parser.addoption("--failovers", type=int, default=6, help="in the run that causes them")
 
 
 def pytest_configure():
@@ -43,6 +45,7 @@ def site(pytestconfig):
     root.chmod(0o755)
     # A test that hangs on a mount cannot be interrupted, so its process ends, with a traceback.
     limit = TEST_SECONDS + pytestconfig.getoption("--seconds")
+    limit += SECONDS_PER_FAILOVER * pytestconfig.getoption("--failovers")
     faulthandler.dump_traceback_later(limit, exit=True, file=2)
     made = Site(root)
     try:

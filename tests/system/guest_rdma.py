@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import time
+from collections import Counter
 from contextlib import contextmanager, suppress
 
 import pytest
@@ -16,6 +17,7 @@ HOST = os.environ.get("STOKEFS_RDMA_HOST")
 LISTEN = ["--listen", f"{HOST}:0"]
 PLAIN_USER = ["prlimit", f"--memlock={8 * MIB}", "setpriv", "--bounding-set=-ipc_lock"]
 ALL_PROTOCOLS, SO_RCVBUFFORCE = 3, 33
+ROCE_PORT = (4791).to_bytes(2, "big")
 LARGE = noise(20 * MIB)
 
 
@@ -45,6 +47,11 @@ def losing(percent):
 def dropped_packets():
     words = subprocess.check_output(["tc", "-s", "qdisc", "show", "dev", "far"], text=True).split()
     return int(words[words.index("(dropped") + 1].rstrip(","))
+
+
+def pinned_kib(pid):
+    with open(f"/proc/{pid}/status") as status:
+        return int(next(line for line in status if line.startswith("VmPin")).split()[1])
 
 
 def assert_all_came_over_rdma(site, mount, source):
@@ -171,8 +178,7 @@ def test_a_killed_store_is_left_and_a_restarted_one_is_waited_for(site, source):
 
 def test_a_killed_client_gives_the_store_its_memory_back(site, source):
     def pinned():
-        with open(f"/proc/{site.stores[0].process.pid}/status") as status:
-            return int(next(line for line in status if line.startswith("VmPin")).split()[1])
+        return pinned_kib(site.stores[0].process.pid)
 
     site.start_cluster(store=[*LISTEN, "--max-bandwidth", "2M"])
     idle = pinned()
@@ -242,3 +248,112 @@ def test_a_scratch_volume_is_written_and_read_over_rdma(site):
     other = site.mount_volume()
     assert (other / "file").read_bytes() == LARGE
     assert site.json("stats", other)["rdma_bytes_fetched"] >= len(LARGE)
+
+
+@contextmanager
+def further_addresses(*addresses, reachable=True):
+    """Of the servers' device. Without a route over the link, the clients' cannot reach them."""
+
+    def ip(script):
+        subprocess.run(["sh", "-ec", script], check=True)
+
+    rules = ["iif lo", "iif near", "oif near"]
+    for each in addresses:
+        ip(f"ip address add {each}/32 dev far")
+        ip(f"ip route add {each} dev near src 10.88.0.1 table 1")
+        for rule in rules:
+            ip(f"ip rule add priority 10 {rule} to {each} lookup 1")
+        if not reachable:
+            ip(f"ip route replace unreachable {each} table 1")
+    try:
+        yield
+    finally:
+        for each in addresses:
+            for rule in rules:
+                ip(f"ip rule delete priority 10 {rule} to {each} lookup 1")
+            ip(f"ip route delete {each} table 1; ip address delete {each}/32 dev far")
+
+
+@contextmanager
+def tapped():
+    """Gives a function that gives the IP headers of RDMA's packets on the link so far."""
+    with socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(ALL_PROTOCOLS)) as tap:
+        tap.setsockopt(socket.SOL_SOCKET, SO_RCVBUFFORCE, 128 * MIB)
+        tap.bind(("far", 0))
+        tap.setblocking(False)
+
+        def headers():
+            with suppress(BlockingIOError):
+                while True:
+                    packet = tap.recv(64)
+                    if packet[23] == socket.IPPROTO_UDP and packet[36:38] == ROCE_PORT:
+                        yield packet[14:34]
+
+        yield lambda: list(headers())
+
+
+def test_a_store_on_a_wildcard_is_read_over_each_rdma_address_that_connects(site, source):
+    with further_addresses("10.88.0.3"), further_addresses("10.88.0.4", reachable=False):
+        site.start_cluster(store=["--listen", "0.0.0.0:0", "--advertise", "127.0.0.1"])
+        [store] = site.json("status")["stores"]
+        assert sorted(store["rdma_addresses"]) == [f"10.88.0.{each}" for each in [1, 2, 3, 4]]
+        site.stage(source)
+        mount = site.mount()
+        assert describe(mount / "set/000") == describe(source / "000")
+        wait_until(lambda: site.json("stats", mount)["transport"] == "rdma")
+        time.sleep(2)  # For the trials of the other addresses.
+        before = site.json("stats", mount)["rdma_bytes_fetched"]
+        with tapped() as headers:
+            assert (mount / "set/large").read_bytes() == LARGE
+            senders = Counter(socket.inet_ntoa(header[12:16]) for header in headers())
+        assert site.json("stats", mount)["rdma_bytes_fetched"] - before > len(LARGE) / 2
+        assert min(senders["10.88.0.2"], senders["10.88.0.3"]) > 100
+
+
+def test_packets_of_both_directions_carry_the_type_of_service(site, source):
+    (source / "large").unlink()
+    site.env |= {"STOKEFS_RDMA_TOS": "106", "STOKEFS_RDMA_ACK_TIMEOUT": "20"}
+    site.start_cluster(store=[*LISTEN, "--transport", "rdma"]).stage(source)
+    mount = site.mount()
+    with tapped() as headers:
+        assert describe(mount / "set") == describe(source)
+        classes = Counter((socket.inet_ntoa(each[12:16]), each[1] >> 2) for each in headers())
+    assert {each for each, _ in classes.most_common(2)} == {("10.88.0.1", 26), (HOST, 26)}
+
+
+def test_idle_connections_give_their_memory_back_at_both_ends(site, source):
+    site.start_cluster(store=LISTEN)
+    idle = pinned_kib(site.stores[0].process.pid)
+    site.stage(source)
+    mount = site.mount("--prefetch", "off")
+    assert describe(mount / "set/000") == describe(source / "000")
+    worker = site.worker(mount)
+    assert pinned_kib(worker) > 0
+    wait_until(
+        lambda: (pinned_kib(worker), pinned_kib(site.stores[0].process.pid)) == (0, idle), 60
+    )
+    assert_all_came_over_rdma(site, mount, source)
+
+
+def test_doctor_connects_through_each_device_and_the_store_logs_its_events(site, source):
+    def link(script):
+        subprocess.run(["sh", "-ec", script], check=True)
+
+    def detail(device):
+        return {each["name"]: each["detail"] for each in site.json("doctor")["checks"]}[device]
+
+    site.start_cluster(store=LISTEN).stage(source / "000")
+    link("ip link add spare up type veth peer name spare2; ip link set spare2 up")
+    try:
+        link("rdma link add rxe_spare type rxe netdev spare")
+        assert "no IP address" in detail("RDMA rxe_spare")
+        link("ip address add 10.77.0.1/32 dev spare")
+        assert "carried a message" in detail("RDMA rxe_spare")
+        store = site.add_store("8G", "--listen", "10.77.0.1:0")
+        assert "over RDMA" in detail(f"store {store.status()['address']}")
+        link("ip link set spare down")
+        wait_until(lambda: "rxe_spare reports" in store.log.read_text())
+        store.kill()
+        assert "link is down" in detail("RDMA rxe_spare")
+    finally:
+        link("rdma link delete rxe_spare; ip link delete spare")

@@ -9,6 +9,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from etcd import Group
 from harness import MIB, Site, wait_until
 from targets import killer
 from trees import (
@@ -185,11 +186,33 @@ def store_target(site, folder):
     (folder / "restored.sha256").write_text(digest_of(expected) + "\n")
 
 
+def store_log(site, folder):
+    """The standby lacks all but the first version, which the log has. The leader is left out."""
+    try:
+        group = Group(site, 2)
+        site.add_store()
+        (site.root / "file").write_text("first")
+        site.stage(site.root / "file", "first")
+        group.standby().process.terminate()
+        group.services[1].process.wait()
+        words = ["--label", "alice", "--write", "alice-*", "--space", "1G"]
+        site.run("grant", *words, "--output", site.root / "grant")
+        site.stage(site.root / "file", "alice-set", "--cluster", site.root / "grant")
+        (site.volume("--quota", "1M") / "file").write_text("in the log")
+        records = json.loads(group.etcd.control("get", "--prefix", "stokefs/", "-w", "json"))["kvs"]
+    finally:
+        site.close()
+    (folder / "etcd.json").write_text(json.dumps({each["key"]: each["value"] for each in records}))
+    with tarfile.open(folder / "log.tar.xz", "w:xz") as archive:
+        archive.add(site.root / "meta1/db", "meta/db")
+        archive.add(site.root / "store0", "store0")
+
+
 def main(folder):
     folder.mkdir()
     site = Site(Path(tempfile.mkdtemp(prefix="stokefs-sample-", dir="/var/tmp")))
     kinds = {"grants": store_grants, "index": store_index, "target": store_target}
-    kinds |= {"large": store_large_index, "layers": store_layers}
+    kinds |= {"large": store_large_index, "layers": store_layers, "log": store_log}
     kinds.get(folder.name.partition("-")[0], store_cluster)(site, folder)
     shutil.rmtree(site.root)
 

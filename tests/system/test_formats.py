@@ -8,13 +8,15 @@ import time
 import tomllib
 
 import pytest
-from harness import ROOT, need_root
+from etcd import Member, Service
+from harness import MIB, ROOT, need_root, wait_until
 from trees import contents_of, describe, describe_restored, describe_volume, digest_of
 
 SAMPLES = sorted((ROOT / "tests/formats").glob("*/cluster.tar.xz"))
 CACHES = sorted((ROOT / "tests/formats").glob("*/cache.tar.xz"))
 GRANTS = sorted((ROOT / "tests/formats").glob("*/grants.tar.xz"))
 LAYERS = sorted((ROOT / "tests/formats").glob("*/layers.tar.xz"))
+LOGS = sorted((ROOT / "tests/formats").glob("*/log.tar.xz"))
 TARGETS = sorted((ROOT / "tests/formats").glob("*/target.tar.xz"))
 
 
@@ -23,6 +25,7 @@ def test_there_is_a_sample():
     assert CACHES
     assert GRANTS
     assert LAYERS
+    assert LOGS
     assert TARGETS
 
 
@@ -182,3 +185,33 @@ def test_stored_changes_to_a_dataset_and_a_half_loaded_version_open(site, sample
     assert len(os.listdir(mount / "many/d")) == 2600
     assert (mount / "half/loaded").read_text().rstrip() == "loaded"
     assert site.json("ls", "half")["datasets"][0]["on_demand"]["missing_bytes"] == len("lost")
+
+
+@pytest.mark.parametrize("sample", LOGS, ids=lambda sample: sample.parent.name)
+def test_a_stored_standby_takes_over_with_all_that_a_stored_log_has(site, sample):
+    with tarfile.open(sample) as archive:
+        archive.extractall(site.root)
+    etcd = Member.alone(site)
+    for key, value in json.loads(sample.with_name("etcd.json").read_text()).items():
+        wait_until(lambda key=key, value=value: etcd.put(key, value))
+    site.meta = Service(site, "meta", "--etcd", etcd.url)
+    site.add_store()
+    assert site.labels() == ["alice-set@1", "first@1"]
+    assert (site.mount_volume() / "file").read_text() == "in the log"
+    assert site.volume_state()["quota_bytes"] == MIB
+    [alice] = [each for each in site.json("du")["owners"] if each["label"] == "alice"]
+    assert (alice["versions"], alice["space_bytes"]) == (["alice-set@1"], 1 << 30)
+    assert alice["used_bytes"] > 0
+
+
+def test_a_quota_from_before_owners_is_a_ceiling_and_old_data_is_nobody_s(site):
+    with tarfile.open(ROOT / "tests/formats/quota-v6/quota.tar.xz") as archive:
+        archive.extractall(site.root)
+    site.start_cluster()
+    site.run("grant", "--write", "*", "--output", site.root / "grant")
+    create = ["scratch", "create", "vol", "--cluster", site.root / "grant", "--quota"]
+    site.run(*create, "1M")
+    site.run(*create, "5M")
+    assert "limited it to 5.0 MiB" in site.fails(*create, "6M")
+    [old] = [each for each in site.json("du")["owners"] if each["kind"] == "none"]
+    assert (old["versions"], old["used_bytes"]) == (["set@1"], site.used_bytes())

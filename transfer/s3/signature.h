@@ -4,7 +4,7 @@
 
 #include <ctime>
 
-#include "transfer/s3/http.h"
+#include "transport/http/http_client.h"
 
 namespace stokefs {
 

@@ -88,16 +88,18 @@ Result<MutableBytes> PagedArena::map(size_t bytes) {
 // Containers touch their memory unseen, so this goes by the whole process's growth. The pages stay
 // in the page cache for as long as the kernel has no better use for them.
 void PagedArena::release_pages(const std::stop_token& stop) {
-  for (uint64_t least = resident_file_bytes(); !stop.stop_requested();) {
+  uint64_t grown = 0;  // Another arena's release must not hide it.
+  for (uint64_t before = resident_file_bytes(); !stop.stop_requested();) {
     std::this_thread::sleep_for(kReleaseCheckInterval);
     const uint64_t resident = resident_file_bytes();
-    least = std::min(least, resident);
-    if (resident - least >= kBytesPerRelease) {
+    grown += minus_or_zero(resident, before);
+    before = resident;
+    if (grown >= kBytesPerRelease) {
       const std::scoped_lock lock(mutex_);
       for (const MutableBytes mapping : mappings_) {
         madvise(mapping.data(), mapping.size(), MADV_DONTNEED);
       }
-      least = resident_file_bytes();
+      grown = 0;
     }
   }
 }

@@ -2,6 +2,7 @@
 // All of it belongs to one event loop; no handler runs inside a call that the owner makes.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <string>
@@ -13,6 +14,11 @@
 #include "transport/common/credential.h"
 
 namespace stokefs {
+
+// For the large messages that several channels have begun to receive. Thread-safe.
+struct ReceivingBudget {
+  std::atomic<int64_t> free_bytes;
+};
 
 struct MessageLimits {
   size_t body_bytes = 0;
@@ -91,6 +97,9 @@ class Channel {
   virtual void start(Handlers handlers) = 0;
   virtual void set_limits(MessageLimits limits) = 0;
 
+  // Before any move. A message that the budget has no room for closes the channel.
+  virtual void set_budget(std::shared_ptr<ReceivingBudget> budget) = 0;
+
   // The sender bounds what it queues.
   virtual void send(Message message) = 0;
 
@@ -112,6 +121,9 @@ class Channel {
     return fail(Errc::unsupported, "only RDMA can write to another process's memory");
   }
   [[nodiscard]] virtual bool can_deliver() const { return false; }
+
+  // After which a server should close it, for what it holds.
+  [[nodiscard]] virtual Duration longest_idle_time() const { return Duration::max(); }
 
   // When a byte was last received, and last handed to the network.
   [[nodiscard]] virtual Deadline last_received() const = 0;

@@ -54,10 +54,23 @@ Result<void> check_frame_header(const FrameHeader& header, const MessageLimits& 
   return {};
 }
 
+Result<void> FrameReader::charge_frame() {
+  const int64_t bytes = int64_t{header_.body_bytes} + header_.payload_bytes;
+  if (!budget_ || std::cmp_less_equal(bytes, kInboxBytes)) {
+    return {};
+  }
+  charge_ = {nullptr, [budget = budget_, bytes](void*) { budget->free_bytes += bytes; }};
+  if ((budget_->free_bytes -= bytes) < 0) {
+    return fail(Errc::unavailable, "the grant has too many large messages on their way");
+  }
+  return {};
+}
+
 Result<void> FrameReader::begin_frame() {
   header_ = load<FrameHeader>(Bytes(inbox_).subspan(inbox_start_));
   inbox_start_ += sizeof(header_);
   TRY(check_frame_header(header_, limits_));
+  TRY(charge_frame());
   message_ = {.kind = header_.kind, .call = header_.call};
   message_.body.resize(header_.body_bytes);
   if (auto expected = expected_.extract(header_.call);
@@ -99,6 +112,7 @@ Result<std::optional<Message>> FrameReader::next() {
     received_ += count;
   }
   in_frame_ = false;
+  charge_.reset();
   TRY(check_frame_body(header_, message_));
   if (const auto unpack = std::exchange(unpack_, nullptr)) {
     Buffer& payload = message_.payload[0];

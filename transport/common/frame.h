@@ -33,6 +33,7 @@ Result<void> check_frame_body(const FrameHeader& header, const Message& message)
 class FrameReader {
  public:
   void set_limits(MessageLimits limits) { limits_ = limits; }
+  void set_budget(std::shared_ptr<ReceivingBudget> budget) { budget_ = std::move(budget); }
 
   // As ExpectedReply says, for the next message with that call's number.
   void expect(uint64_t call, Buffer memory, ExpectedReply::Unpack unpack) {
@@ -52,9 +53,12 @@ class FrameReader {
 
  private:
   Result<void> begin_frame();
+  Result<void> charge_frame();
   MutableBytes missing();
 
   MessageLimits limits_ = kHandshakeLimits;
+  std::shared_ptr<ReceivingBudget> budget_;
+  std::shared_ptr<void> charge_;  // Of the frame under way.
   std::vector<uint8_t> inbox_;
   size_t inbox_start_ = 0;
   size_t inbox_end_ = 0;

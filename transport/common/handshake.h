@@ -22,6 +22,7 @@ constexpr uint16_t kReply = 4;
 constexpr uint16_t kFailure = 5;
 constexpr uint16_t kLentReply = 6;  // A reply that the client answers with a receipt.
 constexpr uint16_t kReceipt = 7;
+constexpr uint16_t kPing = 8;  // Any server that runs answers it at once.
 }  // namespace kind
 
 class ClientHandshake {

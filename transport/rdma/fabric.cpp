@@ -7,24 +7,18 @@
 #include <algorithm>
 
 #include "core/buffer.h"
+#include "core/log.h"
 #include "core/text.h"
-#include "transport/rdma/ring.h"
 
 namespace stokefs::rdma {
 namespace {
 
-constexpr int kBacklog = 1024;
+constexpr int kBacklog = 4096;
 constexpr int kResolveMs = 2000;
 constexpr int kEventsPerWake = 64;
 
-// A new ring gets the rest divided by this at least. A large budget is meant for many connections.
-constexpr uint64_t kLeastDivisor = 8;
-constexpr uint64_t kFirstShareOfLargeBudget = 4 * kMiB;
-
-// A dead link shows after seven silences of 4.096 us << 16, or about two seconds. With less, a
-// paused switch port or a busy host passes for one. Seven retries can mean for ever.
-constexpr uint8_t kAckTimeout = 16;
-constexpr uint8_t kRetries = 6;
+// For a peer that has no receive posted, which credits rule out. Seven would mean for ever.
+constexpr uint8_t kUnreadyRetries = 6;
 
 Result<void> checked(int outcome, std::string_view what) {
   return outcome == 0 ? Result<void>() : os_error(errno, what);
@@ -80,19 +74,40 @@ ConnectionEvent translate(const rdma_cm_event& event) {
   }
 }
 
-rdma_conn_param parameters_for(rdma_cm_id* id, Bytes data) {
-  uint8_t timeout = kAckTimeout;
-  rdma_set_option(id, RDMA_OPTION_ID, RDMA_OPTION_ID_ACK_TIMEOUT, &timeout, sizeof(timeout));
+Result<void> set_option(rdma_cm_id* id, int option, uint8_t value, std::string_view what) {
+  return checked(rdma_set_option(id, RDMA_OPTION_ID, option, &value, sizeof(value)), what);
+}
+
+rdma_conn_param parameters_for(rdma_cm_id* id, const Settings& settings, Bytes data) {
+  // Before Linux 5.1 the route's own time-out stands.
+  std::ignore = set_option(id, RDMA_OPTION_ID_ACK_TIMEOUT, settings.ack_timeout, "");
   return {.private_data = data.data(),
           .private_data_len = static_cast<uint8_t>(data.size()),
-          .retry_count = kRetries,
-          .rnr_retry_count = kRetries};
+          .retry_count = settings.retries,
+          .rnr_retry_count = kUnreadyRetries};
+}
+
+void log_event(ibv_context* device, const ibv_async_event& event) {
+  const char* name = ibv_get_device_name(device->device);
+  if (event.event_type == IBV_EVENT_PORT_ACTIVE) {
+    log::info("the RDMA device {} is active", name);
+  } else if (event.event_type != IBV_EVENT_COMM_EST && event.event_type != IBV_EVENT_GID_CHANGE &&
+             event.event_type != IBV_EVENT_QP_LAST_WQE_REACHED) {
+    log::warning("the RDMA device {} reports: {}", name, ibv_event_type_str(event.event_type));
+  }
 }
 
 }  // namespace
 
 Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_bytes,
-                                             uint64_t spared_bytes) {
+                                             uint64_t spared_bytes, size_t least_connections) {
+  const Settings settings = TRY(Settings::from_environment());
+  // Before Linux 5.12, a fork can take registered pages away from the card. libibverbs guards
+  // against that only if it is asked to before any memory of the process has been registered, so
+  // ours would else make NCCL's own call fail.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) {
+    ibv_fork_init();
+  }
   rdma_event_channel* events = rdma_create_event_channel();
   if (events == nullptr) {
     return os_error(errno, "cannot reach the kernel's RDMA connection manager");
@@ -109,7 +124,8 @@ Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_by
   const uint64_t lockable = lockable_bytes(*devices, memory_bytes + spared_bytes);
   const std::shared_ptr<Fabric> fabric(
       new Fabric(loop, events, minus_or_zero(lockable, spared_bytes)));
-  fabric->divisor_ = std::max(kLeastDivisor, fabric->free_bytes() / kFirstShareOfLargeBudget);
+  fabric->rings_ = {fabric->free_bytes(), least_connections};
+  fabric->settings_ = settings;
   TRY(fabric->charge(2 * kMinRingBytes));
   fabric->watch_events();
   return fabric;
@@ -123,8 +139,7 @@ Fabric::~Fabric() {
 }
 
 size_t Fabric::ring_bytes(size_t wanted) const {
-  const uint64_t share = std::min<uint64_t>(wanted, free_bytes() / divisor_);
-  return std::clamp<size_t>(round_down(share, kPageBytes), kMinRingBytes, kMaxRingBytes);
+  return rings_.ring_bytes(wanted, free_bytes(), on_notice_.size());
 }
 
 Result<ByteBudget::Charge> Fabric::charge(uint64_t bytes) {
@@ -197,32 +212,53 @@ void Fabric::watch_notices(ibv_comp_channel* notices) {
   });
 }
 
-Result<std::shared_ptr<ibv_cq>> Fabric::make_queue(ibv_context* device, int entries,
-                                                   Action on_notice) {
+// The kernel keeps a device's events until they are read. A connection that one has broken finds
+// that out from its own completions.
+void Fabric::watch_device(ibv_context* device) {
+  loop_.when_ready(device->async_fd, Direction::in, [self = shared_from_this(), device](int) {
+    ibv_async_event event{};
+    for (int i = 0; i < kEventsPerWake; ++i) {
+      if (ibv_get_async_event(device, &event) != 0) {
+        if (errno != EAGAIN && errno != EINTR) {
+          return;
+        }
+        break;
+      }
+      log_event(device, event);
+      ibv_ack_async_event(&event);
+    }
+    self->watch_device(device);
+  });
+}
+
+Result<ibv_comp_channel*> Fabric::notices_of(ibv_context* device) {
   if (!notices_.contains(device)) {
     ibv_comp_channel* notices = ibv_create_comp_channel(device);
     if (notices == nullptr) {
       return os_error(errno, "cannot make an RDMA completion channel");
     }
     fcntl(notices->fd, F_SETFL, O_NONBLOCK);
+    fcntl(device->async_fd, F_SETFL, O_NONBLOCK);
     watch_notices(notices_[device] = notices);
+    watch_device(device);
   }
-  ibv_cq* queue = ibv_create_cq(device, entries, nullptr, notices_[device], 0);
-  if (queue == nullptr) {
-    return os_error(errno, "cannot make an RDMA completion queue");
-  }
-  on_notice_[queue] = std::move(on_notice);
-  return std::shared_ptr<ibv_cq>(queue, [self = shared_from_this()](ibv_cq* made) {
-    self->on_notice_.erase(made);
-    ibv_destroy_cq(made);  // Which also takes back its unread notices.
-  });
+  return notices_[device];
 }
 
 Result<std::unique_ptr<Endpoint>> Endpoint::create(const std::shared_ptr<Fabric>& fabric) {
   rdma_cm_id* id = nullptr;
   TRY(checked(rdma_create_id(fabric->events_, &id, nullptr, RDMA_PS_TCP),
               "cannot make an RDMA endpoint"));
-  return std::make_unique<Endpoint>(fabric, id);
+  auto endpoint = std::make_unique<Endpoint>(fabric, id);
+  if (const auto type = fabric->settings().type_of_service) {
+    TRY(set_option(id, RDMA_OPTION_ID_TOS, *type, "cannot set RDMA's type of service"));
+  }
+  return endpoint;
+}
+
+Endpoint::Endpoint(std::shared_ptr<Fabric> fabric, rdma_cm_id* id)
+    : fabric_(std::move(fabric)), id_(id) {
+  on_event([this](ConnectionEvent event) { missed_.push_back(std::move(event)); });
 }
 
 Endpoint::~Endpoint() {
@@ -249,12 +285,12 @@ Result<void> Endpoint::find_route() {
 }
 
 Result<void> Endpoint::connect(Bytes data) {
-  rdma_conn_param parameters = parameters_for(id_, data);
+  rdma_conn_param parameters = parameters_for(id_, fabric_->settings(), data);
   return checked(rdma_connect(id_, &parameters), "cannot connect over RDMA");
 }
 
 Result<void> Endpoint::accept(Bytes data) {
-  rdma_conn_param parameters = parameters_for(id_, data);
+  rdma_conn_param parameters = parameters_for(id_, fabric_->settings(), data);
   return checked(rdma_accept(id_, &parameters), "cannot accept an RDMA connection");
 }
 

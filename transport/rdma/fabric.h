@@ -7,6 +7,8 @@
 #include "core/byte_budget.h"
 #include "core/event_loop.h"
 #include "transport/common/resolver.h"
+#include "transport/rdma/ring.h"
+#include "transport/rdma/settings.h"
 
 // NOLINTBEGIN(readability-identifier-naming): rdma-core's names.
 struct ibv_comp_channel;
@@ -32,7 +34,8 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
  public:
   // Registers at most `memory_bytes`, and less if the limit on locked memory demands it.
   static Result<std::shared_ptr<Fabric>> open(EventLoop& loop, uint64_t memory_bytes,
-                                              uint64_t spared_bytes = 0);
+                                              uint64_t spared_bytes = 0,
+                                              size_t least_connections = 0);
 
   Fabric(const Fabric&) = delete;
   Fabric& operator=(const Fabric&) = delete;
@@ -40,7 +43,9 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
 
   [[nodiscard]] EventLoop& loop() const { return loop_; }
 
-  // The size for a new ring. Each gets a share of what is left, so that later ones get some too.
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+
+  // The size for a new ring.
   [[nodiscard]] size_t ring_bytes(size_t wanted) const;
 
   // Counts against the budget for as long as the result is held.
@@ -50,8 +55,12 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
   // that, of the budget, but never so much that no ring would fit.
   Result<ByteBudget::Charge> charge_foreign(ibv_context* device, uint64_t bytes);
 
-  // `on_notice` runs each time the queue has been armed and gets a completion.
-  Result<std::shared_ptr<ibv_cq>> make_queue(ibv_context* device, int entries, Action on_notice);
+  // For a device's completion queues to report to.
+  Result<ibv_comp_channel*> notices_of(ibv_context* device);
+
+  // The action runs each time the queue has been armed and gets a completion.
+  void watch(ibv_cq* queue, Action on_notice) { on_notice_[queue] = std::move(on_notice); }
+  void forget(ibv_cq* queue) { on_notice_.erase(queue); }
 
  private:
   friend class Endpoint;
@@ -62,6 +71,7 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
   [[nodiscard]] uint64_t free_bytes() const { return budget_.limit_bytes() - budget_.used_bytes(); }
   void watch_events();
   void watch_notices(ibv_comp_channel* notices);
+  void watch_device(ibv_context* device);
   bool dispatch_event();
 
   EventLoop& loop_;
@@ -71,7 +81,8 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
   std::map<ibv_cq*, Action> on_notice_;
   ByteBudget budget_;
   std::optional<ByteBudget> spare_;  // Of the limit, beyond the budget.
-  uint64_t divisor_ = 1;
+  RingBudget rings_;
+  Settings settings_;
 };
 
 // Owns an rdma_cm id. It may be destroyed from within its own handler.
@@ -79,16 +90,19 @@ class Endpoint {
  public:
   static Result<std::unique_ptr<Endpoint>> create(const std::shared_ptr<Fabric>& fabric);
 
-  Endpoint(std::shared_ptr<Fabric> fabric, rdma_cm_id* id) : fabric_(std::move(fabric)), id_(id) {}
+  Endpoint(std::shared_ptr<Fabric> fabric, rdma_cm_id* id);
   Endpoint(const Endpoint&) = delete;
   Endpoint& operator=(const Endpoint&) = delete;
   ~Endpoint();
 
   void on_event(std::function<void(ConnectionEvent)> handler);
 
+  // Those that have come before it had a handler.
+  std::vector<ConnectionEvent> take_missed() { return std::exchange(missed_, {}); }
+
   Result<void> listen(SocketAddress local);
 
-  // Each is followed by an event. The last two need a queue pair.
+  // Each is followed by an event. The last two need a queue pair. Any thread may accept.
   Result<void> find_address(SocketAddress remote);
   Result<void> find_route();
   Result<void> connect(Bytes data);
@@ -102,6 +116,7 @@ class Endpoint {
  private:
   std::shared_ptr<Fabric> fabric_;
   rdma_cm_id* id_;
+  std::vector<ConnectionEvent> missed_;
 };
 
 }  // namespace stokefs::rdma

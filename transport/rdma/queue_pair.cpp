@@ -32,39 +32,45 @@ Result<Offer> Offer::parse(std::string_view data) {
 }
 
 Result<std::unique_ptr<QueuePair>> QueuePair::create(Endpoint& endpoint, size_t inbox_bytes,
-                                                     size_t outbox_bytes, Action on_notice) {
+                                                     size_t outbox_bytes) {
   std::unique_ptr<QueuePair> pair(new QueuePair(endpoint));
   pair->charges_.push_back(TRY(endpoint.fabric().charge(inbox_bytes + outbox_bytes)));
+  pair->notices_ = TRY(endpoint.fabric().notices_of(pair->id_->verbs));
   pair->inbox_ = Buffer(inbox_bytes);
   pair->outbox_ = Buffer(outbox_bytes);
-  ibv_pd* domain = ibv_alloc_pd(pair->id_->verbs);
+  return pair;
+}
+
+Result<void> QueuePair::set_up() {
+  ibv_pd* domain = ibv_alloc_pd(id_->verbs);
   if (domain == nullptr) {
     return os_error(errno, "cannot make an RDMA protection domain");
   }
-  pair->domain_.reset(domain, ibv_dealloc_pd);
-  pair->inbox_region_ =
-      TRY(pair->enrol(pair->inbox_.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
-  pair->outbox_region_ = TRY(pair->enrol(pair->outbox_.bytes(), IBV_ACCESS_LOCAL_WRITE));
-  pair->completions_ = TRY(endpoint.fabric().make_queue(
-      pair->id_->verbs, kSendDepth + kReceiveDepth, std::move(on_notice)));
+  domain_.reset(domain, ibv_dealloc_pd);
+  inbox_region_ = TRY(enrol(inbox_.bytes(), IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));
+  outbox_region_ = TRY(enrol(outbox_.bytes(), IBV_ACCESS_LOCAL_WRITE));
+  ibv_cq* queue = ibv_create_cq(id_->verbs, kSendDepth + kReceiveDepth, nullptr, notices_, 0);
+  if (queue == nullptr) {
+    return os_error(errno, "cannot make an RDMA completion queue");
+  }
+  completions_.reset(queue, ibv_destroy_cq);  // Which also takes back its unread notices.
 
-  ibv_qp_init_attr attributes{.send_cq = pair->completions_.get(),
-                              .recv_cq = pair->completions_.get(),
+  ibv_qp_init_attr attributes{.send_cq = queue,
+                              .recv_cq = queue,
                               .cap = {.max_send_wr = kSendDepth,
                                       .max_recv_wr = kReceiveDepth,
                                       .max_send_sge = 1,
                                       .max_recv_sge = 1},
                               .qp_type = IBV_QPT_RC,
                               .sq_sig_all = 1};
-  if (rdma_create_qp(pair->id_, domain, &attributes) != 0) {
+  if (rdma_create_qp(id_, domain, &attributes) != 0) {
     return os_error(errno, "cannot make an RDMA queue pair");
   }
-  TRY(pair->expect_notes(kReceiveDepth));
-  TRY(pair->poll());
-  return pair;
+  return expect_notes(kReceiveDepth);
 }
 
 QueuePair::~QueuePair() {
+  fabric_.forget(completions_.get());
   if (id_->qp != nullptr) {
     rdma_disconnect(id_);
     rdma_destroy_qp(id_);
@@ -72,7 +78,10 @@ QueuePair::~QueuePair() {
 }
 
 Result<std::shared_ptr<ibv_mr>> QueuePair::enrol(MutableBytes memory, int access) const {
-  ibv_mr* region = ibv_reg_mr(domain_.get(), memory.data(), memory.size(), access);
+  // Nothing is read before its completion, so the order of writes on the bus does not matter. A
+  // device that cannot relax it ignores the flag.
+  ibv_mr* region =
+      ibv_reg_mr(domain_.get(), memory.data(), memory.size(), access | IBV_ACCESS_RELAXED_ORDERING);
   if (region == nullptr) {
     return os_error(errno, "cannot register memory for RDMA (see ulimit -l)");
   }

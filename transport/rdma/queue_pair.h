@@ -44,9 +44,15 @@ class QueuePair {
     uint32_t key = 0;
   };
 
-  // The endpoint must outlive it.
+  // It only takes the memory. The endpoint must outlive it.
   static Result<std::unique_ptr<QueuePair>> create(Endpoint& endpoint, size_t inbox_bytes,
-                                                   size_t outbox_bytes, Action on_notice);
+                                                   size_t outbox_bytes);
+
+  // Comes next, and has the card make its objects. That takes milliseconds; any thread may do it.
+  Result<void> set_up();
+
+  // After set_up(). The action runs at the first completion after each poll().
+  void watch(Action on_notice) { fabric_.watch(completions_.get(), std::move(on_notice)); }
 
   QueuePair(const QueuePair&) = delete;
   QueuePair& operator=(const QueuePair&) = delete;
@@ -77,6 +83,7 @@ class QueuePair {
 
   rdma_cm_id* id_;
   Fabric& fabric_;
+  ibv_comp_channel* notices_ = nullptr;
   Offer peer_;
   std::vector<ByteBudget::Charge> charges_;
   Buffer inbox_;

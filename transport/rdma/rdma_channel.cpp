@@ -4,13 +4,13 @@
 
 #include "transport/common/frame.h"
 #include "transport/common/tls.h"
-#include "transport/rdma/queue_pair.h"
-#include "transport/rdma/ring.h"
 
 namespace stokefs::rdma {
 namespace {
 
-constexpr Duration kConnectTime = 3s;
+// The kernel sends a lost request again after 4.3 s, and this allows for that three times.
+constexpr Duration kConnectTime = 14s;
+
 constexpr Duration kLastWordsTime = 200ms;  // Closing at once would drop them.
 
 // Only a sender notices a dead link, and a client that waits for replies sends nothing else.
@@ -42,7 +42,25 @@ void copy_frame(std::string_view prefix, std::span<const Buffer> parts, size_t o
   }
 }
 
+Result<std::unique_ptr<QueuePair>> create_pair(Endpoint& endpoint, RingSizes wanted) {
+  const Fabric& fabric = endpoint.fabric();
+  return QueuePair::create(endpoint, fabric.ring_bytes(wanted.inbox_bytes),
+                           fabric.ring_bytes(wanted.outbox_bytes));
+}
+
 }  // namespace
+
+Result<std::shared_ptr<Visitor>> Visitor::admit(ConnectionEvent request) {
+  const Offer peer = TRY(Offer::parse(request.data));
+  auto pair = TRY(create_pair(
+      *request.visitor, {.inbox_bytes = peer.outbox_bytes, .outbox_bytes = peer.inbox_bytes}));
+  return std::make_shared<Visitor>(Visitor{peer, std::move(request.visitor), std::move(pair)});
+}
+
+Result<void> Visitor::accept() const {
+  TRY(pair->set_up());
+  return endpoint->accept(memory_of(pair->offer()));
+}
 
 class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
  public:
@@ -55,13 +73,15 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     return remote ? endpoint_->find_address(remote->front()) : remote.error();
   }
 
-  Result<void> answer(ConnectionEvent request) {
-    const Offer peer = TRY(Offer::parse(request.data));
-    adopt(std::move(request.visitor));
-    TRY(make_pair({.inbox_bytes = peer.outbox_bytes, .outbox_bytes = peer.inbox_bytes}));
-    const Offer own = pair_->offer();
-    meet(peer, {own.inbox_bytes, own.outbox_bytes});
-    return endpoint_->accept(memory_of(own));
+  void answer(Visitor& visitor) {
+    adopt(std::move(visitor.endpoint));
+    adopt(std::move(visitor.pair));
+    meet(visitor.peer, {pair_->inbox().size(), pair_->outbox().size()});
+    for (const ConnectionEvent& event : endpoint_->take_missed()) {
+      if (const Result<void> taken = on_event(event); !taken) {
+        failure_ = taken.error();
+      }
+    }
   }
 
   void close() {
@@ -141,11 +161,15 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     });
   }
 
-  Result<void> make_pair(RingSizes wanted) {
-    const Fabric& fabric = endpoint_->fabric();
-    pair_ = TRY(QueuePair::create(*endpoint_, fabric.ring_bytes(wanted.inbox_bytes),
-                                  fabric.ring_bytes(wanted.outbox_bytes),
-                                  [this] { attempt([this] { return on_notice(); }); }));
+  void adopt(std::unique_ptr<QueuePair> pair) {
+    pair_ = std::move(pair);
+    pair_->watch([this] { attempt([this] { return on_notice(); }); });
+  }
+
+  Result<void> make_pair() {
+    auto pair = TRY(create_pair(*endpoint_, wanted_));
+    TRY(pair->set_up());
+    adopt(std::move(pair));
     return {};
   }
 
@@ -160,7 +184,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
       case ConnectionEvent::Kind::address_found:
         return endpoint_->find_route();
       case ConnectionEvent::Kind::route_found:
-        TRY(make_pair(wanted_));
+        TRY(make_pair());
         return endpoint_->connect(memory_of(pair_->offer()));
       case ConnectionEvent::Kind::established:
         timer_.cancel();
@@ -436,8 +460,8 @@ void RdmaChannel::dial(const std::shared_ptr<Fabric>& fabric, const Result<Candi
   stream_->attempt([&] { return stream_->dial(fabric, remote, wanted); });
 }
 
-Result<void> RdmaChannel::answer(ConnectionEvent request) {
-  return stream_->answer(std::move(request));
+void RdmaChannel::answer(Visitor& accepted) {
+  stream_->answer(accepted);
 }
 
 void RdmaChannel::encrypt(const Credential& credential, Side side) {
@@ -455,6 +479,10 @@ void RdmaChannel::start(Handlers handlers) {
 
 void RdmaChannel::set_limits(MessageLimits limits) {
   stream_->reader.set_limits(limits);
+}
+
+void RdmaChannel::set_budget(std::shared_ptr<ReceivingBudget> budget) {
+  stream_->reader.set_budget(std::move(budget));
 }
 
 void RdmaChannel::send(Message message) {

@@ -6,14 +6,29 @@
 #pragma once
 
 #include "transport/common/channel.h"
-#include "transport/rdma/fabric.h"
+#include "transport/rdma/queue_pair.h"
 
 namespace stokefs::rdma {
+
+// After this, a client gives up a connection, and so its locked memory at both ends.
+constexpr Duration kIdleTime = 10s;
 
 // The rings that the connecting end asks for. It may get smaller ones.
 struct RingSizes {
   size_t inbox_bytes = 0;
   size_t outbox_bytes = 0;
+};
+
+// A connection that a peer has asked for, until it becomes a channel.
+struct Visitor {
+  static Result<std::shared_ptr<Visitor>> admit(ConnectionEvent request);
+
+  // Comes next. It blocks, and any thread may do it.
+  [[nodiscard]] Result<void> accept() const;
+
+  Offer peer;
+  std::unique_ptr<Endpoint> endpoint;
+  std::unique_ptr<QueuePair> pair;
 };
 
 class RdmaChannel final : public Channel {
@@ -24,15 +39,17 @@ class RdmaChannel final : public Channel {
   // One of these is called, once.
   void dial(const std::shared_ptr<Fabric>& fabric, const Result<Candidates>& remote,
             RingSizes wanted);
-  Result<void> answer(ConnectionEvent request);
+  void answer(Visitor& accepted);
 
   void encrypt(const Credential& credential, Side side) override;
   void start(Handlers handlers) override;
   void set_limits(MessageLimits limits) override;
+  void set_budget(std::shared_ptr<ReceivingBudget> budget) override;
   void send(Message message) override;
   void pause(bool paused) override;
   Result<uint32_t> open_memory(MutableBytes memory) override;
   [[nodiscard]] bool can_deliver() const override;
+  [[nodiscard]] Duration longest_idle_time() const override { return 3 * kIdleTime; }
   [[nodiscard]] Deadline last_received() const override;
   [[nodiscard]] Deadline last_sent() const override;
   [[nodiscard]] std::string remote() const override { return remote_; }

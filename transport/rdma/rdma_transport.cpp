@@ -13,11 +13,15 @@ namespace {
 
 constexpr Duration kRefusalLogInterval = 60s;
 constexpr Duration kRetryInterval = 1s;
+constexpr size_t kAcceptingThreads = 2;
 
 class RdmaListener final : public Listener {
  public:
   RdmaListener(std::shared_ptr<rdma::Fabric> fabric, Transport::Accepted accepted)
-      : fabric_(std::move(fabric)), accepted_(std::move(accepted)), retry_(fabric_->loop()) {}
+      : fabric_(std::move(fabric)),
+        accepted_(std::move(accepted)),
+        retry_(fabric_->loop()),
+        accepting_(fabric_->loop(), kAcceptingThreads) {}
 
   Result<void> listen(const Address& address) {
     auto endpoint = TRY(rdma::Endpoint::create(fabric_));
@@ -47,13 +51,30 @@ class RdmaListener final : public Listener {
       listen_again();
       return;
     }
-    auto channel = std::make_unique<rdma::RdmaChannel>(fabric_->loop(),
-                                                       event.visitor->remote_address().text());
-    if (const auto answered = channel->answer(std::move(event))) {
-      accepted_(std::move(channel));
-    } else if (Clock::now() >= next_complaint_) {
+    const std::string remote = event.visitor->remote_address().text();
+    const auto admitted = rdma::Visitor::admit(std::move(event));
+    if (!admitted) {
+      complain(remote, admitted.error());
+      return;
+    }
+    // A job's start brings thousands at once, and the loop has readers to serve.
+    accepting_.submit<void>([visitor = *admitted] { return visitor->accept(); },
+                            [this, remote, visitor = *admitted](const Result<void>& done) {
+                              if (!done) {
+                                complain(remote, done.error());
+                                return;
+                              }
+                              auto channel =
+                                  std::make_unique<rdma::RdmaChannel>(fabric_->loop(), remote);
+                              channel->answer(*visitor);
+                              accepted_(std::move(channel));
+                            });
+  }
+
+  void complain(const std::string& remote, const Error& error) {
+    if (Clock::now() >= next_complaint_) {
       next_complaint_ = Clock::now() + kRefusalLogInterval;
-      log::warning("refusing {}: {}", channel->remote(), answered.error().message);
+      log::warning("refusing {}: {}", remote, error.message);
     }
   }
 
@@ -63,6 +84,7 @@ class RdmaListener final : public Listener {
   std::unique_ptr<rdma::Endpoint> endpoint_;
   Timer retry_;
   Deadline next_complaint_;
+  WorkPool accepting_;  // The budget of memory bounds its queue.
 };
 
 }  // namespace
@@ -95,11 +117,13 @@ Result<std::unique_ptr<RdmaTransport>> RdmaTransport::open(EventLoop& loop,
                                                            const RdmaOptions& options) {
   TRY(check_rdma());
   has_opened = true;
-  rdma::RingSizes rings{.inbox_bytes = rdma::kMaxRingBytes, .outbox_bytes = rdma::kMinRingBytes};
+  rdma::RingSizes rings{.inbox_bytes = rdma::kMaxRingBytes,
+                        .outbox_bytes = rdma::kRequestRingBytes};
   if (options.mostly_sends) {
     std::swap(rings.inbox_bytes, rings.outbox_bytes);
   }
-  auto fabric = TRY(rdma::Fabric::open(loop, options.memory_bytes, options.spared_bytes));
+  auto fabric = TRY(rdma::Fabric::open(loop, options.memory_bytes, options.spared_bytes,
+                                       options.least_connections));
   return std::unique_ptr<RdmaTransport>(new RdmaTransport(std::move(fabric), rings));
 }
 

@@ -10,6 +10,7 @@ struct RdmaOptions {
   uint64_t memory_bytes = 128 * kMiB;  // The most that it registers.
   bool mostly_sends = false;           // On the connections that it makes.
   uint64_t spared_bytes = 0;  // Of the limit on locked memory, for the process's other transport.
+  size_t least_connections = 512;  // That its memory should last for: two to each of 256 stores.
 };
 
 // Says why RDMA cannot be used here, as far as that shows without opening a device. The children of

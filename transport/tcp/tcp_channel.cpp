@@ -77,6 +77,10 @@ void TcpChannel::start(Handlers handlers) {
                   .closed = handlers_.closed});
 }
 
+void TcpChannel::set_budget(std::shared_ptr<ReceivingBudget> budget) {
+  stream_->reader().set_budget(std::move(budget));
+}
+
 void TcpChannel::set_limits(MessageLimits limits) {
   STOKEFS_CHECK(away_ == nullptr);
   stream_->reader().set_limits(limits);

@@ -22,6 +22,7 @@ class TcpChannel final : public Channel {
   void encrypt(const Credential& credential, Side side) override;
   void start(Handlers handlers) override;
   void set_limits(MessageLimits limits) override;
+  void set_budget(std::shared_ptr<ReceivingBudget> budget) override;
   void send(Message message) override;
   void pause(bool paused) override;
   void move_to(EventLoop& loop) override;

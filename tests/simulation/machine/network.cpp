@@ -40,6 +40,10 @@ void cut_link(const Host& from, const Host& to) {
   ++network.cuts[{from.address, to.address}];
 }
 
+bool is_link_cut(const Host& from, const Host& to) {
+  return network.cuts[{from.address, to.address}] > 0;
+}
+
 void mend_link(const Host& from, const Host& to) {
   --network.cuts[{from.address, to.address}];
 }

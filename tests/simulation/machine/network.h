@@ -81,5 +81,6 @@ void attach_to_network(Host& host);
 // In one direction. Cuts are counted, so each needs its own mending.
 void cut_link(const Host& from, const Host& to);
 void mend_link(const Host& from, const Host& to);
+bool is_link_cut(const Host& from, const Host& to);
 
 }  // namespace stokefs::simulation

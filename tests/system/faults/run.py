@@ -48,20 +48,23 @@ class Run:
 
         router = Router(site)
         options = ["--replicas", 2, "--repair-after", 0.2, "--lease", 20]
-        self.meta = Server(
-            site, router, "meta", "meta", *options, *([] if encrypts else ["--no-encrypt"])
-        )
-        self.meta.wait_until_ready()
+        self.metas = self.start_metadata(router, options + ([] if encrypts else ["--no-encrypt"]))
+        self.meta = self.metas[0]
         # The others have a copy of the cluster file, which stays when the service's disk fails.
         site.env["STOKEFS_CLUSTER"] = str(shutil.copy(site.cluster_file, site.root))
         self.stores = [
-            Server(site, router, f"store{number}", "store", "--scrub-interval", 5)
+            Server(site, router.add_host(), f"store{number}", "store", "--scrub-interval", 5)
             for number in range(STORES)
         ]
         site.meta, site.stores = self.meta.daemon, [store.daemon for store in self.stores]
         site.wait_for_stores()
         assert ("encrypt = true" in site.cluster_file.read_text()) == encrypts
         self.datasets, self.volume = Datasets(self), Volume(self)
+
+    def start_metadata(self, router, options):
+        meta = Server(self.site, router.add_host(), "meta", "meta", *options)
+        meta.wait_until_ready()
+        return [meta]
 
     def kill_worker(self, mount):
         worker = self.site.worker(mount)
@@ -133,7 +136,7 @@ class Run:
         print(f"{time.strftime('%T')} {name}, {seconds:.1f} s{'' if took_effect else ', in vain'}")
         self.effects[name] += took_effect
         self.faults_done += 1
-        for each in [self.meta, *self.stores, self.volume]:
+        for each in [*self.metas, *self.stores, self.volume]:
             each.check_alive()
         time.sleep(self.dice.uniform(0, 0.7))
 
@@ -195,5 +198,5 @@ class Run:
         site.run("scratch", "rm", "vol", "--force")
         self.datasets.remove_all()
         site.wait_until_empty()
-        for server in [*self.stores, self.meta]:
+        for server in [*self.stores, *self.metas]:
             server.stop()

@@ -19,8 +19,8 @@ READY = {"meta": "serving metadata", "store": "joined the cluster"}
 class Server:
     """A daemon on a host of its own, with its own disk, and a relay in front of it."""
 
-    def __init__(self, site, router, name, kind, *options):
-        self.site, self.kind, self.host = site, kind, router.add_host()
+    def __init__(self, site, host, name, kind, *options):
+        self.site, self.kind, self.host = site, kind, host
         self.disk = Disk(site, name, 512 * MIB)
         with self.host.network():
             self.relay = Relay(site, self.host.address)

@@ -22,7 +22,9 @@ namespace {
 // One end of a bare connection.
 struct End {
   void make_pair() {
-    pair = must(QueuePair::create(*endpoint, kMinRingBytes, kMinRingBytes, [] {}));
+    pair = must(QueuePair::create(*endpoint, kMinRingBytes, kMinRingBytes));
+    must(pair->set_up());
+    pair->watch([] {});
     std::ranges::fill(pair->inbox().bytes(), 0);
     std::ranges::fill(pair->outbox().bytes(), 7);
   }

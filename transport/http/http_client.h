@@ -19,8 +19,11 @@ struct HttpRequest {
   Bytes body;
   MutableBytes into;  // If it is not empty, takes the body of a success.
   Duration connect_time{};
-  Duration silence{};  // That it bears once it is connected.
+  Duration silence{};     // That it bears once it is connected.
+  Duration whole_time{};  // 0 for no limit.
   bool avoids_proxy = false;
+  std::string certificate_file;  // These two are the client's own, if it has any.
+  std::string key_file;
 
   // Sets the origin, the path and the query.
   Result<void> set_url(const std::string& url);

@@ -1,4 +1,4 @@
-#include "transfer/s3/http.h"
+#include "transport/http/http_client.h"
 
 #include <curl/curl.h>
 
@@ -139,6 +139,7 @@ void HttpClient::configure(void* handle, const HttpRequest& request) const {
   curl_easy_setopt(handle, CURLOPT_USERAGENT, "stokefs");
   curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, static_cast<long>(256 * kKiB));
   curl_easy_setopt(handle, CURLOPT_CONNECTTIMEOUT, std::max<long>(1, request.connect_time / 1s));
+  curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, static_cast<long>(request.whole_time / 1ms));
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_LIMIT, 1L);
   curl_easy_setopt(handle, CURLOPT_LOW_SPEED_TIME, std::max<long>(1, request.silence / 1s));
   curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, on_body);
@@ -148,6 +149,10 @@ void HttpClient::configure(void* handle, const HttpRequest& request) const {
   curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
   if (!ca_bundle_.empty()) {
     curl_easy_setopt(handle, CURLOPT_CAINFO, ca_bundle_.c_str());
+  }
+  if (!request.certificate_file.empty()) {
+    curl_easy_setopt(handle, CURLOPT_SSLCERT, request.certificate_file.c_str());
+    curl_easy_setopt(handle, CURLOPT_SSLKEY, request.key_file.c_str());
   }
   if (request.avoids_proxy) {
     curl_easy_setopt(handle, CURLOPT_PROXY, "");
