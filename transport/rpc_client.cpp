@@ -68,6 +68,7 @@ void RpcClient::connect() {
   }
   route_ = *route;
   was_served_ = false;
+  last_ending_ = Error(Errc::unavailable);
   waiting_since_ = Clock::now();
   channel_ = route->transport->connect(route->address);
   if (credential_.encrypts) {
@@ -135,6 +136,7 @@ void RpcClient::on_message(Message message) {
 // It stays a moment, since a server that does not lead may still answer some calls.
 void RpcClient::on_redirected(const Error& redirection) {
   has_alternatives_ = true;
+  last_ending_ = redirection;
   trouble_ = redirection.message.empty() ? "it is a standby, and knows of no leader"
                                          : "it is a standby of " + redirection.message;
   if (retry_.running()) {
@@ -253,7 +255,8 @@ void RpcClient::fail_calls(Deadline up_to, const Error& error) {
   }
   // Requests that nobody waits for must not pile up in front of a silent server.
   if (calls_.empty()) {
-    if (channel_) {
+    if (channel_ &&
+        Clock::now() - std::max(waiting_since_, channel_->last_received()) > 2 * kPingAfter) {
       last_ending_ = Error(Errc::timed_out);
     }
     is_broken_ = false;

@@ -27,6 +27,7 @@ struct RpcServer::Tenant {
   void resume_some();
 
   size_t connections = 0;
+  size_t scarce_connections = 0;
   ByteBudget open_bytes;
   std::shared_ptr<ReceivingBudget> receiving;
   std::deque<std::weak_ptr<Connection>> held_back;  // For want of open_bytes.
@@ -48,6 +49,7 @@ struct RpcServer::Connection : std::enable_shared_from_this<Connection> {
   std::shared_ptr<Tenant> tenant;    // None for the cluster's key.
   bool refused = false;
   bool is_surplus = false;  // Its grant has too many.
+  bool is_scarce = false;   // It counts among those whose transport has room for few.
   bool is_held_back = false;
   bool is_kept = false;
   bool is_heavy = false;    // It has carried a large payload since it was last placed,
@@ -215,6 +217,11 @@ void RpcServer::on_handshake(uint64_t number, Connection& connection, const Mess
   }
   if (connection.handshake.complete()) {
     connection.peer = std::make_shared<Peer>(connection.handshake.peer());
+    if (!has_scarce_place_for(connection)) {
+      drop(number,
+           fail(Errc::busy, "its grant has its share of RDMA's memory"));  // So TCP is used.
+      return;
+    }
     connection.is_surplus = !enrol(number, connection);
     if (lends_pages_ && connection.handshake.peer_gives_receipts() && !credential_.encrypts &&
         connection.peer->grant.empty()) {
@@ -222,6 +229,13 @@ void RpcServer::on_handshake(uint64_t number, Connection& connection, const Mess
     }
   }
   connection.channel->send(std::move(*answer));
+}
+
+bool RpcServer::has_scarce_place_for(const Connection& connection) const {
+  const size_t most = connection.channel->most_of_its_kind();
+  const auto tenant = tenants_.find(connection.peer->grant);
+  return most == 0 || tenant == tenants_.end() || tenant->second->scarce_connections == 0 ||
+         has_share_left(tenant->second->scarce_connections, scarce_connections_, most);
 }
 
 // One that is refused stays among the unproven until its deadline, so that the peer learns why.
@@ -236,6 +250,11 @@ bool RpcServer::enrol(uint64_t number, Connection& connection) {
                             ? known->second
                             : tenants_[grant] = std::make_shared<Tenant>(limits_.grant_bytes);
     ++connection.tenant->connections;
+    if (connection.channel->most_of_its_kind() > 0) {
+      connection.is_scarce = true;
+      ++connection.tenant->scarce_connections;
+      ++scarce_connections_;
+    }
     connection.channel->set_budget(connection.tenant->receiving);
   }
   unproven_.erase(number);
@@ -327,6 +346,10 @@ void RpcServer::drop(uint64_t number, const Error& reason) {
   unproven_.erase(number);
   const auto dropped = connections_.extract(number);
   const Connection& connection = *dropped.mapped();
+  if (connection.is_scarce) {
+    --connection.tenant->scarce_connections;
+    --scarce_connections_;
+  }
   if (connection.tenant && --connection.tenant->connections == 0) {
     tenants_.erase(connection.peer->grant);
   }

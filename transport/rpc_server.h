@@ -138,6 +138,7 @@ class RpcServer {
   void on_accepted(std::unique_ptr<Channel> channel);
   void on_message(uint64_t number, const Message& message);
   void on_handshake(uint64_t number, Connection& connection, const Message& message);
+  [[nodiscard]] bool has_scarce_place_for(const Connection& connection) const;
   bool enrol(uint64_t number, Connection& connection);
   void dispatch(const Message& message, const std::shared_ptr<Exchange>& exchange);
   void place(Connection& connection);
@@ -159,6 +160,7 @@ class RpcServer {
   std::map<uint64_t, Deadline> unproven_;  // In order of arrival, with their deadlines.
   LoopPool* loops_ = nullptr;
   size_t turn_ = 0;
+  size_t scarce_connections_ = 0;  // Of all grants.
   bool lends_pages_ = false;
   bool is_fair_ = false;
   uint64_t last_connection_ = 0;

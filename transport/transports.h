@@ -42,6 +42,8 @@ class Transports {
     return rdma_ ? Result<Transport*>(rdma_->get()) : rdma_.error();
   }
 
+  [[nodiscard]] bool has_rdma_to_spare() const { return rdma_ && (*rdma_)->has_memory_to_spare(); }
+
  private:
   TransportOptions options_;
   LoopPool loops_;

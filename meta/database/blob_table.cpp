@@ -55,6 +55,10 @@ std::vector<Id> sound_holders(const BlobRecord& record) {
   return sound;
 }
 
+uint64_t paid_bytes(const BlobRecord& record) {
+  return record.stored_bytes * (record.replicas + record.damaged.size());
+}
+
 Result<void> BlobTable::load() {
   TRY(database_.scan(key_of(Table::account),
                      [this](std::string_view key, const std::string& value) -> Result<void> {
@@ -167,7 +171,7 @@ void BlobTable::release(Edit& edit, const Id& blob, const BlobRecord& record) co
   }
   if (!record.payer.empty()) {
     uint64_t& paid = account_in(edit, record.payer).allocated_bytes;
-    paid = minus_or_zero(paid, record.stored_bytes * record.replicas);
+    paid = minus_or_zero(paid, paid_bytes(record));
   }
 }
 
@@ -187,7 +191,7 @@ void BlobTable::change(Edit& edit, const Id& blob, const BlobRecord& before,
   }
   if (!after.payer.empty()) {
     wire::AccountData& paid = account_in(edit, after.payer);
-    paid.allocated_bytes += after.stored_bytes * after.replicas;
+    paid.allocated_bytes += paid_bytes(after);
     paid.is_of_payer = true;
   }
 }

@@ -15,6 +15,9 @@ using BlobRecord = wire::BlobRecordData;
 // The stores whose copies are not known to be damaged.
 std::vector<Id> sound_holders(const BlobRecord& record);
 
+// What it costs its payer. A copy whose write has failed may take room all the same.
+uint64_t paid_bytes(const BlobRecord& record);
+
 class BlobTable {
  public:
   // Changes that commit() applies together, each to another blob. One at a time may be open.

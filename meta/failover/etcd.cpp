@@ -13,8 +13,10 @@ namespace {
 
 using EtcdJson = nlohmann::json;
 
-// Short, so that a dead member is soon left. It doubles each time that all members have failed.
+// Short, so that a dead member is soon left. It doubles once calls have failed for longer than
+// etcd's elections take.
 constexpr Duration kEtcdPatience = 700ms;
+constexpr size_t kFailuresPerDoubling = 6;
 constexpr size_t kMostDoublings = 2;
 constexpr Duration kCompactionPatience = 3s;
 constexpr size_t kShownReplyBytes = 200;
@@ -93,7 +95,7 @@ class EtcdGateway final : public Etcd {
 
   Result<Outcome> transact(const Transaction& transaction) override {
     const size_t turn = turn_;
-    const size_t doublings = std::min(failures_ / options_.urls.size(), kMostDoublings);
+    const size_t doublings = std::min(failures_ / kFailuresPerDoubling, kMostDoublings);
     const Deadline began = Clock::now();
     auto outcome = transact_at(url_at(turn), transaction, kEtcdPatience * (1U << doublings));
     if (!outcome) {

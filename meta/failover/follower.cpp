@@ -13,7 +13,8 @@ constexpr Duration kComplaintPause = 10s;
 // When etcd is back after a pause, the leader gets this long to show that it is still there.
 constexpr Duration kLeastTimeInReach = 500ms;
 
-// A leader that is slow to start is given longer with each that has been passed over.
+// A leader writes nothing while it loads its state. That may take longer with each claim in a row.
+constexpr Duration kStartingTime = 3s;
 constexpr uint32_t kMostClaimDoublings = 6;
 
 // Errc::conflict is for a log that this database cannot follow.
@@ -85,6 +86,7 @@ void Follower::on_view(const Result<LogView>& view, Deadline asked) {
     in_reach_ = Clock::now();
   }
   is_caught_up_ = false;
+  has_polled_ = true;
   const Result<void> followed = view ? follow(*view) : view.error();
   if (!followed) {
     report(followed.error());
@@ -272,11 +274,13 @@ bool Follower::may_claim(const wire::LogHeadData& head) const {
   if (options_.closes || head.state == wire::HeadState::resigned || head.stamp == claim_stamp_) {
     return true;
   }
-  const uint32_t doublings = std::clamp<uint32_t>(head.claims, 1, kMostClaimDoublings + 1) - 1;
+  const Duration patience =
+      head.claims == 0 ? kTakeoverAfter
+                       : kStartingTime * (1U << std::min(head.claims - 1, kMostClaimDoublings));
   const Deadline now = Clock::now();
-  return now - head_seen_ >= kTakeoverAfter * (1U << doublings) &&
-         (now - in_reach_.value_or(now) >= kLeastTimeInReach ||
-          now - head_seen_ >= 8 * kTakeoverAfter);
+  const Duration silence = now - head_seen_;
+  return silence >= patience &&
+         (now - in_reach_.value_or(now) >= kLeastTimeInReach || silence >= 8 * kTakeoverAfter);
 }
 
 void Follower::claim(LogUpdate update) {

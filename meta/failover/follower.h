@@ -35,6 +35,7 @@ class Follower {
 
   // Empty if no other service is known to lead.
   [[nodiscard]] std::string leader() const;
+  [[nodiscard]] bool has_sought_leader_in_vain() const { return has_polled_ && leader().empty(); }
   [[nodiscard]] wire::ServiceStateData state() const;
 
  private:
@@ -70,6 +71,7 @@ class Follower {
   Deadline head_seen_;                 // When it first saw that revision.
   std::optional<Deadline> in_reach_;   // Since when etcd has been answering promptly.
   Deadline caught_up_ = Clock::now();  // When it last had all of the log.
+  bool has_polled_ = false;
   bool is_caught_up_ = false;
   bool has_caught_up_ = false;
   Id claim_stamp_ = Id::random();  // Of its last claim.

@@ -6,6 +6,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kRenewalPause = 200ms;
+constexpr Duration kLongestGathering = 2ms;
 constexpr Duration kResendPause = 20ms;
 constexpr Duration kStepDownAfter = 2500ms;  // Its clients then look for another.
 constexpr Duration kStandbyMissedAfter = 5 * kMemberInterval;
@@ -16,6 +17,7 @@ constexpr uint64_t kBytesPerEtcdWrite = 1 * kKiB;  // Beyond its piece.
 
 // These keep etcd far below its usual quota of 2 GiB, however long a service stays away.
 constexpr uint64_t kMostKeptBytes = 128 * kMiB;
+constexpr uint64_t kMostKeptBytesForRunning = 512 * kMiB;  // For one that is catching up.
 constexpr uint64_t kBytesPerCompaction = 32 * kMiB;
 constexpr uint64_t kMostTrimmedAtOnce = 2000;
 
@@ -52,7 +54,7 @@ Result<void> LogWriter::write(const Batch& batch) {
   TRY(Replica(database_).write_tentatively(batch, written_ + 1));
   ++written_;
   queued_bytes_ += size_of(queued_.emplace_back(batch));
-  if (!is_sending_ && !ending_ && queued_.size() == 1) {
+  if (!is_sending_ && !ending_ && queued_.size() == std::max<size_t>(expected_, 1)) {
     next_send_.start(0s, [this] { send_next(); });
   }
   return {};
@@ -129,7 +131,11 @@ void LogWriter::add_upkeep(LogUpdate& update) {
                    .is_ready = true,
                    .heard_unix_s = now_unix_s};
   uint64_t needless = members_.empty() ? 0 : syncer_.synced();
+  uint64_t most_bytes = kMostKeptBytes;
   for (const auto& [address, member] : members_) {
+    if (Clock::now() - member.changed < kStandbyMissedAfter && !member.record.is_ready) {
+      most_bytes = kMostKeptBytesForRunning;
+    }
     needless = std::min(needless, member.record.synced);
     if (address != head_.leader && Clock::now() - member.changed > kStandbyMissedAfter &&
         now_unix_s - member.record.heard_unix_s > kMemberForgottenAfter / 1s) {
@@ -138,8 +144,8 @@ void LogWriter::add_upkeep(LogUpdate& update) {
   }
   const uint64_t kept = head_.number + 1 - head_.first;
   uint64_t trimmed = minus_or_zero(needless + 1, head_.first);
-  if (head_.kept_bytes > kMostKeptBytes) {
-    const uint64_t excess = divide_up(kept * (head_.kept_bytes - kMostKeptBytes), head_.kept_bytes);
+  if (head_.kept_bytes > most_bytes) {
+    const uint64_t excess = divide_up(kept * (head_.kept_bytes - most_bytes), head_.kept_bytes);
     trimmed = std::max(trimmed, std::min(excess, minus_or_zero(syncer_.synced() + 1, head_.first)));
   }
   trimmed = std::min(trimmed, kMostTrimmedAtOnce);
@@ -185,14 +191,14 @@ void LogWriter::send(const std::shared_ptr<const LogUpdate>& update, Moment firs
       next_send_.start(kResendPause, [this, update, first_sent] { send(update, first_sent); });
     } else if (view->head && view->head->stamp == update->head.stamp) {
       renewed_ = first_sent;
-      on_written(*update, *view);
+      on_written(*update, *view, Clock::now() - first_sent.steady);
     } else {
       end(fail(Errc::conflict, "the log in etcd has been changed by another"));
     }
   }));
 }
 
-void LogWriter::on_written(const LogUpdate& update, const LogView& view) {
+void LogWriter::on_written(const LogUpdate& update, const LogView& view, Duration took) {
   step_down_.cancel();
   head_ = update.head;
   revision_ = view.revision;
@@ -211,14 +217,24 @@ void LogWriter::on_written(const LogUpdate& update, const LogView& view) {
   if (!view.members.empty()) {
     take_members(view.members);
   }
+  const size_t held = held_.size();
   while (!held_.empty() && held_.front().first <= committed_ && has_lease()) {
     const Action action = std::move(held_.front().second);
     held_.pop_front();
     action();
   }
   is_sending_ = false;
-  const bool is_idle = !entry_ && queued_.empty() && has_lease();
-  next_send_.start(is_idle ? kRenewalPause : 0s, [this] { send_next(); });
+  if (entry_ || is_backlogged() || !has_lease()) {
+    next_send_.start(0s, [this] { send_next(); });
+    return;
+  }
+  // Those who have just been answered are likely to write again at once. If they missed the next
+  // entry, there would be two groups that each wait for the other's.
+  expected_ = queued_.size() + held - held_.size();
+  next_send_.start(expected_ > queued_.size() ? std::min(took / 3, kLongestGathering) : 0s, [this] {
+    expected_ = 0;
+    next_send_.start(queued_.empty() ? kRenewalPause : 0s, [this] { send_next(); });
+  });
 }
 
 void LogWriter::take_members(std::span<const wire::LogMemberData> members) {

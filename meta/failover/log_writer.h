@@ -59,7 +59,7 @@ class LogWriter final : public WriteLog {
   void add_piece(LogUpdate& update, const Entry& entry) const;
   void add_upkeep(LogUpdate& update);
   void send(const std::shared_ptr<const LogUpdate>& update, Moment first_sent);
-  void on_written(const LogUpdate& update, const LogView& view);
+  void on_written(const LogUpdate& update, const LogView& view, Duration took);
   void take_members(std::span<const wire::LogMemberData> members);
   void end(const Error& reason);
 
@@ -77,6 +77,7 @@ class LogWriter final : public WriteLog {
   std::deque<std::pair<uint64_t, Action>> held_;
 
   bool is_sending_ = false;
+  size_t expected_ = 0;  // Writes that it waits a moment for, to send them along.
   std::optional<Moment> renewed_;
   std::string trouble_;
   std::optional<Error> ending_;

@@ -17,7 +17,7 @@ class StandbyReader {
 
   template <class Response>
   [[nodiscard]] Result<Response> or_redirection(Result<Response> response) const {
-    return response && follower_.leader().empty() ? std::move(response) : redirection();
+    return response && follower_.has_sought_leader_in_vain() ? std::move(response) : redirection();
   }
 
   [[nodiscard]] Result<wire::ManifestData> manifest(const Id& version, const Peer& peer) const {

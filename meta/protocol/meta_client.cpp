@@ -5,6 +5,10 @@ namespace {
 
 constexpr Duration kAvoidedFor = 4s;
 
+// A standby that still names a leader so long after it was left for silence has heard from it
+// since.
+constexpr Duration kNamedInVainFor = 500ms;
+
 }  // namespace
 
 MetaClient::MetaClient(Transport& transport, ClusterFile cluster)
@@ -23,11 +27,16 @@ void MetaClient::learn_of(const std::vector<std::string>& services) {
 }
 
 void MetaClient::list_candidates() {
-  candidates_ = file_.all_metas();
+  std::vector<Address> named = file_.all_metas();
   for (const std::string& text : learnt_) {
-    if (const auto address = Address::parse(text);
-        address && std::ranges::count(candidates_, *address) == 0) {
-      candidates_.push_back(*address);
+    if (const auto address = Address::parse(text)) {
+      named.push_back(*address);
+    }
+  }
+  candidates_.clear();
+  for (const Address& address : named) {
+    if (std::ranges::count(candidates_, address) == 0) {
+      candidates_.push_back(address);
     }
   }
   set_has_alternatives(candidates_.size() > 1);
@@ -59,7 +68,8 @@ Address MetaClient::next_address() {
       learnt_.push_back(ending.message);
       list_candidates();
     }
-    if (!avoided_until_.contains(ending.message)) {
+    const auto avoided = avoided_until_.find(ending.message);
+    if (avoided == avoided_until_.end() || now + kAvoidedFor - avoided->second > kNamedInVainFor) {
       return *leader;
     }
   }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "core/buffer.h"
+
 namespace stokefs {
 
 CopyKeeper::CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores,
@@ -58,8 +60,10 @@ Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWish
       return fail(Errc::conflict, "blob {} has been freed", wish.id.hex());
     }
     BlobRecord record = before.value_or(model);
-    if (wish.stored_bytes < wish.length) {
-      return fail(Errc::invalid, "blob {} is to take less room than its data", wish.id.hex());
+    if (model.payer != meta_rpc::kKeyOwner &&
+        wish.stored_bytes < round_up(uint64_t{wish.length}, kPageBytes) + kPageBytes) {
+      return fail(Errc::invalid, "blob {} is to take less room than its header and data",
+                  wish.id.hex());
     }
     if (!before) {
       record.stored_bytes = wish.stored_bytes;
@@ -76,11 +80,13 @@ Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWish
       return stores_.no_room(record.is_pending ? 1 : record.replicas,
                              "the stores have run out of space");
     }
-    if (!before && allowed_bytes / record.replicas < record.stored_bytes) {
+    const uint64_t cost =
+        is_filled ? paid_bytes(record) - paid_bytes(before.value_or(BlobRecord())) : 0;
+    if (cost > allowed_bytes) {
       return allowance.refusal;
     }
+    allowed_bytes -= cost;
     if (!before) {
-      allowed_bytes -= record.stored_bytes * record.replicas;
       blobs_.add(edit, wish.id, record);
     } else if (!is_filled) {
       record = *before;

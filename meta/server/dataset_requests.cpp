@@ -26,12 +26,11 @@ Result<wire::RoomData> make_room(MetaState& state, wire::RoomRequestData request
   if (request.replicas == 0) {
     return state.retention.make_room(request, rights);
   }
-  const Allowance allowance = state.owners.allowance(rights);
+  const Allowance allowance = state.owners.allowance(rights, request.replicas);
   const uint64_t allowed_bytes = allowance.bytes / request.replicas;
-  const std::set<Id> spared = allowance.is_grant_limit && allowed_bytes < request.stored_bytes
-                                  ? state.loads.others_than_of(rights.owner)
-                                  : std::set<Id>();
-  const uint64_t evictable_bytes = state.loads.evictable_bytes(spared) / request.replicas;
+  const Id only_of =
+      allowance.is_grant_limit && allowed_bytes < request.stored_bytes ? rights.owner : Id();
+  const uint64_t evictable_bytes = state.loads.evictable_bytes(only_of) / request.replicas;
   const auto fits = [&](uint64_t bytes) {
     return state.retention.will_fit(bytes, request.replicas, rights);
   };
@@ -41,7 +40,8 @@ Result<wire::RoomData> make_room(MetaState& state, wire::RoomRequestData request
     return state.retention.make_room(request, rights);
   }
   const uint64_t rest = minus_or_zero(request.stored_bytes, evictable_bytes);
-  if (request.only_ask || !(request.is_short || request.evict || fits(rest))) {
+  if (request.only_ask ||
+      !(request.is_short || (request.evict && rights.are_unlimited()) || fits(rest))) {
     request.stored_bytes = rest;
     return state.retention.make_room(request, rights);
   }
@@ -49,7 +49,7 @@ Result<wire::RoomData> make_room(MetaState& state, wire::RoomRequestData request
       minus_or_zero(request.stored_bytes,
                     std::min(state.stores.room_bytes(request.replicas).value_or(0), allowed_bytes));
   if (TRY(state.loads.evict(
-          request.is_short ? kEvictedAtOnceBytes : lacking_bytes * request.replicas, spared))) {
+          request.is_short ? kEvictedAtOnceBytes : lacking_bytes * request.replicas, only_of))) {
     return fail(Errc::unavailable, "it is evicting data that can be fetched again");
   }
   return state.retention.make_room(request, rights);

@@ -27,8 +27,10 @@ void serve_loads(RpcServer& server, MetaState& state) {
   answer_by_rights(
       server, state.grants, meta_rpc::kReportLoader,
       [&state](const auto& report, const Rights& rights) -> Result<wire::LoaderOrdersData> {
-        wire::LoaderOrdersData orders =
-            TRY(state.loads.hear(report, state.owners.allowance(rights)));
+        const wire::VersionInfoData* version = state.versions.find(report.version);
+        const Allowance allowance =
+            state.owners.allowance(rights, version == nullptr ? 1 : version->replicas);
+        wire::LoaderOrdersData orders = TRY(state.loads.hear(report, allowance));
         orders.rights = readers_of(state, report.version);
         return orders;
       });

@@ -160,7 +160,7 @@ bool LoadTable::has_room(const Load& load) const {
   const uint64_t spare_bytes = capacity_bytes / kCapacityPerSpareByte / version->replicas;
   const uint64_t wanted_bytes =
       std::min(minus_or_zero(load.backing.bytes, load.loaded_bytes), kLeastLoadRoomBytes);
-  return Clock::now() >= paused_until_ &&
+  return Clock::now() >= std::max(paused_until_, load.paused_until) &&
          parts_.stores.room_bytes(version->replicas).value_or(0) >= spare_bytes + wanted_bytes &&
          load.allowed_bytes / version->replicas >= wanted_bytes;
 }
@@ -176,19 +176,18 @@ Result<wire::LoaderOrdersData> LoadTable::hear(const wire::LoaderReportData& rep
   load.allowed_bytes = allowance.bytes;
   wire::LoaderOrdersData orders{
       .dataset = version->dataset, .has_room = has_room(load), .members = load.loaders.revision()};
-  if (report.loader && !orders.has_room && Clock::now() >= paused_until_ &&
-      !parts_.stores.is_deleting()) {
+  if (report.loader && !orders.has_room &&
+      Clock::now() >= std::max(paused_until_, load.paused_until) && !parts_.stores.is_deleting()) {
     std::set<Id> wanted = parts_.retention.uses().in_use();
-    if (allowance.is_grant_limit && allowance.bytes / version->replicas < kLeastLoadRoomBytes) {
-      wanted.merge(others_than_of(version->owner));
-    }
+    const bool is_at_limit =
+        allowance.is_grant_limit && allowance.bytes / version->replicas < kLeastLoadRoomBytes;
     for (const auto& [id, other] : loads_) {
       if (!other.loaders.member_for(0).empty()) {
         wanted.insert(id);
       }
     }
-    TRY(evict(std::min(minus_or_zero(load.backing.bytes, load.loaded_bytes), kGiB), wanted));
-    paused_until_ = {};
+    TRY(evict_but(wanted, std::min(minus_or_zero(load.backing.bytes, load.loaded_bytes), kGiB),
+                  is_at_limit ? version->owner : Id()));
   }
   const size_t wanted = orders.has_room ? std::min<size_t>(report.wanted, kBlobsPerEviction) : 0;
   auto next = load.is_in.begin() + std::min(report.first, load.backing.blobs);
@@ -341,37 +340,40 @@ Result<void> LoadTable::complete(Id version) {
 }
 
 // A later version may have borrowed every blob that is in.
-bool LoadTable::may_evict(const Load& load) const {
+bool LoadTable::may_evict(const Load& load, const Id& only_of) const {
   const wire::VersionInfoData* version = parts_.versions.find(load.backing.version);
   return version != nullptr && !meta_rpc::is_pinned(*version) &&
-         load.vain_tries < load.loaded_blobs;
+         load.vain_tries < load.loaded_blobs && (only_of.empty() || version->owner == only_of);
 }
 
-uint64_t LoadTable::evictable_bytes(const std::set<Id>& spared) const {
+uint64_t LoadTable::evictable_bytes(const Id& only_of) const {
   uint64_t bytes = 0;
   for (const auto& [id, load] : loads_) {
-    bytes += may_evict(load) && !spared.contains(id)
-                 ? load.loaded_bytes * parts_.versions.find(id)->replicas
-                 : 0;
+    bytes += may_evict(load, only_of) ? load.loaded_bytes * parts_.versions.find(id)->replicas : 0;
   }
   return bytes;
 }
 
-std::set<Id> LoadTable::others_than_of(const Id& owner) const {
-  std::set<Id> others;
-  for (const auto& [id, load] : loads_) {
+Result<bool> LoadTable::evict(uint64_t stored_bytes, const Id& only_of) {
+  if (!TRY(evict_but({}, stored_bytes, only_of))) {
+    return false;
+  }
+  const Deadline until = Clock::now() + kPauseAfterEviction;
+  for (auto& [id, load] : loads_) {
     if (const auto* version = parts_.versions.find(id);
-        version == nullptr || version->owner != owner) {
-      others.insert(id);
+        version != nullptr && version->owner == only_of) {
+      load.paused_until = until;
     }
   }
-  return others;
+  paused_until_ = only_of.empty() ? until : paused_until_;
+  return true;
 }
 
-Result<bool> LoadTable::evict(uint64_t stored_bytes, const std::set<Id>& spared) {
+Result<bool> LoadTable::evict_but(const std::set<Id>& spared, uint64_t stored_bytes,
+                                  const Id& only_of) {
   std::vector<std::pair<int64_t, Load*>> by_last_use;
   for (auto& [id, load] : loads_) {
-    if (may_evict(load) && !spared.contains(id)) {
+    if (may_evict(load, only_of) && !spared.contains(id)) {
       by_last_use.emplace_back(parts_.versions.find(id)->used_unix_ms, &load);
     }
   }
@@ -381,7 +383,6 @@ Result<bool> LoadTable::evict(uint64_t stored_bytes, const std::set<Id>& spared)
   TRY(evict_from(
       *std::ranges::min(by_last_use, {}, [](const auto& each) { return each.first; }).second,
       stored_bytes));
-  paused_until_ = Clock::now() + kPauseAfterEviction;
   return true;
 }
 

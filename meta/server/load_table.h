@@ -50,13 +50,10 @@ class LoadTable {
   Result<void> commit(const wire::PlannedRequestData& request);
 
   // What can be fetched again makes room for anything else, unless its version is pinned. Both are
-  // for all copies. The second frees about so much, or a slice of it, and says whether there was
-  // any to try.
-  [[nodiscard]] uint64_t evictable_bytes(const std::set<Id>& spared = {}) const;
-  Result<bool> evict(uint64_t stored_bytes, const std::set<Id>& spared = {});
-
-  // Evicting these would bring that owner no further below its limit.
-  [[nodiscard]] std::set<Id> others_than_of(const Id& owner) const;
+  // for all copies, and take only one owner's if that is given. The second frees about so much, or
+  // a slice of it, and says whether there was any to try.
+  [[nodiscard]] uint64_t evictable_bytes(const Id& only_of = {}) const;
+  Result<bool> evict(uint64_t stored_bytes, const Id& only_of = {});
 
  private:
   struct Load {
@@ -69,6 +66,7 @@ class LoadTable {
     uint32_t next_victim = 0;
     uint32_t vain_tries = 0;              // Of eviction, since the last that freed anything.
     uint64_t allowed_bytes = UINT64_MAX;  // To its last loader, with all copies.
+    Deadline paused_until;                // Since its owner has needed the room.
     LoaderSet loaders;
   };
 
@@ -76,7 +74,8 @@ class LoadTable {
   Result<void> adopt(const wire::BackingData& backing);
   [[nodiscard]] Result<bool> is_readable(const Load& load, uint32_t number) const;
   [[nodiscard]] bool has_room(const Load& load) const;
-  [[nodiscard]] bool may_evict(const Load& load) const;
+  [[nodiscard]] bool may_evict(const Load& load, const Id& only_of) const;
+  Result<bool> evict_but(const std::set<Id>& spared, uint64_t stored_bytes, const Id& only_of);
   Result<void> evict_from(Load& load, uint64_t stored_bytes);
   Result<void> free(Load& load, std::span<const uint32_t> numbers);
   Result<void> check_some(Load& load);

@@ -77,6 +77,7 @@ Result<wire::ClusterRecordData> MetaDirectory::cluster() const {
 
 Result<void> MetaDirectory::set_address(const Address& own) {
   file_.meta = own;
+  std::erase(file_.other_metas, own);
   return file_.write();
 }
 

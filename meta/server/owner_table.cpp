@@ -10,6 +10,7 @@ namespace stokefs {
 namespace {
 
 constexpr uint64_t kCapacityPerReservedByte = 10;
+constexpr uint64_t kMaxInlineBytesPerGrant = 4 * kGiB;
 
 Error has_its_share(std::string_view things, std::string_view command) {
   return fail(Errc::no_space,
@@ -38,19 +39,23 @@ uint64_t OwnerTable::ownerless_bytes() const {
   return minus_or_zero(stored, paid);
 }
 
-Allowance OwnerTable::room_beside_others(const Id& owner, uint64_t freed_bytes) const {
-  uint64_t capacity = 0;
-  uint64_t free = freed_bytes;
+// It counts only the room that so many copies can use, since one small store may decide that.
+Allowance OwnerTable::room_beside_others(const Id& owner, uint8_t replicas,
+                                         uint64_t freed_bytes) const {
+  std::vector<uint64_t> capacities;
+  std::vector<uint64_t> rooms;
   for (const auto& [id, store] : parts_.stores.standings()) {
     if (parts_.stores.is_in_service(id)) {
-      capacity += store.info.capacity_bytes;
-      free += std::min(store.free_bytes + parts_.blobs.account(id).doomed_bytes,
-                       store.info.capacity_bytes);
+      capacities.push_back(store.info.capacity_bytes);
+      rooms.push_back(std::min(store.free_bytes + parts_.blobs.account(id).doomed_bytes,
+                               store.info.capacity_bytes));
     }
   }
-  if (capacity == 0 || !parts_.stores.is_settled()) {
+  if (capacities.empty() || !parts_.stores.is_settled()) {
     return {};  // Placement says what is wrong, if anything is.
   }
+  const uint64_t capacity = room_for_copies(capacities, replicas).value_or(0) * replicas;
+  const uint64_t free = (room_for_copies(rooms, replicas).value_or(0) * replicas) + freed_bytes;
   const uint64_t own = minus_or_zero(parts_.blobs.account(owner).allocated_bytes, freed_bytes);
   uint64_t largest = std::max(own, ownerless_bytes());
   for (const auto& [id, account] : parts_.blobs.accounts()) {
@@ -66,18 +71,29 @@ Allowance OwnerTable::room_beside_others(const Id& owner, uint64_t freed_bytes) 
                           format_size(free), format_size(own))};
 }
 
-// Small files are in the database, and nobody knows who wrote each.
+// Nobody knows who wrote each small file.
+uint64_t OwnerTable::inline_bytes(const Rights& rights) const {
+  uint64_t bytes = 0;
+  for (const auto& [id, volume] : parts_.volumes.all()) {
+    if (volume.record.owner == rights.owner || rights.may_write(volume.record.name)) {
+      bytes += volume.record.inline_bytes;
+    }
+  }
+  return bytes;
+}
+
+bool OwnerTable::may_inline(const Rights& rights) const {
+  return rights.are_unlimited() || inline_bytes(rights) < kMaxInlineBytesPerGrant;
+}
+
 Allowance OwnerTable::granted_room(const Rights& rights, uint64_t freed_bytes) const {
   const uint64_t limit = rights.record.space_bytes;
   if (limit == 0) {
     return {};
   }
-  uint64_t held = minus_or_zero(parts_.blobs.account(rights.owner).allocated_bytes, freed_bytes);
-  for (const auto& [id, volume] : parts_.volumes.all()) {
-    if (volume.record.owner == rights.owner || rights.may_write(volume.record.name)) {
-      held += volume.record.inline_bytes;
-    }
-  }
+  const uint64_t held =
+      minus_or_zero(parts_.blobs.account(rights.owner).allocated_bytes, freed_bytes) +
+      inline_bytes(rights);
   return {
       .bytes = minus_or_zero(limit, held),
       .refusal = fail(Errc::no_space,
@@ -88,13 +104,14 @@ Allowance OwnerTable::granted_room(const Rights& rights, uint64_t freed_bytes) c
       .is_grant_limit = true};
 }
 
-Allowance OwnerTable::allowance(const Rights& rights, uint64_t freed_bytes) const {
+Allowance OwnerTable::allowance(const Rights& rights, uint8_t replicas,
+                                uint64_t freed_bytes) const {
   if (rights.are_unlimited()) {
     return {};
   }
   Allowance least = std::ranges::min(
-      {granted_room(rights, freed_bytes), room_beside_others(rights.owner, freed_bytes)}, {},
-      &Allowance::bytes);
+      {granted_room(rights, freed_bytes), room_beside_others(rights.owner, replicas, freed_bytes)},
+      {}, &Allowance::bytes);
   if (parts_.blobs.has_dropped_holders()) {
     least.refusal.code = Errc::unavailable;
   }

@@ -21,10 +21,14 @@ class OwnerTable {
   explicit OwnerTable(const Parts& parts) : parts_(parts) {}
 
   // As it would be if the owner had freed so much.
-  [[nodiscard]] Allowance allowance(const Rights& rights, uint64_t freed_bytes = 0) const;
+  [[nodiscard]] Allowance allowance(const Rights& rights, uint8_t replicas,
+                                    uint64_t freed_bytes = 0) const;
 
   // By the grant's own limit alone.
   [[nodiscard]] Allowance granted_room(const Rights& rights, uint64_t freed_bytes = 0) const;
+
+  // Whether its small files may still go into the database, which all share.
+  [[nodiscard]] bool may_inline(const Rights& rights) const;
 
   // Whether the owner has its share of versions and stages, or of volumes.
   [[nodiscard]] Result<void> check_may_stage(const Rights& rights) const;
@@ -34,7 +38,9 @@ class OwnerTable {
   [[nodiscard]] wire::UsagesData list(const Rights& asker) const;
 
  private:
-  [[nodiscard]] Allowance room_beside_others(const Id& owner, uint64_t freed_bytes) const;
+  [[nodiscard]] Allowance room_beside_others(const Id& owner, uint8_t replicas,
+                                             uint64_t freed_bytes) const;
+  [[nodiscard]] uint64_t inline_bytes(const Rights& rights) const;
   [[nodiscard]] uint64_t ownerless_bytes() const;
 
   Parts parts_;

@@ -1,6 +1,7 @@
 #include "meta/server/placement.h"
 
 #include <algorithm>
+#include <numeric>
 
 namespace stokefs {
 namespace {
@@ -71,6 +72,19 @@ std::vector<Id> candidates(const Standings& stores, uint64_t bytes, std::span<co
     }
   }
   return best;
+}
+
+std::optional<uint64_t> room_for_copies(std::vector<uint64_t> free_bytes, size_t replicas) {
+  uint64_t rest = std::accumulate(free_bytes.begin(), free_bytes.end(), uint64_t{0});
+  std::ranges::sort(free_bytes);
+  std::optional<uint64_t> room;
+  // No store takes two copies, so the others must hold all the copies that the emptiest cannot.
+  for (size_t copies = std::min(replicas, free_bytes.size()); copies > 0; --copies) {
+    room = std::min(room.value_or(UINT64_MAX), rest / copies);
+    rest -= free_bytes.back();
+    free_bytes.pop_back();
+  }
+  return room;
 }
 
 Id Rota::choose(Standings& stores, std::span<const Id> among, uint64_t bytes) {

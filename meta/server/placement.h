@@ -38,6 +38,10 @@ int closeness(const Standings& stores, const Id& store, std::span<const Id> othe
 std::vector<Id> candidates(const Standings& stores, uint64_t bytes, std::span<const Id> holders,
                            std::span<const Id> excluded);
 
+// What stores with so many free bytes can take with that many copies, or with one on each store if
+// those are fewer. With no store it is not known.
+std::optional<uint64_t> room_for_copies(std::vector<uint64_t> free_bytes, size_t replicas);
+
 // Takes candidates in turn, each in proportion to its speed, and to its room once it is half full.
 class Rota {
  public:

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/log.h"
+#include "core/text.h"
 #include "meta/volume/volume_table.h"
 
 namespace stokefs {
@@ -75,6 +76,7 @@ void limit_room(Standings& stores, const std::map<Id, RepairQueue::Move>& moves)
 }  // namespace
 
 void Rebalancer::on_stores_changed() {
+  was_cut_short_ |= is_under_way_;
   pass_ = {};
   if (delay_) {
     due_ = Clock::now() + *delay_;
@@ -95,13 +97,12 @@ uint64_t Rebalancer::remaining_bytes() const {
 
 void Rebalancer::begin(const Standings& stores) {
   const std::map<Id, double> held = held_bytes(stores, parts_.blobs);
-  const double tolerance =
-      pass_.has_moved || !is_under_way_ ? kTolerance : 0;  // Or it was cut short.
+  const double tolerance = std::exchange(was_cut_short_, false) ? 0 : kTolerance;
   const bool is_uneven = std::ranges::any_of(excess_of(stores, held), [&](const auto& each) {
     const double lacking = -each.second;
     return lacking > std::max(kLeastLackingBytes, tolerance * (held.at(each.first) + lacking));
   });
-  pass_ = {};
+  pass_ = {.earlier_moves = parts_.repairs.finished_moves()};
   if (!is_uneven) {
     return;
   }
@@ -117,12 +118,29 @@ void Rebalancer::begin(const Standings& stores) {
                          &wire::VersionInfoData::id);
 }
 
-Result<void> Rebalancer::step() {
-  const bool is_due = due_ && Clock::now() >= *due_;
-  if (is_under_way_ && !due_ && pass_.holders.empty() && parts_.repairs.is_idle()) {
-    log::info("rebalancing has ended");
-    is_under_way_ = false;
+// A pass moves one copy of a blob at most, so another follows one that has moved anything.
+void Rebalancer::conclude() {
+  const Pass ended = std::exchange(pass_, {});
+  if (ended.has_chosen && parts_.repairs.finished_moves() > ended.earlier_moves) {
+    due_ = Clock::now();
+    pauses_.reset();
+    return;
   }
+  if (ended.has_chosen || ended.was_hindered) {
+    due_ = Clock::now() + pauses_.peek();
+    log::warning("rebalancing waits {} for a store that fails its writes",
+                 format_duration(pauses_.next()));
+  } else if (is_under_way_) {
+    log::info("rebalancing has ended");
+  }
+  is_under_way_ = false;
+}
+
+Result<void> Rebalancer::step() {
+  if (!due_ && pass_.holders.empty() && parts_.repairs.is_idle()) {
+    conclude();
+  }
+  const bool is_due = due_ && Clock::now() >= *due_;
   if (pass_.holders.empty() && !(is_due && parts_.repairs.is_idle())) {
     return {};
   }
@@ -138,10 +156,6 @@ Result<void> Rebalancer::step() {
   for (size_t left = kBlobsPerRebalancingStep;
        left > 0 && !pass_.holders.empty() && parts_.repairs.moves().size() < kMostWaitingMoves;) {
     left = minus_or_zero(left, TRY(go_on(stores)) + 1);
-  }
-  // A pass moves one copy of a blob at most.
-  if (pass_.holders.empty() && pass_.has_moved) {
-    due_ = Clock::now();
   }
   return {};
 }
@@ -199,6 +213,7 @@ void Rebalancer::consider(const Id& blob, const BlobRecord& record, Standings& s
     std::erase(others, from);
     std::optional<Id> to;
     for (const auto& [id, store] : stores) {
+      pass_.was_hindered |= store.is_shunned && excess(id) < -bytes;
       if (store.takes(record.stored_bytes) && !store.is_shunned && !contains(record.stores, id) &&
           excess(id) < std::min(to ? excess(*to) : 0, excess(from) - bytes) &&
           closeness(stores, id, others) <= closeness(stores, from, others)) {
@@ -212,7 +227,7 @@ void Rebalancer::consider(const Id& blob, const BlobRecord& record, Standings& s
     pass_.excess_bytes[from] -= bytes;
     pass_.excess_bytes[*to] += bytes;
     stores.at(*to).free_bytes -= record.stored_bytes;
-    pass_.has_moved = true;
+    pass_.has_chosen = true;
     if (!std::exchange(is_under_way_, true)) {
       log::info("rebalancing, since a store holds less than its share");
     }

@@ -39,10 +39,13 @@ class Rebalancer {
     bool has_counted = false;  // Each holder's blobs are gone through twice.
     std::map<Id, double> counted_bytes;
     std::map<Id, double> excess_bytes;  // By store. A holder's remainder is left to the next.
-    bool has_moved = false;
+    uint64_t earlier_moves = 0;         // That had finished when it began.
+    bool was_hindered = false;          // By a store that has failed a write lately.
+    bool has_chosen = false;
   };
 
   void begin(const Standings& stores);
+  void conclude();
   Result<size_t> go_on(Standings& stores);
   void count(const Id& blob, const BlobRecord& record);
   void consider(const Id& blob, const BlobRecord& record, Standings& stores);
@@ -51,6 +54,8 @@ class Rebalancer {
   std::optional<Duration> delay_;
   std::optional<Deadline> due_;
   bool is_under_way_ = false;
+  bool was_cut_short_ = false;
+  Backoff pauses_{10s, 1h};
   Pass pass_;
 };
 

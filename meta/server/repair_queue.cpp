@@ -99,7 +99,11 @@ Id RepairQueue::settle(const Id& store, const wire::CopyReportData& report) {
   assigned_.erase(assigned);
   enqueue(report.blob, true);
   const auto move = moves_.extract(report.blob);
-  return move && move.mapped().to == store && !is_drop ? move.mapped().from : Id();
+  if (!move || move.mapped().to != store || report.state != wire::CopyState::sound) {
+    return {};
+  }
+  ++finished_moves_;
+  return move.mapped().from;
 }
 
 void RepairQueue::refill(const Standings& standings) {

@@ -32,6 +32,7 @@ class RepairQueue {
   };
   void add_move(const Id& blob, const Move& move);
   [[nodiscard]] const std::map<Id, Move>& moves() const { return moves_; }  // By blob.
+  [[nodiscard]] uint64_t finished_moves() const { return finished_moves_; }
   [[nodiscard]] bool is_idle() const {
     return queue_.empty() && assigned_.empty() && moves_.empty();
   }
@@ -79,6 +80,7 @@ class RepairQueue {
   std::map<Id, Assigned> assigned_;  // By blob.
   std::map<Id, Move> moves_;         // Until their copies are made.
   std::deque<Id> unstarted_moves_;
+  uint64_t finished_moves_ = 0;
   LruMap<Id, Setback> setbacks_;
   Rota rota_;
 };

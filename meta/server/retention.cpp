@@ -129,7 +129,7 @@ bool Retention::will_fit(uint64_t stored_bytes, uint8_t replicas, const Rights& 
     all_freed_bytes += bytes;
   }
   return stores_.will_have_room(stored_bytes, replicas, freed_bytes) &&
-         owners_.allowance(rights, all_freed_bytes).bytes / replicas >= stored_bytes;
+         owners_.allowance(rights, replicas, all_freed_bytes).bytes / replicas >= stored_bytes;
 }
 
 // Empty if all that may go is not enough.
@@ -181,7 +181,7 @@ Error Retention::no_room(const wire::RoomRequestData& request, const Rights& rig
       }) < request.replicas) {
     return error;
   }
-  const Allowance allowance = owners_.allowance(rights);
+  const Allowance allowance = owners_.allowance(rights, request.replicas);
   if (allowance.bytes / request.replicas < request.stored_bytes &&
       (allowance.is_grant_limit ||
        stores_.will_have_room(request.stored_bytes, request.replicas))) {
@@ -210,10 +210,10 @@ Result<wire::RoomData> Retention::make_room(const wire::RoomRequestData& request
   if (request.replicas == 0 || request.replicas > meta_rpc::kMaxReplicas) {
     return fail(Errc::invalid, "a version can have 1 to {} replicas", meta_rpc::kMaxReplicas);
   }
-  if (request.is_short
-          ? stores_.is_deleting() &&
-                owners_.allowance(rights).bytes / request.replicas >= request.stored_bytes
-          : will_fit(request.stored_bytes, request.replicas, rights)) {
+  if (request.is_short ? stores_.is_deleting() &&
+                             owners_.allowance(rights, request.replicas).bytes / request.replicas >=
+                                 request.stored_bytes
+                       : will_fit(request.stored_bytes, request.replicas, rights)) {
     return wire::RoomData();
   }
   if (!stores_.is_settled()) {

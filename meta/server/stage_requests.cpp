@@ -49,7 +49,7 @@ Result<wire::PlacementsData> allocate(MetaState& state, const wire::AllocateRequ
                          .replicas = state.versions.replicas_of(request.upload),
                          .upload = request.upload,
                          .payer = rights.owner};
-  const Allowance allowance = state.owners.allowance(rights);
+  const Allowance allowance = state.owners.allowance(rights, model.replicas);
   // A lost part of the index would hide files that other stores still have. With three stores, one
   // can be retired all the same.
   const auto in_service = std::ranges::count_if(
@@ -135,19 +135,22 @@ void serve_stages(RpcServer& server, MetaState& state) {
     TRY(state.versions.leases().renew(request.version))->report = request;
     return wire::EmptyData();
   });
-  server.handle(
-      meta_rpc::kAllocate, [&state](const auto& request, const Buffer&, const auto& exchange) {
-        const auto rights = state.grants.rights_of(exchange->peer().grant);
-        if (!rights) {
-          exchange->refuse(rights.error());
-        } else if (state.loads.has(request.upload) && check_blob_count(request.blobs.size())) {
-          reply_when_durable(
-              state.syncer, exchange,
-              state.loads.allocate(request, (*rights)->owner, state.owners.allowance(**rights)));
-        } else {
-          exchange->reply(allocate(state, request, **rights));
-        }
-      });
+  server.handle(meta_rpc::kAllocate, [&state](const auto& request, const Buffer&,
+                                              const auto& exchange) {
+    const auto rights = state.grants.rights_of(exchange->peer().grant);
+    if (!rights) {
+      exchange->refuse(rights.error());
+    } else if (state.loads.has(request.upload) && state.versions.find(request.upload) != nullptr &&
+               check_blob_count(request.blobs.size())) {
+      reply_when_durable(
+          state.syncer, exchange,
+          state.loads.allocate(
+              request, (*rights)->owner,
+              state.owners.allowance(**rights, state.versions.find(request.upload)->replicas)));
+    } else {
+      exchange->reply(allocate(state, request, **rights));
+    }
+  });
   server.handle(meta_rpc::kPutSegment, [&state](const auto& request, const Buffer& bytes,
                                                 const auto& exchange) {
     reply_when_durable(

@@ -204,22 +204,13 @@ bool StoreTable::is_in_service(const Id& store) const {
 
 std::optional<uint64_t> StoreTable::room_bytes(size_t replicas) const {
   std::vector<uint64_t> free_bytes;
-  uint64_t rest = 0;
   for (const auto& [id, store] : stores_) {
     if (is_in_service(id)) {
-      rest += free_bytes.emplace_back(
+      free_bytes.push_back(
           minus_or_zero(store.info.capacity_bytes, taken_bytes(store.info, blobs_.account(id))));
     }
   }
-  std::ranges::sort(free_bytes);
-  std::optional<uint64_t> room;
-  // No store takes two copies, so the others must hold all the copies that the emptiest cannot.
-  for (size_t copies = std::min(replicas, free_bytes.size()); copies > 0; --copies) {
-    room = std::min(room.value_or(UINT64_MAX), rest / copies);
-    rest -= free_bytes.back();
-    free_bytes.pop_back();
-  }
-  return room;
+  return room_for_copies(std::move(free_bytes), replicas);
 }
 
 bool StoreTable::has_heard_all() const {

@@ -52,16 +52,17 @@ Result<uint64_t> Service::limit_quota(CreateRequestData& request, const Rights& 
 }
 
 // For one copy, and with what eviction would add.
-uint64_t Service::pool_room(const VolumeData& volume, const Rights& rights, bool is_stale) {
+Service::Room Service::pool_room(const VolumeData& volume, const Rights& rights, bool is_stale) {
   const auto [known, is_new] = pool_room_.try_emplace({rights.record.id, volume.replicas});
   if (is_new || is_stale) {
-    const Allowance allowance = parts_.owners.allowance(rights);
-    const uint64_t evictable = parts_.loads.evictable_bytes(
-        allowance.is_grant_limit ? parts_.loads.others_than_of(rights.owner) : std::set<Id>());
+    const Allowance allowance = parts_.owners.allowance(rights, volume.replicas);
+    const uint64_t evictable =
+        parts_.loads.evictable_bytes(allowance.is_grant_limit ? rights.owner : Id());
     const uint64_t room = std::min(parts_.stores.room_bytes(volume.replicas).value_or(kMaxSize),
                                    allowance.bytes / volume.replicas);
-    known->second =
-        minus_or_zero(std::min(room + (evictable / volume.replicas), kMaxSize), kLeastRoomBytes);
+    known->second = {
+        minus_or_zero(std::min(room + (evictable / volume.replicas), kMaxSize), kLeastRoomBytes),
+        parts_.owners.may_inline(rights)};
   }
   return known->second;
 }

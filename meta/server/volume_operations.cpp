@@ -26,7 +26,8 @@ Result<void> check_open_files(const Context& at, size_t limit = kMaxOpenFiles) {
 }
 
 Result<RenewedData> renew(Context& at, const RenewalData& request) {
-  if (request.open.size() > at.session.open.size()) {
+  if (std::ranges::any_of(request.open,
+                          [&](uint64_t each) { return !at.session.open.contains(each); })) {
     TRY(check_open_files(at, 2 * kMaxOpenFiles));
   }
   at.session.hold_only(request.open, at.call);
@@ -121,7 +122,7 @@ Result<MapData> map(Context& at, MapRequestData request) {
 
 Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestData& request) {
   TRY(check_blob_count(request.blobs.size()));
-  Allowance allowance = at.owners.allowance(at.rights);
+  Allowance allowance = at.owners.allowance(at.rights, at.volume.record.replicas);
   if (allowance.is_grant_limit && allowance.refusal.code == Errc::no_space) {
     allowance.refusal.code = Errc::over_quota;
   }

@@ -284,15 +284,16 @@ Result<OutcomeData> Service::carry_out(const CallData& call,
   const VolumeData& record = volume.record;
   const bool may_have_changed = call.operation == kAllocate.code ||
                                 (call.operation == kCommit.code && rights.record.space_bytes > 0);
-  const uint64_t room = pool_room(record, rights, may_have_changed);
+  const Room room = pool_room(record, rights, may_have_changed);
   const uint64_t quota_room =
       record.quota_bytes == 0 ? kMaxSize : minus_or_zero(record.quota_bytes, record.used_bytes);
   const bool is_disk_full =
       !parts_.database.check_writable() && !parts_.database.has_room_to_reopen();
   return OutcomeData{.serial = call.serial,
                      .body = TRY(Result(slot.outcome)),
-                     .room_bytes = is_disk_full ? 0 : std::min(room, quota_room),
-                     .may_inline = room > 0 && record.inline_bytes < kMaxInlineBytesPerVolume,
+                     .room_bytes = is_disk_full ? 0 : std::min(room.bytes, quota_room),
+                     .may_inline = room.bytes > 0 && room.is_in_database &&
+                                   record.inline_bytes < kMaxInlineBytesPerVolume,
                      .leased = std::move(sequel.leased),
                      .changed_before = std::move(sequel.changed_before)};
 }
@@ -368,8 +369,7 @@ bool Service::may_find_room(const CallData& call, LiveVolume& volume, const Righ
       (call.operation == kAllocate.code ||
        parts_.owners.granted_room(rights).bytes < kMaxInlineBytes)) {
     volume.coordinator.drop_kept_moment();
-    const Result<bool> has_evicted =
-        parts_.loads.evict(kEvictedAtOnceBytes, parts_.loads.others_than_of(rights.owner));
+    const Result<bool> has_evicted = parts_.loads.evict(kEvictedAtOnceBytes, rights.owner);
     return (has_evicted && *has_evicted) || may_free() || volume.may_free_blobs() ||
            parts_.volumes.is_purging();
   }

@@ -43,6 +43,11 @@ class Service {
     std::vector<uint64_t> changed_before;
   };
 
+  struct Room {
+    uint64_t bytes = 0;
+    bool is_in_database = false;  // For small files too.
+  };
+
   template <class Request, class Response, class Answer>
   void answer_durably(RpcServer& server, Method<Request, Response> method, Answer answer);
 
@@ -57,7 +62,7 @@ class Service {
   [[nodiscard]] Result<uint64_t> ceiling_of(const std::string& name) const;
   Result<void> set_ceiling(const std::string& name, uint64_t bytes, bool is_removed);
   Result<uint64_t> limit_quota(CreateRequestData& request, const Rights& rights) const;
-  uint64_t pool_room(const VolumeData& volume, const Rights& rights, bool is_stale);
+  Room pool_room(const VolumeData& volume, const Rights& rights, bool is_stale);
 
   // In volume_authorizer.cpp.
   void guard(RpcServer& server);
@@ -80,8 +85,8 @@ class Service {
   SessionTable sessions_;
   ListenerTable listeners_;
   const int64_t started_unix_s_ = std::time(nullptr);
-  std::map<Id, Deadline> temporaries_;                    // When each last had a session.
-  std::map<std::pair<Id, uint8_t>, uint64_t> pool_room_;  // By grant and replicas, since the tick.
+  std::map<Id, Deadline> temporaries_;                // When each last had a session.
+  std::map<std::pair<Id, uint8_t>, Room> pool_room_;  // By grant and replicas, since the tick.
   std::optional<Deadline> marked_;
   bool has_unmarked_blobs_ = false;
   bool owes_sync_ = false;

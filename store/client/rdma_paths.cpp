@@ -15,7 +15,7 @@ constexpr size_t kMostWays = 16;
 void RdmaPaths::reset(const wire::StoreInfoData& store) {
   store_ = store.id;
   ways_.clear();
-  has_been_used_ = false;
+  has_been_used_ = has_passed_trial_ = false;
   last_failure_.clear();
   std::vector<std::string> hosts = store.rdma_hosts;
   if (const auto address = Address::parse(store.address); address && hosts.empty()) {
@@ -71,18 +71,28 @@ void RdmaPaths::test_after(Way& way, Duration pause) {
     way.trial = hooks_.connect(way.host);
     way.trial->call(store_rpc::kSample, {.store = store_}, Clock::now() + kTrialPatience,
                     [this, &way](const auto& reply) {
-                      if (!reply) {
+                      if (reply) {
+                        on_passed(way);
+                      } else {
                         test_after(way, with_jitter(way.pauses.next()));
-                        return;
-                      }
-                      way.is_usable = true;
-                      way.resumed = Clock::now();
-                      way.trial->reconnect();  // With no call, that just closes it.
-                      if (usable_count() == 1) {
-                        hooks_.on_back();
                       }
                     });
   });
+}
+
+void RdmaPaths::on_passed(Way& way) {
+  // Readers need not go on waiting for the one that was only trusted.
+  if (Way& trusted = *ways_.front(); !std::exchange(has_passed_trial_, true) && trusted.is_usable &&
+                                     !hooks_.is_connected(trusted.host)) {
+    trusted.is_usable = false;
+    test_after(trusted, 0s);
+  }
+  way.is_usable = true;
+  way.resumed = Clock::now();
+  way.trial->reconnect();  // With no call, that just closes it.
+  if (usable_count() == 1) {
+    hooks_.on_first();
+  }
 }
 
 }  // namespace stokefs

@@ -13,7 +13,8 @@ class RdmaPaths {
  public:
   struct Hooks {
     std::function<std::unique_ptr<RpcClient>(const std::string& host)> connect;
-    Action on_back;  // None had worked, and now one does.
+    std::function<bool(const std::string& host)> is_connected;
+    Action on_first;  // None had worked, and now one does.
   };
 
   RdmaPaths(EventLoop& loop, Hooks hooks) : loop_(loop), hooks_(std::move(hooks)) {}
@@ -44,12 +45,14 @@ class RdmaPaths {
   };
 
   void test_after(Way& way, Duration pause);
+  void on_passed(Way& way);
 
   EventLoop& loop_;
   Hooks hooks_;
   Id store_;
   std::vector<std::unique_ptr<Way>> ways_;
   bool has_been_used_ = false;
+  bool has_passed_trial_ = false;  // Any of them.
   size_t failures_ = 0;
   std::string last_failure_;
 };

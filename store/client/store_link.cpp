@@ -26,8 +26,10 @@ StoreLink::StoreLink(Transports& transports, Credential credential, const Id& st
       credential_(std::move(credential)),
       info_{.id = store},
       paths_(transports.loop(),
-             {.connect = std::bind_front(&StoreLink::connect_to_card, this), .on_back = [this] {
-                log::info("using RDMA again for the store at {}", info_.address);
+             {.connect = std::bind_front(&StoreLink::connect_to_card, this),
+              .is_connected = std::bind_front(&StoreLink::is_connected_to_card, this),
+              .on_first = [this] {
+                log::info("using RDMA for the store at {}", info_.address);
                 reconnect();
               }}) {}
 
@@ -59,7 +61,8 @@ size_t StoreLink::choose_turn(Lane lane, uint64_t bytes) {
     return 0;
   }
   if (uses_rdma()) {
-    return turn_++ % std::clamp<size_t>(paths_.usable_count(), 1, kMaxLoopsPerStore);
+    const size_t most = transports_.has_rdma_to_spare() ? kMaxLoopsPerStore : 1;
+    return turn_++ % std::clamp<size_t>(paths_.usable_count(), 1, most);
   }
   LoopPool& loops = transports_.loops();
   size_t loop = loops.next(turn_);
@@ -90,6 +93,12 @@ std::unique_ptr<RpcClient> StoreLink::connect_over_rdma() {
 std::unique_ptr<RpcClient> StoreLink::connect_to_card(const std::string& host) {
   return std::make_unique<RpcClient>(transports_.loop(), credential_, "the store",
                                      [this, host] { return rdma_route(host); });
+}
+
+bool StoreLink::is_connected_to_card(const std::string& host) const {
+  return std::ranges::any_of(connections_, [&](const auto& each) {
+    return each.second.rdma_host == host && each.second.client->is_connected();
+  });
 }
 
 bool StoreLink::has_choice() const {

@@ -103,6 +103,7 @@ class StoreLink {
   Result<RpcClient::Route> rdma_route(const std::string& host);
   Result<RpcClient::Route> next_route(Connection& connection);
   [[nodiscard]] bool has_choice() const;
+  [[nodiscard]] bool is_connected_to_card(const std::string& host) const;
   std::unique_ptr<RpcClient> connect_to_card(const std::string& host);
   void reconnect();
 

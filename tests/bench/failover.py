@@ -8,6 +8,7 @@ import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from statistics import median
@@ -19,6 +20,7 @@ from scratch import create_files, in_parallel, write_part
 
 MACHINES = range(3)
 FIRST_PORT = 7700
+MANY_WRITERS = 64
 SHAPES = {
     "4 KiB files": Dataset("small", 40_000, 4 * KIB),
     "140 MiB files": Dataset("large", 8, 140 * MIB),
@@ -78,6 +80,11 @@ def seconds_of_work(bench: Bench, pool: Pool) -> Iterator[tuple[str, float]]:
         (point / "small").mkdir()
         count = max(500 // bench.shrink, 1)
         yield "Creating 4 KiB files", in_parallel(partial(create_files, point / "small", count))
+        (point / "many").mkdir()
+        with ThreadPoolExecutor(MANY_WRITERS) as threads:
+            create = partial(create_files, point / "many", max(count // 5, 1))
+            took = timed(lambda: list(threads.map(create, range(MANY_WRITERS))))
+        yield f"Creating 4 KiB files from {MANY_WRITERS} threads", took
 
 
 def longest_pause(bench: Bench, number: signal.Signals) -> float:

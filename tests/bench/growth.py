@@ -32,3 +32,8 @@ def measure(bench: Bench) -> Iterator[Figure]:
         for name, (data, readers) in chosen.items():
             rate = bench.cold_rate(pool, bench.source(data), readers)
             yield Figure(f"Share of the four stores' sum: {name}", rate / 4 / UNIT, least=0.85)
+    with bench.pool(*[UNIT] * 4) as pool:
+        for name, (data, readers) in chosen.items():
+            pool.stage(bench.source(data))
+            rate = bench.cold_rate(pool, bench.source(data), readers)
+            yield Figure(f"The same, if staged on four: {name}", rate / 4 / UNIT)

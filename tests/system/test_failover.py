@@ -263,3 +263,17 @@ def test_etcd_may_demand_a_certificate_and_a_dead_member_is_passed_over(site, so
     Group(site, 1, *words, etcd=etcd)
     site.add_store()
     assert site.stage(source) == "set@1"
+
+
+def test_the_file_of_a_restarted_service_leads_past_it_and_names_each_once(site, source, group):
+    site.meta.kill()
+    site.meta.start()
+    group.leader()
+    named = tomllib.loads(site.cluster_file.read_text())
+    assert sorted([named["meta"], *named["other_metas"]]) == sorted(roles(site))
+    site.meta.kill()
+    assert describe(site.mount() / "set") == describe(source)
+
+    named = site.cluster_file.read_text().replace("= [", f'= ["{site.meta.address}", ')
+    (site.root / "twice.toml").write_text(named)
+    site.run("verify", "set", "--cluster", site.root / "twice.toml")

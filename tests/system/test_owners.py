@@ -185,3 +185,21 @@ def test_du_and_top_show_who_it_is_and_a_grant_sees_only_itself(site):
     )
     assert list(usage(site, *alice)) == ["alice"]
     assert "alice-set@1" in site.run("du", "--names").stdout
+
+
+def test_the_room_that_is_kept_back_is_of_use_for_two_copies_on_unequal_stores(site):
+    site.start_cluster(capacity="250M").add_store("1G")
+    alice, bob = tenant(site, "alice"), tenant(site, "bob")
+    assert fill(volume_of(site, alice, "alice-ckpt", "--replicas", 2), 4 * MIB) == "ENOSPC"
+    (volume_of(site, bob, "bob-ckpt", "--replicas", 2) / "checkpoint").write_bytes(noise(16 * MIB))
+
+
+def test_a_stage_that_cannot_fit_costs_nobody_what_was_loaded_on_demand(site, source):
+    make_files(source, 20, MIB)
+    site.start_cluster(capacity="20M").stage(source, "lazy", "--on-demand")
+    site.start("load", "lazy")
+    wait_until(lambda: site.used_bytes() > 10 * MIB)
+    loaded = site.stores[0].blob_names()
+    site.fails("stage", file_of(site, 30 * MIB), "alice-set", "--evict", *tenant(site, "alice"))
+    assert site.used_bytes() > 10 * MIB
+    assert loaded <= site.stores[0].blob_names()

@@ -1,8 +1,11 @@
 """Old data spreads to stores that are added."""
 
+import subprocess
 import time
+from contextlib import contextmanager
 
 import pytest
+from disks import Disk
 from harness import MIB, wait_until
 from trees import describe, make_files, noise
 
@@ -12,6 +15,14 @@ PROMPT = ["--repair-after", 1, "--repair-bandwidth", "400M"]
 
 def sizes(site):
     return [store.status()["used_bytes"] for store in site.stores]
+
+
+@contextmanager
+def read_only(folder):
+    """Even for root."""
+    subprocess.run(["chattr", "-R", "+i", folder], check=True)
+    yield
+    subprocess.run(["chattr", "-R", "-i", folder], check=True)
 
 
 def settle(site, replicas):
@@ -60,3 +71,18 @@ def test_it_can_be_turned_off(site, source):
     site.add_store("8G", *FAST)
     time.sleep(3)
     assert sizes(site)[1] == 0
+
+
+def test_it_waits_for_a_store_that_cannot_write_and_then_goes_on(site, source):
+    make_files(source, 60, MIB)
+    site.start_cluster(meta=[*PROMPT, "--no-rebalance"], store=FAST).stage(source)
+    disk = Disk(site, "store1")
+    site.add_store("8G", *FAST)
+    with read_only(disk.point / "blobs"):
+        site.meta.kill()
+        site.meta.words = site.meta.words[:-1]
+        site.meta.start()
+        wait_until(lambda: "rebalancing waits" in site.meta.log.read_text())
+        assert not site.json("status")["rebalancing"]
+    settle(site, 1)
+    assert sizes(site)[1] > 20 * MIB

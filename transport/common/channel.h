@@ -122,6 +122,9 @@ class Channel {
   }
   [[nodiscard]] virtual bool can_deliver() const { return false; }
 
+  // How many like it its transport has memory for, or 0 if that is no concern.
+  [[nodiscard]] virtual size_t most_of_its_kind() const { return 0; }
+
   // After which a server should close it, for what it holds.
   [[nodiscard]] virtual Duration longest_idle_time() const { return Duration::max(); }
 

@@ -205,8 +205,10 @@ void Fabric::watch_notices(ibv_comp_channel* notices) {
         break;
       }
       ibv_ack_cq_events(queue, 1);
-      const Action handler = self->on_notice_.at(queue);
-      handler();
+      if (const auto found = self->on_notice_.find(queue); found != self->on_notice_.end()) {
+        const Action handler = found->second;
+        handler();
+      }
     }
     self->watch_notices(notices);
   });

@@ -45,6 +45,8 @@ class Fabric : public std::enable_shared_from_this<Fabric> {
 
   [[nodiscard]] const Settings& settings() const { return settings_; }
 
+  [[nodiscard]] size_t sure_connections() const { return rings_.places(); }
+
   // The size for a new ring.
   [[nodiscard]] size_t ring_bytes(size_t wanted) const;
 

@@ -70,11 +70,20 @@ Result<void> QueuePair::set_up() {
 }
 
 QueuePair::~QueuePair() {
-  fabric_.forget(completions_.get());
+  unwatch();
+  tear_down();
+}
+
+void QueuePair::tear_down() {
   if (id_->qp != nullptr) {
     rdma_disconnect(id_);
     rdma_destroy_qp(id_);
   }
+  completions_.reset();
+  opened_.clear();
+  outbox_region_.reset();
+  inbox_region_.reset();
+  domain_.reset();
 }
 
 Result<std::shared_ptr<ibv_mr>> QueuePair::enrol(MutableBytes memory, int access) const {

@@ -58,6 +58,10 @@ class QueuePair {
   QueuePair& operator=(const QueuePair&) = delete;
   ~QueuePair();
 
+  // Undoes set_up(), likewise, once it is no longer watched. Destroying it does both.
+  void unwatch() { fabric_.forget(completions_.get()); }
+  void tear_down();
+
   [[nodiscard]] Offer offer() const;
   void set_peer(const Offer& peer) { peer_ = peer; }
 

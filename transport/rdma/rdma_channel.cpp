@@ -88,6 +88,16 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     closed_ = true;
     timer_.cancel();
     later_.cancel();
+    if (const auto pool = closers.lock(); pool && pair_) {
+      pair_->unwatch();
+      endpoint_->on_event([](const ConnectionEvent&) {});
+      pool->submit<void>(
+          [left = std::make_shared<Visitor>(Visitor{{}, std::move(endpoint_), std::move(pair_)})] {
+            left->pair->tear_down();
+            return Result<void>();
+          },
+          [](const Result<void>&) {});
+    }
     pair_.reset();
     endpoint_.reset();
   }
@@ -136,6 +146,7 @@ class RdmaChannel::Stream : public std::enable_shared_from_this<Stream> {
     }
   }
 
+  std::weak_ptr<WorkPool> closers;
   Handlers handlers;
   FrameReader reader;
   std::unique_ptr<Tls> tls;
@@ -460,7 +471,9 @@ void RdmaChannel::dial(const std::shared_ptr<Fabric>& fabric, const Result<Candi
   stream_->attempt([&] { return stream_->dial(fabric, remote, wanted); });
 }
 
-void RdmaChannel::answer(Visitor& accepted) {
+void RdmaChannel::answer(Visitor& accepted, std::weak_ptr<WorkPool> closers) {
+  most_of_its_kind_ = accepted.endpoint->fabric().sure_connections();
+  stream_->closers = std::move(closers);
   stream_->answer(accepted);
 }
 

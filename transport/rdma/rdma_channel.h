@@ -39,7 +39,7 @@ class RdmaChannel final : public Channel {
   // One of these is called, once.
   void dial(const std::shared_ptr<Fabric>& fabric, const Result<Candidates>& remote,
             RingSizes wanted);
-  void answer(Visitor& accepted);
+  void answer(Visitor& accepted, std::weak_ptr<WorkPool> closers);  // Which, if any, tear it down.
 
   void encrypt(const Credential& credential, Side side) override;
   void start(Handlers handlers) override;
@@ -49,6 +49,7 @@ class RdmaChannel final : public Channel {
   void pause(bool paused) override;
   Result<uint32_t> open_memory(MutableBytes memory) override;
   [[nodiscard]] bool can_deliver() const override;
+  [[nodiscard]] size_t most_of_its_kind() const override { return most_of_its_kind_; }
   [[nodiscard]] Duration longest_idle_time() const override { return 3 * kIdleTime; }
   [[nodiscard]] Deadline last_received() const override;
   [[nodiscard]] Deadline last_sent() const override;
@@ -62,6 +63,7 @@ class RdmaChannel final : public Channel {
 
   std::shared_ptr<Stream> stream_;
   std::string remote_;
+  size_t most_of_its_kind_ = 0;
   Lifetime lifetime_;
 };
 

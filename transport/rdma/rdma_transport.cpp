@@ -21,7 +21,7 @@ class RdmaListener final : public Listener {
       : fabric_(std::move(fabric)),
         accepted_(std::move(accepted)),
         retry_(fabric_->loop()),
-        accepting_(fabric_->loop(), kAcceptingThreads) {}
+        threads_(std::make_shared<WorkPool>(fabric_->loop(), kAcceptingThreads)) {}
 
   Result<void> listen(const Address& address) {
     auto endpoint = TRY(rdma::Endpoint::create(fabric_));
@@ -58,17 +58,17 @@ class RdmaListener final : public Listener {
       return;
     }
     // A job's start brings thousands at once, and the loop has readers to serve.
-    accepting_.submit<void>([visitor = *admitted] { return visitor->accept(); },
-                            [this, remote, visitor = *admitted](const Result<void>& done) {
-                              if (!done) {
-                                complain(remote, done.error());
-                                return;
-                              }
-                              auto channel =
-                                  std::make_unique<rdma::RdmaChannel>(fabric_->loop(), remote);
-                              channel->answer(*visitor);
-                              accepted_(std::move(channel));
-                            });
+    threads_->submit<void>([visitor = *admitted] { return visitor->accept(); },
+                           [this, remote, visitor = *admitted](const Result<void>& done) {
+                             if (!done) {
+                               complain(remote, done.error());
+                               return;
+                             }
+                             auto channel =
+                                 std::make_unique<rdma::RdmaChannel>(fabric_->loop(), remote);
+                             channel->answer(*visitor, threads_);
+                             accepted_(std::move(channel));
+                           });
   }
 
   void complain(const std::string& remote, const Error& error) {
@@ -84,7 +84,7 @@ class RdmaListener final : public Listener {
   std::unique_ptr<rdma::Endpoint> endpoint_;
   Timer retry_;
   Deadline next_complaint_;
-  WorkPool accepting_;  // The budget of memory bounds its queue.
+  std::shared_ptr<WorkPool> threads_;  // The budget of memory bounds its queue.
 };
 
 }  // namespace

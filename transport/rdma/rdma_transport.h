@@ -26,6 +26,11 @@ class RdmaTransport final : public Transport {
   Result<std::unique_ptr<Listener>> listen(const Address& address, Accepted accepted) override;
   std::unique_ptr<Channel> connect(const Address& address) override;
 
+  // For connections that would only add speed.
+  [[nodiscard]] bool has_memory_to_spare() const {
+    return fabric_->ring_bytes(rdma::kMaxRingBytes) >= 256 * kKiB;
+  }
+
  private:
   RdmaTransport(std::shared_ptr<rdma::Fabric> fabric, rdma::RingSizes rings)
       : fabric_(std::move(fabric)), rings_(rings), resolver_(fabric_->loop()) {}

@@ -20,12 +20,14 @@ struct RingBudget {
   uint64_t all_bytes = 0;
   size_t least_connections = 0;  // For which smallest rings are kept back, in up to half of it.
 
+  [[nodiscard]] uint64_t places() const {
+    return std::min<uint64_t>(least_connections, all_bytes / 2 / (2 * kMinRingBytes));
+  }
+
   // Each new ring gets a share of what is left, so that later ones get some too. A large budget is
   // meant for many connections.
   [[nodiscard]] size_t ring_bytes(size_t wanted, uint64_t free_bytes, size_t connections) const {
-    const uint64_t least_bytes = 2 * kMinRingBytes;
-    const uint64_t places = std::min<uint64_t>(least_connections, all_bytes / 2 / least_bytes);
-    const uint64_t kept_bytes = minus_or_zero(places, connections) * least_bytes;
+    const uint64_t kept_bytes = minus_or_zero(places(), connections) * 2 * kMinRingBytes;
     const uint64_t divisor = std::max<uint64_t>(8, all_bytes / (4 * kMiB));
     const uint64_t share =
         std::min<uint64_t>(wanted, minus_or_zero(free_bytes, kept_bytes) / divisor);

@@ -122,8 +122,13 @@ TEST_CASE("connections beyond the budget are refused, and a closed one gives its
   run_until(*loop, [&] { return endings.size() == 1; });
   CHECK(mentions(endings[0], "locked memory"));
   accepted.clear();
-  dial();
-  run_until(*loop, [&] { return accepted.size() == 1 && endings.size() == 2; });
+  run_until(*loop, [&] { return endings.size() == 2; });
+  run_until(*loop, [&] {
+    if (endings.size() == dialled.size()) {
+      dial();  // The memory comes back a moment after the peer has been told.
+    }
+    return accepted.size() == 1;
+  });
 }
 
 }  // namespace rdma
