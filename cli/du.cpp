@@ -24,10 +24,8 @@ std::string owner_in_words(const wire::UsageData& usage) {
   if (kind == "key" || kind == "none") {
     return kind == "key" ? "the cluster's key" : "nobody";
   }
-  if (!usage.label.empty()) {
-    return quote(usage.label);
-  }
-  return usage.owner.hex().substr(0, 12) + (kind == "ended" ? " (its grants have ended)" : "");
+  return (usage.label.empty() ? usage.owner.hex().substr(0, 12) : quote(usage.label)) +
+         (kind == "ended" ? " (no grant)" : "");
 }
 
 class Du final : public Command {

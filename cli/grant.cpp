@@ -69,7 +69,8 @@ class Grant final : public Command {
             .excluding("--list"),
         {.name = "--space",
          .value_name = "SIZE|none",
-         .help = "The most that its owner may hold, with all copies (default none)",
+         .help = "The most that its owner may hold, with all copies (default: as its label's other "
+                 "grants, or none)",
          .take = std::bind_front(&Grant::take_space, this),
          .excludes = "--list"},
         text("--label", "TEXT", grant_.label,
@@ -114,7 +115,12 @@ class Grant final : public Command {
     grant_.weight = static_cast<uint32_t>(weight_.value_or(1));
     grant_.granted_unix_s = std::time(nullptr);
     grant_.expires_unix_s = lifetime_s_ == 0 ? 0 : grant_.granted_unix_s + lifetime_s_;
+    grant_.label.erase(0, grant_.label.find_first_not_of(" \t\r\n"));
+    grant_.label.erase(grant_.label.find_last_not_of(" \t\r\n") + 1);
     grant_.space_bytes = space_bytes_.value_or(0);
+    if (!space_bytes_ && !grant_.label.empty()) {
+      grant_.space_bytes = TRY(space_of_owner(cluster->meta()));
+    }
     ClusterFile file = own.held_with(own.credential.narrowed(grant_.id, grant_.expires_unix_s));
     file.path = absolute_path(output_);
     file.name_metas(cluster->catalog().services);
@@ -135,8 +141,9 @@ class Grant final : public Command {
     if (output_.empty()) {
       fmt::print("{}", file.text());
     }
-    fmt::print(stderr, "granted {}; it {}\n", grant_.id.hex(),
-               lifetime_s_ == 0 ? "never expires" : "expires " + end_of(grant_));
+    fmt::print(stderr, "granted {}; it {}{}\n", grant_.id.hex(),
+               lifetime_s_ == 0 ? "never expires" : "expires " + end_of(grant_),
+               grant_.space_bytes == 0 ? "" : ", and may hold " + format_size(grant_.space_bytes));
     return {};
   }
 
@@ -144,20 +151,33 @@ class Grant final : public Command {
   Result<void> take_space(const std::string& given) {
     const bool is_none = lower_case(given) == "none";
     space_bytes_ = is_none ? 0 : TRY(parse_size(given));
-    if (space_bytes_ == 0 && !is_none) {
-      return fail(Errc::invalid, "nothing would fit in 0 bytes; for no limit, give none");
+    if (space_bytes_ < kMiB && !is_none) {
+      return fail(Errc::invalid, "{} is less than 1 MiB; give a unit, as in 2T, or none",
+                  quote(given));
     }
     return {};
   }
 
   Result<void> update(MetaClient& meta) const {
-    wire::GrantData grant = TRY(
-        find_grant(updated_, TRY(meta.ask(meta_rpc::kListGrants, {}, kCommandPatience)).grants));
-    grant.space_bytes = space_bytes_.value_or(grant.space_bytes);
-    grant.weight = static_cast<uint32_t>(weight_.value_or(grant.weight));
-    TRY(meta.ask(meta_rpc::kChangeGrant, grant, kCommandPatience));
-    json_ ? print_json(json_of(grant)) : print_list({grant});
+    std::vector<wire::GrantData> grants = TRY(
+        find_grants(updated_, TRY(meta.ask(meta_rpc::kListGrants, {}, kCommandPatience)).grants));
+    for (wire::GrantData& grant : grants) {
+      grant.space_bytes = space_bytes_.value_or(grant.space_bytes);
+      grant.weight = static_cast<uint32_t>(weight_.value_or(grant.weight));
+      TRY(meta.ask(meta_rpc::kChangeGrant, grant, kCommandPatience));
+    }
+    print_list(grants);
     return {};
+  }
+
+  // Else a grant that is renewed would lift its owner's limit unasked.
+  Result<uint64_t> space_of_owner(MetaClient& meta) const {
+    uint64_t bytes = 0;
+    for (const wire::UsageData& usage :
+         TRY(meta.ask(meta_rpc::kListUsage, {}, kCommandPatience)).owners) {
+      bytes = usage.label == grant_.label ? usage.space_bytes : bytes;
+    }
+    return bytes;
   }
 
   void print_list(const std::vector<wire::GrantData>& grants) const {

@@ -1,5 +1,6 @@
 #include "cli/command.h"
 #include "cli/service_manager.h"
+#include "client/meta_services.h"
 #include "core/log.h"
 #include "core/signals.h"
 #include "core/text.h"
@@ -46,9 +47,8 @@ class Meta final : public Command {
         text("--etcd-cert", "FILE", etcd_.certificate_file, "The certificate to show to etcd")
             .needing("--etcd-key"),
         text("--etcd-key", "FILE", etcd_.key_file, "Its private key").needing("--etcd-cert"),
-        flag(
-            "--leave-etcd", options_.leaves_etcd,
-            "Serve alone from now on. Without --etcd, what this database lacks of the log is lost"),
+        flag("--leave-etcd", options_.leaves_etcd,
+             "Serve alone from now on. Leave out --etcd only if etcd has lost its data"),
         text("--restore", "DIR", restore_, "Make its database from this backup")
             .excluding("--recover"),
         flag("--recover", options_.recover,
@@ -70,6 +70,8 @@ class Meta final : public Command {
     options_.rebalances = !keeps_places_;
     if (!etcd_urls_.empty()) {
       TRY(prepare_failover(choice));
+    } else if (options_.leaves_etcd) {
+      TRY(ask_others());
     }
     options_.restore = restore_;
     if (encrypts_ || stops_encrypting_) {
@@ -113,6 +115,23 @@ class Meta final : public Command {
       return fail(Errc::denied,
                   "a metadata service cannot run on a grant.\n"
                   "Give it the cluster.toml that the first one wrote.");
+    }
+    return {};
+  }
+
+  Result<void> ask_others() {
+    const auto file = ClusterFile::read(Path(directory_) / kClusterFileName);
+    if (!file) {
+      return {};
+    }
+    block_stop_signals();  // Before any thread is started.
+    for (const ServiceReport& report : TRY(ask_meta_services(*file, {}))) {
+      if (report.state) {
+        failover_.others[report.address] = *report.state;
+      } else if (report.address != file->meta.text()) {
+        log::warning("cannot tell whether {} has a later database: it does not answer",
+                     report.address);
+      }
     }
     return {};
   }

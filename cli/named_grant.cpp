@@ -10,8 +10,8 @@ constexpr size_t kLeastDigits = 6;
 
 }  // namespace
 
-Result<wire::GrantData> find_grant(const std::string& named,
-                                   std::span<const wire::GrantData> grants) {
+Result<std::vector<wire::GrantData>> find_grants(const std::string& named,
+                                                 std::span<const wire::GrantData> grants) {
   std::string digits = lower_case(named);
   if (std::error_code unknown;
       std::filesystem::exists(named, unknown) && !std::filesystem::is_directory(named, unknown)) {
@@ -28,12 +28,14 @@ Result<wire::GrantData> find_grant(const std::string& named,
       found.push_back(grant);
     }
   }
-  if (found.size() != 1) {
+  if (found.empty() || (found.size() > 1 && !std::ranges::all_of(found, [&](const auto& each) {
+                          return each.label == named;
+                        }))) {
     return fail(Errc::not_found, "{} {}.\nSee: stokefs grant --list", quote(named),
                 found.empty() ? "is no grant of this cluster, or has already ended"
                               : "stands for several grants; give an id");
   }
-  return found.front();
+  return found;
 }
 
 }  // namespace stokefs::cli

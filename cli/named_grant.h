@@ -8,7 +8,8 @@ namespace stokefs::cli {
 constexpr const char* kGrantNamingHelp =
     "Its cluster file, its label, its id, or the id's first six digits";
 
-Result<wire::GrantData> find_grant(const std::string& named,
-                                   std::span<const wire::GrantData> grants);
+// One at least. Only a label can stand for several.
+Result<std::vector<wire::GrantData>> find_grants(const std::string& named,
+                                                 std::span<const wire::GrantData> grants);
 
 }  // namespace stokefs::cli

@@ -4,6 +4,7 @@
 #include "cli/named_grant.h"
 #include "cli/output.h"
 #include "client/cluster.h"
+#include "core/text.h"
 
 namespace stokefs::cli {
 namespace {
@@ -22,7 +23,13 @@ class Revoke final : public Command {
     const auto list = [&] {
       return cluster->meta().ask(meta_rpc::kListGrants, {}, kCommandPatience);
     };
-    const Id grant = TRY(find_grant(named_, TRY(list()).grants)).id;
+    const std::vector<wire::GrantData> found = TRY(find_grants(named_, TRY(list()).grants));
+    if (found.size() > 1) {
+      return fail(Errc::not_found,
+                  "{} stands for several grants; give an id.\nSee: stokefs grant --list",
+                  quote(named_));
+    }
+    const Id grant = found.front().id;
     TRY(cluster->meta().ask(meta_rpc::kRevoke, {.grant = grant}, kCommandPatience));
 
     std::vector<wire::StoreInfoData> lagging = TRY(list()).lagging;

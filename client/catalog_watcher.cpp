@@ -22,6 +22,9 @@ void CatalogWatcher::fetch(Duration patience, Callback<void> done) {
         if (reply) {
           adopt(std::move(reply->body));
           done({});
+        } else if (reply.error().code == Errc::timed_out && clients_.meta().knows_several()) {
+          done(reply.error().with_remedy(
+              "No metadata service leads unless most of etcd's members run. See: stokefs status"));
         } else if (reply.error().code == Errc::timed_out) {
           done(
               reply.error().with_remedy("See that it runs (stokefs up, or stokefs meta), or "

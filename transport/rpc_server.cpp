@@ -44,7 +44,7 @@ struct RpcServer::Connection : std::enable_shared_from_this<Connection> {
   std::unique_ptr<Channel> channel;
   ServerHandshake handshake;
   RpcServerLimits limits;
-  const std::function<void(Action)>& gate;
+  const ReplyGate& gate;
   std::shared_ptr<const Peer> peer;  // Once it is proven.
   std::shared_ptr<Tenant> tenant;    // None for the cluster's key.
   bool refused = false;
@@ -103,6 +103,8 @@ class RpcServer::OpenExchange final : public Exchange {
     }
   }
 
+  void mark_as_bulk() override { is_bulk_ = true; }
+
   void reserve(size_t bytes) override {
     if (const auto connection = connection_.lock()) {
       charge_.resize(bytes_ += bytes);
@@ -140,11 +142,13 @@ class RpcServer::OpenExchange final : public Exchange {
       connection->channel->send(std::move(message));
       return;
     }
-    connection->gate([to = connection_, message = std::move(message)]() mutable {
-      if (const auto still_open = to.lock()) {
-        still_open->channel->send(std::move(message));
-      }
-    });
+    connection->gate(
+        [to = connection_, message = std::move(message)]() mutable {
+          if (const auto still_open = to.lock()) {
+            still_open->channel->send(std::move(message));
+          }
+        },
+        is_bulk_);
   }
 
   std::weak_ptr<Connection> connection_;
@@ -152,6 +156,7 @@ class RpcServer::OpenExchange final : public Exchange {
   std::shared_ptr<Tenant> tenant_;
   uint64_t call_;
   bool is_gated_;
+  bool is_bulk_ = false;
   size_t bytes_ = 0;
   ByteBudget::Charge charge_;
   ByteBudget::Charge tenant_charge_;

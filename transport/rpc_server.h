@@ -31,6 +31,9 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   // Its connection is not closed for being idle.
   virtual void keep_connection() = 0;
 
+  // Its caller has much else in flight, so a gate may keep the reply a little longer.
+  virtual void mark_as_bulk() = 0;
+
   // As its Channel's.
   [[nodiscard]] virtual bool can_deliver() const = 0;
 
@@ -65,6 +68,9 @@ struct RpcServerLimits {
   // 0 for an eighth of the machine's memory.
   uint64_t grant_bytes = 0;
 };
+
+// A reply leaves when the gate runs the action. It must keep their order.
+using ReplyGate = std::function<void(Action send, bool is_bulk)>;
 
 class RpcServer {
  public:
@@ -115,9 +121,7 @@ class RpcServer {
   // Has grants take turns, for a server whose handlers do their work at once.
   void share_fairly() { is_fair_ = true; }
 
-  // Each reply then leaves when the gate runs the action that it is given. It must keep their
-  // order.
-  void gate_replies(std::function<void(Action send)> gate) { gate_ = std::move(gate); }
+  void gate_replies(ReplyGate gate) { gate_ = std::move(gate); }
 
   // For requests that have no handler.
   void refuse_others_with(std::function<Error()> refusal) { refusal_ = std::move(refusal); }
@@ -153,7 +157,7 @@ class RpcServer {
                      std::function<void(const Message&, const std::shared_ptr<Exchange>&)>>
       handlers_;
   std::unordered_map<uint16_t, std::function<Result<void>(void*, const Peer&)>> permits_;
-  std::function<void(Action)> gate_;
+  ReplyGate gate_;
   std::function<Error()> refusal_;
   std::map<Id, std::shared_ptr<Tenant>> tenants_;  // The grants that have connections.
   std::map<uint64_t, std::shared_ptr<Connection>> connections_;

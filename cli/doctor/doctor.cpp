@@ -80,7 +80,10 @@ void examine_services(const ClusterFile& file, std::span<const std::string> know
       findings.push_back({check, State::ok, std::string(service.role())});
     }
   }
-  if (ready < 2) {
+  if (std::ranges::count(*services, "leader", &ServiceReport::role) > 1) {
+    findings.push_back({"failover", State::failed,
+                        "several services lead, since one has left etcd.\nStop all but one."});
+  } else if (ready < 2) {
     findings.push_back({"failover", State::note, "no standby is ready to take over"});
   }
 }

@@ -53,6 +53,7 @@ enum class Table : char {
   dropped = 'Z',
   backing = 'b',
   loaded = 'l',
+  owner = 'o',
   position = 'p',
   ceiling = 'q',
   recipe = 'r',

@@ -147,6 +147,10 @@ class EtcdGateway final : public Etcd {
     if (!response) {
       return fail(Errc::unavailable, "cannot use etcd at {}", response.error().message);
     }
+    if (response->status == 404) {
+      return fail(Errc::unavailable,
+                  "{} has no API of etcd: is that its client port, usually 2379?", url);
+    }
     if (response->status != 200) {
       return fail(Errc::unavailable, "etcd at {} answers with status {}: {}", url, response->status,
                   quote(response->body.substr(0, kShownReplyBytes)));

@@ -17,15 +17,6 @@ constexpr Duration kLeastTimeInReach = 500ms;
 constexpr Duration kStartingTime = 3s;
 constexpr uint32_t kMostClaimDoublings = 6;
 
-// Errc::conflict is for a log that this database cannot follow.
-Error lost_log(std::string_view how) {
-  return fail(Errc::conflict,
-              "etcd has {} the log that this database follows, as after a wipe or a restore.\n"
-              "Stop all metadata services, and start the one that led last with --leave-etcd and "
-              "without --etcd. docs/failover.md has the steps.",
-              how);
-}
-
 }  // namespace
 
 Follower::Follower(Transport& transport, LogClient& client, const MetaDirectory& directory,
@@ -58,7 +49,8 @@ wire::ServiceStateData Follower::state() const {
           .lag_ms = static_cast<uint64_t>(is_caught_up_ && lag < kLeastTimeInReach ? 0 : lag / 1ms),
           .trouble =
               trouble_.empty() && !has_caught_up_ && !copy_ ? "it has yet to catch up" : trouble_,
-          .services = services_};
+          .services = services_,
+          .entry = position_ ? position_->number : 0};
 }
 
 void Follower::poll() {
@@ -99,6 +91,16 @@ void Follower::on_view(const Result<LogView>& view, Deadline asked) {
     const bool is_behind = followed && !is_caught_up_ && !copy_;
     next_poll_.start(is_behind ? 0s : with_jitter(kPollPause), [this] { poll(); });
   }
+}
+
+// Errc::conflict is for a log that this database cannot follow.
+Error Follower::lost_log(std::string_view how) const {
+  return fail(
+      Errc::conflict,
+      "this database is at entry {}, and etcd has {} its log, as after a wipe or a restore.\n"
+      "Restart the service with the highest entry, with --leave-etcd in place of --etcd. "
+      "docs/failover.md has the steps.",
+      position_ ? position_->number : 0, how);
 }
 
 void Follower::report(const Error& error) {

@@ -51,6 +51,7 @@ class Follower {
   Result<void> on_claimed(const LogView& view);
   void spoil(LogUpdate update);
   void poll_after(const Result<LogView>& written);
+  [[nodiscard]] Error lost_log(std::string_view how) const;
   void report(const Error& error);
 
   Transport& transport_;

@@ -6,6 +6,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kRenewalPause = 200ms;
+constexpr Duration kBulkPause = 20ms;
 constexpr Duration kLongestGathering = 2ms;
 constexpr Duration kResendPause = 20ms;
 constexpr Duration kStepDownAfter = 2500ms;  // Its clients then look for another.
@@ -54,9 +55,7 @@ Result<void> LogWriter::write(const Batch& batch) {
   TRY(Replica(database_).write_tentatively(batch, written_ + 1));
   ++written_;
   queued_bytes_ += size_of(queued_.emplace_back(batch));
-  if (!is_sending_ && !ending_ && queued_.size() == std::max<size_t>(expected_, 1)) {
-    next_send_.start(0s, [this] { send_next(); });
-  }
+  plan_next();
   return {};
 }
 
@@ -70,11 +69,13 @@ bool LogWriter::has_lease() const {
          now.wall - renewed_->wall < kLeaderLease;
 }
 
-void LogWriter::when_committed(Action action) {
+void LogWriter::when_committed(Action action, bool is_bulk) {
   if (held_.empty() && committed_ == written_ && has_lease()) {
     action();
   } else {
     held_.emplace_back(written_, std::move(action));
+    awaited_ = is_bulk ? awaited_ : written_;
+    plan_next();
   }
 }
 
@@ -161,6 +162,21 @@ void LogWriter::add_upkeep(LogUpdate& update) {
   }
 }
 
+// A transaction costs etcd far more than what is in it.
+void LogWriter::plan_next() {
+  if (is_sending_ || ending_) {
+    return;
+  }
+  Deadline due = last_written_ + (queued_.empty() ? kRenewalPause : kBulkPause);
+  if (awaited_ > committed_) {
+    due = queued_.size() < expected_ ? gathers_until_ : last_written_;
+  }
+  if (entry_ || is_backlogged() || !has_lease()) {
+    due = last_written_;
+  }
+  next_send_.start(std::max(due - Clock::now(), Duration()), [this] { send_next(); });
+}
+
 void LogWriter::send_next() {
   const auto update = std::make_shared<LogUpdate>(LogUpdate{.revision = revision_, .head = head_});
   update->head.stamp = Id::random();
@@ -224,17 +240,12 @@ void LogWriter::on_written(const LogUpdate& update, const LogView& view, Duratio
     action();
   }
   is_sending_ = false;
-  if (entry_ || is_backlogged() || !has_lease()) {
-    next_send_.start(0s, [this] { send_next(); });
-    return;
-  }
+  last_written_ = Clock::now();
   // Those who have just been answered are likely to write again at once. If they missed the next
   // entry, there would be two groups that each wait for the other's.
   expected_ = queued_.size() + held - held_.size();
-  next_send_.start(expected_ > queued_.size() ? std::min(took / 3, kLongestGathering) : 0s, [this] {
-    expected_ = 0;
-    next_send_.start(queued_.empty() ? kRenewalPause : 0s, [this] { send_next(); });
-  });
+  gathers_until_ = last_written_ + std::min(took / 3, kLongestGathering);
+  plan_next();
 }
 
 void LogWriter::take_members(std::span<const wire::LogMemberData> members) {

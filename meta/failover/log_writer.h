@@ -25,7 +25,7 @@ class LogWriter final : public WriteLog {
   [[nodiscard]] bool is_backlogged() const override;
 
   // Keeps their order. An action may run inside the call, or never.
-  void when_committed(Action action);
+  void when_committed(Action action, bool is_bulk);
 
   // Why it no longer leads, once that is so.
   [[nodiscard]] const std::optional<Error>& ending() const { return ending_; }
@@ -54,6 +54,7 @@ class LogWriter final : public WriteLog {
   };
 
   [[nodiscard]] bool has_lease() const;
+  void plan_next();
   void send_next();
   void begin_entry();
   void add_piece(LogUpdate& update, const Entry& entry) const;
@@ -71,13 +72,16 @@ class LogWriter final : public WriteLog {
 
   uint64_t written_ = 0;  // These are serials of writes.
   uint64_t committed_ = 0;
+  uint64_t awaited_ = 0;  // By a reply that is not bulk.
   std::deque<Batch> queued_;
   uint64_t queued_bytes_ = 0;
   std::optional<Entry> entry_;
   std::deque<std::pair<uint64_t, Action>> held_;
 
   bool is_sending_ = false;
-  size_t expected_ = 0;  // Writes that it waits a moment for, to send them along.
+  Deadline last_written_;
+  size_t expected_ = 0;  // Writes that it waits for until then, to send them along.
+  Deadline gathers_until_;
   std::optional<Moment> renewed_;
   std::string trouble_;
   std::optional<Error> ending_;

@@ -5,6 +5,28 @@
 #include "meta/failover/standby_requests.h"
 
 namespace stokefs {
+namespace {
+
+// Without etcd, nothing else keeps it from serving beside a leader, or from an old state.
+Result<void> check_is_foremost(const LogPosition& own, const FailoverOptions& failover) {
+  for (const auto& [address, other] : failover.others) {
+    if (other.is_leader) {
+      return fail(Errc::conflict,
+                  "the metadata service at {} is serving.\n"
+                  "To take over from it and go on alone, give --etcd as well as --leave-etcd.",
+                  address);
+    }
+    if (other.entry > own.number) {
+      return fail(Errc::conflict,
+                  "this database is at entry {} of the log, and that of {} at entry {}.\n"
+                  "Give --leave-etcd to that service instead.",
+                  own.number, address, other.entry);
+    }
+  }
+  return {};
+}
+
+}  // namespace
 
 // Keeps listening while the node's servers come and go, and gives each connection to the latest.
 class MetaNode::SharedPort final : public Transport {
@@ -65,7 +87,11 @@ Result<std::unique_ptr<MetaNode>> MetaNode::start(Transport& transport, const Me
                 "{} has no database to leave etcd with.\nGive the --dir of a leader or a standby.",
                 quote(options.directory.native()));
   }
-  if (!failover.etcd || (options.leaves_etcd && !TRY(Replica(directory->database()).position()))) {
+  const std::optional<LogPosition> position = TRY(Replica(directory->database()).position());
+  if (position && options.leaves_etcd) {
+    TRY(check_is_foremost(*position, failover));
+  }
+  if (!failover.etcd || (options.leaves_etcd && !position)) {
     node->service_ = TRY(MetaService::start(transport, options, directory));
     return node;
   }

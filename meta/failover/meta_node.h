@@ -11,7 +11,8 @@ namespace stokefs {
 struct FailoverOptions {
   std::shared_ptr<Etcd> etcd;         // Null for a service that is alone.
   std::optional<ClusterFile> joined;  // Has the key, for one whose database is empty.
-  bool is_restart = false;            // Within one process.
+  std::map<std::string, wire::ServiceStateData> others;  // For one that leaves without etcd.
+  bool is_restart = false;                               // Within one process.
 };
 
 class MetaNode {

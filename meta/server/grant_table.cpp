@@ -114,6 +114,10 @@ Result<void> GrantTable::add(const wire::GrantData& grant) {
   }
   Rights rights = TRY(resolve(grant, batch));
   batch.put(key_of(Table::grant, grant.id), encode(grant));
+  if (!grant.label.empty() && !grant.writes.empty()) {
+    batch.put(key_of(Table::owner, rights.owner),
+              encode(wire::GrantData{.label = grant.label, .space_bytes = grant.space_bytes}));
+  }
   TRY(database_.write(batch, Durability::synced));
   for (const Id& id : expired) {
     grants_.erase(id);
@@ -198,6 +202,11 @@ wire::AccessTableData GrantTable::access(const Id& known) const {
     }
   }
   return table;
+}
+
+Result<wire::GrantData> GrantTable::last_of(const Id& owner) const {
+  return TRY(database_.find<wire::GrantData>(key_of(Table::owner, owner)))
+      .value_or(wire::GrantData());
 }
 
 bool GrantTable::has_prefix_of(std::string_view name) const {

@@ -68,6 +68,9 @@ class GrantTable {
   [[nodiscard]] const std::map<Id, Rights>& all() const { return grants_; }
   [[nodiscard]] bool has_prefix_of(std::string_view name) const;
 
+  // The label and the space of an owner's last grant, even if that has ended.
+  [[nodiscard]] Result<wire::GrantData> last_of(const Id& owner) const;
+
   // Also to be called when a volume has been made, or a dataset that a prefix covers.
   void touch() { revision_ = Id::random(); }
   [[nodiscard]] const Id& revision() const { return revision_; }

@@ -12,8 +12,8 @@ namespace stokefs {
 
 // For a service that leads others. Its database then has a WriteLog.
 struct Leadership {
-  Id term;                                // As in the stores' orders.
-  std::function<void(Action send)> gate;  // As for RpcServer::gate_replies.
+  Id term;  // As in the stores' orders.
+  ReplyGate gate;
 };
 
 class MetaService {

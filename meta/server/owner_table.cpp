@@ -144,7 +144,7 @@ Result<void> OwnerTable::check_may_make_volume(const Rights& rights) const {
              : has_its_share("volumes", "scratch rm");
 }
 
-wire::UsagesData OwnerTable::list(const Rights& asker) const {
+Result<wire::UsagesData> OwnerTable::list(const Rights& asker) const {
   std::map<Id, wire::UsageData> owners;
   for (const auto& [id, account] : parts_.blobs.accounts()) {
     if (account.is_of_payer) {
@@ -155,15 +155,7 @@ wire::UsagesData OwnerTable::list(const Rights& asker) const {
     wire::UsageData& usage = owners[rights.owner];
     usage.label = rights.record.label;
     usage.grants.push_back(id);
-  }
-  std::set<Id> unlimited;
-  for (const wire::GrantData& grant : parts_.grants.list()) {
-    const Id& owner = parts_.grants.all().at(grant.id).owner;
-    if (!grant.writes.empty() && grant.space_bytes == 0) {
-      unlimited.insert(owner);
-    }
-    uint64_t& space = owners[owner].space_bytes;
-    space = unlimited.contains(owner) ? 0 : std::max(space, grant.space_bytes);
+    usage.space_bytes = rights.record.space_bytes;
   }
   const auto note = [&](std::vector<std::string>& names, std::string_view name, std::string shown) {
     if (asker.may_read(name)) {
@@ -189,6 +181,12 @@ wire::UsagesData OwnerTable::list(const Rights& asker) const {
   for (auto& [owner, usage] : owners) {
     if (asker.are_unlimited() || owner == asker.owner) {
       usage.owner = owner;
+      if (const wire::GrantData last = TRY(parts_.grants.last_of(owner)); !last.label.empty()) {
+        usage.label = last.label;
+        usage.space_bytes = last.space_bytes;
+      }
+      usage.space_bytes =
+          asker.record.space_bytes > 0 ? asker.record.space_bytes : usage.space_bytes;
       std::ranges::sort(usage.volumes);
       listed.owners.push_back(std::move(usage));
     }

@@ -35,7 +35,7 @@ class OwnerTable {
   [[nodiscard]] Result<void> check_may_make_volume(const Rights& rights) const;
 
   // A grant's holder learns only of its own owner, and of names that it may read.
-  [[nodiscard]] wire::UsagesData list(const Rights& asker) const;
+  [[nodiscard]] Result<wire::UsagesData> list(const Rights& asker) const;
 
  private:
   [[nodiscard]] Allowance room_beside_others(const Id& owner, uint8_t replicas,

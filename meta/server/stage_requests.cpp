@@ -97,10 +97,12 @@ void serve_sharing(RpcServer& server, MetaState& state) {
                     exchange->refuse(renewed.error());
                   }
                 });
-  server.answer(meta_rpc::kPutReceipts, [&state](const auto& request) -> Result<wire::EmptyData> {
-    TRY(check_blob_count(request.receipts.size()));
-    return empty_reply(state.receipts.put(request.receipts));
-  });
+  server.handle(
+      meta_rpc::kPutReceipts, [&state](const auto& request, const Buffer&, const auto& exchange) {
+        const Result<void> counted = check_blob_count(request.receipts.size());
+        exchange->mark_as_bulk();
+        exchange->reply(empty_reply(counted ? state.receipts.put(request.receipts) : counted));
+      });
   server.answer(meta_rpc::kListHeld, [&state](const auto& request) -> Result<wire::HeldBlobsData> {
     TRY(state.versions.renew(request.upload));
     return wire::HeldBlobsData{.blobs = TRY(state.blobs.blobs_of(
@@ -137,6 +139,9 @@ void serve_stages(RpcServer& server, MetaState& state) {
   });
   server.handle(meta_rpc::kAllocate, [&state](const auto& request, const Buffer&,
                                               const auto& exchange) {
+    if (is_bulk(request)) {
+      exchange->mark_as_bulk();
+    }
     const auto rights = state.grants.rights_of(exchange->peer().grant);
     if (!rights) {
       exchange->refuse(rights.error());

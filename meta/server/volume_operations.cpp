@@ -122,6 +122,7 @@ Result<MapData> map(Context& at, MapRequestData request) {
 
 Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestData& request) {
   TRY(check_blob_count(request.blobs.size()));
+  at.is_bulk = is_bulk(request);
   Allowance allowance = at.owners.allowance(at.rights, at.volume.record.replicas);
   if (allowance.is_grant_limit && allowance.refusal.code == Errc::no_space) {
     allowance.refusal.code = Errc::over_quota;
@@ -140,6 +141,7 @@ Result<InodeData> commit(Context& at, const CommitRequestData& request) {
     at.volume.next_compaction = {};
   }
   InodeData inode = TRY(Files(at.txn).commit(request, at.blobs));
+  at.is_bulk = !at.txn.activity.closes && at.txn.activity.bytes >= kLeastBulkBytes;
   const uint64_t added = minus_or_zero(at.txn.volume.inline_bytes, at.volume.record.inline_bytes);
   if (const Allowance room = at.owners.granted_room(at.rights); room.bytes < added) {
     return Error(Errc::over_quota, room.refusal.message);

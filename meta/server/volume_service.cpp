@@ -73,6 +73,9 @@ void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& e
                         Deadline arrived) {
   Sequel sequel{.arrived = arrived};
   Result<OutcomeData> outcome = carry_out(call, exchange, sequel);
+  if (sequel.is_bulk) {
+    exchange->mark_as_bulk();
+  }
   if (sequel.put_off_until != Deadline()) {
     put_off_.emplace_back([this, call, exchange, arrived] { take_call(call, exchange, arrived); });
     if (!retry_.running()) {
@@ -313,6 +316,7 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
   Context context{call,         member,        volume,    txn,           parts_.database,
                   parts_.blobs, parts_.copies, sessions_, parts_.owners, rights};
   std::string body = TRY(handler.run(context));
+  sequel.is_bulk = context.is_bulk;
   const Deadline now = Clock::now();
   // Else the drain would never have the file as it was at that close.
   if (txn.overtakes_close && now < sequel.arrived + kTimeToConfirmClose) {

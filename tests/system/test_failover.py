@@ -277,3 +277,22 @@ def test_the_file_of_a_restarted_service_leads_past_it_and_names_each_once(site,
     named = site.cluster_file.read_text().replace("= [", f'= ["{site.meta.address}", ')
     (site.root / "twice.toml").write_text(named)
     site.run("verify", "set", "--cluster", site.root / "twice.toml")
+
+
+def test_leaving_without_etcd_is_refused_beside_a_leader_or_a_later_database(site, source, pair):
+    leader, behind = pair.leader(), pair.standby()
+    behind.kill()
+    site.stage(source, "later")
+    words = ["meta", "--dir", behind.directory, "--listen", behind.address, "--leave-etcd"]
+    assert f"{leader.address} is serving" in site.fails(*words)
+    pair.etcd.control("del", "--prefix", "stokefs/")
+    wait_until(lambda: "--leave-etcd" in leader.log.read_text())
+    assert f"that of {leader.address} at entry" in site.fails(*words)
+
+
+def test_a_service_that_is_gone_can_be_forgotten(site, group):
+    gone = group.services.pop()
+    gone.kill()
+    group.etcd.control("del", f"stokefs/members/{gone.address}")
+    group.leader()
+    wait_until(lambda: gone.address not in site.cluster_file.read_text())

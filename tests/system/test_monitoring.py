@@ -10,6 +10,7 @@ import urllib.request
 
 import pytest
 import yaml
+from etcd import Member, Service
 from harness import MIB, PROGRAM, ROOT, errno_of, free_port, frozen, is_gone, stopped, wait_until
 from trees import noise
 
@@ -57,7 +58,19 @@ def test_every_daemon_counts_what_it_has_done(ports):
     wait_until(lambda: samples(ports["drain"])['stokefs_drain_bytes_total{volume="vol"}'] == 5)
 
 
-def test_the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist(ports):
+def test_the_dashboard_the_alerts_and_the_manual_name_only_metrics_that_exist(site, ports):
+    etcd = ["--etcd", Member.alone(site).url]
+    for name, cluster in [
+        ("leader", []),
+        ("standby", ["--cluster", site.root / "leader/cluster.toml"]),
+    ]:
+        ports[name] = free_port()
+        Service(site, name, *etcd, *cluster, "--metrics", f"127.0.0.1:{ports[name]}")
+        wait_until((site.root / name / "cluster.toml").exists)
+    wait_until(lambda: "stokefs_meta_ready_standbys" in samples(ports["leader"]))
+    wait_until(
+        lambda: "standing by" in (site.root / "standby.log").read_text().rpartition("copying")[2]
+    )
     served = {re.match(NAME, key)[0] for port in ports.values() for key in samples(port)}
     folder = ROOT / "deploy/monitoring"
     panels = json.loads((folder / "dashboard.json").read_text())["panels"]

@@ -176,19 +176,19 @@ def test_evicted_blobs_come_back_once_there_is_room(site, tight):
 
 
 def test_reads_wait_while_the_source_is_away(site, source, tight):
-    _, loader = tight
+    contents, loader = tight
+    write_files(site.root / "copy", contents)
     settle(site)
     stop(site, loader)  # It may have read all of the source ahead.
     start_loader(site)
     wait_until(lambda: state(site)["loaders"])
     source.rename(site.root / "away")
     source.mkdir()
-    reader = site.spawn("diff", "-r", site.mount() / "set", site.root / "away")
+    reader = site.spawn("diff", "-r", site.mount() / "set", site.root / "copy")
     wait_until(lambda: state(site)["source_error"])
     assert "cannot reach the source" in site.run("ls").stderr
     assert (reader.poll(), state(site)["unreadable"]) == (None, [])
-    source.rmdir()
-    source.symlink_to("away")
+    (site.root / "away").rename(source)
     site.finish(reader)
 
 

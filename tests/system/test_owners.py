@@ -74,7 +74,10 @@ def test_space_bounds_datasets_and_volumes_together_until_the_key_raises_it(clus
     (volume / "again").write_bytes(noise(MIB))
 
     assert "grant" in cluster.fails("grant", "--update", "alice", "--space", "1T", *alice)
-    assert cluster.json("grant", "--update", "alice", "--space", "40M")["space_bytes"] == 40 * MIB
+    assert cluster.json("grant", "--write", "x", "--label", "alice ")["space_bytes"] == 20 * MIB
+    updated = cluster.json("grant", "--update", "alice", "--space", "40M")["grants"]
+    assert [each["space_bytes"] for each in updated] == [40 * MIB] * 2
+    assert "give a unit" in cluster.run("grant", "--write", "x", "--space", 2, status=2).stderr
     cluster.run(*more)
     cluster.run("grant", "--update", "alice", "--label", "bob", status=2)
 
@@ -92,8 +95,8 @@ def test_small_files_and_copies_count_and_a_new_grant_keeps_the_owner(site):
     bob = tenant(site, "bob", "--space", "3M")
     site.stage(file_of(site, 2 * MIB), "bob-one", *bob)
     site.run("revoke", "bob")
-    assert usage(site)["ended"]["versions"] == ["bob-one@1"]
-    bob = tenant(site, "bob", "--space", "3M")
+    assert (usage(site)["bob"]["kind"], usage(site)["bob"]["versions"]) == ("ended", ["bob-one@1"])
+    bob = tenant(site, "bob")
     assert "holds 2.0 MiB" in site.fails("stage", file_of(site, 2 * MIB, 1), "bob-two", *bob)
 
 
