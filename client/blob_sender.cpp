@@ -22,12 +22,23 @@ void BlobSender::send(const BlobHeader& header, std::vector<Buffer> sealed, Call
   }
 }
 
+// As many again are placed meanwhile, so that the stores need not wait for the metadata service.
 void BlobSender::start_waiting() {
-  while (!waiting_.empty() && open_.size() < kBlobsInFlight * stores_.breadth()) {
+  while (!waiting_.empty() && open_.size() < 2 * kBlobsInFlight * stores_.breadth()) {
     const SharedBlob blob = std::move(waiting_.front());
     waiting_.pop_front();
     open_.insert(blob);
     wish(blob);
+  }
+}
+
+void BlobSender::start_placed() {
+  while (!placed_.empty() && writing_ < kBlobsInFlight * stores_.breadth()) {
+    const SharedBlob blob = std::move(placed_.front());
+    placed_.pop_front();
+    blob->has_turn = true;
+    ++writing_;
+    advance(blob);
   }
 }
 
@@ -72,9 +83,14 @@ void BlobSender::place(const std::vector<SharedBlob>& blobs,
     } else {
       blobs[i]->stores = placements->blobs[i].stores;
       blobs[i]->is_being_placed = false;
-      advance(blobs[i]);
+      if (blobs[i]->has_turn) {
+        advance(blobs[i]);
+      } else {
+        placed_.push_back(blobs[i]);
+      }
     }
   }
+  start_placed();
 }
 
 void BlobSender::advance(const SharedBlob& blob) {
@@ -116,7 +132,9 @@ void BlobSender::write(const SharedBlob& blob, const Id& store) {
 void BlobSender::finish(const SharedBlob& blob, const Result<void>& outcome) {
   blob->sealed.clear();
   open_.erase(blob);
+  writing_ -= blob->has_turn ? 1 : 0;
   std::exchange(blob->done, nullptr)(outcome);
+  start_placed();
   start_waiting();
 }
 

@@ -37,11 +37,13 @@ class BlobSender {
     Callback<void> done;
     std::vector<Id> stores;
     bool is_being_placed = false;
+    bool has_turn = false;      // To be written.
     std::map<Id, Copy> copies;  // That have been sent.
   };
   using SharedBlob = std::shared_ptr<Outgoing>;
 
   void start_waiting();
+  void start_placed();
   void wish(const SharedBlob& blob);
   void allocate();
   void place(const std::vector<SharedBlob>& blobs, const Result<wire::PlacementsData>& placements);
@@ -57,6 +59,8 @@ class BlobSender {
   std::deque<SharedBlob> waiting_;
   std::set<SharedBlob> open_;
   std::vector<SharedBlob> unplaced_;
+  std::deque<SharedBlob> placed_;  // That wait for their turns.
+  size_t writing_ = 0;
   bool allocating_ = false;
   Timer stall_watch_;
   Lifetime lifetime_;

@@ -6,7 +6,7 @@ namespace stokefs {
 namespace {
 
 constexpr Duration kRenewalPause = 200ms;
-constexpr Duration kBulkPause = 20ms;
+constexpr Duration kBulkPause = 10ms;
 constexpr Duration kLongestGathering = 2ms;
 constexpr Duration kResendPause = 20ms;
 constexpr Duration kStepDownAfter = 2500ms;  // Its clients then look for another.

@@ -15,6 +15,9 @@ namespace {
 // For which one mount has the volume's compactions to itself.
 constexpr Duration kCompactionTime = 10s;
 
+// So that a listing holds another tenant up no longer than any other call.
+constexpr size_t kEntriesPerShortPage = 16;
+
 // Under one grant. The count lags, so a renewal is refused only far beyond it.
 constexpr size_t kMaxOpenFiles = 1U << 20U;
 
@@ -90,7 +93,8 @@ Result<InodeData> set(Context& at, const SetRequestData& request) {
 
 Result<ListingData> list(Context& at, const ListRequestData& request) {
   return request.in_round ? TRY(at.volume.coordinator.round())->list(request)
-                          : DirectoryTree(at.txn).list(request);
+                          : DirectoryTree(at.txn).list(
+                                request, at.is_contended ? kEntriesPerShortPage : kEntriesPerPage);
 }
 
 Result<MapData> located(const Context& at, MapData map) {

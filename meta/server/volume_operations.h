@@ -18,6 +18,7 @@ struct Context {
   SessionTable& sessions;
   const OwnerTable& owners;
   const Rights& rights;
+  bool is_contended;     // Another grant has made a call just now.
   bool is_bulk = false;  // As for its Exchange.
 
   [[nodiscard]] DrainCoordinator::Present present() const {

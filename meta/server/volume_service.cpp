@@ -11,6 +11,7 @@
 namespace stokefs::scratch {
 namespace {
 
+constexpr Duration kContendedFor = 20ms;
 constexpr Duration kTidyDelay = 5ms;
 constexpr Duration kClosePause = 2ms;
 constexpr Duration kTimeToConfirmClose = 5s;  // The mount may be dead.
@@ -309,12 +310,25 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
     }
     has_unmarked_blobs_ = true;
   }
+  if (call.operation != kRenew.code &&
+      std::exchange(last_grant_, member.record.grant) != member.record.grant) {
+    contended_until_ = Clock::now() + kContendedFor;
+  }
   Transaction txn = parts_.volumes.txn(volume);
   txn.session = call.session;
   txn.now = call.time;
   const Rights& rights = *TRY(parts_.grants.rights_of(member.record.grant));
-  Context context{call,         member,        volume,    txn,           parts_.database,
-                  parts_.blobs, parts_.copies, sessions_, parts_.owners, rights};
+  Context context{call,
+                  member,
+                  volume,
+                  txn,
+                  parts_.database,
+                  parts_.blobs,
+                  parts_.copies,
+                  sessions_,
+                  parts_.owners,
+                  rights,
+                  Clock::now() < contended_until_};
   std::string body = TRY(handler.run(context));
   sequel.is_bulk = context.is_bulk;
   const Deadline now = Clock::now();

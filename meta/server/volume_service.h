@@ -91,6 +91,8 @@ class Service {
   std::optional<Deadline> marked_;
   bool has_unmarked_blobs_ = false;
   bool owes_sync_ = false;
+  Id last_grant_;  // That has made a call.
+  Deadline contended_until_;
   DirectoryLeases leases_{Clock::now()};
   std::vector<Action> put_off_;  // The server's windows bound it.
   Timer retry_;

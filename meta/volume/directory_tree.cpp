@@ -15,7 +15,6 @@ namespace {
 constexpr uint32_t kMaxLinks = 65000;
 constexpr size_t kMaxFolderDepth = 1000;
 constexpr size_t kMaxLinkTargetBytes = 4095;
-constexpr size_t kEntriesPerPage = 256;
 constexpr size_t kExtentsPerReclaim = 4096;
 
 // Opening a path takes several calls. A file that is replaced between them must still be there.
@@ -73,7 +72,7 @@ Result<InodeData> DirectoryTree::stat(const PlaceData& place) const {
   return txn_.inode(place.name.empty() ? place.inode : TRY(entry(place.inode, place.name)).inode);
 }
 
-Result<ListingData> DirectoryTree::list(const ListRequestData& request) const {
+Result<ListingData> DirectoryTree::list(const ListRequestData& request, size_t most) const {
   ListingData listing{.parent = TRY(directory(request.inode)).parent, .clock = txn_.volume.clock};
   const auto add = [&](Transaction::Record& record) -> Result<void> {
     listing.entries.push_back(TRY(entry(request.inode, record.value)));
@@ -83,7 +82,7 @@ Result<ListingData> DirectoryTree::list(const ListRequestData& request) const {
     }
     return {};
   };
-  if (!TRY(txn_.each(txn_.key(Part::listed, request.inode), add, kEntriesPerPage,
+  if (!TRY(txn_.each(txn_.key(Part::listed, request.inode), add, most,
                      Transaction::rest_of(request.after)))) {
     listing.next = "more";
   }

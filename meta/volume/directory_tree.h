@@ -6,6 +6,8 @@
 
 namespace stokefs::scratch {
 
+constexpr size_t kEntriesPerPage = 256;
+
 class DirectoryTree {
  public:
   explicit DirectoryTree(Transaction& txn) : txn_(txn), changes_(txn) {}
@@ -14,7 +16,8 @@ class DirectoryTree {
 
   [[nodiscard]] Result<std::optional<EntryData>> find(uint64_t parent, std::string_view name) const;
   [[nodiscard]] Result<InodeData> stat(const PlaceData& place) const;
-  [[nodiscard]] Result<ListingData> list(const ListRequestData& request) const;
+  [[nodiscard]] Result<ListingData> list(const ListRequestData& request,
+                                         size_t most = kEntriesPerPage) const;
 
   // Empty for the root, and none for a directory that has been removed.
   [[nodiscard]] Result<std::optional<std::string>> path_of(uint64_t directory) const;

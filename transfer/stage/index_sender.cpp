@@ -75,6 +75,7 @@ Result<wire::ManifestData> IndexSender::finish() {
     TRY(send_blob());
   }
   TRY(cancel_token_.wait([this] { return *open_blobs_ == 0; }));
+  TRY(uploader_.await_receipts());
   table_.own_segments = root_.own_segments;
   table_.blobs = root_.blobs;
   return is_large ? root_ : table_;

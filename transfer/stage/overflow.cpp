@@ -73,7 +73,8 @@ void Overflow::send(SealedBlob blob, Action done) {
 }
 
 Result<void> Overflow::await_sending_at_most(uint64_t bytes) {
-  return context_.cancel_token().wait([&] { return *sending_bytes_ <= bytes; });
+  TRY(context_.cancel_token().wait([&] { return *sending_bytes_ <= bytes; }));
+  return bytes == 0 ? uploader_.await_receipts() : Result<void>();
 }
 
 // The blocks were sealed before they were written here, so a store refuses any that have changed.

@@ -260,6 +260,7 @@ Result<uint64_t> Stager::pack(Route route, const std::function<Result<void>(Pack
                 sends ? std::bind_front(&Stager::send, this, route) : Packer::Send(),
                 options_.jobs);
   TRY(context_.cancel_token().note(fill(packer)));
+  TRY(uploader_.await_receipts());
   ledger_.settle();
   if (route != Route::none) {
     staged_.bytes_sent += packer.bytes_sent();

@@ -1,6 +1,11 @@
 #include "transfer/stage/uploader.h"
 
 namespace stokefs {
+namespace {
+
+constexpr size_t kMostUnfiledReceipts = 8;  // Whose blobs count as done.
+
+}  // namespace
 
 Uploader::Uploader(Clients& clients, ClusterThread<>& thread, StageContext& context, Lease& lease)
     : meta_(clients.meta()),
@@ -58,12 +63,24 @@ void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
 }
 
 void Uploader::file_receipt(const wire::ReceiptData& receipt, const Action& done) {
-  meta_.call(meta_rpc::kPutReceipts, {.receipts = {receipt}}, thread_.deadline(),
-             lifetime_.guard([this, done](const auto& reply) {
-               if (context_.cancel_token().note(reply)) {
-                 done();
-               }
-             }));
+  CancelToken& token = context_.cancel_token();
+  const bool waits = unfiled_ >= kMostUnfiledReceipts;
+  token.change([this] { ++unfiled_; });
+  meta_.call(
+      meta_rpc::kPutReceipts, {.receipts = {receipt}}, thread_.deadline(),
+      lifetime_.guard([this, &token, later = waits ? done : Action([] {})](const auto& reply) {
+        if (token.note(reply)) {
+          token.change([this] { --unfiled_; });
+          later();
+        }
+      }));
+  if (!waits) {
+    done();
+  }
+}
+
+Result<void> Uploader::await_receipts() const {
+  return context_.cancel_token().wait([this] { return unfiled_ == 0; });
 }
 
 }  // namespace stokefs

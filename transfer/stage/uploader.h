@@ -22,6 +22,9 @@ class Uploader {
   // From any thread. `done` is called on the loop if all goes well; else the token is cancelled.
   void send(SealedBlob blob, Action done);
 
+  // From another thread. A blob's receipt may be filed a moment after its `done`.
+  [[nodiscard]] Result<void> await_receipts() const;
+
   // From any thread, once all data has been sent.
   void expect_index() { is_index_ = true; }
 
@@ -38,6 +41,7 @@ class Uploader {
   Lease& lease_;
   BlobSender sender_;
   bool has_written_ = false;
+  size_t unfiled_ = 0;  // Receipts. The token's lock guards it.
   std::atomic<bool> is_index_ = false;
   Lifetime lifetime_;
 };
