@@ -32,7 +32,9 @@ class FailoverRun(Run):
         options += ["--etcd", ",".join(member.url for member in members)]
         options += ["--cluster", self.site.cluster_file]
         metas = []
-        for name, host, member in zip(["meta", "meta1", "meta2"], hosts.values(), members):
+        for name, host, member in zip(
+            ["meta", "meta1", "meta2"], hosts.values(), members, strict=True
+        ):
             metas.append(Server(self.site, host, name, "meta", *options))
             metas[-1].member = member
         self.site.run("status", "--wait-stores", 0)
