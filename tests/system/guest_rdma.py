@@ -245,7 +245,7 @@ def test_with_no_locked_memory_auto_takes_tcp(site, source):
 def test_a_scratch_volume_is_written_and_read_over_rdma(site):
     site.start_cluster(store=[*LISTEN, "--transport", "rdma"])
     (site.volume() / "file").write_bytes(LARGE)
-    other = site.mount_volume()
+    other = site.mount_volume("--peers", "off")
     assert (other / "file").read_bytes() == LARGE
     assert site.json("stats", other)["rdma_bytes_fetched"] >= len(LARGE)
 
@@ -339,8 +339,9 @@ def test_doctor_connects_through_each_device_and_the_store_logs_its_events(site,
     def link(script):
         subprocess.run(["sh", "-ec", script], check=True)
 
-    def detail(device):
-        return {each["name"]: each["detail"] for each in site.json("doctor")["checks"]}[device]
+    def detail(device, status=0):
+        checks = site.json("doctor", status=status)["checks"]
+        return {each["name"]: each["detail"] for each in checks}[device]
 
     site.start_cluster(store=LISTEN).stage(source / "000")
     link("ip link add spare up type veth peer name spare2; ip link set spare2 up")
@@ -354,6 +355,6 @@ def test_doctor_connects_through_each_device_and_the_store_logs_its_events(site,
         link("ip link set spare down")
         wait_until(lambda: "rxe_spare reports" in store.log.read_text())
         store.kill()
-        assert "link is down" in detail("RDMA rxe_spare")
+        assert "link is down" in detail("RDMA rxe_spare", status=1)
     finally:
         link("rdma link delete rxe_spare; ip link delete spare")

@@ -126,7 +126,8 @@ Result<std::shared_ptr<Fabric>> Fabric::open(EventLoop& loop, uint64_t memory_by
       new Fabric(loop, events, minus_or_zero(lockable, spared_bytes)));
   fabric->rings_ = {fabric->free_bytes(), least_connections};
   fabric->settings_ = settings;
-  TRY(fabric->charge(2 * kMinRingBytes));
+  // A limit that allows only the smallest rings is better served by TCP.
+  TRY(fabric->charge(std::clamp<uint64_t>(memory_bytes, 2 * kMinRingBytes, 2 * kRequestRingBytes)));
   fabric->watch_events();
   return fabric;
 }
