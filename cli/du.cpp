@@ -38,7 +38,9 @@ class Du final : public Command {
   Result<void> run(const ClusterChoice& choice) override {
     const auto cluster = TRY(Cluster::connect(TRY(choice.read())));
     auto owners = TRY(cluster->meta().ask(meta_rpc::kListUsage, {}, kCommandPatience)).owners;
-    std::ranges::stable_sort(owners, std::ranges::greater(), &wire::UsageData::used_bytes);
+    std::ranges::sort(owners, [](const wire::UsageData& one, const wire::UsageData& other) {
+      return std::tie(other.used_bytes, one.owner) < std::tie(one.used_bytes, other.owner);
+    });
     if (json_) {
       print_as_json(owners);
     } else if (owners.empty()) {

@@ -155,9 +155,10 @@ Result<void> Follower::follow(const LogView& view) {
   if (!position_ || copy_ || position_->number + 1 < head.first) {
     return copy_from(head);
   }
+  LogPosition& position = *position_;
   TRY(directory_.database().check_writable());
-  TRY(apply(view, head, *position_));
-  if (position_->number < head.number) {
+  TRY(apply(view, head, position));
+  if (position.number < head.number) {
     return {};
   }
   is_caught_up_ = has_caught_up_ = true;

@@ -164,7 +164,7 @@ Result<void> MetaNode::change_role() {
   if (!ending.claim || !ending.claim->head) {
     return {};
   }
-  const Result<void> leads = lead(*ending.claim->head, ending.claim->revision);
+  Result<void> leads = lead(*ending.claim->head, ending.claim->revision);
   if (!leads && (leads.error().code == Errc::unavailable || leads.error().code == Errc::no_space)) {
     stop_leading(leads.error());  // Its disk has failed a write.
     return stand_by();
@@ -217,8 +217,12 @@ void MetaNode::resign() {
   EventLoop& loop = transport_.loop();
   auto view = loop.await<LogView>([&](auto done) { log_->read(0, 0, {}, done); });
   // Its last write may take effect between the two calls.
-  for (int attempt = 0; attempt < 2 && view && view->head; ++attempt) {
-    LogUpdate update{.revision = view->revision, .head = *view->head};
+  for (int attempt = 0; attempt < 2 && view; ++attempt) {
+    const std::optional<wire::LogHeadData> head = view->head;
+    if (!head) {
+      return;
+    }
+    LogUpdate update{.revision = view->revision, .head = *head};
     if (update.head.log != own.log || update.head.epoch != own.epoch ||
         update.head.state != wire::HeadState::led) {
       return;

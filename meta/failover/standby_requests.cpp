@@ -35,6 +35,7 @@ class StandbyReader {
     bytes = Buffer::copy_of(bytes_of(*stored));
     const Segment opened = TRY(Segment::open(bytes, request.version, request.number));
     std::vector<Id> blobs;
+    blobs.reserve(opened.blob_count());
     for (size_t i = 0; i < opened.blob_count(); ++i) {
       blobs.push_back(opened.blob(i));
     }

@@ -113,7 +113,7 @@ void Rebalancer::begin(const Standings& stores) {
   for (const wire::VersionInfoData& version : parts_.versions.published()) {
     by_last_use.push_back(&version);
   }
-  std::ranges::stable_sort(by_last_use, {}, &wire::VersionInfoData::used_unix_ms);
+  std::ranges::sort(by_last_use, {}, &wire::VersionInfoData::used_unix_ms);
   std::ranges::transform(by_last_use, std::back_inserter(pass_.holders),
                          &wire::VersionInfoData::id);
 }

@@ -60,7 +60,8 @@ Result<void> FrameReader::charge_frame() {
     return {};
   }
   charge_ = {nullptr, [budget = budget_, bytes](void*) { budget->free_bytes += bytes; }};
-  if ((budget_->free_bytes -= bytes) < 0) {
+  const int64_t left = budget_->free_bytes -= bytes;
+  if (left < 0) {
     return fail(Errc::unavailable, "the grant has too many large messages on their way");
   }
   return {};
