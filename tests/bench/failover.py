@@ -38,7 +38,7 @@ def start_etcd(bench: Bench, stack: ExitStack) -> str:
         words = ["etcd", "--name", f"etcd{number}", "--data-dir", bench.work / f"etcd/{number}"]
         words += ["--listen-client-urls", url, "--advertise-client-urls", url]
         words += ["--listen-peer-urls", peer, "--initial-advertise-peer-urls", peer]
-        words += ["--initial-cluster", cluster]
+        words += ["--initial-cluster", cluster, "--pre-vote"]
         stack.enter_context(running(bench.work / "etcd.log", *bench.network.enter(), *words))
     return ",".join(urls)
 

@@ -17,7 +17,7 @@ class Member:
         self.words = [
             *launcher,
             "etcd",
-            *["--name", name, "--data-dir", self.directory],
+            *["--name", name, "--data-dir", self.directory, "--pre-vote"],
             *["--listen-client-urls", url, "--advertise-client-urls", url],
             *["--listen-peer-urls", peers[name], "--initial-advertise-peer-urls", peers[name]],
             *["--initial-cluster", ",".join(map("=".join, peers.items())), *options],
