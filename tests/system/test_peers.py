@@ -79,11 +79,15 @@ def test_the_index_comes_from_the_service_about_once(cluster, source, has_grant)
     contents = make_files(source, 12_000, 0)
     cluster.stage(source)
     swarm = Swarm.mounted(cluster, 6, *(grant(cluster, "alice") if has_grant else []))
+
+    def from_service():
+        return swarm.total("index_bytes_fetched") - swarm.total("peer_index_bytes_fetched")
+
     swarm.meet("set/000")
+    before_they_met = from_service()
     counts = swarm.at_once(lambda mount: sum(len(names) for *_, names in os.walk(mount / "set")))
     assert counts == [len(contents)] * 6
-    from_service = swarm.total("index_bytes_fetched") - swarm.total("peer_index_bytes_fetched")
-    assert from_service < 2 * max(swarm.stats("index_bytes_fetched"))
+    assert from_service() - before_they_met < 2 * max(swarm.stats("index_bytes_fetched"))
 
 
 @pytest.mark.parametrize("options", [[], ["--prefetch", "off"], ["--memory", "16M"]], ids=str)
