@@ -15,7 +15,7 @@ stokefs_unit(stokefs_transfer targets
   drain/directory_finishing.cpp drain/directory_staging.cpp drain/directory_target.cpp
   drain/entry.cpp drain/folders.cpp drain/record.cpp drain/record_log.cpp drain/target.cpp)
 stokefs_unit(stokefs_transfer s3
-  drain/s3_target.cpp s3/bucket.cpp s3/connection.cpp)
+  drain/s3_finishing.cpp drain/s3_staging.cpp drain/s3_target.cpp s3/bucket.cpp s3/connection.cpp)
 stokefs_unit(stokefs_transfer aws
   s3/key_cache.cpp s3/key_sources.cpp s3/settings.cpp s3/signature.cpp)
 stokefs_unit(stokefs_transfer source

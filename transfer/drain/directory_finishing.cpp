@@ -59,6 +59,15 @@ class DirectoryTarget::Finisher {
     return TRY(status_of(record_folder_, staged_)) ? Result<void>() : taken_over();
   }
 
+  // An earlier try may have given it its new time, as far as the target keeps that.
+  [[nodiscard]] bool is_foreign(size_t number, const struct stat& there) const {
+    const Entry& entry = record_.entries[number];
+    const bool is_own = std::cmp_equal(there.st_size, entry.size) &&
+                        there.st_mtim.tv_sec == entry.mtime.s() &&
+                        std::cmp_less_equal(there.st_mtim.tv_nsec, entry.mtime.ns());
+    return !is_own && record_.is_foreign(number, found_of(there));
+  }
+
   // A folder that someone else has changed must go on showing that.
   Result<void> survey() {
     for (const StepData& step : record_.steps) {
@@ -87,7 +96,7 @@ class DirectoryTarget::Finisher {
     const std::string name(entry.path.empty() ? "." : name_of(entry.path));
     const auto there = TRY(status_of(*folder, name));
     const uint32_t mode = step.move == Move::remove ? step.old_mode : entry.mode;
-    if (!there || S_ISDIR(there->st_mode) != S_ISDIR(mode)) {
+    if (!there || S_ISDIR(there->st_mode) != S_ISDIR(mode) || is_foreign(step.entry, *there)) {
       return {};
     }
     if (step.move == Move::remove) {
@@ -104,6 +113,7 @@ class DirectoryTarget::Finisher {
     }
     if (!S_ISDIR(mode) || untouched_.contains(entry.path)) {
       apply_times(*folder, name.c_str(), entry);
+      retimed_.insert(step.entry);
     }
     return {};
   }
@@ -152,6 +162,8 @@ class DirectoryTarget::Finisher {
         return {};
       }
       TRY(move_to_trash(folder, name));
+    } else if (old && is_foreign(step.entry, *old)) {
+      TRY(set_aside(folder, entry.path, *old));
     }
     TRY(checked(renameat(record_folder_, staged.c_str(), folder, name.c_str()),
                 "cannot put it in place"));
@@ -160,14 +172,63 @@ class DirectoryTarget::Finisher {
     return {};
   }
 
+  // Once another has taken over, the file may be a later round's.
+  Result<void> set_aside(int folder, const std::string& path, const struct stat& file) const {
+    TRY(check_is_ours());
+    const std::string name(name_of(path));
+    const std::string aside(name_of(path_when_replaced(path, fingerprint_of(found_of(file)))));
+    if (duplicate(folder, name, folder, aside)) {
+      return {};
+    }
+    // Its owner may let nobody link to it or read it.
+    TRY(check_is_ours());
+    return checked(renameat(folder, name.c_str(), folder, aside.c_str()), "cannot keep the old",
+                   name);
+  }
+
+  // In a folder that is about to be replaced. Whatever is not dropped is then carried over.
+  Result<void> save_foreign_files(const std::string& top) {
+    for (size_t number = by_path_.size(); number < record_.entries.size(); ++number) {
+      by_path_.emplace(record_.entries[number].path, number);
+    }
+    FolderCursor cursor(root_, FolderCursor::Syncing::no);
+    const std::string prefix = top + "/";
+    for (auto each = by_path_.lower_bound(prefix);
+         each != by_path_.end() && each->first.starts_with(prefix); ++each) {
+      const Entry& entry = record_.entries[each->second];
+      const bool is_placed =
+          entry.presence == Presence::present && (is_object(entry.mode) || S_ISDIR(entry.mode));
+      if (is_placed) {
+        dropped_.insert(entry.path);
+      }
+      const Result<int> folder = cursor.enter(folder_of(entry.path));
+      if (!folder && folder.error().code != Errc::not_found) {
+        return folder.error();
+      }
+      const auto there =
+          folder ? TRY(status_of(*folder, std::string(name_of(entry.path)))) : std::nullopt;
+      if (!there || !is_foreign(each->second, *there)) {
+        continue;
+      }
+      if (is_placed) {
+        TRY(set_aside(*folder, entry.path, *there));
+      } else {
+        dropped_.erase(entry.path);
+      }
+    }
+    return {};
+  }
+
   // What the volume never had goes into the new folder, or else beside what replaces it.
   Result<void> save_what_others_have(int folder, const struct stat& old, const StepData& step,
-                                     const Entry& entry) const {
+                                     const Entry& entry) {
     const std::string name(name_of(entry.path));
     const std::string aside(name_of(path_when_replaced(entry.path, entry.content.low)));
     if (!S_ISDIR(old.st_mode)) {
-      return is_object(step.old_mode) ? Result<void>() : duplicate(folder, name, folder, aside);
+      const bool is_old_file = is_object(step.old_mode) && !is_foreign(step.entry, old);
+      return is_old_file ? Result<void>() : set_aside(folder, entry.path, old);
     }
+    TRY(save_foreign_files(entry.path));
     const Fd from = TRY(open_folder(folder, name));
     if (S_ISDIR(entry.mode)) {
       return carry_over(from.get(),
@@ -187,9 +248,9 @@ class DirectoryTarget::Finisher {
         continue;
       }
       const auto folder = TRY(find_folder(root_, folder_of(entry.path)));
-      if (const auto status = folder
-                                  ? TRY(status_of(folder->get(), std::string(name_of(entry.path))))
-                                  : std::nullopt) {
+      const auto status =
+          folder ? TRY(status_of(folder->get(), std::string(name_of(entry.path)))) : std::nullopt;
+      if (status && (retimed_.contains(step.entry) || !is_foreign(step.entry, *status))) {
         entry.fingerprint = fingerprint_of(found_of(*status));
       }
     }
@@ -204,6 +265,8 @@ class DirectoryTarget::Finisher {
   FolderCursor cursor_;
   std::set<std::string> dropped_;
   std::set<std::string> untouched_;
+  std::set<size_t> retimed_;                         // Entries.
+  std::multimap<std::string_view, size_t> by_path_;  // The entries, once a folder is replaced.
 };
 
 Result<void> DirectoryTarget::finish(Record& record) {

@@ -68,11 +68,19 @@ Result<void> copy_file(int from, const std::string& name, int to, const std::str
   return checked(renameat(to, partial.c_str(), to, new_name.c_str()), "cannot keep the old", name);
 }
 
+// An earlier try may have carried over another file of that name.
+Result<void> carry_file(int from, int to, const std::string& name) {
+  const auto file = TRY(status_of(from, name));
+  const auto there = TRY(status_of(to, name));
+  const bool is_taken = file && there && file->st_ino != there->st_ino;
+  return duplicate(from, name, to, is_taken ? path_when_replaced(name, file->st_ino) : name);
+}
+
 Result<void> carry_one(int from, int to, const std::string& name, const std::string& path,
                        const std::set<std::string>& dropped) {
   auto old_folder = enter(from, name);
   if (is_missing(old_folder)) {
-    return dropped.contains(path) ? Result<void>() : duplicate(from, name, to, name);
+    return dropped.contains(path) ? Result<void>() : carry_file(from, to, name);
   }
   const Fd inner = TRY(std::move(old_folder));
   const auto there = TRY(status_of(to, name));

@@ -49,8 +49,8 @@ Result<void> check_movable(int folder, const std::string& name, int other);
 // Succeeds if it is not there.
 Result<void> remove_tree(int folder, const std::string& name);
 
-// Gives `to` links to all that `from` has and it lacks, but for the paths that are `dropped`.
-// `path` is that of `from`.
+// Gives `to` links to all that `from` has, but for the paths that are `dropped`. `path` is that of
+// `from`.
 Result<void> carry_over(int from, int to, const std::string& path,
                         const std::set<std::string>& dropped);
 

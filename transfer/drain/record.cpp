@@ -98,6 +98,11 @@ bool is_sound(const Record& record) {
 
 }  // namespace
 
+bool Record::is_foreign(size_t entry, const Found& found) const {
+  return entry < expendable.size() && is_object(found.facts.mode) &&
+         fingerprint_of(found) != expendable[entry];
+}
+
 std::optional<RecordFile> RecordFile::parse(std::string_view name, uint64_t bytes) {
   if (!name.starts_with(kRecordFilePrefix)) {
     return std::nullopt;
@@ -131,7 +136,8 @@ std::string encode_record(const Record& record) {
   for (size_t page = 0; page < header.pages; ++page) {
     append_page(file, encode(PageData{.entries = page_of(record.entries, page),
                                       .steps = page_of(record.steps, page),
-                                      .announced = page_of(record.announced, page)}));
+                                      .announced = page_of(record.announced, page),
+                                      .expendable = page_of(record.expendable, page)}));
   }
   return file;
 }
@@ -149,6 +155,7 @@ Result<Record> decode_record(Bytes bytes) {
     std::ranges::move(page.entries, std::back_inserter(record.entries));
     std::ranges::move(page.steps, std::back_inserter(record.steps));
     std::ranges::move(page.announced, std::back_inserter(record.announced));
+    std::ranges::move(page.expendable, std::back_inserter(record.expendable));
   }
   if (offset != bytes.size() || !is_sound(record)) {
     return damaged_record();

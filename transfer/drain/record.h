@@ -12,10 +12,14 @@ constexpr std::string_view kRecordFilePrefix = "round-";
 constexpr size_t kRecordStartBytes = 32 * kKiB;
 
 struct Record {
+  // Whether someone has put or changed that file at an entry's path since the round was reviewed.
+  [[nodiscard]] bool is_foreign(size_t entry, const Found& found) const;
+
   HeaderData header;
   std::vector<Entry> entries;
   std::vector<StepData> steps;  // In order.
   std::vector<std::string> announced;
+  std::vector<uint64_t> expendable;
 };
 
 // A commit makes a file that has steps. Once those are done, a finished file takes its place.

@@ -144,6 +144,7 @@ Result<void> RecordLog::finish(Record& record) {
   TRY(target_.finish(record));
   record.steps = {};
   record.announced = {};
+  record.expendable = {};
   TRY(write_finished(record));
   const RecordFile committed{.number = record.header.number};
   return target_.clear_away({&committed, 1}, committed.number);

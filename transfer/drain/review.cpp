@@ -36,10 +36,12 @@ class Reviewer {
       : context_(context),
         plan_(plan),
         entries_(plan.record.entries),
+        expendable_(plan.record.expendable),
         announced_(announced),
         disowned_unix_s_(disowned_unix_s) {}
 
   Result<void> run() {
+    expendable_.resize(entries_.size());
     TRY(in_parallel(plan_.with_xattrs.size(), failure_, [this](size_t i) -> Result<void> {
       Entry& entry = entries_[plan_.with_xattrs[i]];
       entry.xattrs = TRY(context_.client.ask(scratch::kGetXattrs, {.inode = entry.inode})).xattrs;
@@ -67,10 +69,19 @@ class Reviewer {
   Result<void> review(Copy& copy) {
     const Entry& entry = entries_[copy.entry];
     TRY(context_.client.cancel_token().check());
-    if (copy.is_free || !is_object(entry.mode)) {
-      return {};
+    if (!copy.is_free && is_object(entry.mode)) {
+      TRY(review_place(copy));
     }
+    if (is_object(copy.old_mode) && (copy.old_mode & S_IFMT) != (entry.mode & S_IFMT)) {
+      TRY(find_as_drained(copy.entry, copy.old_mode));
+    }
+    return {};
+  }
+
+  Result<void> review_place(Copy& copy) {
+    const Entry& entry = entries_[copy.entry];
     const auto found = TRY(context_.target.look(entry.path, entry.mode));
+    expendable_[copy.entry] = found ? fingerprint_of(*found) : 0;
     copy.is_free = !found || announced_.contains(object_key(entry.path, entry.mode));
     if (!found || copy.is_free || !is_object(found->facts.mode)) {
       return {};
@@ -98,6 +109,18 @@ class Reviewer {
     return !is_newer && (is_of_old_format || is_disowned);
   }
 
+  // Nothing unless the target has the volume's old file at the entry's path, which is then
+  // expendable.
+  Result<std::optional<Found>> find_as_drained(size_t entry, uint32_t old_mode) {
+    const Entry& old = plan_.old.at(entries_[entry].path);
+    const auto found = TRY(context_.target.look(old.path, old_mode));
+    if (!found || !is_as_drained(old, *found)) {
+      return {std::nullopt};
+    }
+    expendable_[entry] = fingerprint_of(*found);
+    return found;
+  }
+
   Result<bool> may_do(const StepData& step) {
     Entry& entry = entries_[step.entry];
     const auto old = plan_.old.find(entry.path);
@@ -105,8 +128,8 @@ class Reviewer {
     if (!is_object(step.old_mode) || old == plan_.old.end()) {
       return true;
     }
-    const auto found = TRY(context_.target.look(entry.path, step.old_mode));
-    if (!found || !is_as_drained(old->second, *found)) {
+    const auto found = TRY(find_as_drained(step.entry, step.old_mode));
+    if (!found) {
       return false;
     }
     if (step.move == Move::set_attributes && is_of_format_4(old->second) &&
@@ -124,6 +147,7 @@ class Reviewer {
   const Context& context_;
   RoundPlan& plan_;
   std::vector<Entry>& entries_;
+  std::vector<uint64_t>& expendable_;
   const std::set<std::string>& announced_;
   int64_t disowned_unix_s_;
   CancelToken failure_;

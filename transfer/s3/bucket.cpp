@@ -241,7 +241,7 @@ Result<S3Object> Bucket::copy(const S3Object& object, const std::string& key) {
                     .size = object.size,
                     .etag = TRY(etag_in(response, "CopyObjectResult", "a copy"))};
   }
-  Upload upload = TRY(begin_upload({.key = key}));
+  Upload upload = TRY(begin_upload({.key = key, .label = object.label}));
   upload.etags.resize(divide_up(object.size, kCopiedPartBytes));
   CancelToken failure;
   TaskGroup tasks(failure, kCopiedPartsAtOnce);

@@ -1,0 +1,126 @@
+"""Files that other people write at a target while a round is under way."""
+
+import itertools
+import os
+import shutil
+
+import pytest
+from s3 import proxy
+from targets import Bucket, Directory, killer
+from trees import write_files
+
+OLD = ["rewritten", "deleted", "retimed", "folder/rewritten", "folder/deleted", "made a link"]
+NEW = ["added", "folder/added", "new/added"]
+
+
+def change_everything(top):
+    write_files(top, dict.fromkeys(["rewritten", "added", "new/added"], b"new"))
+    write_files(top, dict.fromkeys(["next/rewritten", "next/added"], b"new"))
+    (top / "deleted").unlink()
+    os.utime(top / "retimed", (1, 1))
+    shutil.rmtree(top / "folder")
+    (top / "next").rename(top / "folder")
+    (top / "made a link").unlink()
+    (top / "made a link").symlink_to("nowhere")
+
+
+@pytest.mark.slow
+def test_they_are_kept_at_whatever_step_the_round_is(cluster, any_target):
+    mount = any_target.volume(cluster, "--drain-deletes")
+    call = any_target.CALLS[0]
+    for count in itertools.count(1, 1 if call == "renameat" else 3):
+        top = mount / str(count)
+        write_files(top, dict.fromkeys(OLD, b"old"))
+        cluster.run("drain", "vol")
+        change_everything(top)
+        has_ended = not cluster.start("drain", "vol", launcher=killer(cluster, call, count)).wait()
+        theirs = {f"{count}/{path}": f"{count}/{path}".encode() for path in OLD + NEW}
+        if isinstance(any_target, Directory):
+            (any_target.address / f"{count}/made a link").unlink(missing_ok=True)
+        any_target.write(theirs)
+        cluster.run("drain", "vol")
+        write_files(top, {"retimed": b"newer"})
+        cluster.run("drain", "vol")
+        assert set(theirs.values()) <= set(any_target.contents().values())
+        if has_ended:
+            break
+    assert count > 5
+
+
+def test_a_folder_takes_the_place_of_no_file_that_someone_has_changed(cluster, any_target):
+    target = any_target
+    mount = target.volume(cluster, "--drain-deletes")
+    write_files(mount, {"changed": b"1", "own": b"1", "folder/changed": b"1", "folder/own": b"1"})
+    cluster.run("drain", "vol")
+    theirs = {path: path.encode() for path in ["changed", "folder/changed"]}
+    if isinstance(target, Directory):  # On S3, a folder needs no name.
+        theirs["folder/added"] = b"added"
+    target.write(theirs)
+    shutil.rmtree(mount / "folder")
+    (mount / "changed").unlink()
+    (mount / "own").unlink()
+    ours = {f"{path}/file": b"2" for path in [*theirs, "own", "folder/own"]}
+    write_files(mount, ours)
+    cluster.run("drain", "vol")
+    found = target.contents()
+    assert {path: found.pop(path) for path in ours} == ours
+    assert sorted(found.values()) == sorted(theirs.values())
+
+
+def test_a_time_that_the_target_cannot_keep_makes_no_file_someone_else_s(cluster):
+    target = Directory(cluster)
+    mount = target.volume(cluster)
+    write_files(mount, {"file": b"1"})
+    cluster.run("drain", "vol")
+    os.utime(mount / "file", (1 << 40, 1 << 40))
+    cluster.run("drain", "vol")
+    write_files(mount, {"file": b"2"})
+    cluster.run("drain", "vol")
+    assert target.contents() == {"file": b"2"}
+
+
+def test_a_file_that_is_saved_anew_while_its_folder_is_being_replaced_is_kept(cluster):
+    target = Directory(cluster)
+    mount = target.volume(cluster, "--drain-deletes")
+    write_files(mount, {"folder/own": b"1"})
+    cluster.run("drain", "vol")
+    target.write({"folder/notes": b"first"})
+    shutil.rmtree(mount / "folder")
+    write_files(mount, {"folder/own": b"2"})
+    assert cluster.start("drain", "vol", launcher=killer(cluster, "renameat2", 1)).wait() != 0
+    target.remove("folder/notes")
+    target.write({"folder/notes": b"second"})
+    cluster.run("drain", "vol")
+    assert sorted(target.contents().values()) == [b"2", b"first", b"second"]
+
+
+def test_an_object_that_appears_under_a_new_key_during_the_upload_is_kept(cluster):
+    target = Bucket(cluster)
+
+    def get_there_first(request, ask):
+        if request.command == "PUT" and request.path.endswith("/file") and not target.contents():
+            target.write({"file": b"theirs"})
+        return ask()
+
+    with proxy(target.server, get_there_first) as url:
+        write_files(target.volume(cluster, "--endpoint", url), {"file": b"ours"})
+        cluster.run("drain", "vol")
+    assert list(target.contents().values()) == [b"ours", b"theirs"]
+
+
+def test_an_object_under_a_key_that_a_failed_round_has_announced_is_spared(cluster):
+    target = Bucket(cluster)
+
+    def refuse(request, ask):
+        if request.command == "PUT" and request.path.endswith("/file"):
+            return 403, {}, b"<Error><Code>AccessDenied</Code></Error>"
+        return ask()
+
+    with proxy(target.server, refuse) as url:
+        mount = target.volume(cluster, "--endpoint", url)
+        write_files(mount, {"file": b"ours"})
+        assert "AccessDenied" in cluster.fails("drain", "vol", "--timeout", 1)
+        (mount / "file").rename(mount / "renamed")
+        target.write({"file": b"theirs"})
+        cluster.run("drain", "vol")
+    assert target.contents() == {"file": b"theirs", "renamed": b"ours"}
