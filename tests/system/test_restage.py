@@ -79,18 +79,25 @@ def test_a_file_is_read_once_after_its_stamp_changes_and_sent_only_if_its_bytes_
     assert describe(cluster.mount() / "set") == describe(source)
 
 
-@pytest.mark.parametrize("kind", [None, "tmpfs", "overlay"])
+def mount_at(site, point, kind, *options):
+    need_root("mount a file system")
+    subprocess.run(["mount", "-t", kind, *options, kind, point], check=True)
+    site.cleanups.append(lambda: subprocess.run(["umount", "--lazy", point], check=False))
+
+
+@pytest.mark.parametrize("kind", ["disk", "tmpfs", "overlay", "overlay on tmpfs"])
 def test_a_write_through_a_mapping_is_found(cluster, source, kind):
-    (source / "below").mkdir()
-    if kind:
-        need_root("mount a file system")
-        layers = [cluster.root / name for name in ["lowerdir", "upperdir", "workdir"]]
-        for layer in layers:
-            layer.mkdir()
-        options = [f"-o{layer.name}={layer}" for layer in layers if kind == "overlay"]
-        subprocess.run(["mount", "-t", kind, *options, kind, source / "below"], check=True)
-        cluster.cleanups.append(lambda: subprocess.run(["umount", source / "below"], check=False))
-    mapped = source / "below/mapped"
+    below, layers = source / "below", cluster.root / "layers"
+    below.mkdir()
+    layers.mkdir()
+    if kind.endswith("tmpfs"):
+        mount_at(cluster, below if kind == "tmpfs" else layers, "tmpfs")
+    if kind.startswith("overlay"):
+        names = ["lowerdir", "upperdir", "workdir"]
+        for name in names:
+            (layers / name).mkdir()
+        mount_at(cluster, below, "overlay", *(f"-o{name}={layers / name}" for name in names))
+    mapped = below / "mapped"
     mapped.write_text("before")
     with mapped.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapping:
         mapping[:] = b"first."  # The page is dirty from here on.

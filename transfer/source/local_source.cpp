@@ -182,12 +182,12 @@ class LocalSource final : public Source {
     return holes;
   }
 
+  // An overlay does not tell whether its upper layer is in memory.
   void note_file_system(const Path& path) {
     const uint32_t type = file_system_of(path);
-    if (type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC) {
+    if (type == TMPFS_MAGIC || type == RAMFS_MAGIC || type == HUGETLBFS_MAGIC ||
+        type == OVERLAYFS_SUPER_MAGIC) {
       has_memory_files_ = true;
-    } else if (type == OVERLAYFS_SUPER_MAGIC) {
-      has_overlay_ = true;
     }
   }
 
@@ -202,11 +202,9 @@ class LocalSource final : public Source {
   }
 
   // A write through a mapping changes the file's times only if its page was clean. A file in memory
-  // has no clean pages, and an overlay passes on no call that cleans a range.
-  void clean_pages(int fd, const Read& read) const {
-    if (has_overlay_) {
-      fdatasync(fd);
-    } else if (!read.into.empty()) {
+  // has no clean pages.
+  static void clean_pages(int fd, const Read& read) {
+    if (!read.into.empty()) {
       sync_file_range(fd, static_cast<off_t>(read.offset), static_cast<off_t>(read.into.size()),
                       SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
     }
@@ -416,7 +414,6 @@ class LocalSource final : public Source {
   bool trusts_inodes_;
   bool follow_links_;
   std::atomic<bool> has_memory_files_ = false;
-  std::atomic<bool> has_overlay_ = false;
   mutable std::mutex mutex_;
   std::set<dev_t> other_devices_;
   Deadline stamps_hold_from_;
