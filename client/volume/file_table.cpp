@@ -37,6 +37,7 @@ uint64_t FileTable::add(Handle handle) {
   added->file->handles.insert(added.get());
   files_[added->file->inode.number] = added->file;
   const bool only_reads = (added->flags & O_ACCMODE) == O_RDONLY && !added->has_changed_file;
+  added->process = only_reads ? 0 : process_of_threads(added->opener, added->opener);
   added->number = (++last_handle_ << 1U) | (only_reads ? 1U : 0U);
   handles_[added->number] = added;
   return added->number;
@@ -85,32 +86,35 @@ std::vector<uint64_t> FileTable::locked() const {
   return inodes;
 }
 
-void FileTable::lose_locks_of(const std::set<uint64_t>& inodes) {
+// A file that is fenced takes its locks along, and their holders may be writing others.
+bool FileTable::lose_locks_of(const std::set<uint64_t>& inodes) {
   if (inodes.empty()) {
-    return;
+    return false;
   }
   fence_if([&](const OpenFile& file) {
     return file.rests_on_locks() && inodes.contains(file.inode.number);
   });
-  fence_if([this](const OpenFile& file) { return !file.rests_on_locks() && is_unguarded(file); });
+  const size_t kept = locked().size();
+  for (size_t open = 0; std::exchange(open, files_.size()) != files_.size();) {
+    fence_if([this](const OpenFile& file) { return is_unguarded(file); });
+  }
+  return locked().size() < kept;
 }
 
 // A writer that has been killed may have held one of the locks.
 bool FileTable::is_unguarded(const OpenFile& file) const {
-  const auto is_alive = [](pid_t thread) { return process_of_threads(thread, thread) != 0; };
-  const auto is_barred = [&](pid_t thread) {
-    return (thread == 0 || is_alive(thread)) && lock_holders.bars(thread);
-  };
   bool has_live_writer = false;
   for (const Handle* handle : file.handles) {
-    const pid_t writer = handle->last_writer.value_or(handle->opener);
     if ((handle->flags & O_ACCMODE) == O_RDONLY) {
       continue;
     }
-    if (is_barred(handle->opener) || is_barred(writer)) {
-      return true;
+    for (const pid_t user : {handle->process, handle->last_writer.value_or(handle->process)}) {
+      const bool is_alive = process_of_threads(user, user) != 0;
+      if ((is_alive || user == 0) && lock_holders.bars(user)) {
+        return true;
+      }
+      has_live_writer |= is_alive;
     }
-    has_live_writer |= is_alive(handle->opener) || is_alive(writer);
   }
   return file.queue.has_writes() && !has_live_writer;
 }

@@ -45,8 +45,9 @@ class FileTable {
   // The files on which it may have locks.
   [[nodiscard]] std::vector<uint64_t> locked() const;
 
-  // Fences those files, and any without locks of their own that the holders are writing.
-  void lose_locks_of(const std::set<uint64_t>& inodes);
+  // Fences those files, and any that the holders are writing. Gives whether that has given up
+  // further locks.
+  bool lose_locks_of(const std::set<uint64_t>& inodes);
   void fence_all();
 
   // Sends what has been written. It is done once it is idle.

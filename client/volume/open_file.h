@@ -87,6 +87,7 @@ struct Handle {
   int flags = 0;
   pid_t opener = 0;                  // A thread.
   std::optional<pid_t> last_writer;  // Likewise.
+  pid_t process = 0;                 // The opener's, if that may write and can be seen.
   size_t losses_before = 0;
   bool has_changed_file = false;
   bool has_written = false;

@@ -116,8 +116,11 @@ void VolumeLink::take_kept_locks(std::span<const uint64_t> kept) {
   for (const uint64_t inode : kept) {
     lost.erase(inode);
   }
-  hooks.on_rejoin(lost);
-  fail_waiting([this](const Pending& each) { return is_fenced(each); }, lapsed());
+  if (hooks.on_rejoin(lost)) {
+    take_lapse(false);  // The next join drops them.
+  } else {
+    fail_waiting([this](const Pending& each) { return is_fenced(each); }, lapsed());
+  }
 }
 
 void VolumeLink::leave() {

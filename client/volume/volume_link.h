@@ -44,8 +44,8 @@ class VolumeLink {
     std::function<void(const Id&)> on_new_session = [](const Id&) {};  // Before it joins.
     std::function<void(bool has_ended)> on_lapse = [](bool) {};
     std::function<std::vector<uint64_t>()> locked = [] { return std::vector<uint64_t>(); };
-    std::function<void(const std::set<uint64_t>& lost)> on_rejoin = [](const auto&) {
-    };  // Of those.
+    // With those that have lost their locks. True if it has given up the locks of others.
+    std::function<bool(const std::set<uint64_t>&)> on_rejoin = [](const auto&) { return false; };
     std::function<bool(pid_t thread)> is_barred = [](pid_t) { return false; };
     std::function<std::vector<uint64_t>()> mappable = [] { return std::vector<uint64_t>(); };
     std::function<void(uint64_t inode)> on_overtaken = [](uint64_t) {};

@@ -117,7 +117,7 @@ VolumeClient::VolumeClient(const ClusterFile& cluster, const scratch::VolumeData
       count("losses of locks");
       ++lapses_;
     }
-    lose(lost);
+    return lose(lost);
   };
   if (this_process().host->has_peers) {
     peers_ = std::make_unique<peer::Peers>(

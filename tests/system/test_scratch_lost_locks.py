@@ -5,6 +5,8 @@ import os
 import signal
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
@@ -12,7 +14,7 @@ from harness import errno_of, frozen, wait_until
 
 # Evaluates each line that it reads, and prints the error's name or "ok".
 OBEDIENT = """
-import errno, fcntl, os, subprocess, sys
+import errno, fcntl, mmap, os, subprocess, sys, threading
 os.chdir(sys.argv[1])
 for line in sys.stdin:
     try:
@@ -113,8 +115,8 @@ def test_who_has_lost_a_lock_changes_nothing_until_it_lets_go(site, pair, lock, 
 def test_a_lock_that_was_not_taken_ends_as_usual_and_a_bystander_s_log_goes_on(site, pair):
     one, other = pair
     holder, bystander = obedient(site, one), obedient(site, one)
-    for name in ["lock", "other"]:
-        assert holder(f"{name} = open('{name}', 'r+'); fcntl.lockf({name}, 2, 5, 1)") == "ok"
+    assert holder("lock = open('lock', 'r+'); fcntl.lockf(lock, fcntl.LOCK_EX, 5, 1)") == "ok"
+    assert holder("other = open('other'); fcntl.lockf(other, fcntl.LOCK_SH)") == "ok"
     assert bystander("log = open('log', 'wb', 0); subprocess.run('echo', stdout=log)") == "ok"
     with silent(site, one), (other / "lock").open("r+") as taken:
         fcntl.lockf(taken, fcntl.LOCK_EX)
@@ -124,6 +126,40 @@ def test_a_lock_that_was_not_taken_ends_as_usual_and_a_bystander_s_log_goes_on(s
     assert holder("os.mkdir('folder'); other.close()") == "ok"
     with (other / "other").open("r+") as file:
         fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+@pytest.mark.parametrize("late", ["data.write(b'late')", "mapping[:4] = b'late'", "data.close()"])
+def test_a_written_file_goes_with_a_lost_lock_though_its_own_was_not_taken(site, pair, late):
+    one, other = pair
+    holder = obedient(site, one)
+    assert holder("lock = open('lock', 'r+'); fcntl.lockf(lock, fcntl.LOCK_EX)") == "ok"
+    assert holder("data = open('other', 'r+b', 0); fcntl.lockf(data, fcntl.LOCK_EX)") == "ok"
+    assert holder("mapping = mmap.mmap(data.fileno(), 0); mapping[0]") == "ok"
+    with ThreadPoolExecutor(1) as pool, (other / "lock").open("r+") as taken:
+        with silent(site, one):
+            fcntl.lockf(taken, fcntl.LOCK_EX)
+            done = pool.submit(holder, late)
+            time.sleep(0.2)
+        done.result()
+        if "late" in late:
+            assert holder("mapping.flush(); os.fsync(data.fileno())") == "EIO"
+    with (other / "other").open("r+") as file:
+        wait_until(lambda: not errno_of(fcntl.lockf, file, fcntl.LOCK_EX | fcntl.LOCK_NB))
+        assert file.read() == "other"
+
+
+def test_a_bystander_keeps_the_writes_of_a_thread_that_has_ended(site, pair):
+    one, other = pair
+    holder, bystander = obedient(site, one), obedient(site, one)
+    assert holder("lock = open('lock', 'r+'); fcntl.lockf(lock, fcntl.LOCK_EX)") == "ok"
+    assert bystander("def save(): global log; log = open('log', 'wb', 0); log.write(b'1')") == "ok"
+    assert (
+        bystander("thread = threading.Thread(target=save); thread.start(); thread.join()") == "ok"
+    )
+    with silent(site, one), (other / "lock").open("r+") as taken:
+        fcntl.lockf(taken, fcntl.LOCK_EX)
+    assert bystander("log.close()") == "ok"
+    assert (other / "log").read_text() == "1"
 
 
 @pytest.mark.parametrize("launcher", ['exec flock "$0" "$@"', 'exec 9>"$0"; flock 9; exec "$@"'])
