@@ -16,6 +16,7 @@ constexpr const char* kTargetKey = "stokefs/drain-to";
 constexpr const char* kDeletesKey = "stokefs/drain-deletes";
 constexpr const char* kDisposableKey = "stokefs/disposable";
 constexpr const char* kUnfinishedKey = "stokefs/unfinished";
+constexpr const char* kReplicasKey = "stokefs/replicas";
 constexpr const char* kMakerKey = "pv.kubernetes.io/provisioned-by";
 
 constexpr size_t kClaimNameBytes = 120;  // Of a volume's 200, beside a namespace's 63.
@@ -163,7 +164,9 @@ Json unfinished_volume_for(const Claim& claim, const Json& storage_class) {
 }
 
 Json finishing_patch_for(const Claim& claim, const Json& storage_class) {
-  return {{"metadata", {{"annotations", {{kUnfinishedKey, nullptr}}}}},
+  const Json annotations{{kUnfinishedKey, nullptr},
+                         {kReplicasKey, field(storage_class, {"parameters", "replicas"})}};
+  return {{"metadata", {{"annotations", annotations}}},
           {"spec",
            {{"capacity", {{"storage", claim.size}}},
             {"persistentVolumeReclaimPolicy", field(storage_class, {"reclaimPolicy"})}}}};
@@ -185,7 +188,8 @@ std::optional<Claim> read_persistent_volume(const Json& volume) {
              .persistent_volume = text_field(volume, {"metadata", "name"}),
              .size = text_field(volume, {"spec", "capacity", "storage"}),
              .dataset = text_field(csi, {"volumeAttributes", "dataset"}),
-             .volume = text_field(csi, {"volumeAttributes", "volume"})};
+             .volume = text_field(csi, {"volumeAttributes", "volume"}),
+             .replicas = annotation(volume, kReplicasKey)};
   read_settings(volume, read);
   return read;
 }

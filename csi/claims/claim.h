@@ -24,6 +24,7 @@ struct Claim {
   std::string target;  // On S3, or the name of one of the namespace's folders.
   bool drains_deletes = false;
   bool is_disposable = false;
+  std::string replicas;  // The storage class's, as a PersistentVolume records them. May be empty.
 
   [[nodiscard]] bool shares_target_with(const Claim& other) const;
   [[nodiscard]] bool asks_the_same_as(const Claim& other) const;

@@ -1,8 +1,12 @@
 #include "csi/claims/provisioner.h"
 
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "core/log.h"
 #include "core/polling.h"
 #include "core/signals.h"
+#include "core/temporary_file.h"
 #include "csi/claims/informer.h"
 #include "csi/claims/worker.h"
 
@@ -67,11 +71,8 @@ class Provisioner {
       return goal;
     }
     const Claim asked = read_claim(claim->second);
-    if (!asked.asks_the_same_as(recorded)) {
+    if (!asked.asks_the_same_as(recorded) || !check_claim(claim->second)) {
       return {.kind = Kind::abandon, .claim = recorded};
-    }
-    if (const Result<void> checked = check_claim(claim->second); !checked) {
-      return {.kind = Kind::refuse, .claim = asked, .refusal = checked.error().message};
     }
     return {.kind = Kind::provision, .claim = asked};
   }
@@ -176,10 +177,15 @@ void run_provisioner(KubeApi& api, const ClaimOptions& options) {
   raise_descriptor_limit();
   Provisioner provisioner(api, options);
   log::info("watching claims");
+  const Path ready = Path(temporary_directory()) / "ready";  // For the pod's probe.
+  rmdir(ready.c_str());
   for (Duration pause{}; !poll_until(take_stop_signal, pause);) {
     const Result<void> turn = provisioner.take_turn();
     pause = turn ? Duration() : kPauseAfterApiFailure;
-    if (!turn) {
+    if (turn) {
+      mkdir(ready.c_str(), S_IRWXU);
+    } else {
+      rmdir(ready.c_str());
       log::warning("{}", turn.error().message);
     }
   }

@@ -150,8 +150,11 @@ Result<void> VolumeWork::run(const Words& words) {
 }
 
 // It also makes a volume again that the pool has lost, or has it catch up with its target.
-Result<void> VolumeWork::create(Words options) {
-  options.insert(options.begin(), {"scratch", "create"});
+Result<void> VolumeWork::create(const std::string& replicas) {
+  Words options{"scratch", "create"};
+  if (!replicas.empty()) {
+    options.push_back("--replicas=" + replicas);
+  }
   if (!target_.empty()) {
     options.insert(options.end(), {"--restore", "--drain-to=" + target_});
   }
@@ -169,14 +172,12 @@ Result<void> VolumeWork::provision() {
     return fail(Errc::invalid, "the storage class {} is not StokeFS's",
                 quote(claim_.storage_class));
   }
-  Words options;
   for (const auto& each : field(storage_class, {"parameters"}).items()) {
     if (each.key() != "replicas") {
       return fail(Errc::invalid,
                   "the storage class has the parameter {}, but may have only replicas",
                   quote(each.key()));
     }
-    options.push_back("--replicas=" + each.value().get<std::string>());
   }
   TRY(prepare());
   if (!claim_.volume.empty()) {
@@ -198,7 +199,7 @@ Result<void> VolumeWork::provision() {
     return fail(Errc::conflict, "the volume for the claim's earlier annotations is being removed");
   }
   if (!claim_.volume.empty()) {
-    TRY(create(options));
+    TRY(create(text_field(storage_class, {"parameters", "replicas"})));
   }
   return api_.merge(record_path(), finishing_patch_for(claim_, storage_class));
 }
@@ -217,7 +218,7 @@ Result<void> VolumeWork::grow() {
     if (target_.empty()) {
       TRY(find());  // One that is lost must not come back empty.
     }
-    TRY(create());
+    TRY(create(claim_.replicas));
   }
   const Json capacity{{"capacity", {{"storage", claim_.size}}}};
   TRY(api_.merge(record_path(), {{"spec", capacity}}));
@@ -247,7 +248,7 @@ Result<void> VolumeWork::drain(const Action& now_and_then) {
   }
   // A drainer outlasts a target that is away, and making a volume does not.
   if (const auto volume = find(); !volume || volume->record.is_restoring) {
-    TRY(create());
+    TRY(create(claim_.replicas));
   }
   Command drainer = TRY(start({"drain", "--follow"}));
   for (Deadline next_review = Clock::now() + kReviewInterval;;) {

@@ -46,7 +46,7 @@ class VolumeWork {
   Result<void> take_grant();
   Result<void> prepare();
   Result<scratch::ListedVolume> find();
-  Result<void> create(Words options = {});
+  Result<void> create(const std::string& replicas);
   Result<void> finish_draining(const scratch::VolumeData& volume);
   Result<void> remove_volume(const scratch::ListedVolume& volume);
   Result<void> settle_volume(bool is_retained);

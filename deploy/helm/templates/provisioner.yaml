@@ -46,6 +46,11 @@ spec:
             - --drain-root=/drain
             {{- end }}
           env: [{name: AWS_ENDPOINT_URL, value: {{ quote $claims.s3Endpoint }}}]
+          # It is ready while it can watch claims. A liveness probe would end their drainers.
+          readinessProbe:
+            exec: {command: [test, -e, /var/tmp/ready]}
+            periodSeconds: 3
+            timeoutSeconds: 10
           # It is root, so that drained and restored files keep their owners.
           {{- include "stokefs.confined" (list "CHOWN" "DAC_OVERRIDE" "FOWNER") | nindent 10 }}
           resources: {{ toJson $claims.resources }}
