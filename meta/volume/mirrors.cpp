@@ -56,12 +56,8 @@ Result<MirrorsData> list_mirrors(const Transaction& txn, const MirrorRequestData
   if (only_folders && request.path.empty() && after.empty()) {
     found.mirrors.push_back(TRY(find_mirror(txn, "")));
   }
-  while (found.mirrors.size() < kMirrorsPerMessage) {
-    const auto record = TRY(txn.next(prefix, after));
-    if (!record) {
-      break;
-    }
-    after = record->rest;
+  const auto take = [&](const Transaction::Record& record) -> Result<void> {
+    after = record.rest;
     const size_t slash = after.find('/');
     if (request.reach == Reach::children && slash != std::string::npos) {
       // Beyond all that the child has: no name is so long.
@@ -71,8 +67,14 @@ Result<MirrorsData> list_mirrors(const Transaction& txn, const MirrorRequestData
         found.mirrors.push_back(std::move(mirror));
       }
     } else {
-      found.mirrors.push_back(TRY(decode_mirror(txn, folder + after, record->value)));
+      found.mirrors.push_back(TRY(decode_mirror(txn, folder + after, record.value)));
     }
+    return {};
+  };
+  for (bool has_all = false; !has_all && found.mirrors.size() < kMirrorsPerMessage;) {
+    const size_t most =
+        request.reach == Reach::children ? 1 : kMirrorsPerMessage - found.mirrors.size();
+    has_all = TRY(txn.each(prefix, take, most, after));
   }
   return found;
 }

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <list>
+
 namespace stokefs::scratch {
 
 uint64_t number_in(std::string_view key) {
@@ -18,15 +20,36 @@ Result<std::optional<std::string>> Transaction::get(const std::string& key) cons
   return changed != changes_.end() ? changed->second : database_->get(key);
 }
 
+// The stored records that come next. A seek costs as much as reading dozens of them.
+struct Transaction::ReadAhead {
+  size_t count = 1;
+  std::list<Record> records;
+  bool has_last = false;
+};
+
 Result<std::optional<Transaction::Record>> Transaction::next(const std::string& prefix,
                                                              std::string_view after) const {
+  ReadAhead ahead;
+  return next(prefix, after, ahead);
+}
+
+Result<std::optional<Transaction::Record>> Transaction::next(const std::string& prefix,
+                                                             std::string_view after,
+                                                             ReadAhead& ahead) const {
+  const auto take = [&](std::string_view key, const std::string& value) -> Result<void> {
+    ahead.records.push_back({std::string(key.substr(prefix.size())), value});
+    return {};
+  };
   for (std::string from = prefix + std::string(after);;) {
-    std::optional<Record> stored;
-    const auto take = [&](std::string_view key, const std::string& value) -> Result<void> {
-      stored = {std::string(key.substr(prefix.size())), value};
-      return {};
-    };
-    TRY(database_->scan(prefix, take, 1, from));
+    while (!ahead.records.empty() &&
+           ahead.records.front().rest <= std::string_view(from).substr(prefix.size())) {
+      ahead.records.pop_front();
+    }
+    if (ahead.records.empty() && !ahead.has_last) {
+      TRY(database_->scan(prefix, take, ahead.count, from));
+      ahead.has_last = ahead.records.size() < ahead.count;
+    }
+    const auto stored = ahead.records.empty() ? std::nullopt : std::optional(ahead.records.front());
     const auto changed = changes_.upper_bound(from);
     if (changed == changes_.end() || !changed->first.starts_with(prefix) ||
         (stored && stored->rest < std::string_view(changed->first).substr(prefix.size()))) {
@@ -42,8 +65,10 @@ Result<std::optional<Transaction::Record>> Transaction::next(const std::string& 
 Result<bool> Transaction::each(const std::string& prefix,
                                const std::function<Result<void>(Record&)>& visit, size_t limit,
                                std::string after) const {
+  constexpr size_t kRecordsPerSeek = 64;
+  ReadAhead ahead{.count = std::min(limit, kRecordsPerSeek)};
   for (; limit > 0; --limit) {
-    auto record = TRY(next(prefix, after));
+    auto record = TRY(next(prefix, after, ahead));
     if (!record) {
       return true;
     }

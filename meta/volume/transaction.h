@@ -125,6 +125,10 @@ class Transaction {
   bool changes_volume = false;   // Even if no other record.
 
  private:
+  struct ReadAhead;
+
+  [[nodiscard]] Result<std::optional<Record>> next(const std::string& prefix,
+                                                   std::string_view after, ReadAhead& ahead) const;
   static void append(std::string& key, uint64_t number);
   static void append(std::string& key, const Id& id) { key.append(text_of(memory_of(id))); }
   static void append(std::string& key, std::string_view text) { key.append(text); }
