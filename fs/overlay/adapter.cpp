@@ -209,10 +209,14 @@ struct Adapter::Operations {
     acknowledge(request, on_copy(self, node, change));
   }
 
-  // Only the creation of an empty file can be left to store.
-  static void fsync(fuse_req_t request, fuse_ino_t /*node*/, int /*only_data*/,
+  // What can be left to store is an append that might have gone on, and an empty file's creation.
+  static void fsync(fuse_req_t request, fuse_ino_t node, int /*only_data*/,
                     fuse_file_info* /*file*/) {
-    acknowledge(request, [&](const auto& done) { of(request).layers_.upper.sync_names(done); });
+    Adapter& self = of(request);
+    acknowledge(request, [&](const Callback<void>& done) {
+      self.files_.sync_if_open(node,
+                               then(done, [&self, done] { self.layers_.upper.sync_names(done); }));
+    });
   }
 
   static void opendir(fuse_req_t request, fuse_ino_t node, fuse_file_info* file) {

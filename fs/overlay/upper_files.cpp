@@ -216,6 +216,15 @@ void UpperFiles::sync(const File& file, const Callback<void>& done) {
   with_handle(file, then(done, [=, this](uint64_t handle) { files_.sync(handle, done); }));
 }
 
+void UpperFiles::sync_if_open(uint64_t node, const Callback<void>& done) {
+  const auto known = known_.find(node);
+  if (handles_.use(node) != nullptr || (known != known_.end() && known->second.kept_handle)) {
+    sync({.node = node}, done);
+  } else {
+    done({});
+  }
+}
+
 void UpperFiles::punch(const File& file, scratch::PunchRequestData request,
                        const Callback<void>& done) {
   request.inode = file.inode;

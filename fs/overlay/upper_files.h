@@ -43,6 +43,7 @@ class UpperFiles {
   void punch(const File& file, scratch::PunchRequestData request, const Callback<void>& done);
   void set(const File& file, scratch::SetRequestData request, const Callback<InodeData>& done);
   void sync(const File& file, const Callback<void>& done);
+  void sync_if_open(uint64_t node, const Callback<void>& done);
 
   // As write(), but only a later sync() stores it.
   void write_behind(const File& file, uint64_t offset, const Buffer& bytes,

@@ -339,3 +339,13 @@ def test_a_file_shows_no_size_that_a_reader_cannot_read_yet(cluster, source):
         time.sleep(1.5)
     cluster.finish(writer)
     assert cluster.finish(reader).stdout == "102400\n"
+
+
+def test_fsync_stores_an_append_that_ends_a_page(staged, nodes):
+    (nodes[0] / "log").write_bytes(bytes(mmap.PAGESIZE - 4))
+    worker = staged.worker(nodes[0].parent)
+    with (nodes[0] / "log").open("ab", 0) as log:
+        log.write(b"last")
+        os.fsync(log.fileno())
+        os.kill(worker, signal.SIGKILL)
+    assert (nodes[1] / "log").read_bytes()[-4:] == b"last"
