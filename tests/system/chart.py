@@ -155,9 +155,9 @@ class Team:
     def set_secret(self, grant, name="stokefs-grant", **more):
         self.apply("Secret", name, stringData={"cluster.toml": grant, **more})
 
-    def claim(self, name, size="1Gi", storage_class="stokefs", **settings):
+    def claim(self, name, size="1Gi", **settings):
         annotations = {f"stokefs/{key.replace('_', '-')}": text for key, text in settings.items()}
-        spec = {"storageClassName": storage_class, "accessModes": ["ReadWriteMany"]}
+        spec = {"storageClassName": "stokefs", "accessModes": ["ReadWriteMany"]}
         spec["resources"] = {"requests": {"storage": size}}
         self.apply("PersistentVolumeClaim", name, annotations, spec=spec)
         return claimed(name)

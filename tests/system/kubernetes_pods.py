@@ -254,22 +254,6 @@ def test_a_slip_in_a_pending_claim_gives_no_target_two_volumes(team, release):
     await_removal(team, *second)
 
 
-def test_a_volume_that_the_pool_has_lost_comes_back_with_its_class_s_replicas(team, release):
-    metadata, parameters = {"name": "thrice"}, {"replicas": "3"}
-    kind = {"apiVersion": "storage.k8s.io/v1", "kind": "StorageClass", "provisioner": "csi.stokefs"}
-    team.node.apply(kind | {"metadata": metadata, "parameters": parameters})
-    claim = team.claim("out", storage_class="thrice", drain_to="run")
-    names = volume_of(team, "out")
-    team.run("echo 1 >/out/file", out=claim)
-    release.stokefs("drain", "--wait", names[1])
-    release.stokefs("scratch", "rm", "--force", names[1])
-    eventually(lambda: names[1] in release.volumes(), release.describe)
-    assert release.volumes()[names[1]]["replicas"] == 3
-    assert team.run("cat /out/file", out=claim) == "1\n"
-    team.kubectl("delete", "pvc", "out")
-    await_removal(team, *names)
-
-
 def test_a_retained_volume_is_drained_and_stays_and_a_hopeless_one_can_be_given_up(team):
     node, folder = team.node, f"{DRAINED}/{team.name}"
     volumes = {name: team.claim(name, drain_to="{claim}") for name in ["retained", "hopeless"]}

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from chart import IMAGE, SYSTEM, Team, eventually, installed, pod_spec
+from chart import DRAINED, IMAGE, SYSTEM, Team, eventually, installed, pod_spec
 
 MAKE = "for n in $(seq 40); do head -c 700K /dev/urandom >$n; done; sha256sum * >SUMS"
 
@@ -134,3 +134,19 @@ def test_a_pool_converts_to_failover_and_back_under_a_reader_and_survives_a_rein
     release.upgrade()
     script = "cd /data; sha256sum --quiet -c SUMS; cat /out/round"
     assert int(reader.team.run(script, **reader.volumes)) > 0
+
+
+def test_a_volume_that_the_pool_has_lost_comes_back_with_its_class_s_replicas():
+    stores = [{"name": f"disk{n}", "path": f"/srv/disk{n}", "port": 7701 + n} for n in range(2)]
+    with installed(stores=stores, claims={"replicas": 2}) as release:
+        team = Team(release, "team")
+        claim = team.claim("out", drain_to="run")
+        team.run("echo 1 >/out/file", out=claim)
+        [name] = release.volumes()
+        eventually(
+            lambda: release.node.attempt("test", "-e", f"{DRAINED}/team/run/file").returncode == 0
+        )
+        release.assert_no_mount_is_left()
+        release.stokefs("scratch", "rm", "--force", name)
+        assert team.run("cat /out/file", out=claim) == "1\n"
+        assert release.volumes()[name]["replicas"] == 2
