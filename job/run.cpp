@@ -17,6 +17,7 @@
 #include "job/own_cluster.h"
 #include "job/sentinel.h"
 #include "job/stable_point.h"
+#include "transfer/drain/drain.h"
 #include "transfer/drain/target.h"
 
 namespace stokefs::job {
@@ -240,6 +241,7 @@ class Run {
       return found.error().with_remedy("To have it made, add --drain-to.");
     }
     const auto [record, state] = TRY(Result(found));
+    TRY(drain::check_may_drain(file_, record));
     plan_.volume = record.name;
     plan_.follows_drain = !record.target.empty() && !state.is_read_only;
     unclosed_before_ = state.unclosed_files;

@@ -5,9 +5,10 @@ import os
 import shutil
 
 import pytest
+from harness import MIB, frozen, wait_until
 from s3 import proxy
 from targets import Bucket, Directory, killer
-from trees import write_files
+from trees import noise, write_files
 
 OLD = ["rewritten", "deleted", "retimed", "folder/rewritten", "folder/deleted", "made a link"]
 NEW = ["added", "folder/added", "new/added"]
@@ -45,6 +46,23 @@ def test_they_are_kept_at_whatever_step_the_round_is(cluster, any_target):
         if has_ended:
             break
     assert count > 5
+
+
+def test_a_change_to_a_renamed_file_s_old_name_does_not_reach_its_new_one(site):
+    site.start_cluster(store=["--max-bandwidth", "4M"])
+    target = Directory(site)
+    mount = target.volume(site)
+    write_files(mount, {"old": b"ours", "rewritten": b"1"})
+    site.run("drain", "vol")
+    (mount / "old").rename(mount / "new")
+    write_files(mount, {"rewritten": b"2", "large": noise(12 * MIB)})
+    draining = site.start("drain", "vol")
+    wait_until(lambda: (target.address / "old").stat().st_nlink > 1)
+    with frozen(draining.pid):
+        target.write({"old": b"theirs", "rewritten": b"theirs too"})
+    assert '"rewritten" that the volume did not write' in site.finish(draining).stderr
+    target.remove("large")
+    assert list(target.contents().values()) == [b"ours", b"theirs", b"2", b"theirs too"]
 
 
 def test_a_folder_takes_the_place_of_no_file_that_someone_has_changed(cluster, any_target):
@@ -104,7 +122,9 @@ def test_an_object_that_appears_under_a_new_key_during_the_upload_is_kept(cluste
 
     with proxy(target.server, get_there_first) as url:
         write_files(target.volume(cluster, "--endpoint", url), {"file": b"ours"})
-        cluster.run("drain", "vol")
+        warnings = cluster.run("drain", "vol").stderr
+    assert "someone else has just put" in warnings
+    assert "did not write" in warnings
     assert list(target.contents().values()) == [b"ours", b"theirs"]
 
 

@@ -168,6 +168,28 @@ def test_mistakes_in_granting_are_named(cluster):
     assert cluster.json("grant", "--list")["grants"] == []
 
 
+def test_the_cluster_s_key_drains_to_a_user_s_target_only_if_it_names_that(cluster):
+    user, target = grant(cluster, "--write", "vol"), cluster.root / "chosen"
+    cluster.run("scratch", "create", "vol", "--drain-to", target, *user)
+    mount = cluster.mount_volume()
+    (mount / "file").write_text("1")
+    job = ["run", "--scratch", "vol", "--", "touch", cluster.root / "ran"]
+    for words in [["drain", "vol"], ["drain", "vol", "--follow"], job]:
+        assert "STOKEFS_ONLY_TARGET" in cluster.fails(*words)
+    cluster.run("scratch", "create", "vol", "--quota", "1G")
+    assert not (target / "file").exists()
+    assert not (cluster.root / "ran").exists()
+    cluster.run("drain", "vol", env=cluster.env | {"STOKEFS_ONLY_TARGET": str(target)})
+    assert (target / "file").read_text() == "1"
+
+    (mount / "file").write_text("2")
+    cluster.start("drain", "vol", "--follow", *user)
+    wait_until(lambda: (target / "file").read_text() == "2")
+    (mount / "file").write_text("3")
+    cluster.run("drain", "vol")
+    assert (target / "file").read_text() == "3"
+
+
 def test_a_drainer_can_be_kept_from_a_target_that_a_writer_has_chosen(cluster):
     allowed, chosen = cluster.root / "allowed", cluster.root / "chosen"
     (cluster.volume("--drain-to", chosen) / "file").write_text("data")

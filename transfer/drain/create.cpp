@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "core/text.h"
+#include "transfer/drain/drain.h"
 #include "transfer/drain/restore.h"
 #include "transfer/s3/bucket.h"
 #include "transfer/source/path.h"
@@ -61,10 +62,10 @@ Result<void> check_unshared(Cluster& cluster, const CreateOptions& options, Prog
 }
 
 // Sets whether the new volume is restored, or else where in the target's record it begins.
-Result<void> meet_target(CreateOptions& options) {
+Result<void> meet_target(CreateOptions& options, Progress& progress) {
   VolumeData& volume = options.volume;
   const CancelToken never;
-  const auto target = TRY(open_target(volume, options.timeout, never));
+  const auto target = TRY(open_target(volume, options.timeout, never, progress));
   TRY(target->make());
   const HeaderData head = TRY(RecordLog(*target).recover()).header;
   const bool is_empty = TRY(target->is_empty());
@@ -88,11 +89,11 @@ Result<void> meet_target(CreateOptions& options) {
 }
 
 Result<bool> is_up_to_date(const VolumeData& volume, Duration patience,
-                           const CancelToken& cancel_token) {
+                           const CancelToken& cancel_token, Progress& progress) {
   if (volume.is_restoring) {
     return false;
   }
-  const auto target = TRY(open_target(volume, patience, cancel_token));
+  const auto target = TRY(open_target(volume, patience, cancel_token, progress));
   const Standing standing = standing_of(volume, TRY(RecordLog(*target).peek()));
   return standing != Standing::behind && standing != Standing::unrelated;
 }
@@ -111,12 +112,12 @@ Result<std::optional<Drained>> see_restored(const ClusterFile& cluster,
   Id waiter;
   for (Deadline last_well = Clock::now();;) {
     const auto [volume, state] = TRY(client->state(waiter));
-    if (TRY(is_up_to_date(volume, options.timeout, cancel_token))) {
+    if (TRY(is_up_to_date(volume, options.timeout, cancel_token, progress))) {
       return {std::nullopt};
     }
     const Result<void> joined = client->join();
     if (joined) {
-      const auto target = TRY(open_target(volume, options.timeout, cancel_token));
+      const auto target = TRY(open_target(volume, options.timeout, cancel_token, progress));
       return TRY(reconcile({*client, *target, progress, options.timeout})).restored;
     }
     if (joined.error().code != Errc::busy) {
@@ -144,7 +145,7 @@ Result<Created> make(const ClusterFile& cluster_file, CreateOptions& options, Pr
     return known.error();
   }
   if (!known && !wanted.target.empty()) {
-    const Result<void> met = meet_target(options);
+    const Result<void> met = meet_target(options, progress);
     // Another node may have made it meanwhile, and filled the target.
     if (!met && !find_volume(cluster->clients(), wanted.name)) {
       return met.error().within("cannot use " + quote(wanted.target));
@@ -191,11 +192,12 @@ Result<Created> create_volume(const ClusterFile& cluster_file, CreateOptions opt
     options.restored_path = TRY(path_within(wanted.target, *options.restored_path));
   }
   Created created = TRY(make(cluster_file, options, progress));
-  if (created.volume.target.empty()) {
+  if (created.volume.target.empty() ||
+      (wanted.target.empty() && !check_may_drain(cluster_file, created.volume))) {
     return created;
   }
   const CancelToken never;
-  const Result<bool> is_ready = is_up_to_date(created.volume, options.timeout, never);
+  const Result<bool> is_ready = is_up_to_date(created.volume, options.timeout, never, progress);
   if (!is_ready) {
     Error error = is_ready.error().within("cannot tell whether " + quote(created.volume.target) +
                                           " has newer files");

@@ -13,7 +13,8 @@ namespace stokefs::drain {
 class DirectoryTarget::Finisher {
  public:
   Finisher(DirectoryTarget& target, Record& record)
-      : root_(target.root_.get()),
+      : target_(target),
+        root_(target.root_.get()),
         record_folder_(target.record_.get()),
         record_(record),
         round_(RecordFile{.number = record.header.number}.name()),
@@ -177,6 +178,7 @@ class DirectoryTarget::Finisher {
     TRY(check_is_ours());
     const std::string name(name_of(path));
     const std::string aside(name_of(path_when_replaced(path, fingerprint_of(found_of(file)))));
+    target_.warn_of_foreign_file(path, std::string(folder_of(path)) + aside);
     if (duplicate(folder, name, folder, aside)) {
       return {};
     }
@@ -257,6 +259,7 @@ class DirectoryTarget::Finisher {
     return {};
   }
 
+  DirectoryTarget& target_;
   int root_;
   int record_folder_;
   Record& record_;

@@ -83,11 +83,10 @@ class DirectoryTarget::Stager {
     }
     TRY(check_places());
     TRY(keep_only(wanted));
-    for (const std::vector<size_t>* some : {&firsts, &seconds}) {
-      TRY(in_parallel(some->size(), transfer_.failure, [&](size_t i) {
-        return about(entries_[plan_.copies[(*some)[i]].entry].path, stage_file((*some)[i]));
-      }));
+    for (std::vector<size_t> due = firsts; !due.empty(); due = TRY(unlink_changed_twins(firsts))) {
+      TRY(stage_files(due));
     }
+    TRY(stage_files(seconds));
     TRY(add_steps());
     TRY(checked(fsync(TRY(open_folder(record_, staged_)).get()), "cannot sync a folder"));
     return set_aside();
@@ -128,6 +127,28 @@ class DirectoryTarget::Stager {
     return {};
   }
 
+  Result<void> stage_files(std::span<const size_t> numbers) {
+    return in_parallel(numbers.size(), transfer_.failure, [&](size_t i) {
+      return about(entries_[plan_.copies[numbers[i]].entry].path, stage_file(numbers[i]));
+    });
+  }
+
+  // Someone may have written to one, by its old name, while the other files were being copied.
+  Result<std::vector<size_t>> unlink_changed_twins(std::span<const size_t> numbers) {
+    std::vector<size_t> changed;
+    for (const size_t number : numbers) {
+      Copy& copy = plan_.copies[number];
+      const std::string place = place_of(names_[number]);
+      const auto status = copy.twin == nullptr ? std::nullopt : TRY(status_of(record_, place));
+      if (status && fingerprint_of(found_of(*status)) != entries_[copy.entry].fingerprint) {
+        TRY(checked(unlinkat(record_, place.c_str(), 0), "cannot clear away unfinished work"));
+        copy.twin = nullptr;
+        changed.push_back(number);
+      }
+    }
+    return changed;
+  }
+
   Result<void> stage_file(size_t number) {
     const Copy& copy = plan_.copies[number];
     Entry& entry = entries_[copy.entry];
@@ -142,7 +163,9 @@ class DirectoryTarget::Stager {
       TRY(checked(symlinkat(entry.target.c_str(), record_, place.c_str()), "cannot make a link"));
       apply_access(record_, place.c_str(), entry);
       apply_times(record_, place.c_str(), entry);
-    } else if (!link_twin(copy, place)) {
+    } else if (link_twin(copy, place)) {
+      return {};
+    } else {
       TRY(write_file(entry, place));
     }
     const auto status = TRY(status_of(record_, place));
@@ -154,11 +177,11 @@ class DirectoryTarget::Stager {
   }
 
   // Files are only ever replaced, so two names can share one. Its time must stay as it is.
-  [[nodiscard]] bool link_twin(const Copy& copy, const std::string& place) const {
+  [[nodiscard]] bool link_twin(const Copy& copy, const std::string& place) {
     if (copy.twin == nullptr) {
       return false;
     }
-    const Entry& entry = entries_[copy.entry];
+    Entry& entry = entries_[copy.entry];
     const auto folder = open_folder(root_, folder_of(copy.twin->path));
     const std::string name(name_of(copy.twin->path));
     struct stat status{};
@@ -171,6 +194,7 @@ class DirectoryTarget::Stager {
     if (is_linked && (!entry.xattrs.empty() || !has_same_access(*copy.twin, entry))) {
       apply_access(record_, place.c_str(), entry);
     }
+    entry.fingerprint = fingerprint_of(found_of(status));
     return is_linked;
   }
 

@@ -299,8 +299,9 @@ Result<void> DirectoryTarget::clear_away(std::span<const RecordFile> files, uint
   return {};
 }
 
-std::unique_ptr<Target> open_directory_target(const scratch::VolumeData& volume) {
-  return std::make_unique<DirectoryTarget>(volume);
+std::unique_ptr<Target> open_directory_target(const scratch::VolumeData& volume,
+                                              Progress& progress) {
+  return std::make_unique<DirectoryTarget>(volume, progress);
 }
 
 }  // namespace stokefs::drain

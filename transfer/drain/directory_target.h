@@ -12,8 +12,8 @@ namespace stokefs::drain {
 
 class DirectoryTarget final : public Target {
  public:
-  explicit DirectoryTarget(const scratch::VolumeData& volume)
-      : path_(volume.target), volume_(volume.id) {}
+  DirectoryTarget(const scratch::VolumeData& volume, Progress& progress)
+      : Target(progress), path_(volume.target), volume_(volume.id) {}
 
   [[nodiscard]] bool is_directory() const override { return true; }
   Result<void> make() override;

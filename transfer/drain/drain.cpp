@@ -1,8 +1,11 @@
 #include "transfer/drain/drain.h"
 
+#include <cstdlib>
+
 #include "core/backoff.h"
 #include "core/signals.h"
 #include "core/text.h"
+#include "meta/protocol/protocol.h"
 #include "transfer/drain/audit.h"
 #include "transfer/drain/mirrors.h"
 #include "transfer/drain/reconcile.h"
@@ -31,8 +34,9 @@ std::string retry_notice(const Error& error) {
 
 class Drainer {
  public:
-  Drainer(BlockingVolume& client, const DrainOptions& options, Progress& progress)
-      : client_(client), options_(options), progress_(progress) {}
+  Drainer(const ClusterFile& cluster, BlockingVolume& client, const DrainOptions& options,
+          Progress& progress)
+      : cluster_(cluster), client_(client), options_(options), progress_(progress) {}
 
   Result<Drained> run() {
     while (true) {
@@ -85,7 +89,13 @@ class Drainer {
     if (state.waiting == Waiting::refused) {
       return Error{Errc::diverged, state.drain_error};
     }
-    const Result<void> joined = client_.join();
+    // It may still wait for the owner's drainer.
+    const Result<void> allowed = check_may_drain(cluster_, volume);
+    if (!allowed && (options_.follows || state.drainer_host.empty())) {
+      is_shut_out_ = true;
+      return allowed.error();
+    }
+    const Result<void> joined = allowed ? client_.join() : Error(Errc::busy);
     if (!joined && joined.error().code != Errc::busy) {
       is_shut_out_ = joined.error().code == Errc::denied;
       return joined.error();
@@ -126,7 +136,8 @@ class Drainer {
   Result<void> work() {
     // Anew each time, since credentials are renewed in their files.
     const Duration patience = std::min(options_.timeout, kTargetPatience);
-    const auto target = TRY(open_target(client_.volume(), patience, client_.cancel_token()));
+    const auto target =
+        TRY(open_target(client_.volume(), patience, client_.cancel_token(), progress_));
     const Context context{client_, *target, progress_, patience};
     const Reconciled reconciled = TRY(reconcile(context));
     if (TRY(client_.ask(scratch::kDescribe, {})).changes > 0) {
@@ -171,13 +182,14 @@ class Drainer {
     return client_.cancel_token().pause(backoff_.next());
   }
 
+  const ClusterFile& cluster_;
   BlockingVolume& client_;
   const DrainOptions& options_;
   Progress& progress_;
   Drained drained_;
   Id waiter_ = options_.follows ? Id() : Id::random();
   bool has_seen_target_ = false;
-  bool is_shut_out_ = false;  // By its grant.
+  bool is_shut_out_ = false;  // By its grant, or by that of the volume's owner.
   std::optional<Deadline> failing_since_;
   std::string last_failure_;
   Deadline warned_;
@@ -193,6 +205,19 @@ Result<void> check_drains(const scratch::VolumeData& volume) {
                 volume.name);
   }
   return {};
+}
+
+Result<void> check_may_drain(const ClusterFile& cluster, const scratch::VolumeData& volume) {
+  const bool is_of_grant = !volume.owner.empty() && volume.owner != meta_rpc::kKeyOwner;
+  if (!cluster.credential.self.grant.empty() || !is_of_grant || volume.target.empty() ||
+      std::getenv("STOKEFS_ONLY_TARGET") != nullptr) {
+    return {};
+  }
+  return fail(
+      Errc::denied,
+      "the holder of a grant has chosen {} as the target of {}, and you would read and write "
+      "there with your own rights.\nUse that grant, or set STOKEFS_ONLY_TARGET to that target.",
+      quote(volume.target), volume.name);
 }
 
 Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress& progress) {
@@ -215,7 +240,7 @@ Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress
   }
   const auto client = TRY(std::move(opened));
   TRY(check_drains(client->volume()));
-  Drainer drainer(*client, options, progress);
+  Drainer drainer(reach.cluster, *client, options, progress);
   auto drained = drainer.run();
   if (!drained && options.follows &&
       (cancel_token.is_cancelled() || drained.error().code == Errc::stale)) {

@@ -25,4 +25,7 @@ Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress
 
 Result<void> check_drains(const scratch::VolumeData& volume);
 
+// Whoever has the cluster's key may have far more rights than the user who chose the target.
+Result<void> check_may_drain(const ClusterFile& cluster, const scratch::VolumeData& volume);
+
 }  // namespace stokefs::drain

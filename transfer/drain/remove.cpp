@@ -39,7 +39,7 @@ Result<void> check_target_has_all(const ClusterFile& cluster, const std::string&
                                                          .stopped_by_signals = &cancel_token},
                                                         cancel_token));
   const scratch::VolumeData& volume = client->volume();
-  const auto target = TRY(open_target(volume, kCheckPatience, cancel_token));
+  const auto target = TRY(open_target(volume, kCheckPatience, cancel_token, progress));
   const Context context{*client, *target, progress, kCheckPatience};
   RecordLog log(*target);
   const HeaderData head = TRY(log.peek());

@@ -1,5 +1,3 @@
-
-#include "core/text.h"
 #include "transfer/drain/target.h"
 
 namespace stokefs::drain {
@@ -90,9 +88,7 @@ class Reviewer {
       const std::string aside = path_when_replaced(entry.path, fingerprint_of(*found));
       const std::scoped_lock lock(mutex_);
       plan_.set_aside.push_back({entry.path, aside, found->facts.mode});
-      context_.progress.warn(
-          fmt::format("the target has a {} that the volume did not write; it becomes {}",
-                      quote(entry.path), quote(aside)));
+      context_.target.warn_of_foreign_file(entry.path, aside);
     }
     return {};
   }

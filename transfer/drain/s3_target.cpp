@@ -33,8 +33,9 @@ Found found_of(const S3Object& object, uint32_t mode) {
 }
 
 S3Target::S3Target(const S3Settings& settings, const S3Address& address, Duration patience,
-                   const CancelToken& cancel_token)
-    : prefix_(address.key),
+                   const CancelToken& cancel_token, Progress& progress)
+    : Target(progress),
+      prefix_(address.key),
       record_(joined(prefix_, kRecordFolderName) + "/"),
       bucket_(settings, address.bucket, patience, cancel_token),
       sweeper_(settings, address.bucket, 1s, never_) {}
@@ -142,8 +143,12 @@ Result<S3Object> S3Target::own_outcome(const Bucket::Destination& place, Result<
       (outcome.error().code != Errc::conflict && outcome.error().code != Errc::not_found)) {
     return outcome;
   }
-  if (const auto there = TRY(find(place.key)); there && there->label == place.label) {
+  const auto there = TRY(find(place.key));
+  if (there && there->label == place.label) {
     return *there;
+  }
+  if (there && there->label.empty()) {
+    return fail(Errc::conflict, "someone else has just put an object there");
   }
   return outcome.error().code == Errc::conflict
              ? fail(Errc::conflict, "another drainer has been at work there")
@@ -151,8 +156,9 @@ Result<S3Object> S3Target::own_outcome(const Bucket::Destination& place, Result<
 }
 
 Result<void> S3Target::set_aside(const S3Object& object, const std::string& path, uint32_t mode) {
-  const uint64_t identity = fingerprint_of(found_of(object, mode));
-  TRY(bucket_.copy(object, key_of(path_when_replaced(path, identity), mode)));
+  const std::string aside = path_when_replaced(path, fingerprint_of(found_of(object, mode)));
+  warn_of_foreign_file(path, aside);
+  TRY(bucket_.copy(object, key_of(aside, mode)));
   return {};
 }
 
@@ -170,9 +176,11 @@ Result<void> S3Target::check_no_record(Deadline& checked,
 }
 
 Result<std::unique_ptr<Target>> open_s3_target(const scratch::VolumeData& volume, Duration patience,
-                                               const CancelToken& cancel_token) {
+                                               const CancelToken& cancel_token,
+                                               Progress& progress) {
   return {std::make_unique<S3Target>(TRY(S3Settings::find(volume.endpoint)),
-                                     TRY(S3Address::parse(volume.target)), patience, cancel_token)};
+                                     TRY(S3Address::parse(volume.target)), patience, cancel_token,
+                                     progress)};
 }
 
 }  // namespace stokefs::drain

@@ -13,7 +13,7 @@ namespace stokefs::drain {
 class S3Target final : public Target {
  public:
   S3Target(const S3Settings& settings, const S3Address& address, Duration patience,
-           const CancelToken& cancel_token);
+           const CancelToken& cancel_token, Progress& progress);
 
   [[nodiscard]] bool is_directory() const override { return false; }
   Result<void> make() override { return {}; }

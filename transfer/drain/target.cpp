@@ -7,6 +7,12 @@
 
 namespace stokefs::drain {
 
+void Target::warn_of_foreign_file(std::string_view path, std::string_view aside) {
+  const std::scoped_lock lock(progress_mutex_);
+  progress_.warn(fmt::format("the target has a {} that the volume did not write; it becomes {}",
+                             quote(path), quote(aside)));
+}
+
 Result<std::string> target_in_normal_form(const std::string& given) {
   if (S3Address::is_one(given)) {
     TRY(S3Address::parse(given));
@@ -26,7 +32,7 @@ Result<std::string> target_in_normal_form(const std::string& given) {
 }
 
 Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, Duration patience,
-                                            const CancelToken& cancel_token) {
+                                            const CancelToken& cancel_token, Progress& progress) {
   // The volume's writers choose its target, and may have fewer rights than this process.
   if (const char* only = std::getenv("STOKEFS_ONLY_TARGET");
       only != nullptr &&
@@ -35,8 +41,8 @@ Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, D
                 quote(volume.target), volume.endpoint.empty() ? "" : " at an endpoint of its own",
                 quote(only));
   }
-  return S3Address::is_one(volume.target) ? open_s3_target(volume, patience, cancel_token)
-                                          : open_directory_target(volume);
+  return S3Address::is_one(volume.target) ? open_s3_target(volume, patience, cancel_token, progress)
+                                          : open_directory_target(volume, progress);
 }
 
 Result<void> in_parallel(size_t count, CancelToken& failure,

@@ -35,7 +35,11 @@ struct Transfer {
 
 class Target {
  public:
+  explicit Target(Progress& progress) : progress_(progress) {}
   virtual ~Target() = default;
+
+  // Tells the user that someone else's file makes way. For any thread.
+  void warn_of_foreign_file(std::string_view path, std::string_view aside);
 
   [[nodiscard]] virtual bool is_directory() const = 0;
 
@@ -72,6 +76,10 @@ class Target {
 
   // Carries out the steps, and brings the entries' fingerprints up to date.
   virtual Result<void> finish(Record& record) = 0;
+
+ private:
+  Progress& progress_;
+  std::mutex progress_mutex_;
 };
 
 // What the parts of a drain work with.
@@ -86,10 +94,11 @@ struct Context {
 Result<std::string> target_in_normal_form(const std::string& given);
 
 Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, Duration patience,
-                                            const CancelToken& cancel_token);
-std::unique_ptr<Target> open_directory_target(const scratch::VolumeData& volume);
+                                            const CancelToken& cancel_token, Progress& progress);
+std::unique_ptr<Target> open_directory_target(const scratch::VolumeData& volume,
+                                              Progress& progress);
 Result<std::unique_ptr<Target>> open_s3_target(const scratch::VolumeData& volume, Duration patience,
-                                               const CancelToken& cancel_token);
+                                               const CancelToken& cancel_token, Progress& progress);
 
 // Calls `work` with each number below `count`, until one fails or the token is cancelled.
 constexpr size_t kCopiers = 8;
