@@ -61,7 +61,8 @@ void ProgressMeter::advanced(uint64_t done_bytes, uint64_t total_bytes) {
     return;
   }
   const double rate = per_second(done_bytes, Clock::now() - counted_);
-  if (total_bytes < done_bytes) {
+  // The first few bytes say nothing of the time that the rest will take.
+  if (total_bytes < done_bytes || done_bytes < std::min(total_bytes, kMiB)) {
     show(fmt::format("{}: {} so far, {}/s", activity_, format_size(done_bytes),
                      format_size(static_cast<uint64_t>(rate))));
     return;

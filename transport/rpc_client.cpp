@@ -172,7 +172,7 @@ void RpcClient::on_broken(const Error& error) {
     const Error refusal = error.within("cannot use " + where());
     fail_calls(Deadline::max(),
                error.code == Errc::denied
-                   ? refusal.with_remedy("Use the cluster.toml that its metadata service wrote.")
+                   ? refusal.with_remedy("Use a current cluster.toml or grant of that cluster.")
                    : refusal.with_remedy("Run the same release of StokeFS on both ends."));
   }
 }
