@@ -38,6 +38,10 @@ void decode_all(const std::string& encoded) {
 }  // namespace
 
 void fuzz(Bytes input) {
+  // Its vector of numbers can come to lie off their alignment.
+  std::string renewal = encode(scratch::RenewalData{.open = {1, 1, 1}, .mappable = {1}});
+  mutate({reinterpret_cast<uint8_t*>(renewal.data()), renewal.size()}, few(input));
+  std::ignore = decode<scratch::RenewalData>(renewal);
   decode_all(std::string(text_of(input)));
   std::string catalog = encode(wire::CatalogData{.versions = {{.name = "set", .source = "/a"}},
                                                  .stores = {{.address = "host:1"}},
