@@ -162,7 +162,7 @@ void Disk::lose_power() {
 }
 
 Disk* this_disk() {
-  return is_simulating() ? this_process().host->disk : nullptr;
+  return is_simulating() && !is_between_turns() ? this_process().host->disk : nullptr;
 }
 
 }  // namespace stokefs::simulation

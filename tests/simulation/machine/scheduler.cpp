@@ -35,6 +35,7 @@ struct Scheduler {
   Events events;
   std::deque<Thread> threads;
   Thread* running = nullptr;
+  bool is_between_turns = false;
   std::vector<Thread*> ready;
   std::vector<Thread*> paused;
   std::vector<Thread*> spare;
@@ -74,7 +75,9 @@ Thread& choose_next() {
       }
       const auto event = scheduler.events.extract(scheduler.events.begin());
       scheduler.time = event.key();
+      scheduler.is_between_turns = true;
       event.mapped()();
+      scheduler.is_between_turns = false;
     }
     std::swap(any_of(scheduler.ready), scheduler.ready.back());
     Thread* thread = scheduler.ready.back();
@@ -120,6 +123,10 @@ void begin_simulation(Process& first) {
 
 bool is_simulating() {
   return self != nullptr;
+}
+
+bool is_between_turns() {
+  return scheduler.is_between_turns;
 }
 
 Process& this_process() {

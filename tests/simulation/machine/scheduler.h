@@ -16,6 +16,7 @@ namespace stokefs::simulation {
 // The calling thread, which must be the program's only one, becomes the first of the simulation.
 void begin_simulation(Process& first);
 bool is_simulating();
+bool is_between_turns();  // As a scheduled action is, whichever thread runs it.
 
 Process& this_process();
 Duration now();  // Since the run began, by no host's clock.
