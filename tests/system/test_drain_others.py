@@ -65,6 +65,39 @@ def test_a_change_to_a_renamed_file_s_old_name_does_not_reach_its_new_one(site):
     assert list(target.contents().values()) == [b"ours", b"theirs", b"2", b"theirs too"]
 
 
+@pytest.mark.parametrize("new", ["new", "folder/new"])
+def test_nor_does_one_that_follows_the_drainer_s_death_at_any_step(cluster, new):
+    target = Directory(cluster)
+    mount = target.volume(cluster)
+    for count in itertools.count(1):
+        top = mount / str(count)
+        write_files(top, {"old": b"ours"})
+        cluster.run("drain", "vol")
+        (top / new).parent.mkdir(exist_ok=True)
+        (top / "old").rename(top / new)
+        launcher = killer(cluster, "renameat", count)
+        has_ended = not cluster.start("drain", "vol", launcher=launcher).wait()
+        target.write({f"{count}/old": b"theirs"})
+        cluster.run("drain", "vol")
+        contents = target.contents()
+        assert (contents[f"{count}/old"], contents[f"{count}/{new}"]) == (b"theirs", b"ours")
+        if has_ended:
+            break
+    assert count > 2
+
+
+def test_nor_does_one_to_a_name_that_stays_at_the_target(cluster):
+    target = Directory(cluster)
+    mount = target.volume(cluster)
+    write_files(mount, {"old": b"ours"})
+    cluster.run("drain", "vol")
+    os.link(mount / "old", mount / "new")
+    (mount / "old").unlink()
+    cluster.run("drain", "vol")
+    target.write({"old": b"theirs"})
+    assert target.contents() == {"new": b"ours", "old": b"theirs"}
+
+
 def test_a_folder_takes_the_place_of_no_file_that_someone_has_changed(cluster, any_target):
     target = any_target
     mount = target.volume(cluster, "--drain-deletes")

@@ -24,6 +24,7 @@ class DirectoryTarget::Finisher {
   Result<void> run() {
     if (TRY(take_over())) {
       TRY(survey());
+      TRY(drop_changed_twins());
       for (const StepData& step : record_.steps) {
         Entry& entry = record_.entries[step.entry];
         TRY(about(entry.path, carry_out(step, entry)));
@@ -60,13 +61,16 @@ class DirectoryTarget::Finisher {
     return TRY(status_of(record_folder_, staged_)) ? Result<void>() : taken_over();
   }
 
-  // An earlier try may have given it its new time, as far as the target keeps that.
+  // As far as the target keeps the time.
+  static bool has_size_and_time(const Entry& entry, const struct stat& there) {
+    return std::cmp_equal(there.st_size, entry.size) && there.st_mtim.tv_sec == entry.mtime.s() &&
+           std::cmp_less_equal(there.st_mtim.tv_nsec, entry.mtime.ns());
+  }
+
+  // An earlier try may have given it its new time.
   [[nodiscard]] bool is_foreign(size_t number, const struct stat& there) const {
-    const Entry& entry = record_.entries[number];
-    const bool is_own = std::cmp_equal(there.st_size, entry.size) &&
-                        there.st_mtim.tv_sec == entry.mtime.s() &&
-                        std::cmp_less_equal(there.st_mtim.tv_nsec, entry.mtime.ns());
-    return !is_own && record_.is_foreign(number, found_of(there));
+    return !has_size_and_time(record_.entries[number], there) &&
+           record_.is_foreign(number, found_of(there));
   }
 
   // A folder that someone else has changed must go on showing that.
@@ -83,6 +87,65 @@ class DirectoryTarget::Finisher {
       }
     }
     return {};
+  }
+
+  // A renamed file is a link to its old name until that is removed, so a write there changes it.
+  // Its new name is then left missing, which its folder's time shows to the next check.
+  Result<void> drop_changed_twins() {
+    FolderCursor in_record(record_folder_, FolderCursor::Syncing::no);
+    for (const StepData& step : record_.steps) {
+      if (step.move != Move::place || step.staged.find('/') != std::string::npos) {
+        continue;
+      }
+      const Entry& top = record_.entries[step.entry];
+      const std::string staged = joined(staged_, step.staged);
+      struct stat there{};
+      const bool is_placed = !TRY(status_of(record_folder_, staged)) ||
+                             (S_ISDIR(top.mode) &&
+                              fstatat(root_, top.path.c_str(), &there, AT_SYMLINK_NOFOLLOW) == 0 &&
+                              there.st_ino == step.staged_inode);
+      std::vector<size_t> members = entries_below(top.path);
+      members.push_back(step.entry);
+      for (const size_t member : members) {
+        const Entry& entry = record_.entries[member];
+        const std::string place =
+            is_placed ? entry.path : staged + entry.path.substr(top.path.size());
+        TRY(drop_if_changed(entry, is_placed ? cursor_ : in_record, place));
+      }
+    }
+    return {};
+  }
+
+  Result<void> drop_if_changed(const Entry& entry, FolderCursor& cursor, const std::string& place) {
+    if (!S_ISREG(entry.mode) || entry.presence != Presence::present) {
+      return {};
+    }
+    const std::string name(name_of(place));
+    const Result<int> folder = cursor.enter(folder_of(place));
+    const auto file = folder ? TRY(status_of(*folder, name)) : std::nullopt;
+    if (!file || !S_ISREG(file->st_mode) || file->st_nlink == 1 ||
+        has_size_and_time(entry, *file) || fingerprint_of(found_of(*file)) == entry.fingerprint) {
+      return {};
+    }
+    if (place == entry.path) {  // The write may also have come by this name.
+      TRY(set_aside(*folder, place, *file));
+    }
+    unlinkat(*folder, name.c_str(), 0);
+    untouched_.erase(std::string(parent_of(entry.path)));
+    return {};
+  }
+
+  std::vector<size_t> entries_below(const std::string& top) {
+    for (size_t number = by_path_.size(); number < record_.entries.size(); ++number) {
+      by_path_.emplace(record_.entries[number].path, number);
+    }
+    std::vector<size_t> numbers;
+    const std::string prefix = top + "/";
+    for (auto each = by_path_.lower_bound(prefix);
+         each != by_path_.end() && each->first.starts_with(prefix); ++each) {
+      numbers.push_back(each->second);
+    }
+    return numbers;
   }
 
   Result<void> carry_out(const StepData& step, Entry& entry) {
@@ -190,14 +253,9 @@ class DirectoryTarget::Finisher {
 
   // In a folder that is about to be replaced. Whatever is not dropped is then carried over.
   Result<void> save_foreign_files(const std::string& top) {
-    for (size_t number = by_path_.size(); number < record_.entries.size(); ++number) {
-      by_path_.emplace(record_.entries[number].path, number);
-    }
     FolderCursor cursor(root_, FolderCursor::Syncing::no);
-    const std::string prefix = top + "/";
-    for (auto each = by_path_.lower_bound(prefix);
-         each != by_path_.end() && each->first.starts_with(prefix); ++each) {
-      const Entry& entry = record_.entries[each->second];
+    for (const size_t number : entries_below(top)) {
+      const Entry& entry = record_.entries[number];
       const bool is_placed =
           entry.presence == Presence::present && (is_object(entry.mode) || S_ISDIR(entry.mode));
       if (is_placed) {
@@ -209,7 +267,7 @@ class DirectoryTarget::Finisher {
       }
       const auto there =
           folder ? TRY(status_of(*folder, std::string(name_of(entry.path)))) : std::nullopt;
-      if (!there || !is_foreign(each->second, *there)) {
+      if (!there || !is_foreign(number, *there)) {
         continue;
       }
       if (is_placed) {
@@ -269,7 +327,7 @@ class DirectoryTarget::Finisher {
   std::set<std::string> dropped_;
   std::set<std::string> untouched_;
   std::set<size_t> retimed_;                         // Entries.
-  std::multimap<std::string_view, size_t> by_path_;  // The entries, once a folder is replaced.
+  std::multimap<std::string_view, size_t> by_path_;  // The entries.
 };
 
 Result<void> DirectoryTarget::finish(Record& record) {

@@ -265,6 +265,7 @@ class Planner {
       const bool stays = needed_folders.contains(path) || !(is_spare_folder || may_delete(old));
       if (stays) {
         needed_folders.insert(parent_of(path));
+        staying_.insert(path);
       }
       if (stays && !replaced.empty()) {
         const uint64_t identity = plan_.old.find(replaced)->second.content.low;
@@ -299,10 +300,12 @@ class Planner {
     }
   }
 
+  // In a directory, twins are links of one file. A write to one that stays would change the other.
   void find_twins() {
     std::map<Id, const Entry*> by_content;
     for (const auto& [path, old] : plan_.old) {
-      if (S_ISREG(old.mode) && is_at_target(old)) {
+      if (S_ISREG(old.mode) && is_at_target(old) &&
+          !(target_.is_directory() && staying_.contains(path))) {
         by_content[old.content] = &old;
       }
     }
@@ -341,6 +344,7 @@ class Planner {
   std::set<std::string> unmatched_;  // Mirrors with nothing at their paths in the volume.
   std::set<std::string, std::less<>> replaced_;  // Folders, and files that something else replaces.
   std::set<std::string> unchanged_;              // Within those, and placed again.
+  std::set<std::string_view> staying_;           // Old paths that the volume no longer has.
   std::set<std::string> being_replaced_;         // Their files stay until the new ones are whole.
   std::set<std::string, std::less<>> made_again_;  // Where the target has lost a folder.
   std::set<uint64_t> moved_;
