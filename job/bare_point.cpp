@@ -1,18 +1,26 @@
 #include "job/bare_point.h"
 
 #include <fcntl.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
+#include <thread>
 
 #include "client/mount_table.h"
+#include "core/polling.h"
+#include "core/process.h"
+#include "core/signals.h"
 #include "core/text.h"
 
 namespace stokefs::job {
 namespace {
 
 constexpr const char* kSealedName = "sealed";
+constexpr Duration kDaemonExitTime = 5s;
+constexpr Duration kPauseBetweenLooks = 200ms;
 
 // The sticky bit tells ours from a directory that its owner has made read-only.
 constexpr mode_t kSealBits = S_ISVTX | S_IWUSR;
@@ -29,7 +37,7 @@ bool is_still_wanted(const Path& point) {
 
 }  // namespace
 
-BarePoint::BarePoint(const MountPlanData& plan) {
+BarePoint::BarePoint(const MountPlanData& plan) : point_(plan.scratch_point) {
   if (plan.volume.empty()) {
     return;
   }
@@ -59,11 +67,43 @@ void BarePoint::seal() const {
   }
 }
 
+// A daemon that is covered by another mount cannot unmount its own.
+bool BarePoint::stop_in_place() {
+  const auto mounted = find_mount(resolve_mount_point(point_));
+  if (geteuid() != 0 || !mounted || !is_still_wanted(point_) ||
+      mount("none", mounted->point.c_str(), "tmpfs", MS_RDONLY, nullptr) != 0) {
+    return false;
+  }
+  const auto has_ended = [&] { return !is_running_as(mounted->daemon, "mount"); };
+  if (!has_ended()) {
+    kill(mounted->daemon, private_stop_signal());
+  }
+  stopped_ = poll_until(has_ended, kDaemonExitTime) ? mounted->daemon : 0;
+  umount2(mounted->point.c_str(), MNT_DETACH);
+  return stopped_ != 0;
+}
+
+void BarePoint::await_and_detach() const {
+  const Path point = resolve_mount_point(point_);
+  for (auto left = find_mount(point); left && left->daemon == stopped_; left = find_mount(point)) {
+    if (!is_still_wanted(point_)) {
+      std::ignore = detach(point);
+      return;
+    }
+    std::this_thread::sleep_for(kPauseBetweenLooks);
+  }
+}
+
 // Nothing here descends, since a mount may have come back.
 void BarePoint::clear_away(const Path& own_directory) {
-  if (access((own_directory / kSealedName).c_str(), F_OK) == 0 &&
-      !is_still_wanted(own_directory / "scratch") &&
-      rmdir((own_directory / "scratch").c_str()) == 0) {
+  const Path point = own_directory / "scratch";
+  if (access((own_directory / kSealedName).c_str(), F_OK) != 0 || is_still_wanted(point)) {
+    return;
+  }
+  if (const auto left = find_mount(resolve_mount_point(point)); left && is_dead(*left)) {
+    std::ignore = detach(left->point);
+  }
+  if (rmdir(point.c_str()) == 0) {
     unlink((own_directory / kSealedName).c_str());
     rmdir(own_directory.c_str());
   }

@@ -15,12 +15,21 @@ class BarePoint {
   // While it is still mounted.
   void seal() const;
 
+  // A mode does not bind root. So for root, while the job's processes run, this stops the mount and
+  // leaves it in place. Gives whether it has; else the mount is as before.
+  bool stop_in_place();
+
+  // After that. It waits until those processes have ended, or another run has taken the point.
+  void await_and_detach() const;
+
   // Removes a run's own directory, if that has been left only for its seal, and its job has ended.
   static void clear_away(const Path& own_directory);
 
  private:
+  Path point_;
   Fd directory_;
-  Path mark_;  // Empty if the user has named the point.
+  pid_t stopped_ = 0;  // The mount's daemon.
+  Path mark_;          // Empty if the user has named the point.
 };
 
 }  // namespace stokefs::job

@@ -179,7 +179,7 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
   unbind_from_cores();
   TRY(locks.set(Byte::kept, F_RDLCK));
   TRY(locks.set(Byte::mounted, F_WRLCK));
-  const BarePoint bare(plan);
+  BarePoint bare(plan);
   if (auto mounted = mount_all(plan); !mounted) {
     remove_own_directory(plan, marks, false);
     return mounted;
@@ -200,16 +200,24 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
   TRY(locks.set(Byte::users, F_WRLCK));
   loaders.clear();
   const bool is_abandoned = locks.holding(Byte::present) == F_UNLCK;
+  bool is_left_in_place = false;
   if (!plan.volume.empty()) {
     if (is_abandoned) {
       bare.seal();
+      is_left_in_place = bare.stop_in_place();
     }
-    end_mount(plan.scratch_point);
+    if (!is_left_in_place) {
+      end_mount(plan.scratch_point);
+    }
   }
   end_mount(plan.point);
   remove_own_directory(plan, marks, is_abandoned);
   locks.release(Byte::mounted);
   locks.release(Byte::users);
+  if (is_left_in_place) {
+    locks.release(Byte::kept);
+    bare.await_and_detach();
+  }
   poll_until([&] { return locks.holding(Byte::present) == F_UNLCK; }, 24h * 365);
   return {};
 }

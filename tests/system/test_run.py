@@ -5,9 +5,10 @@ import shutil
 import signal
 import sys
 import time
+from pathlib import Path
 
 import pytest
-from harness import MIB, PROGRAM, descendants, is_gone, mount_table, need_root, wait_until
+from harness import MIB, PROGRAM, descendants, errno_of, is_gone, mount_table, need_root, wait_until
 from trees import noise
 
 READ = ["sh", "-c", 'cat "$STOKEFS_MOUNT/set/file"']
@@ -172,22 +173,24 @@ def test_the_default_path_is_the_same_for_the_same_content_and_for_no_other(alon
 
 @pytest.mark.parametrize("is_named", [False, True])
 def test_the_command_of_a_killed_run_cannot_save_into_the_bare_mount_point(cluster, is_named):
-    need_root("drop the right to ignore modes")
-    script = 'trap "" TERM; echo; read -r _; mkdir -p "$STOKEFS_SCRATCH/checkpoint"; echo $?'
+    need_root("ignore modes")
+    save = 'mkdir -p "$STOKEFS_SCRATCH/checkpoint"'
+    script = f'trap "" TERM; echo "$STOKEFS_SCRATCH"; read -r _; {save}; echo $?'
     words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
     words += ["--scratch-mount", cluster.root / "out"] if is_named else []
-    plain_user = ["--", "setpriv", "--bounding-set=-dac_override", "sh", "-c"]
-    running = cluster.start(*words, *plain_user, script, stdin=-1)
-    running.stdout.readline()
+    running = cluster.start(*words, "--", "sh", "-c", script, stdin=-1)
+    point = Path(running.stdout.readline().strip())
     everyone = descendants(running.pid)
     running.kill()
-    wait_until(lambda: sum(not is_gone(pid) for pid in everyone) == 1)
-    wait_until(lambda: not [point for point in mount_table() if point.is_relative_to(cluster.root)])
+    wait_until(lambda: errno_of(os.listdir, point) == "ENOTCONN")
     cluster.run("run", "--scratch", "other", "--drain-to", cluster.root / "other", "--", "true")
     assert running.communicate()[0] == "1\n"
-    assert cluster.run(*words, *plain_user, script, stdin=-1).stdout == "\n0\n"
+    wait_until(lambda: all(map(is_gone, everyone)))
+    assert not [each for each in mount_table() if each.is_relative_to(cluster.root)]
+    assert (os.listdir(point), point.stat().st_mode & 0o1200) == ([], 0o1000)
+    assert cluster.run(*words, "--", "sh", "-c", script, stdin=-1).stdout.endswith("\n0\n")
     assert leftovers(cluster) == []
-    assert not is_named or (cluster.root / "out").stat().st_mode & 0o1200 == 0o200
+    assert not is_named or point.stat().st_mode & 0o1200 == 0o200
 
 
 def test_a_copy_of_the_mount_in_another_namespace_does_not_keep_its_processes(alone, file):
