@@ -135,6 +135,7 @@ Result<VolumesData> Service::list(const VolumeRequestData& request, const Peer& 
     const Waiting waiting = waits ? coordinator.wait(request, volume->record) : Waiting::pending;
     VolumeStateData& state = listed.states.emplace_back(state_of(*volume));
     state.is_read_only = !rights.may_write(name);
+    state.has_unagreed_target = !may_trust_target(volume->record, rights.owner);
     state.waiting = waiting;
     if (waiting == Waiting::refused) {
       state.drain_error = coordinator.error();

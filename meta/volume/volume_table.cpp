@@ -14,6 +14,9 @@ constexpr size_t kMaxTargetBytes = 4095;
 constexpr size_t kOrphansPerSlice = 64;
 constexpr size_t kRecordsPerSlice = 2048;
 
+// Each change to a volume writes its record.
+constexpr size_t kMaxAgreedOwners = 64;
+
 // By then every mount that had closed the file has said so.
 constexpr Duration kTimeToHearOfClose = 2 * kRenewalInterval;
 
@@ -43,6 +46,12 @@ Result<void> check_agrees(const VolumeData& volume, const VolumeData& wanted) {
 }
 
 }  // namespace
+
+bool may_trust_target(const VolumeData& volume, const Id& owner) {
+  return volume.target.empty() || volume.owner.empty() || volume.owner == meta_rpc::kKeyOwner ||
+         volume.owner == owner ||
+         std::ranges::any_of(volume.agreed, [&](const Id& each) { return each == owner; });
+}
 
 bool LiveVolume::has_fleeting_orphans() const {
   return std::ranges::any_of(orphans, [now = Clock::now()](const auto& each) {
@@ -113,6 +122,14 @@ Result<VolumeData> VolumeTable::amend(const LiveVolume& volume, const VolumeData
       change.volume.deletes_since = volume.record.clock;
     }
     change.volume.drains_deletes = wanted.drains_deletes;
+    if (wanted.endpoint == volume.record.endpoint &&
+        !may_trust_target(volume.record, wanted.owner)) {
+      auto& agreed = change.volume.agreed;
+      agreed.push_back(wanted.owner);
+      if (agreed.size() > kMaxAgreedOwners) {
+        agreed.erase(agreed.begin());
+      }
+    }
   }
   if (wanted.is_restoring && volume.record.is_restoring) {
     change.volume.restored_path = wanted.restored_path;

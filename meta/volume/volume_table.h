@@ -39,6 +39,10 @@ struct LiveVolume {
   [[nodiscard]] bool has_fleeting_orphans() const;
 };
 
+// A drainer works at the target with its own user's rights, which may exceed those of whoever chose
+// it. So an owner trusts only the cluster's key, and what it has named itself.
+bool may_trust_target(const VolumeData& volume, const Id& owner);
+
 class VolumeTable {
  public:
   VolumeTable(Database& database, BlobTable& blobs) : database_(database), blobs_(blobs) {}

@@ -168,26 +168,37 @@ def test_mistakes_in_granting_are_named(cluster):
     assert cluster.json("grant", "--list")["grants"] == []
 
 
-def test_the_cluster_s_key_drains_to_a_user_s_target_only_if_it_names_that(cluster):
-    user, target = grant(cluster, "--write", "vol"), cluster.root / "chosen"
-    cluster.run("scratch", "create", "vol", "--drain-to", target, *user)
+@pytest.mark.parametrize("who", ["key", "grant"])
+def test_another_user_s_target_is_drained_only_by_whoever_has_named_it(cluster, who):
+    maker, target = grant(cluster, "--write", "vol"), cluster.root / "chosen"
+    other = grant(cluster, "--write", "vol", name="other.toml") if who == "grant" else []
+    cluster.run("scratch", "create", "vol", "--drain-to", target, *maker)
     mount = cluster.mount_volume()
     (mount / "file").write_text("1")
-    job = ["run", "--scratch", "vol", "--", "touch", cluster.root / "ran"]
-    for words in [["drain", "vol"], ["drain", "vol", "--follow"], job]:
-        assert "STOKEFS_ONLY_TARGET" in cluster.fails(*words)
-    cluster.run("scratch", "create", "vol", "--quota", "1G")
+    job = ["run", *other, "--scratch", "vol", "--", "touch", cluster.root / "ran"]
+    cluster.run("scratch", "create", "vol", "--quota", "1G", *other)
+    for words in [["drain", "vol", *other], ["drain", "vol", "--follow", *other], job]:
+        assert "scratch create vol --drain-to TARGET" in cluster.fails(*words)
     assert not (target / "file").exists()
     assert not (cluster.root / "ran").exists()
-    cluster.run("drain", "vol", env=cluster.env | {"STOKEFS_ONLY_TARGET": str(target)})
+    cluster.run("drain", "vol", *other, env=cluster.env | {"STOKEFS_ONLY_TARGET": str(target)})
     assert (target / "file").read_text() == "1"
 
     (mount / "file").write_text("2")
-    cluster.start("drain", "vol", "--follow", *user)
+    following = cluster.start("drain", "vol", "--follow", *maker)
     wait_until(lambda: (target / "file").read_text() == "2")
     (mount / "file").write_text("3")
-    cluster.run("drain", "vol")
+    cluster.run("drain", "vol", *other)
     assert (target / "file").read_text() == "3"
+    following.terminate()
+    cluster.finish(following)
+
+    cluster.run("run", *other, "--scratch", "vol", "--drain-to", target, "--", "true")
+    cluster.meta.kill()
+    cluster.meta.start()
+    (mount / "file").write_text("4")
+    cluster.run("drain", "vol", *other)
+    assert (target / "file").read_text() == "4"
 
 
 def test_a_drainer_can_be_kept_from_a_target_that_a_writer_has_chosen(cluster):

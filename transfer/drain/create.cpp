@@ -192,9 +192,15 @@ Result<Created> create_volume(const ClusterFile& cluster_file, CreateOptions opt
     options.restored_path = TRY(path_within(wanted.target, *options.restored_path));
   }
   Created created = TRY(make(cluster_file, options, progress));
-  if (created.volume.target.empty() ||
-      (wanted.target.empty() && !check_may_drain(cluster_file, created.volume))) {
+  if (created.volume.target.empty()) {
     return created;
+  }
+  if (created.volume.owner != meta_rpc::kKeyOwner) {
+    const auto cluster = TRY(Cluster::open(cluster_file));
+    if (const auto allowed = check_may_drain(TRY(find_volume(cluster->clients(), wanted.name)));
+        !allowed) {
+      return wanted.target.empty() ? Result(created) : allowed.error();
+    }
   }
   const CancelToken never;
   const Result<bool> is_ready = is_up_to_date(created.volume, options.timeout, never, progress);

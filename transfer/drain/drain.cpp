@@ -34,9 +34,8 @@ std::string retry_notice(const Error& error) {
 
 class Drainer {
  public:
-  Drainer(const ClusterFile& cluster, BlockingVolume& client, const DrainOptions& options,
-          Progress& progress)
-      : cluster_(cluster), client_(client), options_(options), progress_(progress) {}
+  Drainer(BlockingVolume& client, const DrainOptions& options, Progress& progress)
+      : client_(client), options_(options), progress_(progress) {}
 
   Result<Drained> run() {
     while (true) {
@@ -90,7 +89,7 @@ class Drainer {
       return Error{Errc::diverged, state.drain_error};
     }
     // It may still wait for the owner's drainer.
-    const Result<void> allowed = check_may_drain(cluster_, volume);
+    const Result<void> allowed = check_may_drain(*listed);
     if (!allowed && (options_.follows || state.drainer_host.empty())) {
       is_shut_out_ = true;
       return allowed.error();
@@ -182,7 +181,6 @@ class Drainer {
     return client_.cancel_token().pause(backoff_.next());
   }
 
-  const ClusterFile& cluster_;
   BlockingVolume& client_;
   const DrainOptions& options_;
   Progress& progress_;
@@ -207,17 +205,20 @@ Result<void> check_drains(const scratch::VolumeData& volume) {
   return {};
 }
 
-Result<void> check_may_drain(const ClusterFile& cluster, const scratch::VolumeData& volume) {
-  const bool is_of_grant = !volume.owner.empty() && volume.owner != meta_rpc::kKeyOwner;
-  if (!cluster.credential.self.grant.empty() || !is_of_grant || volume.target.empty() ||
-      std::getenv("STOKEFS_ONLY_TARGET") != nullptr) {
+Result<void> check_may_drain(const ListedVolume& listed) {
+  if (!listed.state.has_unagreed_target || std::getenv("STOKEFS_ONLY_TARGET") != nullptr) {
     return {};
   }
+  const scratch::VolumeData& volume = listed.record;
+  const bool has_endpoint = !volume.endpoint.empty();
   return fail(
       Errc::denied,
-      "the holder of a grant has chosen {} as the target of {}, and you would read and write "
-      "there with your own rights.\nUse that grant, or set STOKEFS_ONLY_TARGET to that target.",
-      quote(volume.target), volume.name);
+      "another user has chosen {}{} as the target of {}, and you would read and write there "
+      "with your own rights.\nTo agree, name it once: stokefs scratch create {} --drain-to "
+      "TARGET{}{}",
+      quote(volume.target), has_endpoint ? " at " + quote(volume.endpoint) : "", volume.name,
+      volume.name, has_endpoint ? " --endpoint URL" : "",
+      volume.drains_deletes ? " --drain-deletes" : "");
 }
 
 Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress& progress) {
@@ -240,7 +241,7 @@ Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress
   }
   const auto client = TRY(std::move(opened));
   TRY(check_drains(client->volume()));
-  Drainer drainer(reach.cluster, *client, options, progress);
+  Drainer drainer(*client, options, progress);
   auto drained = drainer.run();
   if (!drained && options.follows &&
       (cancel_token.is_cancelled() || drained.error().code == Errc::stale)) {

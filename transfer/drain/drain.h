@@ -25,7 +25,7 @@ Result<Drained> drain(ClusterFile cluster, const DrainOptions& options, Progress
 
 Result<void> check_drains(const scratch::VolumeData& volume);
 
-// Whoever has the cluster's key may have far more rights than the user who chose the target.
-Result<void> check_may_drain(const ClusterFile& cluster, const scratch::VolumeData& volume);
+// Whoever is about to use the target may have more rights than the user who chose it.
+Result<void> check_may_drain(const scratch::ListedVolume& listed);
 
 }  // namespace stokefs::drain

@@ -2,6 +2,7 @@
 
 #include "core/text.h"
 #include "transfer/drain/audit.h"
+#include "transfer/drain/drain.h"
 #include "transfer/drain/mirrors.h"
 #include "transfer/drain/reconcile.h"
 
@@ -70,6 +71,7 @@ Result<void> remove_volume(const ClusterFile& cluster_file, const std::string& n
       volume.undrained_files > 0 || !state.mounts.empty() || state.is_read_only;
   const bool has_drained_files = !volume.target.empty() && volume.inodes > 0 && volume.drained != 0;
   if (!force && !would_be_refused && has_drained_files) {
+    TRY(check_may_drain({volume, state}));
     Result<void> checked = check_target_has_all(cluster_file, name, progress);
     if (!checked && checked.error().code == Errc::diverged) {
       return checked;
