@@ -28,6 +28,10 @@ class Mount final : public Command {
                  "Show this scratch volume, writable, in place of datasets")
                 .excluding("--dataset"),
             writable_option(options_.writable).excluding("--scratch"),
+            flag("--local-locks", options_.has_local_locks,
+                 "Open small files faster, for programs whose nodes share no lock and append to no "
+                 "common file")
+                .needing("--writable"),
             flag("--foreground", foreground_, "Stay in the foreground, and log to standard error"),
             size("--memory", options_.memory_bytes, kMinMountMemoryBytes,
                  "For all that the mount holds (default: an eighth of the cgroup's or the "

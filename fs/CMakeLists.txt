@@ -18,6 +18,6 @@ stokefs_unit(stokefs_fs mount
 stokefs_unit(stokefs_fs volume
   volume/adapter.cpp volume/adapter_names.cpp volume/listings.cpp)
 stokefs_unit(stokefs_fs overlay
-  overlay/adapter.cpp overlay/copier.cpp overlay/invalidator.cpp overlay/marks.cpp
-  overlay/merged_listings.cpp overlay/merged_tree.cpp overlay/push_filter.cpp
-  overlay/upper_files.cpp)
+  overlay/adapter.cpp overlay/adapter_handles.cpp overlay/copier.cpp overlay/invalidator.cpp
+  overlay/locks.cpp overlay/marks.cpp overlay/merged_listings.cpp overlay/merged_tree.cpp
+  overlay/push_filter.cpp overlay/upper_files.cpp)

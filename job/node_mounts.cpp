@@ -100,7 +100,8 @@ Result<void> mount_all(const MountPlanData& plan) {
   }
   shown = {"--scratch", plan.volume};
   for (const std::string& option : plan.options) {
-    if (!option.starts_with("--cache-") && !option.starts_with("--metrics")) {
+    if (!option.starts_with("--cache-") && !option.starts_with("--metrics") &&
+        option != "--local-locks") {
       shown.push_back(option);
     }
   }

@@ -135,6 +135,9 @@ class Run {
            (runs_srun() || (may_write_elsewhere && !place_.job.empty() && is_on_path("srun")));
   }
 
+  // Tasks may have mount namespaces of their own, and so mounts of their own.
+  [[nodiscard]] bool has_one_mount() const { return place_.tasks == 1 && !spreads(); }
+
   // Slurm has signalled those of a job that is no longer running. scancel would only keep trying,
   // and use up the time for the drain.
   [[nodiscard]] Action way_to_terminate_tasks() const {
@@ -277,6 +280,9 @@ class Run {
     plan_.writable = options_.writable.value_or("");
     if (options_.writable && plan_.writable.empty()) {
       plan_.writable = scratch::temporary_name(file_.credential.self.grant, share.result());
+      if (has_one_mount() && std::ranges::count(plan_.options, "--local-locks") == 0) {
+        plan_.options.emplace_back("--local-locks");
+      }
     }
     plan_.share = share.add(encode(plan_)).result().hex();
     plan_.own_directory = TRY(runs_directory()) / plan_.share.substr(0, 12);

@@ -141,6 +141,10 @@ void FileSystem::set(SetRequestData request, std::optional<uint64_t> handle,
 }
 
 void FileSystem::open(OpenRequestData request, const Opener& opener, Callback<Opened> done) {
+  if ((request.inode & kLockOnlyBit) != 0) {
+    done(adopt(InodeData{.number = request.inode, .changed = 1}, opener, false));
+    return;
+  }
   const bool changes = request.truncates || (opener.flags & O_ACCMODE) != O_RDONLY;
   const Terms terms{.changer = changes ? std::optional(opener.thread) : std::nullopt};
   Action ask = [this, request, opener, terms, done = std::move(done)]() mutable {

@@ -53,10 +53,15 @@ class FileSystem {
   void open(OpenRequestData request, const Opener& opener, Callback<Opened> done);
   void create(MakeRequestData request, const Opener& opener, Callback<Opened> done);
 
-  // Opens the file again for a handle that a dead worker has given to a reader.
   [[nodiscard]] bool knows(uint64_t handle) const {
     return static_cast<bool>(files_.find_handle(handle));
   }
+  [[nodiscard]] bool is_fenced(uint64_t handle) const {
+    const auto found = files_.find_handle(handle);
+    return found && *(*found)->file->fence;
+  }
+
+  // Opens the file for reading under a handle that is in use already, such as a dead worker's.
   void reopen(uint64_t handle, uint64_t inode, const Callback<void>& done);
 
   // Short only at the end of the file. `is_cached` says that the kernel keeps the pages.

@@ -51,9 +51,15 @@ Result<Shown> choose_what_is_shown(const ClusterFile& file, const MountOptions& 
   return shown;
 }
 
-Session::Kind kind_of(const Shown& shown, const MountOptions& options) {
+// A temporary volume outside a Slurm job has no other mount.
+bool shares_locks(const ClusterFile& file, const MountOptions& options) {
+  return !options.has_local_locks &&
+         (options.writable != "" || !file.credential.self.slurm_job().empty());
+}
+
+Session::Kind kind_of(const ClusterFile& file, const Shown& shown, const MountOptions& options) {
   if (options.writable) {
-    return {overlay::Adapter::operations(), true};
+    return {overlay::Adapter::operations(shares_locks(file, options)), true};
   }
   return {shown.volume ? scratch::Adapter::operations() : Adapter::operations(), shown.is_writable};
 }
@@ -133,8 +139,8 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
   if (options.writable) {
     changes = TRY(overlay::open_volume(cluster, *options.writable, *shared, options.timeout));
   }
-  const auto session = TRY(
-      Session::mount(point, cluster.credential.key, kind_of(shown, options), options.allow_other));
+  const auto session = TRY(Session::mount(point, cluster.credential.key,
+                                          kind_of(cluster, shown, options), options.allow_other));
   std::ignore = chdir("/");  // So as to keep no other file system busy.
   Supervision job{.work = [&] { return serve_datasets(*session, *shared, worker); },
                   .on_ready =
@@ -150,7 +156,9 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
       return scratch::serve_volume(*session, *shared, worker, volume);
     };
   } else if (changes) {
-    job.work = [&, volume = *changes] { return overlay::serve(*session, *shared, worker, volume); };
+    job.work = [&, volume = *changes] {
+      return overlay::serve(*session, *shared, worker, volume, shares_locks(cluster, options));
+    };
   }
   if (shown.volume || changes) {
     // Just once, or the next worker's own requests would come again. A thread of this one that is

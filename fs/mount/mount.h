@@ -16,6 +16,7 @@ struct MountOptions {
   std::vector<std::string> datasets;    // NAME or NAME@N. If none, every dataset.
   std::string volume;                   // If any, it is shown in their place.
   std::optional<std::string> writable;  // The volume for changes; empty for a temporary one.
+  bool has_local_locks = false;
   std::optional<uint64_t> memory_bytes;
   Duration timeout = 600s;
   bool allow_other = false;

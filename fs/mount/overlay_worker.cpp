@@ -65,7 +65,7 @@ void close_volume(const ClusterFile& file, const scratch::VolumeData& volume,
 }
 
 Result<void> serve(Session& session, SharedState& shared, const WorkerOptions& options,
-                   const scratch::VolumeData& volume) {
+                   const scratch::VolumeData& volume, bool shares_locks) {
   const auto worker = TRY(Worker::start(options));
   Cluster& cluster = worker->cluster();
   FileSystemOptions lower_options = options.file_system;
@@ -86,7 +86,7 @@ Result<void> serve(Session& session, SharedState& shared, const WorkerOptions& o
   if (lower.peers() != nullptr) {
     link.source = std::bind_front(&peer::Peers::read, lower.peers());
   }
-  scratch::FileSystem upper(link, upper_bytes);
+  scratch::FileSystem upper(link, upper_bytes, nullptr, &shared.lock_holders);
   upper.start_compacting();
 
   uint64_t written = 0;
@@ -94,7 +94,7 @@ Result<void> serve(Session& session, SharedState& shared, const WorkerOptions& o
     lower.update_counters();
     shared.bytes_written += upper.bytes_written() - std::exchange(written, upper.bytes_written());
   };
-  Adapter adapter({lower, pushes, link, upper}, session, shared, [&] {
+  Adapter adapter({lower, pushes, link, upper}, session, shared, shares_locks, [&] {
     update_counters();
     return worker->describe_stats(shared);
   });

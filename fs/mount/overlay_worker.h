@@ -16,6 +16,6 @@ void close_volume(const ClusterFile& file, const scratch::VolumeData& volume,
 
 // In each worker.
 Result<void> serve(Session& session, SharedState& shared, const WorkerOptions& options,
-                   const scratch::VolumeData& volume);
+                   const scratch::VolumeData& volume, bool shares_locks);
 
 }  // namespace stokefs::overlay

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
+#include <unistd.h>
 
 #include <cstdio>
 
@@ -15,9 +16,7 @@ struct Adapter::Operations {
   static Adapter& of(fuse_req_t request) { return static_cast<Adapter&>(of_request(request)); }
   static const fuse_lowlevel_ops& lower() { return stokefs::Adapter::operations(); }
 
-  static bool is_unchanged(fuse_req_t request, fuse_ino_t node) {
-    return !is_upper(node) && (of(request).marks_.of(node) & kCopied) == 0;
-  }
+  static pid_t caller(fuse_req_t request) { return fuse_req_ctx(request)->pid; }
 
   template <class Start>
   static void acknowledge(fuse_req_t request, const Start& start) {
@@ -39,9 +38,8 @@ struct Adapter::Operations {
       return;
     }
     Adapter& self = of(request);
-    const pid_t caller = fuse_req_ctx(request)->pid;
     self.handle<Found>(
-        request, [&](const auto& done) { self.tree_.lookup(parent, name, caller, done); },
+        request, [&](const auto& done) { self.tree_.lookup(parent, name, caller(request), done); },
         reply_with_entry);
   }
 
@@ -63,7 +61,7 @@ struct Adapter::Operations {
     self.handle<Found>(
         request,
         [&](const auto& done) {
-          self.tree_.set(node, scratch::change_of(node, *given, flags), done);
+          self.tree_.set(node, scratch::change_of(node, *given, flags), caller(request), done);
         },
         reply_with_attributes);
   }
@@ -82,7 +80,8 @@ struct Adapter::Operations {
   static void make(fuse_req_t request, const scratch::MakeRequestData& wanted) {
     Adapter& self = of(request);
     self.handle<Found>(
-        request, [&](const auto& done) { self.tree_.make(wanted, done); }, reply_with_entry);
+        request, [&](const auto& done) { self.tree_.make(wanted, caller(request), done); },
+        reply_with_entry);
   }
 
   static void mknod(fuse_req_t request, fuse_ino_t parent, const char* name, mode_t mode,
@@ -107,10 +106,10 @@ struct Adapter::Operations {
     Adapter& self = of(request);
     const auto wanted = scratch::creating(request, parent, name, mode, file->flags);
     self.handle<Found>(
-        request, [&](const auto& done) { self.tree_.make(wanted, done); },
-        [](fuse_req_t to, const Result<Found>& found) {
+        request, [&](const auto& done) { self.tree_.make(wanted, caller(request), done); },
+        [opened = self.open_file(file->flags, FileAccess::cached)](fuse_req_t to,
+                                                                   const Result<Found>& found) {
           const fuse_entry_param entry = entry_of(*found);
-          const fuse_file_info opened = through_cache();
           fuse_reply_create(to, &entry, &opened);
         });
   }
@@ -120,7 +119,7 @@ struct Adapter::Operations {
     self.handle<Found>(
         request,
         [&](const auto& done) {
-          self.tree_.link({.inode = node, .parent = parent, .name = name}, done);
+          self.tree_.link({.inode = node, .parent = parent, .name = name}, caller(request), done);
         },
         reply_with_entry);
   }
@@ -128,7 +127,7 @@ struct Adapter::Operations {
   template <bool IsDirectory>
   static void remove(fuse_req_t request, fuse_ino_t parent, const char* name) {
     acknowledge(request, [&](const auto& done) {
-      of(request).tree_.remove(parent, name, IsDirectory, done);
+      of(request).tree_.remove(parent, name, IsDirectory, caller(request), done);
     });
   }
 
@@ -144,34 +143,32 @@ struct Adapter::Operations {
         .new_parent = new_parent,
         .new_name = new_name,
         .replacing = flags == 0 ? scratch::Replacing::allowed : scratch::Replacing::refused};
-    acknowledge(request, [&](const auto& done) { of(request).tree_.rename(move, done); });
-  }
-
-  static fuse_file_info through_cache() {
-    fuse_file_info opened{};
-    opened.fh = static_cast<uint64_t>(FileAccess::cached);
-    opened.keep_cache = 1;
-    return opened;
+    acknowledge(request,
+                [&](const auto& done) { of(request).tree_.rename(move, caller(request), done); });
   }
 
   // The kernel asks only until the dataset's adapter tells it not to.
   static void open(fuse_req_t request, fuse_ino_t node, fuse_file_info* file) {
-    if (is_unchanged(request, node) && (file->flags & O_ACCMODE) == O_RDONLY) {
+    if (of(request).is_unchanged(node) && (file->flags & O_ACCMODE) == O_RDONLY) {
       lower().open(request, node, file);
     } else {
-      const fuse_file_info opened = through_cache();
+      const fuse_file_info opened = of(request).open_file(file->flags, FileAccess::cached);
       fuse_reply_open(request, &opened);
     }
   }
 
   static void read(fuse_req_t request, fuse_ino_t node, size_t size, off_t offset,
                    fuse_file_info* file) {
-    if (is_unchanged(request, node)) {
+    if (of(request).is_unchanged(node)) {
       of(request).layers_.pushes.note_read(node);
       lower().read(request, node, size, offset, file);
       return;
     }
     Adapter& self = of(request);
+    if (self.layers_.upper.has_lost_lock(file->fh)) {
+      fuse_reply_err(request, EIO);
+      return;
+    }
     const BypassPolicy::Read range{static_cast<uint64_t>(offset), size, FileAccess::cached, false};
     self.handle_read(request, false, [&](const Callback<std::vector<Buffer>>& done) {
       self.copier_.find(node, then(done, [&self, node, range, done](uint64_t inode) {
@@ -187,10 +184,15 @@ struct Adapter::Operations {
   static void write(fuse_req_t request, fuse_ino_t node, const char* data, size_t size,
                     off_t offset, fuse_file_info* file) {
     Adapter& self = of(request);
-    const auto change = [&self, offset, bytes = Buffer::copy_of(bytes_of({data, size})),
-                         appends = (file->flags & O_APPEND) != 0 && file->writepage == 0](
-                            const UpperFiles::File& copy, const Callback<void>& done) {
-      self.files_.write(copy, offset, bytes, appends, done);
+    const bool is_from_mapping = file->writepage != 0;
+    const bool appends = (file->flags & O_APPEND) != 0 && !is_from_mapping;
+    const UpperFiles::Write write{.offset = static_cast<uint64_t>(offset),
+                                  .bytes = Buffer::copy_of(bytes_of({data, size})),
+                                  .appends = appends,
+                                  .passes_cache = appends && self.shares_locks_,
+                                  .thread = is_from_mapping ? getpid() : caller(request)};
+    const auto change = [&self, write](const UpperFiles::File& copy, const Callback<void>& done) {
+      self.files_.write(copy, write, done);
     };
     if (!is_upper(node)) {
       self.layers_.pushes.note_change(node);
@@ -202,26 +204,23 @@ struct Adapter::Operations {
   static void fallocate(fuse_req_t request, fuse_ino_t node, int mode, off_t offset, off_t length,
                         fuse_file_info* /*file*/) {
     Adapter& self = of(request);
-    const auto change = [&self, punch = scratch::punch_of(node, mode, offset, length)](
-                            const UpperFiles::File& copy, const Callback<void>& done) {
-      self.files_.punch(copy, punch, done);
+    const auto change = [&self, punch = scratch::punch_of(node, mode, offset, length),
+                         thread = caller(request)](const UpperFiles::File& copy,
+                                                   const Callback<void>& done) {
+      self.files_.punch(copy, punch, thread, done);
     };
     acknowledge(request, on_copy(self, node, change));
   }
 
-  // What can be left to store is an append that might have gone on, and an empty file's creation.
-  static void fsync(fuse_req_t request, fuse_ino_t node, int /*only_data*/,
+  // Only an empty file's creation can be left to store.
+  static void fsync(fuse_req_t request, fuse_ino_t /*node*/, int /*only_data*/,
                     fuse_file_info* /*file*/) {
-    Adapter& self = of(request);
-    acknowledge(request, [&](const Callback<void>& done) {
-      self.files_.sync_if_open(node,
-                               then(done, [&self, done] { self.layers_.upper.sync_names(done); }));
-    });
+    acknowledge(request, [&](const auto& done) { of(request).layers_.upper.sync_names(done); });
   }
 
   static void opendir(fuse_req_t request, fuse_ino_t node, fuse_file_info* file) {
     file->fh = of(request).listings_.open();
-    file->cache_readdir = file->keep_cache = is_unchanged(request, node) ? 1 : 0;
+    file->cache_readdir = file->keep_cache = of(request).is_unchanged(node) ? 1 : 0;
     fuse_reply_open(request, file);
   }
 
@@ -268,10 +267,12 @@ struct Adapter::Operations {
   }
 };
 
-Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shared, Stats stats)
+Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shared,
+                 bool shares_locks, Stats stats)
     : stokefs::Adapter(layers.link.clients().loops(), layers.lower, std::move(stats)),
       layers_(layers),
       shared_(shared),
+      shares_locks_(shares_locks),
       kernel_(layers.link.clients().loop(), session, layers.pushes, layers.lower.versions(),
               shared),
       marks_(layers.link, shared, std::bind_front(&Invalidator::on_mark, &kernel_),
@@ -279,7 +280,8 @@ Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shar
       files_(layers.link, layers.upper, kernel_),
       copier_(layers.lower, layers.link, marks_, files_, shared.worker_restarts > 0),
       tree_(layers.lower, layers.link, marks_, files_, copier_, kernel_),
-      listings_(layers.lower, layers.link, marks_, copier_) {}
+      listings_(layers.lower, layers.link, marks_, copier_),
+      locks_(layers.upper, shared, tree_, copier_, std::bind_front(&Adapter::path_of, this)) {}
 
 // It cannot wait for the kernel, whose callers hold locks until their requests are answered.
 void Adapter::load_marks(const Callback<void>& done, uint32_t from_slot) {
@@ -310,7 +312,7 @@ void Adapter::path_of(uint64_t inode, Callback<std::string> done) {
                     {.patience = kCommandPatience});
 }
 
-const fuse_lowlevel_ops& Adapter::operations() {
+const fuse_lowlevel_ops& Adapter::operations(bool shares_locks) {
   static const fuse_lowlevel_ops table = [] {
     fuse_lowlevel_ops all = Operations::lower();
     all.lookup = Operations::lookup;
@@ -340,7 +342,12 @@ const fuse_lowlevel_ops& Adapter::operations() {
     all.ioctl = Operations::ioctl;
     return all;
   }();
-  return table;
+  static const fuse_lowlevel_ops with_handles = [] {
+    fuse_lowlevel_ops all = table;
+    add_handle_operations(all);
+    return all;
+  }();
+  return shares_locks ? with_handles : table;
 }
 
 }  // namespace stokefs::overlay

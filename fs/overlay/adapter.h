@@ -3,8 +3,8 @@
 #pragma once
 
 #include "fs/dataset/adapter.h"
+#include "fs/overlay/locks.h"
 #include "fs/overlay/merged_listings.h"
-#include "fs/overlay/merged_tree.h"
 
 namespace stokefs::overlay {
 
@@ -17,9 +17,12 @@ class Adapter final : public stokefs::Adapter {
     scratch::FileSystem& upper;
   };
 
-  static const fuse_lowlevel_ops& operations();
+  // Locks that hold across mounts need a request for each open and close, which slows small files.
+  // Without `shares_locks` the kernel keeps the locks, and soon stops telling of opens.
+  static const fuse_lowlevel_ops& operations(bool shares_locks);
 
-  Adapter(const Layers& layers, Session& session, const SharedState& shared, Stats stats);
+  Adapter(const Layers& layers, Session& session, const SharedState& shared, bool shares_locks,
+          Stats stats);
 
   // Before the first request: those of all versions that an earlier worker has shown.
   void load_marks(const Callback<void>& done, uint32_t from_slot = 1);
@@ -30,15 +33,28 @@ class Adapter final : public stokefs::Adapter {
 
  private:
   struct Operations;
+  struct HandleOperations;
+
+  static void add_handle_operations(fuse_lowlevel_ops& table);
+
+  [[nodiscard]] bool is_unchanged(uint64_t node) const {
+    return !is_upper(node) && (marks_.of(node) & kCopied) == 0;
+  }
+
+  // `flags` are those of open(). The handle's lowest byte is the access.
+  fuse_file_info open_file(int flags, FileAccess access);
 
   Layers layers_;
   const SharedState& shared_;
+  bool shares_locks_;
+  uint64_t last_handle_ = Id::random().low;  // So that a dead worker's are not given again.
   Invalidator kernel_;
   Marks marks_;
   UpperFiles files_;
   Copier copier_;
   MergedTree tree_;
   MergedListings listings_;
+  Locks locks_;
 };
 
 }  // namespace stokefs::overlay

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "client/volume/file_system.h"
+#include "core/hash.h"
 #include "fs/dataset/dataset_tree.h"
 
 namespace stokefs::overlay {
@@ -30,6 +31,10 @@ constexpr uint64_t volume_inode_of(uint64_t upper_node) {
 inline uint64_t plain_node(uint64_t lower_node) {
   const Inode inode = Inode::from(lower_node);
   return Inode{.slot = inode.slot, .position = inode.position}.number();
+}
+
+inline uint64_t lock_only_inode(const Id& scope, uint64_t number) {
+  return scratch::kLockOnlyBit | Hasher().add(scope).add(number).result().low;
 }
 
 template <class Next, class Value>

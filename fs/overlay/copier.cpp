@@ -1,5 +1,7 @@
 #include "fs/overlay/copier.h"
 
+#include <unistd.h>
+
 #include "core/acl.h"
 
 namespace stokefs::overlay {
@@ -115,8 +117,19 @@ void Copier::describe_copy(uint64_t node, const LowerPlace& place, uint64_t fold
             .mode = acl ? acl->safe_mode(shown.st_mode) : shown.st_mode,
             .uid = shown.st_uid,
             .gid = shown.st_gid,
+            .device = S_ISREG(shown.st_mode) ? marks_.lock_inode_of(node) : 0,
             .target = is_link(place.entry.entry()) ? std::string(place.entry.link_target()) : ""});
       }));
+}
+
+void Copier::find_lock_inode(uint64_t node, const Callback<uint64_t>& done) {
+  if (!is_upper(node)) {
+    done(marks_.lock_inode_of(node));
+    return;
+  }
+  files_.stat({.inode = volume_inode_of(node)}, then(done, [done](const InodeData& file) {
+                done((file.device & scratch::kLockOnlyBit) != 0 ? file.device : file.number);
+              }));
 }
 
 void Copier::make_folders(uint64_t node, const Callback<uint64_t>& done) {
@@ -180,7 +193,7 @@ void Copier::make_copy(uint64_t node, uint64_t most_bytes, const Callback<uint64
       return;
     }
     job.request.opens = job.request.is_unnamed = true;
-    files_.create(job.request, node, then(done, [this, job](const InodeData& made) {
+    files_.create(job.request, node, getpid(), then(done, [this, job](const InodeData& made) {
                     Job begun = job;
                     begun.file.inode = made.number;
                     fill(begun, 0);
@@ -227,7 +240,7 @@ void Copier::fill(const Job& job, uint64_t offset) {
     scratch::SetRequestData last = times_of(job.place.entry.entry(), job.file.inode);
     last.size = job.bytes;
     files_.sync(job.file, then(job.done, [=, this] {
-                  files_.set(job.file, last,
+                  files_.set(job.file, last, getpid(),
                              then(job.done, [=, this](const InodeData&) { publish(job); }));
                 }));
     return;

@@ -29,6 +29,10 @@ class Copier {
   // Of a file, it copies no more than `most_bytes`.
   void copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_bytes = UINT64_MAX);
 
+  // That which carries a file's locks. A copy keeps its original's, since it may be made while they
+  // are held, and other mounts may then meet it under another name.
+  void find_lock_inode(uint64_t node, const Callback<uint64_t>& done);
+
   // The node by which the kernel is to know an inode of the volume.
   [[nodiscard]] uint64_t node_for(uint64_t volume_inode) const;
   void note_copy(uint64_t lower_node, uint64_t volume_inode);

@@ -157,7 +157,8 @@ void Marks::take(uint32_t slot, const scratch::ListingData& page, const Action& 
   close_one();
 }
 
-void Marks::add(uint64_t lower_node, Mark mark, const Callback<void>& done) {
+void Marks::add(uint64_t lower_node, Mark mark, const Callback<void>& done,
+                const scratch::Terms& terms) {
   const Inode inode = Inode::from(lower_node);
   const uint64_t node = plain_node(lower_node);
   if ((of(node) & mark) != 0) {
@@ -175,18 +176,21 @@ void Marks::add(uint64_t lower_node, Mark mark, const Callback<void>& done) {
     request.mode = S_IFDIR | 0755;
     make_folder(link_, request, then(done, [=, this](const InodeData& folder) {
                   versions_[inode.slot].folder = folder.number;
-                  add(node, mark, done);
+                  add(node, mark, done, terms);
                 }));
     return;
   }
-  link_.call(scratch::kMake, request, [=, this](const Result<InodeData>& made) {
-    if (!made && made.error().code != Errc::exists) {
-      done(made.error());
-      return;
-    }
-    marks_[node] |= mark;
-    on_mark_(node, mark, true, [=, this] { announce(node, mark, done); });
-  });
+  link_.call(
+      scratch::kMake, request,
+      [=, this](const Result<InodeData>& made) {
+        if (!made && made.error().code != Errc::exists) {
+          done(made.error());
+          return;
+        }
+        marks_[node] |= mark;
+        on_mark_(node, mark, true, [=, this] { announce(node, mark, done); });
+      },
+      terms);
 }
 
 // Also for another mount's mark, of which a third may have yet to hear.

@@ -29,8 +29,15 @@ class Marks {
   [[nodiscard]] uint8_t of(uint64_t lower_node) const;
   [[nodiscard]] bool are_all_removed(uint64_t first_node, uint32_t count) const;
 
-  // Returns once the other mounts go by it too.
-  void add(uint64_t lower_node, Mark mark, const Callback<void>& done);
+  // The same on every mount.
+  [[nodiscard]] uint64_t lock_inode_of(uint64_t lower_node) const {
+    const Inode inode = Inode::from(lower_node);
+    return lock_only_inode(shared_.version_in(inode.slot), inode.position);
+  }
+
+  // Returns once the other mounts go by it too. `terms` are for the mark's making.
+  void add(uint64_t lower_node, Mark mark, const Callback<void>& done,
+           const scratch::Terms& terms = {});
 
  private:
   struct Version {

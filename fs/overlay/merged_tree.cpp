@@ -141,12 +141,12 @@ void MergedTree::read_link(uint64_t node, const Callback<std::string>& done) {
               then(done, [done](const InodeData& link) { done(link.target); }));
 }
 
-void MergedTree::set(uint64_t node, const scratch::SetRequestData& change,
+void MergedTree::set(uint64_t node, const scratch::SetRequestData& change, pid_t thread,
                      const Callback<Found>& done) {
   copier_.copy(node,
                then(done,
                     [=, this](uint64_t inode) {
-                      files_.set({node, inode}, change,
+                      files_.set({node, inode}, change, thread,
                                  then(done, [=, this](const InodeData& changed) {
                                    Found found = found_of(node, changed);
                                    if (S_ISDIR(changed.mode) && !is_upper(node)) {
@@ -163,30 +163,32 @@ void MergedTree::show_new(const InodeData& inode, const Callback<Found>& done) {
   files_.show(copier_.node_for(inode.number), inode, true, done);
 }
 
-void MergedTree::make(const scratch::MakeRequestData& request, const Callback<Found>& done) {
+void MergedTree::make(const scratch::MakeRequestData& request, pid_t thread,
+                      const Callback<Found>& done) {
   copier_.copy(request.parent, then(done, [=, this](uint64_t folder) {
                  scratch::MakeRequestData wanted = request;
                  wanted.parent = folder;
                  const auto show =
                      then(done, [=, this](const InodeData& made) { show_new(made, done); });
                  if (wanted.opens) {
-                   files_.create(wanted, 0, show);
+                   files_.create(wanted, 0, thread, show);
                  } else {
-                   link_.call(scratch::kMake, wanted, show);
+                   link_.call(scratch::kMake, wanted, show, {.changer = thread});
                  }
                }));
 }
 
-void MergedTree::link(const scratch::LinkRequestData& request, const Callback<Found>& done) {
-  copier_.copy(request.parent, then(done, [=, this](uint64_t folder) {
-                 copier_.copy(request.inode, then(done, [=, this](uint64_t inode) {
-                                link_.call(scratch::kLink,
-                                           {.inode = inode, .parent = folder, .name = request.name},
-                                           then(done, [=, this](const InodeData& linked) {
-                                             show_new(linked, done);
-                                           }));
-                              }));
-               }));
+void MergedTree::link(const scratch::LinkRequestData& request, pid_t thread,
+                      const Callback<Found>& done) {
+  copier_.copy(
+      request.parent, then(done, [=, this](uint64_t folder) {
+        copier_.copy(
+            request.inode, then(done, [=, this](uint64_t inode) {
+              link_.call(scratch::kLink, {.inode = inode, .parent = folder, .name = request.name},
+                         then(done, [=, this](const InodeData& linked) { show_new(linked, done); }),
+                         {.changer = thread});
+            }));
+      }));
 }
 
 // The kernel has just looked it up, and forgets it as soon as nobody has it open.
@@ -198,7 +200,7 @@ void MergedTree::keep_if_open(const Name& name, const Callback<void>& done) {
   }
 }
 
-void MergedTree::remove(uint64_t parent, const std::string& name, bool is_directory,
+void MergedTree::remove(uint64_t parent, const std::string& name, bool is_directory, pid_t thread,
                         const Callback<void>& done) {
   copier_.copy(parent, then(done, [=, this](uint64_t folder) {
                  resolve(parent, name, then(done, [=, this](const Name& found) {
@@ -206,21 +208,22 @@ void MergedTree::remove(uint64_t parent, const std::string& name, bool is_direct
                            if (!found.exists()) {
                              done(no_such_name());
                            } else if (is_directory) {
-                             remove_directory(found, place, done);
+                             remove_directory(found, place, thread, done);
                            } else {
-                             keep_if_open(
-                                 found, then(done, [=, this] { remove_file(found, place, done); }));
+                             keep_if_open(found, then(done, [=, this] {
+                                            remove_file(found, place, thread, done);
+                                          }));
                            }
                          }));
                }));
 }
 
 // The mark comes first, or the original would show once its copy is gone.
-void MergedTree::remove_file(const Name& name, const scratch::PlaceData& place,
+void MergedTree::remove_file(const Name& name, const scratch::PlaceData& place, pid_t thread,
                              const Callback<void>& done) {
   const Callback<void> in_volume = then(done, [=, this] {
     if (name.upper.number != 0) {
-      link_.call(scratch::kUnlink, place, scratch::outcome_to(done));
+      link_.call(scratch::kUnlink, place, scratch::outcome_to(done), {.changer = thread});
     } else {
       link_.call(scratch::kSet,
                  {.inode = place.inode, .sets_mtime = true, .mtime = scratch::time_now()},
@@ -230,16 +233,16 @@ void MergedTree::remove_file(const Name& name, const scratch::PlaceData& place,
   if (name.lower_node() == 0) {
     in_volume({});
   } else {
-    marks_.add(name.lower_node(), kRemoved, in_volume);
+    marks_.add(name.lower_node(), kRemoved, in_volume, {.changer = thread});
   }
 }
 
 // The mark comes last, since only the volume knows whether the copy is empty.
-void MergedTree::remove_directory(const Name& name, const scratch::PlaceData& place,
+void MergedTree::remove_directory(const Name& name, const scratch::PlaceData& place, pid_t thread,
                                   const Callback<void>& done) {
   const uint64_t node = name.lower_node();
   if (node == 0) {
-    link_.call(scratch::kRemoveDirectory, place, scratch::outcome_to(done));
+    link_.call(scratch::kRemoveDirectory, place, scratch::outcome_to(done), {.changer = thread});
     return;
   }
   find_place(lower_.versions(), node, then(done, [=, this](const LowerPlace& lower) {
@@ -249,17 +252,20 @@ void MergedTree::remove_directory(const Name& name, const scratch::PlaceData& pl
                  done(Error(Errc::not_empty));
                  return;
                }
-               link_.call(scratch::kRemoveDirectory, place, [=, this](const auto& removed) {
-                 if (removed || removed.error().code == Errc::not_found) {
-                   marks_.add(node, kRemoved, done);
-                 } else {
-                   done(removed.error());
-                 }
-               });
+               link_.call(scratch::kRemoveDirectory, place,
+                          [=, this](const auto& removed) {
+                            if (removed || removed.error().code == Errc::not_found) {
+                              marks_.add(node, kRemoved, done);
+                            } else {
+                              done(removed.error());
+                            }
+                          },
+                          {.changer = thread});
              }));
 }
 
-void MergedTree::rename(const scratch::RenameRequestData& request, const Callback<void>& done) {
+void MergedTree::rename(const scratch::RenameRequestData& request, pid_t thread,
+                        const Callback<void>& done) {
   if (request.parent == kRootInode || request.new_parent == kRootInode) {
     copier_.copy(kRootInode, scratch::outcome_to(done));
     return;
@@ -274,7 +280,7 @@ void MergedTree::rename(const scratch::RenameRequestData& request, const Callbac
                   } else if (target.exists() && request.replacing == scratch::Replacing::refused) {
                     done(Error(Errc::exists));
                   } else {
-                    move(request, source, target, done);
+                    move(request, source, target, thread, done);
                   }
                 }));
           }));
@@ -292,10 +298,10 @@ void MergedTree::detach(const Name& source, const Callback<void>& done) {
   }
 }
 
-void MergedTree::make_way(const Name& target, const scratch::PlaceData& place,
+void MergedTree::make_way(const Name& target, const scratch::PlaceData& place, pid_t thread,
                           const Callback<void>& done) {
   if (target.is_lower_directory()) {
-    remove_directory(target, place, done);
+    remove_directory(target, place, thread, done);
   } else if (target.lower_node() != 0) {
     keep_if_open(target,
                  then(done, [=, this] { marks_.add(target.lower_node(), kCovered, done); }));
@@ -307,7 +313,7 @@ void MergedTree::make_way(const Name& target, const scratch::PlaceData& place,
 // Only the volume's own rename changes what the names show, so a crash leaves both or neither
 // moved.
 void MergedTree::move(const scratch::RenameRequestData& request, const Name& source,
-                      const Name& target, const Callback<void>& done) {
+                      const Name& target, pid_t thread, const Callback<void>& done) {
   const auto finish = then(done, [=, this](const scratch::Nothing&) {
     if (source.lower_node() != 0) {  // The kernel would believe its new name for ever.
       kernel_.forget_name(request.new_parent, request.new_name);
@@ -323,10 +329,11 @@ void MergedTree::move(const scratch::RenameRequestData& request, const Name& sou
                                 scratch::RenameRequestData in_volume = request;
                                 in_volume.parent = from;
                                 in_volume.new_parent = to;
-                                make_way(target, {.inode = to, .name = request.new_name},
+                                make_way(target, {.inode = to, .name = request.new_name}, thread,
                                          then(done, [=, this] {
                                            detach(source, then(done, [=, this] {
-                                                    link_.call(scratch::kRename, in_volume, finish);
+                                                    link_.call(scratch::kRename, in_volume, finish,
+                                                               {.changer = thread});
                                                   }));
                                          }));
                               }));

@@ -1,4 +1,5 @@
-// The names and attributes of both layers as one tree, by node.
+// The names and attributes of both layers as one tree, by node. A change fails if the thread that
+// asks for it has lost a lock.
 #pragma once
 
 #include "fs/overlay/copier.h"
@@ -19,14 +20,15 @@ class MergedTree {
   void lookup(uint64_t parent, const std::string& name, pid_t caller, const Callback<Found>& done);
   void attributes(uint64_t node, const Callback<Found>& done);
   void read_link(uint64_t node, const Callback<std::string>& done);
-  void set(uint64_t node, const scratch::SetRequestData& change, const Callback<Found>& done);
+  void set(uint64_t node, const scratch::SetRequestData& change, pid_t thread,
+           const Callback<Found>& done);
 
   // The requests have nodes in place of the volume's inodes.
-  void make(const scratch::MakeRequestData& request, const Callback<Found>& done);
-  void link(const scratch::LinkRequestData& request, const Callback<Found>& done);
-  void remove(uint64_t parent, const std::string& name, bool is_directory,
+  void make(const scratch::MakeRequestData& request, pid_t thread, const Callback<Found>& done);
+  void link(const scratch::LinkRequestData& request, pid_t thread, const Callback<Found>& done);
+  void remove(uint64_t parent, const std::string& name, bool is_directory, pid_t thread,
               const Callback<void>& done);
-  void rename(const scratch::RenameRequestData& request, const Callback<void>& done);
+  void rename(const scratch::RenameRequestData& request, pid_t thread, const Callback<void>& done);
 
  private:
   // What the layers have at a name.
@@ -46,13 +48,15 @@ class MergedTree {
   void show_new(const InodeData& inode, const Callback<Found>& done);
   void show_directory(const Found& lower, const Callback<Found>& done);
   void keep_if_open(const Name& name, const Callback<void>& done);
-  void remove_directory(const Name& name, const scratch::PlaceData& place,
+  void remove_directory(const Name& name, const scratch::PlaceData& place, pid_t thread,
                         const Callback<void>& done);
-  void remove_file(const Name& name, const scratch::PlaceData& place, const Callback<void>& done);
+  void remove_file(const Name& name, const scratch::PlaceData& place, pid_t thread,
+                   const Callback<void>& done);
   void detach(const Name& source, const Callback<void>& done);
-  void make_way(const Name& target, const scratch::PlaceData& place, const Callback<void>& done);
+  void make_way(const Name& target, const scratch::PlaceData& place, pid_t thread,
+                const Callback<void>& done);
   void move(const scratch::RenameRequestData& request, const Name& source, const Name& target,
-            const Callback<void>& done);
+            pid_t thread, const Callback<void>& done);
 
   FileSystem& lower_;
   scratch::VolumeLink& link_;

@@ -1,8 +1,7 @@
 #include "fs/overlay/upper_files.h"
 
 #include <fcntl.h>
-
-#include "core/memory.h"
+#include <unistd.h>
 #include "fs/volume/attributes.h"
 
 namespace stokefs::overlay {
@@ -11,10 +10,11 @@ namespace {
 // Each renewal of the session lists them.
 constexpr size_t kMaxHandles = 4096;
 constexpr Duration kSweepInterval = 15s;
-constexpr Duration kTimeForRestOfAppend = 50ms;
 
 // Not O_RDWR, for which the file system would follow each mapping's pages.
-constexpr scratch::FileSystem::Opener kOpener{.flags = O_WRONLY};
+scratch::FileSystem::Opener opener(pid_t thread) {
+  return {.flags = O_WRONLY, .thread = thread};
+}
 
 }  // namespace
 
@@ -77,6 +77,10 @@ void UpperFiles::close(uint64_t node) {
   if (const auto known = known_.extract(node); known && known.mapped().kept_handle) {
     files_.release(known.mapped().kept_handle.value_or(0));
   }
+  close_handle(node);
+}
+
+void UpperFiles::close_handle(uint64_t node) {
   if (const uint64_t* handle = handles_.use(node)) {
     files_.release(*handle);
     handles_.erase(node);
@@ -91,9 +95,8 @@ void UpperFiles::close_unused_later() {
   sweep_.start(kSweepInterval, [this] {
     kernel_.find_open_nodes([this](const Result<std::set<uint64_t>>& open) {
       for (const uint64_t node : std::exchange(unused_, {})) {
-        if (const uint64_t* handle = open->contains(node) ? nullptr : handles_.use(node)) {
-          files_.release(*handle);
-          handles_.erase(node);
+        if (!open->contains(node)) {
+          close_handle(node);
         }
       }
       unused_ = handles_.keys();
@@ -119,29 +122,33 @@ uint64_t UpperFiles::adopt(uint64_t node, uint64_t handle) {
 
 void UpperFiles::with_handle(const File& file, const Callback<uint64_t>& done) {
   unused_.erase(file.node);
+  if (const uint64_t* handle = handles_.use(file.node);
+      handle != nullptr && files_.is_fenced(*handle)) {
+    close_handle(file.node);
+  }
   if (const auto known = known_.find(file.node);
       known != known_.end() && known->second.kept_handle) {
     done(known->second.kept_handle.value_or(0));
   } else if (const uint64_t* handle = handles_.use(file.node)) {
     done(*handle);
   } else {
-    files_.open({.inode = file.inode}, kOpener, then(done, [=, this](const auto& opened) {
+    files_.open({.inode = file.inode}, opener(getpid()), then(done, [=, this](const auto& opened) {
                   done(adopt(file.node, opened.handle));
                 }));
   }
 }
 
-void UpperFiles::create(const scratch::MakeRequestData& request, uint64_t node,
+void UpperFiles::create(const scratch::MakeRequestData& request, uint64_t node, pid_t thread,
                         const Callback<InodeData>& done) {
-  files_.create(request, kOpener, then(done, [=, this](const scratch::FileSystem::Opened& opened) {
-                  const File file{node == 0 ? node_of(opened.inode.number) : node,
-                                  opened.inode.number};
-                  adopt(file.node, opened.handle);
-                  if (request.is_unnamed) {
-                    keep(file, [](const Result<void>&) {});
-                  }
-                  done(opened.inode);
-                }));
+  files_.create(
+      request, opener(thread), then(done, [=, this](const scratch::FileSystem::Opened& opened) {
+        const File file{node == 0 ? node_of(opened.inode.number) : node, opened.inode.number};
+        adopt(file.node, opened.handle);
+        if (request.is_unnamed) {
+          keep(file, [](const Result<void>&) {});
+        }
+        done(opened.inode);
+      }));
 }
 
 void UpperFiles::keep(const File& file, const Callback<void>& done) {
@@ -168,20 +175,18 @@ void UpperFiles::read(const File& file, uint64_t offset, uint64_t length,
 void UpperFiles::write_behind(const File& file, uint64_t offset, const Buffer& bytes,
                               const Callback<void>& done) {
   with_handle(file, then(done, [=, this](uint64_t handle) {
-                files_.write(handle, {.offset = offset, .bytes = bytes.bytes()},
+                files_.write(handle, {.offset = offset, .bytes = bytes.bytes(), .thread = getpid()},
                              [bytes, done](const Result<void>& accepted) { done(accepted); });
               }));
 }
 
 // A handle that has lost a write fails from then on. This caller is told, and the next gets
 // another.
-void UpperFiles::write(const File& file, uint64_t offset, const Buffer& bytes, bool appends,
-                       const Callback<void>& done) {
+void UpperFiles::write(const File& file, const Write& write, const Callback<void>& done) {
   const auto waiters = writing_[file.node] = std::make_shared<std::vector<Action>>();
   const Callback<void> finish = [=, this](const Result<void>& stored) {
-    if (const uint64_t* handle = stored ? nullptr : handles_.use(file.node)) {
-      files_.release(*handle);
-      handles_.erase(file.node);
+    if (!stored) {
+      close_handle(file.node);
     }
     if (const auto latest = writing_.find(file.node);
         latest != writing_.end() && latest->second == waiters) {
@@ -192,23 +197,21 @@ void UpperFiles::write(const File& file, uint64_t offset, const Buffer& bytes, b
       waiter();
     }
   };
-  // The kernel sends the start of a write alone if that ends a page which it has not cached.
-  // Another node's append must not come between the two.
-  const bool may_go_on = appends && bytes.size() < kernel_page_bytes() &&
-                         (offset + bytes.size()) % kernel_page_bytes() == 0;
-  const scratch::FileSystem::Write write{.offset = offset,
-                                         .bytes = bytes.bytes(),
-                                         .appends = appends,
-                                         .may_go_on = may_go_on,
-                                         .syncs = !may_go_on};
+  const auto drop_pages = then(finish, [=, this] {
+    if (write.passes_cache) {
+      kernel_.drop_pages(file.node, false, scratch::outcome_to(finish));
+    } else {
+      finish({});
+    }
+  });
   with_handle(file, then(finish, [=, this](uint64_t handle) {
-                files_.write(handle, write,
-                             [bytes, finish](const Result<void>& stored) { finish(stored); });
-                if (may_go_on) {
-                  timers_.after(kTimeForRestOfAppend, [this, handle] {
-                    files_.sync(handle, [](const Result<void>&) {});
-                  });
-                }
+                files_.write(handle,
+                             {.offset = write.offset,
+                              .bytes = write.bytes.bytes(),
+                              .appends = write.appends,
+                              .syncs = true,
+                              .thread = write.thread},
+                             drop_pages);
               }));
 }
 
@@ -216,27 +219,18 @@ void UpperFiles::sync(const File& file, const Callback<void>& done) {
   with_handle(file, then(done, [=, this](uint64_t handle) { files_.sync(handle, done); }));
 }
 
-void UpperFiles::sync_if_open(uint64_t node, const Callback<void>& done) {
-  const auto known = known_.find(node);
-  if (handles_.use(node) != nullptr || (known != known_.end() && known->second.kept_handle)) {
-    sync({.node = node}, done);
-  } else {
-    done({});
-  }
-}
-
-void UpperFiles::punch(const File& file, scratch::PunchRequestData request,
+void UpperFiles::punch(const File& file, scratch::PunchRequestData request, pid_t thread,
                        const Callback<void>& done) {
   request.inode = file.inode;
   with_handle(file, then(done, [=, this](uint64_t handle) {
-                files_.punch(handle, request, then(done, [=, this] { sync(file, done); }));
+                files_.punch(handle, request, then(done, [=, this] { sync(file, done); }), thread);
               }));
 }
 
-void UpperFiles::set(const File& file, scratch::SetRequestData request,
+void UpperFiles::set(const File& file, scratch::SetRequestData request, pid_t thread,
                      const Callback<InodeData>& done) {
   request.inode = file.inode;
-  files_.set(request, std::nullopt, done);
+  files_.set(request, std::nullopt, done, thread);
 }
 
 }  // namespace stokefs::overlay

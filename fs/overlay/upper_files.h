@@ -1,5 +1,5 @@
-// The content of upper files, by node. The kernel tells an overlay of no open and no close, since
-// those requests would slow down the dataset's small files. So each write is stored before it is
+// The content of upper files, by node. The kernel may tell an overlay of no open and no close,
+// since those requests slow down the dataset's small files. So each write is stored before it is
 // answered, and the attributes that precede each open show whether cached pages are still right.
 #pragma once
 
@@ -14,12 +14,16 @@ class UpperFiles {
     uint64_t inode = 0;
   };
 
+  struct Write {
+    uint64_t offset = 0;
+    Buffer bytes;
+    bool appends = false;
+    bool passes_cache = false;  // Linux before 6.6 then keeps the pages that it outdates.
+    pid_t thread = 0;
+  };
+
   UpperFiles(scratch::VolumeLink& link, scratch::FileSystem& files, Invalidator& kernel)
-      : link_(link),
-        files_(files),
-        kernel_(kernel),
-        sweep_(link.clients().loop()),
-        timers_(link.clients().loop()) {}
+      : link_(link), files_(files), kernel_(kernel), sweep_(link.clients().loop()) {}
 
   // Of an inode, or of a name in one.
   void stat(const scratch::PlaceData& place, const Callback<InodeData>& done);
@@ -29,7 +33,7 @@ class UpperFiles {
   void forget(uint64_t node, uint64_t lookups);
 
   // The file stays open for its node, which is the upper one unless `node` is given.
-  void create(const scratch::MakeRequestData& request, uint64_t node,
+  void create(const scratch::MakeRequestData& request, uint64_t node, pid_t thread,
               const Callback<InodeData>& done);
 
   // For a file that is about to lose its name: it lasts until the kernel forgets it.
@@ -38,12 +42,12 @@ class UpperFiles {
 
   void read(const File& file, uint64_t offset, uint64_t length,
             const Callback<std::vector<Buffer>>& done);
-  void write(const File& file, uint64_t offset, const Buffer& bytes, bool appends,
+  void write(const File& file, const Write& write, const Callback<void>& done);
+  void punch(const File& file, scratch::PunchRequestData request, pid_t thread,
              const Callback<void>& done);
-  void punch(const File& file, scratch::PunchRequestData request, const Callback<void>& done);
-  void set(const File& file, scratch::SetRequestData request, const Callback<InodeData>& done);
+  void set(const File& file, scratch::SetRequestData request, pid_t thread,
+           const Callback<InodeData>& done);
   void sync(const File& file, const Callback<void>& done);
-  void sync_if_open(uint64_t node, const Callback<void>& done);
 
   // As write(), but only a later sync() stores it.
   void write_behind(const File& file, uint64_t offset, const Buffer& bytes,
@@ -61,6 +65,7 @@ class UpperFiles {
 
   void show_with_right_pages(uint64_t node, const InodeData& inode, const Callback<Found>& done);
   void with_handle(const File& file, const Callback<uint64_t>& done);
+  void close_handle(uint64_t node);
   void close_unused_later();
   uint64_t adopt(uint64_t node, uint64_t handle);
 
@@ -73,7 +78,6 @@ class UpperFiles {
   LruMap<uint64_t, uint64_t> handles_;  // By node, but for those that are kept.
   std::set<uint64_t> unused_;           // Those that have had no request since the last sweep.
   Timer sweep_;
-  TimerSet timers_;
 };
 
 Found found_of(uint64_t node, const InodeData& inode);

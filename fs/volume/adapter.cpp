@@ -1,15 +1,14 @@
 // Requests about open files, and the table of all.
 #include <fcntl.h>
 #include <linux/fuse.h>
-#include <sys/file.h>
 
 #include <algorithm>
 #include <array>
 
 #include "core/memory.h"
-#include "core/process.h"
 #include "fs/fuse/journal.h"
 #include "fs/volume/adapter_common.h"
+#include "fs/volume/lock_requests.h"
 
 namespace stokefs::scratch {
 namespace {
@@ -17,17 +16,6 @@ namespace {
 // The kernel clears set-id bits only as it writes through the cache.
 bool writes_directly(int flags, const InodeData& inode) {
   return (flags & O_ACCMODE) == O_WRONLY && (inode.mode & (S_ISUID | S_ISGID)) == 0;
-}
-
-LockRequestData lock_of(fuse_ino_t inode, const fuse_file_info& file, const struct flock& range) {
-  const LockKind if_taken = range.l_type == F_WRLCK ? LockKind::exclusive : LockKind::shared;
-  return {
-      .inode = inode,
-      .kind = range.l_type == F_UNLCK ? LockKind::none : if_taken,
-      .first = static_cast<uint64_t>(range.l_start),
-      .last = range.l_len == 0 ? kMaxSize : static_cast<uint64_t>(range.l_start) + range.l_len - 1,
-      .owner = file.lock_owner,
-      .pid = static_cast<uint32_t>(range.l_pid)};
 }
 
 }  // namespace
@@ -162,63 +150,19 @@ struct Adapter::FileOperations : Common {
     fuse_reply_err(request, 0);
   }
 
-  // Any signal ends a wait, as it does on a local disk.
   static void take_lock(fuse_req_t request, const fuse_file_info& file, const LockRequestData& lock,
                         bool waits) {
     Adapter& self = of(request);
     self.handle<Rival>(
         request,
         [&](Callback<Rival> done, const SharedCall& call) {
-          const auto goes_on = [call, waits] {
-            return call->request != nullptr && (!waits || fuse_req_interrupted(call->request) == 0);
-          };
+          const auto goes_on = [call, waits] { return is_still_wanted(call->request, waits); };
           self.with_handle(file.fh, lock.inode, std::move(done),
                            [&self, handle = file.fh, lock, waits, goes_on](auto reply) {
                              self.files_.lock(handle, lock, waits, goes_on, std::move(reply));
                            });
         },
-        [refusal = waits ? EINTR : EAGAIN](fuse_req_t to, const Result<Rival>& rival) {
-          fuse_reply_err(to, *rival ? refusal : 0);
-        });
-  }
-
-  static void setlk(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file, struct flock* range,
-                    int waits) {
-    take_lock(request, *file, lock_of(inode, *file, *range), waits != 0);
-  }
-
-  static void flock(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file, int operation) {
-    const short if_taken = (operation & LOCK_EX) != 0 ? F_WRLCK : F_RDLCK;
-    LockRequestData lock =
-        lock_of(inode, *file, {.l_type = (operation & LOCK_UN) != 0 ? short{F_UNLCK} : if_taken});
-    lock.is_flock = true;
-    lock.pid = process_of_threads(fuse_req_ctx(request)->pid, fuse_req_ctx(request)->pid);
-    take_lock(request, *file, lock, (operation & LOCK_NB) == 0);
-  }
-
-  static void getlk(fuse_req_t request, fuse_ino_t inode, fuse_file_info* file,
-                    struct flock* range) {
-    LockRequestData lock = lock_of(inode, *file, *range);
-    lock.only_tests = true;
-    Adapter& self = of(request);
-    self.handle<Rival>(
-        request,
-        [&](auto done) {
-          self.with_handle(
-              file->fh, inode, std::move(done), [&self, handle = file->fh, lock](auto reply) {
-                self.files_.lock(handle, lock, false, [] { return true; }, std::move(reply));
-              });
-        },
-        [](fuse_req_t to, const Result<Rival>& rival) {
-          struct flock found{.l_type = F_UNLCK};
-          if (const Rival& held = *rival) {
-            found.l_type = held->kind == LockKind::exclusive ? F_WRLCK : F_RDLCK;
-            found.l_start = held->first;
-            found.l_len = held->last == kMaxSize ? 0 : held->last - held->first + 1;
-            found.l_pid = held->pid;
-          }
-          fuse_reply_lock(to, &found);
-        });
+        std::bind_front(reply_to_lock, lock, waits));
   }
 
   static void ioctl(fuse_req_t request, fuse_ino_t inode, unsigned command, void* /*argument*/,
@@ -265,9 +209,7 @@ const fuse_lowlevel_ops& Adapter::operations() {
     all.fsync = FileOperations::fsync;
     all.flush = FileOperations::flush;
     all.release = FileOperations::release;
-    all.setlk = FileOperations::setlk;
-    all.flock = FileOperations::flock;
-    all.getlk = FileOperations::getlk;
+    add_lock_operations<FileOperations::take_lock>(all);
     all.ioctl = FileOperations::ioctl;
     return all;
   }();

@@ -18,7 +18,7 @@ inline struct stat attributes_of(const InodeData& inode) {
   status.st_nlink = inode.links;
   status.st_uid = inode.uid;
   status.st_gid = inode.gid;
-  status.st_rdev = inode.device;
+  status.st_rdev = S_ISREG(inode.mode) ? 0 : inode.device;
   status.st_size = S_ISDIR(inode.mode) ? kPageBytes : inode.size;
   status.st_blksize = kPreferredBytes;
   status.st_blocks = divide_up(inode.used_bytes, kSectorBytes);

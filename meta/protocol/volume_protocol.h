@@ -91,6 +91,9 @@ constexpr std::string_view kReservedPrefix = ".stokefs-drain-";
 // Whoever uses SQLite's WAL index, a shared mapping of the file DATABASE-shm, has this byte locked.
 constexpr uint64_t kWalIndexLockByte = 128;
 
+// An inode number with this bit has no file, but can be locked. It stands for a dataset's file.
+constexpr uint64_t kLockOnlyBit = 1ULL << 63U;
+
 // A blob would cost such a write two more round trips and several syncs, and waste a page or two.
 constexpr size_t kMaxInlineBytes = 32 * kKiB;
 

@@ -120,7 +120,7 @@ Result<LockReplyData> lock(Transaction& txn, const LockRequestData& request,
     reply.locks = {*rival};
     // Two that turn a shared flock into an exclusive one must not wait for each other.
     wanted.kind = LockKind::none;
-  } else if (wanted.kind != LockKind::none) {
+  } else if (wanted.kind != LockKind::none && (request.inode & kLockOnlyBit) == 0) {
     reply.inodes = {TRY(txn.inode(request.inode))};
   }
   const auto is_own = [&](const LockData& held) { return has_same_holder(held, wanted); };

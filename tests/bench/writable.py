@@ -16,13 +16,14 @@ DATASETS = {
     "110 KiB files": Dataset("beside-images", 5000, 110 * KIB),
     "140 MiB files": Dataset("beside-shards", 4, 140 * MIB),
 }
+CHOICES: list[list[str]] = [[], ["--writable"], ["--writable=shared"]]
 
 
-def epochs(bench: Bench, pool: Pool, name: str, seed: int, is_writable: bool) -> list[float]:
+def epochs(bench: Bench, pool: Pool, name: str, seed: int, options: list[str]) -> list[float]:
     """The seconds of a cold and a warm one. A file is written beside the data first."""
-    with mounted_nodes(bench, pool, 1, lambda _: ["--writable"] * is_writable) as job:
+    with mounted_nodes(bench, pool, 1, lambda _: [*options]) as job:
         top = job.points[0] / name
-        if is_writable:
+        if options:
             (top / "labels.cache").touch()
         drop_caches()
         words = [bench.build / "tests/reader", "epoch", top, f"seed={seed}"]
@@ -43,14 +44,16 @@ def measure(bench: Bench) -> Iterator[Figure]:
             print(f"writable: {what}", file=sys.stderr)
             source = bench.source(data)
             pool.stage(source)
-            epochs(bench, pool, source.name, 1, False)  # It pays for the first use of the memory.
+            epochs(bench, pool, source.name, 1, [])  # It pays for the first use of the memory.
             turns = [
-                [epochs(bench, pool, source.name, seed + 1, choice) for choice in [False, True]]
+                [epochs(bench, pool, source.name, seed + 1, choice) for choice in CHOICES]
                 for seed in range(bench.runs)
             ]
             for number, kind in enumerate(["cold", "warm"]):
-                ratio = median(plain[number] / writable[number] for plain, writable in turns)
-                yield Figure(f"{what}, {kind}: speed against a plain mount", ratio, least=0.9)
+                for place, locks in enumerate(["local", "shared"], 1):
+                    ratio = median(turn[0][number] / turn[place][number] for turn in turns)
+                    name = f"{what}, {kind}, {locks} locks: speed against a plain mount"
+                    yield Figure(name, ratio, least=0.9)
         with mounted_nodes(bench, pool, 1, lambda _: ["--writable"]) as job:
             megabytes = max(256 // bench.shrink, 1)
             seconds = timed(lambda: write_file(job.points[0] / source.name / "cache", megabytes))

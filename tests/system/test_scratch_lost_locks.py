@@ -112,6 +112,36 @@ def test_who_has_lost_a_lock_changes_nothing_until_it_lets_go(site, pair, lock, 
     assert [holder(change) for change in CHANGES[:2]] == ["EIO", "ok"]
 
 
+@pytest.mark.parametrize("cause", ["silence", "death"])
+@pytest.mark.parametrize("lock", ["flock", "lockf"])
+def test_who_has_lost_a_lock_changes_nothing_beside_a_dataset(site, source, lock, cause):
+    site.start_cluster(meta=["--mount-lease", 3])
+    for name in ["lock", "other"]:
+        (source / name).write_text(name)
+    site.stage(source)
+    one, other = (site.mount("--writable=v", at=name) for name in ["one", "two"])
+    holder, bystander = obedient(site, one / "set"), obedient(site, one / "set")
+    assert holder(f"held = open('lock', 'r+b', 0); fcntl.{lock}(held, fcntl.LOCK_EX)") == "ok"
+    assert holder("data = os.open('data', os.O_CREAT | os.O_WRONLY)") == "ok"
+    assert bystander("own = open('own', 'ab', 0); own.write(b'1')") == "ok"
+    with (other / "set/lock").open("r+b") as taken:
+        if cause == "silence":
+            with silent(site, one):
+                getattr(fcntl, lock)(taken, fcntl.LOCK_EX)
+        else:
+            os.kill(site.worker(one), signal.SIGKILL)
+            getattr(fcntl, lock)(taken, fcntl.LOCK_EX)
+    changes = [change.replace("'a')", "'ab', 0).write(b'late')") for change in CHANGES]
+    assert [holder(change) for change in changes] == ["EIO"] * len(changes)
+    assert holder("assert open('other').read() + open('own').read() == 'other1'") == "ok"
+    assert bystander("own.write(b'2')") == "ok"
+    found = {path.name: path.read_text() for path in (other / "set").iterdir()}
+    assert found == {"data": "", "lock": "lock", "other": "other", "own": "12"}
+
+    holder("held.close()" if lock == "lockf" else "fcntl.flock(held, fcntl.LOCK_UN)")
+    assert holder("open('new', 'w')") == "ok"
+
+
 def test_a_lock_that_was_not_taken_ends_as_usual_and_a_bystander_s_log_goes_on(site, pair):
     one, other = pair
     holder, bystander = obedient(site, one), obedient(site, one)

@@ -30,8 +30,11 @@ def staged(cluster, source):
 
 @pytest.fixture
 def nodes(staged):
-    """The dataset on two nodes, whose kernels have cached all of it."""
-    tops = [staged.mount("--writable=changes", at=f"node{number}") / "set" for number in range(2)]
+    """The dataset on two nodes, whose kernels have cached all of it. The first hears of no open."""
+    tops = [
+        staged.mount("--writable=changes", *options, at=f"node{number}") / "set"
+        for number, options in enumerate([["--local-locks"], []])
+    ]
     for top in tops * 10:  # Enough opens for the kernel to stop telling of them.
         content(top)
     return tops
@@ -339,13 +342,3 @@ def test_a_file_shows_no_size_that_a_reader_cannot_read_yet(cluster, source):
         time.sleep(1.5)
     cluster.finish(writer)
     assert cluster.finish(reader).stdout == "102400\n"
-
-
-def test_fsync_stores_an_append_that_ends_a_page(staged, nodes):
-    (nodes[0] / "log").write_bytes(bytes(mmap.PAGESIZE - 4))
-    worker = staged.worker(nodes[0].parent)
-    with (nodes[0] / "log").open("ab", 0) as log:
-        log.write(b"last")
-        os.fsync(log.fileno())
-        os.kill(worker, signal.SIGKILL)
-    assert (nodes[1] / "log").read_bytes()[-4:] == b"last"

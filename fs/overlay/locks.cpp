@@ -1,0 +1,92 @@
+#include "fs/overlay/locks.h"
+
+namespace stokefs::overlay {
+namespace {
+
+// LMDB's locks tell who shares the memory of its lock file, and each node has its own.
+bool is_lmdb_lock(const scratch::LockRequestData& lock, std::string_view path) {
+  return !lock.is_flock && lock.first == lock.last &&
+         (path.ends_with("/lock.mdb") || path.ends_with("-lock"));
+}
+
+}  // namespace
+
+// The metadata service knows SQLite's WAL index by its name, which only a copy has.
+void Locks::choose_inode(const scratch::LockRequestData& lock, std::string_view path,
+                         const Callback<uint64_t>& done) {
+  const uint64_t node = lock.inode;
+  if (is_lmdb_lock(lock, path)) {
+    done(lock_only_inode(shared_.client, node));
+  } else if (!lock.is_flock && path.ends_with("-shm")) {
+    copier_.copy(node, done);
+  } else {
+    copier_.find_lock_inode(node, done);
+  }
+}
+
+void Locks::open(const Request& request, const Callback<uint64_t>& done) {
+  const std::pair key(request.lock.inode, request.handle);
+  if (const uint64_t inode = inodes_[key]; inode != 0 || files_.has_lost_lock(request.handle)) {
+    done(inode);
+    return;
+  }
+  const auto open_handle = then(done, [=, this](uint64_t inode) {
+    if (!inodes_.contains(key)) {
+      done(fail(Errc::io, "the file has been closed"));
+      return;
+    }
+    if (inodes_[key] != 0) {
+      done(inodes_[key]);
+      return;
+    }
+    files_.reopen(request.handle, inode, then(done, [=, this] {
+                    if (const auto still = inodes_.find(key); still != inodes_.end()) {
+                      still->second = inode;
+                    }
+                    done(inode);
+                  }));
+  });
+  if (request.lock.is_flock) {
+    choose_inode(request.lock, "", open_handle);
+    return;
+  }
+  // A file that has been removed has no path.
+  find_path_(request.lock.inode, [=, this](const Result<std::string>& path) {
+    choose_inode(request.lock, path ? *path : "", open_handle);
+  });
+}
+
+void Locks::lock(const Request& request, const Callback<Rival>& done) {
+  const auto refresh = then(done, [=, this](const Rival& rival) {
+    if (rival || request.lock.only_tests || request.lock.kind == scratch::LockKind::none) {
+      done(rival);
+    } else {
+      tree_.attributes(request.lock.inode, then(done, [done](const Found&) { done(Rival()); }));
+    }
+  });
+  open(request, then(done, [=, this](uint64_t inode) {
+         scratch::LockRequestData lock = request.lock;
+         lock.inode = inode;
+         files_.lock(request.handle, lock, request.waits, request.goes_on, refresh);
+       }));
+}
+
+// Closing any descriptor of a file ends its process's POSIX locks, also one that has had none.
+void Locks::flush(uint64_t node, uint64_t handle, uint64_t owner, pid_t thread,
+                  const Action& done) {
+  uint64_t through = handle;
+  for (auto other = inodes_.lower_bound({node, 0});
+       other != inodes_.end() && other->first.first == node && !files_.knows(through) &&
+       !files_.has_lost_lock(through);
+       ++other) {
+    through = other->first.second;
+  }
+  files_.flush(through, owner, thread, [done](const Result<void>&) { done(); });
+}
+
+void Locks::release(uint64_t node, uint64_t handle) {
+  inodes_.erase({node, handle});
+  files_.release(handle);
+}
+
+}  // namespace stokefs::overlay

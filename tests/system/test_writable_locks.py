@@ -1,0 +1,169 @@
+"""Locks and appends of several nodes that write beside one dataset."""
+
+import fcntl
+import mmap
+import os
+import signal
+import sqlite3
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+from harness import errno_of, frozen, wait_until
+
+AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
+both_kinds_of_lock = pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf])
+both_layers = pytest.mark.parametrize("name", ["old", "new"])
+
+
+def mount_two(cluster, source, *options):
+    (source / "old").write_text("0")
+    cluster.stage(source)
+    tops = [cluster.mount("--writable=v", *options, at=f"node{n}") / "set" for n in range(2)]
+    (tops[0] / "new").write_text("0")
+    for top in tops * 50:  # Enough opens for the kernel to stop telling of them, if it may.
+        assert (top / "old").read_text() == "0"
+    return tops
+
+
+@pytest.fixture
+def nodes(cluster, source):
+    return mount_two(cluster, source)
+
+
+@both_layers
+@both_kinds_of_lock
+def test_a_lock_excludes_other_nodes_and_hands_over_the_data(nodes, lock, name):
+    def count(top):
+        with (top / name).open("r+b", 0) as file:
+            for _ in range(60):
+                lock(file, fcntl.LOCK_EX)
+                os.pwrite(file.fileno(), b"%d" % (int(os.pread(file.fileno(), 9, 0)) + 1), 0)
+                lock(file, fcntl.LOCK_UN)
+
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(count, nodes))
+    assert (nodes[0] / name).read_text() == "120"
+
+
+@both_layers
+@both_kinds_of_lock
+def test_a_lock_outlasts_a_change_and_a_new_name_and_ends_with_its_close(nodes, lock, name):
+    with (nodes[0] / name).open("r+b", 0) as held:
+        lock(held, AT_ONCE)
+        held.write(b"1")
+        (nodes[0] / name).rename(nodes[0] / "moved")
+        with (nodes[1] / "moved").open("r+b") as wanted:
+            assert errno_of(lock, wanted, AT_ONCE) == "EAGAIN"
+            held.close()
+            assert errno_of(lock, wanted, AT_ONCE) is None
+
+
+def test_readers_share_a_lock_on_an_unchanged_file_and_copy_nothing(cluster, nodes):
+    before = cluster.volume_state("v")["used_bytes"]
+    with (nodes[0] / "old").open() as one, (nodes[1] / "old").open() as other:
+        for file in [one, other]:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        cluster.finish(cluster.spawn("flock", "-n", nodes[0] / "old", "true"), 1)
+    cluster.finish(cluster.spawn("flock", "--wait", 10, nodes[0] / "old", "true"))
+    assert cluster.volume_state("v")["used_bytes"] == before
+
+
+def test_any_close_ends_a_process_s_posix_locks_and_a_death_ends_all(cluster, nodes):
+    with (nodes[0] / "new").open("r+") as one, (nodes[1] / "new").open("r+") as other:
+        fcntl.lockf(one, AT_ONCE)
+        (nodes[0] / "new").open().close()
+        assert errno_of(fcntl.lockf, other, AT_ONCE) is None
+    holder = cluster.spawn("flock", "-F", nodes[0] / "lock", "sh", "-c", "echo; exec sleep 99")
+    holder.stdout.readline()
+    cluster.finish(cluster.spawn("flock", "--wait", 0.3, nodes[1] / "lock", "true"), 1)
+    waiter = cluster.spawn("flock", nodes[1] / "lock", "true")
+    holder.kill()
+    cluster.finish(waiter)
+
+
+@pytest.mark.parametrize(("name", "is_lmdb"), [("lock.mdb", 1), ("x-lock", 1), ("x.lock", 0)])
+def test_lmdb_s_locks_hold_on_each_node_by_itself(cluster, nodes, name, is_lmdb):
+    script = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), 6, int(sys.argv[2]))"
+
+    def can_lock(top, length):
+        return cluster.spawn(sys.executable, "-c", script, top / name, length).wait() == 0
+
+    with (nodes[0] / name).open("w") as file:
+        fcntl.lockf(file, AT_ONCE, 1)
+        assert [can_lock(top, 1) for top in nodes] == [False, is_lmdb]
+    with (nodes[0] / name).open("w") as file:
+        fcntl.lockf(file, AT_ONCE)
+        assert not can_lock(nodes[1], 0)
+
+
+def test_sqlite_loses_no_row_of_two_nodes(cluster, source):
+    with closing(sqlite3.connect(source / "db")) as database:
+        database.execute("create table rows (number)")
+    script = """
+import sqlite3, sys
+database = sqlite3.connect(sys.argv[1], timeout=120, isolation_level=None)
+for _ in range(40):
+    database.execute("insert into rows select count(*) from rows")
+"""
+    nodes = mount_two(cluster, source)
+    for writer in [cluster.spawn(sys.executable, "-c", script, top / "db") for top in nodes]:
+        cluster.finish(writer)
+    with closing(sqlite3.connect(nodes[0] / "db")) as database:
+        assert [row for (row,) in database.execute("select * from rows")] == list(range(80))
+
+
+def test_sqlite_s_wal_index_of_a_dataset_is_for_one_node_at_a_time(cluster, source):
+    (source / "db-shm").write_bytes(bytes(200))
+    nodes = mount_two(cluster, source)
+    with (nodes[0] / "db-shm").open("r+") as one, (nodes[1] / "db-shm").open("r+") as other:
+        fcntl.lockf(one, fcntl.LOCK_SH, 1, 128)
+        assert errno_of(fcntl.lockf, other, fcntl.LOCK_SH | fcntl.LOCK_NB, 1, 128) == "EAGAIN"
+
+
+@pytest.mark.parametrize("options", [[], ["--local-locks"]])
+def test_an_append_that_ends_a_page_is_stored_when_it_returns(cluster, source, options):
+    nodes = mount_two(cluster, source, *options)
+    (nodes[0] / "log").write_bytes(bytes(mmap.PAGESIZE - 4))
+    worker = cluster.worker(nodes[0].parent)
+    with (nodes[0] / "log").open("ab", 0) as log:
+        log.write(b"last")
+        os.kill(worker, signal.SIGKILL)
+    assert (nodes[1] / "log").read_bytes()[-4:] == b"last"
+
+
+def test_a_reader_on_the_appender_s_node_sees_each_append(nodes):
+    with (nodes[0] / "new").open("a+b", 0) as log, (nodes[0] / "new").open("rb", 0) as reader:
+        assert reader.read() == b"0"
+        for text in [b"one", b"two"]:
+            log.write(text)
+            assert reader.read() == text
+        assert os.pread(log.fileno(), 9, 0) == b"0onetwo"
+
+
+def test_local_locks_hold_on_each_node_by_itself(cluster, source):
+    nodes = mount_two(cluster, source, "--local-locks")
+    with (nodes[0] / "new").open() as one, (nodes[1] / "new").open() as other:
+        assert [errno_of(fcntl.flock, file, AT_ONCE) for file in [one, other]] == [None, None]
+        cluster.finish(cluster.spawn("flock", "-n", nodes[0] / "new", "true"), 1)
+    refusal = cluster.run("mount", cluster.root / "x", "--local-locks", status=2).stderr
+    assert "--writable" in refusal
+
+
+@pytest.mark.parametrize("how", ["mount", "run"])
+def test_a_volume_that_has_one_mount_needs_no_request_for_an_open(cluster, source, how):
+    (source / "old").write_text("0")
+    cluster.stage(source)
+    if how == "mount":
+        mount = cluster.mount("--writable")
+    else:
+        mount = cluster.root / "point"
+        cluster.start("run", "--writable", "--dataset", "set", "--mount", mount, "cat", stdin=-1)
+        wait_until((mount / "set").exists)
+    for _ in range(50):
+        assert (mount / "set/old").read_text() == "0"
+    with frozen(cluster.worker(mount)):
+        script = "import os, sys; os.close(os.open(sys.argv[1], 0))"
+        opener = cluster.spawn("timeout", 20, sys.executable, "-c", script, mount / "set/old")
+        cluster.finish(opener)
