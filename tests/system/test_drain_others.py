@@ -65,13 +65,13 @@ def test_a_change_to_a_renamed_file_s_old_name_does_not_reach_its_new_one(site):
     assert list(target.contents().values()) == [b"ours", b"theirs", b"2", b"theirs too"]
 
 
-@pytest.mark.parametrize("new", ["new", "folder/new"])
+@pytest.mark.parametrize("new", ["new", "folder/new", "earlier"])
 def test_nor_does_one_that_follows_the_drainer_s_death_at_any_step(cluster, new):
     target = Directory(cluster)
     mount = target.volume(cluster)
     for count in itertools.count(1):
         top = mount / str(count)
-        write_files(top, {"old": b"ours"})
+        write_files(top, {"old": b"ours", "earlier": b"replaced"})
         cluster.run("drain", "vol")
         (top / new).parent.mkdir(exist_ok=True)
         (top / "old").rename(top / new)

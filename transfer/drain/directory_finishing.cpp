@@ -24,11 +24,11 @@ class DirectoryTarget::Finisher {
   Result<void> run() {
     if (TRY(take_over())) {
       TRY(survey());
-      TRY(drop_changed_twins());
       for (const StepData& step : record_.steps) {
         Entry& entry = record_.entries[step.entry];
         TRY(about(entry.path, carry_out(step, entry)));
       }
+      TRY(drop_changed_twins());
       TRY(cursor_.settle());
       if (renameat(record_folder_, staged_.c_str(), record_folder_,
                    joined(round_, "finished").c_str()) != 0) {
@@ -92,47 +92,32 @@ class DirectoryTarget::Finisher {
   // A renamed file is a link to its old name until that is removed, so a write there changes it.
   // Its new name is then left missing, which its folder's time shows to the next check.
   Result<void> drop_changed_twins() {
-    FolderCursor in_record(record_folder_, FolderCursor::Syncing::no);
     for (const StepData& step : record_.steps) {
-      if (step.move != Move::place || step.staged.find('/') != std::string::npos) {
+      if (step.move != Move::place) {
         continue;
       }
-      const Entry& top = record_.entries[step.entry];
-      const std::string staged = joined(staged_, step.staged);
-      struct stat there{};
-      const bool is_placed = !TRY(status_of(record_folder_, staged)) ||
-                             (S_ISDIR(top.mode) &&
-                              fstatat(root_, top.path.c_str(), &there, AT_SYMLINK_NOFOLLOW) == 0 &&
-                              there.st_ino == step.staged_inode);
-      std::vector<size_t> members = entries_below(top.path);
-      members.push_back(step.entry);
-      for (const size_t member : members) {
-        const Entry& entry = record_.entries[member];
-        const std::string place =
-            is_placed ? entry.path : staged + entry.path.substr(top.path.size());
-        TRY(drop_if_changed(entry, is_placed ? cursor_ : in_record, place));
+      TRY(drop_if_changed(record_.entries[step.entry]));
+      for (const size_t member : entries_below(record_.entries[step.entry].path)) {
+        TRY(drop_if_changed(record_.entries[member]));
       }
     }
     return {};
   }
 
-  Result<void> drop_if_changed(const Entry& entry, FolderCursor& cursor, const std::string& place) {
+  // It is set aside, since the write may also have come by this name.
+  Result<void> drop_if_changed(const Entry& entry) {
     if (!S_ISREG(entry.mode) || entry.presence != Presence::present) {
       return {};
     }
-    const std::string name(name_of(place));
-    const Result<int> folder = cursor.enter(folder_of(place));
+    const std::string name(name_of(entry.path));
+    const Result<int> folder = cursor_.enter(folder_of(entry.path));
     const auto file = folder ? TRY(status_of(*folder, name)) : std::nullopt;
     if (!file || !S_ISREG(file->st_mode) || file->st_nlink == 1 ||
         has_size_and_time(entry, *file) || fingerprint_of(found_of(*file)) == entry.fingerprint) {
       return {};
     }
-    if (place == entry.path) {  // The write may also have come by this name.
-      TRY(set_aside(*folder, place, *file));
-    }
-    unlinkat(*folder, name.c_str(), 0);
-    untouched_.erase(std::string(parent_of(entry.path)));
-    return {};
+    TRY(set_aside(*folder, entry.path, *file));
+    return TRY(status_of(*folder, name)) ? move_to_trash(*folder, name) : Result<void>();
   }
 
   std::vector<size_t> entries_below(const std::string& top) {
