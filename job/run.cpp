@@ -244,7 +244,9 @@ class Run {
       return found.error().with_remedy("To have it made, add --drain-to.");
     }
     const auto [record, state] = TRY(Result(found));
-    TRY(drain::check_may_drain(*found));
+    if (!state.is_read_only) {
+      TRY(drain::check_may_drain(*found));
+    }
     plan_.volume = record.name;
     plan_.follows_drain = !record.target.empty() && !state.is_read_only;
     unclosed_before_ = state.unclosed_files;
@@ -279,10 +281,11 @@ class Run {
     share.add(place_.job).add(place_.step).add(place_.step.empty() ? Id::random() : Id());
     plan_.writable = options_.writable.value_or("");
     if (options_.writable && plan_.writable.empty()) {
-      plan_.writable = scratch::temporary_name(file_.credential.self.grant, share.result());
       if (has_one_mount() && std::ranges::count(plan_.options, "--local-locks") == 0) {
         plan_.options.emplace_back("--local-locks");
+        share.add(encode(plan_));  // The task may start other runs, with mounts of their own.
       }
+      plan_.writable = scratch::temporary_name(file_.credential.self.grant, share.result());
     }
     plan_.share = share.add(encode(plan_)).result().hex();
     plan_.own_directory = TRY(runs_directory()) / plan_.share.substr(0, 12);

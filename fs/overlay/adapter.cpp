@@ -186,11 +186,12 @@ struct Adapter::Operations {
     Adapter& self = of(request);
     const bool is_from_mapping = file->writepage != 0;
     const bool appends = (file->flags & O_APPEND) != 0 && !is_from_mapping;
-    const UpperFiles::Write write{.offset = static_cast<uint64_t>(offset),
-                                  .bytes = Buffer::copy_of(bytes_of({data, size})),
-                                  .appends = appends,
-                                  .passes_cache = appends && self.shares_locks_,
-                                  .thread = is_from_mapping ? getpid() : caller(request)};
+    const UpperFiles::Write write{
+        .offset = static_cast<uint64_t>(offset),
+        .bytes = Buffer::copy_of(bytes_of({data, size})),
+        .appends = appends,
+        .passes_cache = self.shares_locks_ && (file->fh & kDirectBit) != 0 && !is_from_mapping,
+        .thread = is_from_mapping ? getpid() : caller(request)};
     const auto change = [&self, write](const UpperFiles::File& copy, const Callback<void>& done) {
       self.files_.write(copy, write, done);
     };

@@ -35,13 +35,16 @@ class Adapter final : public stokefs::Adapter {
   struct Operations;
   struct HandleOperations;
 
+  static constexpr uint64_t kDirectBit = 1U << 8U;
+
   static void add_handle_operations(fuse_lowlevel_ops& table);
 
   [[nodiscard]] bool is_unchanged(uint64_t node) const {
     return !is_upper(node) && (marks_.of(node) & kCopied) == 0;
   }
 
-  // `flags` are those of open(). The handle's lowest byte is the access.
+  // `flags` are those of open(). The handle's lowest byte is the access, and the next bit says
+  // that it passes the cache.
   fuse_file_info open_file(int flags, FileAccess access);
 
   Layers layers_;

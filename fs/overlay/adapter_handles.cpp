@@ -14,12 +14,30 @@ struct Adapter::HandleOperations {
     connection->want |= connection->capable & (FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS);
   }
 
+  // It is held in the volume, since another node may remove it before it is locked.
+  static void open_changed(fuse_req_t request, fuse_ino_t node, int flags) {
+    Adapter& self = of(request);
+    self.handle<void>(
+        request,
+        [&](const Callback<void>& done) {
+          self.copier_.find(node, then(done, [&self, node, done](uint64_t inode) {
+                              if (inode == 0) {
+                                done({});
+                              } else {
+                                self.files_.hold({node, inode}, done);
+                              }
+                            }));
+        },
+        [opened = self.open_file(flags, FileAccess::cached)](fuse_req_t to, const auto&) {
+          fuse_reply_open(to, &opened);
+        });
+  }
+
   // A reader of an unchanged file is spared the flush, so its locks end with the release.
   static void open(fuse_req_t request, fuse_ino_t node, fuse_file_info* file) {
     Adapter& self = of(request);
     if (!self.is_unchanged(node) || (file->flags & O_ACCMODE) != O_RDONLY) {
-      const fuse_file_info opened = self.open_file(file->flags, FileAccess::cached);
-      fuse_reply_open(request, &opened);
+      open_changed(request, node, file->flags);
       return;
     }
     const pid_t thread = fuse_req_ctx(request)->pid;
@@ -68,8 +86,9 @@ struct Adapter::HandleOperations {
 // between them.
 fuse_file_info Adapter::open_file(int flags, FileAccess access) {
   fuse_file_info opened{};
-  opened.fh = (++last_handle_ << CHAR_BIT) | static_cast<uint64_t>(access);
   opened.direct_io = access >= FileAccess::direct || (shares_locks_ && (flags & O_APPEND) != 0);
+  opened.fh = (++last_handle_ * 2 * kDirectBit) | (opened.direct_io != 0 ? kDirectBit : 0) |
+              static_cast<uint64_t>(access);
   opened.keep_cache = 1;
   return opened;
 }

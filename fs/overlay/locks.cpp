@@ -61,13 +61,23 @@ void Locks::lock(const Request& request, const Callback<Rival>& done) {
     if (rival || request.lock.only_tests || request.lock.kind == scratch::LockKind::none) {
       done(rival);
     } else {
-      tree_.attributes(request.lock.inode, then(done, [done](const Found&) { done(Rival()); }));
+      tree_.attributes(request.lock.inode, [done](const Result<Found>& found) {
+        done(found || found.error().code == Errc::stale ? Result(Rival()) : found.error());
+      });
     }
   });
   open(request, then(done, [=, this](uint64_t inode) {
          scratch::LockRequestData lock = request.lock;
          lock.inode = inode;
-         files_.lock(request.handle, lock, request.waits, request.goes_on, refresh);
+         if (request.waits || !lock.is_flock || (inode & scratch::kLockOnlyBit) == 0) {
+           files_.lock(request.handle, lock, request.waits, request.goes_on, refresh);
+           return;
+         }
+         // A reader of the dataset's file may have closed it, which no flush has told.
+         const auto goes_on = [request, until = Clock::now() + scratch::kTimeToRelease] {
+           return Clock::now() < until && request.goes_on();
+         };
+         files_.lock(request.handle, lock, true, goes_on, refresh);
        }));
 }
 

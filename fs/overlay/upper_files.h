@@ -36,6 +36,11 @@ class UpperFiles {
   void create(const scratch::MakeRequestData& request, uint64_t node, pid_t thread,
               const Callback<InodeData>& done);
 
+  // It then lasts while a process has it open, whichever node removes it.
+  void hold(const File& file, const Callback<void>& done) {
+    with_handle(file, scratch::outcome_to(done));
+  }
+
   // For a file that is about to lose its name: it lasts until the kernel forgets it.
   void keep(const File& file, const Callback<void>& done);
   void unkeep(uint64_t node);

@@ -181,6 +181,8 @@ def test_another_user_s_target_is_drained_only_by_whoever_has_named_it(cluster, 
         assert "scratch create vol --drain-to TARGET" in cluster.fails(*words)
     assert not (target / "file").exists()
     assert not (cluster.root / "ran").exists()
+    reader = grant(cluster, "--read", "vol", name="reader.toml")
+    cluster.run("run", *reader, "--scratch", "vol", "--", "true")
     cluster.run("drain", "vol", *other, env=cluster.env | {"STOKEFS_ONLY_TARGET": str(target)})
     assert (target / "file").read_text() == "1"
 

@@ -6,6 +6,7 @@ import os
 import signal
 import sqlite3
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -68,6 +69,25 @@ def test_readers_share_a_lock_on_an_unchanged_file_and_copy_nothing(cluster, nod
         cluster.finish(cluster.spawn("flock", "-n", nodes[0] / "old", "true"), 1)
     cluster.finish(cluster.spawn("flock", "--wait", 10, nodes[0] / "old", "true"))
     assert cluster.volume_state("v")["used_bytes"] == before
+
+
+def test_a_reader_s_lock_is_free_elsewhere_as_soon_as_its_file_is_closed(nodes):
+    holder = (nodes[0] / "old").open("rb", 0)
+    for turn in range(1, 300):
+        following = (nodes[turn % 2] / "old").open("rb", 0)
+        holder.close()
+        holder = following
+        assert errno_of(fcntl.flock, holder, AT_ONCE) is None
+    holder.close()
+
+
+def test_a_file_that_another_node_has_removed_can_still_be_locked(cluster, nodes):
+    with (nodes[1] / "new").open("r+") as file:
+        (nodes[0] / "new").unlink()
+        cluster.run("umount", nodes[0].parent)
+        time.sleep(3)  # By then the service has freed what nobody holds.
+        fcntl.flock(file, AT_ONCE)
+        assert (os.fstat(file.fileno()).st_nlink, file.read()) == (0, "0")
 
 
 def test_any_close_ends_a_process_s_posix_locks_and_a_death_ends_all(cluster, nodes):
@@ -140,6 +160,18 @@ def test_a_reader_on_the_appender_s_node_sees_each_append(nodes):
             log.write(text)
             assert reader.read() == text
         assert os.pread(log.fileno(), 9, 0) == b"0onetwo"
+
+
+def test_a_descriptor_can_begin_to_append_after_its_open(cluster, nodes):
+    script = """
+import fcntl, os, sys
+fd = os.open(sys.argv[1], os.O_WRONLY)
+fcntl.fcntl(fd, fcntl.F_SETFL, os.O_APPEND)
+os.write(fd, b"1")
+"""
+    (nodes[1] / "log").write_text("0")
+    cluster.finish(cluster.spawn("timeout", 30, sys.executable, "-c", script, nodes[0] / "log"))
+    assert (nodes[1] / "log").read_text() == "01"
 
 
 def test_local_locks_hold_on_each_node_by_itself(cluster, source):
