@@ -1,7 +1,6 @@
 #include "job/bare_point.h"
 
 #include <fcntl.h>
-#include <sys/mount.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -19,20 +18,26 @@ namespace stokefs::job {
 namespace {
 
 constexpr const char* kSealedName = "sealed";
-constexpr Duration kDaemonExitTime = 5s;
+constexpr Duration kDaemonExitTime = 10s;
 constexpr Duration kPauseBetweenLooks = 200ms;
 
 // The sticky bit tells ours from a directory that its owner has made read-only.
 constexpr mode_t kSealBits = S_ISVTX | S_IWUSR;
 
-// Whether a process is left that has been told to save there.
-bool is_still_wanted(const Path& point) {
+// The processes that have been told to save there.
+std::vector<std::string> savers_at(const Path& point) {
   const std::string variable = "STOKEFS_SCRATCH=" + point.native();
-  const auto names = list_directory(Path("/proc"));
-  return !names || std::ranges::any_of(*names, [&](const std::string& name) {
+  const auto listed = list_directory(Path("/proc"));
+  auto names = listed ? *listed : std::vector<std::string>();
+  std::erase_if(names, [&](const std::string& name) {
     const auto environment = read_small_file(Path("/proc") / name / "environ");
-    return environment && std::ranges::count(split(*environment, '\0'), variable) > 0;
+    return !environment || std::ranges::count(split(*environment, '\0'), variable) == 0;
   });
+  return names;
+}
+
+bool is_still_wanted(const Path& point) {
+  return !savers_at(point).empty();
 }
 
 }  // namespace
@@ -55,7 +60,14 @@ BarePoint::BarePoint(const MountPlanData& plan) : point_(plan.scratch_point) {
   if (struct stat status{};
       fstat(directory_.get(), &status) == 0 && (status.st_mode & kSealBits) == S_ISVTX) {
     fchmod(directory_.get(), (status.st_mode & ALLPERMS) ^ kSealBits);
+    orphans_ = savers_at(point_);
   }
+}
+
+bool BarePoint::has_orphans() const {
+  return !orphans_.empty() && std::ranges::any_of(savers_at(point_), [this](const auto& saver) {
+    return std::ranges::count(orphans_, saver) > 0;
+  });
 }
 
 void BarePoint::seal() const {
@@ -67,11 +79,9 @@ void BarePoint::seal() const {
   }
 }
 
-// A daemon that is covered by another mount cannot unmount its own.
 bool BarePoint::stop_in_place() {
   const auto mounted = find_mount(resolve_mount_point(point_));
-  if (geteuid() != 0 || !mounted || !is_still_wanted(point_) ||
-      mount("none", mounted->point.c_str(), "tmpfs", MS_RDONLY, nullptr) != 0) {
+  if (geteuid() != 0 || !mounted || !is_still_wanted(point_)) {
     return false;
   }
   const auto has_ended = [&] { return !is_running_as(mounted->daemon, "mount"); };
@@ -79,7 +89,6 @@ bool BarePoint::stop_in_place() {
     kill(mounted->daemon, private_stop_signal());
   }
   stopped_ = poll_until(has_ended, kDaemonExitTime) ? mounted->daemon : 0;
-  umount2(mounted->point.c_str(), MNT_DETACH);
   return stopped_ != 0;
 }
 

@@ -12,6 +12,9 @@ class BarePoint {
   // Before the mount is made. It makes the directory, or undoes an earlier seal().
   explicit BarePoint(const MountPlanData& plan);
 
+  // Whether the job for which an earlier run had sealed it still runs.
+  [[nodiscard]] bool has_orphans() const;
+
   // While it is still mounted.
   void seal() const;
 
@@ -28,8 +31,9 @@ class BarePoint {
  private:
   Path point_;
   Fd directory_;
-  pid_t stopped_ = 0;  // The mount's daemon.
-  Path mark_;          // Empty if the user has named the point.
+  std::vector<std::string> orphans_;  // Their ids.
+  pid_t stopped_ = 0;                 // The mount's daemon.
+  Path mark_;                         // Empty if the user has named the point.
 };
 
 }  // namespace stokefs::job

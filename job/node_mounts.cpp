@@ -200,7 +200,7 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
   }
   TRY(locks.set(Byte::users, F_WRLCK));
   loaders.clear();
-  const bool is_abandoned = locks.holding(Byte::present) == F_UNLCK;
+  const bool is_abandoned = locks.holding(Byte::present) == F_UNLCK || bare.has_orphans();
   bool is_left_in_place = false;
   if (!plan.volume.empty()) {
     if (is_abandoned) {

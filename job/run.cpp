@@ -244,9 +244,7 @@ class Run {
       return found.error().with_remedy("To have it made, add --drain-to.");
     }
     const auto [record, state] = TRY(Result(found));
-    if (!state.is_read_only) {
-      TRY(drain::check_may_drain(*found));
-    }
+    TRY(drain::check_may_drain(*found));
     plan_.volume = record.name;
     plan_.follows_drain = !record.target.empty() && !state.is_read_only;
     unclosed_before_ = state.unclosed_files;

@@ -143,7 +143,8 @@ Session::~Session() {
   if (session_ != nullptr) {
     // Closed first, so that nothing that unmounting does can wait for us.
     fuse_session_destroy(session_);
-    if (const auto mounted = find_mount(point_); mounted && mounted->daemon == getpid()) {
+    if (const auto mounted = find_mount(point_);
+        !stays_ && mounted && mounted->daemon == getpid()) {
       if (const auto detached = detach(point_); !detached) {
         log::error("{}", detached.error().message);
       }

@@ -32,6 +32,9 @@ class Session final : public KernelCache {
   // Unmounts, unless that has been done or another mount has taken the place.
   ~Session() override;
 
+  // The mount then stays, dead, once this is destroyed.
+  void leave_in_place() { stays_ = true; }
+
   // Readable while there is a request.
   [[nodiscard]] int descriptor() const;
 
@@ -68,6 +71,7 @@ class Session final : public KernelCache {
   Path point_;
   std::unique_ptr<Journal> journal_;
   dev_t device_ = 0;
+  bool stays_ = false;
   bool kernel_resends_ = true;
   bool maps_direct_files_ = false;
   Responder* responder_ = nullptr;

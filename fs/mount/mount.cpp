@@ -170,6 +170,10 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
     };
   }
   auto outcome = supervise(job);
+  // The run that has made it knows when nobody is left to save into the directory underneath.
+  if (shown.volume && std::getenv(kShelterVariable) != nullptr) {
+    session->leave_in_place();
+  }
   if (changes) {
     overlay::close_volume(cluster, *changes, *shared);
   }

@@ -8,7 +8,17 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import MIB, PROGRAM, descendants, errno_of, is_gone, mount_table, need_root, wait_until
+from harness import (
+    MIB,
+    PROGRAM,
+    descendants,
+    errno_of,
+    is_gone,
+    mount_table,
+    need_root,
+    stopped,
+    wait_until,
+)
 from trees import noise
 
 READ = ["sh", "-c", 'cat "$STOKEFS_MOUNT/set/file"']
@@ -191,6 +201,35 @@ def test_the_command_of_a_killed_run_cannot_save_into_the_bare_mount_point(clust
     assert cluster.run(*words, "--", "sh", "-c", script, stdin=-1).stdout.endswith("\n0\n")
     assert leftovers(cluster) == []
     assert not is_named or point.stat().st_mode & 0o1200 == 0o200
+
+
+def test_nor_can_it_once_a_later_run_at_that_point_has_ended(cluster):
+    need_root("ignore modes")
+    point = cluster.root / "out"
+    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "t", "--scratch-mount", point]
+    script = 'trap "" TERM; echo; read -r _; mkdir -p "$STOKEFS_SCRATCH/checkpoint"; echo $?'
+    running = cluster.start(*words, "--", "sh", "-c", script, stdin=-1)
+    running.stdout.readline()
+    running.kill()
+    wait_until(lambda: errno_of(os.listdir, point) == "ENOTCONN")
+    cluster.run(*words, "--", "true")
+    assert running.communicate()[0] == "1\n"
+    wait_until(lambda: errno_of(os.listdir, point) is None)
+    assert os.listdir(point) == []
+
+
+def test_a_save_that_waits_for_the_service_fails_once_its_run_is_killed(cluster):
+    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept", "--", "sh", "-c"]
+    script = 'trap "" TERM; echo; read -r _; touch "$STOKEFS_SCRATCH/checkpoint"; echo $?'
+    running = cluster.start(*words, script, stdin=-1)
+    running.stdout.readline()
+    everyone = descendants(running.pid)
+    with stopped(cluster.meta):
+        print(file=running.stdin, flush=True)
+        time.sleep(0.5)
+        running.kill()
+        assert running.communicate(timeout=60)[0] == "1\n"
+    wait_until(lambda: all(map(is_gone, everyone)))
 
 
 def test_a_copy_of_the_mount_in_another_namespace_does_not_keep_its_processes(alone, file):
