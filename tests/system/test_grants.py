@@ -207,7 +207,7 @@ def test_a_drainer_can_be_kept_from_a_target_that_a_writer_has_chosen(cluster):
     allowed, chosen = cluster.root / "allowed", cluster.root / "chosen"
     (cluster.volume("--drain-to", chosen) / "file").write_text("data")
     confined = {"env": cluster.env | {"STOKEFS_ONLY_TARGET": f"{allowed}/"}}
-    assert "allows only" in cluster.fails("drain", "vol", "--timeout", 2, **confined)
+    assert "allows only" in cluster.fails("drain", "vol", **confined)
     assert not (chosen / "file").exists()
     (cluster.volume("--drain-to", allowed, name="good") / "file").write_text("data")
     cluster.run("drain", "good", **confined)

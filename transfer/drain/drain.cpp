@@ -89,7 +89,10 @@ class Drainer {
       return Error{Errc::diverged, state.drain_error};
     }
     // It may still wait for the owner's drainer.
-    const Result<void> allowed = check_may_drain(*listed);
+    Result<void> allowed = check_may_drain(*listed);
+    if (allowed && !options_.follows) {  // One that follows reports it to the volume's users.
+      allowed = check_only_target(volume);
+    }
     if (!allowed && (options_.follows || state.drainer_host.empty())) {
       is_shut_out_ = true;
       return allowed.error();
@@ -206,7 +209,8 @@ Result<void> check_drains(const scratch::VolumeData& volume) {
 }
 
 Result<void> check_may_drain(const ListedVolume& listed) {
-  if (!listed.state.has_unagreed_target || std::getenv("STOKEFS_ONLY_TARGET") != nullptr) {
+  if (!listed.state.has_unagreed_target || listed.state.is_read_only ||
+      std::getenv("STOKEFS_ONLY_TARGET") != nullptr) {
     return {};
   }
   const scratch::VolumeData& volume = listed.record;
@@ -214,7 +218,8 @@ Result<void> check_may_drain(const ListedVolume& listed) {
   return fail(
       Errc::denied,
       "another user has chosen {}{} as the target of {}, and you would read and write there "
-      "with your own rights.\nTo agree, name it once: stokefs scratch create {} --drain-to "
+      "with your own rights.\nTo agree, name it in place of TARGET: stokefs scratch create {} "
+      "--drain-to "
       "TARGET{}{}",
       quote(volume.target), has_endpoint ? " at " + quote(volume.endpoint) : "", volume.name,
       volume.name, has_endpoint ? " --endpoint URL" : "",

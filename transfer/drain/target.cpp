@@ -31,8 +31,7 @@ Result<std::string> target_in_normal_form(const std::string& given) {
   return absolute_path(given).native();
 }
 
-Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, Duration patience,
-                                            const CancelToken& cancel_token, Progress& progress) {
+Result<void> check_only_target(const scratch::VolumeData& volume) {
   // The volume's writers choose its target, and may have fewer rights than this process.
   if (const char* only = std::getenv("STOKEFS_ONLY_TARGET");
       only != nullptr &&
@@ -41,6 +40,12 @@ Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, D
                 quote(volume.target), volume.endpoint.empty() ? "" : " at an endpoint of its own",
                 quote(only));
   }
+  return {};
+}
+
+Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, Duration patience,
+                                            const CancelToken& cancel_token, Progress& progress) {
+  TRY(check_only_target(volume));
   return S3Address::is_one(volume.target) ? open_s3_target(volume, patience, cancel_token, progress)
                                           : open_directory_target(volume, progress);
 }

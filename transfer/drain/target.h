@@ -95,6 +95,9 @@ Result<std::string> target_in_normal_form(const std::string& given);
 
 Result<std::unique_ptr<Target>> open_target(const scratch::VolumeData& volume, Duration patience,
                                             const CancelToken& cancel_token, Progress& progress);
+
+// Against STOKEFS_ONLY_TARGET, as open_target() does.
+Result<void> check_only_target(const scratch::VolumeData& volume);
 std::unique_ptr<Target> open_directory_target(const scratch::VolumeData& volume,
                                               Progress& progress);
 Result<std::unique_ptr<Target>> open_s3_target(const scratch::VolumeData& volume, Duration patience,
