@@ -19,25 +19,20 @@ namespace {
 
 constexpr const char* kSealedName = "sealed";
 constexpr Duration kDaemonExitTime = 10s;
+constexpr Duration kStragglerExitTime = 1s;  // Helpers such as Python's resource tracker end soon.
 constexpr Duration kPauseBetweenLooks = 200ms;
 
 // The sticky bit tells ours from a directory that its owner has made read-only.
 constexpr mode_t kSealBits = S_ISVTX | S_IWUSR;
 
-// The processes that have been told to save there.
-std::vector<std::string> savers_at(const Path& point) {
-  const std::string variable = "STOKEFS_SCRATCH=" + point.native();
-  const auto listed = list_directory(Path("/proc"));
-  auto names = listed ? *listed : std::vector<std::string>();
-  std::erase_if(names, [&](const std::string& name) {
-    const auto environment = read_small_file(Path("/proc") / name / "environ");
-    return !environment || std::ranges::count(split(*environment, '\0'), variable) == 0;
-  });
-  return names;
-}
-
+// Whether a process is left that has been told to save there.
 bool is_still_wanted(const Path& point) {
-  return !savers_at(point).empty();
+  const std::string variable = "STOKEFS_SCRATCH=" + point.native();
+  const auto names = list_directory(Path("/proc"));
+  return !names || std::ranges::any_of(*names, [&](const std::string& name) {
+    const auto environment = read_small_file(Path("/proc") / name / "environ");
+    return environment && std::ranges::count(split(*environment, '\0'), variable) > 0;
+  });
 }
 
 }  // namespace
@@ -60,14 +55,11 @@ BarePoint::BarePoint(const MountPlanData& plan) : point_(plan.scratch_point) {
   if (struct stat status{};
       fstat(directory_.get(), &status) == 0 && (status.st_mode & kSealBits) == S_ISVTX) {
     fchmod(directory_.get(), (status.st_mode & ALLPERMS) ^ kSealBits);
-    orphans_ = savers_at(point_);
   }
 }
 
-bool BarePoint::has_orphans() const {
-  return !orphans_.empty() && std::ranges::any_of(savers_at(point_), [this](const auto& saver) {
-    return std::ranges::count(orphans_, saver) > 0;
-  });
+bool BarePoint::has_stragglers() const {
+  return !poll_until([this] { return !is_still_wanted(point_); }, kStragglerExitTime);
 }
 
 void BarePoint::seal() const {

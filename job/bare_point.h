@@ -12,8 +12,8 @@ class BarePoint {
   // Before the mount is made. It makes the directory, or undoes an earlier seal().
   explicit BarePoint(const MountPlanData& plan);
 
-  // Whether the job for which an earlier run had sealed it still runs.
-  [[nodiscard]] bool has_orphans() const;
+  // After the command has ended: whether a process that was told to save there goes on running.
+  [[nodiscard]] bool has_stragglers() const;
 
   // While it is still mounted.
   void seal() const;
@@ -31,9 +31,8 @@ class BarePoint {
  private:
   Path point_;
   Fd directory_;
-  std::vector<std::string> orphans_;  // Their ids.
-  pid_t stopped_ = 0;                 // The mount's daemon.
-  Path mark_;                         // Empty if the user has named the point.
+  pid_t stopped_ = 0;  // The mount's daemon.
+  Path mark_;          // Empty if the user has named the point.
 };
 
 }  // namespace stokefs::job

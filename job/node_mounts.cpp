@@ -200,10 +200,11 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
   }
   TRY(locks.set(Byte::users, F_WRLCK));
   loaders.clear();
-  const bool is_abandoned = locks.holding(Byte::present) == F_UNLCK || bare.has_orphans();
+  const bool may_be_used =
+      locks.holding(Byte::present) == F_UNLCK || (!plan.volume.empty() && bare.has_stragglers());
   bool is_left_in_place = false;
   if (!plan.volume.empty()) {
-    if (is_abandoned) {
+    if (may_be_used) {
       bare.seal();
       is_left_in_place = bare.stop_in_place();
     }
@@ -212,7 +213,7 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
     }
   }
   end_mount(plan.point);
-  remove_own_directory(plan, marks, is_abandoned);
+  remove_own_directory(plan, marks, may_be_used);
   locks.release(Byte::mounted);
   locks.release(Byte::users);
   if (is_left_in_place) {

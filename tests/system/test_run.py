@@ -218,6 +218,17 @@ def test_nor_can_it_once_a_later_run_at_that_point_has_ended(cluster):
     assert os.listdir(point) == []
 
 
+def test_nor_can_a_process_that_a_command_has_left_running(cluster):
+    need_root("ignore modes")
+    os.mkfifo(fifo := cluster.root / "fifo")
+    save = f'read -r _ <{fifo}; mkdir -p "$STOKEFS_SCRATCH/checkpoint"; echo $? >{fifo}.status'
+    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept", "--", "sh", "-c"]
+    point = cluster.run(*words, f'({save}) >/dev/null 2>&1 & echo "$STOKEFS_SCRATCH"').stdout
+    fifo.write_text("\n")
+    wait_until(lambda: errno_of(os.listdir, point.strip()) is None)
+    assert (os.listdir(point.strip()), fifo.with_suffix(".status").read_text()) == ([], "1\n")
+
+
 def test_a_save_that_waits_for_the_service_fails_once_its_run_is_killed(cluster):
     words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept", "--", "sh", "-c"]
     script = 'trap "" TERM; echo; read -r _; touch "$STOKEFS_SCRATCH/checkpoint"; echo $?'
