@@ -12,13 +12,16 @@ class Load final : public Command {
   std::vector<Option> options() override {
     constexpr uint64_t kMostJobs = 1024;
     constexpr uint64_t kLeastMemoryBytes = 16 * kMiB;
-    return {text("NAME[@N]", "", name_, "A version that was staged with --on-demand").required(),
-            count("--jobs", jobs_, kMostJobs,
-                  "How many files to read at once for readers, and as many in the background "
-                  "(default 32)"),
-            size("--memory", memory_bytes_, kLeastMemoryBytes,
-                 "For data that is not in the pool (default 256M)"),
-            seconds("--timeout", options_.timeout, "How long to wait for a silent server")};
+    return {
+        text("NAME[@N]", "", name_, "A version that was staged with --on-demand").required(),
+        texts("--source", "SOURCE", options_.sources,
+              "Agree to read there, for a version that another grant has staged; may be repeated"),
+        count("--jobs", jobs_, kMostJobs,
+              "How many files to read at once for readers, and as many in the background "
+              "(default 32)"),
+        size("--memory", memory_bytes_, kLeastMemoryBytes,
+             "For data that is not in the pool (default 256M)"),
+        seconds("--timeout", options_.timeout, "How long to wait for a silent server")};
   }
 
   Result<void> run(const ClusterChoice& choice) override {

@@ -238,6 +238,18 @@ def test_a_grant_to_read_gets_data_from_the_loader_until_it_is_revoked(site, sou
     assert errno_of(by_read, top / "000/000001") is not None
 
 
+def test_another_grant_s_source_is_read_only_by_whoever_names_it(cluster, source):
+    contents = make_files(source, 3, SIZE)
+    stager, other = cluster.root / "stager.toml", cluster.root / "other.toml"
+    for grant in [stager, other]:
+        cluster.run("grant", "--write", "set", "--output", grant)
+    cluster.run("stage", "--on-demand", source, "set", "--cluster", stager)
+    for words in [[], ["--cluster", other], ["--source", source.parent]]:
+        assert f'chosen "{source}" as its source' in cluster.fails("load", "set", *words)
+    assert "is in the pool" in cluster.run("load", "set", "--source", source).stdout
+    assert by_read(cluster.mount() / "set/000/000000") == contents["000/000000"]
+
+
 def test_what_needs_the_files_bytes_is_refused(cluster, source):
     for option in ["--unpack", "--checksum", "--dry-run"]:
         refusal = cluster.run("stage", "--on-demand", option, source, "set", status=2).stderr

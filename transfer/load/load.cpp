@@ -295,6 +295,23 @@ Result<std::string> host_for_readers(Cluster& cluster, const ClusterFile& file) 
   return local_host_towards(candidates.front());
 }
 
+// A loader reads with its own user's rights, which may exceed those of whoever chose the sources.
+Result<void> check_may_load(const ClusterFile& file, const wire::BackingData& backing,
+                            const std::vector<std::string>& named) {
+  if (backing.grant.empty() || backing.grant == file.credential.self.grant) {
+    return {};
+  }
+  for (const std::string& source : backing.sources) {
+    if (std::ranges::count(named, source) == 0) {
+      return fail(Errc::denied,
+                  "the holder of another grant has chosen {} as its source, and you would read "
+                  "there with your own rights.\nTo agree, name it with --source.",
+                  quote(source));
+    }
+  }
+  return {};
+}
+
 }  // namespace
 
 Result<Loaded> run(const ClusterFile& file, const LoadOptions& options) {
@@ -310,6 +327,7 @@ Result<Loaded> run(const ClusterFile& file, const LoadOptions& options) {
   if (state == listed.loads.end()) {
     return Loaded{version, true};
   }
+  TRY(check_may_load(file, *state->backing, options.sources));
   log::info("loading {} from {}", label_of(version),
             quote(fmt::format("{}", fmt::join(state->backing->sources, ", "))));
   cluster->watcher().watch();

@@ -10,6 +10,7 @@ namespace stokefs::loader {
 
 struct LoadOptions {
   VersionName name;
+  std::vector<std::string> sources;  // That the caller agrees to, if another user has chosen them.
   size_t jobs = 32;
   uint64_t memory_bytes = 256 * kMiB;
   Duration timeout = 60s;  // For each request to a server.
