@@ -46,7 +46,8 @@ class Member:
         return False
 
     def control(self, *words):
-        return self.site.finish(self.site.spawn("etcdctl", "--endpoints", self.url, *words)).stdout
+        program = ["etcdctl", "--endpoints", self.url, "--command-timeout=120s"]
+        return self.site.finish(self.site.spawn(*program, *words)).stdout
 
 
 def roles(site):
