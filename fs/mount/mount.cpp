@@ -102,14 +102,9 @@ Result<void> prepare_point(const Path& point) {
   return {};
 }
 
-}  // namespace
-
-Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
-                       const Action& on_ready) {
-  const Path point = resolve_mount_point(options.point);
-  TRY(check_fuse());
-  const Shown shown = TRY(choose_what_is_shown(cluster, options));
-  WorkerOptions worker{
+Result<WorkerOptions> worker_options(const ClusterFile& cluster, const MountOptions& options,
+                                     const Shown& shown) {
+  return WorkerOptions{
       .cluster = cluster,
       .file_system = {.only = shown.versions,
                       .memory_bytes = options.memory_bytes.value_or(default_memory()),
@@ -123,6 +118,16 @@ Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
       .transport = options.transport,
       .is_volume = shown.volume.has_value(),
       .metrics = TRY(listen_for_metrics(options.metrics))};
+}
+
+}  // namespace
+
+Result<void> run_mount(const ClusterFile& cluster, const MountOptions& options,
+                       const Action& on_ready) {
+  const Path point = resolve_mount_point(options.point);
+  TRY(check_fuse());
+  const Shown shown = TRY(choose_what_is_shown(cluster, options));
+  WorkerOptions worker = TRY(worker_options(cluster, options, shown));
   if (const Path file = resolve_mount_point(cluster.path); is_within(file, point)) {
     return fail(Errc::invalid, "it would hide the cluster file {}.\nChoose another mount point.",
                 quote(file.native()));
