@@ -4,6 +4,8 @@
 #pragma once
 
 #include "client/read/read_cache.h"
+#include "store/client/blob_reader.h"
+#include "store/protocol/blob.h"
 
 namespace stokefs::peer {
 
