@@ -9,9 +9,10 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 
 import pytest
-from harness import errno_of, frozen, wait_until
+from harness import errno_of, wait_until
 
 AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
 both_kinds_of_lock = pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf])
@@ -184,7 +185,7 @@ def test_local_locks_hold_on_each_node_by_itself(cluster, source):
 
 
 @pytest.mark.parametrize("how", ["mount", "run"])
-def test_a_volume_that_has_one_mount_needs_no_request_for_an_open(cluster, source, how):
+def test_a_volume_that_has_one_mount_leaves_locks_to_the_kernel(cluster, source, how):
     (source / "old").write_text("0")
     cluster.stage(source)
     if how == "mount":
@@ -193,9 +194,6 @@ def test_a_volume_that_has_one_mount_needs_no_request_for_an_open(cluster, sourc
         mount = cluster.root / "point"
         cluster.start("run", "--writable", "--dataset", "set", "--mount", mount, "cat", stdin=-1)
         wait_until((mount / "set").exists)
-    for _ in range(50):
-        assert (mount / "set/old").read_text() == "0"
-    with frozen(cluster.worker(mount)):
-        script = "import os, sys; os.close(os.open(sys.argv[1], 0))"
-        opener = cluster.spawn("timeout", 20, sys.executable, "-c", script, mount / "set/old")
-        cluster.finish(opener)
+    with (mount / "set/old").open() as file:
+        fcntl.flock(file, AT_ONCE)
+        assert "FLOCK" in Path(f"/proc/self/fdinfo/{file.fileno()}").read_text()
