@@ -3,6 +3,7 @@
 #include "cli/command.h"
 #include "cli/health.h"
 #include "cli/volume.h"
+#include "client/cluster.h"
 #include "core/text.h"
 
 namespace stokefs::cli {

@@ -9,6 +9,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "core/xattrs.h"
+#include "meta/protocol/protocol.h"
 #include "meta/protocol/segment.h"
 #include "transfer/archive/archive_reader.h"
 #include "transfer/s3/bucket.h"
