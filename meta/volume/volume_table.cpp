@@ -29,6 +29,12 @@ uint64_t unix_microseconds() {
   return std::chrono::system_clock::now().time_since_epoch() / 1us;
 }
 
+// The cluster's key may too, but not in the command that merely agrees to the target.
+bool may_choose_deletes(const VolumeData& volume, const Id& owner) {
+  return volume.owner.empty() || volume.owner == owner ||
+         (owner == meta_rpc::kKeyOwner && may_trust_target(volume, owner));
+}
+
 Result<void> check_agrees(const VolumeData& volume, const VolumeData& wanted) {
   std::string difference;
   if (wanted.replicas != 0 && wanted.replicas != volume.replicas) {
@@ -37,6 +43,13 @@ Result<void> check_agrees(const VolumeData& volume, const VolumeData& wanted) {
     difference = volume.target.empty() ? "does not drain" : "drains to " + quote(volume.target);
   } else if (!wanted.endpoint.empty() && wanted.endpoint != volume.endpoint) {
     difference = "has another endpoint";
+  } else if (!wanted.target.empty() && wanted.drains_deletes != volume.drains_deletes &&
+             !may_choose_deletes(volume, wanted.owner)) {
+    return fail(Errc::conflict,
+                "another user has made it, and chosen that deletions {} its target.\n"
+                "To use it, {} --drain-deletes.",
+                volume.drains_deletes ? "reach" : "do not reach",
+                volume.drains_deletes ? "add" : "leave out");
   } else {
     return {};
   }

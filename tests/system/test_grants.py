@@ -169,6 +169,27 @@ def test_mistakes_in_granting_are_named(cluster):
 
 
 @pytest.mark.parametrize("who", ["key", "grant"])
+@pytest.mark.parametrize("deletes", [False, True])
+def test_agreeing_to_a_target_never_changes_whether_deletions_reach_it(cluster, who, deletes):
+    maker = grant(cluster, "--write", "vol")
+    other = grant(cluster, "--write", "vol", name="other.toml") if who == "grant" else []
+    same, changed = (["--drain-deletes"], []) if deletes else ([], ["--drain-deletes"])
+    target = ["vol", "--drain-to", cluster.root / "chosen"]
+    create = ["scratch", "create", *target]
+    cluster.run(*create, *same, *maker)
+    for words in [
+        [*create, *changed, *other],
+        ["run", "--scratch", *target, *changed, *other, "--", "true"],
+    ]:
+        assert f"{'add' if deletes else 'leave out'} --drain-deletes" in cluster.fails(*words)
+    assert "another user has chosen" in cluster.fails("drain", "vol", *other)
+    assert cluster.json(*create, *same, *other)["drain_deletes"] == deletes
+    cluster.run(*create, *changed, *other, status=0 if who == "key" else 1)
+    assert cluster.volume_state()["drain_deletes"] == (deletes != (who == "key"))
+    assert cluster.json(*create, *changed, *maker)["drain_deletes"] != deletes
+
+
+@pytest.mark.parametrize("who", ["key", "grant"])
 def test_another_user_s_target_is_drained_only_by_whoever_has_named_it(cluster, who):
     maker, target = grant(cluster, "--write", "vol"), cluster.root / "chosen"
     other = grant(cluster, "--write", "vol", name="other.toml") if who == "grant" else []
