@@ -18,6 +18,9 @@ The versions, as NAME@N, with spaces between them.
 .TP
 .B STOKEFS_CLUSTER
 The cluster file.
+.TP
+.B STOKEFS_RUN
+A value that tells this run from others.
 .SH SIGNALS
 HUP, INT, QUIT, TERM, USR1, USR2, ALRM, XCPU and URG are passed to the command.
 The mounts and daemons last until it has exited and its volume is drained.

@@ -20,22 +20,87 @@ namespace {
 constexpr const char* kSealedName = "sealed";
 constexpr Duration kDaemonExitTime = 10s;
 constexpr Duration kStragglerExitTime = 1s;  // Helpers such as Python's resource tracker end soon.
+constexpr Duration kTimeToVacate = 10s;
 constexpr Duration kPauseBetweenLooks = 200ms;
 
 // The sticky bit tells ours from a directory that its owner has made read-only.
 constexpr mode_t kSealBits = S_ISVTX | S_IWUSR;
 
-// Whether a process is left that has been told to save there.
-bool is_still_wanted(const Path& point) {
+// A process that has been told to save at a point.
+struct Saver {
+  Path entry;  // In /proc.
+  std::string run;
+};
+
+Result<std::vector<Saver>> savers_at(const Path& point) {
   const std::string variable = "STOKEFS_SCRATCH=" + point.native();
-  const auto names = list_directory(Path("/proc"));
-  return !names || std::ranges::any_of(*names, [&](const std::string& name) {
-    const auto environment = read_small_file(Path("/proc") / name / "environ");
-    return environment && std::ranges::count(split(*environment, '\0'), variable) > 0;
-  });
+  const std::string run_prefix = std::string(kRunVariable) + "=";
+  std::vector<Saver> savers;
+  for (const std::string& name : TRY(list_directory(Path("/proc")))) {
+    const Path entry = Path("/proc") / name;
+    const auto environment = read_small_file(entry / "environ");
+    if (!environment) {
+      continue;
+    }
+    const auto variables = split(*environment, '\0');
+    if (std::ranges::count(variables, variable) > 0) {
+      const auto run = std::ranges::find_if(
+          variables, [&](std::string_view each) { return each.starts_with(run_prefix); });
+      savers.emplace_back(
+          entry, run == variables.end() ? "" : std::string(run->substr(run_prefix.size())));
+    }
+  }
+  return savers;
+}
+
+bool is_still_wanted(const Path& point) {
+  const auto savers = savers_at(point);
+  return !savers || !savers->empty();
+}
+
+// In another container, the same path may be another place.
+bool shares_point(const Saver& saver, const Path& point) {
+  std::error_code unseen;
+  return std::filesystem::equivalent(saver.entry / "ns/mnt", "/proc/self/ns/mnt", unseen) ||
+         std::filesystem::equivalent(saver.entry / "root" / point.relative_path(), point, unseen);
+}
+
+// A job that has submitted this one has passed its variables on, so this one's own processes have
+// them too.
+std::optional<Saver> find_earlier_saver(const Path& point) {
+  const char* inherited = std::getenv(kRunVariable);
+  const auto savers = savers_at(point);
+  for (const Saver& saver : savers ? *savers : std::vector<Saver>()) {
+    if (!saver.run.empty() && (inherited == nullptr || saver.run != inherited) &&
+        shares_point(saver, point)) {
+      return saver;
+    }
+  }
+  return std::nullopt;
 }
 
 }  // namespace
+
+// Where another run still has its mount, mounting tells of that.
+Result<void> BarePoint::check_vacated(const MountPlanData& plan) {
+  const auto mounted = find_mount(resolve_mount_point(plan.scratch_point));
+  std::optional<Saver> left;
+  const auto is_vacated = [&] {
+    left = find_earlier_saver(plan.scratch_point);
+    return !left;
+  };
+  if (plan.volume.empty() || (mounted && !is_dead(*mounted)) ||
+      poll_until(is_vacated, kTimeToVacate) || !left) {
+    return {};
+  }
+  const auto program = read_small_file(left->entry / "comm");
+  return fail(Errc::busy,
+              "an earlier run has left process {} ({}), which could save into this run's volume at "
+              "{}.\nEnd that process, or choose another --scratch-mount.",
+              left->entry.filename().native(),
+              quote(program ? program->substr(0, program->find('\n')) : ""),
+              quote(plan.scratch_point));
+}
 
 BarePoint::BarePoint(const MountPlanData& plan) : point_(plan.scratch_point) {
   if (plan.volume.empty()) {

@@ -7,8 +7,14 @@
 
 namespace stokefs::job {
 
+// Each run gives its command another value.
+constexpr const char* kRunVariable = "STOKEFS_RUN";
+
 class BarePoint {
  public:
+  // Before anything else. It waits a while for the processes that an earlier run has told to save
+  // at the point, since they would save into this run's volume, and fails if one is left.
+  static Result<void> check_vacated(const MountPlanData& plan);
   // Before the mount is made. It makes the directory, or undoes an earlier seal().
   explicit BarePoint(const MountPlanData& plan);
 

@@ -180,6 +180,10 @@ Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
   unbind_from_cores();
   TRY(locks.set(Byte::kept, F_RDLCK));
   TRY(locks.set(Byte::mounted, F_WRLCK));
+  if (auto vacated = BarePoint::check_vacated(plan); !vacated) {
+    remove_own_directory(plan, marks, true);
+    return vacated;
+  }
   BarePoint bare(plan);
   if (auto mounted = mount_all(plan); !mounted) {
     remove_own_directory(plan, marks, false);

@@ -11,6 +11,7 @@
 #include "core/hash.h"
 #include "core/text.h"
 #include "job/agent_group.h"
+#include "job/bare_point.h"
 #include "job/embedded.h"
 #include "job/killed_runs.h"
 #include "job/node_mounts.h"
@@ -63,6 +64,7 @@ class Run {
         .words = options_.command,
         .variables = {{"STOKEFS_CLUSTER", plan_.cluster_file},
                       {"STOKEFS_MOUNT", plan_.point},
+                      {kRunVariable, Id::random().hex()},
                       {"STOKEFS_DATASETS", fmt::format("{}", fmt::join(plan_.datasets, " "))}}};
     if (!plan_.volume.empty()) {
       launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;

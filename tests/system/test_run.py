@@ -203,19 +203,33 @@ def test_the_command_of_a_killed_run_cannot_save_into_the_bare_mount_point(clust
     assert not is_named or point.stat().st_mode & 0o1200 == 0o200
 
 
-def test_nor_can_it_once_a_later_run_at_that_point_has_ended(cluster):
+def test_nor_into_a_later_run_s_volume_at_that_point(cluster):
     need_root("ignore modes")
-    point = cluster.root / "out"
-    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "t", "--scratch-mount", point]
-    script = 'trap "" TERM; echo; read -r _; mkdir -p "$STOKEFS_SCRATCH/checkpoint"; echo $?'
-    running = cluster.start(*words, "--", "sh", "-c", script, stdin=-1)
-    running.stdout.readline()
+    point, target = cluster.root / "out", cluster.root / "later"
+    words = ["run", "--scratch-mount", point, "--scratch"]
+    script = 'trap "" TERM; echo $$; read -r _; mkdir -p "$STOKEFS_SCRATCH/checkpoint"; echo $?'
+    running = cluster.start(
+        *words, "vol", "--drain-to", target.with_name("t"), "--", "sh", "-c", script, stdin=-1
+    )
+    command = running.stdout.readline().strip()
     running.kill()
     wait_until(lambda: errno_of(os.listdir, point) == "ENOTCONN")
-    cluster.run(*words, "--", "true")
+    words += ["later", "--drain-to", target, "--", "touch", point / "own"]
+    assert f'process {command} ("sh")' in cluster.fails(*words)
+    assert errno_of(os.listdir, point) == "ENOTCONN"
+    later = cluster.start(*words)
     assert running.communicate()[0] == "1\n"
-    wait_until(lambda: errno_of(os.listdir, point) is None)
-    assert os.listdir(point) == []
+    cluster.finish(later)
+    assert (os.listdir(point), [each.name for each in target.glob("[!.]*")]) == ([], ["own"])
+
+
+def test_a_job_that_a_command_has_submitted_can_use_the_same_point(cluster):
+    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
+    words += ["--scratch-mount", cluster.root / "out", "--"]
+    variables = cluster.run(*words, "env", "-0").stdout.rstrip("\0").split("\0")
+    inherited = dict(each.split("=", 1) for each in variables)
+    cluster.run(*words, "touch", cluster.root / "out/next", env=inherited)
+    assert (cluster.root / "kept/next").exists()
 
 
 def test_nor_can_a_process_that_a_command_has_left_running(cluster):
