@@ -251,6 +251,14 @@ void Session::drop_pages(uint64_t inode, uint64_t offset, uint64_t length) {
   fuse_lowlevel_notify_inval_inode(session_, inode, offset, length);
 }
 
+// The kernel takes a size unasked only with data.
+void Session::raise_size(uint64_t inode, uint64_t size, uint8_t last_byte) {
+  fuse_bufvec buffers{.count = 1};
+  buffers.buf[0].size = 1;
+  buffers.buf[0].mem = &last_byte;
+  fuse_lowlevel_notify_store(session_, inode, size - 1, &buffers, FUSE_BUF_NO_SPLICE);
+}
+
 void Session::forget_root_listing() {
   fuse_lowlevel_notify_inval_inode(session_, FUSE_ROOT_ID, 0, 0);
 }

@@ -100,11 +100,15 @@ void Invalidator::release_waiters() {
   }
 }
 
-void Invalidator::drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done) {
+void Invalidator::drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done,
+                             std::optional<End> end) {
   pages_.submit<bool>(
-      [this, node, spares_mappings] {
+      [this, node, spares_mappings, end] {
         if (spares_mappings && is_mapped_for_writing(session_.device(), node)) {
           return false;
+        }
+        if (end) {
+          session_.raise_size(node, end->size, end->last_byte);
         }
         session_.drop_pages(node, 0, 0);
         return true;

@@ -23,9 +23,16 @@ class Invalidator {
   // Some time after the request that holds the parent's lock has been answered.
   void forget_name(uint64_t parent, const std::string& name, const Action& done = [] {});
 
+  struct End {
+    uint64_t size = 0;
+    uint8_t last_byte = 0;
+  };
+
   // With `spares_mappings`, not while a process may write to them through a mapping. Says whether
-  // it has dropped them.
-  void drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done);
+  // it has dropped them. The kernel then ignores the sizes in replies to earlier requests, so a
+  // file that has grown needs its `end`.
+  void drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done,
+                  std::optional<End> end = {});
 
   // As far as this user can see the processes.
   void find_open_nodes(const Callback<std::set<uint64_t>>& done);

@@ -48,20 +48,48 @@ void UpperFiles::show(uint64_t node, const InodeData& inode, bool is_entry,
 // one.
 void UpperFiles::show_with_right_pages(uint64_t node, const InodeData& inode,
                                        const Callback<Found>& done) {
-  const Found found = found_of(node, inode);
-  const Known& known = known_[node];
-  const uint64_t version = foreign_version_of(inode, link_.session());
-  if (known.foreign_version >= version) {
-    done(found);
+  Known& known = known_[node];
+  if (known.after_refresh) {
+    known.after_refresh->emplace_back([=, this] { show_with_right_pages(node, inode, done); });
     return;
   }
-  kernel_.drop_pages(
-      node, known.foreign_version || !is_upper(node), then(done, [=, this](bool has_dropped) {
-        if (const auto still = known_.find(node); has_dropped && still != known_.end()) {
-          still->second.foreign_version = version;
-        }
-        done(found);
-      }));
+  const bool has_grown = inode.size > std::exchange(known.size, inode.size);
+  const uint64_t version = foreign_version_of(inode, link_.session());
+  if (known.foreign_version >= version) {
+    done(found_of(node, inode));
+    return;
+  }
+  const auto waiters = known.after_refresh = std::make_shared<std::vector<Action>>();
+  const Callback<bool> finish = [=, this](const Result<bool>& has_dropped) {
+    if (const auto still = known_.find(node);
+        still != known_.end() && still->second.after_refresh == waiters) {
+      still->second.after_refresh = nullptr;
+      if (has_dropped && *has_dropped) {
+        still->second.foreign_version = version;
+      }
+    }
+    done(has_dropped ? Result(found_of(node, inode)) : has_dropped.error());
+    for (const Action& waiter : *waiters) {
+      waiter();
+    }
+  };
+  const bool may_be_in_use = known.foreign_version || !is_upper(node);
+  if (may_be_in_use && has_grown) {
+    drop_pages_and_grow({node, inode.number}, inode.size, finish);
+  } else {
+    kernel_.drop_pages(node, may_be_in_use, finish);
+  }
+}
+
+// A file whose end cannot be read still has attributes.
+void UpperFiles::drop_pages_and_grow(const File& file, uint64_t size, const Callback<bool>& done) {
+  read(file, size - 1, 1, [=, this](const Result<std::vector<Buffer>>& last) {
+    std::optional<Invalidator::End> end;
+    if (last && !last->empty() && !last->front().bytes().empty()) {
+      end = {size, last->front().bytes().front()};
+    }
+    kernel_.drop_pages(file.node, true, done, end);
+  });
 }
 
 void UpperFiles::forget(uint64_t node, uint64_t lookups) {
@@ -183,6 +211,9 @@ void UpperFiles::write_behind(const File& file, uint64_t offset, const Buffer& b
 // A handle that has lost a write fails from then on. This caller is told, and the next gets
 // another.
 void UpperFiles::write(const File& file, const Write& write, const Callback<void>& done) {
+  if (const auto known = known_.find(file.node); known != known_.end()) {
+    known->second.size = std::max(known->second.size, write.offset + write.bytes.size());
+  }
   const auto waiters = writing_[file.node] = std::make_shared<std::vector<Action>>();
   const Callback<void> finish = [=, this](const Result<void>& stored) {
     if (!stored) {
@@ -229,6 +260,9 @@ void UpperFiles::punch(const File& file, scratch::PunchRequestData request, pid_
 
 void UpperFiles::set(const File& file, scratch::SetRequestData request, pid_t thread,
                      const Callback<InodeData>& done) {
+  if (const auto known = known_.find(file.node); known != known_.end()) {
+    known->second.size = request.size.value_or(known->second.size);
+  }
   request.inode = file.inode;
   files_.set(request, std::nullopt, done, thread);
 }

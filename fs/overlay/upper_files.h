@@ -65,10 +65,13 @@ class UpperFiles {
   struct Known {
     uint64_t lookups = 0;
     std::optional<uint64_t> foreign_version;  // That the kernel's pages are no older than.
+    uint64_t size = 0;                        // As the kernel has last been told.
+    std::shared_ptr<std::vector<Action>> after_refresh;  // While one is under way.
     std::optional<uint64_t> kept_handle;
   };
 
   void show_with_right_pages(uint64_t node, const InodeData& inode, const Callback<Found>& done);
+  void drop_pages_and_grow(const File& file, uint64_t size, const Callback<bool>& done);
   void with_handle(const File& file, const Callback<uint64_t>& done);
   void close_handle(uint64_t node);
   void close_unused_later();
