@@ -3,13 +3,21 @@
 #include <algorithm>
 
 #include "core/backoff.h"
+#include "core/log.h"
 #include "core/process.h"
+#include "meta/protocol/lmdb.h"
 
 namespace stokefs::scratch {
 namespace {
 
 constexpr Backoff kLockPauses(1ms, 50ms);
 constexpr Duration kLongestDoubt = 5s;  // The holder's mount may be dead.
+
+// SQLite and LMDB hold such a lock while they have a database open, whose data is in other files.
+bool may_guard_other_files(const LockRequestData& lock) {
+  return is_on_first_byte(lock) ||
+         (!lock.is_flock && lock.first == kWalIndexLockByte && lock.last == kWalIndexLockByte);
+}
 
 }  // namespace
 
@@ -55,8 +63,7 @@ void LockClient::try_lock(const std::shared_ptr<LockWait>& wait) {
     try_lock_later(wait, {});
     return;
   }
-  file->is_wal_index |=
-      !request.is_flock && request.first == kWalIndexLockByte && request.last == kWalIndexLockByte;
+  file->guards_other_files |= may_guard_other_files(request);
   if (!request.only_tests && request.kind != LockKind::none && !*file->fence) {
     if (files_.lock_holders.is_full()) {
       wait->done(fail(Errc::no_lock, "a mount has at most {} holders of locks", kMaxLockHolders));
@@ -95,6 +102,9 @@ void LockClient::take_failure(const LockWait& wait, const Error& error) {
   if (wait.request.kind == LockKind::none && files_.lock_holders.has_lost(wait.handle)) {
     files_.lock_holders.remove(wait.handle, wait.request.owner);
   }
+  if (error.code == Errc::no_lock) {
+    log::warning("{}", error.message);
+  }
   wait.done(error);
 }
 
@@ -114,7 +124,7 @@ void LockClient::set_holding(Locker::Name name, Locker& locker, bool holds_any) 
 void LockClient::take_grant(const std::shared_ptr<LockWait>& wait, OpenFile& file,
                             const LockReplyData& reply) {
   file.learn(reply.inodes.empty() ? InodeData() : reply.inodes.front());
-  if (file.is_wal_index && wait->request.first == kWalIndexLockByte) {
+  if (may_guard_other_files(wait->request)) {
     for (const auto& [number, other] : files_.all()) {
       other->learned = {};
     }
@@ -155,7 +165,7 @@ void LockClient::await_other_files(OpenFile& index) {
   };
   std::vector<SharedFile> others;
   for (const auto& [number, other] : files_.all()) {
-    if (!other->is_wal_index && other->queue.has_writes()) {
+    if (!other->guards_other_files && other->queue.has_writes()) {
       others.push_back(other);
     }
   }
@@ -180,7 +190,7 @@ void LockClient::unlock(const SharedFile& file, Locker::Name name) {
   if (locker) {
     set_holding(name, locker.mapped(), false);
   }
-  if (file->is_wal_index) {
+  if (file->guards_other_files) {
     await_other_files(*file);
   }
   file->call_in_turn(

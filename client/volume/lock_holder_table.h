@@ -10,6 +10,10 @@ namespace stokefs::scratch {
 
 constexpr uint32_t kMaxLockHolders = 1U << 20U;
 
+// In place of a process. Such a lock is lost for all of the mount's users, and ends with its
+// worker.
+constexpr pid_t kMountItself = -1;
+
 struct LockHolder {
   uint64_t handle;  // 0 in a slot that is free.
   uint64_t owner;

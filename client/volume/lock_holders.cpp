@@ -32,7 +32,7 @@ void LockHolders::add(const LockHolder& holder) {
     return;
   }
   const auto [added, is_new] = entries_.insert({{holder.handle, holder.owner}, {holder}});
-  if (!is_new || table_ == nullptr) {
+  if (!is_new || table_ == nullptr || holder.process == kMountItself) {
     return;
   }
   if (free_slots_.empty()) {
@@ -45,7 +45,7 @@ void LockHolders::add(const LockHolder& holder) {
 
 void LockHolders::remove(uint64_t handle, uint64_t owner) {
   const auto removed = entries_.extract({handle, owner});
-  if (removed && table_ != nullptr) {
+  if (removed && table_ != nullptr && removed.mapped().holder.process != kMountItself) {
     table_->slots[removed.mapped().slot].handle = 0;
     free_slots_.push_back(removed.mapped().slot);
   }

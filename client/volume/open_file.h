@@ -68,7 +68,7 @@ struct OpenFile {
   std::set<Handle*> handles;
   bool has_unsynced_changes = false;
   bool has_failed_read = false;
-  bool is_wal_index = false;  // Its locks guard other files.
+  bool guards_other_files = false;  // As SQLite's WAL index and LMDB's lock file do.
   size_t losses = 0;
   Error last_loss;
 

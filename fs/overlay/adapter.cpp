@@ -26,9 +26,12 @@ struct Adapter::Operations {
 
   // change(file, done) gets the node's copy.
   template <class Change>
-  static auto on_copy(Adapter& self, fuse_ino_t node, const Change& change) {
-    return [&self, node, change](const Callback<void>& done) {
-      self.copier_.copy(node, then(done, [=](uint64_t inode) { change({node, inode}, done); }));
+  static auto on_copy(Adapter& self, fuse_ino_t node, uint64_t handle, const Change& change) {
+    return [&self, node, handle, change](const Callback<void>& done) {
+      const auto apply = then(done, [=](uint64_t inode) { change({node, inode}, done); });
+      self.lmdb_.before_change(node, handle, UINT64_MAX, then(done, [&self, node, apply] {
+                                 self.copier_.copy(node, apply);
+                               }));
     };
   }
 
@@ -56,12 +59,20 @@ struct Adapter::Operations {
   }
 
   static void setattr(fuse_req_t request, fuse_ino_t node, struct stat* given, int flags,
-                      fuse_file_info* /*file*/) {
+                      fuse_file_info* file) {
     Adapter& self = of(request);
+    const scratch::SetRequestData change = scratch::change_of(node, *given, flags);
     self.handle<Found>(
         request,
-        [&](const auto& done) {
-          self.tree_.set(node, scratch::change_of(node, *given, flags), caller(request), done);
+        [&](const Callback<Found>& done) {
+          const auto set = [&self, node, change, thread = caller(request), done] {
+            self.tree_.set(node, change, thread, done);
+          };
+          if (file != nullptr && change.size) {
+            self.lmdb_.before_change(node, file->fh, *change.size, then(done, set));
+          } else {
+            set();
+          }
         },
         reply_with_attributes);
   }
@@ -198,19 +209,19 @@ struct Adapter::Operations {
     if (!is_upper(node)) {
       self.layers_.pushes.note_change(node);
     }
-    self.handle<void>(request, on_copy(self, node, change),
+    self.handle<void>(request, on_copy(self, node, file->fh, change),
                       [size](fuse_req_t to, const auto&) { fuse_reply_write(to, size); });
   }
 
   static void fallocate(fuse_req_t request, fuse_ino_t node, int mode, off_t offset, off_t length,
-                        fuse_file_info* /*file*/) {
+                        fuse_file_info* file) {
     Adapter& self = of(request);
     const auto change = [&self, punch = scratch::punch_of(node, mode, offset, length),
                          thread = caller(request)](const UpperFiles::File& copy,
                                                    const Callback<void>& done) {
       self.files_.punch(copy, punch, thread, done);
     };
-    acknowledge(request, on_copy(self, node, change));
+    acknowledge(request, on_copy(self, node, file->fh, change));
   }
 
   // Only an empty file's creation can be left to store.
@@ -282,7 +293,9 @@ Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shar
       copier_(layers.lower, layers.link, marks_, files_, shared.worker_restarts > 0),
       tree_(layers.lower, layers.link, marks_, files_, copier_, kernel_),
       listings_(layers.lower, layers.link, marks_, copier_),
-      locks_(layers.upper, shared, tree_, copier_, std::bind_front(&Adapter::path_of, this)) {}
+      lmdb_(layers.link, layers.upper, tree_, copier_),
+      locks_(layers.upper, shared, tree_, copier_, lmdb_,
+             std::bind_front(&Adapter::path_of, this)) {}
 
 // It cannot wait for the kernel, whose callers hold locks until their requests are answered.
 void Adapter::load_marks(const Callback<void>& done, uint32_t from_slot) {

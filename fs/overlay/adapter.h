@@ -57,6 +57,7 @@ class Adapter final : public stokefs::Adapter {
   Copier copier_;
   MergedTree tree_;
   MergedListings listings_;
+  LmdbGuard lmdb_;
   Locks locks_;
 };
 

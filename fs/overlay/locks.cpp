@@ -1,23 +1,43 @@
 #include "fs/overlay/locks.h"
 
+#include "meta/protocol/lmdb.h"
+
 namespace stokefs::overlay {
 namespace {
 
-// LMDB's locks tell who shares the memory of its lock file, and each node has its own.
-bool is_lmdb_lock(const scratch::LockRequestData& lock, std::string_view path) {
-  return !lock.is_flock && lock.first == lock.last &&
-         (path.ends_with("/lock.mdb") || path.ends_with("-lock"));
+bool is_lmdb_s_first(const Locks::Request& request, std::string_view path) {
+  return scratch::is_on_first_byte(request.lock) && !request.waits && !request.lock.only_tests &&
+         request.lock.kind == scratch::LockKind::exclusive && scratch::lmdb_data_of(path);
 }
 
 }  // namespace
 
+// LMDB's locks tell who shares the memory of its lock file, and each node has its own. It takes any
+// failure of the first to mean that another process sets that memory up, so a failure must last.
+void Locks::open_lmdb(const Request& request, const Callback<uint64_t>& done) {
+  const uint64_t node = request.lock.inode;
+  const uint64_t handle = request.handle;
+  lmdb_.open(node, handle, [=, this](const Result<void>& opened) {
+    if (opened) {
+      done(lock_only_inode(shared_.client, node));
+      return;
+    }
+    if (inodes_.contains({node, handle})) {
+      refusals_.emplace(handle, opened.error());
+    }
+    done(opened.error());
+  });
+}
+
 // The metadata service knows SQLite's WAL index by its name, which only a copy has.
-void Locks::choose_inode(const scratch::LockRequestData& lock, std::string_view path,
+void Locks::choose_inode(const Request& request, std::string_view path,
                          const Callback<uint64_t>& done) {
-  const uint64_t node = lock.inode;
-  if (is_lmdb_lock(lock, path)) {
-    done(lock_only_inode(shared_.client, node));
-  } else if (!lock.is_flock && path.ends_with("-shm")) {
+  const uint64_t node = request.lock.inode;
+  if (!inodes_.contains({node, request.handle})) {
+    done(fail(Errc::io, "the file has been closed"));
+  } else if (is_lmdb_s_first(request, path)) {
+    open_lmdb(request, done);
+  } else if (path.ends_with("-shm")) {
     copier_.copy(node, done);
   } else {
     copier_.find_lock_inode(node, done);
@@ -25,6 +45,10 @@ void Locks::choose_inode(const scratch::LockRequestData& lock, std::string_view 
 }
 
 void Locks::open(const Request& request, const Callback<uint64_t>& done) {
+  if (const auto refusal = refusals_.find(request.handle); refusal != refusals_.end()) {
+    done(refusal->second);
+    return;
+  }
   const std::pair key(request.lock.inode, request.handle);
   if (const uint64_t inode = inodes_[key]; inode != 0 || files_.has_lost_lock(request.handle)) {
     done(inode);
@@ -47,12 +71,12 @@ void Locks::open(const Request& request, const Callback<uint64_t>& done) {
                   }));
   });
   if (request.lock.is_flock) {
-    choose_inode(request.lock, "", open_handle);
+    choose_inode(request, "", open_handle);
     return;
   }
   // A file that has been removed has no path.
   find_path_(request.lock.inode, [=, this](const Result<std::string>& path) {
-    choose_inode(request.lock, path ? *path : "", open_handle);
+    choose_inode(request, path ? *path : "", open_handle);
   });
 }
 
@@ -96,6 +120,8 @@ void Locks::flush(uint64_t node, uint64_t handle, uint64_t owner, pid_t thread,
 
 void Locks::release(uint64_t node, uint64_t handle) {
   inodes_.erase({node, handle});
+  refusals_.erase(handle);
+  lmdb_.release(handle);
   files_.release(handle);
 }
 

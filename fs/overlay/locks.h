@@ -2,7 +2,7 @@
 // the same number, when it is first used for a lock.
 #pragma once
 
-#include "fs/overlay/merged_tree.h"
+#include "fs/overlay/lmdb_guard.h"
 
 namespace stokefs::overlay {
 
@@ -19,11 +19,12 @@ class Locks {
   };
 
   Locks(scratch::FileSystem& files, const SharedState& shared, MergedTree& tree, Copier& copier,
-        FindPath find_path)
+        LmdbGuard& lmdb, FindPath find_path)
       : files_(files),
         shared_(shared),
         tree_(tree),
         copier_(copier),
+        lmdb_(lmdb),
         find_path_(std::move(find_path)) {}
 
   // Once it is granted, reads of the file show what the last holder has written.
@@ -35,17 +36,19 @@ class Locks {
 
  private:
   void open(const Request& request, const Callback<uint64_t>& done);
-  void choose_inode(const scratch::LockRequestData& lock, std::string_view path,
-                    const Callback<uint64_t>& done);
+  void open_lmdb(const Request& request, const Callback<uint64_t>& done);
+  void choose_inode(const Request& request, std::string_view path, const Callback<uint64_t>& done);
 
   scratch::FileSystem& files_;
   const SharedState& shared_;
   MergedTree& tree_;
   Copier& copier_;
+  LmdbGuard& lmdb_;
   FindPath find_path_;
 
   // By node and handle, the inode that carries the locks. It is 0 until the handle is open.
   std::map<std::pair<uint64_t, uint64_t>, uint64_t> inodes_;
+  std::map<uint64_t, Error> refusals_;  // By handle.
 };
 
 }  // namespace stokefs::overlay

@@ -3,6 +3,10 @@
 #include <algorithm>
 #include <set>
 
+#include "core/text.h"
+#include "meta/protocol/lmdb.h"
+#include "meta/volume/directory_tree.h"
+
 namespace stokefs::scratch {
 namespace {
 
@@ -56,6 +60,12 @@ std::vector<LockData> with(const std::vector<LockData>& locks, LockData wanted) 
   return after;
 }
 
+// One of its names, or nothing.
+Result<std::string> name_of(const Transaction& txn, uint64_t inode) {
+  const auto name = TRY(txn.next(txn.key(Part::name, inode)));
+  return name ? name->rest.substr(sizeof(uint64_t)) : "";
+}
+
 // A mapping is no memory that nodes share, so SQLite's WAL index is for one at a time. Told that
 // another node is setting it up, SQLite waits, and then fails the statement.
 Result<std::optional<LockData>> rival_for_wal_index(const Transaction& txn, uint64_t inode,
@@ -70,13 +80,29 @@ Result<std::optional<LockData>> rival_for_wal_index(const Transaction& txn, uint
       held == locks.end()) {
     return {std::nullopt};
   }
-  const auto name = TRY(txn.next(txn.key(Part::name, inode)));
-  if (!name || !name->rest.ends_with("-shm")) {
+  if (!TRY(name_of(txn, inode)).ends_with("-shm")) {
     return {std::nullopt};
   }
   LockData rival = *held;
   rival.kind = LockKind::exclusive;
   return {rival};
+}
+
+// So is LMDB's lock file. LMDB would wait without limit, and then take the file as it finds it, so
+// it is refused in place of that.
+Result<std::optional<LockData>> rival_for_lmdb(const Transaction& txn, uint64_t inode,
+                                               const LockData& wanted,
+                                               const std::vector<LockData>& locks) {
+  const auto is_of_a_user = [](const LockData& lock) {
+    return is_on_first_byte(lock) && lock.kind == LockKind::shared;
+  };
+  const auto held = std::ranges::find_if(locks, [&](const LockData& each) {
+    return each.session != wanted.session && is_of_a_user(each);
+  });
+  if (!is_of_a_user(wanted) || held == locks.end()) {
+    return {std::nullopt};
+  }
+  return lmdb_data_of(TRY(name_of(txn, inode))) ? std::optional(*held) : std::nullopt;
 }
 
 Result<std::optional<LockData>> find_rival(const Transaction& txn, uint64_t inode,
@@ -85,8 +111,10 @@ Result<std::optional<LockData>> find_rival(const Transaction& txn, uint64_t inod
   if (const auto elsewhere = TRY(rival_for_wal_index(txn, inode, wanted, locks))) {
     return elsewhere;
   }
-  const LockData* rival = rival_of(wanted, locks);
-  return rival == nullptr ? std::nullopt : std::optional(*rival);
+  if (const LockData* rival = rival_of(wanted, locks)) {
+    return {*rival};
+  }
+  return rival_for_lmdb(txn, inode, wanted, locks);
 }
 
 void store(Transaction& txn, const std::string& key, std::vector<LockData> locks) {
@@ -114,6 +142,10 @@ Result<LockReplyData> lock(Transaction& txn, const LockRequestData& request,
     std::erase_if(locks, [&](const LockData& held) { return held.session == rival->session; });
     store(txn, key, locks);
     rival = TRY(find_rival(txn, request.inode, wanted, locks));
+  }
+  if (rival && rival->kind == LockKind::shared && wanted.kind == LockKind::shared) {
+    return fail(Errc::no_lock, "another node has open the LMDB database whose lock file is {}",
+                quote(TRY(DirectoryTree(txn).path_of(request.inode)).value_or("")));
   }
   LockReplyData reply;
   if (rival) {

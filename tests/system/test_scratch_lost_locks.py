@@ -3,26 +3,13 @@
 import fcntl
 import os
 import signal
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import pytest
-from harness import errno_of, frozen, wait_until
+from harness import errno_of, wait_until
+from holders import obedient, silent
 
-# Evaluates each line that it reads, and prints the error's name or "ok".
-OBEDIENT = """
-import errno, fcntl, mmap, os, subprocess, sys, threading
-os.chdir(sys.argv[1])
-for line in sys.stdin:
-    try:
-        exec(line)
-        print("ok", flush=True)
-    except OSError as error:
-        print(errno.errorcode[error.errno], flush=True)
-"""
 CHANGES = [
     "os.write(data, b'late')",
     "open('new', 'w')",
@@ -35,24 +22,6 @@ CHANGES = [
     "os.unlink('other')",
     "os.chmod('other', 0)",
 ]
-
-
-def obedient(site, mount, *launcher):
-    process = site.spawn(*launcher, sys.executable, "-c", OBEDIENT, mount, stdin=subprocess.PIPE)
-
-    def do(line):
-        print(line, file=process.stdin, flush=True)
-        return process.stdout.readline().strip()
-
-    return do
-
-
-@contextmanager
-def silent(site, mount):
-    lapses = site.meta.log.read_text().count("has lapsed")
-    with frozen(site.worker(mount)):
-        wait_until(lambda: site.meta.log.read_text().count("has lapsed") > lapses)
-        yield
 
 
 @pytest.fixture

@@ -104,19 +104,48 @@ def test_any_close_ends_a_process_s_posix_locks_and_a_death_ends_all(cluster, no
     cluster.finish(waiter)
 
 
-@pytest.mark.parametrize(("name", "is_lmdb"), [("lock.mdb", 1), ("x-lock", 1), ("x.lock", 0)])
-def test_lmdb_s_locks_hold_on_each_node_by_itself(cluster, nodes, name, is_lmdb):
-    script = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'r+'), 6, int(sys.argv[2]))"
+@pytest.mark.parametrize(
+    ("name", "how", "length"),
+    [("x.lock", AT_ONCE, 1), ("x-lock", AT_ONCE, 0), ("x-lock", fcntl.LOCK_EX, 1)],
+)
+def test_a_lock_that_only_resembles_lmdb_s_excludes_other_nodes(nodes, name, how, length):
+    with (nodes[0] / name).open("w") as held, (nodes[1] / name).open("w") as wanted:
+        fcntl.lockf(held, how, length)
+        assert errno_of(fcntl.lockf, wanted, AT_ONCE) == "EAGAIN"
 
-    def can_lock(top, length):
-        return cluster.spawn(sys.executable, "-c", script, top / name, length).wait() == 0
 
-    with (nodes[0] / name).open("w") as file:
-        fcntl.lockf(file, AT_ONCE, 1)
-        assert [can_lock(top, 1) for top in nodes] == [False, is_lmdb]
-    with (nodes[0] / name).open("w") as file:
-        fcntl.lockf(file, AT_ONCE)
-        assert not can_lock(nodes[1], 0)
+@both_layers
+@pytest.mark.parametrize("options", [[], ["--local-locks"]])
+def test_a_mapping_reaches_what_another_node_has_added(cluster, source, name, options):
+    nodes = mount_two(cluster, source, *options)
+    script = """
+import ctypes, os, sys
+libc = ctypes.CDLL(None)
+libc.mmap.restype = ctypes.c_void_p
+fd = os.open(sys.argv[1], os.O_RDONLY)  # Python's own mmap would ask for the size again.
+print(ctypes.string_at(libc.mmap(None, 1 << 20, 1, 1, fd, ctypes.c_long(0)) + int(sys.argv[2]), 4))
+"""
+    for offset in [10_000, 20_000]:
+        (nodes[0] / name).write_bytes(bytes(offset) + b"last")
+        reader = cluster.spawn(sys.executable, "-c", script, nodes[1] / name, offset)
+        assert cluster.finish(reader).stdout == "b'last'\n"
+
+
+@both_layers
+def test_an_open_finds_all_that_a_busy_writer_elsewhere_has_written(cluster, nodes, name):
+    script = """
+import itertools, os, sys
+fd = os.open(sys.argv[1], os.O_WRONLY)
+for offset in itertools.count(1):
+    os.pwrite(fd, b"1", offset)
+"""
+    cluster.spawn(sys.executable, "-c", script, nodes[0] / name)
+    for _ in range(300):
+        size = (nodes[0] / name).stat().st_size
+        fd = os.open(nodes[1] / name, os.O_RDONLY)
+        found = os.read(fd, 1 << 20)
+        os.close(fd)
+        assert found.startswith(b"0".ljust(size, b"1"))
 
 
 def test_sqlite_loses_no_row_of_two_nodes(cluster, source):
