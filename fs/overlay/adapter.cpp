@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
-#include <unistd.h>
 
 #include <cstdio>
 
@@ -29,9 +28,8 @@ struct Adapter::Operations {
   static auto on_copy(Adapter& self, fuse_ino_t node, uint64_t handle, const Change& change) {
     return [&self, node, handle, change](const Callback<void>& done) {
       const auto apply = then(done, [=](uint64_t inode) { change({node, inode}, done); });
-      self.lmdb_.before_change(node, handle, UINT64_MAX, then(done, [&self, node, apply] {
-                                 self.copier_.copy(node, apply);
-                               }));
+      self.lmdb_.before_change(
+          node, handle, then(done, [&self, node, apply] { self.copier_.copy(node, apply); }));
     };
   }
 
@@ -69,7 +67,7 @@ struct Adapter::Operations {
             self.tree_.set(node, change, thread, done);
           };
           if (file != nullptr && change.size) {
-            self.lmdb_.before_change(node, file->fh, *change.size, then(done, set));
+            self.lmdb_.before_change(node, file->fh, then(done, set));
           } else {
             set();
           }
@@ -118,8 +116,8 @@ struct Adapter::Operations {
     const auto wanted = scratch::creating(request, parent, name, mode, file->flags);
     self.handle<Found>(
         request, [&](const auto& done) { self.tree_.make(wanted, caller(request), done); },
-        [opened = self.open_file(file->flags, FileAccess::cached)](fuse_req_t to,
-                                                                   const Result<Found>& found) {
+        [opened = self.open_file(file->flags, FileAccess::cached, caller(request))](
+            fuse_req_t to, const Result<Found>& found) {
           const fuse_entry_param entry = entry_of(*found);
           fuse_reply_create(to, &entry, &opened);
         });
@@ -163,7 +161,8 @@ struct Adapter::Operations {
     if (of(request).is_unchanged(node) && (file->flags & O_ACCMODE) == O_RDONLY) {
       lower().open(request, node, file);
     } else {
-      const fuse_file_info opened = of(request).open_file(file->flags, FileAccess::cached);
+      const fuse_file_info opened =
+          of(request).open_file(file->flags, FileAccess::cached, caller(request));
       fuse_reply_open(request, &opened);
     }
   }
@@ -180,15 +179,8 @@ struct Adapter::Operations {
       fuse_reply_err(request, EIO);
       return;
     }
-    const BypassPolicy::Read range{static_cast<uint64_t>(offset), size, FileAccess::cached, false};
     self.handle_read(request, false, [&](const Callback<std::vector<Buffer>>& done) {
-      self.copier_.find(node, then(done, [&self, node, range, done](uint64_t inode) {
-                          if (inode == 0) {
-                            self.layers_.lower.reads().read(node, range, done);
-                          } else {
-                            self.files_.read({node, inode}, range.offset, range.length, done);
-                          }
-                        }));
+      self.tree_.read(node, offset, size, done);
     });
   }
 
@@ -202,7 +194,7 @@ struct Adapter::Operations {
         .bytes = Buffer::copy_of(bytes_of({data, size})),
         .appends = appends,
         .passes_cache = self.shares_locks_ && (file->fh & kDirectBit) != 0 && !is_from_mapping,
-        .thread = is_from_mapping ? getpid() : caller(request)};
+        .thread = is_from_mapping ? mapper_of(file->fh) : caller(request)};
     const auto change = [&self, write](const UpperFiles::File& copy, const Callback<void>& done) {
       self.files_.write(copy, write, done);
     };
@@ -293,7 +285,7 @@ Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shar
       copier_(layers.lower, layers.link, marks_, files_, shared.worker_restarts > 0),
       tree_(layers.lower, layers.link, marks_, files_, copier_, kernel_),
       listings_(layers.lower, layers.link, marks_, copier_),
-      lmdb_(layers.link, layers.upper, tree_, copier_),
+      lmdb_(layers.upper, tree_, copier_),
       locks_(layers.upper, shared, tree_, copier_, lmdb_,
              std::bind_front(&Adapter::path_of, this)) {}
 

@@ -36,6 +36,7 @@ class Adapter final : public stokefs::Adapter {
   struct HandleOperations;
 
   static constexpr uint64_t kDirectBit = 1U << 8U;
+  static constexpr uint64_t kMapperShift = 42;  // A process's number has at most 22 bits.
 
   static void add_handle_operations(fuse_lowlevel_ops& table);
 
@@ -44,8 +45,10 @@ class Adapter final : public stokefs::Adapter {
   }
 
   // `flags` are those of open(). The handle's lowest byte is the access, and the next bit says
-  // that it passes the cache.
-  fuse_file_info open_file(int flags, FileAccess access);
+  // that it passes the cache. Its top names the process that may write through a mapping, since the
+  // kernel does not, and that process may lose a lock.
+  fuse_file_info open_file(int flags, FileAccess access, pid_t thread);
+  static pid_t mapper_of(uint64_t handle) { return static_cast<pid_t>(handle >> kMapperShift); }
 
   Layers layers_;
   const SharedState& shared_;

@@ -28,9 +28,8 @@ struct Adapter::HandleOperations {
                               }
                             }));
         },
-        [opened = self.open_file(flags, FileAccess::cached)](fuse_req_t to, const auto&) {
-          fuse_reply_open(to, &opened);
-        });
+        [opened = self.open_file(flags, FileAccess::cached, fuse_req_ctx(request)->pid)](
+            fuse_req_t to, const auto&) { fuse_reply_open(to, &opened); });
   }
 
   // A reader of an unchanged file is spared the flush, so its locks end with the release.
@@ -47,7 +46,7 @@ struct Adapter::HandleOperations {
           self.layers_.lower.bypass().open(node, file->flags, thread, done);
         },
         [&self](fuse_req_t to, const Result<FileAccess>& access) {
-          fuse_file_info opened = self.open_file(O_RDONLY, *access);
+          fuse_file_info opened = self.open_file(O_RDONLY, *access, 0);
           opened.noflush = 1;
           fuse_reply_open(to, &opened);
         });
@@ -84,10 +83,13 @@ struct Adapter::HandleOperations {
 
 // Through the cache, the kernel may send an append in two parts, and another node's could come
 // between them.
-fuse_file_info Adapter::open_file(int flags, FileAccess access) {
+fuse_file_info Adapter::open_file(int flags, FileAccess access, pid_t thread) {
+  const bool may_map = shares_locks_ && (flags & O_ACCMODE) == O_RDWR;
+  const uint64_t mapper = may_map ? process_of_threads(thread, thread) : 0;
+  const uint64_t number = ++last_handle_ * 2 * kDirectBit % (1ULL << kMapperShift);
   fuse_file_info opened{};
   opened.direct_io = access >= FileAccess::direct || (shares_locks_ && (flags & O_APPEND) != 0);
-  opened.fh = (++last_handle_ * 2 * kDirectBit) | (opened.direct_io != 0 ? kDirectBit : 0) |
+  opened.fh = (mapper << kMapperShift) | number | (opened.direct_io != 0 ? kDirectBit : 0) |
               static_cast<uint64_t>(access);
   opened.keep_cache = 1;
   return opened;

@@ -4,7 +4,6 @@
 
 #include "core/log.h"
 #include "core/text.h"
-#include "meta/protocol/lmdb.h"
 
 namespace stokefs::overlay {
 namespace {
@@ -14,6 +13,18 @@ using scratch::LockKind;
 // The other node may be about to close it, or its mount may have yet to hear that it has.
 constexpr Duration kTimeToClose = 5s;
 
+// A data file has this number just after its first page's header, whose size depends on the build.
+constexpr std::string_view kMagic = "\xDE\xC0\xEF\xBE";
+constexpr uint64_t kBytesWithMagic = 32;
+
+bool has_magic(const std::vector<Buffer>& start) {
+  return !start.empty() && text_of(start.front().bytes()).find(kMagic) != std::string_view::npos;
+}
+
+Error closed() {
+  return fail(Errc::io, "the file has been closed");
+}
+
 }  // namespace
 
 struct LmdbGuard::Database {
@@ -22,19 +33,20 @@ struct LmdbGuard::Database {
     Callback<void> done;
   };
 
-  // The shared lock comes first, since the data is refreshed with it.
   [[nodiscard]] LockKind next_kind() const {
     if (users.empty()) {
       return LockKind::none;
     }
-    return writers.empty() || held == LockKind::none ? LockKind::shared : LockKind::exclusive;
+    return writers.empty() ? LockKind::shared : LockKind::exclusive;
   }
 
   // Whoever needs a lock that was not granted is told, and must ask again.
   void refuse(LockKind kind, const Error& error) {
-    writers.clear();
     if (kind == LockKind::shared) {
       users.clear();
+    }
+    for (const uint64_t writer : std::exchange(writers, {})) {
+      users.erase(writer);
     }
     for (Waiter& waiter : std::exchange(waiters, {})) {
       if (waiter.needs < kind) {
@@ -46,6 +58,7 @@ struct LmdbGuard::Database {
   }
 
   uint64_t lock_file = 0;
+  std::set<uint64_t> data_files;  // More than one if it has been replaced.
   std::string path;
   uint64_t guard = 0;  // The volume's handle that has the lock, or 0. It is also the lock's owner.
   LockKind held = LockKind::none;
@@ -55,80 +68,95 @@ struct LmdbGuard::Database {
   std::vector<Waiter> waiters;
 };
 
-// A file of the dataset has another kind of path than one of the volume, so copies are compared.
-void LmdbGuard::find_copy(uint64_t node, uint64_t handle, uint64_t most_bytes,
-                          const Callback<Copy>& done) {
-  descriptors_.try_emplace(handle);
-  const auto find_path = then(done, [=, this](uint64_t inode) {
-    link_.call(scratch::kGetPath, {.inode = inode},
-               then(done, [=, this](const scratch::TextData& path) {
-                 if (descriptors_.contains(handle)) {
-                   done(Copy{inode, path.text});
+void LmdbGuard::identify(uint64_t node, uint64_t handle, const Callback<uint64_t>& done) {
+  if (const uint64_t known = descriptors_[handle].file; known != 0) {
+    done(known);
+    return;
+  }
+  copier_.find_lock_inode(
+      node, then(done, [=, this](uint64_t file) {
+        const auto still = descriptors_.find(handle);
+        done(still == descriptors_.end() ? closed() : Result(still->second.file = file));
+      }));
+}
+
+// It gives 0 if there is no database. Else the kernel's pages of the data file are now right.
+void LmdbGuard::find_data(const LockFile& file, const Callback<uint64_t>& done) {
+  const auto read_start = [=, this](uint64_t node) {
+    tree_.read(node, 0, kBytesWithMagic, then(done, [=, this](const std::vector<Buffer>& start) {
+                 if (has_magic(start)) {
+                   copier_.find_lock_inode(node, done);
                  } else {
-                   done(fail(Errc::io, "the file has been closed"));
+                   done(0);
                  }
                }));
-  });
-  copier_.copy(node, find_path, most_bytes);
+  };
+  const std::string name = file.data_path.substr(file.data_path.rfind('/') + 1);
+  tree_.find_sibling(file.node, name, then(done, [=](const Found& data) {
+                       if (S_ISREG(data.attributes.st_mode)) {
+                         read_start(data.attributes.st_ino);
+                       } else {
+                         done(0);
+                       }
+                     }));
 }
 
-LmdbGuard::SharedDatabase LmdbGuard::database_of(uint64_t lock_file, const std::string& path) {
-  SharedDatabase& database = databases_[path];
-  if (!database || database->lock_file != lock_file) {
-    database = std::make_shared<Database>(Database{.lock_file = lock_file, .path = path});
-    for (auto& [handle, descriptor] : descriptors_) {
-      descriptor.role = descriptor.role == Role::other ? Role::unknown : descriptor.role;
-    }
-  }
-  return database;
-}
-
-void LmdbGuard::open(uint64_t node, uint64_t handle, const Callback<void>& done) {
-  find_copy(node, handle, UINT64_MAX, then(done, [=, this](const Copy& file) {
-              const auto data_path = scratch::lmdb_data_of(file.path);
-              if (!data_path) {
-                done(fail(Errc::stale, "the lock file has lost its name"));
+void LmdbGuard::use_as_found(const LockFile& file, uint64_t lock_file, const Callback<void>& done) {
+  find_data(file, then(done, [=, this](uint64_t data_file) {
+              if (!descriptors_.contains(file.handle)) {
+                done(closed());
                 return;
               }
-              descriptors_[handle] = {Role::lock_file, database_of(file.inode, *data_path)};
-              use(handle, done);
+              SharedDatabase& database = by_lock_file_[lock_file];
+              if (!database) {
+                database = std::make_shared<Database>(
+                    Database{.lock_file = lock_file, .path = file.data_path});
+              }
+              if (data_file != 0) {
+                database->data_files.insert(data_file);
+                by_data_file_[data_file] = database;
+              }
+              use(SharedDatabase(database), file.handle,
+                  data_file == 0 ? LockKind::exclusive : LockKind::shared, done);
             }));
 }
 
-void LmdbGuard::before_change(uint64_t node, uint64_t handle, uint64_t most_bytes,
-                              const Callback<void>& done) {
-  const auto known = descriptors_.find(handle);
-  const Role role = known == descriptors_.end() ? Role::unknown : known->second.role;
-  if (role == Role::data_file) {
-    use(handle, done);
-    return;
-  }
-  if (role != Role::unknown || databases_.empty()) {
+// It looks twice, since another node may make or change the database until the lock is granted.
+void LmdbGuard::open(const LockFile& file, const Callback<void>& done) {
+  identify(file.node, file.handle, then(done, [=, this](uint64_t lock_file) {
+             use_as_found(file, lock_file,
+                          then(done, [=, this] { use_as_found(file, lock_file, done); }));
+           }));
+}
+
+void LmdbGuard::before_change(uint64_t node, uint64_t handle, const Callback<void>& done) {
+  if (by_data_file_.empty()) {
     done({});
     return;
   }
-  find_copy(node, handle, most_bytes, then(done, [=, this](const Copy& file) {
-              if (Descriptor& descriptor = descriptors_[handle]; descriptor.role == Role::unknown) {
-                const auto open = databases_.find(file.path);
-                descriptor = open == databases_.end() ? Descriptor{Role::other}
-                                                      : Descriptor{Role::data_file, open->second};
-              }
-              before_change(node, handle, most_bytes, done);
-            }));
+  identify(node, handle, then(done, [=, this](uint64_t file) {
+             if (const auto open = by_data_file_.find(file); open != by_data_file_.end()) {
+               use(SharedDatabase(open->second), handle, LockKind::exclusive, done);
+             } else {
+               done({});
+             }
+           }));
 }
 
-void LmdbGuard::use(uint64_t handle, const Callback<void>& done) {
-  const auto [role, database] = descriptors_[handle];
+void LmdbGuard::use(const SharedDatabase& database, uint64_t handle, LockKind kind,
+                    const Callback<void>& done) {
   if (files_.is_fenced(database->guard)) {
     done(fail(Errc::io, "another node has taken the database"));
     return;
   }
+  descriptors_[handle].database = database;
   database->users.insert(handle);
-  if (role == Role::data_file) {
+  if (kind == LockKind::exclusive) {
     database->writers.insert(handle);
+  } else {
+    database->writers.erase(handle);
   }
-  database->waiters.push_back(
-      {role == Role::data_file ? LockKind::exclusive : LockKind::shared, done});
+  database->waiters.push_back({kind, done});
   settle(database);
 }
 
@@ -161,20 +189,30 @@ void LmdbGuard::settle(const SharedDatabase& database) {
     return;
   }
   if (kind == LockKind::none) {
-    files_.release(std::exchange(database->guard, 0));
-    database->held = kind;
-    if (const auto open = databases_.find(database->path);
-        open != databases_.end() && open->second == database) {
-      databases_.erase(open);
-    }
+    forget(database);
   }
   for (const Database::Waiter& waiter : std::exchange(database->waiters, {})) {
-    waiter.done(waiter.needs <= kind ? Result<void>() : fail(Errc::io, "the file has been closed"));
+    waiter.done(waiter.needs <= kind ? Result<void>() : closed());
+  }
+}
+
+void LmdbGuard::forget(const SharedDatabase& database) {
+  const auto erase = [&](std::map<uint64_t, SharedDatabase>& databases, uint64_t file) {
+    if (const auto open = databases.find(file);
+        open != databases.end() && open->second == database) {
+      databases.erase(open);
+    }
+  };
+  files_.release(std::exchange(database->guard, 0));
+  database->held = LockKind::none;
+  erase(by_lock_file_, database->lock_file);
+  for (const uint64_t file : database->data_files) {
+    erase(by_data_file_, file);
   }
 }
 
 void LmdbGuard::lock(const SharedDatabase& database, LockKind kind, const Callback<void>& done) {
-  const uint64_t inode = lock_only_inode({}, database->lock_file);
+  const uint64_t inode = database->lock_file;
   if (database->guard == 0) {
     files_.open({.inode = inode}, {.flags = O_RDONLY},
                 then(done, [=, this](const scratch::FileSystem::Opened& opened) {
@@ -187,37 +225,21 @@ void LmdbGuard::lock(const SharedDatabase& database, LockKind kind, const Callba
     if (rival) {
       const Error refusal =
           fail(Errc::no_lock, "cannot {} the LMDB database {}, since another node {}",
-               kind == LockKind::shared ? "open" : "write to", quote(database->path),
+               database->held == LockKind::none ? "open" : "write to", quote(database->path),
                rival->kind == LockKind::shared ? "has it open" : "is writing to it");
       log::warning("{}", refusal.message);
       done(refusal);
-    } else if (database->held == LockKind::none) {
-      refresh(scratch::kRoot, database->path, done);
     } else {
       done({});
     }
   });
   const scratch::LockRequestData request{.inode = inode,
                                          .kind = kind,
+                                         .last = scratch::kMaxSize,
                                          .owner = database->guard,
                                          .pid = static_cast<uint32_t>(scratch::kMountItself)};
   const Deadline until = Clock::now() + kTimeToClose;
   files_.lock(database->guard, request, true, [until] { return Clock::now() < until; }, take);
-}
-
-// A reader opens the data file before it takes its lock, and another node may write in between.
-void LmdbGuard::refresh(uint64_t folder, const std::string& path, const Callback<void>& done) {
-  const size_t slash = path.find('/');
-  const auto go_on = then(done, [=, this](const InodeData& found) {
-    if (slash != std::string::npos && found.number != 0) {
-      refresh(found.number, path.substr(slash + 1), done);
-    } else if (S_ISREG(found.mode)) {
-      tree_.attributes(copier_.node_for(found.number), scratch::outcome_to(done));
-    } else {
-      done({});
-    }
-  });
-  link_.call(scratch::kStat, {.inode = folder, .name = path.substr(0, slash)}, or_absent(go_on));
 }
 
 }  // namespace stokefs::overlay

@@ -5,38 +5,24 @@
 namespace stokefs::overlay {
 namespace {
 
-bool is_lmdb_s_first(const Locks::Request& request, std::string_view path) {
+bool is_like_lmdb_s_first(const Locks::Request& request) {
   return scratch::is_on_first_byte(request.lock) && !request.waits && !request.lock.only_tests &&
-         request.lock.kind == scratch::LockKind::exclusive && scratch::lmdb_data_of(path);
+         request.lock.kind == scratch::LockKind::exclusive;
 }
 
 }  // namespace
 
-// LMDB's locks tell who shares the memory of its lock file, and each node has its own. It takes any
-// failure of the first to mean that another process sets that memory up, so a failure must last.
-void Locks::open_lmdb(const Request& request, const Callback<uint64_t>& done) {
-  const uint64_t node = request.lock.inode;
-  const uint64_t handle = request.handle;
-  lmdb_.open(node, handle, [=, this](const Result<void>& opened) {
-    if (opened) {
-      done(lock_only_inode(shared_.client, node));
-      return;
-    }
-    if (inodes_.contains({node, handle})) {
-      refusals_.emplace(handle, opened.error());
-    }
-    done(opened.error());
-  });
-}
-
-// The metadata service knows SQLite's WAL index by its name, which only a copy has.
+// LMDB's locks tell who shares the memory of its lock file, and each node has its own. The metadata
+// service knows SQLite's WAL index by its name, which only a copy has.
 void Locks::choose_inode(const Request& request, std::string_view path,
                          const Callback<uint64_t>& done) {
   const uint64_t node = request.lock.inode;
+  const auto data_path = scratch::lmdb_data_of(path);
   if (!inodes_.contains({node, request.handle})) {
     done(fail(Errc::io, "the file has been closed"));
-  } else if (is_lmdb_s_first(request, path)) {
-    open_lmdb(request, done);
+  } else if (data_path && is_like_lmdb_s_first(request)) {
+    lmdb_.open({node, request.handle, *data_path},
+               then(done, [=, this] { done(lock_only_inode(shared_.client, node)); }));
   } else if (path.ends_with("-shm")) {
     copier_.copy(node, done);
   } else {
@@ -45,10 +31,6 @@ void Locks::choose_inode(const Request& request, std::string_view path,
 }
 
 void Locks::open(const Request& request, const Callback<uint64_t>& done) {
-  if (const auto refusal = refusals_.find(request.handle); refusal != refusals_.end()) {
-    done(refusal->second);
-    return;
-  }
   const std::pair key(request.lock.inode, request.handle);
   if (const uint64_t inode = inodes_[key]; inode != 0 || files_.has_lost_lock(request.handle)) {
     done(inode);
@@ -74,13 +56,35 @@ void Locks::open(const Request& request, const Callback<uint64_t>& done) {
     choose_inode(request, "", open_handle);
     return;
   }
-  // A file that has been removed has no path.
-  find_path_(request.lock.inode, [=, this](const Result<std::string>& path) {
-    choose_inode(request, path ? *path : "", open_handle);
+  find_path_(request.lock.inode, then(done, [=, this](const std::string& path) {
+               choose_inode(request, path, open_handle);
+             }));
+}
+
+// LMDB takes any failure of its first lock to mean that another process sets the lock file up, and
+// asks for a shared one. So that must fail too.
+void Locks::lock(const Request& request, const Callback<Rival>& done) {
+  const auto refusal = refusals_.find(request.handle);
+  if (refusal != refusals_.end() && scratch::is_on_first_byte(request.lock) &&
+      request.lock.kind == scratch::LockKind::shared) {
+    done(refusal->second);
+    return;
+  }
+  if (!is_like_lmdb_s_first(request)) {
+    lock_in_volume(request, done);
+    return;
+  }
+  refusals_.erase(request.handle);
+  lock_in_volume(request, [=, this](const Result<Rival>& outcome) {
+    if (!outcome && inodes_.contains({request.lock.inode, request.handle})) {
+      refusals_.emplace(request.handle, outcome.error());
+    }
+    const bool is_held = !outcome && outcome.error().code == Errc::no_lock;
+    done(is_held ? Result(Rival(scratch::LockData())) : outcome);
   });
 }
 
-void Locks::lock(const Request& request, const Callback<Rival>& done) {
+void Locks::lock_in_volume(const Request& request, const Callback<Rival>& done) {
   const auto refresh = then(done, [=, this](const Rival& rival) {
     if (rival || request.lock.only_tests || request.lock.kind == scratch::LockKind::none) {
       done(rival);

@@ -36,7 +36,7 @@ class Locks {
 
  private:
   void open(const Request& request, const Callback<uint64_t>& done);
-  void open_lmdb(const Request& request, const Callback<uint64_t>& done);
+  void lock_in_volume(const Request& request, const Callback<Rival>& done);
   void choose_inode(const Request& request, std::string_view path, const Callback<uint64_t>& done);
 
   scratch::FileSystem& files_;

@@ -54,7 +54,8 @@ void MergedTree::add_upper(uint64_t parent, const std::string& name, const Found
 void MergedTree::lookup(uint64_t parent, const std::string& name, pid_t caller,
                         const Callback<Found>& done) {
   if (parent != kRootInode) {
-    resolve(parent, name, then(done, [=, this](const Name& found) { show_entry(found, done); }));
+    resolve(parent, name,
+            then(done, [=, this](const Name& found) { show_entry(parent, found, done); }));
     return;
   }
   lower_.tree().lookup(parent, name, caller, then(done, [=, this](const Found& top) {
@@ -70,11 +71,11 @@ void MergedTree::lookup(uint64_t parent, const std::string& name, pid_t caller,
 }
 
 // The kernel may not keep that a name is absent, so a new name needs no word to the other mounts.
-void MergedTree::show_entry(const Name& name, const Callback<Found>& done) {
+void MergedTree::show_entry(uint64_t parent, const Name& name, const Callback<Found>& done) {
   if (name.is_lower_directory()) {
     show_directory(name.lower, done);
   } else if (name.upper.number != 0) {
-    files_.show(copier_.node_for(name.upper.number), name.upper, true, done);
+    show_upper(parent, name.upper, done);
   } else if (name.lower_node() != 0 && marks_.of(name.lower_node()) == 0) {
     done(name.lower);
   } else {
@@ -117,7 +118,7 @@ void MergedTree::attributes(uint64_t node, const Callback<Found>& done) {
                      return;
                    }
                    files_.stat({.inode = inode}, then(done, [=, this](const InodeData& upper) {
-                                 files_.show(node, upper, false, done);
+                                 files_.show(node, upper, 0, done);
                                }));
                  }));
   };
@@ -141,6 +142,38 @@ void MergedTree::read_link(uint64_t node, const Callback<std::string>& done) {
               then(done, [done](const InodeData& link) { done(link.target); }));
 }
 
+void MergedTree::read(uint64_t node, uint64_t offset, uint64_t length,
+                      const Callback<std::vector<Buffer>>& done) {
+  copier_.find(node, then(done, [=, this](uint64_t inode) {
+                 if (inode == 0) {
+                   lower_.reads().read(node, {offset, length, FileAccess::cached, false}, done);
+                 } else {
+                   files_.read({node, inode}, offset, length, done);
+                 }
+               }));
+}
+
+// The kernel looks a changed file up at each open. Only a worker that has since died can have seen
+// that.
+void MergedTree::find_sibling(uint64_t node, const std::string& name, const Callback<Found>& done) {
+  const auto show = then(done, [=, this](const Name& found) {
+    if (found.upper.number != 0) {
+      files_.show(copier_.node_for(found.upper.number), found.upper, 0, done);
+    } else {
+      done(found.lower);
+    }
+  });
+  if (const uint64_t parent = files_.parent_of(node); parent != 0) {
+    resolve(parent, name, show);
+  } else if (is_upper(node)) {
+    done(Error(Errc::stale));
+  } else {
+    find_place(lower_.versions(), node, then(done, [=, this](const LowerPlace& place) {
+                 resolve(place.parent, name, show);
+               }));
+  }
+}
+
 void MergedTree::set(uint64_t node, const scratch::SetRequestData& change, pid_t thread,
                      const Callback<Found>& done) {
   copier_.copy(node,
@@ -159,8 +192,8 @@ void MergedTree::set(uint64_t node, const scratch::SetRequestData& change, pid_t
                change.size.value_or(UINT64_MAX));
 }
 
-void MergedTree::show_new(const InodeData& inode, const Callback<Found>& done) {
-  files_.show(copier_.node_for(inode.number), inode, true, done);
+void MergedTree::show_upper(uint64_t parent, const InodeData& inode, const Callback<Found>& done) {
+  files_.show(copier_.node_for(inode.number), inode, parent, done);
 }
 
 void MergedTree::make(const scratch::MakeRequestData& request, pid_t thread,
@@ -168,8 +201,9 @@ void MergedTree::make(const scratch::MakeRequestData& request, pid_t thread,
   copier_.copy(request.parent, then(done, [=, this](uint64_t folder) {
                  scratch::MakeRequestData wanted = request;
                  wanted.parent = folder;
-                 const auto show =
-                     then(done, [=, this](const InodeData& made) { show_new(made, done); });
+                 const auto show = then(done, [=, this](const InodeData& made) {
+                   show_upper(request.parent, made, done);
+                 });
                  if (wanted.opens) {
                    files_.create(wanted, 0, thread, show);
                  } else {
@@ -180,15 +214,17 @@ void MergedTree::make(const scratch::MakeRequestData& request, pid_t thread,
 
 void MergedTree::link(const scratch::LinkRequestData& request, pid_t thread,
                       const Callback<Found>& done) {
-  copier_.copy(
-      request.parent, then(done, [=, this](uint64_t folder) {
-        copier_.copy(
-            request.inode, then(done, [=, this](uint64_t inode) {
-              link_.call(scratch::kLink, {.inode = inode, .parent = folder, .name = request.name},
-                         then(done, [=, this](const InodeData& linked) { show_new(linked, done); }),
-                         {.changer = thread});
-            }));
-      }));
+  copier_.copy(request.parent, then(done, [=, this](uint64_t folder) {
+                 copier_.copy(request.inode, then(done, [=, this](uint64_t inode) {
+                                link_.call(scratch::kLink,
+                                           {.inode = inode, .parent = folder, .name = request.name},
+                                           then(done,
+                                                [=, this](const InodeData& linked) {
+                                                  show_upper(request.parent, linked, done);
+                                                }),
+                                           {.changer = thread});
+                              }));
+               }));
 }
 
 // The kernel has just looked it up, and forgets it as soon as nobody has it open.

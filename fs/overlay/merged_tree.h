@@ -20,6 +20,12 @@ class MergedTree {
   void lookup(uint64_t parent, const std::string& name, pid_t caller, const Callback<Found>& done);
   void attributes(uint64_t node, const Callback<Found>& done);
   void read_link(uint64_t node, const Callback<std::string>& done);
+  void read(uint64_t node, uint64_t offset, uint64_t length,
+            const Callback<std::vector<Buffer>>& done);
+
+  // The attributes of what has that name in an open file's folder. They are zeros if nothing has.
+  void find_sibling(uint64_t node, const std::string& name, const Callback<Found>& done);
+
   void set(uint64_t node, const scratch::SetRequestData& change, pid_t thread,
            const Callback<Found>& done);
 
@@ -44,8 +50,8 @@ class MergedTree {
   void resolve(uint64_t parent, const std::string& name, const Callback<Name>& done);
   void add_upper(uint64_t parent, const std::string& name, const Found& lower,
                  const Callback<Name>& done);
-  void show_entry(const Name& name, const Callback<Found>& done);
-  void show_new(const InodeData& inode, const Callback<Found>& done);
+  void show_entry(uint64_t parent, const Name& name, const Callback<Found>& done);
+  void show_upper(uint64_t parent, const InodeData& inode, const Callback<Found>& done);
   void show_directory(const Found& lower, const Callback<Found>& done);
   void keep_if_open(const Name& name, const Callback<void>& done);
   void remove_directory(const Name& name, const scratch::PlaceData& place, pid_t thread,

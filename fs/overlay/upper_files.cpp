@@ -30,13 +30,16 @@ void UpperFiles::stat(const scratch::PlaceData& place, const Callback<InodeData>
 }
 
 // The kernel lets nobody read what a write adds until that is answered, so its size waits as long.
-void UpperFiles::show(uint64_t node, const InodeData& inode, bool is_entry,
+void UpperFiles::show(uint64_t node, const InodeData& inode, uint64_t parent,
                       const Callback<Found>& done) {
   if (!S_ISREG(inode.mode)) {
     done(found_of(node, inode));
     return;
   }
-  known_[node].lookups += is_entry ? 1 : 0;
+  if (parent != 0) {
+    ++known_[node].lookups;
+    known_[node].parent = parent;
+  }
   if (const auto write = writing_.find(node); write != writing_.end()) {
     write->second->emplace_back([=, this] { show_with_right_pages(node, inode, done); });
   } else {
@@ -55,7 +58,7 @@ void UpperFiles::show_with_right_pages(uint64_t node, const InodeData& inode,
   }
   const bool has_grown = inode.size > std::exchange(known.size, inode.size);
   const uint64_t version = foreign_version_of(inode, link_.session());
-  if (known.foreign_version >= version) {
+  if (known.foreign_version >= version && !known.has_refused_write) {
     done(found_of(node, inode));
     return;
   }
@@ -66,6 +69,7 @@ void UpperFiles::show_with_right_pages(uint64_t node, const InodeData& inode,
       still->second.after_refresh = nullptr;
       if (has_dropped && *has_dropped) {
         still->second.foreign_version = version;
+        still->second.has_refused_write = false;
       }
     }
     done(has_dropped ? Result(found_of(node, inode)) : has_dropped.error());
@@ -99,6 +103,11 @@ void UpperFiles::forget(uint64_t node, uint64_t lookups) {
   } else {
     close(node);
   }
+}
+
+uint64_t UpperFiles::parent_of(uint64_t node) const {
+  const auto known = known_.find(node);
+  return known == known_.end() ? 0 : known->second.parent;
 }
 
 void UpperFiles::close(uint64_t node) {
@@ -218,6 +227,7 @@ void UpperFiles::write(const File& file, const Write& write, const Callback<void
   const Callback<void> finish = [=, this](const Result<void>& stored) {
     if (!stored) {
       close_handle(file.node);
+      known_[file.node].has_refused_write = true;
     }
     if (const auto latest = writing_.find(file.node);
         latest != writing_.end() && latest->second == waiters) {

@@ -28,9 +28,13 @@ class UpperFiles {
   // Of an inode, or of a name in one.
   void stat(const scratch::PlaceData& place, const Callback<InodeData>& done);
 
-  // For a reply, which the kernel may not keep. `is_entry` if the kernel counts it as a lookup.
-  void show(uint64_t node, const InodeData& inode, bool is_entry, const Callback<Found>& done);
+  // For a reply, which the kernel may not keep. `parent` is 0 unless the kernel counts it as a
+  // lookup.
+  void show(uint64_t node, const InodeData& inode, uint64_t parent, const Callback<Found>& done);
   void forget(uint64_t node, uint64_t lookups);
+
+  // Where the kernel has last looked a regular file up, or 0.
+  [[nodiscard]] uint64_t parent_of(uint64_t node) const;
 
   // The file stays open for its node, which is the upper one unless `node` is given.
   void create(const scratch::MakeRequestData& request, uint64_t node, pid_t thread,
@@ -64,6 +68,8 @@ class UpperFiles {
  private:
   struct Known {
     uint64_t lookups = 0;
+    uint64_t parent = 0;
+    bool has_refused_write = false;           // A mapping's pages then show what is not stored.
     std::optional<uint64_t> foreign_version;  // That the kernel's pages are no older than.
     uint64_t size = 0;                        // As the kernel has last been told.
     std::shared_ptr<std::vector<Action>> after_refresh;  // While one is under way.

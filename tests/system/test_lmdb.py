@@ -1,11 +1,13 @@
 """LMDB on several nodes, which cannot share the memory of its lock file."""
 
+import fcntl
+import mmap
 import os
 import signal
 
 import lmdb
 import pytest
-from harness import wait_until
+from harness import errno_of, wait_until
 from holders import obedient, silent
 
 REFUSAL = "No locks available"
@@ -20,8 +22,8 @@ class User:
         self.in_folder = in_folder
         assert self.do("import lmdb") == "ok"
 
-    def open(self, options=""):
-        return self.do(f"db = lmdb.open('db', subdir={self.in_folder}, {options})")
+    def open(self, options="", name="db"):
+        return self.do(f"db = lmdb.open('{name}', subdir={self.in_folder}, {options})")
 
     def put(self, key):
         return self.do(f"with db.begin(write=True) as txn: txn.put({key!r}, {key!r} * 9000)")
@@ -78,6 +80,37 @@ def test_a_writable_mapping_is_refused_while_another_node_reads(cluster, source)
     assert one.has(b"0") == "ok"
 
 
+def test_a_change_that_is_refused_changes_and_copies_nothing(cluster, source):
+    tops = beside_a_dataset(cluster, source)
+    one, other = (User(cluster, top) for top in tops)
+    assert [one.open(), other.open()] == ["ok"] * 2
+    with (tops[0] / "db/data.mdb").open("r+b") as data:
+        assert errno_of(data.truncate, 0) == "ENOLCK"
+    for top in tops:
+        assert (top / "db/data.mdb").read_bytes() == (source / "db/data.mdb").read_bytes()
+    assert list(cluster.mount("--scratch", "v", at="volume").rglob("data.mdb")) == []
+
+
+def test_a_database_stays_guarded_when_its_folder_is_renamed(cluster, source):
+    tops = beside_a_dataset(cluster, source, is_staged=False)
+    one, near, other = (User(cluster, tops[node]) for node in [0, 0, 1])
+    assert [one.open(), one.put(b"1"), one.close(), one.open(), other.open()] == ["ok"] * 5
+    (tops[0] / "db").rename(tops[0] / "moved")
+    assert REFUSAL in one.put(b"x")
+    assert [other.close(), near.open(name="moved"), near.put(b"2"), one.put(b"3")] == ["ok"] * 4
+    assert near.has(b"1", b"2", b"3") == "ok"
+
+
+def test_a_database_whose_data_file_is_a_link_is_for_one_node_at_a_time(cluster, source):
+    tops = beside_a_dataset(cluster, source)
+    (tops[0] / "db/data.mdb").rename(tops[0] / "blob")
+    (tops[0] / "db/data.mdb").symlink_to("../blob")
+    one, other = (User(cluster, top) for top in tops)
+    assert one.open() == "ok"
+    assert REFUSAL in other.open()
+    assert [one.put(b"1"), one.close(), other.open(), other.has(b"0", b"1")] == ["ok"] * 4
+
+
 def test_a_reader_of_one_database_writes_other_files_and_databases(cluster, source):
     tops = beside_a_dataset(cluster, source)
     users = [User(cluster, top) for top in tops]
@@ -101,12 +134,25 @@ def test_a_reader_that_has_waited_for_a_writer_sees_all_that_it_wrote(cluster, s
         assert other.has(b"0", b"1", b"2") == "ok"
 
 
+def test_a_reader_sees_what_was_written_between_its_open_and_its_lock(cluster, source):
+    tops = beside_a_dataset(cluster, source)
+    writer = User(cluster, tops[0])
+    with (tops[1] / "db/data.mdb").open("rb") as data, (tops[1] / "db/lock.mdb").open("r+") as lock:
+        shown = mmap.mmap(data.fileno(), 0, prot=mmap.PROT_READ)
+        before = shown[:]
+        assert [writer.open(), writer.put(b"1"), writer.close()] == ["ok"] * 3
+        fcntl.lockf(lock, fcntl.LOCK_EX | fcntl.LOCK_NB, 1)
+        assert shown[:] == (tops[0] / "db/data.mdb").read_bytes()[: len(before)] != before
+        shown.close()
+
+
+@pytest.mark.parametrize("options", ["", "writemap=True"])
 @pytest.mark.parametrize("cause", ["silence", "death"])
-def test_a_writer_whose_mount_has_lost_the_database_cannot_commit(site, source, cause):
+def test_a_writer_whose_mount_has_lost_the_database_cannot_commit(site, source, cause, options):
     site.start_cluster(meta=["--mount-lease", 3])
     tops = beside_a_dataset(site, source)
     one, other = (User(site, top) for top in tops)
-    assert [one.open(), one.put(b"1")] == ["ok"] * 2
+    assert [one.open(options), one.put(b"1")] == ["ok"] * 2
     if cause == "silence":
         with silent(site, tops[0].parent):
             assert [other.open(), other.put(b"2"), other.close()] == ["ok"] * 3

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pytest
 from harness import errno_of, wait_until
+from holders import obedient, silent
 
 AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
 both_kinds_of_lock = pytest.mark.parametrize("lock", [fcntl.flock, fcntl.lockf])
@@ -112,6 +113,37 @@ def test_a_lock_that_only_resembles_lmdb_s_excludes_other_nodes(nodes, name, how
     with (nodes[0] / name).open("w") as held, (nodes[1] / name).open("w") as wanted:
         fcntl.lockf(held, how, length)
         assert errno_of(fcntl.lockf, wanted, AT_ONCE) == "EAGAIN"
+
+
+@pytest.mark.parametrize("node", [0, 1])
+@pytest.mark.parametrize("how", [AT_ONCE, fcntl.LOCK_EX])
+def test_another_program_that_locks_as_lmdb_does_is_still_excluded(cluster, nodes, node, how):
+    holder, rival = obedient(cluster, nodes[0]), obedient(cluster, nodes[node])
+    assert holder(f"file = open('old-lock', 'w'); fcntl.lockf(file, {how}, 1)") == "ok"
+    assert rival(f"file = open('old-lock', 'w'); fcntl.lockf(file, {AT_ONCE}, 1)") == "EAGAIN"
+    assert [holder("file.close()"), rival(f"fcntl.lockf(file, {how}, 1)")] == ["ok"] * 2
+
+
+@pytest.mark.parametrize("cause", ["silence", "death"])
+def test_a_process_that_has_lost_a_lock_cannot_write_through_a_mapping(site, source, cause):
+    site.start_cluster(meta=["--mount-lease", 3])
+    nodes = mount_two(site, source)
+    (nodes[0] / "own").write_text("0")
+    loser, bystander = obedient(site, nodes[0]), obedient(site, nodes[0])
+    assert loser("lock = open('old', 'r+'); fcntl.flock(lock, fcntl.LOCK_EX)") == "ok"
+    for do, name in [(loser, "new"), (bystander, "own")]:
+        assert do(f"file = open('{name}', 'r+b'); pages = mmap.mmap(file.fileno(), 0)") == "ok"
+    with (nodes[1] / "old").open("r+") as lock:
+        if cause == "silence":
+            with silent(site, nodes[0].parent):
+                fcntl.flock(lock, fcntl.LOCK_EX)
+            wait_until(lambda: loser("os.utime('own')") == "EIO")
+        else:
+            os.kill(site.worker(nodes[0].parent), signal.SIGKILL)
+            fcntl.flock(lock, fcntl.LOCK_EX)
+    assert [do("pages[:] = b'1'; pages.flush()") for do in [loser, bystander]] == ["EIO", "ok"]
+    assert loser("pages.close(); lock.close()") == "ok"
+    assert [(top / name).read_text() for top in nodes for name in ["new", "own"]] == list("0101")
 
 
 @both_layers
