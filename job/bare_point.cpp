@@ -18,6 +18,7 @@ namespace stokefs::job {
 namespace {
 
 constexpr const char* kSealedName = "sealed";
+constexpr const char* kJobVariable = "SLURM_JOB_ID";
 constexpr Duration kDaemonExitTime = 10s;
 constexpr Duration kStragglerExitTime = 1s;  // Helpers such as Python's resource tracker end soon.
 constexpr Duration kTimeToVacate = 10s;
@@ -30,11 +31,18 @@ constexpr mode_t kSealBits = S_ISVTX | S_IWUSR;
 struct Saver {
   Path entry;  // In /proc.
   std::string run;
+  std::string slurm_job;
 };
+
+std::string value_in(const std::vector<std::string_view>& variables, std::string_view name) {
+  const std::string prefix = std::string(name) + "=";
+  const auto found = std::ranges::find_if(
+      variables, [&](std::string_view each) { return each.starts_with(prefix); });
+  return found == variables.end() ? "" : std::string(found->substr(prefix.size()));
+}
 
 Result<std::vector<Saver>> savers_at(const Path& point) {
   const std::string variable = "STOKEFS_SCRATCH=" + point.native();
-  const std::string run_prefix = std::string(kRunVariable) + "=";
   std::vector<Saver> savers;
   for (const std::string& name : TRY(list_directory(Path("/proc")))) {
     const Path entry = Path("/proc") / name;
@@ -44,10 +52,8 @@ Result<std::vector<Saver>> savers_at(const Path& point) {
     }
     const auto variables = split(*environment, '\0');
     if (std::ranges::count(variables, variable) > 0) {
-      const auto run = std::ranges::find_if(
-          variables, [&](std::string_view each) { return each.starts_with(run_prefix); });
-      savers.emplace_back(
-          entry, run == variables.end() ? "" : std::string(run->substr(run_prefix.size())));
+      savers.emplace_back(entry, value_in(variables, kRunVariable),
+                          value_in(variables, kJobVariable));
     }
   }
   return savers;
@@ -67,12 +73,20 @@ bool shares_point(const Saver& saver, const Path& point) {
 
 // A job that has submitted this one has passed its variables on, so this one's own processes have
 // them too.
+bool is_of_this_job(const Saver& saver) {
+  const auto has_own = [](const char* name, const std::string& value) {
+    const char* own = std::getenv(name);
+    return own != nullptr && value == own;
+  };
+  const auto process = parse_number<pid_t>(saver.entry.filename().native());
+  return has_own(kRunVariable, saver.run) &&
+         (has_own(kJobVariable, saver.slurm_job) || getsid(process.value_or(0)) == getsid(0));
+}
+
 std::optional<Saver> find_earlier_saver(const Path& point) {
-  const char* inherited = std::getenv(kRunVariable);
   const auto savers = savers_at(point);
   for (const Saver& saver : savers ? *savers : std::vector<Saver>()) {
-    if (!saver.run.empty() && (inherited == nullptr || saver.run != inherited) &&
-        shares_point(saver, point)) {
+    if (!saver.run.empty() && !is_of_this_job(saver) && shares_point(saver, point)) {
       return saver;
     }
   }

@@ -232,6 +232,15 @@ def test_a_job_that_a_command_has_submitted_can_use_the_same_point(cluster):
     assert (cluster.root / "kept/next").exists()
 
 
+def test_but_not_while_that_command_goes_on(cluster):
+    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
+    words += ["--scratch-mount", cluster.root / "out", "--"]
+    variables = cluster.run(*words, "env", "-0").stdout.rstrip("\0").split("\0")
+    inherited = dict(each.split("=", 1) for each in variables)
+    left = cluster.spawn("sleep", "100", env=inherited, start_new_session=True)
+    assert f'process {left.pid} ("sleep")' in cluster.fails(*words, "true", env=inherited)
+
+
 def test_nor_can_a_process_that_a_command_has_left_running(cluster):
     need_root("ignore modes")
     os.mkfifo(fifo := cluster.root / "fifo")
