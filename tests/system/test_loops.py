@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 from harness import MIB, need, stopped, wait_until
-from trees import make_shards, noise
+from trees import make_shards, noise, outgrow_memory
 
 
 def read_all(folder, names):
@@ -54,18 +54,19 @@ def test_reads_on_other_loops_outlast_a_store_s_pause_and_its_death(site, source
 def test_a_busy_mount_adds_a_loop_and_a_quiet_one_gives_it_up(site, source):
     need(len(os.sched_getaffinity(0)) > 1, "there is only one core")
     site.env.pop("STOKEFS_LOOPS", None)
-    site.start_cluster(meta=["--encrypt"])
-    make_shards(source, 1, 64 * MIB)
+    site.start_cluster()
+    outgrow_memory(source)  # With a hole, the mount never waits for a store.
     site.stage(source)
     mount = site.mount()
-    read = ["dd", f"if={mount}/set/shard00", "of=/dev/null", "bs=1M", "iflag=direct"]
+    read = ["dd", f"if={mount}/set/hole", "of=/dev/null", "bs=1M", "iflag=direct"]
 
-    def loops_after(*options):
-        site.finish(site.spawn(*read, *options))
+    def loops_after(readers, blocks):
+        for reader in [site.spawn(*read, f"count={blocks}") for _ in range(readers)]:
+            site.finish(reader)
         return site.json("stats", mount)["event_loops"]
 
-    wait_until(lambda: loops_after() > 1)
-    wait_until(lambda: time.sleep(0.2) or loops_after("count=1") == 1)
+    wait_until(lambda: loops_after(4, 500) > 1)
+    wait_until(lambda: time.sleep(0.2) or loops_after(1, 1) == 1)
 
 
 @pytest.mark.parametrize("count", ["0", "65", "many"])
