@@ -56,6 +56,23 @@ struct Adapter::Operations {
         reply_with_attributes);
   }
 
+  // The kernel gives no handle for truncate() or O_TRUNC, so these get one for as long as they
+  // take.
+  static void resize(Adapter& self, fuse_ino_t node, const scratch::SetRequestData& change,
+                     pid_t thread, const fuse_file_info* file, const Callback<Found>& done) {
+    const uint64_t handle = file != nullptr ? file->fh : self.new_handle();
+    const Callback<Found> finish = [&self, handle, is_own = file == nullptr,
+                                    done](const Result<Found>& found) {
+      if (is_own) {
+        self.lmdb_.release(handle);
+      }
+      done(found);
+    };
+    self.lmdb_.before_change(node, handle, then(finish, [&self, node, change, thread, finish] {
+                               self.tree_.set(node, change, thread, finish);
+                             }));
+  }
+
   static void setattr(fuse_req_t request, fuse_ino_t node, struct stat* given, int flags,
                       fuse_file_info* file) {
     Adapter& self = of(request);
@@ -63,13 +80,10 @@ struct Adapter::Operations {
     self.handle<Found>(
         request,
         [&](const Callback<Found>& done) {
-          const auto set = [&self, node, change, thread = caller(request), done] {
-            self.tree_.set(node, change, thread, done);
-          };
-          if (file != nullptr && change.size) {
-            self.lmdb_.before_change(node, file->fh, then(done, set));
+          if (change.size) {
+            resize(self, node, change, caller(request), file, done);
           } else {
-            set();
+            self.tree_.set(node, change, caller(request), done);
           }
         },
         reply_with_attributes);
@@ -201,7 +215,16 @@ struct Adapter::Operations {
     if (!is_upper(node)) {
       self.layers_.pushes.note_change(node);
     }
-    self.handle<void>(request, on_copy(self, node, file->fh, change),
+    const auto store = [&](const Callback<void>& done) {
+      on_copy(self, node, file->fh,
+              change)([&self, node, is_from_mapping, done](const Result<void>& stored) {
+        if (!stored && is_from_mapping) {
+          self.outdate_pages(node);
+        }
+        done(stored);
+      });
+    };
+    self.handle<void>(request, store,
                       [size](fuse_req_t to, const auto&) { fuse_reply_write(to, size); });
   }
 
@@ -287,7 +310,7 @@ Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shar
       listings_(layers.lower, layers.link, marks_, copier_),
       lmdb_(layers.upper, tree_, copier_),
       locks_(layers.upper, shared, tree_, copier_, lmdb_,
-             std::bind_front(&Adapter::path_of, this)) {}
+             std::bind_front(&Adapter::find_path, this, std::nullopt)) {}
 
 // It cannot wait for the kernel, whose callers hold locks until their requests are answered.
 void Adapter::load_marks(const Callback<void>& done, uint32_t from_slot) {
@@ -308,14 +331,27 @@ bool Adapter::may_repeat(Bytes request) const {
   return std::ranges::count(kChanges, load<fuse_in_header>(request).opcode) == 0;
 }
 
+// The kernel keeps a mapping's pages although their write has failed.
+void Adapter::outdate_pages(uint64_t node) {
+  files_.note_refused_write(node);
+  if (is_unchanged(node)) {
+    kernel_.drop_pages_later(node);
+  }
+}
+
 void Adapter::path_of(uint64_t inode, Callback<std::string> done) {
+  find_path(kCommandPatience, inode, std::move(done));
+}
+
+void Adapter::find_path(std::optional<Duration> patience, uint64_t inode,
+                        Callback<std::string> done) {
   if (!is_upper(inode)) {
     stokefs::Adapter::path_of(inode, std::move(done));
     return;
   }
   layers_.link.call(scratch::kGetPath, {.inode = volume_inode_of(inode)},
                     then(done, [done](const scratch::TextData& path) { done(path.text); }),
-                    {.patience = kCommandPatience});
+                    {.patience = patience});
 }
 
 const fuse_lowlevel_ops& Adapter::operations(bool shares_locks) {

@@ -49,6 +49,10 @@ class Adapter final : public stokefs::Adapter {
   // kernel does not, and that process may lose a lock.
   fuse_file_info open_file(int flags, FileAccess access, pid_t thread);
   static pid_t mapper_of(uint64_t handle) { return static_cast<pid_t>(handle >> kMapperShift); }
+  uint64_t new_handle() { return ++last_handle_ * 2 * kDirectBit % (1ULL << kMapperShift); }
+
+  void outdate_pages(uint64_t node);
+  void find_path(std::optional<Duration> patience, uint64_t inode, Callback<std::string> done);
 
   Layers layers_;
   const SharedState& shared_;

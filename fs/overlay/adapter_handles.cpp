@@ -86,10 +86,9 @@ struct Adapter::HandleOperations {
 fuse_file_info Adapter::open_file(int flags, FileAccess access, pid_t thread) {
   const bool may_map = shares_locks_ && (flags & O_ACCMODE) == O_RDWR;
   const uint64_t mapper = may_map ? process_of_threads(thread, thread) : 0;
-  const uint64_t number = ++last_handle_ * 2 * kDirectBit % (1ULL << kMapperShift);
   fuse_file_info opened{};
   opened.direct_io = access >= FileAccess::direct || (shares_locks_ && (flags & O_APPEND) != 0);
-  opened.fh = (mapper << kMapperShift) | number | (opened.direct_io != 0 ? kDirectBit : 0) |
+  opened.fh = (mapper << kMapperShift) | new_handle() | (opened.direct_io != 0 ? kDirectBit : 0) |
               static_cast<uint64_t>(access);
   opened.keep_cache = 1;
   return opened;

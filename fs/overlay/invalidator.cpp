@@ -116,6 +116,16 @@ void Invalidator::drop_pages(uint64_t node, bool spares_mappings, const Callback
       done);
 }
 
+// The kernel first writes the dirty ones. That may copy the file, which needs a thread of `pages_`.
+void Invalidator::drop_pages_later(uint64_t node) {
+  names_.submit<void>(
+      [this, node] {
+        session_.drop_pages(node, 0, 0);
+        return Result<void>();
+      },
+      [this](const Result<void>&) { release_waiters(); });
+}
+
 void Invalidator::find_open_nodes(const Callback<std::set<uint64_t>>& done) {
   pages_.submit<std::set<uint64_t>>([] { return inodes_in_use(); }, done);
 }

@@ -34,6 +34,9 @@ class Invalidator {
   void drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done,
                   std::optional<End> end = {});
 
+  // Some time after the file's writes have been answered.
+  void drop_pages_later(uint64_t node);
+
   // As far as this user can see the processes.
   void find_open_nodes(const Callback<std::set<uint64_t>>& done);
 

@@ -73,11 +73,15 @@ void LmdbGuard::identify(uint64_t node, uint64_t handle, const Callback<uint64_t
     done(known);
     return;
   }
-  copier_.find_lock_inode(
-      node, then(done, [=, this](uint64_t file) {
-        const auto still = descriptors_.find(handle);
-        done(still == descriptors_.end() ? closed() : Result(still->second.file = file));
-      }));
+  copier_.find_lock_inode(node, then(done, [=, this](uint64_t file) {
+                            const auto still = descriptors_.find(handle);
+                            if (still == descriptors_.end()) {
+                              done(closed());
+                              return;
+                            }
+                            still->second.file = file;
+                            done(file);
+                          }));
 }
 
 // It gives 0 if there is no database. Else the kernel's pages of the data file are now right.
@@ -101,7 +105,8 @@ void LmdbGuard::find_data(const LockFile& file, const Callback<uint64_t>& done) 
                      }));
 }
 
-void LmdbGuard::use_as_found(const LockFile& file, uint64_t lock_file, const Callback<void>& done) {
+void LmdbGuard::join_database(const LockFile& file, uint64_t lock_file,
+                              const Callback<void>& done) {
   find_data(file, then(done, [=, this](uint64_t data_file) {
               if (!descriptors_.contains(file.handle)) {
                 done(closed());
@@ -124,8 +129,8 @@ void LmdbGuard::use_as_found(const LockFile& file, uint64_t lock_file, const Cal
 // It looks twice, since another node may make or change the database until the lock is granted.
 void LmdbGuard::open(const LockFile& file, const Callback<void>& done) {
   identify(file.node, file.handle, then(done, [=, this](uint64_t lock_file) {
-             use_as_found(file, lock_file,
-                          then(done, [=, this] { use_as_found(file, lock_file, done); }));
+             join_database(file, lock_file,
+                           then(done, [=, this] { join_database(file, lock_file, done); }));
            }));
 }
 
@@ -149,7 +154,7 @@ void LmdbGuard::use(const SharedDatabase& database, uint64_t handle, LockKind ki
     done(fail(Errc::io, "another node has taken the database"));
     return;
   }
-  descriptors_[handle].database = database;
+  descriptors_[handle].databases.insert(database);
   database->users.insert(handle);
   if (kind == LockKind::exclusive) {
     database->writers.insert(handle);
@@ -162,7 +167,10 @@ void LmdbGuard::use(const SharedDatabase& database, uint64_t handle, LockKind ki
 
 void LmdbGuard::release(uint64_t handle) {
   const auto gone = descriptors_.extract(handle);
-  if (const SharedDatabase database = gone ? gone.mapped().database : nullptr) {
+  if (!gone) {
+    return;
+  }
+  for (const SharedDatabase& database : gone.mapped().databases) {
     database->users.erase(handle);
     database->writers.erase(handle);
     settle(database);

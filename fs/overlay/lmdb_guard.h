@@ -36,13 +36,13 @@ class LmdbGuard {
   using SharedDatabase = std::shared_ptr<Database>;
 
   struct Descriptor {
-    uint64_t file = 0;  // 0 until it is known.
-    SharedDatabase database;
+    uint64_t file = 0;                   // 0 until it is known.
+    std::set<SharedDatabase> databases;  // More than one if a lock file has been replaced.
   };
 
   void identify(uint64_t node, uint64_t handle, const Callback<uint64_t>& done);
   void find_data(const LockFile& file, const Callback<uint64_t>& done);
-  void use_as_found(const LockFile& file, uint64_t lock_file, const Callback<void>& done);
+  void join_database(const LockFile& file, uint64_t lock_file, const Callback<void>& done);
   void use(const SharedDatabase& database, uint64_t handle, scratch::LockKind kind,
            const Callback<void>& done);
   void settle(const SharedDatabase& database);

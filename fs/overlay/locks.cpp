@@ -5,7 +5,7 @@
 namespace stokefs::overlay {
 namespace {
 
-bool is_like_lmdb_s_first(const Locks::Request& request) {
+bool may_open_lmdb(const Locks::Request& request) {
   return scratch::is_on_first_byte(request.lock) && !request.waits && !request.lock.only_tests &&
          request.lock.kind == scratch::LockKind::exclusive;
 }
@@ -20,7 +20,7 @@ void Locks::choose_inode(const Request& request, std::string_view path,
   const auto data_path = scratch::lmdb_data_of(path);
   if (!inodes_.contains({node, request.handle})) {
     done(fail(Errc::io, "the file has been closed"));
-  } else if (data_path && is_like_lmdb_s_first(request)) {
+  } else if (data_path && may_open_lmdb(request)) {
     lmdb_.open({node, request.handle, *data_path},
                then(done, [=, this] { done(lock_only_inode(shared_.client, node)); }));
   } else if (path.ends_with("-shm")) {
@@ -70,7 +70,7 @@ void Locks::lock(const Request& request, const Callback<Rival>& done) {
     done(refusal->second);
     return;
   }
-  if (!is_like_lmdb_s_first(request)) {
+  if (!may_open_lmdb(request)) {
     lock_in_volume(request, done);
     return;
   }

@@ -227,7 +227,7 @@ void UpperFiles::write(const File& file, const Write& write, const Callback<void
   const Callback<void> finish = [=, this](const Result<void>& stored) {
     if (!stored) {
       close_handle(file.node);
-      known_[file.node].has_refused_write = true;
+      note_refused_write(file.node);
     }
     if (const auto latest = writing_.find(file.node);
         latest != writing_.end() && latest->second == waiters) {

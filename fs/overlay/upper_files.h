@@ -58,6 +58,9 @@ class UpperFiles {
            const Callback<InodeData>& done);
   void sync(const File& file, const Callback<void>& done);
 
+  // The kernel's pages show what is not stored. They go when the file is next shown.
+  void note_refused_write(uint64_t node) { known_[node].has_refused_write = true; }
+
   // As write(), but only a later sync() stores it.
   void write_behind(const File& file, uint64_t offset, const Buffer& bytes,
                     const Callback<void>& done);
@@ -69,7 +72,7 @@ class UpperFiles {
   struct Known {
     uint64_t lookups = 0;
     uint64_t parent = 0;
-    bool has_refused_write = false;           // A mapping's pages then show what is not stored.
+    bool has_refused_write = false;
     std::optional<uint64_t> foreign_version;  // That the kernel's pages are no older than.
     uint64_t size = 0;                        // As the kernel has last been told.
     std::shared_ptr<std::vector<Action>> after_refresh;  // While one is under way.

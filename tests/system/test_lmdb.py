@@ -86,9 +86,28 @@ def test_a_change_that_is_refused_changes_and_copies_nothing(cluster, source):
     assert [one.open(), other.open()] == ["ok"] * 2
     with (tops[0] / "db/data.mdb").open("r+b") as data:
         assert errno_of(data.truncate, 0) == "ENOLCK"
+    assert errno_of((tops[0] / "db/data.mdb").write_bytes, b"another") == "ENOLCK"
     for top in tops:
         assert (top / "db/data.mdb").read_bytes() == (source / "db/data.mdb").read_bytes()
     assert list(cluster.mount("--scratch", "v", at="volume").rglob("data.mdb")) == []
+
+
+def test_a_truncation_by_name_keeps_no_other_node_out(cluster, source):
+    tops = beside_a_dataset(cluster, source)
+    one, other = (User(cluster, top) for top in tops)
+    assert one.open() == "ok"
+    os.truncate(tops[0] / "db/data.mdb", 1 << 20)
+    assert [other.open(), other.has(b"0")] == ["ok"] * 2
+
+
+def test_a_writer_whose_lock_file_was_replaced_leaves_no_lock_behind(cluster, source):
+    tops = beside_a_dataset(cluster, source, is_staged=False)
+    one, near, other = (User(cluster, tops[node]) for node in [0, 0, 1])
+    assert [one.open(), one.put(b"1")] == ["ok"] * 2
+    (tops[0] / "snapshot").mkdir()
+    os.link(tops[0] / "db/data.mdb", tops[0] / "snapshot/data.mdb")
+    assert [near.open(name="snapshot"), one.put(b"2"), near.close(), one.close()] == ["ok"] * 4
+    assert [other.open(), other.has(b"1", b"2")] == ["ok"] * 2
 
 
 def test_a_database_stays_guarded_when_its_folder_is_renamed(cluster, source):
@@ -163,6 +182,23 @@ def test_a_writer_whose_mount_has_lost_the_database_cannot_commit(site, source, 
     assert one.close() == "ok"
     wait_until(lambda: one.open() == "ok")
     assert [one.put(b"3"), one.has(b"0", b"1", b"2", b"3")] == ["ok"] * 2
+
+
+def test_a_refused_commit_is_not_seen_after_another_node_has_only_read(site, source):
+    site.start_cluster(meta=["--mount-lease", 3])
+    tops = beside_a_dataset(site, source)
+    one, other = (User(site, top) for top in tops)
+    assert [one.open("writemap=True, sync=False"), one.put(b"1")] == ["ok"] * 2
+    assert one.do("db.sync(True)") == "ok"
+    with silent(site, tops[0].parent):
+        assert [other.open("readonly=True"), other.close()] == ["ok"] * 2
+    wait_until(lambda: one.do("os.utime('other')") == "EIO")
+    assert one.put(b"x") == "ok"
+    assert "Input/output error" in one.do("db.sync(True)")
+    assert one.close() == "ok"
+    wait_until(lambda: one.open() == "ok")
+    assert [one.has(b"0", b"1"), one.put(b"2"), one.close()] == ["ok"] * 3
+    assert [other.open(), other.has(b"0", b"1", b"2")] == ["ok"] * 2
 
 
 @both_layouts

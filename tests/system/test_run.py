@@ -232,7 +232,7 @@ def test_a_job_that_a_command_has_submitted_can_use_the_same_point(cluster):
     assert (cluster.root / "kept/next").exists()
 
 
-def test_but_not_while_that_command_goes_on(cluster):
+def test_a_job_is_refused_the_point_while_the_command_that_submitted_it_goes_on(cluster):
     words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
     words += ["--scratch-mount", cluster.root / "out", "--"]
     variables = cluster.run(*words, "env", "-0").stdout.rstrip("\0").split("\0")

@@ -291,6 +291,16 @@ def test_a_full_volume_fails_the_write_and_leaves_the_original(staged):
     assert (top / "d/large").read_text() == "short"
 
 
+@pytest.mark.parametrize("options", [[], ["--local-locks"]])
+def test_a_mapping_s_write_that_finds_no_room_leaves_the_original(staged, options):
+    staged.run("scratch", "create", "small", "--quota", "1M")
+    large = staged.mount("--writable=small", *options) / "set/d/large"
+    with large.open("r+b") as file, mmap.mmap(file.fileno(), 0) as pages:
+        pages[:3] = pages[-3:] = b"new"
+        assert errno_of(pages.flush) is not None
+    wait_until(lambda: large.read_bytes() == LARGE)
+
+
 def test_run_gives_its_command_a_writable_dataset(staged, site, source):
     script = 'cd "$STOKEFS_MOUNT/set"; echo "x = 1" >tool.py; python3 -c "import tool"; ls -d __py*'
     site.env.pop("PYTHONDONTWRITEBYTECODE", None)

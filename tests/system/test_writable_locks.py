@@ -12,7 +12,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from harness import errno_of, wait_until
+from harness import errno_of, stopped, wait_until
 from holders import obedient, silent
 
 AT_ONCE = fcntl.LOCK_EX | fcntl.LOCK_NB
@@ -122,6 +122,14 @@ def test_another_program_that_locks_as_lmdb_does_is_still_excluded(cluster, node
     assert holder(f"file = open('old-lock', 'w'); fcntl.lockf(file, {how}, 1)") == "ok"
     assert rival(f"file = open('old-lock', 'w'); fcntl.lockf(file, {AT_ONCE}, 1)") == "EAGAIN"
     assert [holder("file.close()"), rival(f"fcntl.lockf(file, {how}, 1)")] == ["ok"] * 2
+
+
+def test_a_first_lock_waits_through_an_outage_of_the_service(cluster, nodes):
+    with (nodes[0] / "new").open("r+") as file, ThreadPoolExecutor() as pool:
+        with stopped(cluster.meta):
+            locking = pool.submit(errno_of, fcntl.lockf, file, AT_ONCE)
+            time.sleep(7)
+        assert locking.result() is None
 
 
 @pytest.mark.parametrize("cause", ["silence", "death"])
