@@ -19,5 +19,5 @@ stokefs_unit(stokefs_fs volume
   volume/adapter.cpp volume/adapter_names.cpp volume/listings.cpp)
 stokefs_unit(stokefs_fs overlay
   overlay/adapter.cpp overlay/adapter_handles.cpp overlay/copier.cpp overlay/invalidator.cpp
-  overlay/lmdb_guard.cpp overlay/locks.cpp overlay/marks.cpp overlay/merged_listings.cpp
-  overlay/merged_tree.cpp overlay/push_filter.cpp overlay/upper_files.cpp)
+  overlay/lmdb_guard.cpp overlay/locks.cpp overlay/mappings.cpp overlay/marks.cpp
+  overlay/merged_listings.cpp overlay/merged_tree.cpp overlay/push_filter.cpp overlay/upper_files.cpp)

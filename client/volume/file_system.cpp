@@ -222,8 +222,9 @@ Result<FileSystem::Opened> FileSystem::adopt(const Result<InodeData>& inode, con
   file->learn(*inode);
   file->has_unsynced_changes |= has_changed_file;
   if (may_map(opener.flags) && !file->pages) {
+    const MappedPages::Cache fresh{inode->number, cached_version.value_or(file->inode.version)};
     file->pages = std::make_shared<MappedPages>(
-        page_pool_, inode->number, cached_version.value_or(file->inode.version),
+        page_pool_, inode->number, opener.cache.value_or(fresh),
         [open = std::weak_ptr(file)](Action action) {
           if (const SharedFile still = open.lock()) {
             still->queue.in_turn([action = std::move(action)](const Action& next) {
@@ -309,7 +310,7 @@ void FileSystem::when_twins_have_room(const Action& action, Deadline since) {
 }
 
 void FileSystem::write(uint64_t handle, Write write, Callback<void> done) {
-  if (!write.is_from_mapping && files_.lock_holders.bars(write.thread)) {
+  if (write.thread && files_.lock_holders.bars(*write.thread)) {
     done(lost_lock_error());
     return;
   }
@@ -318,7 +319,7 @@ void FileSystem::write(uint64_t handle, Write write, Callback<void> done) {
     done(found.error());
     return;
   }
-  if (write.syncs && !write.is_from_mapping) {
+  if (write.syncs) {
     done = lifetime_.guard([this, handle, reply = std::move(done)](const Result<void>& accepted) {
       if (accepted) {
         sync(handle, reply);
@@ -336,10 +337,8 @@ void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> 
   writer->has_written = true;
   bytes_written_ += write.bytes.size();
   if (!write.is_from_mapping) {
-    writer->last_writer = write.thread;
-    if (file.pages && file.pages->is_shared()) {
-      file.pages->note_write(write.offset, write.bytes, file.queue.has_write_backs());
-    }
+    writer->last_writer = write.thread.value_or(0);
+    file.note_cached(write.offset, write.bytes);
     queued.appends = write.appends;
     queued.may_go_on = write.may_go_on;
     queued.offset = write.appends ? file.shown().size : write.offset;

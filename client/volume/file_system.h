@@ -21,6 +21,7 @@ class FileSystem {
   struct Opener {
     int flags = 0;  // As for open().
     pid_t thread = 0;
+    std::optional<MappedPages::Cache> cache;  // With O_RDWR, if the kernel keeps what it has.
   };
 
   struct Write {
@@ -30,7 +31,7 @@ class FileSystem {
     bool is_from_mapping = false;
     bool may_go_on = false;  // The kernel may have cut its caller's write here.
     bool syncs = false;
-    pid_t thread = 0;  // Unless it is from a mapping.
+    std::optional<pid_t> thread = 0;  // The kernel names none for a mapping.
   };
 
   FileSystem(VolumeLink& link, uint64_t memory_bytes, DropPages drop_pages = nullptr,
@@ -73,6 +74,13 @@ class FileSystem {
   void sync(uint64_t handle, Callback<void> done);
   void after_writes(uint64_t inode, const Action& action);  // Which may run inside the call.
   void sync_names(Callback<void> done);  // Of files that are new, and have not been closed.
+
+  // As that of OpenFile.
+  void note_cached(uint64_t inode, uint64_t offset, Bytes bytes) {
+    if (const SharedFile file = files_.find_file(inode)) {
+      file->note_cached(offset, bytes);
+    }
+  }
 
   // For each close(), which also ends the owner's POSIX locks; and once, when the handle is gone.
   void flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callback<void> done);

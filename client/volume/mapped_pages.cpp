@@ -30,7 +30,9 @@ class MappedPages::Merge : public std::enable_shared_from_this<Merge> {
       for (uint64_t at = 0; at < part.run.bytes.size(); at += kPageBytes) {
         lacks_twin |= pages_->twin_of(part.run.offset + at).empty();
       }
-      if (lacks_twin) {
+      if (lacks_twin && pages_->original_) {
+        get_original(part);
+      } else if (lacks_twin) {
         get(part, part.base, true);
       }
       get(part, part.present, false);
@@ -60,6 +62,18 @@ class MappedPages::Merge : public std::enable_shared_from_this<Merge> {
             into = std::move(fetched);
             self->take_fetch();
           }));
+  }
+
+  void get_original(Part& part) {
+    ++unfinished_;
+    pages_->original_(
+        part.run.offset, part.run.bytes.size(),
+        pages_->pool_.outbox.guard([self = shared_from_this(), &part](const Result<Buffer>& bytes) {
+          if (bytes) {
+            part.base = Fetched{.bytes = *bytes, .first_version = self->pages_->coherent_version_};
+          }
+          self->take_fetch();
+        }));
   }
 
   void take_fetch() {
@@ -192,13 +206,15 @@ class MappedPages::Merge : public std::enable_shared_from_this<Merge> {
   size_t unfinished_ = 0;
 };
 
-MappedPages::MappedPages(Pool& pool, uint64_t inode, uint64_t version,
+MappedPages::MappedPages(Pool& pool, uint64_t inode, Cache cache,
                          std::function<void(Action)> in_turn)
     : pool_(pool),
       inode_(inode),
-      coherent_version_(version),
-      alone_until_(version),
-      refreshed_version_(version),
+      cached_as_(cache.number),
+      original_(std::move(cache.original)),
+      coherent_version_(cache.version),
+      alone_until_(cache.version),
+      refreshed_version_(cache.version),
       in_turn_(std::move(in_turn)),
       first_drop_(pool.outbox.link().clients().loop()) {}
 
@@ -208,6 +224,9 @@ void MappedPages::learn(uint64_t version, uint64_t foreign_version) {
     share();
   } else {
     alone_until_ = std::max(alone_until_, version);
+  }
+  if (!is_shared_) {
+    original_ = nullptr;
   }
 }
 
@@ -224,7 +243,7 @@ void MappedPages::refresh(const Action& done) {
     return;
   }
   pool_.dropper.submit<void>(
-      [&drop = pool_.drop, inode = inode_] {
+      [&drop = pool_.drop, inode = cached_as_] {
         drop(inode, 0, 0);
         return Result<void>();
       },
@@ -352,7 +371,7 @@ void MappedPages::drop_oldest_groups() {
     dropping_[number] = groups_.at(number).filled;
   }
   drop_from_cache(
-      [&drop = pool_.drop, inode = inode_, oldest] {
+      [&drop = pool_.drop, inode = cached_as_, oldest] {
         for (const uint64_t number : oldest) {
           drop(inode, number * kGroupBytes, kGroupBytes);
         }
@@ -372,7 +391,7 @@ void MappedPages::forget_dropped_groups() {
 
 void MappedPages::drop_all() {
   is_dropping_all_ = true;
-  drop_from_cache([&drop = pool_.drop, inode = inode_] { drop(inode, 0, 0); },
+  drop_from_cache([&drop = pool_.drop, inode = cached_as_] { drop(inode, 0, 0); },
                   &MappedPages::forget_base);
 }
 

@@ -45,8 +45,16 @@ class MappedPages : public std::enable_shared_from_this<MappedPages> {
     Buffer bytes;
   };
 
-  // The cache has the file's `version`. `in_turn` runs an action after the writes so far.
-  MappedPages(Pool& pool, uint64_t inode, uint64_t version, std::function<void(Action)> in_turn);
+  using ReadOriginal = std::function<void(uint64_t offset, uint64_t length, Callback<Buffer>)>;
+
+  struct Cache {
+    uint64_t number = 0;    // By which the kernel knows the file.
+    uint64_t version = 0;   // It lacks no other's write up to this.
+    ReadOriginal original;  // If the file is a copy, and the cache was filled from its original.
+  };
+
+  // `in_turn` runs an action after the writes so far.
+  MappedPages(Pool& pool, uint64_t inode, Cache cache, std::function<void(Action)> in_turn);
 
   [[nodiscard]] uint64_t coherent_version() const { return coherent_version_; }
   [[nodiscard]] bool is_shared() const { return is_shared_; }
@@ -103,6 +111,8 @@ class MappedPages : public std::enable_shared_from_this<MappedPages> {
 
   Pool& pool_;
   uint64_t inode_;
+  uint64_t cached_as_;
+  ReadOriginal original_;  // It stands for the base, unless this has been the copy's only writer.
   uint64_t coherent_version_;
   uint64_t alone_until_;  // The last version that is known to have no other's write.
   uint64_t foreign_version_ = 0;

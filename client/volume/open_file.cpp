@@ -39,6 +39,12 @@ void OpenFile::learn(const InodeData& record) {
   }
 }
 
+void OpenFile::note_cached(uint64_t offset, Bytes bytes) const {
+  if (pages && pages->is_shared()) {
+    pages->note_write(offset, bytes, queue.has_write_backs());
+  }
+}
+
 bool OpenFile::rests_on_locks() const {
   return (unlocks_under_way > 0 && queue.has_writes()) ||
          std::ranges::any_of(lockers, [](const auto& each) { return each.second.holds_any; });

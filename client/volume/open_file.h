@@ -28,6 +28,9 @@ struct OpenFile {
   // Takes a record that may be older than the one that it has.
   void learn(const InodeData& record);
 
+  // Of bytes that go into the kernel's cache with no read.
+  void note_cached(uint64_t offset, Bytes bytes) const;
+
   template <class Response>
   void learn_from(const Result<Response>& reply) {
     if constexpr (std::is_same_v<Response, InodeData>) {

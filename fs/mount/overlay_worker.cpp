@@ -79,14 +79,16 @@ Result<void> serve(Session& session, SharedState& shared, const WorkerOptions& o
   }
   FileSystem lower(cluster, shared, pushes, lower_options);
 
+  const Id predecessor = shared.session;
   scratch::VolumeLink link(cluster.clients(), volume, scratch::Role::mount, lower_options.timeout,
-                           shared.session);
+                           predecessor);
   link.hooks.on_new_session = [&](const Id& id) { shared.session = id; };
   link.join([](const auto&) {});
   if (lower.peers() != nullptr) {
     link.source = std::bind_front(&peer::Peers::read, lower.peers());
   }
-  scratch::FileSystem upper(link, upper_bytes, nullptr, &shared.lock_holders);
+  scratch::FileSystem upper(link, upper_bytes, std::bind_front(&Session::drop_pages, &session),
+                            &shared.lock_holders);
   upper.start_compacting();
 
   uint64_t written = 0;
@@ -94,14 +96,15 @@ Result<void> serve(Session& session, SharedState& shared, const WorkerOptions& o
     lower.update_counters();
     shared.bytes_written += upper.bytes_written() - std::exchange(written, upper.bytes_written());
   };
-  Adapter adapter({lower, pushes, link, upper}, session, shared, shares_locks, [&] {
+  Adapter adapter({lower, pushes, link, upper, predecessor}, session, shared, shares_locks, [&] {
     update_counters();
     return worker->describe_stats(shared);
   });
   TRY(cluster.loop().await<void>([&](const auto& done) { adapter.load_marks(done); }));
   worker->serve(session, shared, adapter, update_counters);
   lower.leave();
-  cluster.loop().run_until([&] { return !lower.is_in_kernel() && !adapter.is_in_kernel(); });
+  cluster.loop().run_until(
+      [&] { return !lower.is_in_kernel() && !upper.is_in_kernel() && !adapter.is_in_kernel(); });
   link.leave();
   return {};
 }

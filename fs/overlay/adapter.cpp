@@ -130,8 +130,12 @@ struct Adapter::Operations {
     const auto wanted = scratch::creating(request, parent, name, mode, file->flags);
     self.handle<Found>(
         request, [&](const auto& done) { self.tree_.make(wanted, caller(request), done); },
-        [opened = self.open_file(file->flags, FileAccess::cached, caller(request))](
+        [&self, may_map = self.may_map(file->flags),
+         opened = self.open_file(file->flags, FileAccess::cached, caller(request))](
             fuse_req_t to, const Result<Found>& found) {
+          if (may_map) {
+            self.mappings_.add(found->attributes.st_ino, opened.fh);
+          }
           const fuse_entry_param entry = entry_of(*found);
           fuse_reply_create(to, &entry, &opened);
         });
@@ -194,7 +198,7 @@ struct Adapter::Operations {
       return;
     }
     self.handle_read(request, false, [&](const Callback<std::vector<Buffer>>& done) {
-      self.tree_.read(node, offset, size, done);
+      self.tree_.read(node, offset, size, !is_direct_read(*file), done);
     });
   }
 
@@ -207,6 +211,7 @@ struct Adapter::Operations {
         .offset = static_cast<uint64_t>(offset),
         .bytes = Buffer::copy_of(bytes_of({data, size})),
         .appends = appends,
+        .is_from_mapping = self.shares_locks_ && is_from_mapping,
         .passes_cache = self.shares_locks_ && (file->fh & kDirectBit) != 0 && !is_from_mapping,
         .thread = is_from_mapping ? mapper_of(file->fh) : caller(request)};
     const auto change = [&self, write](const UpperFiles::File& copy, const Callback<void>& done) {
@@ -304,12 +309,13 @@ Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shar
               shared),
       marks_(layers.link, shared, std::bind_front(&Invalidator::on_mark, &kernel_),
              std::bind_front(&Invalidator::on_announcing, &kernel_)),
-      files_(layers.link, layers.upper, kernel_),
+      mappings_(layers.upper),
+      files_(layers.link, layers.upper, mappings_, kernel_, layers.predecessor),
       copier_(layers.lower, layers.link, marks_, files_, shared.worker_restarts > 0),
       tree_(layers.lower, layers.link, marks_, files_, copier_, kernel_),
       listings_(layers.lower, layers.link, marks_, copier_),
       lmdb_(layers.upper, tree_, copier_),
-      locks_(layers.upper, shared, tree_, copier_, lmdb_,
+      locks_(layers.upper, shared, tree_, copier_, lmdb_, mappings_,
              std::bind_front(&Adapter::find_path, this, std::nullopt)) {}
 
 // It cannot wait for the kernel, whose callers hold locks until their requests are answered.

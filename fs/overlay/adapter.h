@@ -2,6 +2,8 @@
 // others to the adapter of datasets.
 #pragma once
 
+#include <fcntl.h>
+
 #include "fs/dataset/adapter.h"
 #include "fs/overlay/locks.h"
 #include "fs/overlay/merged_listings.h"
@@ -15,6 +17,7 @@ class Adapter final : public stokefs::Adapter {
     PushFilter& pushes;  // That `lower` goes through.
     scratch::VolumeLink& link;
     scratch::FileSystem& upper;
+    Id predecessor;  // The session of the mount's last worker, if one has died.
   };
 
   // Locks that hold across mounts need a request for each open and close, which slows small files.
@@ -44,6 +47,10 @@ class Adapter final : public stokefs::Adapter {
     return !is_upper(node) && (marks_.of(node) & kCopied) == 0;
   }
 
+  [[nodiscard]] bool may_map(int flags) const {
+    return shares_locks_ && (flags & O_ACCMODE) == O_RDWR;
+  }
+
   // `flags` are those of open(). The handle's lowest byte is the access, and the next bit says
   // that it passes the cache. Its top names the process that may write through a mapping, since the
   // kernel does not, and that process may lose a lock.
@@ -60,6 +67,7 @@ class Adapter final : public stokefs::Adapter {
   uint64_t last_handle_ = Id::random().low;  // So that a dead worker's are not given again.
   Invalidator kernel_;
   Marks marks_;
+  Mappings mappings_;
   UpperFiles files_;
   Copier copier_;
   MergedTree tree_;

@@ -14,22 +14,51 @@ struct Adapter::HandleOperations {
     connection->want |= connection->capable & (FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS);
   }
 
+  // A file of the dataset is copied only when it is changed, which may be on another node.
+  static void allow_mapping(Adapter& self, const UpperFiles::File& file, uint64_t handle,
+                            const Callback<void>& done) {
+    if (file.inode != 0) {
+      self.mappings_.add(file.node, handle);
+      self.files_.prepare_for_mapping(file, done);
+      return;
+    }
+    self.mappings_.add(file.node, handle,
+                       std::bind_front(&Copier::read_original, &self.copier_, file.node));
+    self.layers_.lower.tree().attributes(
+        file.node, then(done, [&self, file, done](const Found& original) {
+          self.files_.note_original_size(file.node, original.attributes.st_size);
+          done({});
+        }));
+  }
+
   // It is held in the volume, since another node may remove it before it is locked.
   static void open_changed(fuse_req_t request, fuse_ino_t node, int flags) {
     Adapter& self = of(request);
+    const fuse_file_info opened =
+        self.open_file(flags, FileAccess::cached, fuse_req_ctx(request)->pid);
+    const auto undo = [&self, node, handle = opened.fh](const Result<void>&) {
+      self.mappings_.remove(node, handle);
+    };
+    const auto start = [&](const Callback<void>& done) {
+      self.copier_.find(node, then(done, [=, &self](uint64_t inode) {
+                          if (self.may_map(flags)) {
+                            allow_mapping(self, {node, inode}, opened.fh,
+                                          [undo, done](const Result<void>& allowed) {
+                                            if (!allowed) {
+                                              undo(allowed);
+                                            }
+                                            done(allowed);
+                                          });
+                          } else if (inode != 0) {
+                            self.files_.hold({node, inode}, done);
+                          } else {
+                            done({});
+                          }
+                        }));
+    };
     self.handle<void>(
-        request,
-        [&](const Callback<void>& done) {
-          self.copier_.find(node, then(done, [&self, node, done](uint64_t inode) {
-                              if (inode == 0) {
-                                done({});
-                              } else {
-                                self.files_.hold({node, inode}, done);
-                              }
-                            }));
-        },
-        [opened = self.open_file(flags, FileAccess::cached, fuse_req_ctx(request)->pid)](
-            fuse_req_t to, const auto&) { fuse_reply_open(to, &opened); });
+        request, start, [opened](fuse_req_t to, const auto&) { fuse_reply_open(to, &opened); },
+        undo);
   }
 
   // A reader of an unchanged file is spared the flush, so its locks end with the release.
@@ -65,6 +94,7 @@ struct Adapter::HandleOperations {
 
   static void release(fuse_req_t request, fuse_ino_t node, fuse_file_info* file) {
     of(request).locks_.release(node, file->fh);
+    of(request).mappings_.remove(node, file->fh);
     fuse_reply_err(request, 0);
   }
 
@@ -84,8 +114,7 @@ struct Adapter::HandleOperations {
 // Through the cache, the kernel may send an append in two parts, and another node's could come
 // between them.
 fuse_file_info Adapter::open_file(int flags, FileAccess access, pid_t thread) {
-  const bool may_map = shares_locks_ && (flags & O_ACCMODE) == O_RDWR;
-  const uint64_t mapper = may_map ? process_of_threads(thread, thread) : 0;
+  const uint64_t mapper = may_map(flags) ? process_of_threads(thread, thread) : 0;
   fuse_file_info opened{};
   opened.direct_io = access >= FileAccess::direct || (shares_locks_ && (flags & O_APPEND) != 0);
   opened.fh = (mapper << kMapperShift) | new_handle() | (opened.direct_io != 0 ? kDirectBit : 0) |

@@ -14,14 +14,6 @@ scratch::SetRequestData times_of(const wire::Entry& entry, uint64_t inode) {
   return {.inode = inode, .sets_atime = true, .atime = time, .sets_mtime = true, .mtime = time};
 }
 
-Buffer joined(const std::vector<Buffer>& parts) {
-  std::string bytes;
-  for (const Buffer& part : parts) {
-    bytes += text_of(part.bytes());
-  }
-  return Buffer::copy_of(bytes_of(bytes));
-}
-
 }  // namespace
 
 struct Copier::Job {
@@ -234,6 +226,18 @@ void Copier::make_link(const Job& job) {
   });
 }
 
+void Copier::read_original(uint64_t node, uint64_t offset, uint64_t length,
+                           const Callback<Buffer>& done) {
+  lower_.reads().read(node, {offset, length, FileAccess::cached, true},
+                      then(done, [done](const std::vector<Buffer>& parts) {
+                        std::string bytes;
+                        for (const Buffer& part : parts) {
+                          bytes += text_of(part.bytes());
+                        }
+                        done(Buffer::copy_of(bytes_of(bytes)));
+                      }));
+}
+
 // Zeros are left as holes.
 void Copier::fill(const Job& job, uint64_t offset) {
   if (offset >= job.bytes) {
@@ -249,15 +253,13 @@ void Copier::fill(const Job& job, uint64_t offset) {
   const Callback<void> go_on = then(job.done, [=, this] {
     link_.clients().loop().post([=, this] { fill(job, offset + length); });
   });
-  lower_.reads().read(job.file.node, {offset, length, FileAccess::cached, true},
-                      then(job.done, [=, this](const std::vector<Buffer>& parts) {
-                        const Buffer bytes = joined(parts);
-                        if (std::ranges::all_of(bytes.bytes(), std::logical_not())) {
-                          go_on({});
-                        } else {
-                          files_.write_behind(job.file, offset, bytes, go_on);
-                        }
-                      }));
+  read_original(job.file.node, offset, length, then(job.done, [=, this](const Buffer& bytes) {
+                  if (std::ranges::all_of(bytes.bytes(), std::logical_not())) {
+                    go_on({});
+                  } else {
+                    files_.write_behind(job.file, offset, bytes, go_on);
+                  }
+                }));
 }
 
 void Copier::publish(const Job& job) {

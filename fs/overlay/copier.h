@@ -37,6 +37,9 @@ class Copier {
   [[nodiscard]] uint64_t node_for(uint64_t volume_inode) const;
   void note_copy(uint64_t lower_node, uint64_t volume_inode);
 
+  // What the dataset has, whether or not there is a copy. Short only at its end.
+  void read_original(uint64_t node, uint64_t offset, uint64_t length, const Callback<Buffer>& done);
+
  private:
   struct Job;
 

@@ -87,7 +87,8 @@ void LmdbGuard::identify(uint64_t node, uint64_t handle, const Callback<uint64_t
 // It gives 0 if there is no database. Else the kernel's pages of the data file are now right.
 void LmdbGuard::find_data(const LockFile& file, const Callback<uint64_t>& done) {
   const auto read_start = [=, this](uint64_t node) {
-    tree_.read(node, 0, kBytesWithMagic, then(done, [=, this](const std::vector<Buffer>& start) {
+    tree_.read(node, 0, kBytesWithMagic, false,
+               then(done, [=, this](const std::vector<Buffer>& start) {
                  if (has_magic(start)) {
                    copier_.find_lock_inode(node, done);
                  } else {

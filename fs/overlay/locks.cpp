@@ -21,6 +21,7 @@ void Locks::choose_inode(const Request& request, std::string_view path,
   if (!inodes_.contains({node, request.handle})) {
     done(fail(Errc::io, "the file has been closed"));
   } else if (data_path && may_open_lmdb(request)) {
+    mappings_.make_private(node);
     lmdb_.open({node, request.handle, *data_path},
                then(done, [=, this] { done(lock_only_inode(shared_.client, node)); }));
   } else if (path.ends_with("-shm")) {

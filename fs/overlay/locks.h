@@ -19,12 +19,13 @@ class Locks {
   };
 
   Locks(scratch::FileSystem& files, const SharedState& shared, MergedTree& tree, Copier& copier,
-        LmdbGuard& lmdb, FindPath find_path)
+        LmdbGuard& lmdb, Mappings& mappings, FindPath find_path)
       : files_(files),
         shared_(shared),
         tree_(tree),
         copier_(copier),
         lmdb_(lmdb),
+        mappings_(mappings),
         find_path_(std::move(find_path)) {}
 
   // Once it is granted, reads of the file show what the last holder has written.
@@ -44,6 +45,7 @@ class Locks {
   MergedTree& tree_;
   Copier& copier_;
   LmdbGuard& lmdb_;
+  Mappings& mappings_;
   FindPath find_path_;
 
   // By node and handle, the inode that carries the locks. It is 0 until the handle is open.

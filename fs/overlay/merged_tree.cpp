@@ -142,13 +142,13 @@ void MergedTree::read_link(uint64_t node, const Callback<std::string>& done) {
               then(done, [done](const InodeData& link) { done(link.target); }));
 }
 
-void MergedTree::read(uint64_t node, uint64_t offset, uint64_t length,
+void MergedTree::read(uint64_t node, uint64_t offset, uint64_t length, bool is_cached,
                       const Callback<std::vector<Buffer>>& done) {
   copier_.find(node, then(done, [=, this](uint64_t inode) {
                  if (inode == 0) {
                    lower_.reads().read(node, {offset, length, FileAccess::cached, false}, done);
                  } else {
-                   files_.read({node, inode}, offset, length, done);
+                   files_.read({node, inode}, offset, length, is_cached, done);
                  }
                }));
 }

@@ -20,7 +20,9 @@ class MergedTree {
   void lookup(uint64_t parent, const std::string& name, pid_t caller, const Callback<Found>& done);
   void attributes(uint64_t node, const Callback<Found>& done);
   void read_link(uint64_t node, const Callback<std::string>& done);
-  void read(uint64_t node, uint64_t offset, uint64_t length,
+
+  // `is_cached` says that the kernel keeps the pages.
+  void read(uint64_t node, uint64_t offset, uint64_t length, bool is_cached,
             const Callback<std::vector<Buffer>>& done);
 
   // The attributes of what has that name in an open file's folder. They are zeros if nothing has.

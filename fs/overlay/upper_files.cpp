@@ -11,7 +11,7 @@ namespace {
 constexpr size_t kMaxHandles = 4096;
 constexpr Duration kSweepInterval = 15s;
 
-// Not O_RDWR, for which the file system would follow each mapping's pages.
+// Not O_RDWR, for which the file system would follow the file's pages.
 scratch::FileSystem::Opener opener(pid_t thread) {
   return {.flags = O_WRONLY, .thread = thread};
 }
@@ -47,8 +47,7 @@ void UpperFiles::show(uint64_t node, const InodeData& inode, uint64_t parent,
   }
 }
 
-// A file that is mapped for writing stays as this node has it. LMDB keeps each node's readers in
-// one.
+// A file that is mapped for writing stays as this node has it, unless its pages are followed.
 void UpperFiles::show_with_right_pages(uint64_t node, const InodeData& inode,
                                        const Callback<Found>& done) {
   Known& known = known_[node];
@@ -56,6 +55,7 @@ void UpperFiles::show_with_right_pages(uint64_t node, const InodeData& inode,
     known.after_refresh->emplace_back([=, this] { show_with_right_pages(node, inode, done); });
     return;
   }
+  note_version(node, inode);
   const bool has_grown = inode.size > std::exchange(known.size, inode.size);
   const uint64_t version = foreign_version_of(inode, link_.session());
   if (known.foreign_version >= version && !known.has_refused_write) {
@@ -81,19 +81,49 @@ void UpperFiles::show_with_right_pages(uint64_t node, const InodeData& inode,
   if (may_be_in_use && has_grown) {
     drop_pages_and_grow({node, inode.number}, inode.size, finish);
   } else {
-    kernel_.drop_pages(node, may_be_in_use, finish);
+    kernel_.drop_pages(node, may_be_in_use && !mappings_.follows(node), finish);
   }
 }
 
 // A file whose end cannot be read still has attributes.
 void UpperFiles::drop_pages_and_grow(const File& file, uint64_t size, const Callback<bool>& done) {
-  read(file, size - 1, 1, [=, this](const Result<std::vector<Buffer>>& last) {
+  read(file, size - 1, 1, false, [=, this](const Result<std::vector<Buffer>>& last) {
     std::optional<Invalidator::End> end;
     if (last && !last->empty() && !last->front().bytes().empty()) {
       end = {size, last->front().bytes().front()};
+      files_.note_cached(file.inode, size - 1, last->front().bytes().first(1));
     }
-    kernel_.drop_pages(file.node, true, done, end);
+    kernel_.drop_pages(file.node, !mappings_.follows(file.node), done, end);
   });
+}
+
+uint64_t UpperFiles::cached_version_of(uint64_t node) const {
+  const auto known = known_.find(node);
+  return known == known_.end()
+             ? 0
+             : std::max(known->second.foreign_version.value_or(0), known->second.right_until);
+}
+
+// This mount's own writes have gone through the kernel's pages, also those of its last worker.
+void UpperFiles::note_version(uint64_t node, const InodeData& inode) {
+  const uint64_t cached = cached_version_of(node);
+  if (foreign_version_of(inode, link_.session()) <= cached ||
+      foreign_version_of(inode, predecessor_) == 0) {
+    known_[node].right_until = std::max(cached, inode.version);
+  }
+}
+
+void UpperFiles::follow(const File& file, const Callback<void>& done) {
+  mappings_.follow(file.node, file.inode, cached_version_of(file.node), done);
+}
+
+// Another node may have written since the kernel's lookup, and that must not go unseen.
+void UpperFiles::prepare_for_mapping(const File& file, const Callback<void>& done) {
+  follow(file, then(done, [=, this] {
+           stat({.inode = file.inode}, then(done, [=, this](const InodeData& inode) {
+                  show(file.node, inode, 0, scratch::outcome_to(done));
+                }));
+         }));
 }
 
 void UpperFiles::forget(uint64_t node, uint64_t lookups) {
@@ -102,6 +132,7 @@ void UpperFiles::forget(uint64_t node, uint64_t lookups) {
     known->second.lookups -= lookups;
   } else {
     close(node);
+    known_.erase(node);
   }
 }
 
@@ -111,8 +142,8 @@ uint64_t UpperFiles::parent_of(uint64_t node) const {
 }
 
 void UpperFiles::close(uint64_t node) {
-  if (const auto known = known_.extract(node); known && known.mapped().kept_handle) {
-    files_.release(known.mapped().kept_handle.value_or(0));
+  if (const auto known = known_.find(node); known != known_.end()) {
+    files_.release(std::exchange(known->second.kept_handle, std::nullopt).value_or(0));
   }
   close_handle(node);
 }
@@ -202,11 +233,13 @@ void UpperFiles::unkeep(uint64_t node) {
   }
 }
 
-void UpperFiles::read(const File& file, uint64_t offset, uint64_t length,
+void UpperFiles::read(const File& file, uint64_t offset, uint64_t length, bool is_cached,
                       const Callback<std::vector<Buffer>>& done) {
-  with_handle(file, then(done, [=, this](uint64_t handle) {
-                files_.read(handle, offset, length, false, done);
-              }));
+  follow(file, then(done, [=, this] {
+           with_handle(file, then(done, [=, this](uint64_t handle) {
+                         files_.read(handle, offset, length, is_cached, done);
+                       }));
+         }));
 }
 
 void UpperFiles::write_behind(const File& file, uint64_t offset, const Buffer& bytes,
@@ -245,15 +278,40 @@ void UpperFiles::write(const File& file, const Write& write, const Callback<void
       finish({});
     }
   });
-  with_handle(file, then(finish, [=, this](uint64_t handle) {
+  if (write.is_from_mapping && !mappings_.knows(file.node)) {
+    store_inherited_pages(file, write, drop_pages);
+  } else {
+    follow(file, then(finish, [=, this] { store(file, write, drop_pages); }));
+  }
+}
+
+void UpperFiles::store(const File& file, const Write& write, const Callback<void>& done) {
+  with_handle(file, then(done, [=, this](uint64_t handle) {
                 files_.write(handle,
                              {.offset = write.offset,
                               .bytes = write.bytes.bytes(),
                               .appends = write.appends,
+                              .is_from_mapping = write.is_from_mapping,
                               .syncs = true,
                               .thread = write.thread},
-                             drop_pages);
+                             done);
               }));
+}
+
+// What the pages held has gone with an earlier worker. So this fails for those that another node
+// may have written since the kernel got them.
+void UpperFiles::store_inherited_pages(const File& file, const Write& write,
+                                       const Callback<void>& done) {
+  const auto store_and_release = then(done, [=, this](uint64_t handle) {
+    store(file, write, [=, this](const Result<void>& stored) {
+      files_.release(handle);
+      done(stored);
+    });
+  });
+  stat({.inode = file.inode}, then(done, [=, this](const InodeData& inode) {
+         note_version(file.node, inode);
+         mappings_.open(file.inode, {file.node, cached_version_of(file.node)}, store_and_release);
+       }));
 }
 
 void UpperFiles::sync(const File& file, const Callback<void>& done) {

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "fs/overlay/invalidator.h"
+#include "fs/overlay/mappings.h"
 
 namespace stokefs::overlay {
 
@@ -18,12 +19,20 @@ class UpperFiles {
     uint64_t offset = 0;
     Buffer bytes;
     bool appends = false;
+    bool is_from_mapping = false;
     bool passes_cache = false;  // Linux before 6.6 then keeps the pages that it outdates.
     pid_t thread = 0;
   };
 
-  UpperFiles(scratch::VolumeLink& link, scratch::FileSystem& files, Invalidator& kernel)
-      : link_(link), files_(files), kernel_(kernel), sweep_(link.clients().loop()) {}
+  // `predecessor` is the session of the mount's last worker, if one has died.
+  UpperFiles(scratch::VolumeLink& link, scratch::FileSystem& files, Mappings& mappings,
+             Invalidator& kernel, const Id& predecessor)
+      : link_(link),
+        files_(files),
+        mappings_(mappings),
+        kernel_(kernel),
+        predecessor_(predecessor),
+        sweep_(link.clients().loop()) {}
 
   // Of an inode, or of a name in one.
   void stat(const scratch::PlaceData& place, const Callback<InodeData>& done);
@@ -45,11 +54,18 @@ class UpperFiles {
     with_handle(file, scratch::outcome_to(done));
   }
 
+  // For a descriptor that `Mappings` has just got. The kernel's pages are then right.
+  void prepare_for_mapping(const File& file, const Callback<void>& done);
+
+  // Of a file that has no copy yet.
+  void note_original_size(uint64_t node, uint64_t size) { known_[node].size = size; }
+
   // For a file that is about to lose its name: it lasts until the kernel forgets it.
   void keep(const File& file, const Callback<void>& done);
   void unkeep(uint64_t node);
 
-  void read(const File& file, uint64_t offset, uint64_t length,
+  // `is_cached` says that the kernel keeps the pages.
+  void read(const File& file, uint64_t offset, uint64_t length, bool is_cached,
             const Callback<std::vector<Buffer>>& done);
   void write(const File& file, const Write& write, const Callback<void>& done);
   void punch(const File& file, scratch::PunchRequestData request, pid_t thread,
@@ -65,7 +81,7 @@ class UpperFiles {
   void write_behind(const File& file, uint64_t offset, const Buffer& bytes,
                     const Callback<void>& done);
 
-  // As if the kernel had forgotten it.
+  // Its handles, also one that is kept.
   void close(uint64_t node);
 
  private:
@@ -74,6 +90,7 @@ class UpperFiles {
     uint64_t parent = 0;
     bool has_refused_write = false;
     std::optional<uint64_t> foreign_version;  // That the kernel's pages are no older than.
+    uint64_t right_until = 0;                 // A later version of which that is true too.
     uint64_t size = 0;                        // As the kernel has last been told.
     std::shared_ptr<std::vector<Action>> after_refresh;  // While one is under way.
     std::optional<uint64_t> kept_handle;
@@ -81,6 +98,11 @@ class UpperFiles {
 
   void show_with_right_pages(uint64_t node, const InodeData& inode, const Callback<Found>& done);
   void drop_pages_and_grow(const File& file, uint64_t size, const Callback<bool>& done);
+  [[nodiscard]] uint64_t cached_version_of(uint64_t node) const;
+  void note_version(uint64_t node, const InodeData& inode);
+  void follow(const File& file, const Callback<void>& done);
+  void store(const File& file, const Write& write, const Callback<void>& done);
+  void store_inherited_pages(const File& file, const Write& write, const Callback<void>& done);
   void with_handle(const File& file, const Callback<uint64_t>& done);
   void close_handle(uint64_t node);
   void close_unused_later();
@@ -88,7 +110,9 @@ class UpperFiles {
 
   scratch::VolumeLink& link_;
   scratch::FileSystem& files_;
+  Mappings& mappings_;
   Invalidator& kernel_;
+  Id predecessor_;
   std::unordered_map<uint64_t, Known> known_;
   // By node, what waits for the answer to its latest write.
   std::map<uint64_t, std::shared_ptr<std::vector<Action>>> writing_;

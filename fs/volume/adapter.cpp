@@ -109,13 +109,15 @@ struct Adapter::FileOperations : Common {
     const bool is_cached = !self.may_bypass_cache_ || (file->flags & O_ACCMODE) != O_WRONLY;
     const bool may_go_on =
         is_cached && size < kernel_page_bytes() && (offset + size) % kernel_page_bytes() == 0;
-    const FileSystem::Write write{.offset = static_cast<uint64_t>(offset),
-                                  .bytes = bytes_of({data, size}),
-                                  .appends = (file->flags & O_APPEND) != 0,
-                                  .is_from_mapping = file->writepage != 0,
-                                  .may_go_on = may_go_on,
-                                  .syncs = !may_go_on && (file->flags & O_DSYNC) != 0,
-                                  .thread = fuse_req_ctx(request)->pid};
+    const bool is_from_mapping = file->writepage != 0;
+    const FileSystem::Write write{
+        .offset = static_cast<uint64_t>(offset),
+        .bytes = bytes_of({data, size}),
+        .appends = (file->flags & O_APPEND) != 0,
+        .is_from_mapping = is_from_mapping,
+        .may_go_on = may_go_on,
+        .syncs = !may_go_on && !is_from_mapping && (file->flags & O_DSYNC) != 0,
+        .thread = is_from_mapping ? std::nullopt : std::optional(fuse_req_ctx(request)->pid)};
     self.handle<void>(
         request, [&](auto done) { self.files_.write(file->fh, write, std::move(done)); },
         [size](fuse_req_t to, const auto&) { fuse_reply_write(to, size); });

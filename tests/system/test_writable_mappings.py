@@ -1,0 +1,121 @@
+"""Shared mappings of one file on several nodes that write beside a dataset."""
+
+import mmap
+import os
+import random
+import signal
+import sys
+
+import numpy
+import pytest
+from holders import obedient
+
+CONTENT = random.Random(1).randbytes(5 * mmap.PAGESIZE + 100)
+
+# A file of the dataset, one that has been copied, and one that a node has made.
+each_kind_of_file = pytest.mark.parametrize("name", ["old", "copied", "new"])
+
+
+@pytest.fixture
+def nodes(cluster, source):
+    for name in ["old", "copied"]:
+        (source / name).write_bytes(CONTENT)
+    cluster.stage(source)
+    tops = [cluster.mount("--writable=v", at=f"node{n}") / "set" for n in range(3)]
+    (tops[0] / "copied").chmod(0o640)
+    (tops[0] / "new").write_bytes(CONTENT)
+    return tops
+
+
+def mapper(cluster, top, name):
+    """A process whose kernel has all of the file's pages."""
+    do = obedient(cluster, top)
+    opening = f"file = open('{name}', 'r+b', 0); pages = mmap.mmap(file.fileno(), 0); pages[:]"
+    assert do(opening) == "ok"
+    return do
+
+
+def changed(content, changes):
+    after = bytearray(content)
+    for offset, data in changes.items():
+        after[offset : offset + len(data)] = data
+    return bytes(after)
+
+
+@each_kind_of_file
+@pytest.mark.parametrize("ending", ["pages.flush()", "pages.close(); file.close()"])
+def test_nodes_that_write_other_bytes_of_a_page_keep_each_other_s(cluster, nodes, name, ending):
+    mappers = [mapper(cluster, top, name) for top in nodes]
+    changes = {}
+    for number, do in enumerate(mappers):
+        for offset in [number * 10, len(CONTENT) - 3 - number * 10]:
+            changes[offset] = b"#%d#" % number
+            assert do(f"pages[{offset}:{offset + 3}] = {changes[offset]}") == "ok"
+    assert [do(ending) for do in mappers] == ["ok"] * 3
+    assert [(top / name).read_bytes() for top in nodes] == [changed(CONTENT, changes)] * 3
+
+
+@each_kind_of_file
+def test_a_mapping_keeps_a_write_and_an_append_from_elsewhere(cluster, nodes, name):
+    do = mapper(cluster, nodes[1], name)
+    assert do("pages[0] = pages[-1] = 35") == "ok"
+    with (nodes[2] / name).open("r+b") as file:
+        file.seek(5)
+        file.write(b"write")
+    with (nodes[2] / name).open("ab") as file:
+        file.write(b"append")
+    wanted = changed(CONTENT, {0: b"#", 5: b"write", len(CONTENT) - 1: b"#append"})
+    assert (nodes[1] / name).read_bytes() == wanted
+    assert do("assert pages[5:10] == b'write'; pages[1] = 35; pages.flush()") == "ok"
+    assert (nodes[2] / name).read_bytes() == changed(wanted, {1: b"#"})
+
+
+def test_a_changed_last_byte_outlasts_the_news_of_another_node_s_copy(cluster, nodes):
+    do = mapper(cluster, nodes[1], "old")
+    assert do("pages[-1] ^= 1") == "ok"
+    (nodes[2] / "old").chmod(0o600)
+    assert do("os.fstat(file.fileno()); pages.flush()") == "ok"
+    assert (nodes[2] / "old").read_bytes() == CONTENT[:-1] + bytes([CONTENT[-1] ^ 1])
+
+
+@each_kind_of_file
+@pytest.mark.parametrize("lock", ["flock", "lockf"])
+def test_a_lock_shows_a_mapping_what_the_last_holder_wrote(cluster, nodes, name, lock):
+    mappers = [mapper(cluster, top, name) for top in nodes]
+    step = f"fcntl.{lock}(file, fcntl.LOCK_EX); pages[7] = (pages[7] + 1) % 256; pages.flush()"
+    for do in mappers * 10:
+        assert do(f"{step}; fcntl.{lock}(file, fcntl.LOCK_UN)") == "ok"
+    assert (nodes[0] / name).read_bytes() == changed(CONTENT, {7: bytes([(CONTENT[7] + 30) % 256])})
+
+
+def test_ranks_fill_their_rows_of_one_array_at_once(cluster, nodes):
+    script = """
+import sys, numpy
+rank, table = int(sys.argv[2]), numpy.load(sys.argv[1], mmap_mode="r+")
+for row in range(rank, len(table), 3):
+    table[row] = row
+    if row % 1000 < 3:
+        table.flush()
+"""
+    numpy.save(nodes[0] / "features.npy", numpy.full((20_000, 25), -1, numpy.int32))
+    ranks = [
+        cluster.spawn(sys.executable, "-c", script, top / "features.npy", rank)
+        for rank, top in enumerate(nodes)
+    ]
+    for rank in ranks:
+        cluster.finish(rank)
+    assert (numpy.load(nodes[1] / "features.npy").T == numpy.arange(20_000)).all()
+
+
+@each_kind_of_file
+def test_a_mapping_from_before_a_worker_s_death_undoes_no_write(cluster, nodes, name):
+    do = mapper(cluster, nodes[0], name)
+    os.kill(cluster.worker(nodes[0].parent), signal.SIGKILL)
+    assert do("pages[0] = 35; pages.flush()") == "ok"
+    with (nodes[1] / name).open("r+b") as file:
+        file.seek(5)
+        file.write(b"write")
+    assert do("pages[-1] = 35; pages.flush()") == "ok"
+    assert do("pages[1] = 35; pages.flush()") == "EIO"
+    wanted = changed(CONTENT, {0: b"#", 5: b"write", len(CONTENT) - 1: b"#"})
+    assert (nodes[2] / name).read_bytes() == wanted
