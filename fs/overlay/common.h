@@ -65,6 +65,14 @@ inline Callback<InodeData> or_absent(const Callback<InodeData>& done) {
   };
 }
 
+inline Buffer joined(const std::vector<Buffer>& parts) {
+  std::string bytes;
+  for (const Buffer& part : parts) {
+    bytes += text_of(part.bytes());
+  }
+  return Buffer::copy_of(bytes_of(bytes));
+}
+
 // Where a lower entry lies.
 struct LowerPlace {
   Node entry;

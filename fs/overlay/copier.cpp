@@ -228,14 +228,9 @@ void Copier::make_link(const Job& job) {
 
 void Copier::read_original(uint64_t node, uint64_t offset, uint64_t length,
                            const Callback<Buffer>& done) {
-  lower_.reads().read(node, {offset, length, FileAccess::cached, true},
-                      then(done, [done](const std::vector<Buffer>& parts) {
-                        std::string bytes;
-                        for (const Buffer& part : parts) {
-                          bytes += text_of(part.bytes());
-                        }
-                        done(Buffer::copy_of(bytes_of(bytes)));
-                      }));
+  lower_.reads().read(
+      node, {offset, length, FileAccess::cached, true},
+      then(done, [done](const std::vector<Buffer>& parts) { done(joined(parts)); }));
 }
 
 // Zeros are left as holes.

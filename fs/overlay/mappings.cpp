@@ -4,6 +4,11 @@
 #include <unistd.h>
 
 namespace stokefs::overlay {
+namespace {
+
+constexpr uint64_t kMostPrivateBytes = 64 * kMiB;  // LMDB's table for a million readers.
+
+}  // namespace
 
 void Mappings::add(uint64_t node, uint64_t descriptor, ReadOriginal original) {
   std::shared_ptr<File>& file = by_node_[node];
@@ -31,6 +36,37 @@ void Mappings::make_private(uint64_t node) {
     found->second->is_private = true;
     files_.release(std::exchange(found->second->handle, 0));
   }
+}
+
+void Mappings::keep_private_pages(uint64_t node, uint64_t offset, const Buffer& bytes) {
+  if (!knows(node) || follows(node) || offset >= kMostPrivateBytes) {
+    return;
+  }
+  for (uint64_t at = 0; at < bytes.size(); at += kPageBytes) {
+    by_node_.at(node)->private_pages[offset + at] =
+        Buffer::copy_of(bytes.bytes().subspan(at, std::min(kPageBytes, bytes.size() - at)));
+  }
+}
+
+void Mappings::forget_private_pages(uint64_t node) {
+  if (knows(node)) {
+    by_node_.at(node)->private_pages.clear();
+  }
+}
+
+std::vector<Buffer> Mappings::with_private_pages(uint64_t node, uint64_t offset,
+                                                 std::vector<Buffer> parts) const {
+  if (!knows(node) || by_node_.at(node)->private_pages.empty()) {
+    return parts;
+  }
+  const Buffer whole = joined(parts);
+  const auto& pages = by_node_.at(node)->private_pages;
+  for (auto page = pages.lower_bound(offset);
+       page != pages.end() && page->first < offset + whole.size(); ++page) {
+    const MutableBytes place = whole.bytes().subspan(page->first - offset);
+    copy_bytes(page->second.bytes().first(std::min(place.size(), page->second.size())), place);
+  }
+  return {whole};
 }
 
 bool Mappings::follows(uint64_t node) const {

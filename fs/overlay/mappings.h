@@ -23,6 +23,13 @@ class Mappings {
   // node's readers in one.
   void make_private(uint64_t node);
 
+  // The kernel may give up a private file's pages and read them again, when the volume has another
+  // node's. So those that it has written back are kept, until a change by other means.
+  void keep_private_pages(uint64_t node, uint64_t offset, const Buffer& bytes);
+  void forget_private_pages(uint64_t node);
+  [[nodiscard]] std::vector<Buffer> with_private_pages(uint64_t node, uint64_t offset,
+                                                       std::vector<Buffer> parts) const;
+
   // False for a mapping that an earlier worker has allowed.
   [[nodiscard]] bool knows(uint64_t node) const { return by_node_.contains(node); }
   [[nodiscard]] bool follows(uint64_t node) const;
@@ -39,8 +46,9 @@ class Mappings {
     std::set<uint64_t> descriptors;
     ReadOriginal original;
     bool is_private = false;
-    uint64_t handle = 0;                  // The volume's, or 0.
-    std::vector<Callback<void>> waiters;  // While that is being opened.
+    std::map<uint64_t, Buffer> private_pages;  // By offset.
+    uint64_t handle = 0;                       // The volume's, or 0.
+    std::vector<Callback<void>> waiters;       // While that is being opened.
   };
 
   scratch::FileSystem& files_;

@@ -235,9 +235,12 @@ void UpperFiles::unkeep(uint64_t node) {
 
 void UpperFiles::read(const File& file, uint64_t offset, uint64_t length, bool is_cached,
                       const Callback<std::vector<Buffer>>& done) {
+  const auto give = then(done, [=, this](const std::vector<Buffer>& parts) {
+    done(mappings_.with_private_pages(file.node, offset, parts));
+  });
   follow(file, then(done, [=, this] {
            with_handle(file, then(done, [=, this](uint64_t handle) {
-                         files_.read(handle, offset, length, is_cached, done);
+                         files_.read(handle, offset, length, is_cached, give);
                        }));
          }));
 }
@@ -255,6 +258,11 @@ void UpperFiles::write_behind(const File& file, uint64_t offset, const Buffer& b
 void UpperFiles::write(const File& file, const Write& write, const Callback<void>& done) {
   if (const auto known = known_.find(file.node); known != known_.end()) {
     known->second.size = std::max(known->second.size, write.offset + write.bytes.size());
+  }
+  if (write.is_from_mapping) {
+    mappings_.keep_private_pages(file.node, write.offset, write.bytes);
+  } else {
+    mappings_.forget_private_pages(file.node);
   }
   const auto waiters = writing_[file.node] = std::make_shared<std::vector<Action>>();
   const Callback<void> finish = [=, this](const Result<void>& stored) {
@@ -320,6 +328,7 @@ void UpperFiles::sync(const File& file, const Callback<void>& done) {
 
 void UpperFiles::punch(const File& file, scratch::PunchRequestData request, pid_t thread,
                        const Callback<void>& done) {
+  mappings_.forget_private_pages(file.node);
   request.inode = file.inode;
   with_handle(file, then(done, [=, this](uint64_t handle) {
                 files_.punch(handle, request, then(done, [=, this] { sync(file, done); }), thread);
@@ -330,6 +339,9 @@ void UpperFiles::set(const File& file, scratch::SetRequestData request, pid_t th
                      const Callback<InodeData>& done) {
   if (const auto known = known_.find(file.node); known != known_.end()) {
     known->second.size = request.size.value_or(known->second.size);
+  }
+  if (request.size) {
+    mappings_.forget_private_pages(file.node);
   }
   request.inode = file.inode;
   files_.set(request, std::nullopt, done, thread);

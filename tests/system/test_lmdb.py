@@ -211,3 +211,26 @@ def test_a_volume_s_database_is_for_one_node_at_a_time(cluster, mounts, in_folde
     assert [near.close(), other.open(), other.put(b"3"), other.close()] == ["ok"] * 4
     for user in [one, other]:
         assert [user.open("readonly=True, lock=False"), user.has(b"1", b"2", b"3")] == ["ok"] * 2
+
+
+# As under memory pressure, the kernel writes the lock file's pages back and gives them up.
+EVICT = """
+import ctypes
+libc = ctypes.CDLL(None)
+for line in open("/proc/self/maps"):
+    if line.endswith("lock.mdb\\n"):
+        begin, end = (int(address, 16) for address in line.split()[0].split("-"))
+        span = ctypes.c_void_p(begin), ctypes.c_size_t(end - begin)
+        assert libc.msync(*span, 4) == libc.madvise(*span, mmap.MADV_DONTNEED) == 0
+os.posix_fadvise(lock, 0, 0, os.POSIX_FADV_DONTNEED)
+"""
+
+
+def test_a_node_s_table_of_readers_outlasts_the_page_cache(cluster, source):
+    users = [User(cluster, top) for top in beside_a_dataset(cluster, source)]
+    for user in users:
+        assert [user.open("readonly=True"), user.has(b"0")] == ["ok"] * 2
+        assert user.do("lock = os.open('db/lock.mdb', os.O_RDONLY); before = db.readers()") == "ok"
+    assert [user.do(f"exec({EVICT!r})") for user in users] == ["ok"] * 2
+    for user in users:
+        assert [user.do("assert db.readers() == before, 'differs'"), user.has(b"0")] == ["ok"] * 2
