@@ -104,7 +104,7 @@ for row in range(rank, len(table), 3):
     ]
     for rank in ranks:
         cluster.finish(rank)
-    assert (numpy.load(nodes[1] / "features.npy").T == numpy.arange(20_000)).all()
+    assert numpy.load(nodes[1] / "features.npy").tolist() == [[row] * 25 for row in range(20_000)]
 
 
 @each_kind_of_file
