@@ -367,11 +367,18 @@ void FileSystem::accept(const SharedHandle& writer, Write write, Callback<void> 
 void FileSystem::punch(uint64_t handle, PunchRequestData request, Callback<void> done,
                        std::optional<pid_t> thread) {
   const auto found = find_for_change(handle);
-  if (found) {
-    (*found)->file->call_in_turn(kPunch, request, outcome_to(std::move(done)), {.changer = thread});
-  } else {
+  if (!found) {
     done(found.error());
+    return;
   }
+  const Callback<void> finish = [file = (*found)->file, request,
+                                 done = std::move(done)](const Result<void>& punched) {
+    if (punched && request.zeroes) {
+      file->note_hole(request.offset, request.length);
+    }
+    done(punched);
+  };
+  (*found)->file->call_in_turn(kPunch, request, outcome_to(finish), {.changer = thread});
 }
 
 void FileSystem::sync(uint64_t handle, Callback<void> done) {

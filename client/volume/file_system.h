@@ -75,13 +75,6 @@ class FileSystem {
   void after_writes(uint64_t inode, const Action& action);  // Which may run inside the call.
   void sync_names(Callback<void> done);  // Of files that are new, and have not been closed.
 
-  // As that of OpenFile.
-  void note_cached(uint64_t inode, uint64_t offset, Bytes bytes) {
-    if (const SharedFile file = files_.find_file(inode)) {
-      file->note_cached(offset, bytes);
-    }
-  }
-
   // For each close(), which also ends the owner's POSIX locks; and once, when the handle is gone.
   void flush(uint64_t handle, uint64_t lock_owner, pid_t thread, Callback<void> done);
   void release(uint64_t handle);

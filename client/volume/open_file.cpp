@@ -1,5 +1,7 @@
 #include "client/volume/open_file.h"
 
+#include "core/memory.h"
+
 #include <algorithm>
 
 #include "core/log.h"
@@ -43,6 +45,16 @@ void OpenFile::note_cached(uint64_t offset, Bytes bytes) const {
   if (pages && pages->is_shared()) {
     pages->note_write(offset, bytes, queue.has_write_backs());
   }
+}
+
+// The kernel drops the whole pages, and puts zeros into those at the edges.
+void OpenFile::note_hole(uint64_t offset, uint64_t length) const {
+  const std::vector<uint8_t> zeros(kernel_page_bytes());
+  const uint64_t end = offset + length;
+  const uint64_t head_end = std::min(end, round_up(offset, zeros.size()));
+  const uint64_t tail = std::max(head_end, round_down(end, zeros.size()));
+  note_cached(offset, Bytes(zeros).first(head_end - offset));
+  note_cached(tail, Bytes(zeros).first(end - tail));
 }
 
 bool OpenFile::rests_on_locks() const {

@@ -30,6 +30,7 @@ struct OpenFile {
 
   // Of bytes that go into the kernel's cache with no read.
   void note_cached(uint64_t offset, Bytes bytes) const;
+  void note_hole(uint64_t offset, uint64_t length) const;
 
   template <class Response>
   void learn_from(const Result<Response>& reply) {

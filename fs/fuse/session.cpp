@@ -4,6 +4,7 @@
 #include <fuse_lowlevel.h>
 #include <linux/fuse.h>
 #include <sys/sysmacros.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -35,6 +36,19 @@ void log_from_libfuse(fuse_log_level /*level*/, const char* format, va_list argu
 bool ask_to_resend(int device) {
   const fuse_out_header notice{.len = sizeof(notice), .error = kNotifyResend, .unique = 0};
   return write(device, &notice, sizeof(notice)) >= 0 || errno != EINVAL;
+}
+
+// Not through libfuse, which complains of data that cannot be read.
+bool notify_store(int device, uint64_t inode, uint64_t offset, iovec data) {
+  struct Notice {
+    fuse_out_header header;
+    fuse_notify_store_out range;
+  };
+  const auto size = static_cast<uint32_t>(data.iov_len);
+  Notice notice{.header = {.len = uint32_t{sizeof(Notice)} + size, .error = FUSE_NOTIFY_STORE},
+                .range = {.nodeid = inode, .offset = offset, .size = size}};
+  const std::array parts{iovec{&notice, sizeof(notice)}, data};
+  return writev(device, parts.data(), parts.size()) >= 0;
 }
 
 Result<void> check_others_allowed() {
@@ -229,10 +243,8 @@ bool Session::ask_if_cached(uint64_t inode) {
 }
 
 bool Session::store(uint64_t inode, Bytes content) {
-  fuse_bufvec buffers{.count = 1};
-  buffers.buf[0].size = content.size();
-  buffers.buf[0].mem = const_cast<uint8_t*>(content.data());
-  return fuse_lowlevel_notify_store(session_, inode, 0, &buffers, FUSE_BUF_NO_SPLICE) == 0;
+  return notify_store(descriptor(), inode, 0,
+                      {const_cast<uint8_t*>(content.data()), content.size()});
 }
 
 void Session::forget_top_entry(const std::string& name) {
@@ -251,12 +263,10 @@ void Session::drop_pages(uint64_t inode, uint64_t offset, uint64_t length) {
   fuse_lowlevel_notify_inval_inode(session_, inode, offset, length);
 }
 
-// The kernel takes a size unasked only with data.
-void Session::raise_size(uint64_t inode, uint64_t size, uint8_t last_byte) {
-  fuse_bufvec buffers{.count = 1};
-  buffers.buf[0].size = 1;
-  buffers.buf[0].mem = &last_byte;
-  fuse_lowlevel_notify_store(session_, inode, size - 1, &buffers, FUSE_BUF_NO_SPLICE);
+// The kernel takes a size unasked only with data, and does so before it reads that. It finds none
+// to read, so a page that a mapping has changed stays as it is.
+void Session::raise_size(uint64_t inode, uint64_t size) {
+  notify_store(descriptor(), inode, size - 1, {nullptr, 1});
 }
 
 void Session::forget_root_listing() {

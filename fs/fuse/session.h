@@ -58,7 +58,7 @@ class Session final : public KernelCache {
 
   // Writes back those that are dirty. Length 0 is up to the end. Like those three, it can wait.
   void drop_pages(uint64_t inode, uint64_t offset, uint64_t length);
-  void raise_size(uint64_t inode, uint64_t size, uint8_t last_byte);
+  void raise_size(uint64_t inode, uint64_t size);
   void forget_attributes(uint64_t inode);
   void forget_name(uint64_t parent, const std::string& name);  // Waits for the parent's lock.
 

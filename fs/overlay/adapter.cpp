@@ -341,7 +341,7 @@ bool Adapter::may_repeat(Bytes request) const {
 void Adapter::outdate_pages(uint64_t node) {
   files_.note_refused_write(node);
   if (is_unchanged(node)) {
-    kernel_.drop_pages_later(node);
+    kernel_.drop_pages(node, false, [](const Result<bool>&) {});
   }
 }
 

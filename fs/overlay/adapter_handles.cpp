@@ -24,11 +24,7 @@ struct Adapter::HandleOperations {
     }
     self.mappings_.add(file.node, handle,
                        std::bind_front(&Copier::read_original, &self.copier_, file.node));
-    self.layers_.lower.tree().attributes(
-        file.node, then(done, [&self, file, done](const Found& original) {
-          self.files_.note_original_size(file.node, original.attributes.st_size);
-          done({});
-        }));
+    done({});
   }
 
   // It is held in the volume, since another node may remove it before it is locked.

@@ -26,6 +26,7 @@ Invalidator::Invalidator(EventLoop& loop, Session& session, PushFilter& pushes,
       shared_(shared),
       patience_(loop),
       names_(loop, 1),
+      attributes_(loop, 1),
       pages_(loop, kPageThreads) {}
 
 // Its own change holds the parent's lock, and the kernel deals with the name unless that is
@@ -38,7 +39,7 @@ void Invalidator::on_mark(uint64_t node, Mark mark, bool is_own, const Action& d
     done();
     return;
   }
-  pages_.submit<void>(
+  attributes_.submit<void>(
       [this, node] {
         std::ranges::for_each(all_nodes_of(node),
                               std::bind_front(&Session::forget_attributes, &session_));
@@ -101,29 +102,19 @@ void Invalidator::release_waiters() {
 }
 
 void Invalidator::drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done,
-                             std::optional<End> end) {
+                             std::optional<uint64_t> new_size) {
   pages_.submit<bool>(
-      [this, node, spares_mappings, end] {
+      [this, node, spares_mappings, new_size] {
         if (spares_mappings && is_mapped_for_writing(session_.device(), node)) {
           return false;
         }
-        if (end) {
-          session_.raise_size(node, end->size, end->last_byte);
+        if (new_size) {
+          session_.raise_size(node, *new_size);
         }
         session_.drop_pages(node, 0, 0);
         return true;
       },
       done);
-}
-
-// The kernel first writes the dirty ones. That may copy the file, which needs a thread of `pages_`.
-void Invalidator::drop_pages_later(uint64_t node) {
-  names_.submit<void>(
-      [this, node] {
-        session_.drop_pages(node, 0, 0);
-        return Result<void>();
-      },
-      [this](const Result<void>&) { release_waiters(); });
 }
 
 void Invalidator::find_open_nodes(const Callback<std::set<uint64_t>>& done) {

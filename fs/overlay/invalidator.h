@@ -23,24 +23,18 @@ class Invalidator {
   // Some time after the request that holds the parent's lock has been answered.
   void forget_name(uint64_t parent, const std::string& name, const Action& done = [] {});
 
-  struct End {
-    uint64_t size = 0;
-    uint8_t last_byte = 0;
-  };
-
   // With `spares_mappings`, not while a process may write to them through a mapping. Says whether
   // it has dropped them. The kernel then ignores the sizes in replies to earlier requests, so a
-  // file that has grown needs its `end`.
+  // file that has grown needs its `new_size`.
   void drop_pages(uint64_t node, bool spares_mappings, const Callback<bool>& done,
-                  std::optional<End> end = {});
-
-  // Some time after the file's writes have been answered.
-  void drop_pages_later(uint64_t node);
+                  std::optional<uint64_t> new_size = {});
 
   // As far as this user can see the processes.
   void find_open_nodes(const Callback<std::set<uint64_t>>& done);
 
-  [[nodiscard]] bool is_in_kernel() const { return names_.unfinished() + pages_.unfinished() > 0; }
+  [[nodiscard]] bool is_in_kernel() const {
+    return names_.unfinished() + attributes_.unfinished() + pages_.unfinished() > 0;
+  }
 
  private:
   void forget_entry(uint64_t node, const Action& done);
@@ -55,6 +49,7 @@ class Invalidator {
   std::vector<Action> waiters_;  // Until no name is left to forget.
   Timer patience_;
   WorkPool names_;
+  WorkPool attributes_;  // Other mounts wait for these, so they must not wait for a write.
   WorkPool pages_;
 };
 

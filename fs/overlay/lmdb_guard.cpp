@@ -230,7 +230,7 @@ void LmdbGuard::lock(const SharedDatabase& database, LockKind kind, const Callba
                 }));
     return;
   }
-  const auto take = then(done, [=, this](const scratch::FileSystem::Rival& rival) {
+  const auto take = then(done, [=](const scratch::FileSystem::Rival& rival) {
     if (rival) {
       const Error refusal =
           fail(Errc::no_lock, "cannot {} the LMDB database {}, since another node {}",

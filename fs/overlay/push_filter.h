@@ -1,5 +1,6 @@
 // Keeps a dataset's bytes from being pushed over a file's changes. A mapping can change a page with
-// no request, so a file is pushed only if the kernel cannot have any of its pages yet. Thread-safe.
+// no request, so a file is pushed only if the kernel cannot have any of its pages yet, and a
+// request for the file ends a push that is under way. Thread-safe.
 #pragma once
 
 #include <array>
@@ -16,8 +17,8 @@ class PushFilter final : public KernelCache {
   explicit PushFilter(Session& session) : session_(session) {}
 
   // For each READ and WRITE of a lower node, and each that has been changed elsewhere.
-  void note_read(uint64_t node) { exchange(node, kRead); }
-  void note_change(uint64_t node) { exchange(node, kChanged); }
+  void note_read(uint64_t node) { note(node, kRead); }
+  void note_change(uint64_t node) { note(node, kChanged); }
 
   // False leaves the bytes in the mount's memory, for the READ that may come.
   bool store(uint64_t inode, Bytes content) override;
@@ -34,14 +35,14 @@ class PushFilter final : public KernelCache {
   enum State : uint8_t { kUntouched, kPushed, kRead, kChanged };
   static constexpr uint64_t kNodesPerPage = 256;
 
-  // Raises the node's state to at least this, and gives what it was.
-  State exchange(uint64_t node, State state);
-  void take_back(uint64_t node);
+  State& state_of(uint64_t node);  // Under the mutex.
+  void note(uint64_t node, State state);
 
   Session& session_;
   std::atomic<bool> is_stopped_ = false;
   std::mutex mutex_;
   std::unordered_map<uint64_t, std::array<State, kNodesPerPage>> pages_;
+  std::unordered_map<uint64_t, uint8_t*> sources_;  // By node, of the pushes that are under way.
 };
 
 }  // namespace stokefs::overlay

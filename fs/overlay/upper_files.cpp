@@ -78,23 +78,8 @@ void UpperFiles::show_with_right_pages(uint64_t node, const InodeData& inode,
     }
   };
   const bool may_be_in_use = known.foreign_version || !is_upper(node);
-  if (may_be_in_use && has_grown) {
-    drop_pages_and_grow({node, inode.number}, inode.size, finish);
-  } else {
-    kernel_.drop_pages(node, may_be_in_use && !mappings_.follows(node), finish);
-  }
-}
-
-// A file whose end cannot be read still has attributes.
-void UpperFiles::drop_pages_and_grow(const File& file, uint64_t size, const Callback<bool>& done) {
-  read(file, size - 1, 1, false, [=, this](const Result<std::vector<Buffer>>& last) {
-    std::optional<Invalidator::End> end;
-    if (last && !last->empty() && !last->front().bytes().empty()) {
-      end = {size, last->front().bytes().front()};
-      files_.note_cached(file.inode, size - 1, last->front().bytes().first(1));
-    }
-    kernel_.drop_pages(file.node, !mappings_.follows(file.node), done, end);
-  });
+  kernel_.drop_pages(node, may_be_in_use && !mappings_.follows(node), finish,
+                     may_be_in_use && has_grown ? std::optional(inode.size) : std::nullopt);
 }
 
 uint64_t UpperFiles::cached_version_of(uint64_t node) const {
@@ -113,17 +98,18 @@ void UpperFiles::note_version(uint64_t node, const InodeData& inode) {
   }
 }
 
-void UpperFiles::follow(const File& file, const Callback<void>& done) {
-  mappings_.follow(file.node, file.inode, cached_version_of(file.node), done);
+void UpperFiles::with_followed_handle(const File& file, const Callback<uint64_t>& done) {
+  mappings_.follow(file.node, file.inode, cached_version_of(file.node),
+                   then(done, [=, this] { with_handle(file, done); }));
 }
 
 // Another node may have written since the kernel's lookup, and that must not go unseen.
 void UpperFiles::prepare_for_mapping(const File& file, const Callback<void>& done) {
-  follow(file, then(done, [=, this] {
-           stat({.inode = file.inode}, then(done, [=, this](const InodeData& inode) {
-                  show(file.node, inode, 0, scratch::outcome_to(done));
-                }));
-         }));
+  with_followed_handle(file, then(done, [=, this](uint64_t) {
+                         stat({.inode = file.inode}, then(done, [=, this](const InodeData& inode) {
+                                show(file.node, inode, 0, scratch::outcome_to(done));
+                              }));
+                       }));
 }
 
 void UpperFiles::forget(uint64_t node, uint64_t lookups) {
@@ -238,11 +224,9 @@ void UpperFiles::read(const File& file, uint64_t offset, uint64_t length, bool i
   const auto give = then(done, [=, this](const std::vector<Buffer>& parts) {
     done(mappings_.with_private_pages(file.node, offset, parts));
   });
-  follow(file, then(done, [=, this] {
-           with_handle(file, then(done, [=, this](uint64_t handle) {
+  with_followed_handle(file, then(done, [=, this](uint64_t handle) {
                          files_.read(handle, offset, length, is_cached, give);
                        }));
-         }));
 }
 
 void UpperFiles::write_behind(const File& file, uint64_t offset, const Buffer& bytes,
@@ -289,21 +273,21 @@ void UpperFiles::write(const File& file, const Write& write, const Callback<void
   if (write.is_from_mapping && !mappings_.knows(file.node)) {
     store_inherited_pages(file, write, drop_pages);
   } else {
-    follow(file, then(finish, [=, this] { store(file, write, drop_pages); }));
+    store(file, write, drop_pages);
   }
 }
 
 void UpperFiles::store(const File& file, const Write& write, const Callback<void>& done) {
-  with_handle(file, then(done, [=, this](uint64_t handle) {
-                files_.write(handle,
-                             {.offset = write.offset,
-                              .bytes = write.bytes.bytes(),
-                              .appends = write.appends,
-                              .is_from_mapping = write.is_from_mapping,
-                              .syncs = true,
-                              .thread = write.thread},
-                             done);
-              }));
+  with_followed_handle(file, then(done, [=, this](uint64_t handle) {
+                         files_.write(handle,
+                                      {.offset = write.offset,
+                                       .bytes = write.bytes.bytes(),
+                                       .appends = write.appends,
+                                       .is_from_mapping = write.is_from_mapping,
+                                       .syncs = true,
+                                       .thread = write.thread},
+                                      done);
+                       }));
 }
 
 // What the pages held has gone with an earlier worker. So this fails for those that another node
@@ -330,9 +314,10 @@ void UpperFiles::punch(const File& file, scratch::PunchRequestData request, pid_
                        const Callback<void>& done) {
   mappings_.forget_private_pages(file.node);
   request.inode = file.inode;
-  with_handle(file, then(done, [=, this](uint64_t handle) {
-                files_.punch(handle, request, then(done, [=, this] { sync(file, done); }), thread);
-              }));
+  with_followed_handle(file, then(done, [=, this](uint64_t handle) {
+                         files_.punch(handle, request, then(done, [=, this] { sync(file, done); }),
+                                      thread);
+                       }));
 }
 
 void UpperFiles::set(const File& file, scratch::SetRequestData request, pid_t thread,

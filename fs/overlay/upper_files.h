@@ -57,9 +57,6 @@ class UpperFiles {
   // For a descriptor that `Mappings` has just got. The kernel's pages are then right.
   void prepare_for_mapping(const File& file, const Callback<void>& done);
 
-  // Of a file that has no copy yet.
-  void note_original_size(uint64_t node, uint64_t size) { known_[node].size = size; }
-
   // For a file that is about to lose its name: it lasts until the kernel forgets it.
   void keep(const File& file, const Callback<void>& done);
   void unkeep(uint64_t node);
@@ -97,13 +94,12 @@ class UpperFiles {
   };
 
   void show_with_right_pages(uint64_t node, const InodeData& inode, const Callback<Found>& done);
-  void drop_pages_and_grow(const File& file, uint64_t size, const Callback<bool>& done);
   [[nodiscard]] uint64_t cached_version_of(uint64_t node) const;
   void note_version(uint64_t node, const InodeData& inode);
-  void follow(const File& file, const Callback<void>& done);
   void store(const File& file, const Write& write, const Callback<void>& done);
   void store_inherited_pages(const File& file, const Write& write, const Callback<void>& done);
   void with_handle(const File& file, const Callback<uint64_t>& done);
+  void with_followed_handle(const File& file, const Callback<uint64_t>& done);
   void close_handle(uint64_t node);
   void close_unused_later();
   uint64_t adopt(uint64_t node, uint64_t handle);

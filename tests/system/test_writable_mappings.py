@@ -5,6 +5,7 @@ import os
 import random
 import signal
 import sys
+from contextlib import ExitStack
 
 import numpy
 import pytest
@@ -119,3 +120,52 @@ def test_a_mapping_from_before_a_worker_s_death_undoes_no_write(cluster, nodes, 
     assert do("pages[1] = 35; pages.flush()") == "EIO"
     wanted = changed(CONTENT, {0: b"#", 5: b"write", len(CONTENT) - 1: b"#"})
     assert (nodes[2] / name).read_bytes() == wanted
+    assert do("pages.close()") == mapper(cluster, nodes[0], name)("pages[1] = 35; pages.flush()")
+    assert (nodes[2] / name).read_bytes() == changed(wanted, {1: b"#"})
+
+
+def test_a_changed_last_byte_outlasts_a_size_that_fallocate_has_set(cluster, nodes):
+    do = obedient(cluster, nodes[0])
+    for step in [
+        "import ctypes; libc = ctypes.CDLL(None); libc.mmap.restype = ctypes.c_void_p",
+        "fd = os.open('made', os.O_RDWR | os.O_CREAT); os.posix_fallocate(fd, 0, 8192)",
+        # Python's own mmap would ask for the size first.
+        "at = libc.mmap(None, 8192, 3, 1, fd, ctypes.c_long(0)); ctypes.memset(at + 8191, 35, 1)",
+    ]:
+        assert do(step) == "ok"
+    with (nodes[1] / "made").open("r+b") as file:
+        file.write(b"x")
+    assert do("os.fstat(fd); os.fsync(fd)") == "ok"
+    assert (nodes[2] / "made").read_bytes() == b"x" + bytes(8190) + b"#"
+
+
+@pytest.mark.parametrize("kind", ["writable", "volume"])
+def test_a_mapping_can_put_back_the_bytes_of_a_hole(cluster, request, kind):
+    tops = request.getfixturevalue("nodes" if kind == "writable" else "mounts")
+    (tops[0] / "holey").write_bytes(CONTENT)
+    do = mapper(cluster, tops[0], "holey")
+    with (tops[1] / "holey").open("r+b") as file:
+        file.write(b"x")
+    assert do("fcntl.flock(file, fcntl.LOCK_EX); before = pages[:]") == "ok"
+    punch = "fallocate(file.fileno(), 3, ctypes.c_long(100), ctypes.c_long(9000))"
+    assert do(f"import ctypes; assert ctypes.CDLL(None).{punch} == 0") == "ok"
+    assert do("assert pages[100:9100] == bytes(9000); pages[:] = before; pages.flush()") == "ok"
+    assert (tops[1] / "holey").read_bytes() == b"x" + CONTENT[1:]
+
+
+@pytest.mark.parametrize("options", [[], ["--local-locks"]])
+def test_prefetching_puts_no_original_over_a_mapping_s_change(cluster, source, options):
+    names = [f"{folder}/{number}" for folder in range(8) for number in range(64)]
+    for name in names:
+        (source / name).parent.mkdir(exist_ok=True)
+        (source / name).write_bytes(b"." * 5000)
+    cluster.stage(source)
+    for folder in range(8):
+        top = cluster.mount(f"--writable=v{folder}", *options, at=f"node{folder}") / "set"
+        paths = sorted((top / str(folder)).iterdir())
+        with ExitStack() as stack:
+            files = [stack.enter_context(path.open("r+b")) for path in paths]
+            mappings = [stack.enter_context(mmap.mmap(file.fileno(), 0)) for file in files]
+            for pages in mappings:
+                pages[0] = pages[-1] = ord("#")
+        assert {path.read_bytes() for path in paths} == {b"#" + b"." * 4998 + b"#"}
