@@ -13,11 +13,13 @@
 #include "core/process.h"
 #include "core/signals.h"
 #include "core/text.h"
+#include "job/launch.h"
 
 namespace stokefs::job {
 namespace {
 
 constexpr const char* kSealedName = "sealed";
+constexpr const char* kPointVariable = "STOKEFS_SCRATCH";
 constexpr const char* kJobVariable = "SLURM_JOB_ID";
 constexpr Duration kDaemonExitTime = 10s;
 constexpr Duration kStragglerExitTime = 1s;  // Helpers such as Python's resource tracker end soon.
@@ -41,19 +43,40 @@ std::string value_in(const std::vector<std::string_view>& variables, std::string
   return found == variables.end() ? "" : std::string(found->substr(prefix.size()));
 }
 
+// Its environment, and the copy of some of it that run has left open. Any other file that has that
+// descriptor's number is not opened.
+std::vector<std::string> environments_of(const Path& entry) {
+  std::vector<Path> files{entry / "environ"};
+  const Path kept = entry / "fd" / std::to_string(kVariablesDescriptor);
+  if (std::error_code none; std::filesystem::read_symlink(kept, none) ==
+                            fmt::format("/memfd:{} (deleted)", kVariablesFileName)) {
+    files.push_back(kept);
+  }
+  std::vector<std::string> environments;
+  for (const Path& file : files) {
+    if (const auto text = read_small_file(file)) {
+      environments.push_back(*text);
+    }
+  }
+  return environments;
+}
+
+// Two runs may name one point in two ways.
 Result<std::vector<Saver>> savers_at(const Path& point) {
-  const std::string variable = "STOKEFS_SCRATCH=" + point.native();
+  std::map<std::string, bool> is_point{{"", false}, {point.native(), true}};
   std::vector<Saver> savers;
   for (const std::string& name : TRY(list_directory(Path("/proc")))) {
     const Path entry = Path("/proc") / name;
-    const auto environment = read_small_file(entry / "environ");
-    if (!environment) {
-      continue;
-    }
-    const auto variables = split(*environment, '\0');
-    if (std::ranges::count(variables, variable) > 0) {
-      savers.emplace_back(entry, value_in(variables, kRunVariable),
-                          value_in(variables, kJobVariable));
+    for (const std::string& environment : environments_of(entry)) {
+      const auto variables = split(environment, '\0');
+      const std::string named = value_in(variables, kPointVariable);
+      if (!is_point.contains(named)) {
+        is_point[named] = resolve_mount_point(named) == resolve_mount_point(point);
+      }
+      if (is_point[named]) {
+        savers.emplace_back(entry, value_in(variables, kRunVariable),
+                            value_in(variables, kJobVariable));
+      }
     }
   }
   return savers;
@@ -94,6 +117,14 @@ std::optional<Saver> find_earlier_saver(const Path& point) {
 }
 
 }  // namespace
+
+std::vector<std::string> BarePoint::saver_variables(const MountPlanData& plan,
+                                                    const std::string& run) {
+  const char* job = std::getenv(kJobVariable);
+  return {fmt::format("{}={}", kPointVariable, plan.scratch_point),
+          fmt::format("{}={}", kRunVariable, run),
+          fmt::format("{}={}", kJobVariable, job == nullptr ? "" : job)};
+}
 
 // Where another run still has its mount, mounting tells of that.
 Result<void> BarePoint::check_vacated(const MountPlanData& plan) {

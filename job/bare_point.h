@@ -12,6 +12,10 @@ constexpr const char* kRunVariable = "STOKEFS_RUN";
 
 class BarePoint {
  public:
+  // Those by which a process is known to have been told to save at the point, as NAME=VALUE.
+  static std::vector<std::string> saver_variables(const MountPlanData& plan,
+                                                  const std::string& run);
+
   // Before anything else. It waits a while for the processes that an earlier run has told to save
   // at the point, since they would save into this run's volume, and fails if one is left.
   static Result<void> check_vacated(const MountPlanData& plan);

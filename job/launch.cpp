@@ -1,6 +1,7 @@
 #include "job/launch.h"
 
 #include <fcntl.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -31,6 +32,16 @@ Words environment_of(const Launch& launch) {
     all.push_back(fmt::format("{}={}", name, value));
   }
   return all;
+}
+
+// In the format of /proc/PID/environ.
+Result<Fd> file_with(const Words& variables) {
+  Fd file(memfd_create(kVariablesFileName, MFD_CLOEXEC));
+  const std::string text = fmt::format("{}", fmt::join(variables, std::string_view("", 1)));
+  if (file.get() < 0 || write(file.get(), text.data(), text.size()) < 0) {
+    return os_error(errno, "cannot keep the command's variables");
+  }
+  return file;
 }
 
 // Between fork and exec, where other threads may have left locks held.
@@ -108,9 +119,16 @@ Result<ChildProcess> start_child(const Launch& launch) {
       .signal = launch.stop_signal == 0 ? private_stop_signal() : launch.stop_signal,
       .patience = kStopTime,
       .follows_parent = true};
+  Fd kept;
+  if (!launch.kept_variables.empty()) {
+    kept = TRY(file_with(launch.kept_variables));
+  }
   Pipe report = TRY(Pipe::open());
   const auto execute = [&] {
     prepare(launch);
+    if (kept.get() >= 0) {
+      fcntl(kept.get(), F_DUPFD, kVariablesDescriptor);
+    }
     execvpe(arguments.front(), arguments.data(), variables.data());
     const auto cause = static_cast<uint8_t>(errno);
     std::ignore = write(report.writing.get(), &cause, 1);

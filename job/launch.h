@@ -10,10 +10,16 @@ namespace stokefs::job {
 
 constexpr int kNotFound = 127;
 
+// A program may clear its environment, or write its title over it. So one can also be given its
+// variables in a file, which it has open under this number.
+constexpr int kVariablesDescriptor = 211;
+constexpr const char* kVariablesFileName = "stokefs-variables";
+
 struct Launch {
   Words words;
   std::map<std::string, std::string> variables;
   Words unset_variables;
+  Words kept_variables;  // For that file, as NAME=VALUE.
 
   // Without one, it is sheltered: it keeps this process's blocked signals, and only its stop
   // signal ends it.

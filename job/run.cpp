@@ -68,6 +68,7 @@ class Run {
                       {"STOKEFS_DATASETS", fmt::format("{}", fmt::join(plan_.datasets, " "))}}};
     if (!plan_.volume.empty()) {
       launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;
+      launch.kept_variables = BarePoint::saver_variables(plan_, launch.variables[kRunVariable]);
     }
     if (options_.intercepts) {
       launch.variables["LD_PRELOAD"] = preload_;

@@ -203,18 +203,19 @@ def test_the_command_of_a_killed_run_cannot_save_into_the_bare_mount_point(clust
     assert not is_named or point.stat().st_mode & 0o1200 == 0o200
 
 
-def test_nor_into_a_later_run_s_volume_at_that_point(cluster):
+@pytest.mark.parametrize(("name", "launcher"), [("out", []), ("link", []), ("out", ["env", "-i"])])
+def test_nor_into_a_later_run_s_volume_at_that_point(cluster, name, launcher):
     need_root("ignore modes")
     point, target = cluster.root / "out", cluster.root / "later"
-    words = ["run", "--scratch-mount", point, "--scratch"]
-    script = 'trap "" TERM; echo $$; read -r _; mkdir -p "$STOKEFS_SCRATCH/checkpoint"; echo $?'
-    running = cluster.start(
-        *words, "vol", "--drain-to", target.with_name("t"), "--", "sh", "-c", script, stdin=-1
-    )
+    (cluster.root / "link").symlink_to(point)
+    script = f'trap "" TERM; echo $$; read -r _; mkdir -p {point}/checkpoint; echo $?'
+    words = ["run", "--scratch-mount", point, "--scratch", "vol", "--drain-to", cluster.root / "t"]
+    running = cluster.start(*words, "--", *launcher, "sh", "-c", script, stdin=-1)
     command = running.stdout.readline().strip()
     running.kill()
     wait_until(lambda: errno_of(os.listdir, point) == "ENOTCONN")
-    words += ["later", "--drain-to", target, "--", "touch", point / "own"]
+    words = ["run", "--scratch-mount", cluster.root / name, "--scratch", "later"]
+    words += ["--drain-to", target, "--", "touch", point / "own"]
     assert f'process {command} ("sh")' in cluster.fails(*words)
     assert errno_of(os.listdir, point) == "ENOTCONN"
     later = cluster.start(*words)
