@@ -125,23 +125,21 @@ class MappedPages::Merge : public std::enable_shared_from_this<Merge> {
     return {};
   }
 
-  // By page. A page may be in several runs.
+  // By page. A page may be in several runs. Another node may have cut the file short.
   [[nodiscard]] std::map<uint64_t, std::string> merged_pages() const {
     std::map<uint64_t, std::string> pages;
     for (const Part& part : parts_) {
       const Bytes written = part.run.bytes.bytes();
       const std::string_view present = text_of(part.present->bytes.bytes());
-      for (uint64_t at = 0; at < written.size(); at += kPageBytes) {
-        const Bytes changed =
-            part.changed.bytes().subspan(at, std::min(kPageBytes, written.size() - at));
+      const size_t size = std::min(written.size(), present.size());
+      for (uint64_t at = 0; at < size; at += kPageBytes) {
+        const Bytes changed = part.changed.bytes().subspan(at, std::min(kPageBytes, size - at));
         if (std::ranges::all_of(changed, std::logical_not())) {
           continue;
         }
         std::string& page = pages[part.run.offset + at];
         if (page.size() < changed.size()) {
-          page += present.substr(std::min(at + page.size(), present.size()),
-                                 changed.size() - page.size());
-          page.resize(changed.size());
+          page += present.substr(at + page.size(), changed.size() - page.size());
         }
         for (size_t i = 0; i < changed.size(); ++i) {
           page[i] = changed[i] != 0 ? static_cast<char>(written[at + i]) : page[i];

@@ -18,6 +18,10 @@ namespace {
 // watched.
 constexpr Duration kCallerWatchInterval = 100ms;
 
+// A write goes on after its caller has been released, and could land on top of a later job's. So a
+// dying writer waits for longer than it takes to give up a store.
+constexpr Duration kLongestStallOfDyingWriter = 5s;
+
 constexpr size_t kLeastSharedReplyBytes = 128 * kKiB;
 
 // Not through libfuse, whose replies all take one lock.
@@ -48,13 +52,16 @@ Responder::SharedCall Responder::begin(fuse_req* request) {
     fuse_reply_err(request, ENOTCONN);
     return nullptr;
   }
-  return std::make_shared<Call>(
-      Call{request, std::move(next_hold_), std::exchange(next_timed_, {}), next_unique_});
+  return std::make_shared<Call>(Call{request, std::move(next_hold_), std::exchange(next_timed_, {}),
+                                     next_unique_, next_stores_data_});
 }
 
 void Responder::on_received(int device, Bytes message) {
   device_ = device;
-  next_unique_ = load<fuse_in_header>(message).unique;
+  const auto header = load<fuse_in_header>(message);
+  next_unique_ = header.unique;
+  next_stores_data_ =
+      header.opcode == FUSE_WRITE || header.opcode == FUSE_FLUSH || header.opcode == FUSE_FSYNC;
   next_timed_ = observer_ == nullptr ? std::nullopt : observer_->begin(message);
 }
 
@@ -68,6 +75,9 @@ void Responder::stop_timing(std::optional<Meter::Request>& timed) {
 fuse_req* Responder::conclude(const SharedCall& call, const Error* error) {
   fuse_req* const unanswered = std::exchange(call->request, nullptr);
   waiting_.erase(call);
+  if (call->stores_data && call->is_slow) {
+    storing_stalled_.reset();
+  }
   if (unanswered != nullptr && error != nullptr) {
     fuse_reply_err(unanswered, to_errno(*error));
     return nullptr;
@@ -97,9 +107,15 @@ void Responder::fail_calls(const std::function<bool(Call&)>& chosen, int number)
 
 void Responder::release_dying_callers() {
   fail_calls(
-      [](Call& call) {
-        return std::exchange(call.is_slow, true) &&
-               has_fatal_signal(fuse_req_ctx(call.request)->pid);
+      [this, now = Clock::now()](Call& call) {
+        const bool was_slow = std::exchange(call.is_slow, true);
+        if (call.stores_data) {
+          storing_stalled_ = storing_stalled_.value_or(now);
+          if (now - *storing_stalled_ < kLongestStallOfDyingWriter) {
+            return false;
+          }
+        }
+        return was_slow && has_fatal_signal(fuse_req_ctx(call.request)->pid);
       },
       EINTR);
   if (!waiting_.empty()) {

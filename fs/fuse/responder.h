@@ -61,6 +61,7 @@ class Responder {
     std::shared_ptr<void> hold;
     std::optional<Meter::Request> timed;
     uint64_t unique = 0;  // The kernel's number for it.
+    bool stores_data = false;
     bool is_slow = false;
   };
   using SharedCall = std::shared_ptr<Call>;
@@ -124,6 +125,8 @@ class Responder {
   size_t turn_ = 0;
   int device_ = -1;
   uint64_t next_unique_ = 0;
+  bool next_stores_data_ = false;
+  std::optional<Deadline> storing_stalled_;  // Since then, no slow request has stored its data.
   Stats stats_;
   bool refusing_ = false;
   std::shared_ptr<void> next_hold_;

@@ -307,7 +307,7 @@ Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shar
       shares_locks_(shares_locks),
       kernel_(layers.link.clients().loop(), session, layers.pushes, layers.lower.versions(),
               shared),
-      marks_(layers.link, shared, std::bind_front(&Invalidator::on_mark, &kernel_),
+      marks_(layers.link, shared, std::bind_front(&Adapter::on_mark, this),
              std::bind_front(&Invalidator::on_announcing, &kernel_)),
       mappings_(layers.upper),
       files_(layers.link, layers.upper, mappings_, kernel_, layers.predecessor),
@@ -317,6 +317,10 @@ Adapter::Adapter(const Layers& layers, Session& session, const SharedState& shar
       lmdb_(layers.upper, tree_, copier_),
       locks_(layers.upper, shared, tree_, copier_, lmdb_, mappings_,
              std::bind_front(&Adapter::find_path, this, std::nullopt)) {}
+
+void Adapter::on_mark(uint64_t node, Mark mark, bool is_own, const Action& done) {
+  copier_.on_mark(node, mark, [=, this] { kernel_.on_mark(node, mark, is_own, done); });
+}
 
 // It cannot wait for the kernel, whose callers hold locks until their requests are answered.
 void Adapter::load_marks(const Callback<void>& done, uint32_t from_slot) {

@@ -58,6 +58,7 @@ class Adapter final : public stokefs::Adapter {
   static pid_t mapper_of(uint64_t handle) { return static_cast<pid_t>(handle >> kMapperShift); }
   uint64_t new_handle() { return ++last_handle_ * 2 * kDirectBit % (1ULL << kMapperShift); }
 
+  void on_mark(uint64_t node, Mark mark, bool is_own, const Action& done);
   void outdate_pages(uint64_t node);
   void find_path(std::optional<Duration> patience, uint64_t inode, Callback<std::string> done);
 

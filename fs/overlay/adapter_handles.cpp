@@ -14,47 +14,58 @@ struct Adapter::HandleOperations {
     connection->want |= connection->capable & (FUSE_CAP_POSIX_LOCKS | FUSE_CAP_FLOCK_LOCKS);
   }
 
-  // A file of the dataset is copied only when it is changed, which may be on another node.
-  static void allow_mapping(Adapter& self, const UpperFiles::File& file, uint64_t handle,
-                            const Callback<void>& done) {
-    if (file.inode != 0) {
+  // It is held in the volume, since another node may remove it before it is locked.
+  static void open_upper(Adapter& self, const UpperFiles::File& file, int flags, uint64_t handle,
+                         const Callback<void>& done) {
+    if (self.may_map(flags)) {
       self.mappings_.add(file.node, handle);
       self.files_.prepare_for_mapping(file, done);
-      return;
+    } else {
+      self.files_.hold(file, done);
     }
-    self.mappings_.add(file.node, handle,
-                       std::bind_front(&Copier::read_original, &self.copier_, file.node));
-    done({});
   }
 
-  // It is held in the volume, since another node may remove it before it is locked.
+  // It is copied only when it is changed, which may be on another node.
+  static Result<void> open_lower(Adapter& self, fuse_ino_t node, int flags, uint64_t handle) {
+    if ((flags & O_ACCMODE) != O_RDONLY) {
+      TRY(self.copier_.add_writer(node, handle));
+    }
+    if (self.may_map(flags)) {
+      self.mappings_.add(node, handle,
+                         std::bind_front(&Copier::read_original, &self.copier_, node));
+    }
+    return {};
+  }
+
+  static void forget_descriptor(Adapter& self, fuse_ino_t node, uint64_t handle) {
+    self.locks_.release(node, handle);
+    self.mappings_.remove(node, handle);
+    self.copier_.remove_writer(node, handle);
+  }
+
   static void open_changed(fuse_req_t request, fuse_ino_t node, int flags) {
     Adapter& self = of(request);
     const fuse_file_info opened =
         self.open_file(flags, FileAccess::cached, fuse_req_ctx(request)->pid);
-    const auto undo = [&self, node, handle = opened.fh](const Result<void>&) {
-      self.mappings_.remove(node, handle);
-    };
+    const uint64_t handle = opened.fh;
     const auto start = [&](const Callback<void>& done) {
+      const Callback<void> finish = [=, &self](const Result<void>& outcome) {
+        if (!outcome) {
+          forget_descriptor(self, node, handle);
+        }
+        done(outcome);
+      };
       self.copier_.find(node, then(done, [=, &self](uint64_t inode) {
-                          if (self.may_map(flags)) {
-                            allow_mapping(self, {node, inode}, opened.fh,
-                                          [undo, done](const Result<void>& allowed) {
-                                            if (!allowed) {
-                                              undo(allowed);
-                                            }
-                                            done(allowed);
-                                          });
-                          } else if (inode != 0) {
-                            self.files_.hold({node, inode}, done);
+                          if (inode == 0) {
+                            done(open_lower(self, node, flags, handle));
                           } else {
-                            done({});
+                            open_upper(self, {node, inode}, flags, handle, finish);
                           }
                         }));
     };
     self.handle<void>(
         request, start, [opened](fuse_req_t to, const auto&) { fuse_reply_open(to, &opened); },
-        undo);
+        [=, &self](const Result<void>&) { forget_descriptor(self, node, handle); });
   }
 
   // A reader of an unchanged file is spared the flush, so its locks end with the release.
@@ -89,8 +100,7 @@ struct Adapter::HandleOperations {
   }
 
   static void release(fuse_req_t request, fuse_ino_t node, fuse_file_info* file) {
-    of(request).locks_.release(node, file->fh);
-    of(request).mappings_.remove(node, file->fh);
+    forget_descriptor(of(request), node, file->fh);
     fuse_reply_err(request, 0);
   }
 

@@ -52,6 +52,39 @@ bool Copier::has_lost_copy(uint64_t node) const {
   return (marks & kCopied) != 0 && marks != kCopied;
 }
 
+Result<void> Copier::add_writer(uint64_t node, uint64_t descriptor) {
+  if (has_lost_copy(node)) {
+    return Error(Errc::stale);
+  }
+  writers_.emplace(node, descriptor);
+  return {};
+}
+
+// If this mount has been silent, another file may have the name by now.
+void Copier::on_mark(uint64_t node, Mark mark, const Action& done) {
+  const auto writer = writers_.lower_bound({node, 0});
+  if (mark == kCopied || !has_lost_copy(node) || writer == writers_.end() ||
+      writer->first != node) {
+    done();
+    return;
+  }
+  const Callback<void> finish = [done](const Result<void>&) { done(); };
+  const auto hold = then(finish, [=, this](const InodeData& copy) {
+    if (copy.device == marks_.lock_inode_of(node)) {
+      note_copy(node, copy.number);
+      files_.hold({node, copy.number}, finish);
+    } else {
+      done();
+    }
+  });
+  find_place(lower_.versions(), node, then(finish, [=, this](const LowerPlace& place) {
+               find_by_path(place.parent, then(finish, [=, this](uint64_t folder) {
+                              files_.stat({.inode = folder, .name = name_in_volume(node, place)},
+                                          hold);
+                            }));
+             }));
+}
+
 void Copier::find(uint64_t node, const Callback<uint64_t>& done) {
   if (is_upper(node)) {
     done(volume_inode_of(node));

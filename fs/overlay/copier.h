@@ -37,6 +37,14 @@ class Copier {
   [[nodiscard]] uint64_t node_for(uint64_t volume_inode) const;
   void note_copy(uint64_t lower_node, uint64_t volume_inode);
 
+  // For a descriptor that may write to a file which has no copy yet. Another mount may make one,
+  // and move it. If that has happened already, this fails, and the kernel looks the name up again.
+  Result<void> add_writer(uint64_t node, uint64_t descriptor);
+  void remove_writer(uint64_t node, uint64_t descriptor) { writers_.erase({node, descriptor}); }
+
+  // Before a mark lets another mount move a file's copy, this finds and holds it for its writers.
+  void on_mark(uint64_t node, Mark mark, const Action& done);
+
   // What the dataset has, whether or not there is a copy. Short only at its end.
   void read_original(uint64_t node, uint64_t offset, uint64_t length, const Callback<Buffer>& done);
 
@@ -62,6 +70,7 @@ class Copier {
   std::unordered_map<uint64_t, uint64_t> copies_;     // By plain node.
   std::unordered_map<uint64_t, uint64_t> originals_;  // The other way round, but for directories.
   std::map<uint64_t, std::vector<Callback<uint64_t>>> copying_;
+  std::set<std::pair<uint64_t, uint64_t>> writers_;  // Nodes and descriptors.
 };
 
 }  // namespace stokefs::overlay

@@ -5,10 +5,12 @@ import os
 import random
 import signal
 import sys
+import time
 from contextlib import ExitStack
 
 import numpy
 import pytest
+from harness import frozen
 from holders import obedient
 
 CONTENT = random.Random(1).randbytes(5 * mmap.PAGESIZE + 100)
@@ -26,6 +28,11 @@ def nodes(cluster, source):
     (tops[0] / "copied").chmod(0o640)
     (tops[0] / "new").write_bytes(CONTENT)
     return tops
+
+
+@pytest.fixture(params=["nodes", "mounts"], ids=["writable", "volume"])
+def tops(request):
+    return request.getfixturevalue(request.param)
 
 
 def mapper(cluster, top, name):
@@ -139,9 +146,7 @@ def test_a_changed_last_byte_outlasts_a_size_that_fallocate_has_set(cluster, nod
     assert (nodes[2] / "made").read_bytes() == b"x" + bytes(8190) + b"#"
 
 
-@pytest.mark.parametrize("kind", ["writable", "volume"])
-def test_a_mapping_can_put_back_the_bytes_of_a_hole(cluster, request, kind):
-    tops = request.getfixturevalue("nodes" if kind == "writable" else "mounts")
+def test_a_mapping_can_put_back_the_bytes_of_a_hole(cluster, tops):
     (tops[0] / "holey").write_bytes(CONTENT)
     do = mapper(cluster, tops[0], "holey")
     with (tops[1] / "holey").open("r+b") as file:
@@ -169,3 +174,50 @@ def test_prefetching_puts_no_original_over_a_mapping_s_change(cluster, source, o
             for pages in mappings:
                 pages[0] = pages[-1] = ord("#")
         assert {path.read_bytes() for path in paths} == {b"#" + b"." * 4998 + b"#"}
+
+
+def test_a_mapping_does_not_undo_another_node_s_truncation(cluster, tops):
+    (tops[0] / "cut").write_bytes(CONTENT)
+    do = mapper(cluster, tops[0], "cut")
+    assert do("pages[10] = pages[200] = pages[5000] = 35") == "ok"
+    os.truncate(tops[1] / "cut", 100)
+    assert do("pages.flush()") == "ok"
+    assert (tops[1] / "cut").read_bytes() == changed(CONTENT[:100], {10: b"#"})
+
+
+@pytest.mark.parametrize("is_copied_first", [False, True])
+def test_writers_follow_a_dataset_s_file_that_another_node_renames(cluster, nodes, is_copied_first):
+    do = mapper(cluster, nodes[0], "old")
+    assert do("pages[0] = 35") == "ok"
+    with (nodes[1] / "old").open("ab", 0) as appended:
+        if is_copied_first:
+            (nodes[2] / "old").chmod(0o600)
+        (nodes[2] / "old").rename(nodes[2] / "moved")
+        (nodes[2] / "old").write_text("other")
+        appended.write(b"end")
+    assert do("pages.close()") == "ok"
+    assert (nodes[2] / "moved").read_bytes() == b"#" + CONTENT[1:] + b"end"
+    assert (nodes[0] / "old").read_text() == "other"
+
+
+def test_a_killed_writer_ends_only_when_its_pages_are_stored(cluster, tops):
+    path = tops[0] / "filled"
+    path.write_bytes(bytes(1 << 20))
+    script = """
+import mmap, sys
+file = open(sys.argv[1], "r+b")
+pages = mmap.mmap(file.fileno(), 0)
+pages[:] = b"#" * len(pages)
+print(flush=True)
+input()
+"""
+    writer = cluster.spawn(sys.executable, "-c", script, path, stdin=-1)
+    writer.stdout.readline()
+    with frozen(cluster.stores[0].process.pid):
+        writer.kill()
+        time.sleep(1)
+        assert writer.poll() is None
+    writer.wait(20)
+    assert (tops[1] / "filled").read_bytes() == b"#" * (1 << 20)
+    with path.open("r+b") as file:
+        os.fsync(file.fileno())
