@@ -1,5 +1,6 @@
 """Shared mappings of one file on several nodes that write beside a dataset."""
 
+import json
 import mmap
 import os
 import random
@@ -221,3 +222,35 @@ input()
     assert (tops[1] / "filled").read_bytes() == b"#" * (1 << 20)
     with path.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+# Each rank has ten bytes of every thirty. It prints what it has written there.
+MIXER = """
+import fcntl, json, mmap, os, random, sys
+path, rank = sys.argv[1], int(sys.argv[2])
+chance, written = random.Random(rank), {}
+for _ in range(10):
+    with open(path, "r+b", 0) as file, mmap.mmap(file.fileno(), 0) as pages:
+        for _ in range(60):
+            at, data = chance.randrange(len(pages) // 30) * 30 + rank * 10, chance.randbytes(10)
+            written[at] = data.hex()
+            if chance.random() < 0.1:
+                os.pwrite(file.fileno(), data, at)
+            else:
+                pages[at : at + 10] = data
+            if chance.random() < 0.1:
+                chance.choice([pages.flush, file.read, lambda: fcntl.flock(file, fcntl.LOCK_SH)])()
+        assert all(pages[at : at + 10].hex() == data for at, data in written.items())
+print(json.dumps(list(written.items())))
+"""
+
+
+@each_kind_of_file
+def test_a_random_mix_of_writes_reads_and_locks_loses_no_byte(cluster, nodes, name):
+    ranks = [
+        cluster.spawn(sys.executable, "-c", MIXER, top / name, rank)
+        for rank, top in enumerate(nodes)
+    ]
+    written = [each for rank in ranks for each in json.loads(cluster.finish(rank).stdout)]
+    wanted = changed(CONTENT, {at: bytes.fromhex(data) for at, data in written})
+    assert [(top / name).read_bytes() for top in nodes] == [wanted] * 3
