@@ -43,13 +43,16 @@ std::string value_in(const std::vector<std::string_view>& variables, std::string
   return found == variables.end() ? "" : std::string(found->substr(prefix.size()));
 }
 
-// Its environment, and the copy of some of it that run has left open. Any other file that has that
-// descriptor's number is not opened.
+// Its environment, and the copies of some of it that runs have left open. Any other file that has
+// such a descriptor's number is not opened.
 std::vector<std::string> environments_of(const Path& entry) {
+  const Path kept_name = fmt::format("/memfd:{} (deleted)", kVariablesFileName);
   std::vector<Path> files{entry / "environ"};
-  const Path kept = entry / "fd" / std::to_string(kVariablesDescriptor);
-  if (std::error_code none; std::filesystem::read_symlink(kept, none) ==
-                            fmt::format("/memfd:{} (deleted)", kVariablesFileName)) {
+  for (int number = kVariablesDescriptor;; ++number) {
+    const Path kept = entry / "fd" / std::to_string(number);
+    if (std::error_code none; std::filesystem::read_symlink(kept, none) != kept_name) {
+      break;
+    }
     files.push_back(kept);
   }
   std::vector<std::string> environments;
@@ -61,21 +64,17 @@ std::vector<std::string> environments_of(const Path& entry) {
   return environments;
 }
 
-// Two runs may name one point in two ways.
+// Two runs may name one point in two ways. Another's path is not followed, since that could hang.
 Result<std::vector<Saver>> savers_at(const Path& point) {
-  std::map<std::string, bool> is_point{{"", false}, {point.native(), true}};
+  const std::string resolved = ":" + resolve_mount_point(point).native();
   std::vector<Saver> savers;
   for (const std::string& name : TRY(list_directory(Path("/proc")))) {
     const Path entry = Path("/proc") / name;
     for (const std::string& environment : environments_of(entry)) {
       const auto variables = split(environment, '\0');
-      const std::string named = value_in(variables, kPointVariable);
-      if (!is_point.contains(named)) {
-        is_point[named] = resolve_mount_point(named) == resolve_mount_point(point);
-      }
-      if (is_point[named]) {
-        savers.emplace_back(entry, value_in(variables, kRunVariable),
-                            value_in(variables, kJobVariable));
+      const std::string run = value_in(variables, kRunVariable);
+      if (value_in(variables, kPointVariable) == point.native() || run.ends_with(resolved)) {
+        savers.emplace_back(entry, run, value_in(variables, kJobVariable));
       }
     }
   }
@@ -117,6 +116,11 @@ std::optional<Saver> find_earlier_saver(const Path& point) {
 }
 
 }  // namespace
+
+std::string BarePoint::new_run_value(const MountPlanData& plan) {
+  const Path point = plan.volume.empty() ? Path() : resolve_mount_point(plan.scratch_point);
+  return fmt::format("{}:{}", Id::random().hex(), point.native());
+}
 
 std::vector<std::string> BarePoint::saver_variables(const MountPlanData& plan,
                                                     const std::string& run) {

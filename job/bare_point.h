@@ -12,6 +12,9 @@ constexpr const char* kRunVariable = "STOKEFS_RUN";
 
 class BarePoint {
  public:
+  // For `kRunVariable`. It ends with where the point really is.
+  static std::string new_run_value(const MountPlanData& plan);
+
   // Those by which a process is known to have been told to save at the point, as NAME=VALUE.
   static std::vector<std::string> saver_variables(const MountPlanData& plan,
                                                   const std::string& run);

@@ -1,6 +1,7 @@
 #include "job/launch.h"
 
 #include <fcntl.h>
+#include <fmt/ranges.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -37,7 +38,7 @@ Words environment_of(const Launch& launch) {
 // In the format of /proc/PID/environ.
 Result<Fd> file_with(const Words& variables) {
   Fd file(memfd_create(kVariablesFileName, MFD_CLOEXEC));
-  const std::string text = fmt::format("{}", fmt::join(variables, std::string_view("", 1)));
+  const std::string text = fmt::format("{}", fmt::join(variables, std::string(1, '\0')));
   if (file.get() < 0 || write(file.get(), text.data(), text.size()) < 0) {
     return os_error(errno, "cannot keep the command's variables");
   }

@@ -11,7 +11,7 @@ namespace stokefs::job {
 constexpr int kNotFound = 127;
 
 // A program may clear its environment, or write its title over it. So one can also be given its
-// variables in a file, which it has open under this number.
+// variables in a file, which it has open under this number, or the next that is free.
 constexpr int kVariablesDescriptor = 211;
 constexpr const char* kVariablesFileName = "stokefs-variables";
 

@@ -64,7 +64,7 @@ class Run {
         .words = options_.command,
         .variables = {{"STOKEFS_CLUSTER", plan_.cluster_file},
                       {"STOKEFS_MOUNT", plan_.point},
-                      {kRunVariable, Id::random().hex()},
+                      {kRunVariable, BarePoint::new_run_value(plan_)},
                       {"STOKEFS_DATASETS", fmt::format("{}", fmt::join(plan_.datasets, " "))}}};
     if (!plan_.volume.empty()) {
       launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;
