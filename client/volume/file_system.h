@@ -107,6 +107,7 @@ class FileSystem {
   }
 
   [[nodiscard]] uint64_t bytes_written() const { return bytes_written_; }
+  [[nodiscard]] uint64_t sent_blobs() const { return outbox_.sent_blobs(); }
 
  private:
   Result<SharedHandle> find_for_reading(uint64_t handle) const;

@@ -20,9 +20,10 @@ void Outbox::send(BlobBuilder& blob, Callback<void> done) {
                 .owner = link_.volume().id,
                 .length = blob.length(),
                 .upload = link_.session()},
-               blob.seal(), [done = std::move(done)](const Result<void>& sent) {
+               blob.seal(), guard([this, done = std::move(done)](const Result<void>& sent) {
+                 sent_blobs_ += sent ? 1 : 0;
                  done(sent ? sent : as_failed_transfer(sent.error()));
-               });
+               }));
 }
 
 void Outbox::discard(const Id& blob) {

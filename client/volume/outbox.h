@@ -14,6 +14,7 @@ class Outbox {
   Outbox(VolumeLink& link, uint64_t memory_bytes);
 
   void send(BlobBuilder& blob, Callback<void> done);
+  [[nodiscard]] uint64_t sent_blobs() const { return sent_blobs_; }
 
   // For a blob that was sent, or tried to be, and that no file has.
   void discard(const Id& blob);
@@ -52,6 +53,7 @@ class Outbox {
   VolumeLink& link_;
   BlobSender sender_;
   std::deque<Action> waiting_;
+  uint64_t sent_blobs_ = 0;
   uint64_t last_promise_ = 0;
   std::set<uint64_t> promises_;
   std::deque<std::pair<uint64_t, Action>> after_promises_;  // With the last that each waits for.

@@ -106,6 +106,9 @@ void Responder::fail_calls(const std::function<bool(Call&)>& chosen, int number)
 }
 
 void Responder::release_dying_callers() {
+  if (std::exchange(sent_blobs_seen_, sent_blobs()) != sent_blobs()) {
+    storing_stalled_.reset();
+  }
   fail_calls(
       [this, now = Clock::now()](Call& call) {
         const bool was_slow = std::exchange(call.is_slow, true);

@@ -45,6 +45,9 @@ class Responder {
   // Whether a request that a dead worker may have carried out can be served again.
   [[nodiscard]] virtual bool may_repeat(Bytes /*request*/) const { return true; }
 
+  // It grows while the stores take data.
+  [[nodiscard]] virtual uint64_t sent_blobs() const { return 0; }
+
   // Makes a callback that ends with it.
   template <class Function>
   auto guard(Function function) const {
@@ -126,7 +129,8 @@ class Responder {
   int device_ = -1;
   uint64_t next_unique_ = 0;
   bool next_stores_data_ = false;
-  std::optional<Deadline> storing_stalled_;  // Since then, no slow request has stored its data.
+  std::optional<Deadline> storing_stalled_;  // Since then, no data has been stored.
+  uint64_t sent_blobs_seen_ = 0;
   Stats stats_;
   bool refusing_ = false;
   std::shared_ptr<void> next_hold_;

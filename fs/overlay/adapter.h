@@ -31,6 +31,7 @@ class Adapter final : public stokefs::Adapter {
   void load_marks(const Callback<void>& done, uint32_t from_slot = 1);
 
   [[nodiscard]] bool may_repeat(Bytes request) const override;
+  [[nodiscard]] uint64_t sent_blobs() const override { return layers_.upper.sent_blobs(); }
   void path_of(uint64_t inode, Callback<std::string> done) override;
   [[nodiscard]] bool is_in_kernel() const { return kernel_.is_in_kernel(); }
 

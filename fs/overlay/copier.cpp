@@ -17,7 +17,8 @@ scratch::SetRequestData times_of(const wire::Entry& entry, uint64_t inode) {
 }  // namespace
 
 struct Copier::Job {
-  UpperFiles::File file;
+  uint64_t node = 0;
+  UpperFiles::File file;  // With a node of its own, since another mount's copy may win.
   LowerPlace place;
   scratch::MakeRequestData request;
   uint64_t bytes = 0;
@@ -60,19 +61,23 @@ Result<void> Copier::add_writer(uint64_t node, uint64_t descriptor) {
   return {};
 }
 
-// If this mount has been silent, another file may have the name by now.
 void Copier::on_mark(uint64_t node, Mark mark, const Action& done) {
   const auto writer = writers_.lower_bound({node, 0});
   if (mark == kCopied || !has_lost_copy(node) || writer == writers_.end() ||
       writer->first != node) {
     done();
-    return;
+  } else {
+    hold_moving_copy(node, done);
   }
+}
+
+// If this mount has been silent, another file may have the name by now.
+void Copier::hold_moving_copy(uint64_t node, const Action& done) {
   const Callback<void> finish = [done](const Result<void>&) { done(); };
   const auto hold = then(finish, [=, this](const InodeData& copy) {
     if (copy.device == marks_.lock_inode_of(node)) {
       note_copy(node, copy.number);
-      files_.hold({node, copy.number}, finish);
+      files_.hold({node, copies_.at(node)}, finish);
     } else {
       done();
     }
@@ -199,9 +204,6 @@ void Copier::copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_b
            return;
          }
          make_copy(node, most_bytes, [this, node](const Result<uint64_t>& copy) {
-           if (!copy) {
-             files_.close(node);
-           }
            const auto ended = copying_.extract(plain_node(node));
            for (const Callback<uint64_t>& each : ended.mapped()) {
              each(copy);
@@ -212,15 +214,20 @@ void Copier::copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_b
 
 void Copier::make_copy(uint64_t node, uint64_t most_bytes, const Callback<uint64_t>& done) {
   const auto begin = [=, this](const LowerPlace& place, const scratch::MakeRequestData& request) {
-    Job job{{node}, place, request, std::min(most_bytes, place.entry.entry().size()), done};
+    Job job{node, {}, place, request, std::min(most_bytes, place.entry.entry().size()), done};
     if (S_ISLNK(request.mode)) {
       marks_.add(node, kCopied, then(done, [this, job] { make_link(job); }));
       return;
     }
     job.request.opens = job.request.is_unnamed = true;
-    files_.create(job.request, node, getpid(), then(done, [this, job](const InodeData& made) {
+    files_.create(job.request, getpid(), then(done, [this, job](const InodeData& made) {
                     Job begun = job;
-                    begun.file.inode = made.number;
+                    begun.file = {node_of(made.number), made.number};
+                    begun.done = [this, own = begun.file.node,
+                                  done = job.done](const Result<uint64_t>& copy) {
+                      files_.close(own);
+                      done(copy);
+                    };
                     fill(begun, 0);
                   }));
   };
@@ -252,7 +259,7 @@ void Copier::make_link(const Job& job) {
     } else if (!made) {
       job.done(made.error());
     } else {
-      note_copy(job.file.node, made->number);
+      note_copy(job.node, made->number);
       link_.call(scratch::kSet, times_of(job.place.entry.entry(), made->number),
                  then(job.done, [job](const InodeData& link) { job.done(link.number); }));
     }
@@ -281,7 +288,7 @@ void Copier::fill(const Job& job, uint64_t offset) {
   const Callback<void> go_on = then(job.done, [=, this] {
     link_.clients().loop().post([=, this] { fill(job, offset + length); });
   });
-  read_original(job.file.node, offset, length, then(job.done, [=, this](const Buffer& bytes) {
+  read_original(job.node, offset, length, then(job.done, [=, this](const Buffer& bytes) {
                   if (std::ranges::all_of(bytes.bytes(), std::logical_not())) {
                     go_on({});
                   } else {
@@ -291,14 +298,10 @@ void Copier::fill(const Job& job, uint64_t offset) {
 }
 
 void Copier::publish(const Job& job) {
-  const auto succeed = [this, job] {
-    note_copy(job.file.node, job.file.inode);
-    job.done(job.file.inode);
-  };
   marks_.add(
-      job.file.node, kCopied, then(job.done, [=, this] {
-        if ((marks_.of(job.file.node) & kRemoved) != 0) {
-          succeed();
+      job.node, kCopied, then(job.done, [=, this] {
+        if ((marks_.of(job.node) & kRemoved) != 0) {
+          hold_moving_copy(job.node, [=, this] { keep_unnamed(job); });
           return;
         }
         link_.call(
@@ -306,8 +309,7 @@ void Copier::publish(const Job& job) {
             {.inode = job.file.inode, .parent = job.request.parent, .name = job.request.name},
             [=, this](const Result<InodeData>& linked) {
               if (linked) {
-                files_.unkeep(job.file.node);
-                succeed();
+                take(job, job.file.inode);
               } else if (linked.error().code == Errc::exists) {
                 take_rival(job);
               } else {
@@ -317,14 +319,31 @@ void Copier::publish(const Job& job) {
       }));
 }
 
+// Unless the file has lost its name because another mount has moved its own copy.
+void Copier::keep_unnamed(const Job& job) {
+  note_copy(job.node, job.file.inode);
+  const uint64_t copy = copies_.at(job.node);
+  if (copy == job.file.inode) {
+    files_.keep({job.node, copy}, then(job.done, [=] { job.done(copy); }));
+  } else {
+    job.done(copy);
+  }
+}
+
+void Copier::take(const Job& job, uint64_t copy) {
+  note_copy(job.node, copy);
+  const uint64_t known = copies_.at(job.node);
+  if (S_ISREG(job.request.mode)) {
+    files_.hold({job.node, known}, then(job.done, [=] { job.done(known); }));
+  } else {
+    job.done(known);
+  }
+}
+
 // Another mount has copied it first.
 void Copier::take_rival(const Job& job) {
-  files_.close(job.file.node);
   files_.stat({.inode = job.request.parent, .name = job.request.name},
-              then(job.done, [this, job](const InodeData& rival) {
-                note_copy(job.file.node, rival.number);
-                job.done(rival.number);
-              }));
+              then(job.done, [this, job](const InodeData& rival) { take(job, rival.number); }));
 }
 
 }  // namespace stokefs::overlay

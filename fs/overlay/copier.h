@@ -60,6 +60,9 @@ class Copier {
   void make_link(const Job& job);
   void fill(const Job& job, uint64_t offset);
   void publish(const Job& job);
+  void hold_moving_copy(uint64_t node, const Action& done);
+  void keep_unnamed(const Job& job);
+  void take(const Job& job, uint64_t copy);
   void take_rival(const Job& job);
 
   FileSystem& lower_;

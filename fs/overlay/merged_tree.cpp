@@ -205,7 +205,7 @@ void MergedTree::make(const scratch::MakeRequestData& request, pid_t thread,
                    show_upper(request.parent, made, done);
                  });
                  if (wanted.opens) {
-                   files_.create(wanted, 0, thread, show);
+                   files_.create(wanted, thread, show);
                  } else {
                    link_.call(scratch::kMake, wanted, show, {.changer = thread});
                  }

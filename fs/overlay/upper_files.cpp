@@ -118,7 +118,6 @@ void UpperFiles::forget(uint64_t node, uint64_t lookups) {
     known->second.lookups -= lookups;
   } else {
     close(node);
-    known_.erase(node);
   }
 }
 
@@ -128,8 +127,8 @@ uint64_t UpperFiles::parent_of(uint64_t node) const {
 }
 
 void UpperFiles::close(uint64_t node) {
-  if (const auto known = known_.find(node); known != known_.end()) {
-    files_.release(std::exchange(known->second.kept_handle, std::nullopt).value_or(0));
+  if (const auto known = known_.extract(node)) {
+    files_.release(known.mapped().kept_handle.value_or(0));
   }
   close_handle(node);
 }
@@ -192,17 +191,17 @@ void UpperFiles::with_handle(const File& file, const Callback<uint64_t>& done) {
   }
 }
 
-void UpperFiles::create(const scratch::MakeRequestData& request, uint64_t node, pid_t thread,
+void UpperFiles::create(const scratch::MakeRequestData& request, pid_t thread,
                         const Callback<InodeData>& done) {
-  files_.create(
-      request, opener(thread), then(done, [=, this](const scratch::FileSystem::Opened& opened) {
-        const File file{node == 0 ? node_of(opened.inode.number) : node, opened.inode.number};
-        adopt(file.node, opened.handle);
-        if (request.is_unnamed) {
-          keep(file, [](const Result<void>&) {});
-        }
-        done(opened.inode);
-      }));
+  files_.create(request, opener(thread),
+                then(done, [=, this](const scratch::FileSystem::Opened& opened) {
+                  const File file{node_of(opened.inode.number), opened.inode.number};
+                  adopt(file.node, opened.handle);
+                  if (request.is_unnamed) {
+                    keep(file, [](const Result<void>&) {});
+                  }
+                  done(opened.inode);
+                }));
 }
 
 void UpperFiles::keep(const File& file, const Callback<void>& done) {
@@ -211,12 +210,6 @@ void UpperFiles::keep(const File& file, const Callback<void>& done) {
                 handles_.erase(file.node);
                 done({});
               }));
-}
-
-void UpperFiles::unkeep(uint64_t node) {
-  if (const auto handle = std::exchange(known_[node].kept_handle, std::nullopt)) {
-    adopt(node, *handle);
-  }
 }
 
 void UpperFiles::read(const File& file, uint64_t offset, uint64_t length, bool is_cached,

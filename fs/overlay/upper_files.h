@@ -45,8 +45,8 @@ class UpperFiles {
   // Where the kernel has last looked a regular file up, or 0.
   [[nodiscard]] uint64_t parent_of(uint64_t node) const;
 
-  // The file stays open for its node, which is the upper one unless `node` is given.
-  void create(const scratch::MakeRequestData& request, uint64_t node, pid_t thread,
+  // The file stays open for its node.
+  void create(const scratch::MakeRequestData& request, pid_t thread,
               const Callback<InodeData>& done);
 
   // It then lasts while a process has it open, whichever node removes it.
@@ -59,7 +59,6 @@ class UpperFiles {
 
   // For a file that is about to lose its name: it lasts until the kernel forgets it.
   void keep(const File& file, const Callback<void>& done);
-  void unkeep(uint64_t node);
 
   // `is_cached` says that the kernel keeps the pages.
   void read(const File& file, uint64_t offset, uint64_t length, bool is_cached,
@@ -78,7 +77,7 @@ class UpperFiles {
   void write_behind(const File& file, uint64_t offset, const Buffer& bytes,
                     const Callback<void>& done);
 
-  // Its handles, also one that is kept.
+  // As if the kernel had forgotten it.
   void close(uint64_t node);
 
  private:

@@ -23,6 +23,7 @@ class Adapter final : public Responder {
         may_bypass_cache_(may_bypass_cache) {}
 
   [[nodiscard]] bool may_repeat(Bytes request) const override;
+  [[nodiscard]] uint64_t sent_blobs() const override { return files_.sent_blobs(); }
   void path_of(uint64_t inode, Callback<std::string> done) override;
 
  private:

@@ -441,6 +441,26 @@ def test_a_request_whose_reply_is_lost_takes_effect_once(site):
     )
 
 
+def test_a_killed_writer_ends_only_when_its_writes_are_stored(cluster, mounts):
+    script = """
+import os, sys
+fd = os.open(sys.argv[1], os.O_WRONLY | os.O_CREAT)
+for _ in range(48):
+    os.write(fd, b"#" * (1 << 20))
+print(flush=True)
+input()
+"""
+    store = cluster.stores[0].process.pid
+    with frozen(store):
+        writer = cluster.spawn(sys.executable, "-c", script, mounts[0] / "file", stdin=-1)
+        writer.stdout.readline()
+        writer.kill()
+        time.sleep(2)
+        assert writer.poll() is None
+    writer.wait(60)
+    assert (mounts[1] / "file").stat().st_size == 48 * MIB
+
+
 def test_a_writer_can_be_killed_while_the_servers_are_silent(cluster, mounts):
     with frozen(cluster.stores[0].process.pid):
         writer = cluster.spawn("dd", "if=/dev/zero", f"of={mounts[0]}/file", "bs=1M", "count=900")

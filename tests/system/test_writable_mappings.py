@@ -7,6 +7,7 @@ import random
 import signal
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import numpy
@@ -254,3 +255,18 @@ def test_a_random_mix_of_writes_reads_and_locks_loses_no_byte(cluster, nodes, na
     written = [each for rank in ranks for each in json.loads(cluster.finish(rank).stdout)]
     wanted = changed(CONTENT, {at: bytes.fromhex(data) for at, data in written})
     assert [(top / name).read_bytes() for top in nodes] == [wanted] * 3
+
+
+def test_a_write_reaches_another_node_s_copy_that_moves_while_its_own_is_made(cluster, source):
+    (source / "large").write_bytes(b"." * (1 << 20))
+    cluster.stage(source)
+    one, other = (cluster.mount("--writable=v", at=f"node{n}") / "set" for n in range(2))
+    with (one / "large").open("r+b", 0) as file, ThreadPoolExecutor() as pool:
+        assert (other / "large").stat().st_size == 1 << 20
+        with frozen(cluster.stores[0].process.pid):  # The other's copy is empty, and needs none.
+            writing = pool.submit(file.write, b"first")
+            time.sleep(0.5)
+            os.truncate(other / "large", 0)
+            (other / "large").rename(other / "moved")
+        assert (writing.result(), file.write(b" second")) == (5, 7)
+    assert (other / "moved").read_bytes() == b"first second"
