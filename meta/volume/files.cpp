@@ -56,6 +56,7 @@ Result<void> Files::resize(InodeData& inode, uint64_t size, bool is_by_handle) {
   TRY(check_range(size, 0));
   const uint64_t kept = TRY(is_by_handle ? changes_.begin_writing(inode) : kept_version(inode));
   TRY(Content(txn_, inode, kept).erase(size, kMaxSize));
+  inode.erased = size < inode.size ? txn_.stamp : inode.erased;
   inode.size = size;
   touch(inode, txn_.now);
   if (!is_by_handle) {
@@ -73,6 +74,7 @@ Result<InodeData> Files::punch(const PunchRequestData& request) {
   const uint64_t end = request.offset + request.length;
   Content content(txn_, inode, TRY(changes_.begin_writing(inode)));
   TRY(request.zeroes ? content.erase(request.offset, end) : true);
+  inode.erased = request.zeroes ? txn_.stamp : inode.erased;
   inode.size = std::max(inode.size, request.extends ? end : 0);
   touch(inode, txn_.now);
   txn_.save(inode);
@@ -108,6 +110,7 @@ Result<void> Files::check_not_overtaken(InodeData& inode, const CommitRequestDat
   bool is_overtaken = request.if_alone_since != 0 &&
                       foreign_version_of(inode, txn_.session) > request.if_alone_since;
   if (request.if_unwritten_since != 0) {
+    is_overtaken = is_overtaken || inode.erased > request.if_unwritten_since;
     for (const ExtentData& extent : request.extents) {
       is_overtaken = is_overtaken ||
                      TRY(Content(txn_, inode).is_written_since(extent, request.if_unwritten_since));

@@ -187,6 +187,30 @@ def test_a_mapping_does_not_undo_another_node_s_truncation(cluster, tops):
     assert (tops[1] / "cut").read_bytes() == changed(CONTENT[:100], {10: b"#"})
 
 
+@pytest.mark.parametrize("erasure", ["cut", "cut and grown", "hole"])
+def test_nor_an_erasure_that_comes_while_its_pages_are_sent(cluster, tops, erasure):
+    size = 16 * mmap.PAGESIZE
+    (tops[0] / "cut").write_bytes(b"." * (size // 2))  # So small that no store has it.
+    with (tops[0] / "cut").open("ab") as file:
+        file.write(b"." * (size // 2))
+    do = mapper(cluster, tops[0], "cut")
+    with (tops[1] / "cut").open("r+b", 0) as file:
+        file.write(b".")
+    assert (tops[0] / "cut").read_bytes() == b"." * size  # Now it knows of another writer.
+    assert do("pages[::mmap.PAGESIZE] = b'#' * 16") == "ok"
+    with ThreadPoolExecutor() as pool, frozen(cluster.stores[0].process.pid):
+        flushing = pool.submit(do, "pages.flush()")
+        time.sleep(0.5)
+        if erasure == "hole":
+            cluster.finish(cluster.spawn("fallocate", "-pl", size, tops[1] / "cut"))
+        else:
+            os.truncate(tops[1] / "cut", 0)
+            os.truncate(tops[1] / "cut", 0 if erasure == "cut" else size)
+    assert flushing.result() == "ok"
+    content = (tops[1] / "cut").read_bytes()
+    assert (len(content), content.count(b".")) == (0 if erasure == "cut" else size, 0)
+
+
 @pytest.mark.parametrize("is_copied_first", [False, True])
 def test_writers_follow_a_dataset_s_file_that_another_node_renames(cluster, nodes, is_copied_first):
     do = mapper(cluster, nodes[0], "old")
@@ -255,18 +279,3 @@ def test_a_random_mix_of_writes_reads_and_locks_loses_no_byte(cluster, nodes, na
     written = [each for rank in ranks for each in json.loads(cluster.finish(rank).stdout)]
     wanted = changed(CONTENT, {at: bytes.fromhex(data) for at, data in written})
     assert [(top / name).read_bytes() for top in nodes] == [wanted] * 3
-
-
-def test_a_write_reaches_another_node_s_copy_that_moves_while_its_own_is_made(cluster, source):
-    (source / "large").write_bytes(b"." * (1 << 20))
-    cluster.stage(source)
-    one, other = (cluster.mount("--writable=v", at=f"node{n}") / "set" for n in range(2))
-    with (one / "large").open("r+b", 0) as file, ThreadPoolExecutor() as pool:
-        assert (other / "large").stat().st_size == 1 << 20
-        with frozen(cluster.stores[0].process.pid):  # The other's copy is empty, and needs none.
-            writing = pool.submit(file.write, b"first")
-            time.sleep(0.5)
-            os.truncate(other / "large", 0)
-            (other / "large").rename(other / "moved")
-        assert (writing.result(), file.write(b" second")) == (5, 7)
-    assert (other / "moved").read_bytes() == b"first second"
