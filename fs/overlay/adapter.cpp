@@ -17,19 +17,28 @@ struct Adapter::Operations {
 
   static pid_t caller(fuse_req_t request) { return fuse_req_ctx(request)->pid; }
 
+  static Caller caller_of(const SharedCall& call) {
+    return {caller(call->request), [call] { return call->request != nullptr; }};
+  }
+
   template <class Start>
   static void acknowledge(fuse_req_t request, const Start& start) {
     of(request).handle<void>(request, start,
                              [](fuse_req_t to, const auto&) { fuse_reply_err(to, 0); });
   }
 
-  // change(file, done) gets the node's copy.
+  // change(file, done) gets the node's copy. Until then, a dying caller need not wait.
   template <class Change>
   static auto on_copy(Adapter& self, fuse_ino_t node, uint64_t handle, const Change& change) {
-    return [&self, node, handle, change](const Callback<void>& done) {
-      const auto apply = then(done, [=](uint64_t inode) { change({node, inode}, done); });
-      self.lmdb_.before_change(
-          node, handle, then(done, [&self, node, apply] { self.copier_.copy(node, apply); }));
+    return [&self, node, handle, change](const Callback<void>& done, const SharedCall& call) {
+      const bool stores_data = std::exchange(call->stores_data, false);
+      const auto apply = then(done, [=](uint64_t inode) {
+        call->stores_data = stores_data;
+        change({node, inode}, done);
+      });
+      self.lmdb_.before_change(node, handle, then(done, [&self, node, apply, by = caller_of(call)] {
+                                 self.copier_.copy_for(by, node, apply);
+                               }));
     };
   }
 
@@ -59,7 +68,7 @@ struct Adapter::Operations {
   // The kernel gives no handle for truncate() or O_TRUNC, so these get one for as long as they
   // take.
   static void resize(Adapter& self, fuse_ino_t node, const scratch::SetRequestData& change,
-                     pid_t thread, const fuse_file_info* file, const Callback<Found>& done) {
+                     const Caller& by, const fuse_file_info* file, const Callback<Found>& done) {
     const uint64_t handle = file != nullptr ? file->fh : self.new_handle();
     const Callback<Found> finish = [&self, handle, is_own = file == nullptr,
                                     done](const Result<Found>& found) {
@@ -68,8 +77,8 @@ struct Adapter::Operations {
       }
       done(found);
     };
-    self.lmdb_.before_change(node, handle, then(finish, [&self, node, change, thread, finish] {
-                               self.tree_.set(node, change, thread, finish);
+    self.lmdb_.before_change(node, handle, then(finish, [&self, node, change, by, finish] {
+                               self.tree_.set(node, change, by, finish);
                              }));
   }
 
@@ -79,11 +88,11 @@ struct Adapter::Operations {
     const scratch::SetRequestData change = scratch::change_of(node, *given, flags);
     self.handle<Found>(
         request,
-        [&](const Callback<Found>& done) {
+        [&](const Callback<Found>& done, const SharedCall& call) {
           if (change.size) {
-            resize(self, node, change, caller(request), file, done);
+            resize(self, node, change, caller_of(call), file, done);
           } else {
-            self.tree_.set(node, change, caller(request), done);
+            self.tree_.set(node, change, caller_of(call), done);
           }
         },
         reply_with_attributes);
@@ -145,8 +154,8 @@ struct Adapter::Operations {
     Adapter& self = of(request);
     self.handle<Found>(
         request,
-        [&](const auto& done) {
-          self.tree_.link({.inode = node, .parent = parent, .name = name}, caller(request), done);
+        [&](const Callback<Found>& done, const SharedCall& call) {
+          self.tree_.link({.inode = node, .parent = parent, .name = name}, caller_of(call), done);
         },
         reply_with_entry);
   }
@@ -170,8 +179,9 @@ struct Adapter::Operations {
         .new_parent = new_parent,
         .new_name = new_name,
         .replacing = flags == 0 ? scratch::Replacing::allowed : scratch::Replacing::refused};
-    acknowledge(request,
-                [&](const auto& done) { of(request).tree_.rename(move, caller(request), done); });
+    acknowledge(request, [&](const Callback<void>& done, const SharedCall& call) {
+      of(request).tree_.rename(move, caller_of(call), done);
+    });
   }
 
   // The kernel asks only until the dataset's adapter tells it not to.
@@ -220,14 +230,14 @@ struct Adapter::Operations {
     if (!is_upper(node)) {
       self.layers_.pushes.note_change(node);
     }
-    const auto store = [&](const Callback<void>& done) {
-      on_copy(self, node, file->fh,
-              change)([&self, node, is_from_mapping, done](const Result<void>& stored) {
+    const auto store = [&](const Callback<void>& done, const SharedCall& call) {
+      const auto finish = [&self, node, is_from_mapping, done](const Result<void>& stored) {
         if (!stored && is_from_mapping) {
           self.outdate_pages(node);
         }
         done(stored);
-      });
+      };
+      on_copy(self, node, file->fh, change)(finish, call);
     };
     self.handle<void>(request, store,
                       [size](fuse_req_t to, const auto&) { fuse_reply_write(to, size); });

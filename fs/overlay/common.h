@@ -73,6 +73,12 @@ inline Buffer joined(const std::vector<Buffer>& parts) {
   return Buffer::copy_of(bytes_of(bytes));
 }
 
+// Who asks for a change that may have to wait for a file's copy.
+struct Caller {
+  pid_t thread = 0;
+  std::function<bool()> is_waiting;
+};
+
 // Where a lower entry lies.
 struct LowerPlace {
   Node entry;

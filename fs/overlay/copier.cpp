@@ -53,6 +53,10 @@ bool Copier::has_lost_copy(uint64_t node) const {
   return (marks & kCopied) != 0 && marks != kCopied;
 }
 
+bool Copier::is_copy_of(uint64_t node, const InodeData& file) const {
+  return file.device == marks_.lock_inode_of(node);
+}
+
 Result<void> Copier::add_writer(uint64_t node, uint64_t descriptor) {
   if (has_lost_copy(node)) {
     return Error(Errc::stale);
@@ -63,23 +67,34 @@ Result<void> Copier::add_writer(uint64_t node, uint64_t descriptor) {
 
 void Copier::on_mark(uint64_t node, Mark mark, const Action& done) {
   const auto writer = writers_.lower_bound({node, 0});
-  if (mark == kCopied || !has_lost_copy(node) || writer == writers_.end() ||
-      writer->first != node) {
-    done();
-  } else {
+  const bool may_change =
+      (writer != writers_.end() && writer->first == node) || copying_.contains(node);
+  if (mark != kCopied && has_lost_copy(node) && may_change) {
     hold_moving_copy(node, done);
+  } else {
+    done();
   }
 }
 
 // If this mount has been silent, another file may have the name by now.
 void Copier::hold_moving_copy(uint64_t node, const Action& done) {
-  const Callback<void> finish = [done](const Result<void>&) { done(); };
+  auto& waiting = following_[node];
+  waiting.push_back(done);
+  if (waiting.size() > 1) {
+    return;
+  }
+  const Callback<void> finish = [this, node](const Result<void>&) {
+    const auto ended = following_.extract(node);
+    for (const Action& each : ended.mapped()) {
+      each();
+    }
+  };
   const auto hold = then(finish, [=, this](const InodeData& copy) {
-    if (copy.device == marks_.lock_inode_of(node)) {
+    if (is_copy_of(node, copy)) {
       note_copy(node, copy.number);
       files_.hold({node, copies_.at(node)}, finish);
     } else {
-      done();
+      finish({});
     }
   });
   find_place(lower_.versions(), node, then(finish, [=, this](const LowerPlace& place) {
@@ -93,6 +108,10 @@ void Copier::hold_moving_copy(uint64_t node, const Action& done) {
 void Copier::find(uint64_t node, const Callback<uint64_t>& done) {
   if (is_upper(node)) {
     done(volume_inode_of(node));
+    return;
+  }
+  if (const auto moving = following_.find(node); moving != following_.end()) {
+    moving->second.emplace_back([=, this] { find(node, done); });
     return;
   }
   const uint8_t marks = marks_.of(node);
@@ -185,11 +204,15 @@ void Copier::copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_b
     done(fail(Errc::read_only, "only datasets can be at the top"));
     return;
   }
+  if (is_upper(node)) {
+    done(volume_inode_of(node));
+    return;
+  }
+  if (const auto begun = copying_.find(plain_node(node)); begun != copying_.end()) {
+    begun->second.push_back(done);
+    return;
+  }
   find(node, then(done, [=, this](uint64_t known) {
-         if (known != 0 && is_upper(node)) {
-           done(known);
-           return;
-         }
          if (known != 0) {  // Other mounts may have yet to hear of its mark.
            marks_.add(node, kCopied, then(done, [done, known] { done(known); }));
            return;
@@ -210,6 +233,14 @@ void Copier::copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_b
            }
          });
        }));
+}
+
+void Copier::copy_for(const Caller& caller, uint64_t node, const Callback<uint64_t>& done,
+                      uint64_t most_bytes) {
+  const auto give = then(done, [caller, done](uint64_t inode) {
+    done(caller.is_waiting() ? Result(inode) : Error(Errc::interrupted));
+  });
+  copy(node, give, most_bytes);
 }
 
 void Copier::make_copy(uint64_t node, uint64_t most_bytes, const Callback<uint64_t>& done) {
@@ -340,10 +371,16 @@ void Copier::take(const Job& job, uint64_t copy) {
   }
 }
 
-// Another mount has copied it first.
+// Another mount has copied it first, or has renamed another file to its name.
 void Copier::take_rival(const Job& job) {
   files_.stat({.inode = job.request.parent, .name = job.request.name},
-              then(job.done, [this, job](const InodeData& rival) { take(job, rival.number); }));
+              then(job.done, [this, job](const InodeData& rival) {
+                if (S_ISREG(job.request.mode) && !is_copy_of(job.node, rival)) {
+                  keep_unnamed(job);
+                } else {
+                  take(job, rival.number);
+                }
+              }));
 }
 
 }  // namespace stokefs::overlay

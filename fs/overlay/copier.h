@@ -29,6 +29,11 @@ class Copier {
   // Of a file, it copies no more than `most_bytes`.
   void copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_bytes = UINT64_MAX);
 
+  // A copy can take long. If the caller is killed meanwhile, this fails, since its change could
+  // land on top of a later job's.
+  void copy_for(const Caller& caller, uint64_t node, const Callback<uint64_t>& done,
+                uint64_t most_bytes = UINT64_MAX);
+
   // That which carries a file's locks. A copy keeps its original's, since it may be made while they
   // are held, and other mounts may then meet it under another name.
   void find_lock_inode(uint64_t node, const Callback<uint64_t>& done);
@@ -42,7 +47,7 @@ class Copier {
   Result<void> add_writer(uint64_t node, uint64_t descriptor);
   void remove_writer(uint64_t node, uint64_t descriptor) { writers_.erase({node, descriptor}); }
 
-  // Before a mark lets another mount move a file's copy, this finds and holds it for its writers.
+  // Before a mark lets another mount move a file's copy, this holds it for those who change it.
   void on_mark(uint64_t node, Mark mark, const Action& done);
 
   // What the dataset has, whether or not there is a copy. Short only at its end.
@@ -52,6 +57,7 @@ class Copier {
   struct Job;
 
   [[nodiscard]] bool has_lost_copy(uint64_t node) const;
+  [[nodiscard]] bool is_copy_of(uint64_t node, const InodeData& file) const;
   void make_folders(uint64_t node, const Callback<uint64_t>& done);
   void describe_copy(uint64_t node, const LowerPlace& place, uint64_t folder,
                      const Callback<scratch::MakeRequestData>& done);
@@ -73,7 +79,8 @@ class Copier {
   std::unordered_map<uint64_t, uint64_t> copies_;     // By plain node.
   std::unordered_map<uint64_t, uint64_t> originals_;  // The other way round, but for directories.
   std::map<uint64_t, std::vector<Callback<uint64_t>>> copying_;
-  std::set<std::pair<uint64_t, uint64_t>> writers_;  // Nodes and descriptors.
+  std::map<uint64_t, std::vector<Action>> following_;  // Until a moving copy is held.
+  std::set<std::pair<uint64_t, uint64_t>> writers_;    // Nodes and descriptors.
 };
 
 }  // namespace stokefs::overlay

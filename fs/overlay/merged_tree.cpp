@@ -174,22 +174,19 @@ void MergedTree::find_sibling(uint64_t node, const std::string& name, const Call
   }
 }
 
-void MergedTree::set(uint64_t node, const scratch::SetRequestData& change, pid_t thread,
+void MergedTree::set(uint64_t node, const scratch::SetRequestData& change, const Caller& caller,
                      const Callback<Found>& done) {
-  copier_.copy(node,
-               then(done,
-                    [=, this](uint64_t inode) {
-                      files_.set({node, inode}, change, thread,
-                                 then(done, [=, this](const InodeData& changed) {
-                                   Found found = found_of(node, changed);
-                                   if (S_ISDIR(changed.mode) && !is_upper(node)) {
-                                     directories_[inode] = changed;
-                                     found.attributes.st_nlink = 1;
-                                   }
-                                   done(found);
-                                 }));
-                    }),
-               change.size.value_or(UINT64_MAX));
+  const auto show = then(done, [=, this](const InodeData& changed) {
+    Found found = found_of(node, changed);
+    if (S_ISDIR(changed.mode) && !is_upper(node)) {
+      directories_[changed.number] = changed;
+      found.attributes.st_nlink = 1;
+    }
+    done(found);
+  });
+  const auto apply = then(
+      done, [=, this](uint64_t inode) { files_.set({node, inode}, change, caller.thread, show); });
+  copier_.copy_for(caller, node, apply, change.size.value_or(UINT64_MAX));
 }
 
 void MergedTree::show_upper(uint64_t parent, const InodeData& inode, const Callback<Found>& done) {
@@ -212,18 +209,17 @@ void MergedTree::make(const scratch::MakeRequestData& request, pid_t thread,
                }));
 }
 
-void MergedTree::link(const scratch::LinkRequestData& request, pid_t thread,
+void MergedTree::link(const scratch::LinkRequestData& request, const Caller& caller,
                       const Callback<Found>& done) {
+  const auto show =
+      then(done, [=, this](const InodeData& linked) { show_upper(request.parent, linked, done); });
   copier_.copy(request.parent, then(done, [=, this](uint64_t folder) {
-                 copier_.copy(request.inode, then(done, [=, this](uint64_t inode) {
-                                link_.call(scratch::kLink,
-                                           {.inode = inode, .parent = folder, .name = request.name},
-                                           then(done,
-                                                [=, this](const InodeData& linked) {
-                                                  show_upper(request.parent, linked, done);
-                                                }),
-                                           {.changer = thread});
-                              }));
+                 copier_.copy_for(caller, request.inode, then(done, [=, this](uint64_t inode) {
+                                    link_.call(
+                                        scratch::kLink,
+                                        {.inode = inode, .parent = folder, .name = request.name},
+                                        show, {.changer = caller.thread});
+                                  }));
                }));
 }
 
@@ -300,7 +296,7 @@ void MergedTree::remove_directory(const Name& name, const scratch::PlaceData& pl
              }));
 }
 
-void MergedTree::rename(const scratch::RenameRequestData& request, pid_t thread,
+void MergedTree::rename(const scratch::RenameRequestData& request, const Caller& caller,
                         const Callback<void>& done) {
   if (request.parent == kRootInode || request.new_parent == kRootInode) {
     copier_.copy(kRootInode, scratch::outcome_to(done));
@@ -316,21 +312,22 @@ void MergedTree::rename(const scratch::RenameRequestData& request, pid_t thread,
                   } else if (target.exists() && request.replacing == scratch::Replacing::refused) {
                     done(Error(Errc::exists));
                   } else {
-                    move(request, source, target, thread, done);
+                    move(request, source, target, caller, done);
                   }
                 }));
           }));
 }
 
 // Afterwards the name stands for an upper file alone.
-void MergedTree::detach(const Name& source, const Callback<void>& done) {
+void MergedTree::detach(const Name& source, const Caller& caller, const Callback<void>& done) {
   const uint64_t node = source.lower_node();
   if (node == 0) {
     done({});
   } else if (source.upper.number != 0) {
     marks_.add(node, kRemoved, done);
   } else {
-    copier_.copy(node, then(done, [=, this](uint64_t) { marks_.add(node, kRemoved, done); }));
+    copier_.copy_for(caller, node,
+                     then(done, [=, this](uint64_t) { marks_.add(node, kRemoved, done); }));
   }
 }
 
@@ -349,7 +346,7 @@ void MergedTree::make_way(const Name& target, const scratch::PlaceData& place, p
 // Only the volume's own rename changes what the names show, so a crash leaves both or neither
 // moved.
 void MergedTree::move(const scratch::RenameRequestData& request, const Name& source,
-                      const Name& target, pid_t thread, const Callback<void>& done) {
+                      const Name& target, const Caller& caller, const Callback<void>& done) {
   const auto finish = then(done, [=, this](const scratch::Nothing&) {
     if (source.lower_node() != 0) {  // The kernel would believe its new name for ever.
       kernel_.forget_name(request.new_parent, request.new_name);
@@ -365,11 +362,11 @@ void MergedTree::move(const scratch::RenameRequestData& request, const Name& sou
                                 scratch::RenameRequestData in_volume = request;
                                 in_volume.parent = from;
                                 in_volume.new_parent = to;
-                                make_way(target, {.inode = to, .name = request.new_name}, thread,
-                                         then(done, [=, this] {
-                                           detach(source, then(done, [=, this] {
+                                make_way(target, {.inode = to, .name = request.new_name},
+                                         caller.thread, then(done, [=, this] {
+                                           detach(source, caller, then(done, [=, this] {
                                                     link_.call(scratch::kRename, in_volume, finish,
-                                                               {.changer = thread});
+                                                               {.changer = caller.thread});
                                                   }));
                                          }));
                               }));

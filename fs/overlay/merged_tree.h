@@ -28,15 +28,17 @@ class MergedTree {
   // The attributes of what has that name in an open file's folder. They are zeros if nothing has.
   void find_sibling(uint64_t node, const std::string& name, const Callback<Found>& done);
 
-  void set(uint64_t node, const scratch::SetRequestData& change, pid_t thread,
+  void set(uint64_t node, const scratch::SetRequestData& change, const Caller& caller,
            const Callback<Found>& done);
 
   // The requests have nodes in place of the volume's inodes.
   void make(const scratch::MakeRequestData& request, pid_t thread, const Callback<Found>& done);
-  void link(const scratch::LinkRequestData& request, pid_t thread, const Callback<Found>& done);
+  void link(const scratch::LinkRequestData& request, const Caller& caller,
+            const Callback<Found>& done);
   void remove(uint64_t parent, const std::string& name, bool is_directory, pid_t thread,
               const Callback<void>& done);
-  void rename(const scratch::RenameRequestData& request, pid_t thread, const Callback<void>& done);
+  void rename(const scratch::RenameRequestData& request, const Caller& caller,
+              const Callback<void>& done);
 
  private:
   // What the layers have at a name.
@@ -60,11 +62,11 @@ class MergedTree {
                         const Callback<void>& done);
   void remove_file(const Name& name, const scratch::PlaceData& place, pid_t thread,
                    const Callback<void>& done);
-  void detach(const Name& source, const Callback<void>& done);
+  void detach(const Name& source, const Caller& caller, const Callback<void>& done);
   void make_way(const Name& target, const scratch::PlaceData& place, pid_t thread,
                 const Callback<void>& done);
   void move(const scratch::RenameRequestData& request, const Name& source, const Name& target,
-            pid_t thread, const Callback<void>& done);
+            const Caller& caller, const Callback<void>& done);
 
   FileSystem& lower_;
   scratch::VolumeLink& link_;
