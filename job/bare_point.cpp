@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <cstring>
 #include <thread>
 
 #include "client/mount_table.h"
@@ -25,6 +26,7 @@ constexpr Duration kDaemonExitTime = 10s;
 constexpr Duration kStragglerExitTime = 1s;  // Helpers such as Python's resource tracker end soon.
 constexpr Duration kTimeToVacate = 10s;
 constexpr Duration kPauseBetweenLooks = 200ms;
+constexpr int kMostOtherDescriptors = 4;  // Among those with a run's variables.
 
 // The sticky bit tells ours from a directory that its owner has made read-only.
 constexpr mode_t kSealBits = S_ISVTX | S_IWUSR;
@@ -48,12 +50,13 @@ std::string value_in(const std::vector<std::string_view>& variables, std::string
 std::vector<std::string> environments_of(const Path& entry) {
   const Path kept_name = fmt::format("/memfd:{} (deleted)", kVariablesFileName);
   std::vector<Path> files{entry / "environ"};
-  for (int number = kVariablesDescriptor;; ++number) {
+  for (int number = kVariablesDescriptor, others = 0; others <= kMostOtherDescriptors; ++number) {
     const Path kept = entry / "fd" / std::to_string(number);
-    if (std::error_code none; std::filesystem::read_symlink(kept, none) != kept_name) {
-      break;
+    if (std::error_code none; std::filesystem::read_symlink(kept, none) == kept_name) {
+      files.push_back(kept);
+    } else {
+      ++others;
     }
-    files.push_back(kept);
   }
   std::vector<std::string> environments;
   for (const Path& file : files) {
@@ -81,9 +84,11 @@ Result<std::vector<Saver>> savers_at(const Path& point) {
   return savers;
 }
 
-bool is_still_wanted(const Path& point) {
+bool is_still_wanted(const Path& point, const BarePoint::Runs& inherited) {
   const auto savers = savers_at(point);
-  return !savers || !savers->empty();
+  return !savers || std::ranges::any_of(*savers, [&](const Saver& saver) {
+    return !inherited.contains(saver.run);
+  });
 }
 
 // In another container, the same path may be another place.
@@ -93,22 +98,17 @@ bool shares_point(const Saver& saver, const Path& point) {
          std::filesystem::equivalent(saver.entry / "root" / point.relative_path(), point, unseen);
 }
 
-// A job that has submitted this one has passed its variables on, so this one's own processes have
-// them too.
-bool is_of_this_job(const Saver& saver) {
-  const auto has_own = [](const char* name, const std::string& value) {
-    const char* own = std::getenv(name);
-    return own != nullptr && value == own;
-  };
+bool is_of_this_job(const Saver& saver, const BarePoint::Runs& inherited) {
+  const char* job = std::getenv(kJobVariable);
   const auto process = parse_number<pid_t>(saver.entry.filename().native());
-  return has_own(kRunVariable, saver.run) &&
-         (has_own(kJobVariable, saver.slurm_job) || getsid(process.value_or(0)) == getsid(0));
+  return inherited.contains(saver.run) &&
+         ((job != nullptr && saver.slurm_job == job) || getsid(process.value_or(0)) == getsid(0));
 }
 
-std::optional<Saver> find_earlier_saver(const Path& point) {
+std::optional<Saver> find_earlier_saver(const Path& point, const BarePoint::Runs& inherited) {
   const auto savers = savers_at(point);
   for (const Saver& saver : savers ? *savers : std::vector<Saver>()) {
-    if (!saver.run.empty() && !is_of_this_job(saver) && shares_point(saver, point)) {
+    if (!saver.run.empty() && !is_of_this_job(saver, inherited) && shares_point(saver, point)) {
       return saver;
     }
   }
@@ -130,12 +130,30 @@ std::vector<std::string> BarePoint::saver_variables(const MountPlanData& plan,
           fmt::format("{}={}", kJobVariable, job == nullptr ? "" : job)};
 }
 
+BarePoint::Runs BarePoint::inherited_runs() {
+  Runs runs;
+  for (const std::string& environment : environments_of("/proc/self")) {
+    runs.insert(value_in(split(environment, '\0'), kRunVariable));
+  }
+  runs.erase("");
+  return runs;
+}
+
+// unsetenv() would not change what /proc shows.
+void BarePoint::blank_own_variables() {
+  for (const char* name : {kPointVariable, kRunVariable}) {
+    if (char* value = std::getenv(name)) {
+      std::fill_n(value, std::strlen(value), '\0');
+    }
+  }
+}
+
 // Where another run still has its mount, mounting tells of that.
-Result<void> BarePoint::check_vacated(const MountPlanData& plan) {
+Result<void> BarePoint::check_vacated(const MountPlanData& plan, const Runs& inherited) {
   const auto mounted = find_mount(resolve_mount_point(plan.scratch_point));
   std::optional<Saver> left;
   const auto is_vacated = [&] {
-    left = find_earlier_saver(plan.scratch_point);
+    left = find_earlier_saver(plan.scratch_point, inherited);
     return !left;
   };
   if (plan.volume.empty() || (mounted && !is_dead(*mounted)) ||
@@ -151,7 +169,8 @@ Result<void> BarePoint::check_vacated(const MountPlanData& plan) {
               quote(plan.scratch_point));
 }
 
-BarePoint::BarePoint(const MountPlanData& plan) : point_(plan.scratch_point) {
+BarePoint::BarePoint(const MountPlanData& plan, Runs inherited)
+    : point_(plan.scratch_point), inherited_(std::move(inherited)) {
   if (plan.volume.empty()) {
     return;
   }
@@ -173,7 +192,7 @@ BarePoint::BarePoint(const MountPlanData& plan) : point_(plan.scratch_point) {
 }
 
 bool BarePoint::has_stragglers() const {
-  return !poll_until([this] { return !is_still_wanted(point_); }, kStragglerExitTime);
+  return !poll_until([this] { return !is_still_wanted(point_, inherited_); }, kStragglerExitTime);
 }
 
 void BarePoint::seal() const {
@@ -187,7 +206,7 @@ void BarePoint::seal() const {
 
 bool BarePoint::stop_in_place() {
   const auto mounted = find_mount(resolve_mount_point(point_));
-  if (geteuid() != 0 || !mounted || !is_still_wanted(point_)) {
+  if (geteuid() != 0 || !mounted || !is_still_wanted(point_, inherited_)) {
     return false;
   }
   const auto has_ended = [&] { return !is_running_as(mounted->daemon, "mount"); };
@@ -201,7 +220,7 @@ bool BarePoint::stop_in_place() {
 void BarePoint::await_and_detach() const {
   const Path point = resolve_mount_point(point_);
   for (auto left = find_mount(point); left && left->daemon == stopped_; left = find_mount(point)) {
-    if (!is_still_wanted(point_)) {
+    if (!is_still_wanted(point_, inherited_)) {
       std::ignore = detach(point);
       return;
     }
@@ -212,7 +231,7 @@ void BarePoint::await_and_detach() const {
 // Nothing here descends, since a mount may have come back.
 void BarePoint::clear_away(const Path& own_directory) {
   const Path point = own_directory / "scratch";
-  if (access((own_directory / kSealedName).c_str(), F_OK) != 0 || is_still_wanted(point)) {
+  if (access((own_directory / kSealedName).c_str(), F_OK) != 0 || is_still_wanted(point, {})) {
     return;
   }
   if (const auto left = find_mount(resolve_mount_point(point)); left && is_dead(*left)) {

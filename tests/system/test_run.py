@@ -231,6 +231,25 @@ def test_a_job_that_a_command_has_submitted_can_use_the_same_point(cluster):
     inherited = dict(each.split("=", 1) for each in variables)
     cluster.run(*words, "touch", cluster.root / "out/next", env=inherited)
     assert (cluster.root / "kept/next").exists()
+    assert os.listdir(cluster.root / "out") == []
+
+
+@pytest.mark.parametrize("launcher", ["", "env -u STOKEFS_RUN -u STOKEFS_SCRATCH"])
+def test_a_chain_of_commands_that_each_start_the_next_can_use_one_point(cluster, launcher):
+    kept, script = cluster.root / "kept", cluster.root / "script"
+    run = f"{PROGRAM} run --scratch vol --drain-to {kept} --scratch-mount {cluster.root}/out"
+    script.write_text(f"""
+touch "$STOKEFS_SCRATCH/$1"
+[ "$1" = 3 ] && exit
+(
+  while kill -0 $PPID 2>/dev/null; do sleep 0.1; done
+  exec {launcher} {run} -- sh "$0" $(($1 + 1))
+) &
+""")
+    first = cluster.spawn("sh", "-c", f"{run} -- sh {script} 1; true")
+    errors = cluster.finish(first).stderr  # The pipe stays open until the last has ended.
+    assert sorted(each.name for each in kept.glob("[!.]*")) == ["1", "2", "3"], errors
+    assert os.listdir(cluster.root / "out") == []
 
 
 def test_a_job_is_refused_the_point_while_the_command_that_submitted_it_goes_on(cluster):
