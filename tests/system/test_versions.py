@@ -53,6 +53,8 @@ class Job:
     """A shell in a session of its own."""
 
     def __init__(self, site, **variables):
+        # The kernel rounds a start down to a tick, which must not date it before the last stage.
+        time.sleep(1 / os.sysconf("SC_CLK_TCK"))
         options = {"stdin": subprocess.PIPE, "start_new_session": True, "bufsize": 1}
         self.shell = site.spawn("sh", env=site.env | variables, **options)
 
