@@ -2,8 +2,6 @@
 // read-only, so that a checkpoint fails, and is not written to where nobody will look.
 #pragma once
 
-#include <set>
-
 #include "core/file.h"
 #include "job/job_generated.h"
 
@@ -21,20 +19,11 @@ class BarePoint {
   static std::vector<std::string> saver_variables(const MountPlanData& plan,
                                                   const std::string& run);
 
-  // Those that have led to this one. They have passed their variables on to its own processes,
-  // partly in descriptors, so ask before these are closed.
-  using Runs = std::set<std::string>;
-  static Runs inherited_runs();
-
-  // For a process that saves nothing and outlives its run, so that no later run waits for it.
-  static void blank_own_variables();
-
   // Before anything else. It waits a while for the processes that an earlier run has told to save
   // at the point, since they would save into this run's volume, and fails if one is left.
-  static Result<void> check_vacated(const MountPlanData& plan, const Runs& inherited);
-
+  static Result<void> check_vacated(const MountPlanData& plan);
   // Before the mount is made. It makes the directory, or undoes an earlier seal().
-  BarePoint(const MountPlanData& plan, Runs inherited);
+  explicit BarePoint(const MountPlanData& plan);
 
   // After the command has ended: whether a process that was told to save there goes on running.
   [[nodiscard]] bool has_stragglers() const;
@@ -54,7 +43,6 @@ class BarePoint {
 
  private:
   Path point_;
-  Runs inherited_;
   Fd directory_;
   pid_t stopped_ = 0;  // The mount's daemon.
   Path mark_;          // Empty if the user has named the point.

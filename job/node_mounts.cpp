@@ -16,6 +16,7 @@
 #include "core/process.h"
 #include "core/signals.h"
 #include "core/text.h"
+#include "job/bare_point.h"
 #include "job/embedded.h"
 #include "job/launch.h"
 #include "job/sentinel.h"
@@ -160,10 +161,8 @@ Result<std::unique_ptr<NodeMounts>> NodeMounts::join(const MountPlanData& plan,
   TRY(locks->set(Byte::turn, F_WRLCK));
   TRY(locks->set(Byte::users, F_RDLCK));
   if (locks->holding(Byte::mounted) == F_UNLCK) {
-    const BarePoint::Runs inherited = BarePoint::inherited_runs();
-    TRY(run_in_background(TRY(default_mount_log()), [&](const Action& ready) {
-      return keep(plan, *locks, marks, inherited, ready);
-    }));
+    TRY(run_in_background(TRY(default_mount_log()),
+                          [&](const Action& ready) { return keep(plan, *locks, marks, ready); }));
   }
   // One that cannot be made costs only a wait.
   if (const Path own = mark_of(plan, place.rank); std::ranges::count(marks, own) != 0) {
@@ -176,18 +175,16 @@ Result<std::unique_ptr<NodeMounts>> NodeMounts::join(const MountPlanData& plan,
 }
 
 Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
-                              const std::vector<Path>& marks, const BarePoint::Runs& inherited,
-                              const Action& ready) {
+                              const std::vector<Path>& marks, const Action& ready) {
   setenv(kShelterVariable, "1", 1);
-  BarePoint::blank_own_variables();
   unbind_from_cores();
   TRY(locks.set(Byte::kept, F_RDLCK));
   TRY(locks.set(Byte::mounted, F_WRLCK));
-  if (auto vacated = BarePoint::check_vacated(plan, inherited); !vacated) {
+  if (auto vacated = BarePoint::check_vacated(plan); !vacated) {
     remove_own_directory(plan, marks, true);
     return vacated;
   }
-  BarePoint bare(plan, inherited);
+  BarePoint bare(plan);
   if (auto mounted = mount_all(plan); !mounted) {
     remove_own_directory(plan, marks, false);
     return mounted;

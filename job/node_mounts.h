@@ -4,7 +4,6 @@
 
 #include "core/event_loop.h"
 #include "core/file.h"
-#include "job/bare_point.h"
 #include "job/job_generated.h"
 #include "job/place.h"
 
@@ -36,8 +35,7 @@ class NodeMounts {
   NodeMounts(std::unique_ptr<Locks> locks, std::vector<Path> marks);
 
   static Result<void> keep(const MountPlanData& plan, const Locks& locks,
-                           const std::vector<Path>& marks, const BarePoint::Runs& inherited,
-                           const std::function<void()>& ready);
+                           const std::vector<Path>& marks, const std::function<void()>& ready);
 
   [[nodiscard]] bool is_anyone_awaited() const;
 

@@ -21,7 +21,7 @@ struct Copier::Job {
   UpperFiles::File file;  // With a node of its own, since another mount's copy may win.
   LowerPlace place;
   scratch::MakeRequestData request;
-  uint64_t bytes = 0;
+  Length length;
   Callback<uint64_t> done;
 };
 
@@ -199,7 +199,7 @@ void Copier::make_folders(uint64_t node, const Callback<uint64_t>& done) {
              }));
 }
 
-void Copier::copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_bytes) {
+void Copier::copy(uint64_t node, const Length& length, const Callback<uint64_t>& done) {
   if (node == kRootInode) {
     done(fail(Errc::read_only, "only datasets can be at the top"));
     return;
@@ -226,7 +226,7 @@ void Copier::copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_b
          if (waiting.size() > 1) {
            return;
          }
-         make_copy(node, most_bytes, [this, node](const Result<uint64_t>& copy) {
+         make_copy(node, length, [this, node](const Result<uint64_t>& copy) {
            const auto ended = copying_.extract(plain_node(node));
            for (const Callback<uint64_t>& each : ended.mapped()) {
              each(copy);
@@ -240,12 +240,16 @@ void Copier::copy_for(const Caller& caller, uint64_t node, const Callback<uint64
   const auto give = then(done, [caller, done](uint64_t inode) {
     done(caller.is_waiting() ? Result(inode) : Error(Errc::interrupted));
   });
-  copy(node, give, most_bytes);
+  const auto is_wanted = [this, caller] {
+    return caller.is_waiting() && !link_.hooks.is_barred(caller.thread);
+  };
+  copy(node, {most_bytes, is_wanted}, give);
 }
 
-void Copier::make_copy(uint64_t node, uint64_t most_bytes, const Callback<uint64_t>& done) {
+void Copier::make_copy(uint64_t node, const Length& length, const Callback<uint64_t>& done) {
   const auto begin = [=, this](const LowerPlace& place, const scratch::MakeRequestData& request) {
-    Job job{node, {}, place, request, std::min(most_bytes, place.entry.entry().size()), done};
+    Job job{node, {}, place, request, length, done};
+    job.length.bytes = std::min(length.bytes, place.entry.entry().size());
     if (S_ISLNK(request.mode)) {
       marks_.add(node, kCopied, then(done, [this, job] { make_link(job); }));
       return;
@@ -306,16 +310,11 @@ void Copier::read_original(uint64_t node, uint64_t offset, uint64_t length,
 
 // Zeros are left as holes.
 void Copier::fill(const Job& job, uint64_t offset) {
-  if (offset >= job.bytes) {
-    scratch::SetRequestData last = times_of(job.place.entry.entry(), job.file.inode);
-    last.size = job.bytes;
-    files_.sync(job.file, then(job.done, [=, this] {
-                  files_.set(job.file, last, getpid(),
-                             then(job.done, [=, this](const InodeData&) { publish(job); }));
-                }));
+  if (offset >= job.length.bytes) {
+    files_.sync(job.file, then(job.done, [=, this] { complete(job); }));
     return;
   }
-  const uint64_t length = std::min(kCopyStepBytes, job.bytes - offset);
+  const uint64_t length = std::min(kCopyStepBytes, job.length.bytes - offset);
   const Callback<void> go_on = then(job.done, [=, this] {
     link_.clients().loop().post([=, this] { fill(job, offset + length); });
   });
@@ -326,6 +325,20 @@ void Copier::fill(const Job& job, uint64_t offset) {
                     files_.write_behind(job.file, offset, bytes, go_on);
                   }
                 }));
+}
+
+void Copier::complete(const Job& job) {
+  const wire::Entry& original = job.place.entry.entry();
+  if (job.length.bytes < original.size() && !job.length.is_wanted()) {
+    Job whole = job;
+    whole.length.bytes = original.size();
+    fill(whole, job.length.bytes);
+    return;
+  }
+  scratch::SetRequestData last = times_of(original, job.file.inode);
+  last.size = job.length.bytes;
+  files_.set(job.file, last, getpid(),
+             then(job.done, [=, this](const InodeData&) { publish(job); }));
 }
 
 void Copier::publish(const Job& job) {

@@ -26,11 +26,13 @@ class Copier {
   // changed.
   void find_by_path(uint64_t node, const Callback<uint64_t>& done);
 
-  // Of a file, it copies no more than `most_bytes`.
-  void copy(uint64_t node, const Callback<uint64_t>& done, uint64_t most_bytes = UINT64_MAX);
+  void copy(uint64_t node, const Callback<uint64_t>& done) {
+    copy(node, {UINT64_MAX, nullptr}, done);
+  }
 
   // A copy can take long. If the caller is killed meanwhile, this fails, since its change could
-  // land on top of a later job's.
+  // land on top of a later job's. The copy ends at `most_bytes` if the caller may still truncate
+  // it.
   void copy_for(const Caller& caller, uint64_t node, const Callback<uint64_t>& done,
                 uint64_t most_bytes = UINT64_MAX);
 
@@ -56,15 +58,22 @@ class Copier {
  private:
   struct Job;
 
+  struct Length {
+    uint64_t bytes = 0;
+    std::function<bool()> is_wanted;  // If not, a shorter copy is made whole after all.
+  };
+
   [[nodiscard]] bool has_lost_copy(uint64_t node) const;
   [[nodiscard]] bool is_copy_of(uint64_t node, const InodeData& file) const;
   void make_folders(uint64_t node, const Callback<uint64_t>& done);
   void describe_copy(uint64_t node, const LowerPlace& place, uint64_t folder,
                      const Callback<scratch::MakeRequestData>& done);
   [[nodiscard]] std::string name_in_volume(uint64_t node, const LowerPlace& place) const;
-  void make_copy(uint64_t node, uint64_t most_bytes, const Callback<uint64_t>& done);
+  void copy(uint64_t node, const Length& length, const Callback<uint64_t>& done);
+  void make_copy(uint64_t node, const Length& length, const Callback<uint64_t>& done);
   void make_link(const Job& job);
   void fill(const Job& job, uint64_t offset);
+  void complete(const Job& job);
   void publish(const Job& job);
   void hold_moving_copy(uint64_t node, const Action& done);
   void keep_unnamed(const Job& job);

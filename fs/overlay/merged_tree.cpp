@@ -312,22 +312,31 @@ void MergedTree::rename(const scratch::RenameRequestData& request, const Caller&
                   } else if (target.exists() && request.replacing == scratch::Replacing::refused) {
                     done(Error(Errc::exists));
                   } else {
-                    move(request, source, target, caller, done);
+                    copy_and_move(request, source, target, caller, done);
                   }
                 }));
           }));
 }
 
-// Afterwards the name stands for an upper file alone.
-void MergedTree::detach(const Name& source, const Caller& caller, const Callback<void>& done) {
-  const uint64_t node = source.lower_node();
-  if (node == 0) {
-    done({});
-  } else if (source.upper.number != 0) {
-    marks_.add(node, kRemoved, done);
+// The copy comes before any other mark, since the caller may be killed meanwhile.
+void MergedTree::copy_and_move(const scratch::RenameRequestData& request, const Name& source,
+                               const Name& target, const Caller& caller,
+                               const Callback<void>& done) {
+  const Callback<uint64_t> go_on =
+      then(done, [=, this](uint64_t) { move(request, source, target, caller.thread, done); });
+  if (source.lower_node() != 0 && source.upper.number == 0) {
+    copier_.copy_for(caller, source.lower_node(), go_on);
   } else {
-    copier_.copy_for(caller, node,
-                     then(done, [=, this](uint64_t) { marks_.add(node, kRemoved, done); }));
+    go_on(source.upper.number);
+  }
+}
+
+// Afterwards the name stands for an upper file alone.
+void MergedTree::detach(const Name& source, const Callback<void>& done) {
+  if (source.lower_node() == 0) {
+    done({});
+  } else {
+    marks_.add(source.lower_node(), kRemoved, done);
   }
 }
 
@@ -346,7 +355,7 @@ void MergedTree::make_way(const Name& target, const scratch::PlaceData& place, p
 // Only the volume's own rename changes what the names show, so a crash leaves both or neither
 // moved.
 void MergedTree::move(const scratch::RenameRequestData& request, const Name& source,
-                      const Name& target, const Caller& caller, const Callback<void>& done) {
+                      const Name& target, pid_t thread, const Callback<void>& done) {
   const auto finish = then(done, [=, this](const scratch::Nothing&) {
     if (source.lower_node() != 0) {  // The kernel would believe its new name for ever.
       kernel_.forget_name(request.new_parent, request.new_name);
@@ -362,11 +371,11 @@ void MergedTree::move(const scratch::RenameRequestData& request, const Name& sou
                                 scratch::RenameRequestData in_volume = request;
                                 in_volume.parent = from;
                                 in_volume.new_parent = to;
-                                make_way(target, {.inode = to, .name = request.new_name},
-                                         caller.thread, then(done, [=, this] {
-                                           detach(source, caller, then(done, [=, this] {
+                                make_way(target, {.inode = to, .name = request.new_name}, thread,
+                                         then(done, [=, this] {
+                                           detach(source, then(done, [=, this] {
                                                     link_.call(scratch::kRename, in_volume, finish,
-                                                               {.changer = caller.thread});
+                                                               {.changer = thread});
                                                   }));
                                          }));
                               }));

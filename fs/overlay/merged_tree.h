@@ -62,11 +62,13 @@ class MergedTree {
                         const Callback<void>& done);
   void remove_file(const Name& name, const scratch::PlaceData& place, pid_t thread,
                    const Callback<void>& done);
-  void detach(const Name& source, const Caller& caller, const Callback<void>& done);
+  void detach(const Name& source, const Callback<void>& done);
   void make_way(const Name& target, const scratch::PlaceData& place, pid_t thread,
                 const Callback<void>& done);
   void move(const scratch::RenameRequestData& request, const Name& source, const Name& target,
-            const Caller& caller, const Callback<void>& done);
+            pid_t thread, const Callback<void>& done);
+  void copy_and_move(const scratch::RenameRequestData& request, const Name& source,
+                     const Name& target, const Caller& caller, const Callback<void>& done);
 
   FileSystem& lower_;
   scratch::VolumeLink& link_;

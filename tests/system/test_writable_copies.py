@@ -1,6 +1,8 @@
 """The first change to a dataset's file, while another node moves it or the caller is killed."""
 
+import fcntl
 import os
+import signal
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +10,7 @@ from contextlib import contextmanager
 
 import pytest
 from harness import MIB, frozen, wait_until
+from holders import obedient
 
 
 def mount_two(cluster, source, files):
@@ -19,7 +22,7 @@ def mount_two(cluster, source, files):
 
 @pytest.fixture
 def nodes(cluster, source):
-    tops = mount_two(cluster, source, {"large": b"." * MIB})
+    tops = mount_two(cluster, source, {"large": b"." * MIB, "target": b"0"})
     assert [(top / "large").stat().st_size for top in tops] == [MIB, MIB]
     return tops
 
@@ -97,7 +100,40 @@ def test_a_killed_caller_s_change_does_not_land_on_a_later_job_s(cluster, nodes,
         killed.wait(20)
         (other / "large").write_bytes(b"later")
     os.utime(one / "large")  # It waits for the copy that was begun there.
-    assert (os.listdir(other), (other / "large").read_bytes()) == (["large"], b"later")
+    assert sorted(os.listdir(other)) == ["large", "target"]
+    assert (other / "large").read_bytes() == b"later"
+
+
+def test_a_killed_truncation_leaves_the_file_whole(cluster, nodes):
+    with frozen(cluster.stores[0].process.pid):
+        killed = start_change(cluster, nodes[0], "os.truncate('large', 100_001)")
+        killed.kill()
+        killed.wait(20)
+    with (nodes[0] / "large").open("ab") as file:
+        file.write(b"later")
+    assert (nodes[1] / "large").read_bytes() == b"." * MIB + b"later"
+
+
+def test_so_does_one_by_a_process_that_has_lost_a_lock(cluster, nodes):
+    loser = obedient(cluster, nodes[0])
+    assert loser("lock = open('target', 'r+'); fcntl.flock(lock, fcntl.LOCK_EX)") == "ok"
+    os.kill(cluster.worker(nodes[0].parent), signal.SIGKILL)
+    with (nodes[1] / "target").open("r+") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+    assert loser("open('large', 'w')") == "EIO"
+    assert (nodes[1] / "large").read_bytes() == b"." * MIB
+
+
+def test_nodes_can_share_the_target_of_a_killed_rename(cluster, nodes):
+    with frozen(cluster.stores[0].process.pid):
+        killed = start_change(cluster, nodes[0], "os.rename('large', 'target')")
+        killed.kill()
+        killed.wait(20)
+    os.utime(nodes[0] / "large")
+    with (nodes[0] / "target").open("ab", 0) as one, (nodes[1] / "target").open("ab", 0) as other:
+        one.write(b"1")
+        other.write(b"2")
+    assert (nodes[0] / "target").read_bytes() == b"012"
 
 
 def test_a_killed_writer_does_not_wait_for_its_file_s_copy(site, source):
