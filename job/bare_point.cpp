@@ -33,10 +33,17 @@ constexpr mode_t kSealBits = S_ISVTX | S_IWUSR;
 
 // A process that has been told to save at a point.
 struct Saver {
+  pid_t process = 0;
   Path entry;  // In /proc.
   std::string run;
   std::string slurm_job;
 };
+
+// The value of each run in this Slurm job begins so.
+std::string run_prefix() {
+  const char* job = std::getenv(kJobVariable);
+  return job == nullptr ? "" : fmt::format("{}.", job);
+}
 
 std::string value_in(const std::vector<std::string_view>& variables, std::string_view name) {
   const std::string prefix = std::string(name) + "=";
@@ -72,23 +79,25 @@ Result<std::vector<Saver>> savers_at(const Path& point) {
   const std::string resolved = ":" + resolve_mount_point(point).native();
   std::vector<Saver> savers;
   for (const std::string& name : TRY(list_directory(Path("/proc")))) {
+    const auto process = parse_number<pid_t>(name);
+    if (!process) {
+      continue;
+    }
     const Path entry = Path("/proc") / name;
     for (const std::string& environment : environments_of(entry)) {
       const auto variables = split(environment, '\0');
       const std::string run = value_in(variables, kRunVariable);
       if (value_in(variables, kPointVariable) == point.native() || run.ends_with(resolved)) {
-        savers.emplace_back(entry, run, value_in(variables, kJobVariable));
+        savers.emplace_back(*process, entry, run, value_in(variables, kJobVariable));
       }
     }
   }
   return savers;
 }
 
-bool is_still_wanted(const Path& point, const BarePoint::Runs& inherited) {
+bool is_still_wanted(const Path& point) {
   const auto savers = savers_at(point);
-  return !savers || std::ranges::any_of(*savers, [&](const Saver& saver) {
-    return !inherited.contains(saver.run);
-  });
+  return !savers || !savers->empty();
 }
 
 // In another container, the same path may be another place.
@@ -98,17 +107,37 @@ bool shares_point(const Saver& saver, const Path& point) {
          std::filesystem::equivalent(saver.entry / "root" / point.relative_path(), point, unseen);
 }
 
-bool is_of_this_job(const Saver& saver, const BarePoint::Runs& inherited) {
-  const char* job = std::getenv(kJobVariable);
-  const auto process = parse_number<pid_t>(saver.entry.filename().native());
-  return inherited.contains(saver.run) &&
-         ((job != nullptr && saver.slurm_job == job) || getsid(process.value_or(0)) == getsid(0));
+std::vector<Saver> ancestors_among(std::vector<Saver> savers) {
+  const std::set<pid_t> lineage = lineage_of(getpid());
+  std::erase_if(savers, [&](const Saver& saver) { return !lineage.contains(saver.process); });
+  return savers;
 }
 
-std::optional<Saver> find_earlier_saver(const Path& point, const BarePoint::Runs& inherited) {
+bool is_successor_at(const Path& point) {
   const auto savers = savers_at(point);
-  for (const Saver& saver : savers ? *savers : std::vector<Saver>()) {
-    if (!saver.run.empty() && !is_of_this_job(saver, inherited) && shares_point(saver, point)) {
+  return savers && !ancestors_among(*savers).empty();
+}
+
+// A run that has led to this one has passed its variables on, so this one's own processes have them
+// too. Those descend from an ancestor of this one that has them, or are of a newer Slurm job.
+bool is_of_this_job(const Saver& saver, const std::vector<Saver>& ancestors) {
+  const char* job = std::getenv(kJobVariable);
+  const bool is_of_newer_job =
+      job != nullptr && saver.slurm_job == job && !saver.run.starts_with(run_prefix());
+  const std::set<pid_t> lineage = lineage_of(saver.process);
+  return std::ranges::any_of(ancestors, [&](const Saver& ancestor) {
+    return ancestor.run == saver.run && (is_of_newer_job || lineage.contains(ancestor.process));
+  });
+}
+
+std::optional<Saver> find_earlier_saver(const Path& point) {
+  const auto savers = savers_at(point);
+  if (!savers) {
+    return std::nullopt;
+  }
+  const std::vector<Saver> ancestors = ancestors_among(*savers);
+  for (const Saver& saver : *savers) {
+    if (!saver.run.empty() && !is_of_this_job(saver, ancestors) && shares_point(saver, point)) {
       return saver;
     }
   }
@@ -119,7 +148,7 @@ std::optional<Saver> find_earlier_saver(const Path& point, const BarePoint::Runs
 
 std::string BarePoint::new_run_value(const MountPlanData& plan) {
   const Path point = plan.volume.empty() ? Path() : resolve_mount_point(plan.scratch_point);
-  return fmt::format("{}:{}", Id::random().hex(), point.native());
+  return fmt::format("{}{}:{}", run_prefix(), Id::random().hex(), point.native());
 }
 
 std::vector<std::string> BarePoint::saver_variables(const MountPlanData& plan,
@@ -128,15 +157,6 @@ std::vector<std::string> BarePoint::saver_variables(const MountPlanData& plan,
   return {fmt::format("{}={}", kPointVariable, plan.scratch_point),
           fmt::format("{}={}", kRunVariable, run),
           fmt::format("{}={}", kJobVariable, job == nullptr ? "" : job)};
-}
-
-BarePoint::Runs BarePoint::inherited_runs() {
-  Runs runs;
-  for (const std::string& environment : environments_of("/proc/self")) {
-    runs.insert(value_in(split(environment, '\0'), kRunVariable));
-  }
-  runs.erase("");
-  return runs;
 }
 
 // unsetenv() would not change what /proc shows.
@@ -148,29 +168,39 @@ void BarePoint::blank_own_variables() {
   }
 }
 
-// Where another run still has its mount, mounting tells of that.
-Result<void> BarePoint::check_vacated(const MountPlanData& plan, const Runs& inherited) {
-  const auto mounted = find_mount(resolve_mount_point(plan.scratch_point));
+// Where another run still has its mount, mounting tells of that. One whose command has started this
+// one may be about to end.
+Result<void> BarePoint::check_vacated(const MountPlanData& plan) {
+  const auto is_unmounted = [&] {
+    const auto mounted = find_mount(resolve_mount_point(plan.scratch_point));
+    return !mounted || is_dead(*mounted);
+  };
+  if (plan.volume.empty()) {
+    return {};
+  }
+  if (!is_unmounted() && is_successor_at(plan.scratch_point)) {
+    poll_until(is_unmounted, kTimeToVacate);
+  }
+  if (!is_unmounted()) {
+    return {};
+  }
   std::optional<Saver> left;
   const auto is_vacated = [&] {
-    left = find_earlier_saver(plan.scratch_point, inherited);
+    left = find_earlier_saver(plan.scratch_point);
     return !left;
   };
-  if (plan.volume.empty() || (mounted && !is_dead(*mounted)) ||
-      poll_until(is_vacated, kTimeToVacate) || !left) {
+  if (poll_until(is_vacated, kTimeToVacate) || !left) {
     return {};
   }
   const auto program = read_small_file(left->entry / "comm");
   return fail(Errc::busy,
               "an earlier run has left process {} ({}), which could save into this run's volume at "
               "{}.\nEnd that process, or choose another --scratch-mount.",
-              left->entry.filename().native(),
-              quote(program ? program->substr(0, program->find('\n')) : ""),
+              left->process, quote(program ? program->substr(0, program->find('\n')) : ""),
               quote(plan.scratch_point));
 }
 
-BarePoint::BarePoint(const MountPlanData& plan, Runs inherited)
-    : point_(plan.scratch_point), inherited_(std::move(inherited)) {
+BarePoint::BarePoint(const MountPlanData& plan) : point_(plan.scratch_point) {
   if (plan.volume.empty()) {
     return;
   }
@@ -192,7 +222,7 @@ BarePoint::BarePoint(const MountPlanData& plan, Runs inherited)
 }
 
 bool BarePoint::has_stragglers() const {
-  return !poll_until([this] { return !is_still_wanted(point_, inherited_); }, kStragglerExitTime);
+  return !poll_until([this] { return !is_still_wanted(point_); }, kStragglerExitTime);
 }
 
 void BarePoint::seal() const {
@@ -206,7 +236,7 @@ void BarePoint::seal() const {
 
 bool BarePoint::stop_in_place() {
   const auto mounted = find_mount(resolve_mount_point(point_));
-  if (geteuid() != 0 || !mounted || !is_still_wanted(point_, inherited_)) {
+  if (geteuid() != 0 || !mounted || !is_still_wanted(point_)) {
     return false;
   }
   const auto has_ended = [&] { return !is_running_as(mounted->daemon, "mount"); };
@@ -220,7 +250,7 @@ bool BarePoint::stop_in_place() {
 void BarePoint::await_and_detach() const {
   const Path point = resolve_mount_point(point_);
   for (auto left = find_mount(point); left && left->daemon == stopped_; left = find_mount(point)) {
-    if (!is_still_wanted(point_, inherited_)) {
+    if (!is_still_wanted(point_)) {
       std::ignore = detach(point);
       return;
     }
@@ -231,7 +261,7 @@ void BarePoint::await_and_detach() const {
 // Nothing here descends, since a mount may have come back.
 void BarePoint::clear_away(const Path& own_directory) {
   const Path point = own_directory / "scratch";
-  if (access((own_directory / kSealedName).c_str(), F_OK) != 0 || is_still_wanted(point, {})) {
+  if (access((own_directory / kSealedName).c_str(), F_OK) != 0 || is_still_wanted(point)) {
     return;
   }
   if (const auto left = find_mount(resolve_mount_point(point)); left && is_dead(*left)) {

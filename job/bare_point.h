@@ -19,6 +19,9 @@ class BarePoint {
   static std::vector<std::string> saver_variables(const MountPlanData& plan,
                                                   const std::string& run);
 
+  // For a process that saves nothing and outlives its run, so that nobody waits for it.
+  static void blank_own_variables();
+
   // Before anything else. It waits a while for the processes that an earlier run has told to save
   // at the point, since they would save into this run's volume, and fails if one is left.
   static Result<void> check_vacated(const MountPlanData& plan);

@@ -177,6 +177,7 @@ Result<std::unique_ptr<NodeMounts>> NodeMounts::join(const MountPlanData& plan,
 Result<void> NodeMounts::keep(const MountPlanData& plan, const Locks& locks,
                               const std::vector<Path>& marks, const Action& ready) {
   setenv(kShelterVariable, "1", 1);
+  BarePoint::blank_own_variables();
   unbind_from_cores();
   TRY(locks.set(Byte::kept, F_RDLCK));
   TRY(locks.set(Byte::mounted, F_WRLCK));

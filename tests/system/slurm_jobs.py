@@ -238,6 +238,25 @@ def test_every_component_of_a_heterogeneous_job_has_the_volume(slurm):
     assert slurm.leftovers() == []
 
 
+def test_a_job_that_a_command_submits_can_use_the_same_point(standing):
+    run = f"stokefs run --scratch kept --drain-to kept --scratch-mount {standing.home}/point --"
+    following = standing.home / "following"
+    task = "touch $STOKEFS_SCRATCH/$SLURM_PROCID"
+    following.write_text(f"#!/bin/sh\nsrun {run} sh -c '{task}'\n")
+    script = f"{run} sbatch -w host2 -n2 -d afterok:$SLURM_JOB_ID -o next.out {following}\n"
+    output = standing.finish(standing.submit(script, options=["-w", "host2", "-n1"]))
+    standing.finish(re.search(r"Submitted batch job (\d+)", output)[1])
+    assert sorted(contents_of(standing.home / "kept")) == ["0", "1"]
+
+
+def test_a_later_run_of_one_job_is_refused_the_point_while_an_earlier_one_s_process_lives(standing):
+    run = f"stokefs run --scratch kept --drain-to kept --scratch-mount {standing.home}/point --"
+    command = f"sleep 100 & ({run} true; touch ended) &"
+    script = f"{run} sh -c '{command}'\nuntil [ -e ended ]; do sleep 0.1; done\n"
+    output = standing.finish(standing.submit(script, options=["-w", "host2", "-n1"]))
+    assert re.search(r'an earlier run has left process \d+ \("sleep"\)', output)
+
+
 def test_a_node_s_stable_path_is_not_taken_from_another_job(standing, source):
     stage = f"stokefs run --stage source={source} --"
     show = "sh -c 'echo path $STOKEFS_MOUNT $(cat $STOKEFS_MOUNT/*/file); sleep ${0:-0}'"

@@ -224,43 +224,6 @@ def test_nor_into_a_later_run_s_volume_at_that_point(cluster, name, launcher):
     assert (os.listdir(point), [each.name for each in target.glob("[!.]*")]) == ([], ["own"])
 
 
-def test_a_job_that_a_command_has_submitted_can_use_the_same_point(cluster):
-    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
-    words += ["--scratch-mount", cluster.root / "out", "--"]
-    variables = cluster.run(*words, "env", "-0").stdout.rstrip("\0").split("\0")
-    inherited = dict(each.split("=", 1) for each in variables)
-    cluster.run(*words, "touch", cluster.root / "out/next", env=inherited)
-    assert (cluster.root / "kept/next").exists()
-    assert os.listdir(cluster.root / "out") == []
-
-
-@pytest.mark.parametrize("launcher", ["", "env -u STOKEFS_RUN -u STOKEFS_SCRATCH"])
-def test_a_chain_of_commands_that_each_start_the_next_can_use_one_point(cluster, launcher):
-    kept, script = cluster.root / "kept", cluster.root / "script"
-    run = f"{PROGRAM} run --scratch vol --drain-to {kept} --scratch-mount {cluster.root}/out"
-    script.write_text(f"""
-touch "$STOKEFS_SCRATCH/$1"
-[ "$1" = 3 ] && exit
-(
-  while kill -0 $PPID 2>/dev/null; do sleep 0.1; done
-  exec {launcher} {run} -- sh "$0" $(($1 + 1))
-) &
-""")
-    first = cluster.spawn("sh", "-c", f"{run} -- sh {script} 1; true")
-    errors = cluster.finish(first).stderr  # The pipe stays open until the last has ended.
-    assert sorted(each.name for each in kept.glob("[!.]*")) == ["1", "2", "3"], errors
-    assert os.listdir(cluster.root / "out") == []
-
-
-def test_a_job_is_refused_the_point_while_the_command_that_submitted_it_goes_on(cluster):
-    words = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
-    words += ["--scratch-mount", cluster.root / "out", "--"]
-    variables = cluster.run(*words, "env", "-0").stdout.rstrip("\0").split("\0")
-    inherited = dict(each.split("=", 1) for each in variables)
-    left = cluster.spawn("sleep", "100", env=inherited, start_new_session=True)
-    assert f'process {left.pid} ("sleep")' in cluster.fails(*words, "true", env=inherited)
-
-
 def test_nor_can_a_process_that_a_command_has_left_running(cluster):
     need_root("ignore modes")
     os.mkfifo(fifo := cluster.root / "fifo")
