@@ -311,7 +311,12 @@ void Copier::read_original(uint64_t node, uint64_t offset, uint64_t length,
 // Zeros are left as holes.
 void Copier::fill(const Job& job, uint64_t offset) {
   if (offset >= job.length.bytes) {
-    files_.sync(job.file, then(job.done, [=, this] { complete(job); }));
+    scratch::SetRequestData last = times_of(job.place.entry.entry(), job.file.inode);
+    last.size = job.length.bytes;
+    files_.sync(job.file, then(job.done, [=, this] {
+                  files_.set(job.file, last, getpid(),
+                             then(job.done, [=, this](const InodeData&) { publish(job); }));
+                }));
     return;
   }
   const uint64_t length = std::min(kCopyStepBytes, job.length.bytes - offset);
@@ -327,23 +332,16 @@ void Copier::fill(const Job& job, uint64_t offset) {
                 }));
 }
 
-void Copier::complete(const Job& job) {
-  const wire::Entry& original = job.place.entry.entry();
-  if (job.length.bytes < original.size() && !job.length.is_wanted()) {
-    Job whole = job;
-    whole.length.bytes = original.size();
-    fill(whole, job.length.bytes);
-    return;
-  }
-  scratch::SetRequestData last = times_of(original, job.file.inode);
-  last.size = job.length.bytes;
-  files_.set(job.file, last, getpid(),
-             then(job.done, [=, this](const InodeData&) { publish(job); }));
-}
-
 void Copier::publish(const Job& job) {
   marks_.add(
       job.node, kCopied, then(job.done, [=, this] {
+        const uint64_t size = job.place.entry.entry().size();
+        if (job.length.bytes < size && !job.length.is_wanted()) {
+          Job whole = job;
+          whole.length.bytes = size;
+          fill(whole, job.length.bytes);
+          return;
+        }
         if ((marks_.of(job.node) & kRemoved) != 0) {
           hold_moving_copy(job.node, [=, this] { keep_unnamed(job); });
           return;

@@ -73,7 +73,6 @@ class Copier {
   void make_copy(uint64_t node, const Length& length, const Callback<uint64_t>& done);
   void make_link(const Job& job);
   void fill(const Job& job, uint64_t offset);
-  void complete(const Job& job);
   void publish(const Job& job);
   void hold_moving_copy(uint64_t node, const Action& done);
   void keep_unnamed(const Job& job);

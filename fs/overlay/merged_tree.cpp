@@ -322,13 +322,16 @@ void MergedTree::rename(const scratch::RenameRequestData& request, const Caller&
 void MergedTree::copy_and_move(const scratch::RenameRequestData& request, const Name& source,
                                const Name& target, const Caller& caller,
                                const Callback<void>& done) {
-  const Callback<uint64_t> go_on =
-      then(done, [=, this](uint64_t) { move(request, source, target, caller.thread, done); });
-  if (source.lower_node() != 0 && source.upper.number == 0) {
-    copier_.copy_for(caller, source.lower_node(), go_on);
-  } else {
-    go_on(source.upper.number);
+  if (source.lower_node() == 0 || source.upper.number != 0) {
+    move(request, source, target, caller.thread, done);
+    return;
   }
+  const auto move_over = then(done, [=, this](const Name& target_by_now) {
+    move(request, source, target_by_now, caller.thread, done);
+  });
+  copier_.copy_for(caller, source.lower_node(), then(done, [=, this](uint64_t) {
+                     resolve(request.new_parent, request.new_name, move_over);
+                   }));
 }
 
 // Afterwards the name stands for an upper file alone.

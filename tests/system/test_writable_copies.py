@@ -55,6 +55,15 @@ def test_so_does_a_change_by_name(cluster, nodes):
     assert (other / "moved").stat().st_mode & 0o777 == 0o600
 
 
+def test_a_rename_replaces_what_its_target_has_become_during_the_copy(cluster, nodes):
+    one, other = nodes
+    (other / "made").write_text("first")
+    with slow_copy(cluster, os.rename, one / "large", one / "made"):
+        (other / "made").unlink()
+        (other / "made").write_text("second")
+    assert (other / "made").read_bytes() == b"." * MIB
+
+
 @pytest.mark.parametrize("is_replaced", [False, True])
 def test_a_first_write_during_another_node_s_rename_stays_with_its_file(
     cluster, source, is_replaced
