@@ -37,6 +37,7 @@ struct Saver {
   Path entry;  // In /proc.
   std::string run;
   std::string slurm_job;
+  size_t depth = 0;  // One more for each run whose variables it has open.
 };
 
 // The value of each run in this Slurm job begins so.
@@ -84,11 +85,13 @@ Result<std::vector<Saver>> savers_at(const Path& point) {
       continue;
     }
     const Path entry = Path("/proc") / name;
-    for (const std::string& environment : environments_of(entry)) {
+    const std::vector<std::string> environments = environments_of(entry);
+    for (const std::string& environment : environments) {
       const auto variables = split(environment, '\0');
       const std::string run = value_in(variables, kRunVariable);
       if (value_in(variables, kPointVariable) == point.native() || run.ends_with(resolved)) {
-        savers.emplace_back(*process, entry, run, value_in(variables, kJobVariable));
+        savers.emplace_back(*process, entry, run, value_in(variables, kJobVariable),
+                            environments.size());
       }
     }
   }
@@ -107,26 +110,37 @@ bool shares_point(const Saver& saver, const Path& point) {
          std::filesystem::equivalent(saver.entry / "root" / point.relative_path(), point, unseen);
 }
 
-std::vector<Saver> ancestors_among(std::vector<Saver> savers) {
+bool is_successor_at(const Path& point) {
+  const auto savers = savers_at(point);
   const std::set<pid_t> lineage = lineage_of(getpid());
-  std::erase_if(savers, [&](const Saver& saver) { return !lineage.contains(saver.process); });
+  return savers && std::ranges::any_of(*savers, [&](const Saver& saver) {
+           return lineage.contains(saver.process);
+         });
+}
+
+// A run passes its variables on to any successor that its command starts. These are the processes
+// of such runs, this one among them, and their ancestors.
+std::vector<Saver> starters_among(std::vector<Saver> savers) {
+  std::set<pid_t> starters = lineage_of(getpid());
+  for (const Saver& saver : savers) {
+    if (is_running_as(saver.process, "run")) {
+      starters.merge(lineage_of(saver.process));
+    }
+  }
+  std::erase_if(savers, [&](const Saver& saver) { return !starters.contains(saver.process); });
   return savers;
 }
 
-bool is_successor_at(const Path& point) {
-  const auto savers = savers_at(point);
-  return savers && !ancestors_among(*savers).empty();
-}
-
-// A run that has led to this one has passed its variables on, so this one's own processes have them
-// too. Those descend from an ancestor of this one that has them, or are of a newer Slurm job.
-bool is_of_this_job(const Saver& saver, const std::vector<Saver>& ancestors) {
+// Whether it only serves to start a successor: as part of its script, or of a newer Slurm job. A
+// successor's command has one run more, and may well save here.
+bool serves_successor(const Saver& saver, const std::vector<Saver>& starters) {
   const char* job = std::getenv(kJobVariable);
   const bool is_of_newer_job =
       job != nullptr && saver.slurm_job == job && !saver.run.starts_with(run_prefix());
   const std::set<pid_t> lineage = lineage_of(saver.process);
-  return std::ranges::any_of(ancestors, [&](const Saver& ancestor) {
-    return ancestor.run == saver.run && (is_of_newer_job || lineage.contains(ancestor.process));
+  return std::ranges::any_of(starters, [&](const Saver& starter) {
+    return starter.run == saver.run && saver.depth <= starter.depth &&
+           (is_of_newer_job || lineage.contains(starter.process));
   });
 }
 
@@ -135,9 +149,9 @@ std::optional<Saver> find_earlier_saver(const Path& point) {
   if (!savers) {
     return std::nullopt;
   }
-  const std::vector<Saver> ancestors = ancestors_among(*savers);
+  const std::vector<Saver> starters = starters_among(*savers);
   for (const Saver& saver : *savers) {
-    if (!saver.run.empty() && !is_of_this_job(saver, ancestors) && shares_point(saver, point)) {
+    if (!saver.run.empty() && !serves_successor(saver, starters) && shares_point(saver, point)) {
       return saver;
     }
   }

@@ -61,8 +61,9 @@ void end_mount(const Path& point) {
   if (is_running_as(mounted->daemon, "mount")) {
     kill(mounted->daemon, private_stop_signal());
   }
-  if (!poll_until([&] { return !is_running_as(mounted->daemon, "mount"); }, kExitTime) ||
-      find_mount(mounted->point)) {
+  poll_until([&] { return !is_running_as(mounted->daemon, "mount"); }, kExitTime);
+  // A later run may have mounted there by now.
+  if (const auto left = find_mount(mounted->point); left && left->daemon == mounted->daemon) {
     std::ignore = unmount(point, true);
   }
 }

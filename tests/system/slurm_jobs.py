@@ -249,6 +249,14 @@ def test_a_job_that_a_command_submits_can_use_the_same_point(standing):
     assert sorted(contents_of(standing.home / "kept")) == ["0", "1"]
 
 
+def test_so_can_a_successor_in_the_same_job(standing):
+    run = f"stokefs run --scratch kept --drain-to kept --scratch-mount {standing.home}/point --"
+    command = f"({run} srun touch point/saved; touch ended) &"
+    script = f"{run} sh -c '{command}'\nuntil [ -e ended ]; do sleep 0.1; done\n"
+    standing.finish(standing.submit(script, options=["-N2", "-n2"]))
+    assert contents_of(standing.home / "kept") == {"saved": b""}
+
+
 def test_a_later_run_of_one_job_is_refused_the_point_while_an_earlier_one_s_process_lives(standing):
     run = f"stokefs run --scratch kept --drain-to kept --scratch-mount {standing.home}/point --"
     command = f"sleep 100 & ({run} true; touch ended) &"

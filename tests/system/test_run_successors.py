@@ -4,7 +4,7 @@ import os
 import signal
 
 import pytest
-from harness import PROGRAM, mount_table, wait_until
+from harness import PROGRAM, errno_of, mount_table, need_root, wait_until
 
 
 def test_a_job_that_a_command_has_submitted_can_use_the_same_point(cluster):
@@ -55,3 +55,36 @@ def test_a_job_is_refused_the_point_while_the_command_that_submitted_it_goes_on(
     inherited = dict(each.split("=", 1) for each in variables)
     left = cluster.spawn("sleep", "100", env=inherited, start_new_session=True)
     assert f'process {left.pid} ("sleep")' in cluster.fails(*words, "true", env=inherited)
+
+
+def test_the_command_of_a_run_within_a_killed_one_still_counts(cluster):
+    need_root("ignore modes")
+    outer = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
+    outer += ["--scratch-mount", cluster.root / "out", "--"]
+    inner = [PROGRAM, "run", "--scratch", "inner", "--drain-to", cluster.root / "also", "--"]
+    script = 'trap "" TERM; echo $$; read -r _'
+    running = cluster.start(*outer, *inner, "sh", "-c", script, stdin=-1)
+    command = running.stdout.readline().strip()
+    running.kill()
+    wait_until(lambda: errno_of(os.listdir, cluster.root / "out") == "ENOTCONN")
+    assert f'process {command} ("sh")' in cluster.fails(*outer, "true")
+    running.communicate()
+
+
+def test_a_run_that_ends_slowly_leaves_the_next_one_s_mount_alone(cluster):
+    need_root("make a mount namespace")
+    point, kept = cluster.root / "out", cluster.root / "kept"
+    words = ["--scratch-mount", point, "--", "sh", "-c", f"echo; read -r name; touch {point}/$name"]
+    first = cluster.start(
+        "run", "--scratch", "a", "--drain-to", cluster.root / "a", *words, stdin=-1
+    )
+    first.stdout.readline()
+    cluster.spawn("unshare", "--mount", "sh", "-c", "echo; exec sleep 100").stdout.readline()
+    print("one", file=first.stdin, flush=True)
+    wait_until(lambda: point not in mount_table())
+    second = cluster.start("run", "--scratch", "b", "--drain-to", kept, *words, stdin=-1)
+    second.stdout.readline()
+    cluster.finish(first)
+    print("two", file=second.stdin, flush=True)
+    cluster.finish(second)
+    assert ([each.name for each in kept.glob("[!.]*")], os.listdir(point)) == (["two"], [])
