@@ -310,7 +310,8 @@ class Site:
         try:
             for point in mount_table():
                 if point.is_relative_to(self.root):
-                    self.run("umount", "--force", point)
+                    _, error = self.start("umount", "--force", point).communicate(timeout=240)
+                    assert point not in mount_table(), error  # A run's may have gone by itself.
             for lock in self.root.glob("*/up.lock"):
                 self.run("down", "--dir", lock.parent)
         finally:
