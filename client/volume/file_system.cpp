@@ -149,17 +149,23 @@ void FileSystem::open(OpenRequestData request, const Opener& opener, Callback<Op
   const Terms terms{.changer = changes ? std::optional(opener.thread) : std::nullopt};
   Action ask = [this, request, opener, terms, done = std::move(done)]() mutable {
     const SharedFile file = files_.find_file(request.inode);
-    // The last handle may be released before the reply comes, and the base that it had stays.
+    // The last handle may be released before the reply comes. The service keeps the base that it
+    // had, so a stand-in keeps the twins of the pages that are newer.
     std::optional<uint64_t> cached;
-    if (file && file->pages) {
+    uint64_t stand_in = 0;
+    if (file && file->pages && may_map(opener.flags)) {
       cached = file->pages->coherent_version();
+      link_.hold(request.inode);
+      stand_in = files_.add({.file = file, .flags = opener.flags, .opener = opener.thread});
     }
     if (may_map(opener.flags)) {
       request.mapping = cached ? Mapping::again : Mapping::first;
     }
-    auto take = lifetime_.guard([this, opener, truncates = request.truncates, cached,
+    auto take = lifetime_.guard([this, opener, truncates = request.truncates, cached, stand_in,
                                  done = std::move(done)](const Result<InodeData>& inode) {
-      done(adopt(inode, opener, truncates, cached));
+      const Result<Opened> opened = adopt(inode, opener, truncates, cached);
+      release(stand_in);
+      done(opened);
     });
     if (file && request.truncates) {
       file->call_in_turn(kOpen, request, std::move(take), terms);

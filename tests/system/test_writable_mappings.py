@@ -1,5 +1,6 @@
 """Shared mappings of one file on several nodes that write beside a dataset."""
 
+import fcntl
 import json
 import mmap
 import os
@@ -247,6 +248,24 @@ input()
     assert (tops[1] / "filled").read_bytes() == b"#" * (1 << 20)
     with path.open("r+b") as file:
         os.fsync(file.fileno())
+
+
+def test_a_file_can_be_mapped_again_while_its_last_close_is_under_way(tops):
+    mine, theirs = tops[0] / "again", tops[1] / "again"
+    mine.write_bytes(bytes(600))
+    place = os.open(mine, os.O_PATH)  # So that no lookup delays the opens.
+    with theirs.open("r+b", 0) as other:
+        for at in range(0, 600, 2):
+            with open(f"/proc/self/fd/{place}", "r+b", 0) as file:
+                with mmap.mmap(file.fileno(), 0) as pages:
+                    pages[at] = 1
+                    os.pwrite(other.fileno(), b"\2", at + 1)
+                    os.fsync(other.fileno())
+                    pages.flush()
+                fcntl.flock(file, fcntl.LOCK_EX)
+                file.read()
+    os.close(place)
+    assert theirs.read_bytes() == b"\1\2" * 300
 
 
 # Each rank has ten bytes of every thirty. It prints what it has written there.
