@@ -69,6 +69,9 @@ class Run {
     if (!plan_.volume.empty()) {
       launch.variables["STOKEFS_SCRATCH"] = plan_.scratch_point;
       launch.kept_variables = BarePoint::saver_variables(plan_, launch.variables[kRunVariable]);
+    } else if (std::getenv("STOKEFS_SCRATCH") != nullptr) {
+      // It can save into an outer run's volume, and must not pass for this run's own helper.
+      launch.kept_variables = {fmt::format("{}={}", kRunVariable, launch.variables[kRunVariable])};
     }
     if (options_.intercepts) {
       launch.variables["LD_PRELOAD"] = preload_;

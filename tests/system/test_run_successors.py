@@ -57,11 +57,14 @@ def test_a_job_is_refused_the_point_while_the_command_that_submitted_it_goes_on(
     assert f'process {left.pid} ("sleep")' in cluster.fails(*words, "true", env=inherited)
 
 
-def test_the_command_of_a_run_within_a_killed_one_still_counts(cluster):
+@pytest.mark.parametrize("has_volume", [True, False])
+def test_the_command_of_a_run_within_a_killed_one_still_counts(cluster, source, has_volume):
     need_root("ignore modes")
     outer = ["run", "--scratch", "vol", "--drain-to", cluster.root / "kept"]
     outer += ["--scratch-mount", cluster.root / "out", "--"]
-    inner = [PROGRAM, "run", "--scratch", "inner", "--drain-to", cluster.root / "also", "--"]
+    (source / "file").touch()
+    volume = ["--scratch", "inner", "--drain-to", cluster.root / "also"] if has_volume else []
+    inner = [PROGRAM, "run", "--stage", f"set={source}", *volume, "--", "env", "-i"]
     script = 'trap "" TERM; echo $$; read -r _'
     running = cluster.start(*outer, *inner, "sh", "-c", script, stdin=-1)
     command = running.stdout.readline().strip()
