@@ -223,10 +223,12 @@ void MergedTree::link(const scratch::LinkRequestData& request, const Caller& cal
                }));
 }
 
-// The kernel has just looked it up, and forgets it as soon as nobody has it open.
+// The kernel has just looked it up, and forgets it as soon as nobody has it open. It would never
+// forget one that another node has put there since.
 void MergedTree::keep_if_open(const Name& name, const Callback<void>& done) {
-  if (S_ISREG(name.upper.mode)) {
-    files_.keep({copier_.node_for(name.upper.number), name.upper.number}, done);
+  const uint64_t node = copier_.node_for(name.upper.number);
+  if (S_ISREG(name.upper.mode) && (!is_upper(node) || files_.parent_of(node) != 0)) {
+    files_.keep({node, name.upper.number}, done);
   } else {
     done({});
   }
