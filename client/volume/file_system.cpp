@@ -156,7 +156,8 @@ void FileSystem::open(OpenRequestData request, const Opener& opener, Callback<Op
     if (file && file->pages && may_map(opener.flags)) {
       cached = file->pages->coherent_version();
       link_.hold(request.inode);
-      stand_in = files_.add({.file = file, .flags = opener.flags, .opener = opener.thread});
+      stand_in = files_.add(
+          {.file = file, .flags = opener.flags, .opener = opener.thread, .is_stand_in = true});
     }
     if (may_map(opener.flags)) {
       request.mapping = cached ? Mapping::again : Mapping::first;

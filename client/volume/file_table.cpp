@@ -105,7 +105,7 @@ bool FileTable::lose_locks_of(const std::set<uint64_t>& inodes) {
 bool FileTable::is_unguarded(const OpenFile& file) const {
   bool has_live_writer = false;
   for (const Handle* handle : file.handles) {
-    if ((handle->flags & O_ACCMODE) == O_RDONLY) {
+    if ((handle->flags & O_ACCMODE) == O_RDONLY || handle->is_stand_in) {
       continue;
     }
     for (const pid_t user : {handle->process, handle->last_writer.value_or(handle->process)}) {

@@ -96,6 +96,7 @@ struct Handle {
   bool has_changed_file = false;
   bool has_written = false;
   bool was_flushed = false;
+  bool is_stand_in = false;  // For an open that has yet to be answered. It writes nothing.
   pid_t closer = 0;  // The opener's process, if that has written, and then closed a descriptor.
 
   // An error once a write that it may have made has been lost.
