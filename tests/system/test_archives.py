@@ -339,6 +339,13 @@ def test_nested_archives_become_folders(cluster, source):
     assert os.listdir(mounted / "empty") == os.listdir(mounted / "empty-too") == []
 
 
+def test_zips_are_unpacked_side_by_side(cluster):
+    shards = [{f"{shard}/{n}": f"{shard} {n}".encode() for n in range(100)} for shard in range(6)]
+    zips = [saved(cluster, f"{n}.zip", zip_of(files)) for n, files in enumerate(shards)]
+    expected = {name: content for files in shards for name, content in files.items()}
+    assert contents_of(unpacked(cluster, *zips)) == expected
+
+
 def test_sources_merge_where_they_agree(cluster, source):
     licence = noise(5 * MIB)
     one = saved(cluster, "one.tar", tar_of({"data/a": b"1", "LICENSE": licence}))
