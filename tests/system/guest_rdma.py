@@ -103,10 +103,17 @@ def test_stores_write_into_registered_memory_and_faults_fall_back_to_copying(sit
         print(file=client.stdin, flush=True)
         return counts()
 
-    landed, fetched = counts()
-    assert landed > fetched / 2  # A slow moment sends some the other way.
+    totals = [counts()]
+
+    def a_round_lands_whole():
+        totals.append(next_round())
+        (old_landed, old_fetched), (landed, fetched) = totals[-2:]
+        return landed - old_landed == fetched - old_fetched > 0
+
+    # After a slow moment, a store's bytes are copied for a while.
+    wait_until(a_round_lands_whole, 60)
     with stopped(site.stores[0]):
-        assert next_round()[1] > fetched
+        assert next_round()[1] > totals[-1][1]
     for blob in site.stores[1].blobs():
         with blob.open("r+b") as file:
             for place in range(5000, blob.stat().st_size, 40_000):
