@@ -11,7 +11,7 @@ stokefs_unit(stokefs_client reading
   index.cpp read/prefetch.cpp read/read_cache.cpp segment_cache.cpp use_reporter.cpp)
 
 stokefs_unit(stokefs_client client
-  blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp
+  blob_reservations.cpp blob_sender.cpp disk_cache/cache_directory.cpp disk_cache/cached_blob.cpp
   disk_cache/local_cache.cpp job_identity.cpp job_version.cpp mount_table.cpp
   read/bypass_policy.cpp read/file_reader.cpp read/neighbour_policy.cpp read/pass_reporter.cpp
   retire.cpp segment_spill.cpp tree_reader.cpp verify.cpp)

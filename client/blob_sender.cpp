@@ -13,9 +13,12 @@ constexpr Duration kStallWatchInterval = 500ms;
 
 }  // namespace
 
-void BlobSender::send(const BlobHeader& header, std::vector<Buffer> sealed, Callback<void> done) {
-  waiting_.push_back(std::make_shared<Outgoing>(
-      Outgoing{.header = header, .sealed = std::move(sealed), .done = std::move(done)}));
+void BlobSender::send(const BlobHeader& header, std::vector<Buffer> sealed, Callback<void> done,
+                      std::vector<Id> reserved) {
+  waiting_.push_back(std::make_shared<Outgoing>(Outgoing{.header = header,
+                                                         .sealed = std::move(sealed),
+                                                         .done = std::move(done),
+                                                         .stores = std::move(reserved)}));
   start_waiting();
   if (!stall_watch_.running()) {
     stall_watch_.start(kStallWatchInterval, [this] { watch_for_stalls(); });
@@ -28,7 +31,12 @@ void BlobSender::start_waiting() {
     const SharedBlob blob = std::move(waiting_.front());
     waiting_.pop_front();
     open_.insert(blob);
-    wish(blob);
+    if (blob->stores.empty()) {
+      wish(blob);
+    } else {
+      placed_.push_back(blob);
+      start_placed();
+    }
   }
 }
 

@@ -20,8 +20,9 @@ class BlobSender {
         allocate_(std::move(allocate)),
         stall_watch_(clients.loop()) {}
 
-  // The copies are durable when it succeeds.
-  void send(const BlobHeader& header, std::vector<Buffer> sealed, Callback<void> done);
+  // The copies are durable when it succeeds. `reserved` has its stores, if it has been placed.
+  void send(const BlobHeader& header, std::vector<Buffer> sealed, Callback<void> done,
+            std::vector<Id> reserved = {});
 
  private:
   struct Copy {

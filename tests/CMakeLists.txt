@@ -23,7 +23,7 @@ stokefs_unit(unit_tests servers
   meta/protocol/segment_test.cpp meta/server/authorizer_test.cpp meta/server/cohort_table_test.cpp
   meta/server/meta_service_test.cpp meta/server/placement_test.cpp meta/volume/save_tracker_test.cpp
   meta/database/database_test.cpp meta/volume/directory_tree_test.cpp
-  meta/database/replica_test.cpp meta/server/owner_table_test.cpp
+  meta/database/replica_test.cpp meta/server/copy_keeper_test.cpp meta/server/owner_table_test.cpp
   meta/volume/session_table_test.cpp meta/volume/volume_table_test.cpp
   store/client/gather_test.cpp store/protocol/blob_test.cpp store/protocol/proof_test.cpp
   store/server/fair_queue_test.cpp store/server/store_service_test.cpp)
@@ -33,6 +33,7 @@ stokefs_unit(unit_tests clients
   client/peer/peers_test.cpp client/peer/relay_cache_test.cpp client/peer/swarm_test.cpp
   client/read/bypass_policy_test.cpp client/read/prefetch_test.cpp client/read/read_cache_test.cpp
   client/volume/directory_lease_test.cpp client/volume/file_system_test.cpp
+  client/blob_reservations_test.cpp client/volume/blob_builder_test.cpp
   client/volume/volume_link_test.cpp
   fs/dataset/read_plan_test.cpp transfer/archive/stream_test.cpp
   transfer/archive/zip_directory_test.cpp transfer/drain/record_test.cpp

@@ -103,7 +103,7 @@ class RpcServer::OpenExchange final : public Exchange {
     }
   }
 
-  void mark_as_bulk() override { is_bulk_ = true; }
+  void set_urgency(ReplyUrgency urgency) override { urgency_ = urgency; }
 
   void reserve(size_t bytes) override {
     if (const auto connection = connection_.lock()) {
@@ -148,7 +148,7 @@ class RpcServer::OpenExchange final : public Exchange {
             still_open->channel->send(std::move(message));
           }
         },
-        is_bulk_);
+        urgency_);
   }
 
   std::weak_ptr<Connection> connection_;
@@ -156,7 +156,7 @@ class RpcServer::OpenExchange final : public Exchange {
   std::shared_ptr<Tenant> tenant_;
   uint64_t call_;
   bool is_gated_;
-  bool is_bulk_ = false;
+  ReplyUrgency urgency_ = ReplyUrgency::now;
   size_t bytes_ = 0;
   ByteBudget::Charge charge_;
   ByteBudget::Charge tenant_charge_;

@@ -16,6 +16,13 @@
 
 namespace stokefs {
 
+// How long a gate may keep a reply, to let several go at once.
+enum class ReplyUrgency : uint8_t {
+  now,
+  soon,  // Its caller has much else in flight.
+  none,  // Its caller will send an urgent request once it waits for this one.
+};
+
 // One request, from its arrival until its reply has left. It counts against its connection's
 // window for that long. Answering after the connection has gone does nothing.
 class Exchange : public std::enable_shared_from_this<Exchange> {
@@ -31,8 +38,7 @@ class Exchange : public std::enable_shared_from_this<Exchange> {
   // Its connection is not closed for being idle.
   virtual void keep_connection() = 0;
 
-  // Its caller has much else in flight, so a gate may keep the reply a little longer.
-  virtual void mark_as_bulk() = 0;
+  virtual void set_urgency(ReplyUrgency urgency) = 0;
 
   // As its Channel's.
   [[nodiscard]] virtual bool can_deliver() const = 0;
@@ -70,7 +76,7 @@ struct RpcServerLimits {
 };
 
 // A reply leaves when the gate runs the action. It must keep their order.
-using ReplyGate = std::function<void(Action send, bool is_bulk)>;
+using ReplyGate = std::function<void(Action send, ReplyUrgency)>;
 
 class RpcServer {
  public:

@@ -1,6 +1,7 @@
 #include "client/volume/blob_builder.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/checksum.h"
 
@@ -50,6 +51,24 @@ void BlobBuilder::add(uint64_t offset, Bytes bytes) {
 
 uint64_t BlobBuilder::memory_bytes() const {
   return chunks_.size() * kChunkBytes;
+}
+
+// A CRC is linear, so another id changes that of every block by the same bits.
+void BlobBuilder::rename(const Id& id) {
+  STOKEFS_CHECK(length_ == kMaxBlobBytes);
+  const Bytes any = block(0).first(kBlockBytes);
+  const uint32_t change = placed_crc32c(id_, 0, any) ^ placed_crc32c(id, 0, any);
+  for (size_t number = 0; number < kMaxBlobBytes / kBlockBytes; ++number) {
+    const MutableBytes stored = block(number).subspan(kBlockBytes);
+    uint32_t crc = 0;
+    std::memcpy(&crc, stored.data(), sizeof(crc));
+    crc ^= change;
+    copy_bytes(memory_of(crc), stored);
+  }
+  id_ = id;
+  for (ExtentData& extent : extents_) {
+    extent.blob = id;
+  }
 }
 
 std::vector<Buffer> BlobBuilder::seal() {

@@ -16,6 +16,9 @@ class BlobBuilder {
   [[nodiscard]] const std::vector<ExtentData>& extents() const { return extents_; }
   [[nodiscard]] uint64_t memory_bytes() const;
 
+  // Only when it is full.
+  void rename(const Id& id);
+
   // Once, after the last bytes.
   std::vector<Buffer> seal();
 

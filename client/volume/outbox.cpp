@@ -11,11 +11,33 @@ constexpr uint64_t kBytesPerOverheadByte = 128;
 Outbox::Outbox(VolumeLink& link, uint64_t memory_bytes)
     : memory(memory_bytes),
       link_(link),
-      sender_(link.clients(), link.timeout(), [&link](auto wishes, auto done) {
-        link.call(kAllocate, {.blobs = std::move(wishes)}, std::move(done));
-      }) {}
+      sender_(link.clients(), link.timeout(), std::bind_front(&Outbox::allocate, this, false)),
+      reservations_(link.clients().loop(), std::bind_front(&Outbox::allocate, this, true),
+                    std::bind_front(&Outbox::discard_all, this)) {}
 
-void Outbox::send(BlobBuilder& blob, Callback<void> done) {
+void Outbox::allocate(bool reserves, std::vector<wire::BlobWishData> wishes,
+                      Callback<wire::PlacementsData> done) {
+  link_.call(kAllocate, {.blobs = std::move(wishes), .reserves = reserves},
+             guard([this, done = std::move(done)](const Result<wire::PlacementsData>& placements) {
+               reservations_.hear(placements);
+               done(placements);
+             }));
+}
+
+void Outbox::stream(BlobBuilder& blob, Callback<void> done) {
+  if (std::exchange(session_, link_.session()) != link_.session()) {
+    reservations_.release_all();
+  }
+  std::vector<Id> reserved;
+  if (auto reservation = blob.length() == kMaxBlobBytes ? reservations_.take() : std::nullopt) {
+    blob.rename(reservation->blob);
+    reserved = std::move(reservation->stores);
+  }
+  reservations_.top_up();
+  send(blob, std::move(done), std::move(reserved));
+}
+
+void Outbox::send(BlobBuilder& blob, Callback<void> done, std::vector<Id> reserved) {
   sender_.send({.blob = blob.id(),
                 .owner = link_.volume().id,
                 .length = blob.length(),
@@ -23,11 +45,17 @@ void Outbox::send(BlobBuilder& blob, Callback<void> done) {
                blob.seal(), guard([this, done = std::move(done)](const Result<void>& sent) {
                  sent_blobs_ += sent ? 1 : 0;
                  done(sent ? sent : as_failed_transfer(sent.error()));
-               }));
+               }),
+               std::move(reserved));
 }
 
 void Outbox::discard(const Id& blob) {
-  link_.call(kDiscard, {.blobs = {blob}}, [](const auto&) {}, {.patience = kEndlessPatience});
+  discard_all({blob});
+}
+
+void Outbox::discard_all(std::vector<Id> blobs) {
+  link_.call(kDiscard, {.blobs = std::move(blobs)}, [](const auto&) {},
+             {.patience = kEndlessPatience});
 }
 
 uint64_t Outbox::budget_bytes() const {

@@ -2,7 +2,7 @@
 // Belongs to the link's loop.
 #pragma once
 
-#include "client/blob_sender.h"
+#include "client/blob_reservations.h"
 #include "client/volume/blob_builder.h"
 #include "client/volume/volume_link.h"
 #include "core/byte_budget.h"
@@ -13,7 +13,14 @@ class Outbox {
  public:
   Outbox(VolumeLink& link, uint64_t memory_bytes);
 
-  void send(BlobBuilder& blob, Callback<void> done);
+  void send(BlobBuilder& blob, Callback<void> done, std::vector<Id> reserved = {});
+
+  // The same, but the blob may get another id inside the call.
+  void stream(BlobBuilder& blob, Callback<void> done);
+
+  // Whether it sends so fast that commits had better go along with other changes.
+  [[nodiscard]] bool is_streaming() const { return reservations_.is_active(); }
+
   [[nodiscard]] uint64_t sent_blobs() const { return sent_blobs_; }
 
   // For a blob that was sent, or tried to be, and that no file has.
@@ -48,10 +55,15 @@ class Outbox {
   ByteBudget uncommitted;
 
  private:
+  void allocate(bool reserves, std::vector<wire::BlobWishData> wishes,
+                Callback<wire::PlacementsData> done);
+  void discard_all(std::vector<Id> blobs);
   [[nodiscard]] uint64_t budget_bytes() const;
 
   VolumeLink& link_;
   BlobSender sender_;
+  BlobReservations reservations_;
+  Id session_;  // That has the reservations.
   std::deque<Action> waiting_;
   uint64_t sent_blobs_ = 0;
   uint64_t last_promise_ = 0;

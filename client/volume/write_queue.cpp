@@ -150,6 +150,9 @@ void WriteQueue::seal_when_due() {
 }
 
 void WriteQueue::add_after_writes(SharedStep step) {
+  if (std::exchange(is_commit_unawaited_, false)) {
+    outbox_.link().clients().meta().hasten_replies();
+  }
   held_back_.push_back(std::move(step));
   if (held_back_.size() == 1) {
     seal_when_due();
@@ -231,7 +234,7 @@ void WriteQueue::send(const SharedStep& step) {
   BlobBuilder& blob = step->make_blob();
   step->memory.resize(blob.memory_bytes());
   step->is_sent = true;
-  outbox_.send(blob, [this, step](const Result<void>& sent) {
+  outbox_.stream(blob, [this, step](const Result<void>& sent) {
     step->state = Step::State::ready;
     step->fate = step->fate ? sent : step->fate;
     if (!step->pages) {  // Else they may have to be merged yet.
@@ -263,6 +266,12 @@ void WriteQueue::advance() {
   outbox_.wake();
 }
 
+bool WriteQueue::is_awaited() const {
+  return !held_back_.empty() || std::ranges::any_of(steps_, [](const SharedStep& step) {
+    return step->done || step->action || step->pages;
+  });
+}
+
 void WriteQueue::commit() {
   const Step& first = *steps_.front();
   CommitRequestData request{.inode = inode_,
@@ -291,6 +300,7 @@ void WriteQueue::commit() {
     conclude(count, {});
     return;
   }
+  request.is_unawaited = is_commit_unawaited_ = outbox_.is_streaming() && !is_awaited();
   const bool owed_sync = std::exchange(owes_sync_, false);
   outbox_.link().call(
       kCommit, request,
@@ -303,6 +313,7 @@ void WriteQueue::commit() {
 }
 
 void WriteQueue::take_commit(size_t count, const Time& mtime, const Result<InodeData>& inode) {
+  is_commit_unawaited_ = false;
   Step& first = *steps_.front();
   if (!inode && inode.error().code == Errc::overtaken && first.pages) {
     first.pages->share();

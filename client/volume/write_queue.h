@@ -66,6 +66,7 @@ class WriteQueue {
   void seal();
   void send(const SharedStep& step);
   void advance();
+  [[nodiscard]] bool is_awaited() const;
   void commit();
   void take_commit(size_t count, const Time& mtime, const Result<InodeData>& inode);
   void merge(Step& step);
@@ -80,6 +81,7 @@ class WriteQueue {
   uint64_t known_version_ = 0;  // Before which no other client's write is hidden by the overlay.
   bool owes_sync_ = false;
   bool is_busy_ = false;
+  bool is_commit_unawaited_ = false;  // The one in flight.
   bool is_advancing_ = false;
   Timer seal_;
 };

@@ -7,7 +7,11 @@
 namespace stokefs {
 namespace {
 
+// A poll costs etcd about 2 ms of CPU time, so they are rare while the leader is heard from.
 constexpr Duration kPollPause = 120ms;
+constexpr Duration kCalmPollPause = 500ms;
+static_assert(kCalmPollPause > kRenewalPause && 2 * kCalmPollPause < kTakeoverAfter);
+
 constexpr Duration kComplaintPause = 10s;
 
 // When etcd is back after a pause, the leader gets this long to show that it is still there.
@@ -46,14 +50,22 @@ std::string Follower::leader() const {
 wire::ServiceStateData Follower::state() const {
   const Duration lag = Clock::now() - caught_up_;
   return {.is_copying = copy_ != nullptr,
-          .lag_ms = static_cast<uint64_t>(is_caught_up_ && lag < kLeastTimeInReach ? 0 : lag / 1ms),
+          .lag_ms = static_cast<uint64_t>(is_caught_up_ && lag < kMemberInterval ? 0 : lag / 1ms),
           .trouble =
               trouble_.empty() && !has_caught_up_ && !copy_ ? "it has yet to catch up" : trouble_,
           .services = services_,
           .entry = position_ ? position_->number : 0};
 }
 
+void Follower::hasten() {
+  if (std::exchange(is_calm_, false)) {
+    next_poll_.start(std::max(caught_up_ + kPollPause - Clock::now(), Duration()),
+                     [this] { poll(); });
+  }
+}
+
 void Follower::poll() {
+  is_calm_ = false;
   const Deadline now = Clock::now();
   const uint64_t number = position_ ? position_->number : 0;
   std::optional<wire::LogMemberData> member;
@@ -79,6 +91,7 @@ void Follower::on_view(const Result<LogView>& view, Deadline asked) {
   }
   is_caught_up_ = false;
   has_polled_ = true;
+  const int64_t last_revision = revision_;
   const Result<void> followed = view ? follow(*view) : view.error();
   if (!followed) {
     report(followed.error());
@@ -89,7 +102,9 @@ void Follower::on_view(const Result<LogView>& view, Deadline asked) {
     on_change_();
   } else if (!is_writing_) {
     const bool is_behind = followed && !is_caught_up_ && !copy_;
-    next_poll_.start(is_behind ? 0s : with_jitter(kPollPause), [this] { poll(); });
+    is_calm_ = is_caught_up_ && revision_ != last_revision && head_.claims == 0;
+    const Duration pause = is_calm_ ? kCalmPollPause : with_jitter(kPollPause);
+    next_poll_.start(is_behind ? 0s : pause, [this] { poll(); });
   }
 }
 

@@ -38,6 +38,9 @@ class Follower {
   [[nodiscard]] bool has_sought_leader_in_vain() const { return has_polled_ && leader().empty(); }
   [[nodiscard]] wire::ServiceStateData state() const;
 
+  // Reads the log soon. A client that turns to a standby may have lost the leader.
+  void hasten();
+
  private:
   void poll();
   void on_view(const Result<LogView>& view, Deadline asked);
@@ -75,6 +78,7 @@ class Follower {
   bool has_polled_ = false;
   bool is_caught_up_ = false;
   bool has_caught_up_ = false;
+  bool is_calm_ = false;           // Its next poll is far off.
   Id claim_stamp_ = Id::random();  // Of its last claim.
   bool is_writing_ = false;
   Deadline next_announcement_;

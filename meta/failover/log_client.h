@@ -13,6 +13,7 @@ namespace stokefs {
 // A leader answers for this long after it has sent a write of the head that succeeded. Another
 // takes over only once it has seen the head stay the same for longer.
 constexpr Duration kLeaderLease = 1s;
+constexpr Duration kRenewalPause = 300ms;  // When it has nothing else to write.
 constexpr Duration kTakeoverAfter = 1250ms;
 
 constexpr Duration kMemberInterval = 1s;  // Between two writes of a service's own record.

@@ -5,7 +5,6 @@
 namespace stokefs {
 namespace {
 
-constexpr Duration kRenewalPause = 200ms;
 constexpr Duration kBulkPause = 10ms;
 constexpr Duration kLongestGathering = 2ms;
 constexpr Duration kResendPause = 20ms;
@@ -69,12 +68,16 @@ bool LogWriter::has_lease() const {
          now.wall - renewed_->wall < kLeaderLease;
 }
 
-void LogWriter::when_committed(Action action, bool is_bulk) {
+void LogWriter::when_committed(Action action, ReplyUrgency urgency) {
   if (held_.empty() && committed_ == written_ && has_lease()) {
     action();
   } else {
     held_.emplace_back(written_, std::move(action));
-    awaited_ = is_bulk ? awaited_ : written_;
+    if (urgency == ReplyUrgency::now) {
+      awaited_ = written_;
+    } else if (urgency == ReplyUrgency::soon) {
+      awaited_soon_ = written_;
+    }
     plan_next();
   }
 }
@@ -167,7 +170,7 @@ void LogWriter::plan_next() {
   if (is_sending_ || ending_) {
     return;
   }
-  Deadline due = last_written_ + (queued_.empty() ? kRenewalPause : kBulkPause);
+  Deadline due = last_written_ + (awaited_soon_ > committed_ ? kBulkPause : kRenewalPause);
   if (awaited_ > committed_) {
     due = queued_.size() < expected_ ? gathers_until_ : last_written_;
   }

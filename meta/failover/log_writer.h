@@ -8,6 +8,7 @@
 #include "meta/database/replica.h"
 #include "meta/failover/log_client.h"
 #include "meta/failover/replica_syncer.h"
+#include "transport/rpc_server.h"
 
 namespace stokefs {
 
@@ -25,7 +26,7 @@ class LogWriter final : public WriteLog {
   [[nodiscard]] bool is_backlogged() const override;
 
   // Keeps their order. An action may run inside the call, or never.
-  void when_committed(Action action, bool is_bulk);
+  void when_committed(Action action, ReplyUrgency urgency);
 
   // Why it no longer leads, once that is so.
   [[nodiscard]] const std::optional<Error>& ending() const { return ending_; }
@@ -72,7 +73,8 @@ class LogWriter final : public WriteLog {
 
   uint64_t written_ = 0;  // These are serials of writes.
   uint64_t committed_ = 0;
-  uint64_t awaited_ = 0;  // By a reply that is not bulk.
+  uint64_t awaited_ = 0;
+  uint64_t awaited_soon_ = 0;
   std::deque<Batch> queued_;
   uint64_t queued_bytes_ = 0;
   std::optional<Entry> entry_;

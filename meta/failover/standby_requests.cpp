@@ -83,7 +83,7 @@ class StandbyReader {
 
 }  // namespace
 
-void serve_as_standby(RpcServer& server, const Follower& follower, Database& database) {
+void serve_as_standby(RpcServer& server, Follower& follower, Database& database) {
   const StandbyReader reader(follower, database);
   const auto serve = [&server](auto method, auto handler) {
     server.permit(method, [](const auto&, const Peer&) { return Result<void>(); });
@@ -91,7 +91,10 @@ void serve_as_standby(RpcServer& server, const Follower& follower, Database& dat
       handler(request, *exchange);
     });
   };
-  server.refuse_others_with([reader] { return reader.redirection(); });
+  server.refuse_others_with([&follower, reader] {
+    follower.hasten();
+    return reader.redirection();
+  });
   serve(meta_rpc::kDescribeService,
         [&follower](const auto&, Exchange& exchange) { exchange.reply(Result(follower.state())); });
   serve(meta_rpc::kGetManifest, [reader](const auto& request, Exchange& exchange) {

@@ -19,6 +19,11 @@ MetaClient::MetaClient(Transport& transport, ClusterFile cluster)
   list_candidates();
 }
 
+// Replies leave in order, so any urgent one will do.
+void MetaClient::hasten_replies() {
+  call(meta_rpc::kDescribeService, {}, Clock::now() + 1s, [](const auto&) {});
+}
+
 void MetaClient::learn_of(const std::vector<std::string>& services) {
   if (services != learnt_) {
     learnt_ = services;

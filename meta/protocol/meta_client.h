@@ -16,6 +16,9 @@ class MetaClient : public RpcClient {
   // All services, as the leader knows them. The cluster file may be older than some.
   void learn_of(const std::vector<std::string>& services);
 
+  // Has the service send the replies that it holds back as unawaited.
+  void hasten_replies();
+
   [[nodiscard]] bool knows_several() const { return candidates_.size() > 1; }
 
   // Of the present or last connection.

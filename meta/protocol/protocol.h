@@ -75,6 +75,10 @@ constexpr uint32_t kMaxWeight = 1000;
 constexpr uint8_t kMaxReplicas = 8;
 constexpr size_t kMaxBlobsPerRequest = 1024;
 
+// A writer gives back the blobs that it has reserved and not used in this time.
+constexpr Duration kReservationTime = 1s;
+constexpr uint32_t kMostReservedBlobs = 64;
+
 // These keep the catalog within one message.
 constexpr size_t kMaxVersions = 20000;
 constexpr size_t kMaxSourceBytes = 512;

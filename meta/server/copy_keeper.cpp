@@ -4,13 +4,20 @@
 #include <set>
 
 #include "core/buffer.h"
+#include "store/protocol/blob.h"
 
 namespace stokefs {
+namespace {
 
-CopyKeeper::CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores,
-                       VersionTable& versions, const scratch::VolumeTable& volumes,
-                       const MetaOptions& options)
-    : blobs_(blobs),
+constexpr uint64_t kRoomPerReservedByte = 64;
+
+}  // namespace
+
+CopyKeeper::CopyKeeper(EventLoop& loop, const Database& database, BlobTable& blobs,
+                       StoreTable& stores, VersionTable& versions,
+                       const scratch::VolumeTable& volumes, const MetaOptions& options)
+    : database_(database),
+      blobs_(blobs),
       stores_(stores),
       versions_(versions),
       repairs_(blobs, stores, versions, options.repair_bytes_per_s),
@@ -34,9 +41,38 @@ bool CopyKeeper::fill(BlobRecord& record, Standings& standings) {
   return true;
 }
 
-Result<wire::PlacementsData> CopyKeeper::allocate(std::span<const wire::BlobWishData> wishes,
+// Without failover, an allocation is too cheap to be worth reserving for.
+uint32_t CopyKeeper::reservable(const BlobRecord& model, const Allowance& allowance) const {
+  if (!database_.has_log()) {
+    return 0;
+  }
+  const uint64_t room =
+      std::min(stores_.room_bytes(model.replicas).value_or(0), allowance.bytes / model.replicas);
+  const uint64_t blobs = room / kRoomPerReservedByte / kMaxBlobBytes;
+  return static_cast<uint32_t>(std::min<uint64_t>(blobs, meta_rpc::kMostReservedBlobs));
+}
+
+Result<wire::PlacementsData> CopyKeeper::allocate(const wire::AllocateRequestData& request,
                                                   const BlobRecord& model,
                                                   const Allowance& allowance) {
+  const Deadline now = Clock::now();
+  std::erase_if(reserved_until_, [now](const auto& each) { return each.second <= now; });
+  auto placements = place(request.blobs, model, allowance);
+  if (placements) {
+    placements->reservable = reservable(model, allowance);
+    if (request.reserves) {
+      reserved_until_[model.payer] = now + (2 * meta_rpc::kReservationTime);
+    }
+  } else if (placements.error().code == Errc::no_space && !request.reserves &&
+             reserved_until_.contains(model.payer)) {
+    return Error(Errc::unavailable, placements.error().message);  // Some may be given back.
+  }
+  return placements;
+}
+
+Result<wire::PlacementsData> CopyKeeper::place(std::span<const wire::BlobWishData> wishes,
+                                               const BlobRecord& model,
+                                               const Allowance& allowance) {
   for (const wire::BlobWishData& wish : wishes) {
     for (const Id& store : wish.failed.empty() ? wish.failed : TRY(blobs_.stores_of(wish.id))) {
       if (contains(wish.failed, store)) {

@@ -12,12 +12,13 @@ namespace stokefs {
 
 class CopyKeeper {
  public:
-  CopyKeeper(EventLoop& loop, BlobTable& blobs, StoreTable& stores, VersionTable& versions,
-             const scratch::VolumeTable& volumes, const MetaOptions& options);
+  CopyKeeper(EventLoop& loop, const Database& database, BlobTable& blobs, StoreTable& stores,
+             VersionTable& versions, const scratch::VolumeTable& volumes,
+             const MetaOptions& options);
 
   // Gives the stores that each blob is to be written to. `model` has what their records share. A
   // volume's blob gets fewer copies than it should have, if there are too few stores in service.
-  Result<wire::PlacementsData> allocate(std::span<const wire::BlobWishData> wishes,
+  Result<wire::PlacementsData> allocate(const wire::AllocateRequestData& request,
                                         const BlobRecord& model, const Allowance& allowance);
 
   // For a blob that has become a part of a volume's file.
@@ -51,9 +52,13 @@ class CopyKeeper {
   Result<void> check_whole(const Id& version);
 
  private:
+  Result<wire::PlacementsData> place(std::span<const wire::BlobWishData> wishes,
+                                     const BlobRecord& model, const Allowance& allowance);
+  [[nodiscard]] uint32_t reservable(const BlobRecord& model, const Allowance& allowance) const;
   bool fill(BlobRecord& record, Standings& standings);
   Result<void> take(const Id& store, const wire::CopyReportData& report, const Id& replaced);
 
+  const Database& database_;
   BlobTable& blobs_;
   StoreTable& stores_;
   VersionTable& versions_;
@@ -61,8 +66,9 @@ class CopyKeeper {
   RepairQueue repairs_;
   Survey survey_;
   Rebalancer rebalancer_;
-  std::map<Id, Deadline> emptied_;  // When each retiring store was first seen to be empty.
-  bool records_changed_ = false;    // Since the last tick.
+  std::map<Id, Deadline> emptied_;         // When each retiring store was first seen to be empty.
+  std::map<Id, Deadline> reserved_until_;  // By payer.
+  bool records_changed_ = false;           // Since the last tick.
 };
 
 }  // namespace stokefs

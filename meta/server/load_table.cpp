@@ -263,7 +263,7 @@ Result<wire::PlacementsData> LoadTable::allocate(const wire::AllocateRequestData
     load.pending[number] = Clock::now();
   }
   const wire::VersionInfoData& version = *parts_.versions.find(request.upload);
-  return parts_.copies.allocate(request.blobs,
+  return parts_.copies.allocate(request,
                                 {.owner = version.dataset,
                                  .replicas = version.replicas,
                                  .upload = version.id,

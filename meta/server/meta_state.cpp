@@ -19,7 +19,7 @@ MetaState::MetaState(EventLoop& loop, const MetaOptions& options, Database& open
       authorizer(database, grants, blobs, versions, volumes),
       jobs(database, versions, [this] { catalog.announce_change(); }),
       swarms(loop, stores, Signer(key).public_key()),
-      copies(loop, blobs, stores, versions, volumes, options),
+      copies(loop, database, blobs, stores, versions, volumes, options),
       receipts(database, blobs, stores),
       retention(blobs, stores, versions, owners),
       loads({database, blobs, stores, versions, copies, receipts, retention,

@@ -40,9 +40,10 @@ void answer_by_rights(RpcServer& server, const GrantTable& grants, Method<Reques
 // Whoever writes such blobs has several on their way.
 constexpr uint32_t kLeastBulkBytes = 2 * kMiB;
 
-inline bool is_bulk(const wire::AllocateRequestData& request) {
-  return std::ranges::all_of(request.blobs,
-                             [](const auto& wish) { return wish.length >= kLeastBulkBytes; });
+inline ReplyUrgency urgency_of(const wire::AllocateRequestData& request) {
+  const bool is_bulk = std::ranges::all_of(
+      request.blobs, [](const auto& wish) { return wish.length >= kLeastBulkBytes; });
+  return is_bulk ? ReplyUrgency::soon : ReplyUrgency::now;
 }
 
 // For what its caller goes on to count on, and would not send again after a power cut.

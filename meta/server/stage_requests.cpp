@@ -57,11 +57,11 @@ Result<wire::PlacementsData> allocate(MetaState& state, const wire::AllocateRequ
   if (request.is_index && model.replicas == 1 && in_service >= 3) {
     BlobRecord doubled = model;
     doubled.replicas = 2;
-    if (auto placed = state.copies.allocate(request.blobs, doubled, allowance)) {
+    if (auto placed = state.copies.allocate(request, doubled, allowance)) {
       return placed;
     }
   }
-  return state.copies.allocate(request.blobs, model, allowance);
+  return state.copies.allocate(request, model, allowance);
 }
 
 Result<void> abort_upload(MetaState& state, const wire::AbortRequestData& request) {
@@ -100,7 +100,7 @@ void serve_sharing(RpcServer& server, MetaState& state) {
   server.handle(
       meta_rpc::kPutReceipts, [&state](const auto& request, const Buffer&, const auto& exchange) {
         const Result<void> counted = check_blob_count(request.receipts.size());
-        exchange->mark_as_bulk();
+        exchange->set_urgency(request.is_unawaited ? ReplyUrgency::none : ReplyUrgency::soon);
         exchange->reply(empty_reply(counted ? state.receipts.put(request.receipts) : counted));
       });
   server.answer(meta_rpc::kListHeld, [&state](const auto& request) -> Result<wire::HeldBlobsData> {
@@ -139,9 +139,7 @@ void serve_stages(RpcServer& server, MetaState& state) {
   });
   server.handle(meta_rpc::kAllocate, [&state](const auto& request, const Buffer&,
                                               const auto& exchange) {
-    if (is_bulk(request)) {
-      exchange->mark_as_bulk();
-    }
+    exchange->set_urgency(urgency_of(request));
     const auto rights = state.grants.rights_of(exchange->peer().grant);
     if (!rights) {
       exchange->refuse(rights.error());

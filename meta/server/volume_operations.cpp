@@ -126,12 +126,12 @@ Result<MapData> map(Context& at, MapRequestData request) {
 
 Result<wire::PlacementsData> allocate(Context& at, const wire::AllocateRequestData& request) {
   TRY(check_blob_count(request.blobs.size()));
-  at.is_bulk = is_bulk(request);
+  at.urgency = urgency_of(request);
   Allowance allowance = at.owners.allowance(at.rights, at.volume.record.replicas);
   if (allowance.is_grant_limit && allowance.refusal.code == Errc::no_space) {
     allowance.refusal.code = Errc::over_quota;
   }
-  return at.copies.allocate(request.blobs,
+  return at.copies.allocate(request,
                             {.owner = at.volume.record.id,
                              .replicas = at.volume.record.replicas,
                              .upload = at.txn.session,
@@ -145,7 +145,9 @@ Result<InodeData> commit(Context& at, const CommitRequestData& request) {
     at.volume.next_compaction = {};
   }
   InodeData inode = TRY(Files(at.txn).commit(request, at.blobs));
-  at.is_bulk = !at.txn.activity.closes && at.txn.activity.bytes >= kLeastBulkBytes;
+  if (!at.txn.activity.closes && at.txn.activity.bytes >= kLeastBulkBytes) {
+    at.urgency = request.is_unawaited ? ReplyUrgency::none : ReplyUrgency::soon;
+  }
   const uint64_t added = minus_or_zero(at.txn.volume.inline_bytes, at.volume.record.inline_bytes);
   if (const Allowance room = at.owners.granted_room(at.rights); room.bytes < added) {
     return Error(Errc::over_quota, room.refusal.message);

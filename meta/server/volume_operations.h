@@ -4,6 +4,7 @@
 #include "meta/server/copy_keeper.h"
 #include "meta/server/owner_table.h"
 #include "meta/volume/session_table.h"
+#include "transport/rpc_server.h"
 
 namespace stokefs::scratch {
 
@@ -18,8 +19,8 @@ struct Context {
   SessionTable& sessions;
   const OwnerTable& owners;
   const Rights& rights;
-  bool is_contended;     // Another grant has made a call just now.
-  bool is_bulk = false;  // As for its Exchange.
+  bool is_contended;                         // Another grant has made a call just now.
+  ReplyUrgency urgency = ReplyUrgency::now;  // As for its Exchange.
 
   [[nodiscard]] DrainCoordinator::Present present() const {
     return {database, volume.record, volume.unclosed};

@@ -74,9 +74,7 @@ void Service::take_call(const CallData& call, const std::shared_ptr<Exchange>& e
                         Deadline arrived) {
   Sequel sequel{.arrived = arrived};
   Result<OutcomeData> outcome = carry_out(call, exchange, sequel);
-  if (sequel.is_bulk) {
-    exchange->mark_as_bulk();
-  }
+  exchange->set_urgency(sequel.urgency);
   if (sequel.put_off_until != Deadline()) {
     put_off_.emplace_back([this, call, exchange, arrived] { take_call(call, exchange, arrived); });
     if (!retry_.running()) {
@@ -335,7 +333,7 @@ Result<std::string> Service::run(const Handler& handler, const CallData& call, M
                   rights,
                   Clock::now() < contended_until_};
   std::string body = TRY(handler.run(context));
-  sequel.is_bulk = context.is_bulk;
+  sequel.urgency = context.urgency;
   const Deadline now = Clock::now();
   // Else the drain would never have the file as it was at that close.
   if (txn.overtakes_close && now < sequel.arrived + kTimeToConfirmClose) {

@@ -38,7 +38,7 @@ class Service {
   struct Sequel {
     Deadline arrived;
     bool must_be_durable = false;
-    bool is_bulk = false;
+    ReplyUrgency urgency = ReplyUrgency::now;
     Deadline put_off_until;  // If set, it has not been carried out.
     std::vector<InodeData> leased;
     std::vector<uint64_t> changed_before;

@@ -1,6 +1,7 @@
 """Several metadata services on one etcd. test_faults.py fails them over under load."""
 
 import fcntl
+import filecmp
 import json
 import os
 import shutil
@@ -95,6 +96,35 @@ def test_open_files_locks_and_grants_outlast_the_leader(site, source, group, end
     assert "down" in site.run("status").stdout
     leader.start()
     assert group.leader() is not leader
+
+
+def test_fast_writers_outlast_the_leader_and_keep_no_room_that_they_reserved(site, source, group):
+    def part(number):
+        return number.to_bytes(8, "big") + filling[8:]
+
+    def write(path):
+        with path.open("wb", 0) as file:
+            for number in range(blobs):
+                file.write(part(number))
+            os.fsync(file.fileno())
+
+    def kill_the_leader_during(work):
+        leader, before = group.leader(), len(site.stores[0].blobs())
+        with ThreadPoolExecutor() as pool:
+            working = pool.submit(work)
+            wait_until(lambda: working.done() or len(site.stores[0].blobs()) > before + 20)
+            leader.kill()
+            working.result()
+        leader.start()
+
+    blobs, filling, volume = 100, noise(4 * MIB), site.volume()
+    write(source / "large")
+    kill_the_leader_during(lambda: write(volume / "large"))
+    kill_the_leader_during(lambda: site.stage(source, "later"))
+    for path in [site.mount_volume() / "large", site.mount() / "later/large"]:
+        assert filecmp.cmp(source / "large", path, shallow=False)
+    site.run("verify", "later")
+    wait_until(lambda: site.used_bytes() < (2 * blobs + 1) * 4 * MIB)
 
 
 def test_a_leader_that_wakes_up_deposed_answers_nothing_stale(site, source, group):

@@ -20,16 +20,6 @@ uint32_t offset_for(const Chunk& chunk, uint32_t free_from) {
   return static_cast<uint32_t>(round_up(free_from, is_aligned ? kBlockBytes : 1));
 }
 
-// Rebalancing moves blobs in the order of their ids' lowest bytes. Multiples of the golden ratio
-// there make any stretch of that order an even sample of the stream, which so stays striped.
-Id spread_id(uint64_t number) {
-  constexpr uint64_t kGoldenRatio = 0x9E3779B97F4A7C15;
-  const uint64_t place = number * kGoldenRatio;
-  Id id = Id::random();
-  id.high = (id.high << 16U) | ((place >> 40U) & 0xFF00U) | (place >> 56U);
-  return id;
-}
-
 }  // namespace
 
 uint64_t least_stored_bytes(uint64_t bytes) {
@@ -148,6 +138,12 @@ Result<void> Packer::seal(Batch& batch) {
   if (blob.length == 0 || !send_) {
     close();
     return {};
+  }
+  if (reservations_ != nullptr && blob.length == kMaxBlobBytes) {
+    if (auto reservation = reservations_->take()) {
+      blob.id = reservation->blob;
+      blob.reserved = std::move(reservation->stores);
+    }
   }
   blob.blocks = batch.memory.slice(0, sealed_size(blob.length));
   seal_blocks(blob.id, blob.blocks.bytes(), blob.length);

@@ -38,10 +38,12 @@ class Packer {
   using Send = std::function<Result<void>(SealedBlob blob, Action done)>;
 
   // With no `send` it only counts, and reads just what the stores may have.
-  Packer(StageContext& context, Ledger& ledger, Send send, size_t threads)
+  Packer(StageContext& context, Ledger& ledger, Send send, BlobReservations* reservations,
+         size_t threads)
       : context_(context),
         ledger_(ledger),
         send_(std::move(send)),
+        reservations_(reservations),
         tasks_(context.cancel_token(), threads) {}
 
   // Waits until all that has been flushed is sent.
@@ -61,6 +63,7 @@ class Packer {
   StageContext& context_;
   Ledger& ledger_;
   Send send_;
+  BlobReservations* reservations_;  // Null unless its blobs go straight to the stores.
   std::shared_ptr<size_t> open_batches_ = std::make_shared<size_t>();  // Under the token's lock.
   std::atomic<uint64_t> next_number_ = Id::random().low;               // Of the batches, in order.
   std::atomic<uint64_t> bytes_sent_ = 0;

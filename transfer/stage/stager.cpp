@@ -258,7 +258,7 @@ Result<uint64_t> Stager::pack(Route route, const std::function<Result<void>(Pack
   const bool sends = route != Route::none && !options_.dry_run;
   Packer packer(context_, ledger_,
                 sends ? std::bind_front(&Stager::send, this, route) : Packer::Send(),
-                options_.jobs);
+                route == Route::stores ? &uploader_.reservations() : nullptr, options_.jobs);
   TRY(context_.cancel_token().note(fill(packer)));
   TRY(uploader_.await_receipts());
   ledger_.settle();

@@ -4,6 +4,7 @@ namespace stokefs {
 namespace {
 
 constexpr size_t kMostUnfiledReceipts = 8;  // Whose blobs count as done.
+constexpr size_t kMostUnfiledWhileStreaming = meta_rpc::kMostReservedBlobs;
 
 }  // namespace
 
@@ -12,7 +13,9 @@ Uploader::Uploader(Clients& clients, ClusterThread<>& thread, StageContext& cont
       thread_(thread),
       context_(context),
       lease_(lease),
-      sender_(clients, thread.timeout(), std::bind_front(&Uploader::allocate, this)) {}
+      sender_(clients, thread.timeout(), std::bind_front(&Uploader::allocate, this)),
+      reservations_(clients.loop(), std::bind_front(&Uploader::reserve, this),
+                    std::bind_front(&Uploader::release, this)) {}
 
 void Uploader::send(SealedBlob blob, Action done) {
   wire::ReceiptData receipt{.blob = blob.id};
@@ -20,7 +23,8 @@ void Uploader::send(SealedBlob blob, Action done) {
     append_note(receipt.notes, note);
   }
   thread_.post(lifetime_.guard([this, length = blob.length, blocks = std::move(blob.blocks),
-                                receipt = std::move(receipt), done = std::move(done)](Cluster&) {
+                                reserved = std::move(blob.reserved), receipt = std::move(receipt),
+                                done = std::move(done)](Cluster&) {
     sender_.send(
         {.blob = receipt.blob,
          .owner = lease_.owner(),
@@ -31,7 +35,9 @@ void Uploader::send(SealedBlob blob, Action done) {
             has_written_ = true;
             file_receipt(receipt, done);
           }
-        }));
+        }),
+        reserved);
+    reservations_.top_up();
   }));
 }
 
@@ -47,6 +53,7 @@ void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
                if (context_.cancel_token().is_cancelled()) {
                  return;
                }
+               reservations_.hear(reply ? Result(reply->body) : reply.error());
                if (reply || reply.error().code != Errc::no_space) {
                  done(reply ? Result(reply->body) : reply.error());
                  return;
@@ -62,12 +69,31 @@ void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
              }));
 }
 
+void Uploader::reserve(std::vector<wire::BlobWishData> wishes,
+                       Callback<wire::PlacementsData> done) {
+  meta_.call(meta_rpc::kAllocate,
+             {.upload = lease_.upload().id, .blobs = std::move(wishes), .reserves = true},
+             thread_.deadline(), [done = std::move(done)](const auto& reply) {
+               done(reply ? Result(reply->body) : reply.error());
+             });
+}
+
+// If this fails, they go with all else that the version does not use.
+void Uploader::release(std::vector<Id> blobs) {
+  meta_.call(meta_rpc::kRelease, {.upload = lease_.upload().id, .blobs = std::move(blobs)},
+             thread_.deadline(), [](const auto&) {});
+}
+
 void Uploader::file_receipt(const wire::ReceiptData& receipt, const Action& done) {
   CancelToken& token = context_.cancel_token();
-  const bool waits = unfiled_ >= kMostUnfiledReceipts;
+  const bool is_streaming = reservations_.is_active();
+  const bool waits = unfiled_ >= (is_streaming ? kMostUnfiledWhileStreaming : kMostUnfiledReceipts);
+  const bool is_unawaited = is_streaming && !waits;
+  has_unawaited_ |= is_unawaited;
   token.change([this] { ++unfiled_; });
   meta_.call(
-      meta_rpc::kPutReceipts, {.receipts = {receipt}}, thread_.deadline(),
+      meta_rpc::kPutReceipts, {.receipts = {receipt}, .is_unawaited = is_unawaited},
+      thread_.deadline(),
       lifetime_.guard([this, &token, later = waits ? done : Action([] {})](const auto& reply) {
         if (token.note(reply)) {
           token.change([this] { --unfiled_; });
@@ -79,7 +105,14 @@ void Uploader::file_receipt(const wire::ReceiptData& receipt, const Action& done
   }
 }
 
-Result<void> Uploader::await_receipts() const {
+Result<void> Uploader::await_receipts() {
+  const auto released = thread_.begin<void>(lifetime_.guard([this](Cluster&, const auto& done) {
+    reservations_.release_all([done] { done({}); });
+    if (std::exchange(has_unawaited_, false)) {
+      meta_.hasten_replies();
+    }
+  }));
+  TRY(released.get());
   return context_.cancel_token().wait([this] { return unfiled_ == 0; });
 }
 

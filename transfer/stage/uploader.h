@@ -2,7 +2,7 @@
 // Made and destroyed on the loop's thread.
 #pragma once
 
-#include "client/blob_sender.h"
+#include "client/blob_reservations.h"
 #include "meta/protocol/receipt.h"
 #include "transfer/stage/lease.h"
 
@@ -13,6 +13,7 @@ struct SealedBlob {
   uint32_t length = 0;
   Buffer blocks;
   std::vector<ChunkNote> notes;
+  std::vector<Id> reserved;  // Its stores, if it has been placed.
 };
 
 class Uploader {
@@ -22,8 +23,11 @@ class Uploader {
   // From any thread. `done` is called on the loop if all goes well; else the token is cancelled.
   void send(SealedBlob blob, Action done);
 
-  // From another thread. A blob's receipt may be filed a moment after its `done`.
-  [[nodiscard]] Result<void> await_receipts() const;
+  // From another thread. A blob's receipt may be filed a moment after its `done`. This also gives
+  // back the reservations.
+  [[nodiscard]] Result<void> await_receipts();
+
+  BlobReservations& reservations() { return reservations_; }
 
   // From any thread, once all data has been sent.
   void expect_index() { is_index_ = true; }
@@ -33,6 +37,8 @@ class Uploader {
  private:
   void allocate(const std::vector<wire::BlobWishData>& wishes,
                 const Callback<wire::PlacementsData>& done);
+  void reserve(std::vector<wire::BlobWishData> wishes, Callback<wire::PlacementsData> done);
+  void release(std::vector<Id> blobs);
   void file_receipt(const wire::ReceiptData& receipt, const Action& done);
 
   MetaClient& meta_;
@@ -40,8 +46,10 @@ class Uploader {
   StageContext& context_;
   Lease& lease_;
   BlobSender sender_;
+  BlobReservations reservations_;
   bool has_written_ = false;
-  size_t unfiled_ = 0;  // Receipts. The token's lock guards it.
+  bool has_unawaited_ = false;  // Receipts, since it last waited for all.
+  size_t unfiled_ = 0;          // Receipts. The token's lock guards it.
   std::atomic<bool> is_index_ = false;
   Lifetime lifetime_;
 };
