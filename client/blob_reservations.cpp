@@ -89,7 +89,10 @@ void BlobReservations::hear(const Result<wire::PlacementsData>& placements) {
 }
 
 void BlobReservations::release_all(Action done) {
-  most_ = 0;
+  {
+    const std::lock_guard lock(mutex_);
+    takes_.clear();
+  }
   release_held();
   if (is_reserving_) {
     releasing_.push_back(std::move(done));

@@ -18,8 +18,11 @@ Outbox::Outbox(VolumeLink& link, uint64_t memory_bytes)
 void Outbox::allocate(bool reserves, std::vector<wire::BlobWishData> wishes,
                       Callback<wire::PlacementsData> done) {
   link_.call(kAllocate, {.blobs = std::move(wishes), .reserves = reserves},
-             guard([this, done = std::move(done)](const Result<wire::PlacementsData>& placements) {
-               reservations_.hear(placements);
+             guard([this, reserves,
+                    done = std::move(done)](const Result<wire::PlacementsData>& placements) {
+               if (!reserves) {
+                 reservations_.hear(placements);
+               }
                done(placements);
              }));
 }
@@ -58,6 +61,18 @@ void Outbox::discard_all(std::vector<Id> blobs) {
              {.patience = kEndlessPatience});
 }
 
+bool Outbox::may_delay_commit() {
+  const bool may = reservations_.is_active() && after_promises_.empty();
+  has_delayed_commits_ |= may;
+  return may;
+}
+
+void Outbox::hasten_commits() {
+  if (std::exchange(has_delayed_commits_, false)) {
+    link_.clients().meta().hasten_replies();
+  }
+}
+
 uint64_t Outbox::budget_bytes() const {
   return std::min(memory.limit_bytes(), kBytesPerStore * link_.clients().stores().breadth());
 }
@@ -73,6 +88,7 @@ uint64_t Outbox::promise_room() {
 }
 
 void Outbox::after_promises(Action action) {
+  hasten_commits();
   after_promises_.emplace_back(last_promise_, std::move(action));
 }
 

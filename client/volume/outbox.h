@@ -18,8 +18,9 @@ class Outbox {
   // The same, but the blob may get another id inside the call.
   void stream(BlobBuilder& blob, Callback<void> done);
 
-  // Whether it sends so fast that commits had better go along with other changes.
-  [[nodiscard]] bool is_streaming() const { return reservations_.is_active(); }
+  // Whether a commit may wait for other changes to go along with, until hasten_commits().
+  [[nodiscard]] bool may_delay_commit();
+  void hasten_commits();
 
   [[nodiscard]] uint64_t sent_blobs() const { return sent_blobs_; }
 
@@ -65,6 +66,7 @@ class Outbox {
   BlobReservations reservations_;
   Id session_;  // That has the reservations.
   std::deque<Action> waiting_;
+  bool has_delayed_commits_ = false;
   uint64_t sent_blobs_ = 0;
   uint64_t last_promise_ = 0;
   std::set<uint64_t> promises_;

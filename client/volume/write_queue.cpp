@@ -150,8 +150,8 @@ void WriteQueue::seal_when_due() {
 }
 
 void WriteQueue::add_after_writes(SharedStep step) {
-  if (std::exchange(is_commit_unawaited_, false)) {
-    outbox_.link().clients().meta().hasten_replies();
+  if (is_busy_) {
+    outbox_.hasten_commits();
   }
   held_back_.push_back(std::move(step));
   if (held_back_.size() == 1) {
@@ -300,7 +300,7 @@ void WriteQueue::commit() {
     conclude(count, {});
     return;
   }
-  request.is_unawaited = is_commit_unawaited_ = outbox_.is_streaming() && !is_awaited();
+  request.is_unawaited = !is_awaited() && outbox_.may_delay_commit();
   const bool owed_sync = std::exchange(owes_sync_, false);
   outbox_.link().call(
       kCommit, request,
@@ -313,7 +313,6 @@ void WriteQueue::commit() {
 }
 
 void WriteQueue::take_commit(size_t count, const Time& mtime, const Result<InodeData>& inode) {
-  is_commit_unawaited_ = false;
   Step& first = *steps_.front();
   if (!inode && inode.error().code == Errc::overtaken && first.pages) {
     first.pages->share();

@@ -81,7 +81,6 @@ class WriteQueue {
   uint64_t known_version_ = 0;  // Before which no other client's write is hidden by the overlay.
   bool owes_sync_ = false;
   bool is_busy_ = false;
-  bool is_commit_unawaited_ = false;  // The one in flight.
   bool is_advancing_ = false;
   Timer seal_;
 };

@@ -6,8 +6,8 @@ namespace {
 constexpr Duration kAvoidedFor = 4s;
 
 // A standby that still names a leader so long after it was left for silence has heard from it
-// since.
-constexpr Duration kNamedInVainFor = 500ms;
+// since. It may see a last write half a second late, and names its writer for 1.25 s more.
+constexpr Duration kNamedInVainFor = 1100ms;
 
 }  // namespace
 

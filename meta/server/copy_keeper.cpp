@@ -57,17 +57,24 @@ Result<wire::PlacementsData> CopyKeeper::allocate(const wire::AllocateRequestDat
                                                   const Allowance& allowance) {
   const Deadline now = Clock::now();
   std::erase_if(reserved_until_, [now](const auto& each) { return each.second <= now; });
+  const std::pair writers(model.payer, model.replicas);  // They all have the same room.
   auto placements = place(request.blobs, model, allowance);
   if (placements) {
     placements->reservable = reservable(model, allowance);
     if (request.reserves) {
-      reserved_until_[model.payer] = now + (2 * meta_rpc::kReservationTime);
+      reserved_until_[writers] = now + (2 * meta_rpc::kReservationTime);
     }
-  } else if (placements.error().code == Errc::no_space && !request.reserves &&
-             reserved_until_.contains(model.payer)) {
-    return Error(Errc::unavailable, placements.error().message);  // Some may be given back.
+    return placements;
   }
-  return placements;
+  if (request.reserves) {
+    return wire::PlacementsData();  // Nothing is to be evicted or waited for.
+  }
+  const Error& refusal = placements.error();
+  const bool lacks_room = refusal.code == Errc::no_space || refusal.code == Errc::over_quota;
+  if (lacks_room && reserved_until_.contains(writers)) {
+    return Error(Errc::unavailable, refusal.message);  // Some may be given back.
+  }
+  return refusal;
 }
 
 Result<wire::PlacementsData> CopyKeeper::place(std::span<const wire::BlobWishData> wishes,

@@ -18,6 +18,7 @@ class CopyKeeper {
 
   // Gives the stores that each blob is to be written to. `model` has what their records share. A
   // volume's blob gets fewer copies than it should have, if there are too few stores in service.
+  // Reservations that do not all fit get an empty answer.
   Result<wire::PlacementsData> allocate(const wire::AllocateRequestData& request,
                                         const BlobRecord& model, const Allowance& allowance);
 
@@ -66,9 +67,9 @@ class CopyKeeper {
   RepairQueue repairs_;
   Survey survey_;
   Rebalancer rebalancer_;
-  std::map<Id, Deadline> emptied_;         // When each retiring store was first seen to be empty.
-  std::map<Id, Deadline> reserved_until_;  // By payer.
-  bool records_changed_ = false;           // Since the last tick.
+  std::map<Id, Deadline> emptied_;  // When each retiring store was first seen to be empty.
+  std::map<std::pair<Id, uint8_t>, Deadline> reserved_until_;  // By payer and replicas.
+  bool records_changed_ = false;                               // Since the last tick.
 };
 
 }  // namespace stokefs

@@ -25,6 +25,7 @@ struct ReservingWriter {
   void fill_until_it_asks() {
     while (!reply) {
       fill_blobs(1);
+      loop->run_for(10us);
     }
   }
 

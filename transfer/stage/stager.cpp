@@ -63,6 +63,7 @@ Result<Staged> Stager::conclude() {
     const Errc code = outcome.error().code;
     const bool may_resume =
         options_.may_resume && (code == Errc::interrupted || code == Errc::unavailable);
+    uploader_.reservations().release_all();
     lease_.end(may_resume, outcome.error().message);
     return may_resume && !options_.dry_run && uploader_.has_written()
                ? outcome.error().with_remedy(

@@ -41,7 +41,7 @@ void Uploader::send(SealedBlob blob, Action done) {
   }));
 }
 
-// Once the token is cancelled it never answers, so nothing more is written.
+// Once the token is cancelled it never answers, so only blobs that have been placed are written.
 void Uploader::allocate(const std::vector<wire::BlobWishData>& wishes,
                         const Callback<wire::PlacementsData>& done) {
   if (context_.cancel_token().is_cancelled()) {

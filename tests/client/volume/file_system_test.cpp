@@ -4,7 +4,7 @@
 #include <sys/stat.h>
 
 #include "client/cluster.h"
-#include "tests/support/local_cluster.h"
+#include "tests/support/instant_log.h"
 
 namespace stokefs::scratch {
 namespace {
@@ -86,6 +86,49 @@ TEST_CASE("a volume's client that is destroyed at any moment gets no further cal
     }
     REQUIRE(turns < 20000);
   }
+}
+
+TEST_CASE(
+    "a fast writer's commits may wait for a leader's next transaction, but not past an fsync") {
+  LocalCluster servers;
+  std::vector<Action> delayed;
+  size_t urgent = 0;
+  const InstantLog log(servers, [&](const Action& send, ReplyUrgency urgency) {
+    urgent += urgency == ReplyUrgency::now ? 1 : 0;
+    if (urgency == ReplyUrgency::none) {
+      delayed.push_back(send);
+    } else {
+      send();
+    }
+  });
+  servers.add_store(64 * kGiB);
+  Clients clients(*servers.loop, servers.file);
+  clients.stores().set_addresses(servers.catalog().stores);
+  VolumeLink link(clients, servers.create_volume("volume"), Role::mount, 60s);
+  FileSystem files(link, 128 * kMiB);
+  EventLoop& loop = *servers.loop;
+  const uint64_t handle =
+      must(loop.await<FileSystem::Opened>([&](auto done) {
+        files.create({.parent = kRoot, .name = "file", .mode = S_IFREG | 0600, .opens = true},
+                     {.flags = O_RDWR}, done);
+      })).handle;
+  const std::string content = pattern(kMaxBlobBytes);
+  while (delayed.empty()) {
+    must(loop.await<void>(
+        [&](auto done) { files.write(handle, {.bytes = bytes_of(content)}, done); }));
+  }
+
+  const size_t before = urgent;
+  std::optional<Result<void>> synced;
+  files.sync(handle, [&](const Result<void>& outcome) { synced = outcome; });
+  must(clients.meta().ask(kListVolumes, {}, 60s));
+  CHECK(urgent >= before + 2);
+  std::exchange(delayed, {}).front()();
+  while (!synced && delayed.empty()) {
+    loop.run_for(1ms);
+  }
+  CHECK(delayed.empty());
+  CHECK(synced.value_or(fail(Errc::timed_out, "a commit has been delayed")));
 }
 
 }  // namespace stokefs::scratch

@@ -1,36 +1,9 @@
 #include "meta/server/copy_keeper.h"
 
-#include "tests/support/local_cluster.h"
+#include "tests/support/instant_log.h"
 
 namespace stokefs {
 namespace {
-
-// Has the service work as a leader does, with a log that commits at once.
-class InstantLog final : public WriteLog {
- public:
-  explicit InstantLog(LocalCluster& cluster) : cluster_(cluster) {
-    const MetaOptions options{.directory = cluster.root.path() / "meta", .lease = 1h};
-    cluster.meta.reset();
-    cluster.loop->run_for(10ms);
-    directory_ = must(MetaDirectory::open(options));
-    directory_->database().set_log(this);
-    cluster.meta =
-        must(MetaService::start(cluster.transports.tcp(), options, directory_,
-                                {.gate = [](const Action& send, ReplyUrgency) { send(); }}));
-  }
-  InstantLog(const InstantLog&) = delete;
-  InstantLog& operator=(const InstantLog&) = delete;
-  ~InstantLog() override { cluster_.meta.reset(); }
-
-  Result<void> write(const Batch& batch) override {
-    return directory_->database().write_locally(batch, Durability::lazy);
-  }
-  [[nodiscard]] bool is_backlogged() const override { return false; }
-
- private:
-  LocalCluster& cluster_;
-  std::shared_ptr<MetaDirectory> directory_;
-};
 
 Id begin_upload_in(LocalCluster& cluster) {
   const wire::UploadData upload{.id = Id::random(), .name = "set"};
@@ -56,21 +29,37 @@ TEST_CASE("a service that is alone allows no reservations") {
   CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 1))).reservable == 0);
 }
 
-TEST_CASE("reservations take little of the room, and nobody is refused for their own") {
+TEST_CASE("reservations take little of the room, and a writer waits for them to be given back") {
   LocalCluster cluster;
-  const InstantLog log(cluster);
+  const InstantLog log(cluster, [](const Action& send, ReplyUrgency) { send(); });
   cluster.add_store(kGiB);  // For 255 blobs.
   const Id upload = begin_upload_in(cluster);
   CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 1))).reservable == 3);
   CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 200))).reservable == 0);
+  CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 60, true))).blobs.empty());
   const auto reserved = full_blobs(upload, 40, true);
   const Deadline asked = Clock::now();
-  must(cluster.ask(meta_rpc::kAllocate, reserved));
+  CHECK(must(cluster.ask(meta_rpc::kAllocate, reserved)).blobs.size() == 40);
 
-  const auto more = cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 30));
-  REQUIRE_FALSE(more);
-  CHECK(more.error().code == Errc::no_space);
-  CHECK(Clock::now() - asked > meta_rpc::kReservationTime);  // It had time to give them back.
+  std::optional<Result<Reply<wire::PlacementsData>>> more;
+  cluster.client.call(meta_rpc::kAllocate, full_blobs(upload, 30), Clock::now() + 60s,
+                      [&](auto reply) { more = std::move(reply); });
+  const bool are_given_back = GENERATE(true, false);
+  if (are_given_back) {
+    wire::ReleaseRequestData release{.upload = upload};
+    for (const wire::BlobWishData& wish : reserved.blobs) {
+      release.blobs.push_back(wish.id);
+    }
+    must(cluster.ask(meta_rpc::kRelease, release));
+  }
+  while (!more) {
+    cluster.loop->run_for(10ms);
+  }
+  REQUIRE(static_cast<bool>(*more) == are_given_back);
+  if (!are_given_back) {
+    CHECK(more->error().code == Errc::no_space);
+    CHECK(Clock::now() - asked > meta_rpc::kReservationTime);
+  }
 }
 
 }  // namespace stokefs
