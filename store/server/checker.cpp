@@ -8,6 +8,7 @@ namespace {
 constexpr size_t kChecksAtOnce = 2;
 constexpr size_t kMaxSuspects = 4096;
 constexpr size_t kRememberedDamage = 65536;
+constexpr size_t kRememberedDrops = 16384;
 constexpr Duration kQuietTime = 10s;
 
 }  // namespace
@@ -34,6 +35,20 @@ void Checker::check(const Id& blob, bool is_doubted, Callback<void> done) {
   if (is_new) {
     order_.push_back(blob);
     start_next();
+  }
+}
+
+void Checker::before_drop(const Id& blob) {
+  dropped_.put(blob, true);
+  if (dropped_.size() > kRememberedDrops) {
+    dropped_.erase_oldest();
+  }
+}
+
+void Checker::after_put(const Id& blob) {
+  if (dropped_.use(blob) != nullptr) {
+    dropped_.erase(blob);
+    check(blob, true, [](const Result<void>&) {});
   }
 }
 

@@ -25,6 +25,11 @@ class Checker {
   // The blob has been written again, or dropped.
   void forget(const Id& blob) { damaged_.erase(blob); }
 
+  // A client that has gone round this store may still be repeating its write. If that lands after
+  // repair has dropped the copy, the metadata service must hear of it, or would never delete it.
+  void before_drop(const Id& blob);
+  void after_put(const Id& blob);
+
   // Whether it has found damage that it did not know of, since this was last asked.
   bool take_news() { return std::exchange(has_news_, false); }
 
@@ -43,6 +48,7 @@ class Checker {
   std::unordered_map<Id, Waiting> waiting_;
   size_t running_ = 0;
   LruMap<Id, Deadline> damaged_;  // When it was last reported.
+  LruMap<Id, bool> dropped_;
   bool has_news_ = false;
   Lifetime lifetime_;
 };

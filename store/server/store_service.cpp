@@ -277,6 +277,7 @@ void StoreService::put(const wire::PutRequestData& request, const Buffer& sealed
   const BlobHeader header{request.blob, request.owner, request.length, request.upload};
   const auto answer = [this, exchange, header, began = Clock::now()](const Result<void>& written) {
     if (written) {
+      checker_.after_put(header.blob);
       written_bytes_ += header.length;
       write_us_.add((Clock::now() - began) / 1us);
       exchange->reply<wire::EmptyData>(wire::EmptyData());

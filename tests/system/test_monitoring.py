@@ -5,30 +5,15 @@ import os
 import re
 import subprocess
 import termios
-import urllib.error
-import urllib.request
 
 import pytest
 import yaml
 from etcd import Member, Service
 from harness import MIB, PROGRAM, ROOT, errno_of, free_port, frozen, is_gone, stopped, wait_until
+from metrics import fetch, samples
 from trees import noise
 
 NAME = r"stokefs_\w+"
-
-
-def fetch(port, path):
-    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    try:
-        with direct.open(f"http://127.0.0.1:{port}{path}", timeout=10) as reply:
-            return reply.status, reply.read().decode()
-    except urllib.error.HTTPError as refusal:
-        return refusal.code, refusal.read().decode()
-
-
-def samples(port):
-    lines = [line for line in fetch(port, "/metrics")[1].splitlines() if line[0] != "#"]
-    return {line.rpartition(" ")[0]: float(line.rpartition(" ")[2]) for line in lines}
 
 
 @pytest.fixture

@@ -1,13 +1,15 @@
 """Where copies go, and what readers and stages see when a store fails them."""
 
+import os
 import shutil
 import signal
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from disks import Disk
-from harness import KIB, MIB, stopped, wait_until
+from harness import KIB, MIB, free_port, frozen, stopped, wait_until
 from hosts import ROUTER, Router
+from metrics import samples
 from trees import describe, make_files, noise
 
 
@@ -157,6 +159,24 @@ def test_a_stage_goes_round_a_store_that_fails_it(site, source, contents, fault)
         site.stores[0].start()
     site.wait_for_stores()
     site.run("rm", "set")
+    site.wait_until_empty()
+
+
+def test_writes_that_reach_a_store_after_it_has_been_gone_round_leave_nothing(site):
+    site.start_cluster(stores=2)
+    port = free_port()
+    late = site.add_store("8G", "--metrics", f"127.0.0.1:{port}")
+    volume = site.volume("--replicas", 2)
+    with stopped(late), (volume / "file").open("wb", 0) as file:
+        file.write(noise(24 * MIB))
+        late.kill()
+        os.fsync(file.fileno())
+    with frozen(site.worker(volume)):
+        late.start()
+        site.wait_for_stores()
+        wait_until(lambda: late.status()["used_bytes"] == 0)
+    wait_until(lambda: samples(port)["stokefs_store_written_bytes_total"] > 0)
+    (volume / "file").unlink()
     site.wait_until_empty()
 
 
