@@ -159,9 +159,10 @@ def test_with_prefetch_off_only_what_is_asked_for_is_fetched(cluster, source):
         file.read(5 * MIB)
     stats = cluster.json("stats", mount)
     assert stats["bytes_fetched"] == stats["bytes_requested"]
-    # The kernel may have dropped some of those pages, and would ask for them again.
+    # The kernel may drop pages at any time, and then asks for them again.
     mount = cluster.mount("--prefetch", "off", at="fresh")
     assert epoch(cluster, mount / "set") == epoch(cluster, source)
     stats = cluster.json("stats", mount)
-    assert stats["bytes_fetched"] == stats["bytes_requested"] == FILES * 4 * KIB + 20 * MIB
+    assert stats["bytes_fetched"] == stats["bytes_requested"]
+    assert 0 <= stats["bytes_requested"] - (FILES * 4 * KIB + 20 * MIB) < MIB
     assert (stats["bytes_pushed"], stats["prefetch"]) == (0, "off")

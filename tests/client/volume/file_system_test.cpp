@@ -102,6 +102,10 @@ TEST_CASE(
     }
   });
   servers.add_store(64 * kGiB);
+  for (size_t seen = 0; seen != urgent;) {  // Until the store's inventory is over.
+    seen = urgent;
+    servers.loop->run_for(50ms);
+  }
   Clients clients(*servers.loop, servers.file);
   clients.stores().set_addresses(servers.catalog().stores);
   VolumeLink link(clients, servers.create_volume("volume"), Role::mount, 60s);
@@ -113,16 +117,17 @@ TEST_CASE(
                      {.flags = O_RDWR}, done);
       })).handle;
   const std::string content = pattern(kMaxBlobBytes);
-  while (delayed.empty()) {
-    must(loop.await<void>(
-        [&](auto done) { files.write(handle, {.bytes = bytes_of(content)}, done); }));
+  for (uint64_t offset = 0; delayed.empty(); offset = (offset + content.size()) % kGiB) {
+    must(loop.await<void>([&](auto done) {
+      files.write(handle, {.offset = offset, .bytes = bytes_of(content)}, done);
+    }));
   }
 
   const size_t before = urgent;
   std::optional<Result<void>> synced;
   files.sync(handle, [&](const Result<void>& outcome) { synced = outcome; });
   must(clients.meta().ask(kListVolumes, {}, 60s));
-  CHECK(urgent >= before + 2);
+  CHECK(urgent >= before + 2);  // One of them is the listing.
   std::exchange(delayed, {}).front()();
   while (!synced && delayed.empty()) {
     loop.run_for(1ms);

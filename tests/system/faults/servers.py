@@ -136,7 +136,8 @@ def fill_disk(server, seconds):
     server.check_alive()
     was_felt = "No space left" in server.news() or "run out of space" in server.news()
     server.disk.free()
-    if server.kind == "meta" and was_felt:
+    # If only a compaction has failed, the database goes on with no need to be opened again.
+    if "changes wait until its disk" in server.news():
         server.wait_until_ready()
     return was_felt
 
