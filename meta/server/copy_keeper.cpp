@@ -57,7 +57,7 @@ Result<wire::PlacementsData> CopyKeeper::allocate(const wire::AllocateRequestDat
                                                   const Allowance& allowance) {
   const Deadline now = Clock::now();
   std::erase_if(reserved_until_, [now](const auto& each) { return each.second <= now; });
-  const std::pair writers(model.payer, model.replicas);  // They all have the same room.
+  const Writers writers(model.payer, model.replicas, allowance.granted_bytes);
   auto placements = place(request.blobs, model, allowance);
   if (placements) {
     placements->reservable = reservable(model, allowance);

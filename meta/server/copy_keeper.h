@@ -53,6 +53,10 @@ class CopyKeeper {
   Result<void> check_whole(const Id& version);
 
  private:
+  // Those with the same payer, replicas and limit. They run out of room together, so none of them
+  // goes on reserving while another waits.
+  using Writers = std::tuple<Id, uint8_t, uint64_t>;
+
   Result<wire::PlacementsData> place(std::span<const wire::BlobWishData> wishes,
                                      const BlobRecord& model, const Allowance& allowance);
   [[nodiscard]] uint32_t reservable(const BlobRecord& model, const Allowance& allowance) const;
@@ -68,8 +72,8 @@ class CopyKeeper {
   Survey survey_;
   Rebalancer rebalancer_;
   std::map<Id, Deadline> emptied_;  // When each retiring store was first seen to be empty.
-  std::map<std::pair<Id, uint8_t>, Deadline> reserved_until_;  // By payer and replicas.
-  bool records_changed_ = false;                               // Since the last tick.
+  std::map<Writers, Deadline> reserved_until_;
+  bool records_changed_ = false;  // Since the last tick.
 };
 
 }  // namespace stokefs

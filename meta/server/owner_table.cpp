@@ -112,6 +112,7 @@ Allowance OwnerTable::allowance(const Rights& rights, uint8_t replicas,
   Allowance least = std::ranges::min(
       {granted_room(rights, freed_bytes), room_beside_others(rights.owner, replicas, freed_bytes)},
       {}, &Allowance::bytes);
+  least.granted_bytes = rights.record.space_bytes;
   if (parts_.blobs.has_dropped_holders()) {
     least.refusal.code = Errc::unavailable;
   }

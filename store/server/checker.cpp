@@ -38,11 +38,17 @@ void Checker::check(const Id& blob, bool is_doubted, Callback<void> done) {
   }
 }
 
-void Checker::before_drop(const Id& blob) {
+void Checker::after_drop(const Id& blob) {
   dropped_.put(blob, true);
   if (dropped_.size() > kRememberedDrops) {
     dropped_.erase_oldest();
   }
+  // A write may have ended during the drop.
+  files_.examine({blob}, Depth::header, lifetime_.guard([this](const std::vector<Examined>& found) {
+    if (found.front().stored_bytes > 0) {
+      after_put(found.front().blob);
+    }
+  }));
 }
 
 void Checker::after_put(const Id& blob) {

@@ -27,7 +27,7 @@ class Checker {
 
   // A client that has gone round this store may still be repeating its write. If that lands after
   // repair has dropped the copy, the metadata service must hear of it, or would never delete it.
-  void before_drop(const Id& blob);
+  void after_drop(const Id& blob);
   void after_put(const Id& blob);
 
   // Whether it has found damage that it did not know of, since this was last asked.

@@ -62,12 +62,13 @@ void Repairer::copy(const wire::TaskData& task) {
 // The service's word is not enough: its database may be old, and the other copies may have rotted.
 void Repairer::drop(const wire::TaskData& task, size_t vouched) {
   if (vouched == task.others.size()) {
-    checker_.before_drop(task.blob);
     files_.drop({task.blob}, lifetime_.guard([this, task](const Result<void>& dropped) {
       // It is spare even if the disk will not let go of it, and such a store must be able to
       // retire.
       if (!dropped) {
         log::error("{}", dropped.error().message);
+      } else {
+        checker_.after_drop(task.blob);
       }
       finish(task, {});
     }));

@@ -117,10 +117,18 @@ TEST_CASE(
                      {.flags = O_RDWR}, done);
       })).handle;
   const std::string content = pattern(kMaxBlobBytes);
-  for (uint64_t offset = 0; delayed.empty(); offset = (offset + content.size()) % kGiB) {
-    must(loop.await<void>([&](auto done) {
-      files.write(handle, {.offset = offset, .bytes = bytes_of(content)}, done);
-    }));
+  // In bursts, so that it is a fast writer however slow the disk.
+  uint64_t sent = 0;
+  uint64_t accepted = 0;
+  while (delayed.empty()) {
+    REQUIRE(sent < 500);
+    for (const uint64_t end = sent + 12; sent < end; ++sent) {
+      files.write(handle, {.offset = sent * content.size(), .bytes = bytes_of(content)},
+                  [&](const Result<void>& /*outcome*/) { ++accepted; });
+    }
+    while (accepted < sent) {
+      loop.run_for(1ms);
+    }
   }
 
   const size_t before = urgent;
