@@ -26,7 +26,7 @@ Id spread_id(uint64_t number) {
 std::optional<BlobReservations::Reservation> BlobReservations::take() {
   const std::lock_guard lock(mutex_);
   takes_.push_back(Clock::now());
-  if (takes_.size() > meta_rpc::kMostReservedBlobs) {
+  if (takes_.size() > kMostReservedBlobs) {
     takes_.pop_front();
   }
   if (held_.empty() || takes_.back() >= held_until_) {
@@ -82,7 +82,7 @@ void BlobReservations::on_reserved(std::vector<Id> blobs, Deadline until,
 }
 
 void BlobReservations::hear(const Result<wire::PlacementsData>& placements) {
-  most_ = placements ? std::min(placements->reservable, meta_rpc::kMostReservedBlobs) : 0;
+  most_ = placements ? placements->reservable_bytes / kMaxBlobBytes : 0;
   if (most_ < kLeastReservedBlobs) {
     release_held();
   }

@@ -10,6 +10,8 @@
 
 namespace stokefs {
 
+constexpr size_t kMostReservedBlobs = 64;
+
 // The next of a stream's blob ids.
 Id spread_id(uint64_t number);
 

@@ -77,7 +77,6 @@ constexpr size_t kMaxBlobsPerRequest = 1024;
 
 // A writer gives back the blobs that it has reserved and not used in this time.
 constexpr Duration kReservationTime = 1s;
-constexpr uint32_t kMostReservedBlobs = 64;
 
 // These keep the catalog within one message.
 constexpr size_t kMaxVersions = 20000;

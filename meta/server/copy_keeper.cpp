@@ -4,7 +4,6 @@
 #include <set>
 
 #include "core/buffer.h"
-#include "store/protocol/blob.h"
 
 namespace stokefs {
 namespace {
@@ -42,14 +41,13 @@ bool CopyKeeper::fill(BlobRecord& record, Standings& standings) {
 }
 
 // Without failover, an allocation is too cheap to be worth reserving for.
-uint32_t CopyKeeper::reservable(const BlobRecord& model, const Allowance& allowance) const {
+uint64_t CopyKeeper::reservable_bytes(const BlobRecord& model, const Allowance& allowance) const {
   if (!database_.has_log()) {
     return 0;
   }
   const uint64_t room =
       std::min(stores_.room_bytes(model.replicas).value_or(0), allowance.bytes / model.replicas);
-  const uint64_t blobs = room / kRoomPerReservedByte / kMaxBlobBytes;
-  return static_cast<uint32_t>(std::min<uint64_t>(blobs, meta_rpc::kMostReservedBlobs));
+  return room / kRoomPerReservedByte;
 }
 
 Result<wire::PlacementsData> CopyKeeper::allocate(const wire::AllocateRequestData& request,
@@ -60,7 +58,7 @@ Result<wire::PlacementsData> CopyKeeper::allocate(const wire::AllocateRequestDat
   const Writers writers(model.payer, model.replicas, allowance.granted_bytes);
   auto placements = place(request.blobs, model, allowance);
   if (placements) {
-    placements->reservable = reservable(model, allowance);
+    placements->reservable_bytes = reservable_bytes(model, allowance);
     if (request.reserves) {
       reserved_until_[writers] = now + (2 * meta_rpc::kReservationTime);
     }

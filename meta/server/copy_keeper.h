@@ -59,7 +59,8 @@ class CopyKeeper {
 
   Result<wire::PlacementsData> place(std::span<const wire::BlobWishData> wishes,
                                      const BlobRecord& model, const Allowance& allowance);
-  [[nodiscard]] uint32_t reservable(const BlobRecord& model, const Allowance& allowance) const;
+  [[nodiscard]] uint64_t reservable_bytes(const BlobRecord& model,
+                                          const Allowance& allowance) const;
   bool fill(BlobRecord& record, Standings& standings);
   Result<void> take(const Id& store, const wire::CopyReportData& report, const Id& replaced);
 

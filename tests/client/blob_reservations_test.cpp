@@ -8,7 +8,7 @@ namespace {
 // A writer, and a service that answers when it is told to.
 struct ReservingWriter {
   explicit ReservingWriter(uint32_t most) : reservable(most) {
-    reservations.hear(wire::PlacementsData{.reservable = most});
+    reservations.hear(wire::PlacementsData{.reservable_bytes = most * kMaxBlobBytes});
   }
 
   void fill_blobs(size_t count) {
@@ -30,7 +30,7 @@ struct ReservingWriter {
   }
 
   void answer() {
-    wire::PlacementsData placements{.reservable = reservable};
+    wire::PlacementsData placements{.reservable_bytes = reservable * kMaxBlobBytes};
     placements.blobs.assign(last_asked, {.stores = {store}});
     std::exchange(reply, nullptr)(placements);
   }
@@ -81,7 +81,7 @@ TEST_CASE("each reserved blob is used or given back, once, and no more are held 
     }
   }
   SECTION("when room runs short") {
-    writer.reservations.hear(wire::PlacementsData{.reservable = 1});
+    writer.reservations.hear(wire::PlacementsData{.reservable_bytes = kMaxBlobBytes});
   }
   SECTION("when an allocation fails") {
     writer.reservations.hear(fail(Errc::no_space, "full"));

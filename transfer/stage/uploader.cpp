@@ -4,7 +4,7 @@ namespace stokefs {
 namespace {
 
 constexpr size_t kMostUnfiledReceipts = 8;  // Whose blobs count as done.
-constexpr size_t kMostUnfiledWhileStreaming = meta_rpc::kMostReservedBlobs;
+constexpr size_t kMostUnfiledWhileStreaming = kMostReservedBlobs;
 
 }  // namespace
 

@@ -26,7 +26,7 @@ TEST_CASE("a service that is alone allows no reservations") {
   LocalCluster cluster(1h);
   cluster.add_store();
   const Id upload = begin_upload_in(cluster);
-  CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 1))).reservable == 0);
+  CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 1))).reservable_bytes == 0);
 }
 
 TEST_CASE("reservations take little of the room, and a writer waits for them to be given back") {
@@ -34,8 +34,10 @@ TEST_CASE("reservations take little of the room, and a writer waits for them to 
   const InstantLog log(cluster, [](const Action& send, ReplyUrgency) { send(); });
   cluster.add_store(kGiB);  // For 255 blobs.
   const Id upload = begin_upload_in(cluster);
-  CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 1))).reservable == 3);
-  CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 200))).reservable == 0);
+  CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 1))).reservable_bytes / kMiB ==
+        15);
+  CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 200))).reservable_bytes / kMiB ==
+        3);
   CHECK(must(cluster.ask(meta_rpc::kAllocate, full_blobs(upload, 60, true))).blobs.empty());
   const auto reserved = full_blobs(upload, 40, true);
   const Deadline asked = Clock::now();
